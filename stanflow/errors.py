@@ -1,0 +1,21 @@
+"""The errors that stanflow raises on purpose. Each message says where, why and what to try."""
+
+
+class StanflowError(Exception):
+    """Base of every stanflow error; raised itself for a bad argument."""
+
+
+class ProgramError(StanflowError):
+    """The Stan program cannot be read, or Stan does not accept it."""
+
+
+class DataError(StanflowError):
+    """The data cannot be read, or does not fit the program's declarations."""
+
+
+class NotDerivableError(StanflowError):
+    """What was asked for does not follow from this program with certainty."""
+
+
+class EngineError(StanflowError):
+    """The toolchain or the sampler could not run."""

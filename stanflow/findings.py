@@ -1,0 +1,65 @@
+"""Findings, their verdicts, and every threshold that decides one."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+RHAT_FAIL = 1.05
+RHAT_LIMIT = 1.01
+RHAT_SHARE = 0.01
+ESS_PER_CHAIN = 100
+ESS_TOTAL = 400
+EBFMI_LIMIT = 0.3
+APPROXIMATION_MEAN_SHIFT = 0.25
+APPROXIMATION_SD_CHANGE = 0.2
+PRIOR_WIDTH_RATIO = 20.0
+PRIOR_OUTER_SHARE = 0.01
+SENSITIVITY_LIMIT = 0.05
+CALIBRATION_FALSE_ALARMS = 0.01
+ELPD_NO_DIFFERENCE = 4.0
+ELPD_FEW_OBSERVATIONS = 100
+BAYES_FACTOR_WORDS = ((3.0, "negligible"), (20.0, "positive"), (150.0, "strong"))
+VERIFICATION_TOLERANCE = 1e-8
+
+
+def pareto_k_limit(draws: int) -> float:
+    """The largest Pareto k at which `draws` importance weights serve (Vehtari et al. 2024)."""
+    return min(1 - 1 / math.log10(max(draws, 2)), 0.7)
+
+
+class Verdict(StrEnum):
+    """From best to worst. Notes are not alarms, and unknown is never a pass."""
+
+    PASS = "pass"
+    NOTE = "note"
+    NOT_CHECKED = "not checked"
+    WARNING = "warning"
+    FAIL = "failure"
+
+    @property
+    def severity(self) -> int:
+        return list(Verdict).index(self)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One judgement in words, with its numbers, a next step and the line to blame, if any."""
+
+    check: str
+    verdict: Verdict
+    message: str
+    advice: str = ""
+    line: int | None = None
+    file: str = ""
+    numbers: Mapping[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.message} {self.advice}".rstrip()
+
+
+def worst(findings: Iterable[Finding]) -> Verdict:
+    """The gravest verdict among `findings`; none at all means that nothing was checked."""
+    verdicts = (finding.verdict for finding in findings)
+    return max(verdicts, key=lambda verdict: verdict.severity, default=Verdict.NOT_CHECKED)
