@@ -1,0 +1,84 @@
+"""Stan text to a tree, within limits that keep every later pass safe."""
+
+import sys
+from functools import cache
+from importlib.resources import files
+from typing import Any, cast
+
+from lark import Lark, UnexpectedInput, UnexpectedToken
+
+from stanflow.errors import ProgramError
+from stanflow.language.builder import Builder
+from stanflow.language.source import Source
+from stanflow.language.tree import Expr, Node, Program, Statement
+from stanflow.language.walk import children
+
+MAX_DEPTH = 1000
+_FRAMES_PER_LEVEL = 12
+
+
+def parse(source: Source | str) -> Program:
+    """Read a whole program. Raises ProgramError where the text is not Stan."""
+    if isinstance(source, str):
+        source = Source.from_code(source)
+    return cast(Program, _parse(source, "program"))
+
+
+def parse_expression(text: str) -> Expr:
+    """Read one expression, such as `alpha + beta * x[n]`."""
+    return cast(Expr, _parse(Source.verbatim(text, "<code>"), "expression"))
+
+
+def parse_statements(text: str) -> tuple[Statement, ...]:
+    """Read what could stand inside a block."""
+    return cast(tuple[Statement, ...], _parse(Source.verbatim(text, "<code>"), "statements"))
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(
+        files("stanflow.language").joinpath("stan.lark").read_text(encoding="utf-8"),
+        parser="lalr",
+        lexer="basic",
+        start=["program", "statements", "expression"],
+        propagate_positions=True,
+    )
+
+
+def _parse(source: Source, start: str) -> Any:
+    try:
+        rules = _parser().parse(source.text, start=start)
+    except UnexpectedInput as error:
+        raise ProgramError(_describe(source, error)) from None
+    tree = Builder(source).build(rules)
+    _make_room(source, tree if isinstance(tree, tuple) else (tree,))
+    return tree
+
+
+def _describe(source: Source, error: UnexpectedInput) -> str:
+    start = error.pos_in_stream or 0
+    if not isinstance(error, UnexpectedToken):
+        found = source.text[start : start + 2]
+        what = "a comment that is never closed" if found == "/*" else repr(found[0])
+        return source.render(source.span(start, start + 1), f"syntax error: found {what}.")
+    if error.token.type == "$END":
+        end = len(source.text.rstrip())
+        hint = "is a closing bracket or ';' missing?"
+        return source.render(source.span(end, end), "syntax error: the text ends too soon.", hint)
+    span = source.span(start, start + len(error.token))
+    hint = "is a ';' missing before this?" if "SEMICOLON" in error.expected else ""
+    return source.render(span, f"syntax error: did not expect {error.token[:40]!r} here.", hint)
+
+
+def _make_room(source: Source, roots: tuple[Node, ...]) -> None:
+    """Refuse a tree that is too deep, and let Python recurse over one that is merely deep."""
+    level, depth = list(roots), 0
+    while level:
+        depth += 1
+        if depth > MAX_DEPTH:
+            message = f"the program nests over {MAX_DEPTH:,} levels deep here."
+            hint = "each term of a sum is a level: use a loop or intermediate variables"
+            raise ProgramError(source.render(level[0].span, message, hint))
+        level = [child for node in level for child in children(node)]
+    if depth > 30:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_LEVEL * depth))
