@@ -1,0 +1,91 @@
+"""What deriving yields: facts about a program, derived Stan programs, and refusals."""
+
+from dataclasses import dataclass, fields, replace
+
+from stanflow.language.tree import Declaration, Span
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why something is not derived, the line to blame, and the edit that would allow it."""
+
+    span: Span
+    reason: str
+    remedy: str
+
+
+class RefusedError(Exception):
+    """Carries a refusal out of the depths of a derivation."""
+
+    def __init__(self, span: Span, reason: str, remedy: str) -> None:
+        super().__init__(reason)
+        self.refusal = Refusal(span, reason, remedy)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A data variable that the likelihood describes.
+
+    `unit_rank` counts the trailing axes that make up one observation: 1 for rows under a
+    multivariate density. `transform` is the variate as written where it is not the bare
+    variable, such as `log(y)`. `feeds` says where else its values go: "likelihood" (another
+    observation's term), "bound" (a parameter's bounds or size) or "prior". `censored` means that
+    its replicates are not censored as the data are, so the two must not be compared.
+    """
+
+    name: str
+    declaration: Declaration
+    span: Span
+    families: tuple[str, ...]
+    discrete: bool
+    unit_rank: int = 0
+    transform: str | None = None
+    predictors: tuple[str, ...] = ()
+    feeds: frozenset[str] = frozenset()
+    weighted: bool = False
+    censored: bool = False
+
+
+@dataclass(frozen=True)
+class Prior:
+    """One statement's share of the log prior.
+
+    `parameters` are those it describes, and `depends_on` the other parameters in its arguments.
+    `top_level` is false for group effects, centred or raw.
+    """
+
+    span: Span
+    text: str
+    parameters: tuple[str, ...]
+    family: str | None
+    depends_on: tuple[str, ...]
+    top_level: bool
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """Each program is Stan text, or the refusal to derive it."""
+
+    outcomes: tuple[Outcome, ...]
+    priors: tuple[Prior, ...]
+    flat: tuple[str, ...]
+    warnings: tuple[Refusal, ...]
+    jacobian: str
+    totals: str | Refusal
+    layout: str | Refusal
+    pointwise: str | Refusal
+    masked: str | Refusal
+    replicates: str | Refusal
+    expected: str | Refusal
+    forward: str | Refusal
+    prior_only: str | Refusal
+    prior_draws: str | Refusal
+    prefix: str = ""
+
+    def programs(self) -> dict[str, str | Refusal]:
+        """The derived programs by name."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.type == str | Refusal}
+
+    def withhold(self, refusal: Refusal) -> "Derivation":
+        """The same facts with every program replaced by `refusal`."""
+        return replace(self, **dict.fromkeys(self.programs(), refusal))  # type: ignore[arg-type]

@@ -1,0 +1,184 @@
+"""A posterior, and all that can be asked of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from stanflow.errors import StanflowError
+from stanflow.problem import DEFAULT_SEED, Problem
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    import pandas as pd
+    import xarray as xr
+
+    from stanflow.checks.computation import Diagnosis
+    from stanflow.checks.evidence import BayesFactor, Evidence
+    from stanflow.checks.sensitivity import Sensitivity
+    from stanflow.checks.statistic import Check
+    from stanflow.report.comparison import Comparison
+    from stanflow.report.page import Report
+
+
+class Fit:
+    """Draws from a posterior, whichever method made them."""
+
+    def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
+        self._problem = problem
+        self.tree = tree
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The problem, with its derivations withheld unless they reproduce this fit's density."""
+        from stanflow.inference.verify import verified
+
+        return verified(self._problem, self.tree)
+
+    @property
+    def posterior(self) -> xr.Dataset:
+        """The draws, `(chain, draw, ...)`, with labelled dimensions."""
+        return self.tree["posterior"].to_dataset()
+
+    @property
+    def method(self) -> str:
+        return str(self.tree.attrs["method"])
+
+    def summary(self, *, ci_prob: float = 0.95, **derived: Callable[[Any], Any]) -> pd.DataFrame:
+        """Unrounded estimates and diagnostics; `name=function` adds a derived quantity."""
+        from stanflow.checks.summary import summarise
+
+        return summarise(self._problem, self.tree, ci_prob=ci_prob, derived=derived)
+
+    def diagnose(self) -> Diagnosis:
+        """Whether the computation can be trusted: `.ok` and `.findings`."""
+        from stanflow.checks.computation import diagnose
+
+        return diagnose(self._problem, self.tree)
+
+    def posterior_predictive(self, *, seed: int = DEFAULT_SEED) -> xr.DataTree:
+        """Groups `posterior_predictive` and `observed_data`."""
+        from stanflow.inference.predictive import posterior_predictive
+
+        return posterior_predictive(self.problem, self.tree, seed=seed)
+
+    def log_likelihood(self) -> xr.Dataset:
+        """One term for each observation and draw, constants included."""
+        from stanflow.inference.predictive import log_likelihood
+
+        return log_likelihood(self.problem, self.tree)
+
+    def check(
+        self, statistic: Any, *, outcome: str | None = None, seed: int = DEFAULT_SEED
+    ) -> Check:
+        """A posterior predictive check of a function of `y`, or of `(y, params)`."""
+        from stanflow.checks.statistic import check
+
+        return check(self.problem, self.tree, statistic, outcome=outcome, seed=seed)
+
+    def predict(
+        self,
+        new_data: Any,
+        *,
+        new_levels: bool = False,
+        expected: bool = False,
+        seed: int = DEFAULT_SEED,
+    ) -> xr.Dataset:
+        """Draws of new observations, or of their expected values, by outcome."""
+        from stanflow.inference.predict import predict
+
+        return predict(
+            self.problem, self.tree, new_data, new_levels=new_levels, expected=expected, seed=seed
+        )
+
+    def loo(self, *, refit: bool = False, executor: Executor | None = None) -> Any:
+        """Leave-one-out cross-validation, as ArviZ's `ELPDData`."""
+        from stanflow.checks.loo import loo
+
+        return loo(self.problem, self.tree, refit=refit, executor=executor)
+
+    def kfold(
+        self, k: int = 10, *, group_by: Any = None, executor: Executor | None = None, **options: Any
+    ) -> Any:
+        """K-fold cross-validation, as ArviZ's `ELPDData`."""
+        from stanflow.checks.kfold import kfold
+
+        return kfold(self.problem, self.tree, k, group_by=group_by, executor=executor, **options)
+
+    def accuracy(self, **options: Any) -> pd.DataFrame:
+        """Median absolute error and interval coverage of the posterior predictions."""
+        from stanflow.checks.accuracy import accuracy
+
+        return accuracy(self.problem, self.tree, **options)
+
+    def sensitivity(self) -> Sensitivity:
+        """How far power-scaling the priors and the likelihood moves each estimate."""
+        from stanflow.checks.sensitivity import sensitivity
+
+        return sensitivity(self.problem, self.tree)
+
+    def evidence(self, **options: Any) -> Evidence:
+        """The marginal likelihood: `.log_value` and `.mcse`."""
+        from stanflow.checks.evidence import evidence
+
+        return evidence(self.problem, self.tree, **options)
+
+    def report(self, path: str | os.PathLike[str] | None = None, **options: Any) -> Report:
+        """The report: written to `path` if one is given, and shown inline in a notebook."""
+        from stanflow import workflow
+
+        return workflow.report(self.problem, self.tree, path, **options)
+
+    def to_arviz(self) -> xr.DataTree:
+        """The draws with every group that can be derived, for ArviZ's own functions."""
+        from stanflow.inference.predictive import to_arviz
+
+        return to_arviz(self.problem, self.tree)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one NetCDF file, which `stanflow.load` and plain ArviZ both open."""
+        from stanflow import storage
+
+        storage.save(self._problem, self.tree, path)
+
+    def __repr__(self) -> str:
+        from stanflow.report.terminal import describe_fit
+
+        return describe_fit(self._problem, self.tree)
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open a saved fit."""
+    from stanflow import storage
+
+    return Fit(*storage.load(path))
+
+
+def compare(fits: Mapping[str, Fit], **options: Any) -> Comparison:
+    """Compare models of the same observations by cross-validation."""
+    from stanflow.report.comparison import compare
+
+    return compare(_unpack(fits), **options)
+
+
+def bayes_factor(a: Fit, b: Fit, **options: Any) -> BayesFactor:
+    """The evidence for `a` over `b`."""
+    from stanflow.checks.evidence import bayes_factor
+
+    return bayes_factor(*_unpack({"a": a, "b": b}).values(), **options)
+
+
+def model_probabilities(fits: Mapping[str, Fit], **options: Any) -> pd.DataFrame:
+    """Posterior probabilities of models, equally likely beforehand unless `prior` says so."""
+    from stanflow.checks.evidence import model_probabilities
+
+    return model_probabilities(_unpack(fits), **options)
+
+
+def _unpack(fits: Mapping[str, Fit]) -> dict[str, tuple[Problem, xr.DataTree]]:
+    if not isinstance(fits, Mapping) or not all(isinstance(f, Fit) for f in fits.values()):
+        raise StanflowError("give fits by name, such as {'a': model_a.fit(), 'b': model_b.fit()}")
+    return {str(name): (fit.problem, fit.tree) for name, fit in fits.items()}

@@ -1,0 +1,95 @@
+"""Between plain arrays of draws and the labelled tree that every method returns."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from stanflow.problem import Problem
+
+type Array = NDArray[Any]
+type Draws = dict[str, Array]
+
+SAMPLE_DIMS = ("chain", "draw")
+
+
+def label(
+    problem: Problem, values: Mapping[str, Array], leading: Sequence[str] = SAMPLE_DIMS
+) -> xr.Dataset:
+    """Name the axes after `leading` as the variables were declared, and label them."""
+    variables: dict[str, tuple[tuple[str, ...], Array]] = {}
+    lengths: dict[str, int] = {}
+    for name, value in values.items():
+        shape = np.shape(value)[len(leading) :]
+        declaration = problem.declarations.get(name)
+        declared = problem.binding.axes(declaration) if declaration else ()
+        axes = []
+        for k, length in enumerate(shape):
+            fits = k < len(declared) and lengths.get(declared[k], length) == length
+            axes.append(declared[k] if fits else f"{name}_dim_{k}")
+            lengths[axes[-1]] = length
+        variables[name] = ((*leading, *axes), np.asarray(value))
+    coordinates = {
+        dim: np.asarray(problem.binding.coordinates(dim, n)) for dim, n in lengths.items()
+    }
+    dataset = xr.Dataset(variables, coordinates)
+    return dataset.assign_coords(
+        {d: np.arange(dataset.sizes[d]) for d in leading if d in dataset.dims}
+    )
+
+
+def to_tree(
+    problem: Problem,
+    draws: Mapping[str, Array],
+    stats: Mapping[str, Array],
+    *,
+    method: str,
+    seed: int,
+    info: Mapping[str, Any],
+    groups: Mapping[str, xr.Dataset] | None = None,
+) -> xr.DataTree:
+    """A fit's tree from `(chain, draw, ...)` arrays. `info` holds anything that JSON can."""
+    tree = xr.DataTree.from_dict(
+        {
+            "posterior": label(problem, draws),
+            "sample_stats": label(problem, stats),
+            **(groups or {}),
+        }
+    )
+    tree.attrs = {"method": method, "seed": seed, "info": json.dumps(dict(info))}
+    return tree
+
+
+def info_of(tree: xr.DataTree) -> dict[str, Any]:
+    """The settings, versions and timings that the method recorded."""
+    return dict(json.loads(tree.attrs["info"]))
+
+
+def parameters_of(problem: Problem, group: xr.Dataset | xr.DataTree) -> Draws:
+    """The parameters block as `(chain * draw, ...)` arrays, one chain after another."""
+    declared = {declaration.name for declaration in problem.program.parameters}
+    return {
+        str(name): variable.values.reshape(
+            variable.shape[0] * variable.shape[1], *variable.shape[2:]
+        )
+        for name, variable in group.data_vars.items()
+        if str(name).partition(".")[0] in declared
+    }
+
+
+def by_chain(values: Mapping[str, Array], chains: int) -> Draws:
+    """`(chain * draw, ...)` arrays as `(chain, draw, ...)`."""
+    return {k: v.reshape(chains, len(v) // chains, *v.shape[1:]) for k, v in values.items()}
+
+
+def take(values: Mapping[str, Array], rows: Array | slice) -> Draws:
+    """Some of the draws."""
+    return {name: value[rows] for name, value in values.items()}
+
+
+def count(values: Mapping[str, Array]) -> int:
+    """How many draws there are; a program with no parameters has one."""
+    return len(next(iter(values.values()))) if values else 1

@@ -1,0 +1,96 @@
+"""A program with its data, labels and derivations: frozen, and fit to send to another process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from stanflow import engines
+from stanflow.binding import Binding
+from stanflow.derive.result import Derivation, Outcome, Refusal
+from stanflow.errors import NotDerivableError, ProgramError, StanflowError
+from stanflow.language import Source, parse
+from stanflow.language.tree import Declaration, Program
+
+DEFAULT_SEED = 84735
+ENGINES = ("cmdstan", "stanli")
+
+
+def read_program(source: Source) -> Program:
+    """The tree of a program that Stan accepts; otherwise Stan's message at the user's line."""
+    try:
+        engines.validate(source.text)
+    except ProgramError as error:
+        raise ProgramError(source.restate(str(error))) from None
+    return parse(source)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Everything that a fit is a fit of. `chosen_outcomes` are the user's, if they named any."""
+
+    name: str
+    source: Source
+    binding: Binding
+    engine: str = "cmdstan"
+    chosen_outcomes: tuple[str, ...] | None = None
+    withheld: Refusal | None = None
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINES:
+            raise StanflowError(f"unknown engine {self.engine!r}: use 'cmdstan' or 'stanli'")
+
+    @cached_property
+    def program(self) -> Program:
+        return parse(self.source)
+
+    @cached_property
+    def derivation(self) -> Derivation:
+        from stanflow.derive.derivation import derive
+
+        derivation = derive(self.program, self.chosen_outcomes)
+        return derivation.withhold(self.withheld) if self.withheld else derivation
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return self.binding.data
+
+    @property
+    def outcomes(self) -> tuple[Outcome, ...]:
+        return self.derivation.outcomes
+
+    @cached_property
+    def declarations(self) -> dict[str, Declaration]:
+        """The top-level variables of every block but the model block."""
+        program = self.program
+        statements: Sequence[object] = (
+            *program.data,
+            *program.transformed_data,
+            *program.parameters,
+            *program.transformed_parameters,
+            *program.generated_quantities,
+        )
+        return {s.name: s for s in statements if isinstance(s, Declaration)}
+
+    def with_data(self, **values: Any) -> Problem:
+        """The same program and labels on other values."""
+        problem = replace(self, binding=self.binding.with_data(**values))
+        vars(problem).update(program=self.program, derivation=self.derivation)
+        return problem
+
+    def error(self, refusal: Refusal) -> NotDerivableError:
+        """A refusal as an error that shows the user's line."""
+        return NotDerivableError(self.source.render(refusal.span, refusal.reason, refusal.remedy))
+
+    def require(self, derived: str | Refusal) -> str:
+        """The text of a derived program, or its refusal raised."""
+        if isinstance(derived, Refusal):
+            raise self.error(derived)
+        return derived
+
+    def evaluator(self, code: str | Refusal | None = None, **extra: Any) -> engines.Evaluator:
+        """The user's program, or a derived one, ready to evaluate on this problem's data."""
+        text = self.source.text if code is None else self.require(code)
+        return engines.Evaluator(text, self.data | extra, fallback=self.engine == "cmdstan")
