@@ -1,0 +1,91 @@
+"""Every way to a posterior, by name. Each is a module whose `fit` returns the same tree."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from difflib import get_close_matches
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stanflow.errors import StanflowError
+from stanflow.inference.methods.settings import SPELLINGS, check_value
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from stanflow.problem import Problem
+
+NAMES = (
+    "nuts",
+    "grid",
+    "quadratic",
+    "laplace",
+    "rejection",
+    "importance",
+    "metropolis",
+    "gibbs",
+    "slice",
+    "hmc",
+    "advi",
+    "pathfinder",
+    "abc",
+)
+CHAINS = ("nuts", "metropolis", "gibbs", "slice", "hmc")
+
+
+def run(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
+    """Fit `problem` by `method`. A setting of None leaves the method's default."""
+    settings = checked(method, seed=seed, **settings)
+    return _function(method)(problem, **settings)
+
+
+def checked(method: str, **settings: Any) -> dict[str, Any]:
+    """The settings that were given, or an error that names the wrong one."""
+    known = settings_of(method)
+    given = {name: value for name, value in settings.items() if value is not None}
+    for name in given:
+        if name not in known and name not in ("seed", "progress"):
+            raise StanflowError(_unknown_setting(method, name, known))
+    given = {name: check_value(name, value) for name, value in given.items()}
+    if "progress" not in known:
+        given.pop("progress", None)
+    return given
+
+
+def settings_of(method: str) -> dict[str, Any]:
+    """A method's settings and their defaults; None means that the method chooses."""
+    parameters = inspect.signature(_function(method)).parameters.values()
+    settings = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    if method == "nuts":
+        from dataclasses import fields
+
+        from stanflow.engines import Sampler
+
+        settings = {f.name: f.default for f in fields(Sampler)} | {"progress": None} | settings
+    return {name: default for name, default in settings.items() if name != "seed"}
+
+
+def _function(method: str) -> Callable[..., xr.DataTree]:
+    if method not in NAMES:
+        raise StanflowError(
+            f"unknown method {method!r}.{_suggest(method, NAMES)} "
+            f"The methods are: {', '.join(NAMES)}"
+        )
+    home = "stanflow.inference" if method == "nuts" else __name__
+    function: Callable[..., xr.DataTree] = import_module(f"{home}.{method}").fit
+    return function
+
+
+def _unknown_setting(method: str, name: str, known: dict[str, Any]) -> str:
+    if SPELLINGS.get(name) in (*known, "seed"):
+        return f"{name!r} is spelled {SPELLINGS[name]!r} in stanflow"
+    return (
+        f"method {method!r} has no setting {name!r}.{_suggest(name, tuple(known))} "
+        f"Its settings are: {', '.join(known)}"
+    )
+
+
+def _suggest(name: object, known: tuple[str, ...]) -> str:
+    close = get_close_matches(str(name).lower(), known, n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

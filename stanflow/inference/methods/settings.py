@@ -1,0 +1,77 @@
+"""What each setting may be, whichever method takes it."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from stanflow.errors import StanflowError
+
+LARGEST_SEED = 2**32 - 1
+SPELLINGS = {
+    "iter_sampling": "draws",
+    "iter_warmup": "warmup",
+    "num_samples": "draws",
+    "num_warmup": "warmup",
+    "num_chains": "chains",
+    "output_samples": "draws",
+    "num_paths": "paths",
+    "iter": "iterations",
+    "tune": "warmup",
+    "burn_in": "warmup",
+    "burnin": "warmup",
+    "init": "inits",
+    "show_progress": "progress",
+    "target_accept": "adapt_delta",
+    "max_depth": "max_treedepth",
+    "stepsize": "step_size",
+    "random_seed": "seed",
+}
+_SMALLEST = {
+    "chains": 1,
+    "draws": 1,
+    "warmup": 0,
+    "thin": 1,
+    "seed": 0,
+    "max_treedepth": 1,
+    "steps": 1,
+    "proposals": 100,
+    "simulations": 1,
+    "paths": 1,
+    "iterations": 1,
+}
+
+
+def check_value(name: str, value: Any) -> Any:
+    """`value` as a plain Python number where it is one, or an error that says what is allowed."""
+    number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if name in _SMALLEST:
+        whole = number and (isinstance(value, Integral) or float(value).is_integer())
+        _require(whole and value >= _SMALLEST[name], name, value, _whole(name))
+        _require(name != "seed" or value <= LARGEST_SEED, name, value, f"at most {LARGEST_SEED}")
+        return int(value)
+    if name in ("adapt_delta", "keep"):
+        _require(number and 0 < value < 1, name, value, "a number between 0 and 1")
+    elif name == "step_size":
+        _require(number and value > 0, name, value, "a positive number")
+    elif name == "tolerance":
+        _require(number and value >= 0, name, value, "a number, 0 or more")
+    elif name == "log_envelope":
+        _require(number, name, value, "a finite number")
+    else:
+        return value
+    return float(value)
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    """Refuse a value that is none of `choices`."""
+    allowed = " or ".join(repr(choice) for choice in choices)
+    _require(isinstance(value, str) and value in choices, name, value, allowed)
+
+
+def _whole(name: str) -> str:
+    return f"a whole number, {_SMALLEST[name]} or more"
+
+
+def _require(holds: bool, name: str, value: Any, allowed: str) -> None:
+    if not holds:
+        raise StanflowError(f"{name} must be {allowed}, not {value!r}")
