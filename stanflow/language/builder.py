@@ -44,7 +44,7 @@ class Builder:
     def build(self, root: Tree[Token]) -> Any:
         """Children first and without recursion: the depth is not known yet."""
         built: dict[int, Any] = {}
-        for rule in reversed(list(root.iter_subtrees_topdown())):
+        for rule in root.iter_subtrees():
             parts = [
                 built.pop(id(part)) if isinstance(part, Tree) else part and str(part)
                 for part in rule.children

@@ -10,10 +10,12 @@ from lark import Lark, UnexpectedInput, UnexpectedToken
 from stanflow.errors import ProgramError
 from stanflow.language.builder import Builder
 from stanflow.language.source import Source
-from stanflow.language.tree import Expr, Node, Program, Statement
+from stanflow.language.tree import Binary, Expr, Node, Program, Statement
 from stanflow.language.walk import children
 
 MAX_DEPTH = 1000
+MAX_NESTING = 150
+_ORDINARY_DEPTH = 40
 _FRAMES_PER_LEVEL = 12
 
 
@@ -72,13 +74,20 @@ def _describe(source: Source, error: UnexpectedInput) -> str:
 
 def _make_room(source: Source, roots: tuple[Node, ...]) -> None:
     """Refuse a tree that is too deep, and let Python recurse over one that is merely deep."""
-    level, depth = list(roots), 0
+    level, depth = [(root, 0) for root in roots], 0
     while level:
         depth += 1
+        node, nesting = max(level, key=lambda entry: entry[1])
         if depth > MAX_DEPTH:
-            message = f"the program nests over {MAX_DEPTH:,} levels deep here."
-            hint = "each term of a sum is a level: use a loop or intermediate variables"
-            raise ProgramError(source.render(level[0].span, message, hint))
-        level = [child for node in level for child in children(node)]
-    if depth > 30:
+            message = f"over {MAX_DEPTH:,} operators follow each other here."
+            raise ProgramError(source.render(node.span, message, "use a loop or a vector product"))
+        if nesting > MAX_NESTING:
+            message = f"the program nests over {MAX_NESTING} levels deep here."
+            raise ProgramError(source.render(node.span, message, "move some parts into functions"))
+        level = [
+            (child, nesting + (not isinstance(node, Binary) or child is not node.left))
+            for node, nesting in level
+            for child in children(node)
+        ]
+    if depth > _ORDINARY_DEPTH:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_LEVEL * depth))
