@@ -1,0 +1,11 @@
+"""Stan text and data in, numbers out: the only code that touches CmdStan or stanli.
+
+Arrays have Stan's declared shape after their leading axes. A variable with no elements is absent.
+"""
+
+from stanflow.engines.evaluator import Evaluator, Generated
+from stanflow.engines.interpreter import validate
+from stanflow.engines.run import Run, Sampler
+from stanflow.engines.sampling import prepare, sample
+
+__all__ = ["Evaluator", "Generated", "Run", "Sampler", "prepare", "sample", "validate"]

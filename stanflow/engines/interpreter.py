@@ -1,0 +1,162 @@
+"""A program evaluated in this process by stanli, through the BridgeStan C interface."""
+
+import ctypes
+import functools
+import math
+import re
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from stanflow.engines.columns import Array, Shapes, shapes_of
+from stanflow.errors import DataError, EngineError, ProgramError, StanflowError
+
+_STANC = threading.Lock()
+_listener = threading.local()
+
+
+@functools.lru_cache(maxsize=64)
+def translate(code: str) -> str:
+    """stanc's intermediate form of `code`."""
+    import stanli
+
+    try:
+        with _STANC:
+            return str(stanli.stan_to_mir(code))
+    except RuntimeError as error:
+        raise ProgramError(str(error).strip()) from None
+
+
+def validate(code: str) -> None:
+    """Raise ProgramError with stanc's own message unless Stan accepts `code`."""
+    translate(code)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)  # type: ignore[untyped-decorator]
+def _hear(text: int, length: int) -> None:
+    """Keep stanli's notices while a model is built; drop the output of `print` otherwise."""
+    if (heard := getattr(_listener, "heard", None)) is not None:
+        heard.append(ctypes.string_at(text, length).decode(errors="replace"))
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """stanli's library, silenced, taking raw addresses: BridgeStan's checks cost 5 µs a call."""
+    import stanli
+
+    empty = stanli.bridgestan_model(mir=translate(""), capture_stan_prints=False)
+    loaded = ctypes.CDLL(empty.lib_path)
+    address, flag = ctypes.c_void_p, ctypes.c_bool
+    loaded.bs_log_density.argtypes = [address, flag, flag, *[address] * 3]
+    loaded.bs_log_density_gradient.argtypes = [address, flag, flag, *[address] * 4]
+    loaded.bs_param_constrain.argtypes = [address, flag, flag, *[address] * 4]
+    loaded.bs_param_unconstrain.argtypes = [address] * 4
+    loaded.bs_param_names.argtypes = [address, flag, flag]
+    loaded.bs_param_names.restype = ctypes.c_char_p
+    loaded.bs_set_print_callback(_hear, None)
+    return loaded
+
+
+def reason(error: object) -> str:
+    """stanli's message without its internal prefixes and syntax trees."""
+    return re.sub(r"stanli[\w ]*: ", "", str(error)).split(" | in: ")[0].strip()
+
+
+def refusal(error: Exception) -> StanflowError:
+    """Why stanli built no model: Stan rejects the data, or stanli lacks something."""
+    text = str(error)
+    stans_own = not text.startswith("stanli") or re.search(
+        "MIR check|unknown data variable|out of bounds|extent|must match", text
+    )
+    if stans_own and "unsupported" not in text:
+        return DataError(f"Stan rejects the data: {reason(error)}")
+    return cannot_run(reason(error))
+
+
+def cannot_run(why: str) -> EngineError:
+    return EngineError(f"stanli cannot run this program ({why}). Use the CmdStan engine.")
+
+
+def lost_outputs(notice: str) -> str:
+    """Why stanli's `notice` means that outputs are missing or wrong; empty if they are whole."""
+    if found := re.search(r"every probe point \((.*)\), so transformed", notice, re.DOTALL):
+        return reason(found[1])
+    return "it has no complex numbers or tuples" if re.search("SComplex|STuple", notice) else ""
+
+
+class Interpreter:
+    """One stanli model, for one thread. `lost` says why its outputs cannot be used, if so."""
+
+    def __init__(self, code: str, data: str, seed: int) -> None:
+        import stanli
+
+        self._library = library()
+        _listener.heard = heard = list[str]()
+        try:
+            self._handle = stanli.bridgestan_model(
+                mir=translate(code), data=data, seed=seed, capture_stan_prints=False
+            )
+        except RuntimeError as error:
+            raise refusal(error) from None
+        finally:
+            _listener.heard = None
+        self.lost = lost_outputs("".join(heard))
+        self.size: int = self._handle.param_unc_num()
+        self._model = self._handle.model
+        self._point, self._gradient = np.empty(self.size), np.empty(self.size)
+        self._value = ctypes.c_double()
+        self._addresses = (self._point.ctypes.data, ctypes.addressof(self._value))
+        self._gradient_address = self._gradient.ctypes.data
+
+    def shapes(self, transformed: bool, generated: bool) -> Shapes:
+        return shapes_of(self._library.bs_param_names(self._model, transformed, generated).decode())
+
+    def log_density(self, point: Array) -> float:
+        self._point[:] = point
+        failed = self._library.bs_log_density(self._model, True, True, *self._addresses, None)
+        value = self._value.value
+        return -math.inf if failed or value != value else value
+
+    def log_density_gradient(self, point: Array) -> tuple[float, Array]:
+        self._point[:] = point
+        failed = self._library.bs_log_density_gradient(
+            self._model, True, True, *self._addresses, self._gradient_address, None
+        )
+        value = self._value.value
+        if failed or value != value:
+            return -math.inf, np.full(self.size, np.nan)
+        return value, self._gradient.copy()
+
+    def log_densities(self, points: Array) -> Array:
+        return np.array([self.log_density(point) for point in points], dtype=float)
+
+    def unconstrain(self, rows: Array) -> Array:
+        points = np.empty((len(rows), self.size))
+        for s, (row, point) in enumerate(zip(_addresses(rows), _addresses(points), strict=True)):
+            if self._library.bs_param_unconstrain(self._model, row, point, None):
+                points[s] = np.nan
+        return points
+
+    def constrain(
+        self, points: Array, transformed: bool, generated: bool, seeds: Sequence[int]
+    ) -> tuple[Array, dict[int, str]]:
+        """A row of outputs for each point, and the failures by row. One seed, or one a row."""
+        columns = self._handle.param_num(include_tp=transformed, include_gq=generated)
+        rows, failures = np.empty((len(points), columns)), {}
+        error, rng = ctypes.c_char_p(), self._handle.new_rng(1)
+        for s, (point, row) in enumerate(zip(_addresses(points), _addresses(rows), strict=True)):
+            if s < len(seeds):
+                rng = self._handle.new_rng(seeds[s])
+            if self._library.bs_param_constrain(
+                self._model, transformed, generated, point, row, rng.ptr, ctypes.addressof(error)
+            ):
+                rows[s] = np.nan
+                failures[s] = reason((error.value or b"").decode(errors="replace"))
+                self._library.bs_free_error_msg(error)
+        return rows, failures
+
+
+def _addresses(rows: Array) -> list[int]:
+    start, step = rows.ctypes.data, rows.shape[1] * rows.itemsize
+    return [start + s * step for s in range(len(rows))]

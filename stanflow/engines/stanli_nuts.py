@@ -1,0 +1,128 @@
+"""NUTS in this process, by stanli."""
+
+import io
+import re
+import threading
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, redirect_stdout
+from typing import Any
+
+import numpy as np
+
+from stanflow.engines import interpreter
+from stanflow.engines.columns import Array, shapes_of, split, to_json
+from stanflow.engines.progress import chain_bars, watched
+from stanflow.engines.run import Run, Sampler, cores, sampler_stats, starts
+from stanflow.errors import EngineError
+
+_ATTEMPTS = 100
+_WARNING_FILTERS = threading.Lock()
+
+
+def build(code: str, data: str, seed: int) -> tuple[Any, str]:
+    """A `stanli.Model`, and why its outputs cannot be used, if so."""
+    import stanli
+
+    interpreter.library()
+    mir = interpreter.translate(code)
+    with _WARNING_FILTERS, warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always", RuntimeWarning)
+        try:
+            model = stanli.Model(mir=mir, data=data, seed=seed)
+        except RuntimeError as error:
+            raise interpreter.refusal(error) from None
+    return model, interpreter.lost_outputs(" ".join(str(notice.message) for notice in notices))
+
+
+def sample(code: str, data: str, sampler: Sampler, *, progress: bool) -> Run:
+    import stanli
+
+    began = time.perf_counter()
+    model, lost = build(code, data, sampler.seed)
+    if lost:
+        raise interpreter.cannot_run(lost)
+    info = {"engine": "stanli", "version": stanli.__version__, **sampler.described()}
+    if model.n_unconstrained == 0:
+        draws, stats = _simulate(code, data, sampler), {}
+    else:
+        fit = _nuts(model, code, data, sampler, progress and watched())
+        header = ",".join(name.replace(",", ".") for name in fit.names)
+        draws = split(fit.draws(), shapes_of(header.replace("[", ".").replace("]", "")))
+        columns = np.moveaxis(fit.sampler_stats, -1, 0)
+        stats = sampler_stats(dict(zip(stanli.SAMPLER_COLUMNS, columns, strict=True)))
+    return Run(draws, stats, info | {"seconds": time.perf_counter() - began})
+
+
+def _nuts(model: Any, code: str, data: str, sampler: Sampler, show: bool) -> Any:
+    radius, given = starts(sampler.inits, sampler.chains)
+    iterations = sampler.draws * sampler.thin
+    try:
+        with (
+            chain_bars(sampler.chains, show=show) as read,
+            redirect_stdout(_Lines(read)) if show else nullcontext(),
+        ):
+            return model.sample(
+                chains=sampler.chains,
+                parallel_chains=min(sampler.chains, cores()),
+                seed=sampler.seed,
+                warmup=sampler.warmup,
+                samples=iterations,
+                thin=sampler.thin,
+                delta=sampler.adapt_delta,
+                max_depth=sampler.max_treedepth,
+                metric=sampler.metric,
+                inv_metric=sampler.inv_metric,
+                step_size=sampler.step_size,
+                adapt_engaged=sampler.warmup > 0,
+                inits=_points(model, code, data, sampler) if any(given) else None,
+                init_radius=radius,
+                refresh=max(1, (sampler.warmup + iterations) // 50) if show else 0,
+            )
+    except RuntimeError as error:
+        raise EngineError(f"the sampler failed: {interpreter.reason(error)}") from None
+
+
+def _points(model: Any, code: str, data: str, sampler: Sampler) -> Array:
+    """Unconstrained starting points; parameters without a given value start at random."""
+    radius, given = starts(sampler.inits, sampler.chains)
+    handle = interpreter.Interpreter(code, data, sampler.seed)
+    shapes, rng = handle.shapes(False, False), np.random.default_rng(sampler.seed)
+
+    def complete(values: Mapping[str, Any]) -> Array:
+        why = "the log density is not finite there"
+        for _ in range(_ATTEMPTS):
+            random = rng.uniform(-radius, radius, (1, handle.size))
+            row = split(handle.constrain(random, False, False, [])[0][0], shapes)
+            try:
+                point = model.unconstrain(to_json({n: values.get(n, row[n]) for n in shapes}))
+            except ValueError as error:
+                why = interpreter.reason(error)
+                continue
+            if np.isfinite(handle.log_density(point)):
+                return np.asarray(point)
+        raise EngineError(f"the sampler cannot start from the given inits: {why}")
+
+    return np.array([complete(values) for values in given])
+
+
+def _simulate(code: str, data: str, sampler: Sampler) -> dict[str, Array]:
+    """The outputs of a program that has no parameters."""
+    handle = interpreter.Interpreter(code, data, sampler.seed)
+    points = np.empty((sampler.chains * sampler.draws, 0))
+    rows, _ = handle.constrain(points, True, True, [sampler.seed])
+    return split(rows.reshape(sampler.chains, sampler.draws, -1), handle.shapes(True, True))
+
+
+class _Lines(io.StringIO):
+    """Hands the progress that stanli prints to the bars."""
+
+    def __init__(self, read: Callable[[int, str], bool]) -> None:
+        super().__init__()
+        self._read = read
+
+    def write(self, text: str) -> int:
+        if found := re.match(r"Chain \[(\d+)\]", text):
+            self._read(int(found[1]) - 1, text)
+        return len(text)
