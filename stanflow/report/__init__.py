@@ -1,0 +1,1 @@
+"""Findings as terminal text, figures and HTML. Nothing here computes a statistic."""
