@@ -135,5 +135,7 @@ def test_render_underlines_and_excerpt_drops_comments():
     statement = parse(source).model[0]
     assert source.excerpt(statement.span) == "y ~ zip(theta, lambda);"
     assert source.render(statement.args[0].span, "why.", "what to try") == (
-        "counts.stan:2:10: why.\n    2 |  y ~ zip(theta, // rate\n      |          ^^^^^ what to try"
+        "counts.stan:2:10: why.\n"
+        "    2 |  y ~ zip(theta, // rate\n"
+        "      |          ^^^^^ what to try"
     )
