@@ -68,8 +68,8 @@ def split(rows: Array, shapes: Shapes) -> dict[str, Array]:
     lead, start, values = rows.ndim - 1, 0, {}
     for name, shape in shapes.items():
         stop = start + math.prod(shape)
-        block = rows[..., start:stop].reshape(*rows.shape[:-1], *shape[::-1])
-        values[name] = block.transpose(*range(lead), *range(block.ndim - 1, lead - 1, -1))
+        block = rows[..., start:stop].reshape(rows.shape[:-1] + shape[::-1])
+        values[name] = block.transpose([*range(lead), *range(block.ndim - 1, lead - 1, -1)])
         start = stop
     return values
 

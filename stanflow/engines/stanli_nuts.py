@@ -43,7 +43,7 @@ def sample(code: str, data: str, sampler: Sampler, *, progress: bool) -> Run:
     model, lost = build(code, data, sampler.seed)
     if lost:
         raise interpreter.cannot_run(lost)
-    info = {"engine": "stanli", "version": stanli.__version__, **sampler.described()}
+    info = {"engine": "stanli", "versions": {"stanli": stanli.__version__}, "settings": sampler.described()}
     if model.n_unconstrained == 0:
         draws, stats = _simulate(code, data, sampler), {}
     else:
@@ -65,7 +65,7 @@ def _nuts(model: Any, code: str, data: str, sampler: Sampler, show: bool) -> Any
         ):
             return model.sample(
                 chains=sampler.chains,
-                parallel_chains=min(sampler.chains, cores()),
+                parallel_chains=min(sampler.chains, 2 * cores()),
                 seed=sampler.seed,
                 warmup=sampler.warmup,
                 samples=iterations,
