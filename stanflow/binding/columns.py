@@ -1,0 +1,234 @@
+"""One column or value, read as numbers or as labels according to what it feeds."""
+
+from __future__ import annotations
+
+import datetime
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stanflow.binding.words import counted, listing
+from stanflow.errors import DataError
+
+type Array = NDArray[Any]
+
+NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
+MISSING = frozenset(
+    ["", "na", "n/a", "#n/a", "#na", "<na>", "n.a.", "nan", "null", "none", "\\n", ".", "-", "?"]
+)
+_TRUTHS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t")]
+_GROUPED = {
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}([. ']\d{3})+(,\d+)?"),
+}
+_DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?")
+_QUANTITY = re.compile(r"[-+(<>]?\s?[$€£¥]?\s?-?\d[\d.,\s']*[%$€£¥)]?")
+
+
+class MissingValuesError(DataError):
+    """Missing values, with the positions of their rows so that they can be dropped on request."""
+
+    column: Column
+    positions: Array
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes numbers. `mark` is None where the file does not show it."""
+
+    mark: str | None = "."
+    stated: bool = False
+
+    def read(self, text: str) -> float | None:
+        text = text.replace("\N{MINUS SIGN}", "-")
+        if self.mark is None:
+            if _GROUPED[","].fullmatch(text):
+                return None
+        elif self.stated and _GROUPED[self.mark].fullmatch(spaced := " ".join(text.split())):
+            text = re.sub(rf"[^-\d{self.mark}]", "", spaced)
+        if self.mark == ",":
+            text = "" if "." in text else text.replace(",", ".")
+        return float(text) if NUMBER.fullmatch(text) else None
+
+
+@dataclass(frozen=True)
+class Column:
+    """Cells as they were given: floats, or objects with None for what is missing."""
+
+    title: str
+    cells: Array
+    categories: tuple[str, ...] | None = None
+    notation: Notation = Notation()
+    rows: Array | None = None
+    lines: Array | None = None
+    tabular: bool = False
+
+    @classmethod
+    def of(cls, title: str, value: Any) -> Column:
+        """Take any Python, NumPy or pandas value by position."""
+        if isinstance(value, np.ma.MaskedArray):
+            value = np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))
+        categories = getattr(getattr(value, "dtype", None), "categories", None)
+        if hasattr(value, "isna") and not (
+            isinstance(getattr(value, "dtype", None), np.dtype) and value.dtype.kind in "fiu"
+        ):
+            value = np.where(value.isna(), np.array(None), np.asarray(value.astype(object)))
+        try:
+            cells = np.asarray(value)
+        except ValueError as error:
+            raise DataError(f"{title} has rows of different lengths.") from error
+        if cells.dtype.kind in "Mm":
+            cells = cells.astype(f"{cells.dtype.kind}8[us]").astype(object)
+        elif cells.dtype.kind not in "fiubc":
+            cells = np.array(value, dtype=object)
+        return cls(title, cells, None if categories is None else tuple(map(label, categories)))
+
+    def take(self, positions: Array) -> Column:
+        """The given rows, which remember where they stood."""
+        rows = np.arange(1, len(self.cells) + 1) if self.rows is None else self.rows
+        lines = None if self.lines is None else self.lines[positions]
+        return replace(self, cells=self.cells[positions], rows=rows[positions], lines=lines)
+
+    def place(self, index: Iterable[int]) -> str:
+        """`column 'y', row 2 (line 3)` for a zero-based index."""
+        first, *rest = [*index] or [0]
+        if self.cells.ndim == 0:
+            return self.title
+        within = f", entry {', '.join(str(i + 1) for i in rest)}" if rest else ""
+        return f"{self.title}, row {self._row(first)}{within}"
+
+    def _row(self, position: int) -> str:
+        row = position + 1 if self.rows is None else self.rows[position]
+        return f"{row}" if self.lines is None else f"{row} (line {self.lines[position]})"
+
+    def _words(self) -> set[str]:
+        """The distinct texts that are not spellings of a missing value."""
+        if self.cells.dtype != object:
+            return set()
+        texts = {cell.strip() for cell in self.cells.flat if isinstance(cell, str)}
+        return {text for text in texts if text.casefold() not in MISSING}
+
+    def truths(self) -> dict[str, float]:
+        """The coding of a column that holds only TRUE and FALSE, or yes and no."""
+        words = self._words()
+        for pair in _TRUTHS:
+            if words and all(word.casefold() in pair for word in words):
+                if len(pair[0]) == 1 and len({word.casefold() for word in words}) == 1:
+                    break  # A column of nothing but F is as likely to mean female.
+                return {word: float(pair.index(word.casefold())) for word in sorted(words)}
+        return {}
+
+    def has_text(self) -> bool:
+        """Whether any cell is a date or a word, rather than a number."""
+        return any(self.notation.read(word) is None for word in self._words()) or (
+            self.cells.dtype == object
+            and any(isinstance(cell, datetime.date) for cell in self.cells.flat)
+        )
+
+    def is_nominal(self) -> bool:
+        """Whether the cells are names. Numbers with a slip among them, or dates, are not."""
+        if self.categories is not None:
+            return True
+        words = self._words()
+        return (
+            bool(words)
+            and not self.truths()
+            and all(isinstance(cell, str) or _is_missing(cell) for cell in self.cells.flat)
+            and not any(
+                NUMBER.fullmatch(word) or _QUANTITY.fullmatch(word) or _DATE.fullmatch(word)
+                for word in words
+            )
+        )
+
+    def numbers(self, advice: str = "") -> Array:
+        """Floats, or an error that names the first cell that is not one."""
+        if self.cells.dtype.kind == "c":
+            raise DataError(f"{self.title} holds complex numbers where real ones belong.")
+        if self.cells.dtype != object:
+            values = self.cells.astype(float)
+        else:
+            known: dict[str, float | None] = dict(self.truths())
+            values = np.empty(self.cells.shape)
+            for index, cell in np.ndenumerate(self.cells):
+                value = None
+                if isinstance(cell, str):
+                    text = cell.strip()
+                    if text not in known:
+                        absent = text.casefold() in MISSING
+                        known[text] = np.nan if absent else self.notation.read(text)
+                    value = known[text]
+                elif _is_missing(cell):
+                    value = np.nan
+                elif isinstance(cell, Real | Decimal | np.bool_):
+                    value = float(cell)
+                if value is None:
+                    raise DataError(f"{self.place(index)}: {self._fault(cell, advice)}")
+                values[index] = value
+        self._require(np.isnan(values))
+        return values
+
+    def _fault(self, cell: object, advice: str) -> str:
+        text = str(cell).strip()
+        if isinstance(cell, datetime.date | datetime.time | datetime.timedelta) or (
+            _DATE.fullmatch(text) and not _GROUPED[","].fullmatch(text)
+        ):
+            return (
+                f"{text!r} is a date or a time, not a number. Convert it to the unit you mean, "
+                "such as days since the first date."
+            )
+        if re.fullmatch(r"[+-]?\d[\d.,\s']*", text):
+            return (
+                f"{text!r} can be read in more than one way. Mend the cell, or state the "
+                "file's decimal mark with decimal=',' or decimal='.' (--decimal)."
+            )
+        if _QUANTITY.fullmatch(text):
+            return f"{text!r} is not a plain number. Remove the unit or sign around it."
+        return f"{text!r} is not a number.{advice}"
+
+    def labels(self) -> Array:
+        """Each cell as a label. `NA`, `None` and `007` are labels like any other."""
+        labels = [label(cell) for cell in self.cells.ravel().tolist()]
+        words = {text for text in set(labels) if text.casefold() not in MISSING}
+        whole = all(re.fullmatch(r"-?(0|[1-9]\d*)(\.0)?", word) for word in words)
+        if self.categories is None and words and whole:  # Among these, NA can only be a gap.
+            labels = [text.removesuffix(".0") if text in words else "" for text in labels]
+        result = np.array(labels, dtype=object).reshape(self.cells.shape)
+        self._require(result == "")
+        return result
+
+    def _require(self, missing: Array) -> None:
+        if not np.any(missing):
+            return
+        if self.cells.ndim == 0:
+            raise DataError(f"{self.title} is missing.")
+        positions = np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1))
+        error = MissingValuesError(
+            f"{self.title} has {counted(int(missing.sum()), 'missing value')}, in "
+            f"row{'s' * (len(positions) > 1)} {listing(map(self._row, positions.tolist()), 5)}. "
+            "Stan takes no missing values: fill them in, or leave those rows out with "
+            "drop_missing=True (--drop-missing)."
+        )
+        error.column, error.positions = self, positions
+        raise error
+
+
+def _is_missing(cell: object) -> bool:
+    return cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT"))
+
+
+def label(cell: object) -> str:
+    """The same text for a label however its file stored it; empty where it is missing."""
+    if _is_missing(cell):
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    return unicodedata.normalize("NFC", str(cell)).strip()

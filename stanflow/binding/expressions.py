@@ -1,0 +1,125 @@
+"""Sizes, bounds and defaults: Stan expressions over data, evaluated where that is certain."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from stanflow.language import tree
+
+
+def _divide(a: Any, b: Any) -> Any:
+    whole = all(np.asarray(x).dtype.kind == "i" for x in (a, b))
+    return int(a / b) if whole else np.divide(a, b)
+
+
+def _multiply(a: Any, b: Any) -> Any:
+    if np.ndim(a) and np.ndim(b):
+        raise ValueError("a matrix product")
+    return a * b
+
+
+def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: choose(args if len(args) > 1 else args[0])
+
+
+def _spread(x: Any) -> Any:
+    """The sd of a vector or of each column, and 1 where nothing varies."""
+    varies = np.ptp(x, axis=0) > 0
+    return np.where(varies, np.std(x, axis=0, ddof=int(len(x) > 1)), 1.0)
+
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": _multiply,
+    ".*": np.multiply,
+    "/": _divide,
+    "%/%": _divide,
+    "./": np.divide,
+    "%": np.fmod,
+    "^": np.float_power,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "&&": np.logical_and,
+    "||": np.logical_or,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "sum": np.sum,
+    "prod": np.prod,
+    "min": _extreme(np.min),
+    "max": _extreme(np.max),
+    "fmin": np.fmin,
+    "fmax": np.fmax,
+    "mean": np.mean,
+    "sd": lambda x: np.std(x, ddof=1),
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "square": lambda x: np.square(x, dtype=float),
+    "log": np.log,
+    "exp": np.exp,
+    "logit": lambda p: np.log(p / (1 - p)),
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "to_int": int,
+    "choose": math.comb,
+    "size": lambda x: len(x) if np.ndim(x) == 1 else None,  # A matrix and an array differ.
+    "num_elements": np.size,
+    "rows": lambda x: np.shape(x)[0] if np.ndim(x) == 2 else None,
+    "cols": lambda x: np.shape(x)[1],
+    "pi": lambda: math.pi,
+    "positive_infinity": lambda: math.inf,
+    "negative_infinity": lambda: -math.inf,
+}
+_DEFAULT_FUNCTIONS = _FUNCTIONS | {"spread": _spread}
+
+
+def evaluate(expr: tree.Expr, data: Mapping[str, Any], *, default: bool = False) -> Any:
+    """The value of `expr`, or None where only Stan can tell. A default may also use `spread`."""
+    try:
+        with np.errstate(all="ignore"):
+            return _value(expr, data, _DEFAULT_FUNCTIONS if default else _FUNCTIONS)
+    except (LookupError, ValueError, TypeError, ArithmeticError):
+        return None
+
+
+def _value(expr: tree.Expr, data: Mapping[str, Any], functions: Mapping[str, Any]) -> Any:
+    def of(part: tree.Expr) -> Any:
+        return _value(part, data, functions)
+
+    def index(part: tree.Expr) -> Any:
+        if isinstance(part, tree.Slice):
+            return slice(part.lower and of(part.lower) - 1, part.upper and of(part.upper))
+        position = int(of(part))
+        if position < 1:
+            raise IndexError(position)
+        return position - 1
+
+    value: Any = None
+    match expr:
+        case tree.Literal(text):
+            value = int(text) if text.replace("_", "").isdigit() else float(text)
+        case tree.Variable(name):
+            value = data[name]
+        case tree.Unary("-" | "+" as op, operand):
+            value = _OPERATORS[op](0, of(operand))
+        case tree.Unary("!", operand):
+            value = int(not of(operand))
+        case tree.Binary(op, left, right):
+            value = _OPERATORS[op](of(left), of(right)) * 1
+        case tree.Conditional(condition, then, otherwise):
+            value = of(then if of(condition) else otherwise)
+        case tree.Call(name, args):
+            value = functions[name](*map(of, args))
+        case tree.Index(base, indices):
+            value = of(base)[tuple(map(index, indices))]
+        case tree.Collection("{" | "[", items):
+            value = np.array([of(item) for item in items])
+    if value is None:
+        raise ValueError("not evaluated")
+    return value

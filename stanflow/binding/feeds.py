@@ -1,0 +1,143 @@
+"""Where one variable's values come from: a column, several, a formula, or a value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from stanflow.binding.columns import Array, Column, label
+from stanflow.binding.conform import written
+from stanflow.binding.declarations import extents
+from stanflow.binding.formula import Formula
+from stanflow.binding.tables import Table
+from stanflow.binding.words import counted, listing, number
+from stanflow.errors import DataError
+from stanflow.language import tree
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How a variable was filled, kept so that new rows can be filled the same way."""
+
+    column: str | None = None
+    columns: tuple[str, ...] = ()
+    formula: Formula | None = None
+    constant: float | None = None
+    levels: tuple[str, ...] = ()
+    per_group: str | None = None
+    """The index by which the rows were reduced to one per group."""
+
+    def reads(self) -> list[str]:
+        """The names of the columns that it needs."""
+        if self.formula is not None:
+            return self.formula.column_names()
+        return list(self.columns) if self.column is None else [self.column]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A feed with the cells that it gave."""
+
+    feed: Feed
+    column: Column
+    headings: tuple[str, ...] = ()
+
+    def numbers(self, declaration: tree.Declaration) -> Array:
+        name, rank = declaration.name, len(extents(declaration.type))
+        advice = f" The program declares `{written(declaration)}`."
+        if self.feed.column is not None and self.column.is_nominal():
+            column = (
+                self.feed.column if self.feed.column.isidentifier() else f"`{self.feed.column}`"
+            )
+            advice += (
+                f" To code its labels as columns, write {name}=~{column}."
+                if rank == 2
+                else f" To code one label as 1, write {name}=~I({column}=='label'). To number "
+                "groups, declare an int array with <lower=1, upper=J> and use J as a size."
+            )
+        values = self.column.numbers(advice)
+        if rank == 1 and len(self.headings) == 1 and values.ndim == 2:
+            return values[:, 0]
+        if rank == 2 and self.headings and values.ndim == 1:
+            return values[:, None]
+        return values
+
+    def describe(self) -> str:
+        formula, cells = self.feed.formula, self.column.cells
+        if formula is not None:
+            parts = [self.column.title]
+            if self.headings != (formula.text[2:],):
+                parts[0] += f", giving {listing(self.headings) or 'no columns'}"
+            for key, (centre, spread) in formula.moments.items():
+                divides = f" and divides by {spread:.6g}" if key.startswith("scale") else ""
+                parts.append(f"{key} subtracts {centre:.6g}{divides}")
+            for levels in formula.levels.values():
+                unseen = not any(f"={levels[0]}" in heading for heading in self.headings)
+                if unseen and any(f"={levels[1]}" in heading for heading in self.headings):
+                    parts.append(f"the reference is {levels[0]!r}")
+            return "; ".join(parts)
+        if self.feed.reads():
+            coding = ", ".join(f"{word} = {v:g}" for word, v in self.column.truths().items())
+            return self.column.title + (f" ({coding})" if coding and not self.feed.levels else "")
+        if cells.ndim > 1 or cells.dtype == object:
+            return f"{counted(cells.size, 'value')} given"
+        return f"given as {listing(number(cell) for cell in cells.flat) or 'empty'}"
+
+
+def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source:
+    """Read an entry of `bind`."""
+    name = declaration.name
+    if isinstance(value, str):
+        text = value.strip()
+        if text.startswith("~"):
+            return read(Feed(formula=Formula.parse(text)), table)
+        if "," not in text or table.find(text.strip("`")):
+            return read(Feed(column=text.strip("`")), table)
+        value = [part.strip().strip("`") for part in text.split(",")]
+    strings = isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)
+    if strings and (len(extents(declaration.type)) != 1 or all(map(table.find, value))):
+        return read(Feed(columns=tuple(value)), table)
+    if isinstance(value, Real) and extents(declaration.type) and label(value) in table.values:
+        raise DataError(
+            f"{name}={label(value)} could be a number or the column of that name. "
+            f"For the column, write {name}='`{label(value)}`'."
+        )
+    return _given(Feed(), Column.of(f"the value of {name}", value), value)
+
+
+def _given(feed: Feed, column: Column, value: Any) -> Source:
+    headings = tuple(map(label, getattr(value, "columns", ())))
+    return Source(feed, column, headings)
+
+
+def read(feed: Feed, table: Table) -> Source:
+    """Take from `table` what `feed` names."""
+    columns = [table.column(name) for name in feed.reads()]
+    if feed.column is not None:
+        key = table.find(feed.column) or feed.column
+        if table.length is None:
+            return _given(feed, columns[0], table.values[key])
+        return Source(replace(feed, column=key), columns[0], (key,))
+    for column in columns:
+        if column.cells.ndim != 1 or len(column.cells) != len(columns[0].cells):
+            raise DataError(f"{listing(c.title for c in columns)} must be columns of one length.")
+    like = columns[0] if columns else table.wrap("", np.zeros(_length(table)))
+    if feed.formula is not None:
+        cells, headings = feed.formula.matrix(table, len(like.cells))
+        title = f"the formula {feed.formula.text}"
+    else:
+        advice = " To code labels as columns, give a formula such as ~a+b."
+        cells = np.column_stack([column.numbers(advice) for column in columns])
+        headings, title = feed.columns, f"columns {listing(map(repr, feed.columns))}"
+    return Source(feed, Column(title, cells, rows=like.rows, lines=like.lines), headings)
+
+
+def _length(table: Table) -> int:
+    """The number of rows, for a formula that names no column."""
+    lengths = {np.shape(value)[:1] for value in table.values.values()} - {()}
+    if table.length is None and len(lengths) != 1:
+        raise DataError("a formula without columns needs a table to take its rows from.")
+    return lengths.pop()[0] if table.length is None else table.length

@@ -1,0 +1,76 @@
+"""Labels to 1..J."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from stanflow.binding.columns import MISSING, NUMBER, Array, Column
+from stanflow.binding.words import listing, suggestion
+from stanflow.errors import DataError
+
+
+def find_levels(columns: Sequence[Column]) -> tuple[str, ...]:
+    """The labels of all `columns`: in a categorical's own order, or else sorted."""
+    declared = [name for column in columns for name in column.categories or ()]
+    seen = {name for column in columns for name in column.labels().flat}
+    if all(NUMBER.fullmatch(name) for name in seen):
+        rest = sorted(seen, key=lambda name: (float(name), name))
+    else:
+        rest = sorted(seen, key=_natural)
+    return tuple(dict.fromkeys(declared + rest))
+
+
+def _natural(name: str) -> tuple[list[str], str]:
+    """Site 2 comes before site 10, and letter case only breaks ties."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [part.zfill(30) if part.isdigit() else part for part in parts], name
+
+
+def encode(column: Column, levels: Sequence[str], advice: str = "") -> Array:
+    """The position of each label among `levels`, from 1."""
+    codes = {name: code for code, name in enumerate(levels, 1)}
+    labels = column.labels()
+    result = np.array([codes.get(name, 0) for name in labels.flat], dtype=int).reshape(labels.shape)
+    if not result.all():
+        index = tuple(np.argwhere(result == 0)[0])
+        name = labels[index]
+        hint = suggestion(name, levels) or f" Its labels are {listing(map(repr, levels))}."
+        raise DataError(f"{column.place(index)}: the fit has not seen {name!r}.{hint}{advice}")
+    return result
+
+
+def doubts(title: str, levels: Sequence[str]) -> list[str]:
+    """Notes on labels that may not have been meant as groups of their own."""
+    notes = []
+    if odd := [name for name in levels if name.casefold() in MISSING]:
+        notes.append(
+            f"In {title}, {listing(map(repr, odd))} is taken as a label. "
+            "If it means missing, empty those cells."
+        )
+    spellings = Counter(name.casefold() for name in levels)
+    if alike := [name for name in levels if spellings[name.casefold()] > 1]:
+        notes.append(
+            f"In {title}, {listing(map(repr, alike))} differ only in case and are kept apart."
+        )
+    return notes
+
+
+def per_group(column: Column, values: Array, codes: Array, groups: Sequence[str]) -> Array:
+    """One value for each group, from rows that repeat it."""
+    present, first = np.unique(codes, return_index=True)
+    if not np.array_equal(present, np.arange(1, len(groups) + 1)):
+        raise DataError(
+            f"{column.title} must give a value for each of {len(groups)} groups, but its rows "
+            f"cover groups {listing(present)}. Give one value per group in bind."
+        )
+    result: Array = values[first]
+    differs = np.argwhere(result[codes - 1] != values)
+    if len(differs):
+        row = int(differs[0][0])
+        raise DataError(
+            f"{column.place([row])}: the value differs from an earlier one of group "
+            f"{groups[codes[row] - 1]!r}, but the program takes one value per group."
+        )
+    return result

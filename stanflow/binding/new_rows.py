@@ -1,0 +1,177 @@
+"""Coding rows to predict exactly as the fitted rows were coded."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from stanflow.binding import declarations, feeds
+from stanflow.binding.columns import Array, Column, MissingValuesError
+from stanflow.binding.conform import conform, written
+from stanflow.binding.declarations import extents, leading_size, size_names
+from stanflow.binding.feeds import Feed, Source
+from stanflow.binding.levels import encode, find_levels, per_group
+from stanflow.binding.record import Binding
+from stanflow.binding.tables import Table
+from stanflow.binding.words import listing
+from stanflow.errors import DataError
+from stanflow.language import tree
+from stanflow.language.walk import names
+
+_NEW_GROUP = " To predict for a new group, pass new_levels=True (--new-levels)."
+
+
+def bind_new_rows(
+    old: Binding, program: tree.Program, table: Table, skip: Collection[str], new_levels: bool
+) -> Binding:
+    try:
+        return _bind(old, program, table, skip, new_levels)
+    except MissingValuesError as error:
+        problem = str(error).partition(" Stan takes")[0]
+        raise DataError(f"{problem} Fill them in or remove those rows.") from error
+
+
+def _bind(
+    old: Binding, program: tree.Program, table: Table, skip: Collection[str], new_levels: bool
+) -> Binding:
+    outcome_sizes = [leading_size(d.type) for d in program.data if d.name in skip]
+    rows = old.rows if old.rows in outcome_sizes else next(filter(None, outcome_sizes), old.rows)
+    wanted = [d for d in program.data if d.name not in skip]
+    by_row = [d for d in wanted if rows in names(extents(d.type))]
+    settings = _settings(old, program, table, [d for d in wanted if d not in by_row], rows)
+    if rows is None and not settings:
+        raise DataError(
+            "cannot tell which variables belong to a row: the outcome is not sized by a data "
+            "variable. Declare `int N;` and use it as the size."
+        )
+    table, length = _as_rows(table, rows, [old.feeds.get(d.name, Feed()) for d in by_row], by_row)
+    sources = settings | {d.name: _source(old, d, table) for d in by_row}
+    data = {name: value for name, value in old.data.items() if name not in skip}
+    labels = {size: found for size, found in old.labels.items() if size != rows}
+    if rows is not None:
+        data[rows] = length
+
+    codes: dict[str, Array] = {}
+    grown: dict[str, tuple[str, ...]] = {}
+    for name, source in sources.items():
+        size, levels = old.indexes.get(name), source.feed.levels
+        if source.feed.formula or source.feed.columns or not source.column.cells.ndim:
+            continue
+        if size is not None and size != rows:
+            numbers = tuple(str(j + 1) for j in range(old.data[size]))
+            levels = grown.get(size) or levels or numbers
+            if not source.feed.levels and not new_levels and not source.column.has_text():
+                continue
+            observed = replace(source.column, categories=None)
+            unseen = sorted(set(observed.labels().flat) - set(levels))
+            if new_levels and unseen:
+                levels += tuple(x for x in find_levels([observed]) if x in unseen)
+                labels[size], grown[size], data[size] = levels, levels, len(levels)
+        if levels:
+            codes[name] = encode(source.column, levels, _NEW_GROUP if size else "")
+
+    for declaration in wanted:
+        name = declaration.name
+        if name in sources:
+            values = codes[name] if name in codes else sources[name].numbers(declaration)
+            data[name] = conform(declaration, values, sources[name].column, data)
+        elif names(extents(declaration.type)) & set(grown):
+            values = _extend(old, declaration, table, codes, grown)
+            data[name] = conform(declaration, values, Column(name, values), data)
+    return replace(old, data=data, labels=labels, rows=rows, row_labels=None, notes=table.notes)
+
+
+def _settings(
+    old: Binding,
+    program: tree.Program,
+    table: Table,
+    others: list[tree.Declaration],
+    rows: str | None,
+) -> dict[str, Source]:
+    """New values for single numbers that are not sizes, such as a number of trials."""
+    fixed = declarations.sizes(program) | {rows}
+    found = {}
+    for declaration in others:
+        name = declaration.name
+        key = old.feeds.get(name, Feed()).column or name
+        if name not in fixed and not extents(declaration.type) and key in table.values:
+            column = table.column(key)
+            values = np.unique(column.numbers())
+            if len(values) != 1:
+                raise DataError(f"{column.title} must hold one value: `{written(declaration)}`.")
+            found[name] = Source(Feed(), Column(column.title, values))
+    return found
+
+
+def _as_rows(
+    table: Table, rows: str | None, fed: list[Feed], by_row: list[tree.Declaration]
+) -> tuple[Table, int]:
+    """The number of new rows. In a mapping, a single value stands for every row."""
+    if table.length is not None:
+        length = table.length
+    else:
+        keys = [key for feed in fed for key in feed.reads()] + [d.name for d in by_row]
+        keys = [key for key in keys if key in table.values]
+        shapes = {key: table.column(key).cells.shape for key in keys or table.values}
+        lengths = [shape[0] for shape in shapes.values() if shape]
+        stated = rows is not None and rows in table.values
+        length = int(table.column(str(rows)).numbers()) if stated else max(lengths, default=1)
+        single = {key: [table.values[key]] * length for key in keys if not shapes[key]}
+        table = replace(table, values={**table.values, **single} or {"": np.zeros(length)})
+    if length < 1:
+        raise DataError("there are no rows to predict.")
+    return table, length
+
+
+def _source(old: Binding, declaration: tree.Declaration, table: Table) -> Source:
+    name = declaration.name
+    feed = old.feeds.get(name, Feed())
+    reads = feed.reads()
+    own = name in table.values and name not in reads
+    # A column named like the variable is not the formula's result, so only a mapping may say so.
+    if own and not (reads and (all(map(table.find, reads)) or (feed.formula and table.length))):
+        source = feeds.read(Feed(column=name, levels=feed.levels), table)
+        size = size_names(declaration.type)[-1]
+        if len(source.headings) > 1 and source.headings != old.labels.get(
+            str(size), source.headings
+        ):
+            raise DataError(f"{name} must have the columns {listing(old.labels[str(size)], 20)}.")
+        return source
+    if reads or feed.formula:
+        if feed.formula and not reads and table.length is None:
+            table = replace(table, length=max(np.size(v) for v in table.values.values()))
+        source = feeds.read(feed, table)
+        if feed.column and table.length is None and source.column.cells.ndim == 1:
+            return replace(source, headings=(feed.column,))
+        return source
+    if feed.constant is not None:
+        return Source(feed, Column(name, np.array(feed.constant)))
+    raise DataError(f"the new data must give {name!r}, for `{written(declaration)}`.")
+
+
+def _extend(
+    old: Binding,
+    declaration: tree.Declaration,
+    table: Table,
+    codes: dict[str, Array],
+    grown: dict[str, tuple[str, ...]],
+) -> Array:
+    """A variable with one value per group, with the new groups' values appended."""
+    name = declaration.name
+    feed = old.feeds.get(name, Feed())
+    if feed.constant is not None:
+        return np.array(feed.constant)
+    if feed.per_group is None:
+        raise DataError(
+            f"cannot add groups: `{written(declaration)}` has no values for them. Fit the model "
+            f"with {name} as a column of the table, so that new rows can bring their own."
+        )
+    known = len(old.data[name])
+    fresh = np.flatnonzero(codes[feed.per_group] > known)
+    source = feeds.read(feed, table)
+    groups = grown[old.indexes[feed.per_group]][known:]
+    values = source.numbers(declaration)[fresh]
+    added = per_group(
+        source.column.take(fresh), values, codes[feed.per_group][fresh] - known, groups
+    )
+    return np.concatenate([old.data[name], added])

@@ -1,0 +1,101 @@
+"""The result of binding: Stan data, with what is needed to name it and to code new rows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from stanflow.binding.columns import Array
+from stanflow.binding.declarations import size_names
+from stanflow.binding.feeds import Feed
+from stanflow.binding.formula import Formula
+from stanflow.binding.tables import ReadOptions, read_table
+from stanflow.language import tree
+
+_AGAIN = "_bis"
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """Checked data for one program."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    """Each variable in its declared shape and type."""
+    labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names along each size that has them."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """The user's column or formula behind a variable."""
+    described: dict[str, str] = field(default_factory=dict)
+    """Where each variable came from, in words."""
+    rows: str | None = None
+    """The size that counts the table's rows."""
+    row_labels: tuple[str, ...] | None = None
+    indexes: dict[str, str] = field(default_factory=dict)
+    """The size that each index variable points into."""
+    notes: tuple[str, ...] = ()
+    defaulted: tuple[str, ...] = ()
+    """The variables that took their default."""
+    feeds: dict[str, Feed] = field(default_factory=dict)
+
+    def axes(self, declaration: tree.Declaration) -> tuple[str, ...]:
+        """Dimension names for a declared variable: `N`, `K`, `K_bis` or `name_dim_0`."""
+        axes: list[str] = []
+        for k, size in enumerate(size_names(declaration.type)):
+            axis = size or f"{declaration.name}_dim_{k}"
+            while axis in (*axes, "chain", "draw", "sample"):
+                axis += _AGAIN
+            axes.append(axis)
+        return tuple(axes)
+
+    def coordinates(self, dim: str, length: int) -> Array:
+        """The labels along a dimension, or Stan's numbers from 1."""
+        while dim.endswith(_AGAIN) and dim not in self.data:
+            dim = dim.removesuffix(_AGAIN)
+        labels = self.labels.get(dim, ())
+        return np.array(labels) if labels and len(labels) == length else np.arange(1, length + 1)
+
+    def with_data(self, **values: Any) -> Binding:
+        """A copy with some values replaced, unchecked."""
+        return replace(self, data=self.data | values)
+
+    def new_rows(
+        self,
+        program: tree.Program,
+        table: Any,
+        *,
+        skip: Collection[str] = (),
+        new_levels: bool = False,
+        **options: Unpack[ReadOptions],
+    ) -> Binding:
+        """New rows, coded as the first ones were, without the variables in `skip`."""
+        from stanflow.binding.new_rows import bind_new_rows
+
+        return bind_new_rows(self, program, read_table(table, options), skip, new_levels)
+
+    def to_json(self) -> str:
+        arrays = {
+            name: {"shape": value.shape, "type": value.dtype.name, "cells": value.ravel().tolist()}
+            for name, value in self.data.items()
+            if isinstance(value, np.ndarray)
+        }
+        fields = asdict(replace(self, data=self.data | dict.fromkeys(arrays)))
+        return json.dumps(fields | {"arrays": arrays}, default=lambda scalar: scalar.item())
+
+    @classmethod
+    def from_json(cls, text: str) -> Binding:
+        fields = json.loads(text)
+        for name, array in fields.pop("arrays").items():
+            fields["data"][name] = np.array(array["cells"], array["type"]).reshape(array["shape"])
+        fields["labels"] = _tuples(fields["labels"])
+        for name, feed in fields["feeds"].items():
+            feed["formula"] = feed["formula"] and Formula(**feed["formula"])
+            fields["feeds"][name] = Feed(**_tuples(feed))
+        return cls(**_tuples(fields))
+
+
+def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}

@@ -1,0 +1,201 @@
+"""Files, DataFrames and mappings as named columns."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypedDict
+from zipfile import BadZipFile
+
+import numpy as np
+
+from stanflow.binding import layout
+from stanflow.binding.columns import Array, Column, Notation, label
+from stanflow.binding.words import listing, suggestion
+from stanflow.errors import DataError
+
+
+class ReadOptions(TypedDict, total=False):
+    """What a file cannot say about itself. None leaves an option unset."""
+
+    encoding: str | None
+    separator: str | None
+    decimal: str | None
+    sheet: str | None
+    skip_rows: int | None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named values. `length` is None for a mapping, whose values may have any shape."""
+
+    name: str = "the data"
+    values: Mapping[str, Any] = field(default_factory=dict)
+    length: int | None = None
+    repeated: frozenset[str] = frozenset()
+    notation: Notation = field(default_factory=Notation)
+    lines: Array | None = None
+    index: Any = None
+    kept: Array | None = None
+    notes: tuple[str, ...] = ()
+
+    def find(self, name: str) -> str | None:
+        """The column that the user means by `name`. Letter case matters only where it must."""
+        name = label(name)
+        if name in self.values:
+            return name
+        alike = [key for key in self.values if key.casefold() == name.casefold()]
+        return alike[0] if len(alike) == 1 and self.length is not None else None
+
+    def column(self, name: str) -> Column:
+        key = self.find(name)
+        if key is None and not self.values:
+            raise DataError(f"{name!r} would be a column, but no table was given.")
+        if key is None:
+            raise DataError(
+                f"{self.name} has no column {name!r}.{suggestion(name, self.values)} "
+                f"It has {listing(map(repr, self.values), 20)}."
+            )
+        if key in self.repeated:
+            raise DataError(f"{self.name} has more than one column named {key!r}. Rename one.")
+        title = repr(key) if self.length is None else f"column {key!r}"
+        return self.wrap(title, self.values[key])
+
+    def wrap(self, title: str, value: Any) -> Column:
+        """`value`, which has one cell per original row, as a column of the rows that are kept."""
+        column = replace(
+            Column.of(title, value), notation=self.notation, lines=self.lines, tabular=True
+        )
+        return column if self.kept is None or not column.cells.ndim else column.take(self.kept)
+
+    def without(self, rows: Array) -> Table | None:
+        """The table less some original rows (from 1), or None if its values are not rows."""
+        lengths = {np.shape(value)[:1] for value in self.values.values()} - {()}
+        if len(lengths) != 1:
+            return None
+        kept = np.arange(lengths.pop()[0]) if self.kept is None else self.kept
+        return replace(self, kept=np.setdiff1d(kept, rows - 1))
+
+
+def read_table(data: Any, options: ReadOptions) -> Table:
+    """Open a path, a DataFrame or a mapping."""
+    if unknown := set(options) - set(ReadOptions.__annotations__):
+        raise DataError(
+            f"unknown option {listing(sorted(unknown))}; files are read with "
+            f"{listing(ReadOptions.__annotations__)}."
+        )
+    if options.get("decimal") not in (None, ".", ","):
+        raise DataError("decimal must be '.' or ','.")
+    if data is None:
+        return Table()
+    if isinstance(data, Mapping):
+        table = Table(values={label(key): value for key, value in data.items()})
+    elif isinstance(data, str | os.PathLike):
+        table = _from_file(Path(data).expanduser(), options)
+    elif hasattr(data, "columns"):
+        table = _from_frame(data.to_pandas() if hasattr(data, "to_pandas") else data, "the table")
+    else:
+        raise DataError(
+            f"cannot use a {type(data).__name__} as data. Give a DataFrame, a mapping of names "
+            "to values, or the path of a file."
+        )
+    mark = options.get("decimal")
+    return replace(table, notation=Notation(mark, stated=True)) if mark else table
+
+
+def _from_file(path: Path, options: ReadOptions) -> Table:
+    kind = path.suffix.lower()
+    if kind in (".xls", ".ods", ".numbers", ".rds", ".rdata", ".r", ".sav", ".dta", ".gz", ".zip"):
+        raise DataError(f"{path}: cannot read {kind} files. Save it as CSV, xlsx, Parquet or JSON.")
+    try:
+        if kind in (".xlsx", ".xlsm"):
+            return _from_workbook(path, options)
+        if kind in (".parquet", ".pq"):
+            import pandas as pd
+
+            return _from_frame(pd.read_parquet(path), str(path))
+        text = path.read_text(encoding=options.get("encoding") or "utf-8").removeprefix("\ufeff")
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or error}.") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DataError(
+            f"{path}, line {line}: the text is not in the {error.encoding} encoding. Save it as "
+            "UTF-8, or name its encoding (--encoding): Excel on Windows writes "
+            "encoding='cp1252', or 'utf-16' for Unicode text."
+        ) from error
+    except (ValueError, LookupError, SyntaxError, BadZipFile) as error:
+        raise DataError(f"cannot read {path}: {error}") from error
+    if kind == ".json":
+        return _from_json(text, str(path))
+    separator = options.get("separator")
+    separator = "\t" if separator in ("tab", "\\t") else separator
+    if separator is not None and len(separator) != 1:
+        raise DataError("separator must be one character, or 'tab'.")
+    rows, separator = layout.split(text, str(path), separator)
+    table = _from_rows(rows, str(path), options)
+    return replace(table, notation=layout.notation(rows, separator))
+
+
+def _from_json(text: str, name: str) -> Table:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if twice := _repeated([key for key, _ in pairs]):
+            raise DataError(f"{name} gives {listing(map(repr, sorted(twice)))} more than once.")
+        return dict(pairs)
+
+    try:
+        values = json.loads(text, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"{name}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})."
+        ) from error
+    if not isinstance(values, dict):
+        raise DataError(f'{name} must hold one object, such as {{"N": 2, "y": [1, 0]}}.')
+    return Table(name, values)
+
+
+def _from_workbook(path: Path, options: ReadOptions) -> Table:
+    import openpyxl
+
+    book = openpyxl.load_workbook(path, data_only=True)
+    sheets = {sheet.title: list(sheet.iter_rows(values_only=True)) for sheet in book.worksheets}
+    filled = [title for title, rows in sheets.items() if any(map(any, rows))] or list(sheets)[:1]
+    title = options.get("sheet") or (filled[0] if len(filled) == 1 else None)
+    if title is None or title not in sheets:
+        raise DataError(
+            f"{path} has the sheets {listing(map(repr, filled))}. "
+            "Choose one with sheet=... (--sheet)."
+        )
+    return _from_rows(list(enumerate(sheets[title], 1)), str(path), options)
+
+
+def _from_rows(rows: Sequence[layout.Row], name: str, options: ReadOptions) -> Table:
+    (line, names), body = layout.frame(rows, name, options.get("skip_rows"))
+    values = {
+        key: np.array([cells[i] for _, cells in body], dtype=object)
+        for i, key in enumerate(names)
+        if key
+    }
+    notes = (f"The header of {name} was found on line {line}.",) if line > 1 else ()
+    lines = np.array([number for number, _ in body])
+    return Table(name, values, len(body), _repeated(names), lines=lines, notes=notes)
+
+
+def _from_frame(frame: Any, name: str) -> Table:
+    names = [label(key) for key in frame.columns]
+    levels = {
+        label(key): frame.index.get_level_values(i)
+        for i, key in enumerate(frame.index.names)
+        if key is not None
+    }
+    values = levels | {key: frame.iloc[:, i] for i, key in enumerate(names)}
+    index = frame.index if frame.index.nlevels == 1 else None
+    return Table(name, values, len(frame), _repeated(names), index=index)
+
+
+def _repeated(names: Sequence[str]) -> frozenset[str]:
+    return frozenset(name for name, count in Counter(names).items() if count > 1)
