@@ -11,7 +11,7 @@ from stanflow.binding import declarations, feeds
 from stanflow.binding.columns import Array, Column, MissingValuesError, label
 from stanflow.binding.conform import check_index, conform, expected_shape, plain, written
 from stanflow.binding.declarations import extents, is_opaque, leading_size, size_names
-from stanflow.binding.expressions import evaluate
+from stanflow.binding.defaults import by_label, compute_default
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.groups import number_groups
 from stanflow.binding.levels import doubts, encode, per_group
@@ -19,7 +19,7 @@ from stanflow.binding.record import Binding
 from stanflow.binding.tables import ReadOptions, Table, read_table
 from stanflow.binding.words import counted, listing, nearest, suggestion
 from stanflow.errors import DataError
-from stanflow.language import to_stan, tree
+from stanflow.language import tree
 
 
 def bind(
@@ -103,9 +103,9 @@ class _Binder:
                 self.values[name] = self.convert(self.declared[name], source)
         self.infer_sizes()
         self.require_all()
+        self.label_matrices()
         for declaration in self.program.data:
             self.check(declaration)
-        self.label_matrices()
         rows = self.row_size()
         row_labels = self.row_labels(rows)
         return Binding(
@@ -131,6 +131,8 @@ class _Binder:
             if name in self.given or name in table.values:
                 self.data[name] = plain(self.given.get(name, table.values.get(name)))
                 self.described[name] = "given"
+        elif isinstance(self.given.get(name), Mapping):
+            pass  # Values by label wait for the labels.
         elif name in self.given:
             self.sources[name] = feeds.interpret(declaration, self.given[name], table)
         elif name in table.values:
@@ -268,7 +270,9 @@ class _Binder:
         lacking = [
             declaration
             for name, declaration in self.declared.items()
-            if not any(name in found for found in (self.values, self.data, self.defaults))
+            if not any(
+                name in found for found in (self.values, self.data, self.given, self.defaults)
+            )
         ]
         follows = {
             size for d in lacking for size in (*size_names(d.type), self.indexes.get(d.name))
@@ -284,7 +288,7 @@ class _Binder:
             elif name not in follows and (open_ := self.repeated_without_size(name)):
                 lines.append(
                     f"  {written(declaration)}: {open_} is one number, so it cannot tell {name}. "
-                    f"Give {name} too, or an array ({open_}={self.values[open_]:g}, has one element)"
+                    f"Give {name} too, or write an array of one as {open_}={self.values[open_]:g},"
                 )
             elif name not in follows:
                 close = nearest(name, set(self.table.values) - set(self.declared))
@@ -308,7 +312,7 @@ class _Binder:
         if name in self.data:
             return
         if name not in self.values:
-            self.compute_default(name)
+            self.fill(declaration)
         values = self.values[name]
         source = self.sources.get(name) or Source(
             Feed(), Column(f"{name} ({self.described[name]})", values)
@@ -331,23 +335,19 @@ class _Binder:
         if values.ndim > 1 and None in expected_shape(declaration.type, self.data):
             self.notes.append(f"The shape of {name} could not be checked before running Stan.")
 
-    def compute_default(self, name: str) -> None:
-        expr = self.defaults.get(name)
-        if expr is None:
-            raise DataError(f"nothing feeds `{written(self.declared[name])}`. Give {name}=VALUE.")
-        value = evaluate(expr, self.data, default=True)
-        if value is None or not np.isfinite(value).all():
-            raise DataError(
-                f"cannot compute the default of {name}, {to_stan(expr)}, from these data. "
-                f"Give {name}=VALUE."
-            )
-        self.values[name] = np.asarray(value, dtype=float)
-        shown = listing(f"{cell:.4g}" for cell in self.values[name].flat)
-        rule = to_stan(expr)
-        self.described[name] = f"default: {rule}" + (
-            f" = {shown}" if shown not in (rule, "") else ""
-        )
-        self.defaulted.append(name)
+    def fill(self, declaration: tree.Declaration) -> None:
+        """Take a default, and any values that were given by label."""
+        name, rule = declaration.name, self.defaults.get(declaration.name)
+        labels = self.labels.get(leading_size(declaration.type) or "", ())
+        if isinstance(rule, tree.Expr):
+            self.values[name], self.described[name] = compute_default(name, rule, self.data, labels)
+        if name in self.given:
+            found = by_label(name, self.given[name], labels, self.values.get(name))
+            self.values[name], self.described[name] = found
+        elif rule is None:
+            raise DataError(f"nothing feeds `{written(declaration)}`. Give {name}=VALUE.")
+        else:
+            self.defaulted.append(name)
 
     def label_matrices(self) -> None:
         """Name a size after a matrix's columns, unless two matrices disagree about it."""

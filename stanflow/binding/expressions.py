@@ -24,10 +24,9 @@ def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: choose(args if len(args) > 1 else args[0])
 
 
-def _spread(x: Any) -> Any:
-    """The sd of a vector or of each column, and 1 where nothing varies."""
-    varies = np.ptp(x, axis=0) > 0
-    return np.where(varies, np.std(x, axis=0, ddof=int(len(x) > 1)), 1.0)
+def _sd(x: Any, axis: int | None = None) -> Any:
+    """Exactly zero where nothing varies, as for a single value."""
+    return np.std(x, axis, ddof=int(len(x) > 1)) * (np.ptp(x, axis) > 0)
 
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -57,7 +56,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fmin": np.fmin,
     "fmax": np.fmax,
     "mean": np.mean,
-    "sd": lambda x: np.std(x, ddof=1),
+    "sd": _sd,
     "abs": np.abs,
     "sqrt": np.sqrt,
     "square": lambda x: np.square(x, dtype=float),
@@ -75,22 +74,24 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pi": lambda: math.pi,
     "positive_infinity": lambda: math.inf,
     "negative_infinity": lambda: -math.inf,
+    # Not Stan's, but wanted in defaults.
+    "column_means": lambda x: np.mean(x, axis=0),
+    "column_sds": lambda x: _sd(x, axis=0),
 }
-_DEFAULT_FUNCTIONS = _FUNCTIONS | {"spread": _spread}
 
 
-def evaluate(expr: tree.Expr, data: Mapping[str, Any], *, default: bool = False) -> Any:
-    """The value of `expr`, or None where only Stan can tell. A default may also use `spread`."""
+def evaluate(expr: tree.Expr, data: Mapping[str, Any]) -> Any:
+    """The value of `expr`, or None where only Stan can tell."""
     try:
         with np.errstate(all="ignore"):
-            return _value(expr, data, _DEFAULT_FUNCTIONS if default else _FUNCTIONS)
+            return _value(expr, data)
     except (LookupError, ValueError, TypeError, ArithmeticError):
         return None
 
 
-def _value(expr: tree.Expr, data: Mapping[str, Any], functions: Mapping[str, Any]) -> Any:
+def _value(expr: tree.Expr, data: Mapping[str, Any]) -> Any:
     def of(part: tree.Expr) -> Any:
-        return _value(part, data, functions)
+        return _value(part, data)
 
     def index(part: tree.Expr) -> Any:
         if isinstance(part, tree.Slice):
@@ -115,7 +116,7 @@ def _value(expr: tree.Expr, data: Mapping[str, Any], functions: Mapping[str, Any
         case tree.Conditional(condition, then, otherwise):
             value = of(then if of(condition) else otherwise)
         case tree.Call(name, args):
-            value = functions[name](*map(of, args))
+            value = _FUNCTIONS[name](*map(of, args))
         case tree.Index(base, indices):
             value = of(base)[tuple(map(index, indices))]
         case tree.Collection("{" | "[", items):

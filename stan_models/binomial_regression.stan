@@ -1,0 +1,32 @@
+// Logistic regression for successes out of a number of trials.
+data {
+  int<lower=1> N;
+  int<lower=0> K;
+  matrix[N, K] X; // predictors, without a column of ones
+  array[N] int<lower=0> trials;
+  array[N] int<lower=0, upper=trials> y;
+  vector[N] eta_offset; // @default 0
+
+  // Where the data lie. The prior on the intercept applies at X_center.
+  vector[K] X_center; // @default column_means(X)
+  vector<lower=0>[K] X_scale; // @default column_sds(X)
+
+  // Prior settings
+  real intercept_location; // @default 0
+  real<lower=0> intercept_scale; // @default 2.5
+  vector[K] beta_location; // @default 0
+  vector<lower=0>[K] beta_scale; // @default 2.5 ./ X_scale
+}
+parameters {
+  real intercept_centered;
+  vector<multiplier=inv(X_scale)>[K] beta;
+}
+transformed parameters {
+  real intercept = intercept_centered - dot_product(X_center, beta);
+}
+model {
+  vector[N] eta = intercept + X * beta + eta_offset;
+  intercept_centered ~ normal(intercept_location, intercept_scale);
+  beta ~ normal(beta_location, beta_scale);
+  y ~ binomial_logit(trials, eta);
+}

@@ -1,0 +1,36 @@
+// Negative-binomial regression for overdispersed counts.
+data {
+  int<lower=1> N;
+  int<lower=0> K;
+  matrix[N, K] X; // predictors, without a column of ones
+  array[N] int<lower=0> y;
+  vector[N] eta_offset; // @default 0
+
+  // Where the data lie. The prior on the intercept applies at X_center.
+  vector[K] X_center; // @default column_means(X)
+  vector<lower=0>[K] X_scale; // @default column_sds(X)
+  real y_center; // @default log((sum(y) + 0.5) / sum(exp(eta_offset)))
+
+  // Prior settings
+  real intercept_location; // @default y_center
+  real<lower=0> intercept_scale; // @default 2
+  vector[K] beta_location; // @default 0
+  vector<lower=0>[K] beta_scale; // @default 1 ./ X_scale
+  real<lower=0> dispersion_rate; // @default 1
+}
+parameters {
+  real<offset=y_center> intercept_centered;
+  vector<multiplier=inv(X_scale)>[K] beta;
+  real<lower=0> dispersion; // variance = mean + dispersion * mean^2
+}
+transformed parameters {
+  real intercept = intercept_centered - dot_product(X_center, beta);
+  real phi = inv(dispersion);
+}
+model {
+  vector[N] eta = intercept + X * beta + eta_offset;
+  intercept_centered ~ normal(intercept_location, intercept_scale);
+  beta ~ normal(beta_location, beta_scale);
+  dispersion ~ exponential(dispersion_rate);
+  y ~ neg_binomial_2_log(eta, phi);
+}

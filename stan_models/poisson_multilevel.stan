@@ -1,0 +1,73 @@
+// Poisson regression for counts, by group.
+// Each group's intercept departs from the common one by its group_effect.
+functions {
+  // The posterior mean and sd of each group's effect, given a normal estimate
+  // of it and that estimate's precision.
+  vector effect_mean(real tau, vector estimate, vector precision) {
+    return estimate .* precision ./ (inv_square(tau) + precision);
+  }
+  vector effect_sd(real tau, vector precision) {
+    return inv_sqrt(inv_square(tau) + precision);
+  }
+}
+data {
+  int<lower=1> N;
+  int<lower=0> K;
+  int<lower=1> J;
+  matrix[N, K] X; // predictors, without a column of ones
+  array[N] int<lower=1, upper=J> group;
+  array[N] int<lower=0> y;
+  vector[N] eta_offset; // @default 0
+
+  // Where the data lie. The prior on the intercept applies at X_center.
+  vector[K] X_center; // @default column_means(X)
+  vector<lower=0>[K] X_scale; // @default column_sds(X)
+  real y_center; // @default log((sum(y) + 0.5) / sum(exp(eta_offset)))
+
+  // Prior settings
+  real intercept_location; // @default y_center
+  real<lower=0> intercept_scale; // @default 2
+  vector[K] beta_location; // @default 0
+  vector<lower=0>[K] beta_scale; // @default 1 ./ X_scale
+  real<lower=0> tau_rate; // @default 1
+}
+transformed data {
+  // Each group's mean predictors, and its rough level on the scale of eta.
+  vector[J] count = rep_vector(0, J);
+  vector[J] total = rep_vector(0, J);
+  vector[J] level = rep_vector(0, J);
+  matrix[J, K] X_group = rep_matrix(0, J, K);
+  for (n in 1:N) {
+    int j = group[n];
+    count[j] += 1;
+    total[j] += y[n];
+    level[j] -= eta_offset[n];
+    X_group[j] += X[n] - X_center';
+  }
+  vector[J] divisor = fmax(count, 1);
+  X_group = diag_pre_multiply(inv(divisor), X_group);
+  level = level ./ divisor;
+  level += log((total + 0.5) ./ divisor);
+}
+parameters {
+  real<offset=y_center> intercept_centered;
+  vector<multiplier=inv(X_scale)>[K] beta;
+  real<lower=0> tau; // sd between groups
+
+  // The offset and multiplier leave the model as it is. They spare the sampler
+  // a funnel whether groups are small or large.
+  vector<offset=effect_mean(tau, level - intercept_centered - X_group * beta,
+                            total),
+         multiplier=effect_sd(tau, total)>[J] group_effect;
+}
+transformed parameters {
+  real intercept = intercept_centered - dot_product(X_center, beta);
+}
+model {
+  vector[N] eta = intercept + X * beta + group_effect[group] + eta_offset;
+  intercept_centered ~ normal(intercept_location, intercept_scale);
+  beta ~ normal(beta_location, beta_scale);
+  tau ~ exponential(tau_rate);
+  group_effect ~ normal(0, tau);
+  y ~ poisson_log(eta);
+}

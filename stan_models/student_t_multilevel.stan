@@ -1,0 +1,76 @@
+// Linear regression with Student-t errors, by group.
+// Each group's intercept departs from the common one by its group_effect.
+functions {
+  // The posterior mean and sd of each group's effect, given a normal estimate
+  // of it and that estimate's precision.
+  vector effect_mean(real tau, vector estimate, vector precision) {
+    return estimate .* precision ./ (inv_square(tau) + precision);
+  }
+  vector effect_sd(real tau, vector precision) {
+    return inv_sqrt(inv_square(tau) + precision);
+  }
+}
+data {
+  int<lower=1> N;
+  int<lower=0> K;
+  int<lower=1> J;
+  matrix[N, K] X; // predictors, without a column of ones
+  array[N] int<lower=1, upper=J> group;
+  vector[N] y;
+  vector[N] eta_offset; // @default 0
+
+  // Where the data lie. The prior on the intercept applies at X_center.
+  vector[K] X_center; // @default column_means(X)
+  vector<lower=0>[K] X_scale; // @default column_sds(X)
+  real y_center; // @default mean(y - eta_offset)
+  real<lower=0> y_scale; // @default sd(y - eta_offset)
+
+  // Prior settings
+  real intercept_location; // @default y_center
+  real<lower=0> intercept_scale; // @default 2.5 * y_scale
+  vector[K] beta_location; // @default 0
+  vector<lower=0>[K] beta_scale; // @default 2.5 * y_scale ./ X_scale
+  real<lower=0> sigma_rate; // @default 1 / y_scale
+  real<lower=0> nu_shape; // @default 2
+  real<lower=0> nu_rate; // @default 0.1
+  real<lower=0> tau_rate; // @default 1 / y_scale
+}
+transformed data {
+  // Each group's mean predictors, and a level that outliers do not move.
+  vector[J] count = rep_vector(0, J);
+  real level = sort_asc(y - eta_offset)[N %/% 2 + 1];
+  matrix[J, K] X_group = rep_matrix(0, J, K);
+  for (n in 1:N) {
+    int j = group[n];
+    count[j] += 1;
+    X_group[j] += X[n] - X_center';
+  }
+  vector[J] divisor = fmax(count, 1);
+  X_group = diag_pre_multiply(inv(divisor), X_group);
+}
+parameters {
+  real<offset=y_center, multiplier=y_scale> intercept_centered;
+  vector<multiplier=y_scale ./ X_scale>[K] beta;
+  real<lower=0> sigma;
+  real<lower=1> nu;
+  real<lower=0> tau; // sd between groups
+
+  // The offset and multiplier leave the model as it is. They spare the sampler
+  // a funnel whether groups are small or large.
+  vector<offset=effect_mean(tau, level - intercept_centered - X_group * beta,
+                            count / square(sigma)),
+         multiplier=effect_sd(tau, count / square(sigma))>[J] group_effect;
+}
+transformed parameters {
+  real intercept = intercept_centered - dot_product(X_center, beta);
+}
+model {
+  vector[N] eta = intercept + X * beta + group_effect[group] + eta_offset;
+  intercept_centered ~ normal(intercept_location, intercept_scale);
+  beta ~ normal(beta_location, beta_scale);
+  sigma ~ exponential(sigma_rate);
+  nu ~ gamma(nu_shape, nu_rate);
+  tau ~ exponential(tau_rate);
+  group_effect ~ normal(0, tau);
+  y ~ student_t(nu, eta, sigma);
+}

@@ -1,0 +1,145 @@
+"""The programs that come with stanflow, their own data, and their default priors.
+
+A program states its defaults itself, in `// @default` comments on its data declarations, so a
+copy of it behaves as the original does.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stanflow.errors import DataError, ProgramError
+
+if TYPE_CHECKING:
+    from stanflow.binding import Binding
+    from stanflow.language import Source
+    from stanflow.language.tree import Program
+
+_PACKAGE = Path(__file__).parent
+_ROOT = _PACKAGE if (_PACKAGE / "stan_models").is_dir() else _PACKAGE.parent  # wheel or checkout
+
+# A program's own table, what it binds there, and the prior settings that go with that table.
+_EXAMPLES: dict[str, tuple[str | None, dict[str, Any], dict[str, Any]]] = {
+    "beta_binomial": (None, {"Y": 9, "n": 10}, {}),
+    "gamma_poisson": (None, {"Y": [2, 8]}, {"lambda_shape": 3, "lambda_rate": 1}),
+    "bike_regression": ("bikes.csv", {}, {}),
+    "normal": ("newcomb.csv", {"y": "time"}, {}),
+    "normal_means": ("eight_schools.csv", {}, {}),
+    "hierarchical_normal": ("coagulation.csv", {"y": "time", "group": "diet"}, {}),
+    "gaussian_mixture": ("faithful.csv", {"y": "waiting"}, {}),
+}
+
+
+def names() -> list[str]:
+    """The library's programs."""
+    return sorted(file.stem for file in (_ROOT / "stan_models").glob("*.stan"))
+
+
+def path(name: str) -> Path:
+    """The `.stan` file of a library program."""
+    if name not in names():
+        raise ProgramError(f"the library has no program {name!r}.{_hint(name)}")
+    return _ROOT / "stan_models" / f"{name}.stan"
+
+
+def description(name: str) -> str:
+    """One line on what a library program models."""
+    return path(name).read_text(encoding="utf-8").splitlines()[0].removeprefix("// ")
+
+
+def data_path(file: str) -> Path:
+    """One of the tables that come with stanflow, such as `bikes.csv`."""
+    tables = sorted(table.name for table in (_ROOT / "data").glob("*.csv"))
+    if file not in tables:
+        raise DataError(f"stanflow has no table {file!r}. It has {', '.join(tables)}.")
+    return _ROOT / "data" / file
+
+
+def resolve(program: str | os.PathLike[str] | Source) -> tuple[Source, Callable[..., Binding]]:
+    """The source of a file or a library name, and the function that binds data to it."""
+    from stanflow.language import Source
+
+    if isinstance(program, Source):
+        return program, partial(_bind, program, None)
+    name = os.fspath(program)
+    if "{" in name and ";" in name:
+        raise ProgramError("this is Stan source, not a path. Use Model.from_code(text, ...).")
+    file = Path(name).expanduser()
+    if name in names() and not file.is_file():
+        source = Source.from_code(path(name).read_text(encoding="utf-8"), name=f"{name}.stan")
+        return source, partial(_bind, source, name)
+    if not os.path.exists(file):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        raise ProgramError(f"{name} is neither a file nor a program in the library.{_hint(name)}")
+    return resolve(Source.from_file(file if name.startswith("~") else program))
+
+
+def _hint(name: str) -> str:
+    close = get_close_matches(Path(name).stem, names(), n=3)
+    guess = f" Did you mean {' or '.join(close)}?" if close else ""
+    return f"{guess} `stanflow models` lists the library."
+
+
+def _bind(
+    source: Source,
+    name: str | None,
+    program: Program,
+    data: Any = None,
+    bind: Mapping[str, Any] | None = None,
+    **reading: Any,
+) -> Binding:
+    from dataclasses import replace
+
+    from stanflow import binding
+
+    given = dict(bind or {})
+    defaults = binding.read_defaults(source, program)
+    declared = {declaration.name for declaration in program.data}
+    notes: tuple[str, ...] = ()
+    if data is None and name in _EXAMPLES:
+        table, columns, settings = _EXAMPLES[name]
+        # Any observations of the user's own, even one, replace the whole example.
+        values = {key for key in given if not (table and isinstance(given[key], str))}
+        if not any(isinstance(defaults.get(key, ""), str) for key in values & declared):
+            data = table and data_path(table)
+            given, defaults = columns | given, defaults | settings
+            notes = (f"No data were given, so {name} uses its own{f': {table}' if table else ''}.",)
+    if name is not None and name.endswith("_regression") and "group" in given:
+        other = name.replace("_regression", "_multilevel")
+        if other in names():
+            raise DataError(f"{name} has no groups. For a varying intercept, use {other}.")
+    if "formula" in given and "formula" not in declared and {"X", "y", "X_center"} <= declared:
+        given = _regression(given.pop("formula")) | given
+    bound = binding.bind(program, data, given, defaults=defaults, **reading)
+    return replace(bound, notes=notes + bound.notes)
+
+
+def _regression(formula: str) -> dict[str, Any]:
+    """`y ~ a + b` as entries of `bind`, for a program that has an intercept of its own."""
+    from stanflow.binding.formula import Formula
+
+    outcome, tilde, predictors = (part.strip() for part in str(formula).partition("~"))
+    if not (outcome and tilde and predictors):
+        raise DataError(f"cannot read the formula {formula!r}. Write it as 'outcome ~ a + b'.")
+    parsed = Formula.parse(predictors)
+    if not parsed.contrasts:
+        raise DataError(
+            f"the formula {formula!r} removes the intercept, which the library's regressions "
+            "always have. Copy the program with `stanflow models` and edit it."
+        )
+    if not parsed.terms:
+        return {"y": column_or_formula(outcome), "K": 0, "X": 0}
+    predictors = re.sub(r"^1\s*\+\s*|\s*\+\s*1$", "", predictors)
+    return {"y": column_or_formula(outcome), "X": f"~{predictors}"}
+
+
+def column_or_formula(text: str) -> str:
+    """`price` names a column; `log(price)` is computed from one."""
+    if re.fullmatch(r"\w+\(.*\)", text):
+        return f"~{text}"
+    return text
