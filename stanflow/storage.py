@@ -1,6 +1,8 @@
 """A fit as one NetCDF file: ArviZ's groups, and a group `stanflow` that says what was fitted.
 
 Nothing in the file is code that Python runs. Derivations are not stored; they are made again.
+A checksum follows the NetCDF content, where other readers ignore it: HDF5 does not notice a changed
+draw, and can loop for ever on damaged text.
 """
 
 import hashlib
@@ -8,6 +10,7 @@ import io
 import json
 import os
 import secrets
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +43,12 @@ def save(problem: Problem, tree: xr.DataTree, path: str | os.PathLike[str]) -> N
         "binding": problem.binding.to_json(),
     }
     whole = tree.copy()
-    whole[_GROUP] = xr.Dataset(attrs={"format": FORMAT, "sha256": _digest(tree, texts), **texts})
+    whole[_GROUP] = xr.Dataset(attrs={"format": FORMAT, **texts})
     # HDF5 does not recover from a failed write, so the disk is left to Python.
     buffer: Any = io.BytesIO()
     whole.to_netcdf(buffer, engine="h5netcdf")
+    buffer.seek(0, os.SEEK_END)
+    buffer.write(_seal(buffer.getvalue()))
     try:
         if path.exists() and not (path.is_file() and _replaceable(path)):
             raise StanflowError(
@@ -58,10 +63,10 @@ def load(path: str | os.PathLike[str]) -> tuple[Problem, xr.DataTree]:
     """Read what `save` wrote, wholly into memory. Raises DataError for anything else."""
     path = Path(path)
     try:
-        with path.open("rb") as file:
-            return _read(file, path)
+        content = path.read_bytes()
     except OSError as error:
         raise DataError(f"cannot open the fit {path}: {error.strerror}.") from error
+    return _read(content, path)
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
@@ -90,13 +95,13 @@ def _replaceable(path: Path) -> bool:
         return False
 
 
-def _read(file: io.BufferedReader, path: Path) -> tuple[Problem, xr.DataTree]:
+def _read(content: bytes, path: Path) -> tuple[Problem, xr.DataTree]:
     damaged = DataError(
         f"{path} is not a fit as stanflow saved it: it is damaged, edited or another kind of "
         "file. Copy it again from where it came, or run the fit again."
     )
     try:
-        with h5py.File(file) as opened:
+        with h5py.File(io.BytesIO(content)) as opened:
             if _GROUP not in opened:
                 raise DataError(
                     f"{path} was not saved by stanflow, so it holds no program. "
@@ -108,20 +113,18 @@ def _read(file: io.BufferedReader, path: Path) -> tuple[Problem, xr.DataTree]:
                 f"{path} is in format {version}, and this stanflow reads formats up to {FORMAT}. "
                 "Upgrade stanflow to open it."
             )
-        with xr.open_datatree(file, engine="h5netcdf", decode_times=False) as stored:
-            whole = stored.load()
-        tree, attrs = whole.drop_nodes(_GROUP), whole[_GROUP].attrs
-        texts = {key: attrs[key] for key in ("program", "problem", "binding")}
-        if _digest(tree, texts) != attrs["sha256"]:
+        if not content.endswith(_seal(memoryview(content)[: -len(_seal(b""))])):
             raise damaged
-        return _problem(texts), tree
+        with xr.open_datatree(io.BytesIO(content), engine="h5netcdf", decode_times=False) as stored:
+            whole = stored.load()
+        return _problem(whole[_GROUP].attrs), whole.drop_nodes(_GROUP)
     except (StanflowError, MemoryError):
         raise
     except Exception as error:  # HDF5's readers report damage with errors of every kind
         raise damaged from error
 
 
-def _problem(texts: dict[str, str]) -> Problem:
+def _problem(texts: Mapping[Hashable, Any]) -> Problem:
     record = json.loads(texts["problem"])
     origins = tuple((file, line) for file, line in record["origins"])
     outcomes = None if record["outcomes"] is None else tuple(record["outcomes"])
@@ -133,17 +136,5 @@ def _problem(texts: dict[str, str]) -> Problem:
     return problem
 
 
-def _digest(tree: xr.DataTree, texts: dict[str, str]) -> str:
-    """A checksum of the values themselves, whatever their layout in the file."""
-    about = {str(key): str(value) for key, value in tree.attrs.items()} | texts
-    digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
-    for group in sorted(tree.subtree, key=lambda node: node.path):
-        variables = group.to_dataset(inherit=False).variables
-        for name in sorted(variables, key=str):
-            values = variables[name].values
-            digest.update(json.dumps([group.path, name, variables[name].dims]).encode())
-            if values.dtype.kind in "biuf":
-                digest.update(np.ascontiguousarray(values, "<f8").tobytes())
-            else:
-                digest.update(json.dumps(values.astype(str).tolist()).encode())
-    return digest.hexdigest()
+def _seal(content: bytes | memoryview) -> bytes:
+    return b"\nsha256 %s\n" % hashlib.sha256(content).hexdigest().encode()

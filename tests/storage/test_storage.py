@@ -1,0 +1,126 @@
+"""Saved fits: whole, portable, and refused where they are not what was saved."""
+
+import random
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+
+import stanflow as sf
+from stanflow import storage
+
+CODE = """
+data {
+  int N, J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] y;
+  real limit;
+}
+parameters { vector[J] a; }
+model {
+  #include prior.stan
+  y ~ normal(a[g], 1); // σ is known
+}
+generated quantities {
+  array[2] int signs = {a[1] > 0, a[2] > 0};
+  real gap = a[1] > 0 ? not_a_number() : limit;
+}
+"""
+LABELS = ["=1+1", "a/b $5_$6", "Beyoncé 東京"]
+
+
+@pytest.fixture(scope="module")
+def fit(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("program")
+    (folder / "m.stan").write_text(CODE, encoding="utf-8")
+    (folder / "prior.stan").write_text("a ~ normal(0, 3);")
+    data = {"g": LABELS * 2, "y": [0.1, 1 / 3, 2, -1, 5e-324, 3], "limit": np.inf}
+    model = sf.Model(folder / "m.stan", data, outcomes="y", engine="stanli")
+    shutil.rmtree(folder)
+    return model.fit(chains=2, draws=50)
+
+
+@pytest.fixture
+def saved(fit, tmp_path):
+    fit.save(tmp_path / "größe fit.nc")
+    return tmp_path / "größe fit.nc"
+
+
+def test_a_saved_fit_comes_back_the_same_without_its_files(fit, saved):
+    problem, tree = storage.load(saved)
+    xr.testing.assert_identical(tree, fit.tree)
+    assert tree["sample_stats"]["diverging"].dtype == bool
+    assert sorted(tree["posterior"]["J"].values) == sorted(LABELS)
+    assert problem.source == fit._problem.source
+    assert (problem.name, problem.engine, problem.chosen_outcomes) == ("m", "stanli", ("y",))
+    np.testing.assert_equal(problem.data, fit._problem.data)
+
+
+def test_a_loaded_fit_can_be_saved_over_its_own_file(fit, saved):
+    sf.load(saved).save(saved)
+    xr.testing.assert_identical(sf.load(saved).tree, fit.tree)
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_plain_arviz_opens_it(fit, saved):
+    import arviz
+
+    with arviz.from_netcdf(saved) as tree:
+        means = arviz.summary(tree, var_names="a", kind="stats", round_to="none")["mean"]
+        assert "y ~ normal(a[g], 1);" in tree["stanflow"].attrs["program"]
+    np.testing.assert_allclose(means, fit.posterior["a"].mean(("chain", "draw")))
+
+
+def test_a_newer_format_is_refused(saved):
+    with h5py.File(saved, "r+") as file:
+        file["stanflow"].attrs["format"] = storage.FORMAT + 1
+    with pytest.raises(sf.DataError, match="Upgrade stanflow"):
+        sf.load(saved)
+
+
+@pytest.mark.parametrize("keep", [0, 0.01, 0.5, 0.999])
+def test_a_file_cut_short_is_refused(saved, keep):
+    content = saved.read_bytes()
+    saved.write_bytes(content[: int(keep * len(content))])
+    with pytest.raises(sf.DataError, match="damaged"):
+        sf.load(saved)
+
+
+def test_a_changed_draw_label_or_datum_is_noticed(fit, saved):
+    content = saved.read_bytes()
+    for part in (fit.posterior["a"].values[0, 7].tobytes(), b"a/b $5_$6", b"0.3333333333"):
+        damaged = bytearray(content)
+        damaged[content.index(part) + random.Random(1).randrange(len(part))] ^= 1
+        saved.write_bytes(damaged)
+        with pytest.raises(sf.DataError, match="damaged"):
+            sf.load(saved)
+
+
+def test_other_files_are_neither_opened_nor_overwritten(fit, tmp_path):
+    fit.tree.to_netcdf(tmp_path / "arviz.nc", engine="h5netcdf")
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(sf.DataError, match="not saved by stanflow"):
+        sf.load(tmp_path / "arviz.nc")
+    with pytest.raises(sf.DataError, match="No such file"):
+        sf.load(tmp_path / "gone.nc")
+    for path in tmp_path.iterdir():
+        before = path.read_bytes()
+        with pytest.raises(sf.StanflowError, match="is not a stanflow fit"):
+            fit.save(path)
+        assert path.read_bytes() == before
+
+
+def test_a_failed_write_leaves_the_earlier_fit(fit, saved):
+    resource = pytest.importorskip("resource")
+    before, limits = saved.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(sf.StanflowError, match="cannot save the fit"):
+            fit.save(saved)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
