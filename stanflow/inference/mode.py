@@ -1,0 +1,157 @@
+"""The modes of a log density, and the curvature there.
+
+Quasi-Newton methods stall when parameters differ in scale by thousands, as an intercept and a
+log standard deviation do. Newton's method is blind to scale, so it has the last word here.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stanflow.engines import Evaluator
+from stanflow.engines.columns import Array
+
+LARGEST = 500
+"""Above this many parameters no Hessian is formed, and no mode counts as found."""
+_NEWTON_ALONE = 20
+_SAME_MODE = 0.5
+
+
+@dataclass(frozen=True)
+class Mode:
+    """Where a climb ended. Only if `found` is it a peak, and `covariance` its inverse curvature."""
+
+    point: Array
+    log_density: float
+    covariance: Array | None = None
+
+    @property
+    def found(self) -> bool:
+        return self.covariance is not None
+
+    @cached_property
+    def factor(self) -> Array:
+        """The covariance's Cholesky factor; the identity where there is no peak."""
+        if self.covariance is None:
+            return np.eye(len(self.point))
+        return np.linalg.cholesky(self.covariance)
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's estimate of the mass around the peak, up to a constant."""
+        return self.log_density + float(np.log(np.diag(self.factor)).sum())
+
+
+def find_modes(
+    evaluator: Evaluator, *, seed: int = 1, starts: int = 4, iterations: int = 100
+) -> list[Mode]:
+    """The distinct peaks that random starts lead to, the most massive first. Perhaps none."""
+    if not 0 < evaluator.size <= LARGEST:
+        return []
+    rng = np.random.default_rng(seed)
+    modes: list[Mode] = []
+    for attempt in range(starts):
+        start = random_start(evaluator, rng, radius=2.0 if attempt < 4 else 5.0)
+        if start is not None:
+            mode = climb(evaluator, start, iterations=iterations)
+            if mode.found and not any(same_mode(mode, other) for other in modes):
+                modes.append(mode)
+    return sorted(modes, key=lambda mode: -mode.log_mass)
+
+
+def same_mode(a: Mode, b: Mode) -> bool:
+    """Whether two peaks are within a fraction of a standard deviation of each other."""
+    return bool(np.linalg.norm(np.linalg.solve(b.factor, a.point - b.point)) < _SAME_MODE)
+
+
+def random_start(
+    evaluator: Evaluator, rng: np.random.Generator, radius: float = 2.0
+) -> Array | None:
+    """A point with a finite density and gradient, looking further afield if need be."""
+    for attempt in range(400):
+        point = rng.uniform(-1, 1, evaluator.size) * radius * (1, 0.05, 5, 50)[attempt // 100]
+        value, gradient = evaluator.log_density_gradient(point)
+        if math.isfinite(value) and np.isfinite(gradient).all():
+            return point
+    return None
+
+
+@np.errstate(all="ignore")
+def climb(
+    evaluator: Evaluator, start: Array, *, iterations: int = 100, spread: Array | None = None
+) -> Mode:
+    """Newton's method with a line search; negative curvature is flipped, so every step climbs.
+
+    `spread` is a guess at each coordinate's standard deviation.
+    """
+    point = _quasi_newton(evaluator, start) if len(start) > _NEWTON_ALONE else start
+    scale = 0.01 * np.maximum(np.abs(point), 1.0) if spread is None else spread
+    for iteration in range(iterations):
+        value, gradient = evaluator.log_density_gradient(point)
+        curvature = _curvature(evaluator, point, scale)
+        if not (np.isfinite(curvature).all() and np.isfinite(gradient).all()):
+            break
+        diagonal = np.abs(np.diag(curvature))
+        scale = np.where(diagonal > 1e-200, diagonal**-0.5, scale)
+        roots, axes = np.linalg.eigh(curvature * scale * scale[:, None])
+        axes = axes * scale[:, None]
+        step = axes @ (axes.T @ gradient / np.maximum(np.abs(roots), 1e-12))
+        gain = float(gradient @ step)
+        better = _line_search(evaluator, point, value, step) if gain > 1e-14 else None
+        if better is not None:
+            point = better
+        elif gain < 1e-4 and roots[0] > 1e-12 and _falls(evaluator, point, axes / np.sqrt(roots)):
+            return Mode(point, value, (axes / roots) @ axes.T)
+        elif iteration:
+            break
+    return Mode(point, evaluator.log_density(point))
+
+
+def _curvature(evaluator: Evaluator, point: Array, scale: Array) -> Array:
+    """Minus the Hessian, by central differences of the gradient."""
+    widths = np.maximum(1e-4 * scale, 1e-10 * np.abs(point))
+    rows = np.array(
+        [
+            evaluator.log_density_gradient(point - nudge)[1]
+            - evaluator.log_density_gradient(point + nudge)[1]
+            for nudge in np.diag(widths)
+        ]
+    ) / (2 * widths[:, None])
+    return np.asarray((rows + rows.T) / 2)
+
+
+def _line_search(evaluator: Evaluator, point: Array, value: float, step: Array) -> Array | None:
+    """A higher point along `step`, if there is one."""
+    for halvings in range(70):
+        reached = evaluator.log_density(point + step)
+        if value < reached < math.inf:
+            for _ in range(0 if halvings else 4):
+                further = evaluator.log_density(point + 2 * step)
+                if not reached < further < math.inf:
+                    break
+                step, reached = 2 * step, further
+            return np.asarray(point + step)
+        step = step / 2
+    return None
+
+
+def _falls(evaluator: Evaluator, point: Array, axes: Array) -> bool:
+    """Whether the density is lower one sd away on every side, as it is not on a plateau."""
+    around = evaluator.log_densities(np.concatenate([point + axes.T, point - axes.T]))
+    return bool((around < evaluator.log_density(point) - 0.01).all())
+
+
+def _quasi_newton(evaluator: Evaluator, start: Array) -> Array:
+    """Cheap first progress where Hessians are dear."""
+    from scipy.optimize import minimize
+
+    def downhill(point: Array) -> tuple[float, Array]:
+        value, gradient = evaluator.log_density_gradient(point)
+        if math.isfinite(value) and np.isfinite(gradient).all():
+            return -value, -gradient
+        return 1e300, np.zeros_like(point)
+
+    reached = minimize(downhill, start, jac=True, method="L-BFGS-B", options={"maxfun": 500}).x
+    return np.asarray(reached) if math.isfinite(evaluator.log_density(reached)) else start
