@@ -4,11 +4,12 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, as_completed
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection, Pipe
 
+from stanflow.engines.progress import bars
 from stanflow.errors import EngineError, StanflowError
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -29,7 +30,7 @@ def run_all[Task, Result](
     The function and the tasks go to other processes, perhaps on other machines, so they carry all
     that they need, seeds included, and name no file. `on_result(position, result)` is called here
     as each one ends. The first exception cancels the rest and is raised. A given `executor` is
-    left open. By default, the progress bar shows in a terminal or a notebook.
+    left open. Unless `progress` is False, a bar shows in a terminal or a notebook.
     """
     if executor is not None and not isinstance(executor, Executor):
         raise StanflowError(
@@ -39,7 +40,7 @@ def run_all[Task, Result](
     jobs = list(tasks)
     results: dict[int, Result] = {}
     with ExitStack() as stack:
-        advance = stack.enter_context(_progress_bar(description, len(jobs), progress))
+        move = stack.enter_context(bars([description], show=progress is not False))
         stack.enter_context(_worker_deaths_explained())
         ended: Iterator[tuple[int, Result]]
         if executor is not None:
@@ -52,7 +53,7 @@ def run_all[Task, Result](
             results[position] = result
             if on_result:
                 on_result(position, result)
-            advance()
+            move(0, len(results) / len(jobs), f"{len(results)} of {len(jobs)}")
     return [results[position] for position in range(len(jobs))]
 
 
@@ -110,25 +111,21 @@ def _local_executor(workers: int) -> Iterator[Executor]:
     """Fresh interpreters that, unlike the standard library's, never run the user's script again."""
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(
-        workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
-    )
-    try:
-        yield pool
-    finally:
-        pool.shutdown(kill_workers=True)
+    lifeline, hold = Pipe(duplex=False)
+    pool = ProcessPoolExecutor(workers, initializer=_tether, initargs=(lifeline,), env=_ONE_THREAD)
+    with lifeline, hold, pool:
+        try:
+            yield pool
+        except BaseException:
+            hold.close()
+            raise
 
 
-def _follow_parent(parent: int) -> None:
-    """Leave Ctrl-C to the parent, which ends its workers; end this one if the parent is killed."""
-    import psutil
+def _tether(lifeline: Connection) -> None:
+    """Leave Ctrl-C to the parent, and end at once when it lets go of the pipe or is killed."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        for child in psutil.Process().children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
+        lifeline.poll(None)
         os._exit(1)
 
     signal.signal(signal.SIGINT, lambda *_: None)
@@ -144,15 +141,3 @@ def _worker_deaths_explained() -> Iterator[None]:
             "a worker process died, most often for lack of memory: pass an executor with fewer "
             "workers, or set LOKY_MAX_CPU_COUNT"
         ) from error
-
-
-@contextmanager
-def _progress_bar(
-    description: str, total: int, show: bool | None
-) -> Iterator[Callable[[], object]]:
-    from tqdm import tqdm
-
-    if show is None:
-        show = sys.stderr.isatty() or "ipykernel" in sys.modules
-    with tqdm(total=total, desc=description, unit="fit", disable=not show, leave=False) as bar:
-        yield bar.update
