@@ -3,9 +3,24 @@
 Arrays have Stan's declared shape after their leading axes. A variable with no elements is absent.
 """
 
+from stanflow.engines.cmdstan import approximate
 from stanflow.engines.evaluator import Evaluator, Generated
+from stanflow.engines.health import doctor, setup
 from stanflow.engines.interpreter import validate
+from stanflow.engines.output import read_run
 from stanflow.engines.run import Run, Sampler
 from stanflow.engines.sampling import prepare, sample
 
-__all__ = ["Evaluator", "Generated", "Run", "Sampler", "prepare", "sample", "validate"]
+__all__ = [
+    "Evaluator",
+    "Generated",
+    "Run",
+    "Sampler",
+    "approximate",
+    "doctor",
+    "prepare",
+    "read_run",
+    "sample",
+    "setup",
+    "validate",
+]

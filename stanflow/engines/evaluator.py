@@ -1,14 +1,20 @@
 """Log densities, transforms and generated quantities of a program with its data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from stanflow.engines.columns import Array, Shapes, join, split, to_json, width
+from stanflow.engines.compiled import Compiled
 from stanflow.engines.interpreter import Interpreter, cannot_run
+from stanflow.errors import EngineError, ProgramError
+from stanflow.language import parse, to_stan
+from stanflow.language.tree import Declaration, Program
 
 
 @dataclass(frozen=True)
@@ -21,42 +27,82 @@ class Generated:
 
 
 class Evaluator:
-    """A program and its data, ready to evaluate. Use one for each thread."""
+    """A program and its data, ready to evaluate. Use one for each thread.
+
+    stanli does all that it can. With `fallback`, CmdStan is built for the rest when that is first
+    asked for; without, a program that stanli cannot run in full is an EngineError.
+    """
 
     def __init__(
         self, code: str, data: Mapping[str, Any], *, seed: int = 1, fallback: bool = True
     ) -> None:
-        self._engine = Interpreter(code, to_json(data), seed)
-        if self._engine.lost:
-            raise cannot_run(self._engine.lost)
-        self.size = self._engine.size
-        self.parameters = self._engine.shapes(False, False)
-        self.log_density = self._engine.log_density
-        self.log_density_gradient = self._engine.log_density_gradient
+        self._code, self._data, self._seed = code, data, seed
+        self._json = to_json(data)
+        self._interpreter: Interpreter | None = None
+        try:
+            self._interpreter = Interpreter(code, self._json, seed)
+            if self._interpreter.lost:
+                raise cannot_run(self._interpreter.lost)
+            self._whole: Interpreter | None = self._interpreter
+        except EngineError:
+            if not fallback:
+                raise
+            self._whole = None
+        self._densities = self._interpreter or self._compiled
+
+    @cached_property
+    def size(self) -> int:
+        """The length of an unconstrained point."""
+        return (self._transforms or self._compiled).size
+
+    @cached_property
+    def parameters(self) -> Shapes:
+        if self._transforms:
+            return self._transforms.shapes(False, False)
+        return self._compiled.shapes(_declared(self._program.parameters))
 
     @cached_property
     def transformed(self) -> Shapes:
-        return self._beyond_parameters(self._engine.shapes(True, False))
+        if self._whole:
+            return self._beyond_parameters(self._whole.shapes(True, False))
+        return self._transformer.generated if self._program.transformed_parameters else {}
 
     @cached_property
     def generated(self) -> Shapes:
-        return self._beyond_parameters(self._engine.shapes(False, True))
+        if self._whole:
+            return self._beyond_parameters(self._whole.shapes(False, True))
+        declared = _declared(self._program.generated_quantities)
+        return self._compiled.shapes(declared) if declared else {}
 
-    def _beyond_parameters(self, shapes: Shapes) -> Shapes:
-        return {name: shape for name, shape in shapes.items() if name not in self.parameters}
+    def log_density(self, point: Array) -> float:
+        """`lp__`: constants dropped, the Jacobian in; -inf where Stan rejects the point."""
+        return self._densities.log_density(point)
+
+    def log_density_gradient(self, point: Array) -> tuple[float, Array]:
+        return self._densities.log_density_gradient(point)
 
     def log_densities(self, points: Array) -> Array:
-        return self._engine.log_densities(self._checked(points))
+        return self._densities.log_densities(self._rows(points))
 
     def constrain(
         self, points: Array, *, transformed: bool = False, generated: bool = False, seed: int = 1
     ) -> dict[str, Array]:
-        rows, _ = self._engine.constrain(self._checked(points), transformed, generated, [seed])
-        shapes = self.parameters | (self.transformed if transformed else {})
-        return split(rows, shapes | (self.generated if generated else {}))
+        """The variables at each unconstrained point; NaN where their evaluation fails."""
+        if self._whole:
+            rows, _ = self._whole.constrain(self._rows(points), transformed, generated, [seed])
+            shapes = self.parameters | (self.transformed if transformed else {})
+            return split(rows, shapes | (self.generated if generated else {}))
+        rows, _ = self._require_transforms().constrain(self._rows(points), False, False, [])
+        values = split(rows, self.parameters)
+        if transformed and self.transformed:
+            values |= self._transformer.generate(values, draws=len(rows)).values
+        if generated and self.generated:
+            values |= self.generate(values, seed=seed, draws=len(rows)).values
+        return values
 
     def unconstrain(self, values: Mapping[str, Array]) -> Array:
-        return self._engine.unconstrain(join(values, self.parameters))
+        """The unconstrained point of each draw; NaN where a draw violates its constraints."""
+        return self._require_transforms().unconstrain(join(values, self.parameters))
 
     def generate(
         self,
@@ -66,20 +112,86 @@ class Evaluator:
         draws: int | None = None,
         restart: bool = False,
     ) -> Generated:
+        """The generated quantities at each draw of the parameters.
+
+        `draws` counts them where there are no parameters. With `restart`, draw s has a stream of
+        its own, fixed by `seed` and s.
+        """
         given = join(values, self.parameters, None if self.parameters else draws)
-        seeds = np.random.SeedSequence(seed).generate_state(len(given) if restart else 1).tolist()
-        points = self._engine.unconstrain(given)
-        rows, failures = self._engine.constrain(points, False, True, seeds)
-        start = width(self.parameters)
-        for s in np.flatnonzero(
-            np.isnan(rows[:, :start]).any(axis=1) & np.isnan(points).any(axis=1)
-        ):
-            failures[int(s)] = "a parameter's value violates its declared constraint"
+        seeds = np.random.SeedSequence(seed).generate_state(len(given))
+        if self._whole:
+            points = self._whole.unconstrain(given)
+            streams = seeds[: None if restart else 1].tolist()
+            rows, failures = self._whole.constrain(points, False, True, streams)
+            back, rows = np.hsplit(rows, [width(self.parameters)])
+            invalid = np.flatnonzero(np.isnan(back).any(axis=1) & ~np.isfinite(points).all(axis=1))
+            failures |= dict.fromkeys(invalid.tolist(), "a parameter is outside its declared range")
+        elif not self.generated:
+            rows, failures = np.empty((len(given), 0)), {}
+        elif re.search(r"_rng\(", to_stan(self._program.transformed_data)):
+            raise EngineError(
+                "CmdStan cannot keep random transformed data fixed between runs, and stanli cannot "
+                "run this program. Draw those values beforehand and pass them as data."
+            )
+        else:
+            declared = _declared(self._program.generated_quantities)
+            rows, failures = self._compiled.generate(given, declared, seeds, restart)
         failed = np.zeros(len(rows), dtype=bool)
         failed[list(failures)] = True
         rows[failed] = np.nan
         error = failures[min(failures)] if failures else ""
-        return Generated(split(rows[:, start:], self.generated), failed, error)
+        return Generated(split(rows, self.generated), failed, error)
 
-    def _checked(self, points: Array) -> Array:
+    def _rows(self, points: Array) -> Array:
         return np.ascontiguousarray(points, dtype=float).reshape(len(points), self.size)
+
+    def _beyond_parameters(self, shapes: Shapes) -> Shapes:
+        return {name: shape for name, shape in shapes.items() if name not in self.parameters}
+
+    @cached_property
+    def _program(self) -> Program:
+        return parse(self._code)
+
+    @cached_property
+    def _compiled(self) -> Compiled:
+        return Compiled(self._code, self._json, self._seed, _declared(self._program.parameters))
+
+    @cached_property
+    def _transforms(self) -> Interpreter | None:
+        """stanli on as little of the program as declares the parameters: CmdStan has no way in."""
+        if self._interpreter:
+            return self._interpreter
+        whole = self._program
+        bare = Program(data=whole.data, parameters=whole.parameters, span=whole.span)
+        sized = replace(bare, functions=whole.functions, transformed_data=whole.transformed_data)
+        for program in (bare, sized):
+            with suppress(ProgramError, EngineError):
+                return Interpreter(to_stan(program), self._json, self._seed)
+        return None
+
+    def _require_transforms(self) -> Interpreter:
+        if self._transforms is None:
+            raise EngineError(
+                "neither stanli nor CmdStan can map these parameters to the unconstrained scale. "
+                "Declare tuples and complex parameters as separate real variables."
+            )
+        return self._transforms
+
+    @cached_property
+    def _transformer(self) -> "Evaluator":
+        """The transformed parameters as generated quantities, which alone CmdStan can recompute."""
+        moved = self._program.transformed_parameters
+        program = replace(
+            self._program, transformed_parameters=(), model=(), generated_quantities=moved
+        )
+        try:
+            return Evaluator(to_stan(program), self._data, seed=self._seed)
+        except ProgramError:
+            raise EngineError(
+                "the transformed parameters cannot be recomputed: stanli cannot run this program, "
+                "and they change the log density. Move that to the model block."
+            ) from None
+
+
+def _declared(block: Iterable[object]) -> set[str]:
+    return {statement.name for statement in block if isinstance(statement, Declaration)}

@@ -31,8 +31,7 @@ class Sampler:
 
     `draws` counts the draws kept from each chain, after thinning. `inits` is a radius on the
     unconstrained scale, values for some or all parameters, or one such mapping for each chain.
-    `inv_metric` and `step_size` are where adaptation starts. Stan keeps the metric as given
-    if `warmup` is under 150.
+    `inv_metric` and `step_size` are where adaptation starts, or with `adapt=False` what is used.
     """
 
     chains: int = 4
@@ -46,6 +45,7 @@ class Sampler:
     metric: str = "diag_e"
     inv_metric: Array | None = None
     step_size: float = 1.0
+    adapt: bool = True
 
     def __post_init__(self) -> None:
         least = {"chains": 1, "draws": 1, "warmup": 0, "thin": 1, "seed": 0, "max_treedepth": 1}
@@ -61,6 +61,10 @@ class Sampler:
         if self.metric not in METRICS:
             raise StanflowError(f"metric must be one of {', '.join(METRICS)}, not {self.metric!r}.")
         starts(self.inits, self.chains)
+
+    @property
+    def adapts(self) -> bool:
+        return self.adapt and self.warmup > 0
 
     def described(self) -> dict[str, Any]:
         """The settings that fit in JSON."""
@@ -106,3 +110,8 @@ def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def parallel_chains(chains: int) -> int:
+    """How many run at once. Two to a core leaves none idle while a slow chain finishes."""
+    return min(chains, 2 * cores())

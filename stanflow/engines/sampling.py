@@ -1,15 +1,28 @@
 """The choice between the two engines."""
 
+import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from stanflow.engines import stanli_nuts
+from stanflow.engines import cmdstan, stanli_nuts
+from stanflow.engines.cache import build
 from stanflow.engines.columns import to_json
 from stanflow.engines.run import Run, Sampler
+from stanflow.errors import StanflowError
+
+_SAMPLERS = {"cmdstan": cmdstan.sample, "stanli": stanli_nuts.sample}
 
 
 def prepare(code: str, engine: str = "cmdstan") -> None:
     """Start building `code` in the background, if `engine` needs that; `sample` joins the build."""
+
+    def quietly() -> None:
+        with suppress(StanflowError):  # `sample` meets the same error, and raises it
+            build(code)
+
+    if engine == "cmdstan":
+        threading.Thread(target=quietly, name="stanflow-build", daemon=True).start()
 
 
 def sample(
@@ -21,4 +34,6 @@ def sample(
     progress: bool = True,
 ) -> Run:
     """Run NUTS on the program as written."""
-    return stanli_nuts.sample(code, to_json(data), sampler, progress=progress)
+    if engine not in _SAMPLERS:
+        raise StanflowError(f"unknown engine {engine!r}: use 'cmdstan' or 'stanli'")
+    return _SAMPLERS[engine](code, to_json(data), sampler, progress=progress)

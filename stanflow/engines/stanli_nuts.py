@@ -14,7 +14,7 @@ import numpy as np
 from stanflow.engines import interpreter
 from stanflow.engines.columns import Array, shapes_of, split, to_json
 from stanflow.engines.progress import chain_bars, watched
-from stanflow.engines.run import Run, Sampler, cores, sampler_stats, starts
+from stanflow.engines.run import Run, Sampler, parallel_chains, sampler_stats, starts
 from stanflow.errors import EngineError
 
 _ATTEMPTS = 100
@@ -43,7 +43,11 @@ def sample(code: str, data: str, sampler: Sampler, *, progress: bool) -> Run:
     model, lost = build(code, data, sampler.seed)
     if lost:
         raise interpreter.cannot_run(lost)
-    info = {"engine": "stanli", "versions": {"stanli": stanli.__version__}, "settings": sampler.described()}
+    info = {
+        "engine": "stanli",
+        "versions": {"stanli": stanli.__version__},
+        "settings": sampler.described(),
+    }
     if model.n_unconstrained == 0:
         draws, stats = _simulate(code, data, sampler), {}
     else:
@@ -65,7 +69,7 @@ def _nuts(model: Any, code: str, data: str, sampler: Sampler, show: bool) -> Any
         ):
             return model.sample(
                 chains=sampler.chains,
-                parallel_chains=min(sampler.chains, 2 * cores()),
+                parallel_chains=parallel_chains(sampler.chains),
                 seed=sampler.seed,
                 warmup=sampler.warmup,
                 samples=iterations,
@@ -75,7 +79,7 @@ def _nuts(model: Any, code: str, data: str, sampler: Sampler, show: bool) -> Any
                 metric=sampler.metric,
                 inv_metric=sampler.inv_metric,
                 step_size=sampler.step_size,
-                adapt_engaged=sampler.warmup > 0,
+                adapt_engaged=sampler.adapts,
                 inits=_points(model, code, data, sampler) if any(given) else None,
                 init_radius=radius,
                 refresh=max(1, (sampler.warmup + iterations) // 50) if show else 0,

@@ -1,0 +1,135 @@
+"""Evaluation by CmdStan's executable, for what stanli cannot run. Each call is a process."""
+
+import io
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from stanflow.engines.cmdstan import Session, exceptions, failure, session
+from stanflow.engines.columns import Array, Shapes, regroup, to_json
+from stanflow.engines.output import Table, read_table
+from stanflow.engines.processes import Ended
+
+_BATCH_CELLS = 2_000_000
+_BATCH_ROWS = 1000
+
+
+class Compiled:
+    """A built program with its data. Rows are in the order of `columns.split`."""
+
+    def __init__(self, code: str, data: str, seed: int, parameters: set[str]) -> None:
+        self._code, self._data, self._seed, self._declared = code, data, seed, parameters
+
+    @cached_property
+    def _first_draw(self) -> Table:
+        """CmdStan tells the names of its columns only by writing a draw."""
+        with session(self._code, self._data) as run:
+            table, ended = _call(run, self._seed, "sample algorithm=fixed_param num_samples=1")
+        if ended.status:
+            raise failure("CmdStan", ended)
+        return table
+
+    def names(self, declared: set[str]) -> list[str]:
+        """The columns of the `declared` variables, in CmdStan's order."""
+        return [n for n in self._first_draw.names if n.split(".")[0].split(":")[0] in declared]
+
+    def shapes(self, declared: set[str]) -> Shapes:
+        return regroup(self.names(declared))[0]
+
+    @cached_property
+    def size(self) -> int:
+        if not self.names(self._declared):
+            return 0
+        with session(self._code, self._data) as run:
+            start = self._csv(
+                run, self._first_draw.rows[:, 2:][:, : len(self.names(self._declared))]
+            )
+            table, ended = _call(run, self._seed, f"log_prob constrained_params={start}")
+        if ended.status:
+            raise failure("CmdStan", ended)
+        return len(table.names) - 1
+
+    def log_density(self, point: Array) -> float:
+        return self.log_density_gradient(point)[0]
+
+    def log_density_gradient(self, point: Array) -> tuple[float, Array]:
+        row = self._densities(np.asarray(point, dtype=float)[None])[0]
+        return float(row[0]), row[1:]
+
+    def log_densities(self, points: Array) -> Array:
+        return self._densities(points)[:, 0]
+
+    def _densities(self, points: Array) -> Array:
+        def method(run: Session, batch: Array) -> str:
+            file = run.write("points.json", to_json({"params_r": batch}))
+            return f"log_prob unconstrained_params={file}"
+
+        rows, _ = self._each(points, 1 + points.shape[1], method, lambda start: self._seed)
+        rows[np.isnan(rows[:, 0]), 0] = -np.inf
+        return rows
+
+    def generate(
+        self, given: Array, declared: set[str], seeds: Array, restart: bool
+    ) -> tuple[Array, dict[int, str]]:
+        """The generated quantities of each row of parameters, and the failures by row."""
+        names, parameters = self.names(declared), self.names(self._declared)
+        if not names:
+            return np.empty((len(given), 0)), {}
+        stored = np.empty_like(given)
+        stored[:, regroup(parameters)[1]] = given
+
+        def method(run: Session, batch: Array) -> str:
+            if not parameters:
+                return f"sample algorithm=fixed_param num_samples={len(batch)}"
+            return f"generate_quantities fitted_params={self._csv(run, batch)}"
+
+        rows, failures = self._each(stored, len(names), method, lambda s: int(seeds[s]), restart)
+        return rows[:, regroup(names)[1]], failures
+
+    def _csv(self, run: Session, rows: Array) -> str:
+        text = io.StringIO()
+        header = ",".join(self.names(self._declared))
+        np.savetxt(text, rows, fmt="%.17g", delimiter=",", header=header, comments="")
+        return run.write("given.csv", text.getvalue())
+
+    def _each(
+        self,
+        inputs: Array,
+        columns: int,
+        method: Callable[[Session, Array], str],
+        seed: Callable[[int], int],
+        singly: bool = False,
+    ) -> tuple[Array, dict[int, str]]:
+        """The last `columns` of a row for each input.
+
+        At a failed row CmdStan either writes NaN or stops; then it is started again after it.
+        """
+        rows = np.full((len(inputs), columns), np.nan)
+        usable = ~np.isnan(inputs).any(axis=1)
+        failures = dict.fromkeys(np.flatnonzero(~usable).tolist(), "a parameter's value is NaN")
+        waiting = np.flatnonzero(usable)
+        step = 1 if singly else min(_BATCH_ROWS, 1 + _BATCH_CELLS // columns)
+        with session(self._code, self._data) as run:
+            while len(waiting):
+                batch = waiting[:step]
+                table, ended = _call(run, seed(batch[0]), method(run, inputs[batch]))
+                done, thrown = batch[: len(table.rows)], exceptions(ended.text)
+                stopped = len(done) < len(batch)
+                if ended.status < 0 or not table.names or (stopped and not (ended.status and thrown)):
+                    raise failure("CmdStan", ended)
+                if len(done):
+                    rows[done] = table.rows[:, -columns:]
+                    blank = done[np.isnan(rows[done]).all(axis=1)].tolist() if thrown else []
+                    failures |= dict.fromkeys(blank, thrown[0] if thrown else "")
+                if stopped:
+                    failures[int(batch[len(done)])] = thrown[-1]
+                waiting = waiting[len(done) + stopped :]
+        return rows, failures
+
+
+def _call(run: Session, seed: int, method: str) -> tuple[Table, Ended]:
+    path = run.space.folder / "out.csv"
+    path.write_text("")
+    ended = run.space.run(run.command("out", seed, *method.split()))
+    return read_table(path), ended

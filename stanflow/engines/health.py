@@ -1,0 +1,95 @@
+"""`stanflow setup` and `stanflow doctor`."""
+
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from stanflow.engines import cache, compilers, toolchain
+from stanflow.engines.evaluator import Evaluator
+from stanflow.engines.processes import explained
+from stanflow.engines.run import Sampler
+from stanflow.engines.sampling import sample
+from stanflow.errors import EngineError, StanflowError
+from stanflow.findings import Finding, Verdict
+
+_TRIAL = "parameters { real x; } model { x ~ std_normal(); }"
+_LITTLE_SPACE = 200e6
+
+
+def setup() -> str:
+    """Install the toolchain unless there is one, mend stanflow's own, and say what is ready."""
+    found = toolchain.require()
+    _folder(cache.folder(), cache.MOVE_CACHE)
+    _folder(Path(tempfile.gettempdir()), "Set TMPDIR.")
+    try:
+        _try_cmdstan()
+    except EngineError:
+        if found.prefix is None:
+            raise
+        found = toolchain.install(again=True)
+        _try_cmdstan()
+    return f"CmdStan {found.version} is ready in {found.cmdstan} ({found.origin})."
+
+
+def doctor() -> list[Finding]:
+    """Try each part that a fit needs; installs nothing."""
+    findings = [
+        _attempt("stanli", _try_stanli),
+        _attempt("cache", lambda: _folder(cache.folder(), cache.MOVE_CACHE)),
+        _attempt("temporary folder", lambda: _folder(Path(tempfile.gettempdir()), "Set TMPDIR.")),
+        _attempt("CmdStan", _find_cmdstan),
+    ]
+    if any(finding.verdict is Verdict.FAIL for finding in findings):
+        return [*findings, Finding("compiler", Verdict.NOT_CHECKED, "The compiler was not tried.")]
+    return [*findings, _attempt("compiler", _try_cmdstan)]
+
+
+def _attempt(check: str, trial: Callable[[], str]) -> Finding:
+    try:
+        return Finding(check, Verdict.PASS, trial())
+    except StanflowError as error:
+        return Finding(check, Verdict.FAIL, str(error)[0].upper() + str(error)[1:])
+
+
+def _try_stanli() -> str:
+    try:
+        import stanli
+    except (ImportError, OSError) as error:
+        raise EngineError(f"stanli does not load: {error}. Install stanflow again.") from None
+    Evaluator(_TRIAL, {}, fallback=False)
+    return f"stanli {stanli.__version__} runs programs in process."
+
+
+def _folder(path: Path, advice: str) -> str:
+    with explained(advice):
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+        free = shutil.disk_usage(path).free
+    if free < _LITTLE_SPACE:
+        raise EngineError(f"only {free / 1e6:.0f} MB are free in {path}. {advice}")
+    return f"{path} is writable, with {free / 1e9:.1f} GB free."
+
+
+def _find_cmdstan() -> str:
+    found = toolchain.find()
+    if found is None:
+        partial = toolchain.own_prefix().exists()
+        state = "its installation is incomplete" if partial else "it is not installed"
+        raise EngineError(f"CmdStan cannot be used: {state}. Run `stanflow setup`.")
+    if missing := compilers.missing_tool(found):
+        raise EngineError(missing)
+    return f"CmdStan {found.version} is in {found.cmdstan} ({found.origin})."
+
+
+def _try_cmdstan() -> str:
+    """Build and run a program that cannot be in the cache."""
+    code = f"{_TRIAL} // {uuid.uuid4()}"
+    executable, _ = cache.build(code, progress=True)
+    try:
+        sample(code, {}, Sampler(chains=1, warmup=20, draws=5), progress=False)
+    finally:
+        for path in executable.parent.glob(f"{executable.name}*"):
+            path.unlink()
+    return "A small program was compiled and sampled."
