@@ -1,10 +1,17 @@
 """Numbers and places as findings put them."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
+from stanflow.findings import Finding, Verdict
 from stanflow.language.tree import Span
+
+_PLACED = re.compile(
+    r"(?P<file>[^\n]*?):(?P<line>\d+):\d+: (?P<reason>[^\n]*)\n[^\n]*\n[ |]*\^+ ?(?P<remedy>.*)",
+    re.DOTALL,
+)
 
 
 def number(value: float, error: float | None = None) -> str:
@@ -48,3 +55,20 @@ def listed(items: Sequence[str], most: int = 4) -> str:
 def at(span: Span) -> dict[str, Any]:
     """The `line` and `file` of a finding that blames `span`."""
     return {"line": span.line or None, "file": span.file}
+
+
+def not_checked(check: str, why: object) -> Finding:
+    """A refusal as a finding. One that shows the user's line gives that line and its remedy."""
+    placed = _PLACED.fullmatch(str(why))
+    if placed is None:
+        return Finding(check, Verdict.NOT_CHECKED, f"Not checked, because {_sentence(str(why))}")
+    line, remedy = int(placed["line"]), _sentence(placed["remedy"])
+    reason = re.sub(r"^cannot ", "stanflow cannot ", _sentence(placed["reason"]))
+    advice = f"Line {line}: {remedy}" if remedy else f"See line {line}."
+    message = f"Not checked, because {reason}"
+    return Finding(check, Verdict.NOT_CHECKED, message, advice, line, placed["file"])
+
+
+def _sentence(text: str) -> str:
+    text = text.strip()
+    return text if not text or text.endswith((".", "?")) else f"{text}."
