@@ -31,6 +31,8 @@ data {
   real<lower=0> tau_rate; // @default 1
 }
 transformed data {
+  vector[K] beta_unit = inv(X_scale); // the sampler's unit for beta
+
   // Each group's mean predictors, and its rough level on the scale of eta.
   vector[J] count = rep_vector(0, J);
   vector[J] total = rep_vector(0, J);
@@ -47,12 +49,12 @@ transformed data {
   X_group = diag_pre_multiply(inv(divisor), X_group);
   level = level ./ divisor;
   vector[J] share = (total + 0.5) ./ (count + 1);
-  vector[J] information = count .* share .* (1 - share);
+  vector[J] information = total .* (count - total) ./ divisor;
   level += logit(share);
 }
 parameters {
   real intercept_centered;
-  vector<multiplier=inv(X_scale)>[K] beta;
+  vector<multiplier=beta_unit>[K] beta;
   real<lower=0> tau; // sd between groups
 
   // The offset and multiplier leave the model as it is. They spare the sampler

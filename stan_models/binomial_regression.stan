@@ -17,9 +17,12 @@ data {
   vector[K] beta_location; // @default 0
   vector<lower=0>[K] beta_scale; // @default 2.5 ./ X_scale
 }
+transformed data {
+  vector[K] beta_unit = inv(X_scale); // the sampler's unit for beta
+}
 parameters {
   real intercept_centered;
-  vector<multiplier=inv(X_scale)>[K] beta;
+  vector<multiplier=beta_unit>[K] beta;
 }
 transformed parameters {
   real intercept = intercept_centered - dot_product(X_center, beta);

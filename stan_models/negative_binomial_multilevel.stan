@@ -33,6 +33,8 @@ data {
   real<lower=0> tau_rate; // @default 1
 }
 transformed data {
+  vector[K] beta_unit = inv(X_scale); // the sampler's unit for beta
+
   // Each group's mean predictors, and its rough level on the scale of eta.
   vector[J] count = rep_vector(0, J);
   vector[J] total = rep_vector(0, J);
@@ -52,7 +54,7 @@ transformed data {
 }
 parameters {
   real<offset=y_center> intercept_centered;
-  vector<multiplier=inv(X_scale)>[K] beta;
+  vector<multiplier=beta_unit>[K] beta;
   real<lower=0> dispersion; // variance = mean + dispersion * mean^2
   real<lower=0> tau; // sd between groups
 

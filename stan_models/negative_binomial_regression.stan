@@ -18,9 +18,12 @@ data {
   vector<lower=0>[K] beta_scale; // @default 1 ./ X_scale
   real<lower=0> dispersion_rate; // @default 1
 }
+transformed data {
+  vector[K] beta_unit = inv(X_scale); // the sampler's unit for beta
+}
 parameters {
   real<offset=y_center> intercept_centered;
-  vector<multiplier=inv(X_scale)>[K] beta;
+  vector<multiplier=beta_unit>[K] beta;
   real<lower=0> dispersion; // variance = mean + dispersion * mean^2
 }
 transformed parameters {

@@ -34,6 +34,8 @@ data {
   real<lower=0> tau_rate; // @default 1 / y_scale
 }
 transformed data {
+  vector[K] beta_unit = y_scale ./ X_scale; // the sampler's unit for beta
+
   // Each group's mean predictors, and its rough level on the scale of eta.
   vector[J] count = rep_vector(0, J);
   vector[J] level = rep_vector(0, J);
@@ -50,7 +52,7 @@ transformed data {
 }
 parameters {
   real<offset=y_center, multiplier=y_scale> intercept_centered;
-  vector<multiplier=y_scale ./ X_scale>[K] beta;
+  vector<multiplier=beta_unit>[K] beta;
   real<lower=0> sigma;
   real<lower=0> tau; // sd between groups
 

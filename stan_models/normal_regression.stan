@@ -19,9 +19,12 @@ data {
   vector<lower=0>[K] beta_scale; // @default 2.5 * y_scale ./ X_scale
   real<lower=0> sigma_rate; // @default 1 / y_scale
 }
+transformed data {
+  vector[K] beta_unit = y_scale ./ X_scale; // the sampler's unit for beta
+}
 parameters {
   real<offset=y_center, multiplier=y_scale> intercept_centered;
-  vector<multiplier=y_scale ./ X_scale>[K] beta;
+  vector<multiplier=beta_unit>[K] beta;
   real<lower=0> sigma;
 }
 transformed parameters {

@@ -32,6 +32,8 @@ data {
   real<lower=0> tau_rate; // @default 1
 }
 transformed data {
+  vector[K] beta_unit = inv(X_scale); // the sampler's unit for beta
+
   // Each group's mean predictors, and its rough level on the scale of eta.
   vector[J] count = rep_vector(0, J);
   vector[J] total = rep_vector(0, J);
@@ -51,7 +53,7 @@ transformed data {
 }
 parameters {
   real<offset=y_center> intercept_centered;
-  vector<multiplier=inv(X_scale)>[K] beta;
+  vector<multiplier=beta_unit>[K] beta;
   real<lower=0> tau; // sd between groups
 
   // The offset and multiplier leave the model as it is. They spare the sampler

@@ -21,9 +21,12 @@ data {
   real<lower=0> nu_shape; // @default 2
   real<lower=0> nu_rate; // @default 0.1
 }
+transformed data {
+  vector[K] beta_unit = y_scale ./ X_scale; // the sampler's unit for beta
+}
 parameters {
   real<offset=y_center, multiplier=y_scale> intercept_centered;
-  vector<multiplier=y_scale ./ X_scale>[K] beta;
+  vector<multiplier=beta_unit>[K] beta;
   real<lower=0> sigma;
   real<lower=1> nu;
 }

@@ -9,15 +9,23 @@ import numpy as np
 
 from stanflow.binding import declarations, feeds
 from stanflow.binding.columns import Array, Column, MissingValuesError, label
-from stanflow.binding.conform import check_index, conform, expected_shape, plain, written
+from stanflow.binding.conform import (
+    check_index,
+    conform,
+    expected_shape,
+    plain,
+    require_finite,
+    written,
+)
 from stanflow.binding.declarations import extents, is_opaque, leading_size, size_names
 from stanflow.binding.defaults import by_label, compute_default
 from stanflow.binding.feeds import Feed, Source
-from stanflow.binding.groups import number_groups
+from stanflow.binding.groups import number_groups, order_by_index
 from stanflow.binding.levels import doubts, encode, per_group
 from stanflow.binding.record import Binding
+from stanflow.binding.review import review, unfed
 from stanflow.binding.tables import ReadOptions, Table, read_table
-from stanflow.binding.words import counted, listing, nearest, suggestion
+from stanflow.binding.words import counted, listing, suggestion
 from stanflow.errors import DataError
 from stanflow.language import tree
 
@@ -193,8 +201,10 @@ class _Binder:
             self.described[name] += f", numbered {coding}"
             return encode(source.column, feed.levels)
         values = source.numbers(declaration)
-        if feed.formula is not None:
-            self.review_formula(declaration, source)
+        if feed.formula is not None and values.ndim == 2:
+            self.notes += review(self.program, name, feed.formula, values)
+        if self.from_rows(name) and not declarations.may_be_infinite(self.program, name):
+            require_finite(values, source.column)
         if not extents(declaration.type) and self.from_rows(name) and values.size > 1:
             if not _is_constant(source.column):
                 raise DataError(
@@ -215,40 +225,12 @@ class _Binder:
             self.sources[name] = Source(replace(feed, per_group=index), column, source.headings)
             self.described[name] += f", one value for each {index}"
         elif size in self.labels and values.ndim:
-            return self.align(name, values, self.labels[size])
+            order = order_by_index(name, source.keys, self.labels[size])
+            if order is not None:
+                return values[order]
+            shown = listing(self.labels[size])
+            self.notes.append(f"The values of {name} are taken in the order {shown}.")
         return values
-
-    def align(self, name: str, values: Array, levels: tuple[str, ...]) -> Array:
-        """Values given for each labelled group: by a pandas index of labels, or else in order."""
-        given = self.given.get(name, name)
-        given = self.table.values.get(given) if isinstance(given, str) else given
-        keys = list(map(label, given.index)) if given is not None and hasattr(given, "iloc") else []
-        if sorted(keys) == sorted(levels):
-            return values[[keys.index(level) for level in levels]]
-        if any(key in levels and not key.isdigit() for key in keys):
-            odd = listing(map(repr, sorted(set(keys) ^ set(levels))))
-            raise DataError(f"the index of {name} must name each group once; look at {odd}.")
-        self.notes.append(f"The values of {name} are taken in the order {listing(levels)}.")
-        return values
-
-    def review_formula(self, declaration: tree.Declaration, source: Source) -> None:
-        name, formula = declaration.name, source.feed.formula
-        if formula is None or len(extents(declaration.type)) != 2:
-            return
-        for text, levels in formula.levels.items():
-            self.notes += doubts(text.strip("`"), levels)
-        matrix = source.column.cells
-        added = declarations.adds_to(self.program, name)
-        if formula.contrasts and not formula.ones and not added:
-            self.notes.append(
-                f"{name} has no column of ones, and the program seems to add no intercept. "
-                f"For one, write {name}=~1+{formula.text[2:]}."
-            )
-        if matrix.size and np.linalg.matrix_rank(_unit_columns(matrix)) < matrix.shape[1]:
-            self.notes.append(
-                f"The columns of {name} are collinear, so only the priors tell some of their "
-                "coefficients apart."
-            )
 
     def infer_sizes(self) -> None:
         for name, values in list(self.values.items()):
@@ -280,32 +262,14 @@ class _Binder:
         scalars = {
             name: int(v) for name, v in self.values.items() if name in self.sizes and not v.ndim
         }
-        lines = []
-        for declaration in lacking:
-            name = declaration.name
-            if 0 in (shape := expected_shape(declaration.type, scalars)) and None not in shape:
-                self.values[name], self.described[name] = np.empty(0), "empty"
-            elif name not in follows and (open_ := self.repeated_without_size(name)):
-                lines.append(
-                    f"  {written(declaration)}: {open_} is one number, so it cannot tell {name}. "
-                    f"Give {name} too, or write an array of one as {open_}={self.values[open_]:g},"
-                )
-            elif name not in follows:
-                close = nearest(name, set(self.table.values) - set(self.declared))
-                example = "COLUMN" if extents(declaration.type) and self.table.values else "VALUE"
-                fix = f"did you mean {name}={close}?" if close else f"give {name}={example}"
-                lines.append(f"  {written(declaration)}: {fix}")
-        if lines:
-            has = listing(map(repr, self.table.values), 20)
-            found = f"\n{self.table.name} has {has}." if has else ""
-            raise DataError(
-                "nothing feeds these data variables:\n" + "\n".join(lines) + found + "\n"
-                "In Python, name=value is written bind={'name': value}."
-            )
-
-    def repeated_without_size(self, size: str) -> str | None:
-        single = (name for name, values in self.values.items() if not values.ndim)
-        return next((name for name in single if size in size_names(self.declared[name].type)), None)
+        for declaration in list(lacking):
+            shape = expected_shape(declaration.type, scalars)
+            if 0 in shape and None not in shape:
+                self.values[declaration.name] = np.empty(0)
+                self.described[declaration.name] = "empty"
+                lacking.remove(declaration)
+        if needed := [d for d in lacking if d.name not in follows]:
+            raise unfed(self.program, needed, self.values, self.table)
 
     def check(self, declaration: tree.Declaration) -> None:
         name = declaration.name
@@ -369,28 +333,17 @@ class _Binder:
         return max(uses, key=lambda s: (s not in pointed, uses[s], self.data[s]), default=None)
 
     def row_labels(self, rows: str | None) -> tuple[str, ...] | None:
-        """Names for the rows: a text index, or the first unused text column with no repeats."""
         table = self.table
-        if rows is None or (table.length is None and table.kept is None):
+        if rows is None:
             return None
         used = {table.find(n) for source in self.sources.values() for n in source.feed.reads()}
-        unused = (value for key, value in table.values.items() if key not in used)
-        for value in (table.index, *unused) if table.length is not None else ():
-            column = table.wrap("", value) if value is not None else None
-            if column is None or not column.cells.size or not column.take(np.arange(1)).has_text():
-                continue
-            names = tuple(map(label, column.cells))
-            if all(names) and len(set(names)) == len(names) == self.data[rows]:
-                if any(rows in size_names(p.type) for p in self.program.parameters):
-                    self.labels.setdefault(rows, names)
-                return names
-        return None if table.kept is None else tuple(f"row {row + 1}" for row in table.kept)
+        names = table.row_names(used)
+        if names is None or len(names) != self.data[rows]:
+            return None if table.kept is None else tuple(f"row {row + 1}" for row in table.kept)
+        if any(rows in size_names(p.type) for p in self.program.parameters):
+            self.labels.setdefault(rows, names)
+        return names
 
 
 def _is_constant(column: Column) -> bool:
     return len(set(map(label, column.cells.ravel().tolist()))) == 1
-
-
-def _unit_columns(matrix: Array) -> Array:
-    norms = np.linalg.norm(matrix, axis=0)
-    return np.asarray(matrix / np.where(norms > 0, norms, 1))

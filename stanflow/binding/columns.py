@@ -185,8 +185,9 @@ class Column:
             )
         if re.fullmatch(r"[+-]?\d[\d.,\s']*", text):
             return (
-                f"{text!r} can be read in more than one way. Mend the cell, or state the "
-                "file's decimal mark with decimal=',' or decimal='.' (--decimal)."
+                f"{text!r} has a decimal or thousands mark that the rest of the file does not "
+                "settle. Mend the cell, or state the decimal mark with decimal=',' or "
+                "decimal='.' (--decimal)."
             )
         if _QUANTITY.fullmatch(text):
             return f"{text!r} is not a plain number. Remove the unit or sign around it."

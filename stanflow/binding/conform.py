@@ -72,6 +72,14 @@ def _advice(values: Array, index: bool) -> str:
     )
 
 
+def require_finite(values: Array, source: Column) -> None:
+    if len(bad := np.argwhere(np.isinf(values))):
+        raise DataError(
+            f"{source.place(bad[0])}: {values[tuple(bad[0])]} is not a finite number. "
+            "Mend the cell, or empty it to mark it as missing."
+        )
+
+
 def check_index(name: str, values: Array, source: Column, size: str, length: int) -> None:
     """Refuse an index that points outside its size, whatever bounds it was declared with."""
     if len(bad := np.argwhere((values < 1) | (values > length))):

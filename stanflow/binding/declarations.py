@@ -88,3 +88,12 @@ def adds_to(program: tree.Program, matrix: str) -> bool:
     glms = [node for node in find(tree.Tilde, program) if "_glm" in node.distribution]
     calls = [node for node in find(tree.Call, program) if "_glm" in node.name]
     return matrix in names((sums, glms, calls))
+
+
+def may_be_infinite(program: tree.Program, name: str) -> bool:
+    """Whether a variable serves as a limit, where infinity means that there is none."""
+    bounds = [(t.lower, t.upper) for t in find(tree.Type, program)]
+    truncations = [t.truncation for t in find(tree.Tilde, program)]
+    tests = [node for node in find(tree.Binary, program) if node.op in ("<", ">", "==", "!=")]
+    calls = [c for c in find(tree.Call, program) if c.name.endswith(("cdf", "is_inf"))]
+    return name in names((bounds, truncations, tests, calls))

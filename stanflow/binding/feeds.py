@@ -44,6 +44,8 @@ class Source:
     feed: Feed
     column: Column
     headings: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    """The index of a pandas value that was given whole."""
 
     def numbers(self, declaration: tree.Declaration) -> Array:
         name, rank = declaration.name, len(extents(declaration.type))
@@ -110,7 +112,8 @@ def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source
 
 def _given(feed: Feed, column: Column, value: Any) -> Source:
     headings = tuple(map(label, getattr(value, "columns", ())))
-    return Source(feed, column, headings)
+    keys = tuple(map(label, value.index)) if hasattr(value, "iloc") else ()
+    return Source(feed, column, headings, keys)
 
 
 def read(feed: Feed, table: Table) -> Source:

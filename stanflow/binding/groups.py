@@ -1,6 +1,6 @@
 """Deciding which index variables hold labels, and numbering them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -50,3 +50,14 @@ def number_groups(
         for name, source in members.items()
     }
     return numbered, len(levels)
+
+
+def order_by_index(name: str, keys: Sequence[str], levels: Sequence[str]) -> list[int] | None:
+    """Where each group stands in a pandas index, or None if the index does not name groups."""
+    if sorted(keys) == sorted(levels):
+        position = {key: i for i, key in enumerate(keys)}
+        return [position[level] for level in levels]
+    if list(keys) != list(map(str, range(len(keys)))) and set(keys) & set(levels):
+        odd = listing(map(repr, sorted(set(keys) ^ set(levels)))) or "its repeats"
+        raise DataError(f"the index of {name} must name each group once; look at {odd}.")
+    return None

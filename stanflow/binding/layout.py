@@ -48,7 +48,7 @@ def _separator(text: str) -> str:
     sample = text[:100_000]
     first, *rest = sample.splitlines()[:200] or [""]
     if not set(first) & set(_SEPARATORS) and all(re.fullmatch(r"-?\d*(,\d+)?", x) for x in rest):
-        return "\t"  # One column, whose commas belong to its numbers.
+        return "\t"  # One column, whose commas may belong to its numbers.
 
     def agreement(separator: str) -> int:
         widths = Counter(map(len, islice(_reader(sample, separator, strict=False), 200)))
@@ -59,7 +59,7 @@ def _separator(text: str) -> str:
 
 def notation(rows: Sequence[Row], separator: str) -> Notation:
     """The decimal mark that the file's own numbers prove. `1,234` and `1.234` prove nothing."""
-    if separator == ",":
+    if separator == "," or all(len(cells) < 2 for _, cells in rows):
         return Notation()
     decimal = re.compile(
         r"\s*(?![+-]?[1-9]\d{0,2}[.,]\d{3}\s*$)[+-]?\d+([.,])\d+([eE][+-]?\d+)?\s*"

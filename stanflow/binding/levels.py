@@ -1,6 +1,7 @@
 """Labels to 1..J."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -49,12 +50,18 @@ def doubts(title: str, levels: Sequence[str]) -> list[str]:
             f"In {title}, {listing(map(repr, odd))} is taken as a label. "
             "If it means missing, empty those cells."
         )
-    spellings = Counter(name.casefold() for name in levels)
-    if alike := [name for name in levels if spellings[name.casefold()] > 1]:
+    spellings = Counter(map(_loosely, levels))
+    if alike := [name for name in levels if spellings[_loosely(name)] > 1]:
         notes.append(
-            f"In {title}, {listing(map(repr, alike))} differ only in case and are kept apart."
+            f"In {title}, {listing(map(repr, alike))} are spelled almost alike but kept apart. "
+            "If they mean the same, mend the table."
         )
     return notes
+
+
+def _loosely(name: str) -> str:
+    visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name)))
+    return "".join(visible.casefold().split()).rstrip(".")
 
 
 def per_group(column: Column, values: Array, codes: Array, groups: Sequence[str]) -> Array:

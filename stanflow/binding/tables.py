@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypedDict
@@ -17,6 +17,8 @@ from stanflow.binding import layout
 from stanflow.binding.columns import Array, Column, Notation, label
 from stanflow.binding.words import listing, suggestion
 from stanflow.errors import DataError
+
+_LOWER_HEADER = " The header seems to be further down: pass skip_rows (--skip-rows)."
 
 
 class ReadOptions(TypedDict, total=False):
@@ -59,11 +61,16 @@ class Table:
             raise DataError(
                 f"{self.name} has no column {name!r}.{suggestion(name, self.values)} "
                 f"It has {listing(map(repr, self.values), 20)}."
+                + (_LOWER_HEADER if self._second_header(name) else "")
             )
         if key in self.repeated:
             raise DataError(f"{self.name} has more than one column named {key!r}. Rename one.")
         title = repr(key) if self.length is None else f"column {key!r}"
         return self.wrap(title, self.values[key])
+
+    def _second_header(self, name: str) -> bool:
+        tops = (cells[:5] for cells in self.values.values()) if self.lines is not None else ()
+        return any(label(cell) == name for top in tops for cell in top)
 
     def wrap(self, title: str, value: Any) -> Column:
         """`value`, which has one cell per original row, as a column of the rows that are kept."""
@@ -71,6 +78,19 @@ class Table:
             Column.of(title, value), notation=self.notation, lines=self.lines, tabular=True
         )
         return column if self.kept is None or not column.cells.ndim else column.take(self.kept)
+
+    def row_names(self, used: Collection[str | None]) -> tuple[str, ...] | None:
+        """A text index, or else the first unused text column in which nothing repeats."""
+        if not self.length:
+            return None
+        unused = (value for key, value in self.values.items() if key not in used)
+        for value in (self.index, *unused):
+            column = self.wrap("", value)
+            if column.cells.ndim == 1 and column.take(np.arange(1)).has_text():
+                names = tuple(map(label, column.cells))
+                if all(names) and len(set(names)) == len(names):
+                    return names
+        return None
 
     def without(self, rows: Array) -> Table | None:
         """The table less some original rows (from 1), or None if its values are not rows."""

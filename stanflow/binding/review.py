@@ -1,0 +1,59 @@
+"""What to tell the user about a binding that is doubtful or incomplete."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from stanflow.binding.columns import Array
+from stanflow.binding.conform import written
+from stanflow.binding.declarations import adds_to, extents, size_names
+from stanflow.binding.formula import Formula
+from stanflow.binding.levels import doubts
+from stanflow.binding.tables import Table
+from stanflow.binding.words import listing, nearest
+from stanflow.errors import DataError
+from stanflow.language import tree
+
+
+def review(program: tree.Program, name: str, formula: Formula, matrix: Array) -> list[str]:
+    """Notes on a design matrix."""
+    notes = [n for text, levels in formula.levels.items() for n in doubts(text.strip("`"), levels)]
+    if formula.contrasts and not formula.ones and not adds_to(program, name):
+        notes.append(
+            f"{name} has no column of ones, and the program seems to add no intercept. "
+            f"For one, write {name}=~1+{formula.text[2:]}."
+        )
+    norms = np.linalg.norm(matrix, axis=0)
+    if matrix.size and np.linalg.matrix_rank(matrix / np.where(norms > 0, norms, 1)) < len(norms):
+        notes.append(
+            f"The columns of {name} are collinear, so only the priors tell some of their "
+            "coefficients apart."
+        )
+    return notes
+
+
+def unfed(
+    program: tree.Program,
+    lacking: Sequence[tree.Declaration],
+    values: Mapping[str, Array],
+    table: Table,
+) -> DataError:
+    """The error that lists the variables with no source, and a remedy for each."""
+    single = [d for d in program.data if d.name in values and not values[d.name].ndim]
+    spare = set(table.values) - {declaration.name for declaration in program.data}
+    lines = ["nothing feeds these data variables:"]
+    for declaration in lacking:
+        name = declaration.name
+        if sized := next((d.name for d in single if name in size_names(d.type)), None):
+            fix = (
+                f"{sized} is one number, which does not tell {name}. Give {name} too, or write "
+                f"an array of one as {sized}={values[sized]:g},"
+            )
+        elif close := nearest(name, spare):
+            fix = f"did you mean {name}={close}?"
+        else:
+            fix = f"give {name}={'COLUMN' if extents(declaration.type) and spare else 'VALUE'}"
+        lines.append(f"  {written(declaration)}: {fix}")
+    if table.values:
+        lines.append(f"Found in {table.name}: {listing(map(repr, table.values), 20)}.")
+    return DataError("\n".join([*lines, "In Python, name=value is written bind={'name': value}."]))

@@ -1,0 +1,170 @@
+"""Files as people save them give what the clean file gives, or a message that names the cause."""
+
+import json
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from stanflow.binding import bind
+from stanflow.errors import DataError
+from stanflow.language import parse
+
+PROGRAM = parse("""
+data { int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; array[N] int<lower=0> b; }
+parameters { vector[J] a; }
+model { y ~ normal(a[g], 1); }
+""")
+ONE_COLUMN = parse("data { int N; vector[N] y; }")
+NAMES = {"g": "site", "y": "weight", "b": "alive"}
+CLEAN = "site,weight,alive\nZürich,1.5,1\nNA,-2.25,0\n007,1234,1\nNone,4,0\n"
+FRAME = pd.DataFrame(
+    {
+        "site": ["Zürich", "NA", "007", "None"],
+        "weight": [1.5, -2.25, 1234, 4],
+        "alive": [True, False, True, False],
+    }
+)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="table.csv"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+def assert_clean(data, **options):
+    binding = bind(PROGRAM, data, NAMES, **options)
+    assert binding.labels["J"] == ("007", "NA", "None", "Zürich")
+    expected = {"N": 4, "J": 4, "g": [4, 2, 1, 3], "y": [1.5, -2.25, 1234, 4], "b": [1, 0, 1, 0]}
+    np.testing.assert_equal(binding.data, expected)
+
+
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title": "Survey of 2024\n" + CLEAN,
+    "padded title": "Survey,,\nExported:,today,\n,,\n" + CLEAN,
+    "comment": "# weights, in kg\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "spaces and case": CLEAN.replace(",", " , ").replace("weight", "Weight"),
+    "yes and no": CLEAN.replace(",1\n", ",Yes\n").replace(",0\n", ",no\n"),
+    "decomposed accents": CLEAN.replace("ü", "u\u0308"),
+    "pandas index": FRAME.to_csv(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_text_forms(saved, form):
+    assert_clean(saved(FORMS[form]))
+
+
+def test_other_containers(tmp_path, saved):
+    FRAME.to_parquet(tmp_path / "t.parquet")
+    FRAME.to_excel(tmp_path / "t.xlsx", index=False, startrow=2, startcol=1)
+    for data in (
+        FRAME,
+        FRAME.convert_dtypes(),
+        FRAME.convert_dtypes(dtype_backend="pyarrow"),
+        FRAME.set_index("site"),
+        tmp_path / "t.parquet",
+        tmp_path / "t.xlsx",
+        saved("\ufeff" + json.dumps(FRAME.to_dict("list")), "t.json"),
+    ):
+        assert_clean(data)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_encoding_is_named_and_not_guessed(saved, encoding):
+    path = saved(CLEAN.encode(encoding))
+    with pytest.raises(DataError, match=f"Save it as UTF-8.*{encoding}"):
+        bind(PROGRAM, path, NAMES)
+    assert_clean(path, encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('x,y\n1,1.5\n1,2.5\n1,"3,5"\n', r"column 'y', row 3 \(line 4\): '3,5'"),
+        ("x;y\n1;1.234\n", "'1.234' has a decimal or thousands mark"),
+        ("x;y\n1;1,234\n", "'1,234' has a decimal or thousands mark"),
+        ("y\n1,5\n2,5\n", "'1,5' has a decimal or thousands mark"),
+        ("y\n1\n\n3\n", r"1 missing value, in row 2 \(line 3\)"),
+        ("x,y\n1,NA\n1,n/a\n1,3\n", "2 missing values"),
+        ("x,y\n1,2\n1,inf\n", "row 2 .* not a finite number"),
+        ("x,y\n1,2024-01-02\n", "is a date"),
+        ("x,y\n1,12%\n", "Remove the unit"),
+        ("x,y\n1,2\n1,2,3\n1,2\n", "line 3: 3 cells"),
+        ('x,y\n1,"2\n1,2\n', "quotation mark"),
+        ("y,y\n1,2\n", "more than one column named 'y'"),
+        ("1,2\n3,4\n", "numbers where the column names belong"),
+        ("x,y\na,1\nb,2\nTotal,3\n", "looks like a total"),
+        ("a,b\nx,y\n1,2\n", "skip_rows"),
+        ("x,y\n", "no rows"),
+        ("", "is empty"),
+    ],
+)
+def test_unclear_files_are_refused_with_the_cause(saved, content, message):
+    with pytest.raises(DataError, match=message):
+        bind(ONE_COLUMN, saved(content), {"y": "y"})
+
+
+@pytest.mark.parametrize(
+    ("cell", "mark", "value"),
+    [("1.234", ",", 1234), ("1.234", ".", 1.234), ("-1 234,5", ",", -1234.5), ("1,234", ".", 1234)],
+)
+def test_a_stated_decimal_mark_settles_it(saved, cell, mark, value):
+    assert bind(ONE_COLUMN, saved(f"x;y\n1;{cell}\n"), decimal=mark).data["y"].tolist() == [value]
+
+
+def test_na_among_ids_is_missing(saved):
+    with pytest.raises(DataError, match="column 'g' has 1 missing value"):
+        bind(PROGRAM, saved("g,y,b\n1001,1,1\nNA,1,1\n"))
+
+
+def test_labels_that_are_nearly_alike_are_noted(saved):
+    binding = bind(PROGRAM, saved("g,y,b\nOak,1,1\noak.,1,1\n"))
+    assert binding.data["J"] == 2 and "spelled almost alike" in binding.notes[0]
+
+
+def test_one_of_several_sheets_must_be_chosen(tmp_path):
+    book = openpyxl.Workbook()
+    for title, value in (("first", 1), ("second", 2)):
+        sheet = book.create_sheet(title)
+        sheet.append(["y"])
+        sheet.append([value])
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(DataError, match="sheets 'first', 'second'"):
+        bind(ONE_COLUMN, tmp_path / "t.xlsx")
+    assert bind(ONE_COLUMN, tmp_path / "t.xlsx", sheet="second").data["y"].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.xlsx", "text", "cannot read"),
+        ("t.parquet", "text", "cannot read"),
+        ("t.json", '{"y": [1], "y": [2]}', "more than once"),
+        ("t.json", '{"y": [1,]}', "line 1, column"),
+        ("t.json", '{"y": [[1], [1, 2]]}', "different lengths"),
+        ("t.json", "[1]", "one object"),
+    ],
+)
+def test_damaged_files(saved, name, content, message):
+    with pytest.raises(DataError, match=message):
+        bind(ONE_COLUMN, saved(content, name))
+
+
+def test_stan_json_spells_infinity(saved):
+    path = saved('{"y": ["-Inf", 1, "Infinity"]}', "t.json")
+    assert bind(ONE_COLUMN, path).data["y"].tolist() == [-np.inf, 1, np.inf]

@@ -1,0 +1,92 @@
+"""Every library program is calibrated under fixed priors, and recovers known parameters."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import stanflow as sf
+from stanflow import library
+
+pytestmark = pytest.mark.validate
+
+
+def regression_case(name, size, rng):
+    family, _, kind = name.rpartition("_")
+    X = rng.normal([0, 3], [1, 2], (size, 2))
+    shift = rng.normal(0, 0.3, size)
+    truth = {"intercept": 0.4, "beta": [0.5, -0.2]}
+    data = {"X": X, "eta_offset": shift, "intercept_location": 0, "intercept_scale": 1}
+    data["beta_scale"] = 0.3
+    eta = 0.4 + X @ truth["beta"] + shift
+    if kind == "multilevel":
+        groups = max(size // 40, 5)
+        data |= {"group": np.arange(size) % groups + 1, "tau_rate": 3}
+        truth |= {"tau": 0.5, "group_effect": rng.normal(0, 0.5, groups)}
+        eta += truth["group_effect"][data["group"] - 1]
+    match family:
+        case "normal":
+            data |= {"y": rng.normal(eta, 0.7), "sigma_rate": 1}
+            truth["sigma"] = 0.7
+        case "student_t":
+            data |= {"y": eta + 0.7 * rng.standard_t(4, size), "sigma_rate": 1}
+            truth |= {"sigma": 0.7, "nu": 4}
+        case "bernoulli":
+            data["y"] = rng.binomial(1, expit(eta))
+        case "binomial":
+            data |= {"y": rng.binomial(6, expit(eta)), "trials": 6}
+        case "poisson":
+            data["y"] = rng.poisson(np.exp(eta))
+        case "negative_binomial":
+            data["y"] = rng.negative_binomial(2, 2 / (2 + np.exp(eta)))
+            truth["phi"] = 2
+    return data, truth
+
+
+def case(name, size):
+    """Data simulated with NumPy, priors that do not depend on them, and the true values."""
+    rng = np.random.default_rng(1)
+    normal = {"mu_location": 0, "mu_scale": 2}
+    match name:
+        case "beta_binomial":
+            return {"n": size, "Y": rng.binomial(size, 0.3)}, {"pi": 0.3}
+        case "gamma_poisson":
+            return {"Y": rng.poisson(4, size), "lambda_shape": 3, "lambda_rate": 1}, {"lambda": 4}
+        case "normal":
+            data = {"y": rng.normal(1, 2, size), "sigma_rate": 1}
+            return normal | data, {"mu": 1, "sigma": 2}
+        case "bike_regression":
+            X = rng.uniform(45, 87, size)
+            data = {"X": X, "Y": rng.normal(-2000 + 90 * X, 1200)}
+            return data, {"beta0": -2000, "beta1": 90, "sigma": 1200}
+        case "normal_means":
+            sigma = rng.uniform(0.5, 2, size // 5)
+            data = {"y": rng.normal(1, np.hypot(1.5, sigma)), "sigma": sigma, "tau_rate": 1}
+            return normal | data, {"mu": 1, "tau": 1.5}
+        case "hierarchical_normal":
+            group = np.arange(size) % (size // 10)
+            y = rng.normal(rng.normal(1, 1.5, size // 10)[group], 2)
+            data = {"y": y, "group": group + 1, "tau_rate": 1, "sigma_rate": 1}
+            return normal | data, {"mu": 1, "tau": 1.5, "sigma": 2}
+        case "gaussian_mixture":
+            y = rng.normal(np.where(rng.random(size) < 0.3, -2, 2), 1)
+            data = {"y": y, "sigma_median": 1, "sigma_log_scale": 0.3, "weight_concentration": 5}
+            return normal | data, {"weight": [0.3, 0.7], "mu": [-2, 2], "sigma": [1, 1]}
+    return regression_case(name, size, rng)
+
+
+@pytest.mark.parametrize("name", library.names())
+def test_known_parameters_are_recovered(name):
+    data, truth = case(name, 1000)
+    fit = sf.Model(name, data, engine="stanli").fit(progress=False)
+    assert fit.diagnose().ok
+    for parameter, value in truth.items():
+        draws = fit.posterior[parameter]
+        error = (draws.mean(("chain", "draw")) - value) / draws.std(("chain", "draw"))
+        assert float(abs(error).max()) < 4, parameter
+
+
+@pytest.mark.parametrize("name", library.names())
+def test_calibration(name):
+    model = sf.Model(name, case(name, 40)[0], engine="stanli")
+    result = model.calibrate(progress=False)
+    assert result.ok, str(result)
