@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import json
+import time
 from collections.abc import Callable
 from difflib import get_close_matches
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from stanflow.errors import StanflowError
-from stanflow.inference.methods.settings import SPELLINGS, check_value
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,16 +33,46 @@ NAMES = (
     "abc",
 )
 CHAINS = ("nuts", "metropolis", "gibbs", "slice", "hmc")
+SPELLINGS = {
+    "iter_sampling": "draws",
+    "iter_warmup": "warmup",
+    "num_samples": "draws",
+    "num_warmup": "warmup",
+    "num_chains": "chains",
+    "output_samples": "draws",
+    "num_paths": "paths",
+    "iter": "iterations",
+    "tune": "warmup",
+    "burn_in": "warmup",
+    "burnin": "warmup",
+    "init": "inits",
+    "show_progress": "progress",
+    "target_accept": "adapt_delta",
+    "max_depth": "max_treedepth",
+    "stepsize": "step_size",
+    "random_seed": "seed",
+}
 
 
 def run(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
     """Fit `problem` by `method`. A setting of None leaves the method's default."""
     settings = checked(method, seed=seed, **settings)
-    return _function(method)(problem, **settings)
+    began = time.perf_counter()
+    tree = _function(method)(problem, **settings)
+    if method != "nuts":
+        given = settings_of(method) | settings
+        plain = {k: v for k, v in given.items() if isinstance(v, int | float | str)}
+        info = json.loads(tree.attrs["info"])
+        info["settings"] = plain | info.get("settings", {})
+        info.setdefault("seconds", time.perf_counter() - began)
+        tree.attrs["info"] = json.dumps(info)
+    return tree
 
 
 def checked(method: str, **settings: Any) -> dict[str, Any]:
     """The settings that were given, or an error that names the wrong one."""
+    from stanflow.samplers.settings import check_value
+
     known = settings_of(method)
     given = {name: value for name, value in settings.items() if value is not None}
     for name in given:
@@ -57,12 +88,6 @@ def settings_of(method: str) -> dict[str, Any]:
     """A method's settings and their defaults; None means that the method chooses."""
     parameters = inspect.signature(_function(method)).parameters.values()
     settings = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    if method == "nuts":
-        from dataclasses import fields
-
-        from stanflow.engines import Sampler
-
-        settings = {f.name: f.default for f in fields(Sampler)} | {"progress": None} | settings
     return {name: default for name, default in settings.items() if name != "seed"}
 
 

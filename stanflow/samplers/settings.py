@@ -1,31 +1,13 @@
 """What each setting may be, whichever method takes it."""
 
 import math
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
 from stanflow.errors import StanflowError
 
 LARGEST_SEED = 2**32 - 1
-SPELLINGS = {
-    "iter_sampling": "draws",
-    "iter_warmup": "warmup",
-    "num_samples": "draws",
-    "num_warmup": "warmup",
-    "num_chains": "chains",
-    "output_samples": "draws",
-    "num_paths": "paths",
-    "iter": "iterations",
-    "tune": "warmup",
-    "burn_in": "warmup",
-    "burnin": "warmup",
-    "init": "inits",
-    "show_progress": "progress",
-    "target_accept": "adapt_delta",
-    "max_depth": "max_treedepth",
-    "stepsize": "step_size",
-    "random_seed": "seed",
-}
 _SMALLEST = {
     "chains": 1,
     "draws": 1,
@@ -36,6 +18,7 @@ _SMALLEST = {
     "steps": 1,
     "proposals": 100,
     "simulations": 1,
+    "points": 2,
     "paths": 1,
     "iterations": 1,
 }
@@ -44,6 +27,8 @@ _SMALLEST = {
 def check_value(name: str, value: Any) -> Any:
     """`value` as a plain Python number where it is one, or an error that says what is allowed."""
     number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if isinstance(value, Mapping) and name in ("step_size", "points"):
+        return {key: check_value(name, each) for key, each in value.items()}
     if name in _SMALLEST:
         whole = number and (isinstance(value, Integral) or float(value).is_integer())
         _require(whole and value >= _SMALLEST[name], name, value, _whole(name))
@@ -51,7 +36,7 @@ def check_value(name: str, value: Any) -> Any:
         return int(value)
     if name in ("adapt_delta", "keep"):
         _require(number and 0 < value < 1, name, value, "a number between 0 and 1")
-    elif name == "step_size":
+    elif name in ("step_size", "width"):
         _require(number and value > 0, name, value, "a positive number")
     elif name == "tolerance":
         _require(number and value >= 0, name, value, "a number, 0 or more")

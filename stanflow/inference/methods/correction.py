@@ -1,0 +1,96 @@
+"""How far importance weighting moves an approximation's means and standard deviations.
+
+Weighting the approximation's own draws cannot find mass where it has no draws. So the correction
+comes from the heavy-tailed reference, where that is reliable, and from its own weights otherwise.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stanflow.findings import ESS_TOTAL
+from stanflow.inference import mode
+from stanflow.inference.draws import Array, Draws, label, take
+from stanflow.inference.methods.target import Target
+from stanflow.samplers.independent import Weighted, weigh
+
+CHECKED_DRAWS = 10_000
+"""An approximation is judged on at least this many draws, however few the user keeps."""
+STATISTICS = ("mean", "sd", "mean_error", "sd_error")
+
+
+def approximate_fit(
+    target: Target,
+    values: Draws,
+    log_ratios: Array,
+    chains: int,
+    draws: int,
+    *,
+    info: Mapping[str, Any] | None = None,
+    groups: Mapping[str, xr.Dataset] | None = None,
+) -> xr.DataTree:
+    """The first draws of an approximation as they are, with what all of them say of its quality."""
+    weighted = weigh(log_ratios, log_ratios)
+    usable = take(values, np.isfinite(log_ratios))
+    return target.tree(
+        take(usable, np.arange(chains * draws) % np.isfinite(log_ratios).sum()),
+        chains,
+        info=described(target, weighted)
+        | {"outside": float(np.mean(~np.isfinite(log_ratios))), **(info or {})},
+        groups={**correction(target, usable, own=(values, weighted)), **(groups or {})},
+    )
+
+
+def described(target: Target, weighted: Weighted) -> dict[str, Any]:
+    """What a fit records of its importance weights."""
+    masses = np.exp([found.log_mass - target.modes[0].log_mass for found in target.modes])
+    return {
+        "pareto_k": weighted.pareto_k,
+        "effective_size": weighted.effective_size,
+        "proposals": len(weighted.weights),
+        "other_modes": float(masses[1:].sum() / masses.sum()) if len(masses) else 0.0,
+    }
+
+
+def trusted_reference(target: Target) -> Weighted | None:
+    """The target's reference, if its own diagnostics are good."""
+    if target.size > mode.LARGEST:
+        return None
+    reference = target.reference
+    return reference if reference.reliable and reference.effective_size >= ESS_TOTAL else None
+
+
+def correction(
+    target: Target,
+    values: Draws,
+    weights: Array | None = None,
+    *,
+    own: tuple[Draws, Weighted] | None = None,
+) -> dict[str, xr.Dataset]:
+    """Groups `uncorrected` and `corrected`, each `(statistic, ...)`; none if nothing can tell."""
+    if reference := trusted_reference(target):
+        own = target.values(reference.proposed), reference
+    if own is None or not own[1].reliable:
+        return {}
+    return {
+        "uncorrected": _moments(target, values, weights),
+        "corrected": _moments(target, own[0], own[1].weights),
+    }
+
+
+@np.errstate(all="ignore")
+def _moments(target: Target, values: Draws, weights: Array | None) -> xr.Dataset:
+    """Weighted means and sds, with their Monte Carlo errors by the delta method."""
+    moments = {}
+    for name, value in values.items():
+        w = np.full(len(value), 1 / len(value)) if weights is None else weights
+        w, value = w[w > 0], value[w > 0]
+        mean = np.tensordot(w, value, 1)
+        squares = (value - mean) ** 2
+        sd = np.sqrt(np.tensordot(w, squares, 1))
+        mean_error = np.sqrt(np.tensordot(w**2, squares, 1))
+        sd_error = np.sqrt(np.tensordot(w**2, (squares - sd**2) ** 2, 1)) / (2 * sd)
+        moments[name] = np.array([mean, sd, mean_error, np.nan_to_num(sd_error)])
+    return label(target.problem, moments, ("_statistic",)).assign_coords(_statistic=[*STATISTICS])

@@ -1,0 +1,33 @@
+"""Slice sampling, along directions in which the posterior is roughly uncorrelated."""
+
+from functools import partial
+from typing import Any
+
+import xarray as xr
+
+from stanflow.inference.methods.chains import Length, Tuning, sample
+from stanflow.inference.methods.target import Target
+from stanflow.problem import Problem
+from stanflow.samplers.steps import Step, slice_step
+
+
+def fit(
+    problem: Problem,
+    *,
+    seed: int,
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int = 500,
+    thin: int = 1,
+    inits: Any = None,
+    width: float = 3.0,
+) -> xr.DataTree:
+    """Step out by `width` posterior standard deviations at a time, then shrink."""
+    target = Target(problem, "slice", seed)
+
+    def step(tuning: Tuning) -> Step:
+        directions = width * tuning.factor.T
+        return partial(slice_step, log_density=target.log_density, directions=directions)
+
+    length = Length(chains, warmup, draws, thin)
+    return sample(target, length, inits, step, Tuning(target.outline.factors[0]))

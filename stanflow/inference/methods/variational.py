@@ -1,0 +1,51 @@
+"""CmdStan's variational methods, started and scaled so that they can succeed.
+
+From random starts they settle, without complaint, far from a posterior whose parameters differ
+much in scale. So they are given the same posterior in coordinates where it is near a standard
+normal, and their draws are mapped back.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from stanflow import engines
+from stanflow.errors import EngineError
+from stanflow.inference.draws import Array
+from stanflow.inference.methods import rewrite
+from stanflow.inference.methods.target import Target
+from stanflow.inference.mode import LARGEST
+
+
+def approximate(target: Target, algorithm: str, **options: Any) -> tuple[Array, Array]:
+    """Unconstrained draws, and log(posterior / approximation) at each."""
+    problem = target.problem
+    prefix = rewrite.fresh_prefix(problem.source.text)
+    code = rewrite.standardised(problem.program, prefix) if target.size <= LARGEST else None
+    if code is None:
+        run = engines.approximate(
+            problem.source.text, problem.data, algorithm, seed=target.seed, **options
+        )
+        points = target.points({name: value[0] for name, value in run.draws.items()})
+    else:
+        centre, factor = target.outline.centres[0], target.outline.factors[0]
+        if algorithm == "meanfield":  # a rotation would hide what mean-field leaves out
+            factor = np.diag(1 / np.linalg.norm(np.linalg.inv(factor), axis=0))
+        frame = {"size": target.size, "centre": centre, "factor": factor}
+        data = problem.data | {prefix + name: value for name, value in frame.items()}
+        inits = 2.0 if algorithm == "pathfinder" else 0.0
+        run = engines.approximate(code, data, algorithm, seed=target.seed, inits=inits, **options)
+        points = centre + run.draws[f"{prefix}z"][0] @ factor.T
+    log_density = target.evaluator.log_densities(points)
+    _require_same_posterior(log_density, run.stats["lp"][0])
+    return points, log_density - run.stats["lp_approx"][0]
+
+
+def _require_same_posterior(ours: Array, theirs: Array) -> None:
+    both = np.isfinite(ours) & np.isfinite(theirs)
+    gaps = ours[both] - theirs[both]
+    if not both.any() or np.median(np.abs(gaps - np.median(gaps))) > 1e-4:
+        raise EngineError(
+            "the density that CmdStan approximated is not the program's at these draws, as when "
+            "`transformed data` draws random numbers. Use 'nuts'."
+        )

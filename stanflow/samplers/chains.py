@@ -1,0 +1,152 @@
+"""Whole chains on a plain Python target."""
+
+import math
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from stanflow.errors import StanflowError
+from stanflow.samplers.settings import check_value
+from stanflow.samplers.steps import (
+    Array,
+    LogDensity,
+    LogProposal,
+    Propose,
+    State,
+    Step,
+    gibbs_step,
+    hmc_step,
+    metropolis_step,
+    slice_step,
+    walk,
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Chain:
+    """The position after each step, without `start`: an array, or for Gibbs arrays by name."""
+
+    start: Any
+    draws: Any
+    accepted: Array
+    diverging: Array
+
+    @property
+    def acceptance_rate(self) -> float:
+        return float(self.accepted.mean())
+
+    def __repr__(self) -> str:
+        return f"<Chain of {len(self.accepted):,} draws, {self.acceptance_rate:.1%} accepted>"
+
+
+def metropolis(
+    log_density: LogDensity,
+    start: Any,
+    *,
+    draws: int = 5000,
+    step_size: float | None = None,
+    proposal: Propose | None = None,
+    log_proposal: LogProposal | None = None,
+    symmetric: bool = False,
+    seed: int = 1,
+) -> Chain:
+    """Metropolis-Hastings, by normal jumps of sd `step_size` or by `proposal(rng, current)`.
+
+    A proposal comes with `log_proposal(to, start)`, or with `symmetric=True`. Positions may be
+    anything that it returns: numbers, arrays, labels.
+    """
+    check_proposal(step_size, proposal, log_proposal, symmetric)
+    if step_size is None and proposal is None:
+        raise StanflowError("give step_size, for normal jumps, or a proposal of your own")
+    sd = None if step_size is None else check_value("step_size", step_size)
+
+    def propose(rng: Generator, current: Any) -> Any:
+        return proposal(rng, copy(current)) if proposal else rng.normal(current, sd)
+
+    step = partial(
+        metropolis_step, log_density=log_density, propose=propose, log_proposal=log_proposal
+    )
+    start = start if proposal else np.asarray(start, dtype=float)[()]
+    return _chain(step, _start(log_density, start), draws, seed)
+
+
+def gibbs(
+    conditionals: Mapping[str, Propose],
+    start: Mapping[str, Any],
+    *,
+    draws: int = 5000,
+    seed: int = 1,
+) -> Chain:
+    """Gibbs sampling: `conditionals[name](rng, values)` draws `name` given the other values."""
+    return _chain(partial(gibbs_step, conditionals=conditionals), State(dict(start)), draws, seed)
+
+
+def slice_sampler(
+    log_density: LogDensity, start: Any, *, draws: int = 5000, width: float = 1.0, seed: int = 1
+) -> Chain:
+    """Slice sampling, one coordinate at a time."""
+    start, width = np.asarray(start, dtype=float)[()], check_value("width", width)
+    directions = width * np.eye(np.size(start)).reshape(-1, *np.shape(start))
+    step = partial(slice_step, log_density=log_density, directions=directions)
+    return _chain(step, _start(log_density, start), draws, seed)
+
+
+def hmc(
+    log_density: LogDensity,
+    gradient: Callable[[Any], Any],
+    start: Any,
+    *,
+    step_size: float,
+    steps: int,
+    draws: int = 1000,
+    seed: int = 1,
+) -> Chain:
+    """Hamiltonian Monte Carlo with `steps` leapfrog steps of `step_size` for each draw."""
+    step = partial(
+        hmc_step,
+        log_density_gradient=lambda position: (log_density(position), gradient(position)),
+        step_size=check_value("step_size", step_size),
+        steps=check_value("steps", steps),
+    )
+    return _chain(step, _start(log_density, np.asarray(start, dtype=float)[()]), draws, seed)
+
+
+def check_proposal(step_size: Any, proposal: Any, log_proposal: Any, symmetric: bool) -> None:
+    """Refuse a proposal whose Hastings correction is not settled."""
+    if proposal is None:
+        if log_proposal is not None or symmetric:
+            raise StanflowError("log_proposal and symmetric describe a proposal: give one too")
+    elif step_size is not None:
+        raise StanflowError("give step_size or a proposal, not both")
+    elif not callable(proposal) or not (log_proposal is None or callable(log_proposal)):
+        raise StanflowError("proposal(rng, current) and log_proposal(to, start) must be functions")
+    elif (log_proposal is None) != bool(symmetric):
+        raise StanflowError(
+            "a proposal needs either log_proposal(to, start), for the Hastings correction, or "
+            "symmetric=True if going there is always as likely as coming back"
+        )
+
+
+def _start(log_density: LogDensity, position: Any) -> State:
+    value = log_density(position)
+    if np.ndim(value) or not math.isfinite(value):
+        raise StanflowError(f"the log density at the start must be one finite number, not {value}")
+    return State(position, value)
+
+
+def _chain(step: Step, start: State, draws: int, seed: int) -> Chain:
+    rng = np.random.default_rng(check_value("seed", seed))
+    states, moves = walk(step, start, rng, check_value("draws", draws))
+    positions = [state.position for state in states]
+    stacked = (
+        {name: np.array([position[name] for position in positions]) for name in positions[0]}
+        if isinstance(positions[0], Mapping)
+        else np.array(positions)
+    )
+    accepted, diverging = np.array(moves, dtype=bool).T
+    return Chain(start.position, stacked, accepted, diverging)
