@@ -1,0 +1,177 @@
+"""Several methods on one model: a table, figures and a page."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xarray as xr
+
+from stanflow.checks.approximation import is_chain
+from stanflow.checks.methods import Contest, joint_density, run_contest
+from stanflow.checks.words import number, share
+from stanflow.errors import StanflowError
+from stanflow.findings import APPROXIMATION_MEAN_SHIFT, Finding, Verdict
+from stanflow.problem import DEFAULT_SEED, Problem
+from stanflow.report import page
+from stanflow.report.page import Block, Picture, Section, Table
+from stanflow.report.text import printable
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from matplotlib.figure import Figure
+
+_MOST_PARAMETERS = 4
+_HEADER = ("method", "diagnosis", "mean error", "sd error", "ESS", "seconds", "ESS/s", "accepted")
+_CAPTION = (
+    "Errors are the largest over the parameters: of a mean in posterior sds, and of an sd. They "
+    "include Monte Carlo error. ESS measures precision, not accuracy. Times leave out compiling."
+)
+
+
+def compare_methods(
+    problem: Problem,
+    methods: Any,
+    *,
+    seed: int = DEFAULT_SEED,
+    exact: Any = None,
+    show: Sequence[str] | None = None,
+) -> MethodComparison:
+    """Run `methods`: a list of names, or settings by label.
+
+    `exact` maps parameters to SciPy distributions; without it the reference is a long NUTS run.
+    `show` names the parameters to draw, of which the first two span the contours.
+    """
+    contest = run_contest(problem, methods, seed=seed, exact=exact)
+    known = list(contest.truth.index)
+    shown = known[:_MOST_PARAMETERS] if not show else [show] if isinstance(show, str) else [*show]
+    if unknown := [name for name in shown if name not in known]:
+        raise StanflowError(f"show names {unknown[0]!r}, but can only name: {', '.join(known)}")
+    return MethodComparison(problem, contest, shown)
+
+
+class MethodComparison:
+    """`table`, `estimates`, `figures`, each method's `trees`, and `report(path)`."""
+
+    def __init__(self, problem: Problem, contest: Contest, shown: list[str]) -> None:
+        self._problem, self._contest, self._shown = problem, contest, shown
+        self.table: pd.DataFrame = contest.table()
+        self.refused: dict[str, str] = contest.refused
+        self.trees: dict[str, xr.DataTree] = {k: e.tree for k, e in contest.entries.items()}
+
+    @property
+    def estimates(self) -> pd.DataFrame:
+        """Each method's summary of the parameters, indexed by method and name."""
+        tables = {label: entry.estimates for label, entry in self._contest.entries.items()}
+        return pd.concat(tables, names=["method"]).loc[:, :"mcse_mean"]
+
+    @cached_property
+    def findings(self) -> dict[str, Finding]:
+        """Each method's gravest finding."""
+        found = {label: e.diagnosis.headline for label, e in self._contest.entries.items()}
+        return found | {k: Finding("run", Verdict.FAIL, why) for k, why in self.refused.items()}
+
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        """By name: `posterior NAME`, `error`, `speed`, `autocorrelation`, `trace M`, `path M`."""
+        from stanflow.report.figures import methods as draw
+
+        contest, first = self._contest, self._shown[0]
+        ran = self.table.loc[list(contest.entries)]
+        figures = {f"posterior {name}": draw.posteriors(contest, name) for name in self._shown}
+        figures["error"] = draw.bars(
+            ran["mean_error"].to_dict(),
+            "Largest error of a mean",
+            "posterior sds",
+            APPROXIMATION_MEAN_SHIFT,
+        )
+        figures["speed"] = draw.bars(ran["ess_per_second"].to_dict(), "Speed", "ESS per second")
+        chains = {label: e for label, e in contest.entries.items() if is_chain(e.tree)}
+        if not chains:
+            return figures
+        figures["autocorrelation"] = draw.autocorrelations(contest, list(chains), first)
+        figures |= {f"trace {label}": draw.trace(label, e, first) for label, e in chains.items()}
+        pair, joint = self._shown[:2], None
+        best = contest.reference or contest.entries[ran["mean_error"].fillna(math.inf).idxmin()]
+        if len(pair) == 2:
+            joint = joint_density(*map(best.draws, pair))
+        for label, entry in chains.items():
+            figures[f"path {label}"] = draw.path(label, entry, contest, pair, joint)
+        return figures
+
+    @cached_property
+    def html(self) -> str:
+        def pictures(*kinds: str) -> list[Block]:
+            named = self.figures.items()
+            return [Picture(figure) for name, figure in named if name.split()[0] in kinds]
+
+        said = [
+            Finding(found.check, found.verdict, f"{label}: {found.message}", found.advice)
+            for label, found in self.findings.items()
+        ]
+        sections: list[Block] = [
+            *self._doubts(),
+            Table(_HEADER, self._rows(), _CAPTION),
+            Section("Posteriors", pictures("posterior")),
+            Section("Error and speed", pictures("error", "speed")),
+            Section("What each method says of itself", said),
+        ]
+        if paths := pictures("path"):
+            words = (
+                "The first chain, from the red point. Contours hold 50, 80 and 95% of the posterior."
+                if len(self._shown) > 1
+                else "The first chain, from the red point upwards, over the posterior density."
+            )
+            sections.append(Section("First steps", [words, *paths]))
+            sections.append(Section("Mixing", pictures("autocorrelation", "trace")))
+        return page.render(
+            f"Methods compared: {self._problem.name}", sections, subtitle=self._against
+        )
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write the page: one file that opens offline."""
+        return page.write(self.html, path)
+
+    @property
+    def _against(self) -> str:
+        reference = "a long run of NUTS" if self._contest.reference else "the exact posterior"
+        return f"Errors are measured against {reference}."
+
+    def _doubts(self) -> list[Finding]:
+        reference = self._contest.reference
+        if reference is None or reference.diagnosis.ok:
+            return []
+        message = "The errors cannot be trusted, as the reference failed its own checks."
+        return [
+            Finding("reference", Verdict.WARNING, message, reference.diagnosis.headline.message)
+        ]
+
+    def _rows(self) -> list[list[str]]:
+        formats: tuple[Any, ...] = ("{:.2f}".format, share, "{:,.0f}".format, "{:.2f}".format)
+        formats += (lambda speed: number(round(speed)), share)
+        return [
+            [
+                printable(label),
+                "did not run" if label in self.refused else str(self.findings[label].verdict),
+                *(f(x) if math.isfinite(x) else "-" for f, x in zip(formats, row, strict=True)),
+            ]
+            for label, _, *row in self.table.itertuples()
+        ]
+
+    def __repr__(self) -> str:
+        table = pd.DataFrame(self._rows(), columns=_HEADER).set_index("method").rename_axis(None)
+        remarks = [
+            printable(f"{label}: {found.message} {found.advice}".rstrip())
+            for label, found in self.findings.items()
+            if found.verdict != Verdict.PASS
+        ]
+        doubts = [printable(finding) for finding in self._doubts()]
+        return "\n".join([self._against, *doubts, "", table.to_string(), "", *remarks]).rstrip()
+
+    def _repr_html_(self) -> str:
+        return page.inline(self.html)
