@@ -1,0 +1,172 @@
+"""An output folder that knows which of its files stanflow wrote, and for which request.
+
+`.stanflow/ledger.json` maps the checksum of each file to the request that made it. The ledger is
+written before the files move in, so at no moment does it vouch for a mixture of two runs.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from stanflow.cli.text import show, tell
+from stanflow.errors import StanflowError
+
+_PRIVATE = ".stanflow"
+
+
+def checksum(path: Path) -> str:
+    """Of a regular file's content; empty for anything else."""
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Folder:
+    """Files are drafted out of sight, then published together."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._ledger = path / _PRIVATE / "ledger.json"
+        self._drafts = path / _PRIVATE / "drafts"
+
+    def holds(self, name: str, key: str) -> bool:
+        """Whether the file is just as it was written for the request `key`."""
+        return self._key_of(name, self._read()) == key
+
+    def recall(self, names: Sequence[str], key: str) -> Any:
+        """What was noted when all these files were published for `key`; else None."""
+        ledger = self._read()
+        note = ledger["notes"].get(key)
+        return note if note and all(self._key_of(n, ledger) == key for n in names) else None
+
+    @contextmanager
+    def claim(self, names: Sequence[str]) -> Iterator[None]:
+        """Be the only writer here, having made sure beforehand that `names` can be written."""
+        from filelock import FileLock, Timeout
+
+        with ExitStack() as stack:
+            try:
+                if not self._ledger.parent.exists():
+                    self._refuse_strangers(names)
+                self._ledger.parent.mkdir(parents=True, exist_ok=True)
+                if self._ledger.parent.is_symlink():
+                    raise StanflowError(f"{self._ledger.parent} is a link. Remove it.")
+                lock = FileLock(self._ledger.with_name("lock"))
+                try:
+                    stack.enter_context(lock.acquire(blocking=False))
+                except Timeout:
+                    tell(f"Waiting for another stanflow command that writes to {self.path}.")
+                    stack.enter_context(lock)
+                self._refuse_strangers(names)
+                shutil.rmtree(self._drafts, ignore_errors=True)
+                self._drafts.mkdir()
+                stack.callback(shutil.rmtree, self._drafts, ignore_errors=True)
+                if not os.access(self.path, os.W_OK):
+                    raise PermissionError(0, "Permission denied")
+            except OSError as error:
+                raise StanflowError(
+                    f"cannot write to the folder {self.path}: {error.strerror}. "
+                    "Name another with -o."
+                ) from error
+            yield
+
+    def draft(self, name: str, text: str | None = None) -> Path:
+        """Where to write `name` until it is published; `text` is written there."""
+        if text is not None:
+            with self._writing():
+                (self._drafts / name).write_bytes(text.encode(errors="backslashreplace"))
+        return self._drafts / name
+
+    def publish(self, files: Mapping[str, Path], key: str = "", note: Any = None) -> None:
+        """Move files in, by name. One that was changed since stanflow wrote it is kept aside."""
+        key = key or secrets.token_hex()
+        ledger = self._read()
+        changed = []
+        for name, file in files.items():
+            present = checksum(self.path / name)
+            known = ledger["files"].get(name, {})
+            kept = {present: known[present]} if present in known else {}
+            if not kept and os.path.lexists(self.path / name):
+                changed.append(self.path / name)
+            ledger["files"][name] = kept | {checksum(file): key}
+        alive = {k for known in ledger["files"].values() for k in known.values()}
+        ledger["notes"] = {k: n for k, n in ledger["notes"].items() if k in alive} | {key: note}
+        draft = self.draft(".ledger", json.dumps(ledger))
+        with self._writing():
+            for path in changed:
+                _keep_aside(path)
+            draft.replace(self._ledger)
+            try:
+                self._move_in(files)
+            finally:  # an interrupt between two moves must not leave half of each run
+                self._move_in(files)
+
+    def _move_in(self, files: Mapping[str, Path]) -> None:
+        for name, file in files.items():
+            if file.exists():
+                file.replace(self.path / name)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StanflowError(f"cannot write to {self.path}: {error.strerror}.") from error
+
+    def _refuse_strangers(self, names: Sequence[str]) -> None:
+        known = self._read()["files"]
+        for name in names:
+            if name not in known and os.path.lexists(self.path / name):
+                raise StanflowError(
+                    f"{self.path / name} exists, and stanflow has no record of writing it. "
+                    "Move it away, or name another folder with -o."
+                )
+
+    def _key_of(self, name: str, ledger: dict[str, Any]) -> str | None:
+        known: dict[str, str] = ledger["files"].get(name, {})
+        return known.get(checksum(self.path / name)) if known else None
+
+    def _read(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            ledger = json.loads(self._ledger.read_bytes())
+            files = {name: dict(known) for name, known in ledger["files"].items()}
+            return {"files": files, "notes": dict(ledger["notes"])}
+        return {"files": {}, "notes": {}}
+
+
+def _keep_aside(path: Path) -> None:
+    places = (path.with_stem(f"{path.stem}.changed-{n}") for n in count(1))
+    aside = path.rename(next(place for place in places if not os.path.lexists(place)))
+    tell(f"{path} was changed after stanflow wrote it, so it is kept as {aside.name}.")
+
+
+@contextmanager
+def outputs(target: Path, *names: str) -> Iterator[Callable[..., Path]]:
+    """`Folder.draft`, to write `names` with; they move into `target` if the block ends well.
+
+    A `target` with the suffix of one of the names is that one file, and the others are dropped.
+    """
+    public = {name: name for name in names}
+    if not target.is_dir() and (same := [n for n in names if Path(n).suffix == target.suffix]):
+        target, public = target.parent, {same[0]: target.name}
+    folder = Folder(target)
+    with folder.claim(list(public.values())):
+        yield folder.draft
+        folder.publish({final: folder.draft(name) for name, final in public.items()})
+    show_paths(target, list(public.values()))
+
+
+def show_paths(folder: Path, names: Sequence[str]) -> None:
+    """The main file by its path, so that a terminal can open it."""
+    others = f"\nBeside it: {', '.join(names[1:])}" if names[1:] else ""
+    show(f"\nWritten: {folder / names[0]}{others}")

@@ -1,0 +1,111 @@
+"""A program and its data as typed in the shell, before anything heavy is loaded."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import stanflow
+from stanflow import library
+from stanflow.cli.folder import checksum
+from stanflow.errors import StanflowError
+
+if TYPE_CHECKING:
+    from stanflow import Model
+    from stanflow.language import Source
+
+_COMPILED_METHODS = ("nuts", "advi", "pathfinder")
+
+
+def split_inputs(inputs: Sequence[str] | None) -> tuple[str | None, list[str]]:
+    """The data file, if any, and the `name=value` arguments."""
+    files: list[str] = []
+    assignments: list[str] = []
+    for text in inputs or ():
+        name, equals, _ = text.partition("=")
+        is_file = not (equals and name.strip().isidentifier()) or os.path.isfile(text)  # noqa: PTH113
+        (files if is_file else assignments).append(text)
+    if len(files) > 1:
+        raise StanflowError(
+            f"expected one data file, but got {files[0]!r} and {files[1]!r}. Write a binding as "
+            "name=value with no spaces, or put it in quotes."
+        )
+    return next(iter(files), None), assignments
+
+
+def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """`name=value` arguments as a mapping."""
+    from stanflow.binding import parse_assignment
+
+    values: dict[str, Any] = {}
+    for name, value in map(parse_assignment, assignments):
+        if name in values:
+            raise StanflowError(f"{name} is given twice. Keep one.")
+        values[name] = value
+    return values
+
+
+@dataclass(frozen=True)
+class Request:
+    """`options` are the MODEL group's."""
+
+    program: str
+    inputs: Sequence[str] | None
+    options: dict[str, Any]
+
+    @cached_property
+    def _source(self) -> Source:
+        return library.resolve(self.program)[0]
+
+    @property
+    def _in_library(self) -> bool:
+        return self.program in library.names() and not Path(self.program).is_file()
+
+    def folder(self, output: Path | None) -> Path:
+        """Where to write."""
+        return output or Path("out", Path(self.program).stem)
+
+    def model(self) -> Model:
+        """Read and check the program and the data."""
+        data, assignments = split_inputs(self.inputs)
+        options = dict(self.options)
+        if "outcomes" in options:
+            options["outcomes"] = [name.strip() for name in options["outcomes"].split(",")]
+        program = self.program if self._in_library else self._source
+        return stanflow.Model(program, data, bind=read_assignments(assignments), **options)
+
+    def key(self, *more: Any) -> str:
+        """A checksum of the content of everything that decides the result."""
+        source = self._source
+        data, assignments = split_inputs(self.inputs)
+        # A pipe can be read only once, so what comes from one is never up to date.
+        content = data and (checksum(Path(data)) or secrets.token_hex())
+        program = source.text, source.origins, self._in_library
+        parts = program, data, content, sorted(assignments), self.options, more, _installation()
+        text = json.dumps(parts, sort_keys=True, default=lambda function: function.__name__)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+def start_build(model: Model, *methods: str) -> None:
+    """Let the compiler work while Python imports the rest."""
+    if any(method in _COMPILED_METHODS for method in methods):
+        from stanflow import engines
+
+        engines.prepare(model.code, model.problem.engine)
+
+
+def _installation() -> list[str]:
+    """stanflow's own files, since two installs from git may share a version number."""
+    from importlib.metadata import version
+
+    folders = (Path(stanflow.__file__).parent, library.data_path("bikes.csv").parent)
+    own = sorted(p for f in folders for p in f.rglob("*.*") if "__pycache__" not in p.parts)
+    numerics = map(version, ("stanli", "arviz-stats", "numpy"))
+    return [*map(checksum, own), *numerics, os.environ.get("CMDSTAN", "")]

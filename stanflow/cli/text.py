@@ -1,0 +1,68 @@
+"""What the commands print and write: exit codes, terminal text, CSV and JSON."""
+
+from __future__ import annotations
+
+import csv
+import json
+import math
+import re
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_NUMBER = re.compile(r"[-+]?[\d.]+")
+
+
+class Status(IntEnum):
+    DONE = 0
+    COULD_NOT_RUN = 1
+    BAD_INPUT = 2
+    FAILED_CHECKS = 3
+
+
+def verdict(ok: bool) -> typer.Exit:
+    """The exit of a command that has written its outputs."""
+    return typer.Exit(int(Status.DONE if ok else Status.FAILED_CHECKS))
+
+
+def show(text: object, *, err: bool = False) -> None:
+    """Print a result. A label cannot steer the terminal."""
+    typer.echo(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text)), err=err)
+
+
+def tell(text: object) -> None:
+    """Print a remark, apart from the results."""
+    show(text, err=True)
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Unrounded numbers; text that a spreadsheet would run gets an apostrophe in front."""
+
+    def inert(cell: Any) -> Any:
+        runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+        return f"'{cell}" if runs else cell
+
+    safe = table.astype(object).map(inert).rename(columns=inert)
+    return str(safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"))
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON: a number that is not finite becomes null."""
+    return json.dumps(_plain(value), indent=2, allow_nan=False) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
