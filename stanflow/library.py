@@ -97,6 +97,8 @@ def _bind(
 
     from stanflow import binding
 
+    if bind is not None and not isinstance(bind, Mapping):
+        raise DataError("bind must map data variables to values, as in bind={'Y': 'rides'}.")
     given = dict(bind or {})
     defaults = binding.read_defaults(source, program)
     declared = {declaration.name for declaration in program.data}
@@ -132,6 +134,8 @@ def _regression(formula: str) -> dict[str, Any]:
             f"the formula {formula!r} removes the intercept, which the library's regressions "
             "always have. Copy the program with `stanflow models` and edit it."
         )
+    if [f"`{outcome.strip('`')}`"] in parsed.terms:
+        raise DataError(f"the formula {formula!r} has its outcome among its predictors.")
     if not parsed.terms:
         return {"y": column_or_formula(outcome), "K": 0, "X": 0}
     predictors = re.sub(r"^1\s*\+\s*|\s*\+\s*1$", "", predictors)

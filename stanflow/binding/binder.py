@@ -88,6 +88,9 @@ class _Binder:
         self.declared = {declaration.name: declaration for declaration in program.data}
         self.sizes = declarations.sizes(program)
         self.indexes = declarations.indexes(program)
+        self.optional = {
+            n for n in self.indexes if declarations.may_be_zero(program, self.declared[n])
+        }
         self.sources: dict[str, Source] = {}
         self.values: dict[str, Array] = {}
         self.data: dict[str, Any] = {}
@@ -171,6 +174,7 @@ class _Binder:
                 and (name in members or not self.from_rows(name))
                 for name, source in self.sources.items()
             )
+            known = known or bool(self.optional & set(members))
             members, count = number_groups(
                 members, size, size_known=known, ordinal=bool(ordinals & set(members))
             )
@@ -180,6 +184,10 @@ class _Binder:
             first = next(iter(members.values()))
             title, levels = first.column.title, first.feed.levels
             self.notes += doubts(title, levels)
+            if levels[:2] == ("0", "1"):
+                self.notes.append(
+                    f"The values of {title} look zero-based; they are kept as labels."
+                )
             if size is None or count is None:
                 continue
             if size not in self.sources:
@@ -233,7 +241,9 @@ class _Binder:
         return values
 
     def infer_sizes(self) -> None:
-        for name, values in list(self.values.items()):
+        # A size that stands alone speaks before one with something added to it.
+        for name in sorted(self.values, key=lambda n: None in size_names(self.declared[n].type)):
+            values = self.values[name]
             lengths = extents(self.declared[name].type)
             for axis, (extent, length) in enumerate(zip(lengths, values.shape, strict=False)):
                 match extent:
@@ -293,9 +303,9 @@ class _Binder:
         value = self.data[name] = conform(
             declaration, values, source.column, self.data, index=index
         )
-        size = self.indexes.get(name)
-        if size is not None and declaration.type.lower != tree.Literal("0"):
-            check_index(name, np.asarray(value), source.column, size, int(self.values[size]))
+        if index and name not in self.optional:
+            length = self.values.get(self.indexes[name] or "", np.inf)
+            check_index(name, np.asarray(value), source.column, float(length))
         if values.ndim > 1 and None in expected_shape(declaration.type, self.data):
             self.notes.append(f"The shape of {name} could not be checked before running Stan.")
 

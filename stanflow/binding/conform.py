@@ -80,12 +80,13 @@ def require_finite(values: Array, source: Column) -> None:
         )
 
 
-def check_index(name: str, values: Array, source: Column, size: str, length: int) -> None:
+def check_index(name: str, values: Array, source: Column, length: float) -> None:
     """Refuse an index that points outside its size, whatever bounds it was declared with."""
     if len(bad := np.argwhere((values < 1) | (values > length))):
+        allowed = f"from 1 to {length:g}" if np.isfinite(length) else "1 or more"
         raise DataError(
-            f"{source.place(bad[0])}: {name} is {values[tuple(bad[0])]}, but it picks one of "
-            f"{size} = {length} elements.{_advice(values, True)}"
+            f"{source.place(bad[0])}: {name} is {values[tuple(bad[0])]}, but as an index it must "
+            f"be {allowed}.{_advice(values, True)}"
         )
 
 

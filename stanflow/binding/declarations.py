@@ -97,3 +97,15 @@ def may_be_infinite(program: tree.Program, name: str) -> bool:
     tests = [node for node in find(tree.Binary, program) if node.op in ("<", ">", "==", "!=")]
     calls = [c for c in find(tree.Call, program) if c.name.endswith(("cdf", "is_inf"))]
     return name in names((bounds, truncations, tests, calls))
+
+
+def may_be_zero(program: tree.Program, index: tree.Declaration) -> bool:
+    """Whether an index allows or tests for 0, which then means no group at all."""
+    lower = index.type.lower
+    if lower is not None:
+        return lower != tree.Literal("1")
+    tests = [b for b in find(tree.Binary, program) if b.op in ("<", "<=", ">", ">=", "==", "!=")]
+    tested = [side for test in tests for side in (test.left, test.right)]
+    tested += [branch.condition for branch in find(tree.If, program)]
+    tested += [choice.condition for choice in find(tree.Conditional, program)]
+    return index.name in map(_root, tested)

@@ -99,8 +99,11 @@ def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source
         if "," not in text or table.find(text.strip("`")):
             return read(Feed(column=text.strip("`")), table)
         value = [part.strip().strip("`") for part in text.split(",")]
+        if all(map(table.find, value)):
+            return read(Feed(columns=tuple(value)), table)
     strings = isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)
-    if strings and (len(extents(declaration.type)) != 1 or all(map(table.find, value))):
+    labels = declaration.type.name == "int" and len(extents(declaration.type)) == 1
+    if strings and not labels:
         return read(Feed(columns=tuple(value)), table)
     if isinstance(value, Real) and extents(declaration.type) and label(value) in table.values:
         raise DataError(

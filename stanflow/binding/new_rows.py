@@ -94,7 +94,13 @@ def _settings(
     for declaration in others:
         name = declaration.name
         key = old.feeds.get(name, Feed()).column or name
-        if name not in fixed and not extents(declaration.type) and key in table.values:
+        if name in fixed or key not in table.values:
+            continue
+        if extents(declaration.type):
+            given_whole = table.length is None and not old.feeds.get(name, Feed()).per_group
+            if given_whole and not np.array_equal(table.values[key], old.data[name]):
+                raise DataError(f"{key!r} is not one value per row, so new data cannot change it.")
+        else:
             column = table.column(key)
             values = np.unique(column.numbers())
             if len(values) != 1:

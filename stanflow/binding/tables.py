@@ -121,7 +121,7 @@ def read_table(data: Any, options: ReadOptions) -> Table:
     else:
         raise DataError(
             f"cannot use a {type(data).__name__} as data. Give a DataFrame, a mapping of names "
-            "to values, or the path of a file."
+            "to values, or the path of a file. Values for one variable go by its name."
         )
     mark = options.get("decimal")
     return replace(table, notation=Notation(mark, stated=True)) if mark else table

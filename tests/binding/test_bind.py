@@ -240,3 +240,17 @@ def test_shell_values(text, value):
 def test_unclear_shell_values_are_refused(text):
     with pytest.raises(DataError, match=r"cannot read|thousands"):
         parse_assignment(text)
+
+
+@pytest.mark.parametrize("bounds", ["<lower=0, upper=J>", ""])
+def test_an_index_where_zero_means_no_group_is_left_alone(bounds):
+    declared = f"int N, J; array[N] int{bounds} g;"
+    rest = "parameters { vector[J] a; } model { if (g[1] > 0) target += a[g[1]]; }"
+    assert bound(declared, {"g": [0, 2], "J": 2}, rest=rest).data["g"].tolist() == [0, 2]
+    with pytest.raises(DataError, match="give J=VALUE"):
+        bound(declared, {"g": [0, 2]}, rest=rest)
+
+
+def test_labels_that_spell_column_names_stay_labels():
+    binding = bind(parse(GROUPED), pd.DataFrame({"x": [1, 2], "y": [3, 4]}), {"g": ["y", "x"]})
+    assert binding.data["g"].tolist() == [2, 1]
