@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from stanflow.problem import Problem
+from stanflow.errors import StanflowError
+from stanflow.findings import Finding
+from stanflow.problem import DEFAULT_SEED, Problem
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from stanflow.report.result import Report
 
 
 def fit(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
@@ -15,3 +21,76 @@ def fit(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.Data
     from stanflow.inference.methods import run
 
     return run(problem, method, seed=seed, **settings)
+
+
+def report(
+    problem: Problem, tree: xr.DataTree, path: str | os.PathLike[str] | None = None
+) -> Report:
+    """Run every check on a fit. A step that is refused, or that fails, does not stop the rest."""
+    from stanflow.checks.computation import diagnose
+    from stanflow.checks.loo import assess
+    from stanflow.checks.posterior_check import check_posterior
+    from stanflow.checks.prior_check import check_prior
+    from stanflow.checks.sensitivity import sensitivity
+    from stanflow.inference import verify
+    from stanflow.report import analysis as topics
+    from stanflow.report.result import Report
+
+    seed, steps = int(tree.attrs["seed"]), _Steps()
+    diagnosis = steps.run(topics.COMPUTATION, "computation", lambda: diagnose(problem, tree))
+    prior = steps.run(topics.PRIORS, "prior predictive", lambda: check_prior(problem, seed=seed))
+    posterior = steps.run(
+        topics.FIT, "posterior predictive", lambda: check_posterior(problem, tree, seed=seed)
+    )
+    conflict = prior is not None and prior.conflict
+    scaled = steps.run(
+        topics.SENSITIVITY,
+        "sensitivity",
+        lambda: sensitivity(problem, tree, prior_conflict=conflict),
+    )
+    loo = steps.run(topics.PREDICTION, "loo", lambda: assess(problem, tree, seed=seed))
+    steps.run(topics.DERIVATION, "verification", lambda: verify.findings(problem, tree))
+    analysis = topics.Analysis(
+        problem, seed, steps.areas, prior, tree, diagnosis, posterior, loo, scaled
+    )
+    return Report(analysis, path)
+
+
+def prior_report(
+    problem: Problem,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    draws: int = 1000,
+    seed: int = DEFAULT_SEED,
+) -> Report:
+    """The prior check alone, with no fit. Priors that cannot be drawn from are an error."""
+    from stanflow.checks.prior_check import check_prior
+    from stanflow.report import analysis as topics
+    from stanflow.report.result import Report
+
+    prior = check_prior(problem, seed=seed, draws=draws)
+    areas = {topics.PRIORS: prior.findings, topics.DERIVATION: ()}
+    return Report(topics.Analysis(problem, seed, areas, prior), path)
+
+
+class _Steps:
+    """Collects each step's findings; what stopped a step becomes its finding."""
+
+    def __init__(self) -> None:
+        self.areas: dict[str, tuple[Finding, ...]] = {}
+
+    def run[T](self, topic: str, check: str, step: Callable[[], T]) -> T | None:
+        from stanflow.checks.words import not_checked
+
+        try:
+            result = step()
+        except StanflowError as error:
+            self.areas[topic] = (not_checked(check, error),)
+        except Exception as error:
+            why = f"of a fault in stanflow ({type(error).__name__}: {error})"
+            self.areas[topic] = (not_checked(check, why),)
+        else:
+            found = tuple(getattr(result, "findings", result))  # type: ignore[arg-type]
+            self.areas[topic] = found or (not_checked(check, "there is nothing to check"),)
+            return result
+        return None

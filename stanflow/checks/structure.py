@@ -38,7 +38,7 @@ def fixed_cells(declared: tree.Type, shape: tuple[int, ...]) -> Array:
     fixed = np.zeros(shape, bool)
     name = declared.name
     if name.startswith("cholesky_factor"):
-        fixed |= ~np.tri(*shape[-2:], dtype=bool)
+        fixed |= np.tri(shape[-2], shape[-1]) == 0
         fixed[..., :1, :1] |= name == "cholesky_factor_corr"
     elif name == "corr_matrix":
         fixed |= np.eye(shape[-1], dtype=bool)

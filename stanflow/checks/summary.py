@@ -87,6 +87,16 @@ def elements(variable: xr.DataArray) -> Array:
     return np.moveaxis(values.reshape(*values.shape[:2], int(np.prod(values.shape[2:]))), 2, 0)
 
 
+def element_draws(tree: xr.DataTree, place: int) -> Array:
+    """The `(chain, draw)` values behind the summary's row `place`."""
+    for variable in variables_of(tree).values():
+        draws = elements(variable)
+        if place < len(draws):
+            return np.asarray(draws[place])
+        place -= len(draws)
+    raise IndexError(place)
+
+
 def _derive(name: str, function: Any, variables: dict[str, xr.DataArray]) -> xr.DataArray:
     if name in variables:
         raise StanflowError(f"{name!r} is a variable of the program: choose another name.")

@@ -201,7 +201,9 @@ def _table(table: Table) -> str:
 
     def line(tag: str, cells: Sequence[object]) -> str:
         marked = zip(cells, (' class="n"' if n else "" for n in numeric), strict=True)
-        return f"<tr>{''.join(f'<{tag}{kind}>{_plain(cell)}</{tag}>' for cell, kind in marked)}</tr>"
+        return (
+            f"<tr>{''.join(f'<{tag}{kind}>{_plain(cell)}</{tag}>' for cell, kind in marked)}</tr>"
+        )
 
     body = "\n".join(line("td", row) for row in table.rows)
     caption = f'<p class="caption">{_prose(table.caption)}</p>' if table.caption else ""

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
+from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
@@ -23,7 +24,8 @@ from stanflow.report.text import shorten
 INK = "#1f2933"
 GREY = "#7b8794"
 BLUE = "#2563a8"
-PALE = "#b7d0ea"
+MID = "#7fa9d6"
+PALE = "#c3d8ee"
 RED = "#c2372b"
 AMBER = "#c77c02"
 COLOURS = (BLUE, "#e08a1e", "#2a9270", "#a8559b", "#56b4e9", "#8c6d31", RED, GREY)
@@ -42,7 +44,7 @@ _RC: dict[str, Any] = {
     "axes.titlelocation": "left",
     "axes.titley": 1.0,
     "axes.formatter.limits": (-4, 7),
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "xtick.color": GREY,
     "ytick.color": GREY,
     "xtick.labelcolor": INK,
@@ -94,19 +96,24 @@ def panel(
 
 
 def rows_panel(
-    labels: Sequence[str], title: str = "", xlabel: str = "", *, width: float = 4.4
+    labels: Sequence[str],
+    title: str = "",
+    xlabel: str = "",
+    *,
+    width: float = 4.4,
+    row: float = 0.17,
 ) -> tuple[Figure, Axes]:
     """A panel with one named row for each label, at y = 0, 1, ... from the top."""
     shown = [shorten(label, LABEL_CELLS) for label in labels]
     left = 0.25 + 0.068 * max(map(cell_len, shown), default=0)
-    height = 0.95 + 0.17 * max(len(shown), 3)
+    height = 0.95 + row * max(len(shown), 3)
     figure, axes = panel(title, xlabel, width=max(width, left + 2.6), height=height, left=left)
     axes.set_yticks([])
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.spines["left"].set_visible(False)
     beside = axes.get_yaxis_transform()
-    for row, label in enumerate(shown):
-        axes.text(-0.02, row, label, transform=beside, ha="right", va="center", size=8)
+    for k, label in enumerate(shown):
+        axes.text(-0.02, k, label, transform=beside, ha="right", va="center", size=8)
     return figure, axes
 
 
@@ -114,5 +121,5 @@ def image(figure: Figure) -> str:
     """The figure as a `data:` address for an `<img>`."""
     text = io.StringIO()
     with styled():
-        FigureCanvasSVG(figure).print_svg(text, metadata={"Date": None, "Creator": None})
+        FigureCanvasSVG(figure).print_svg(text, metadata={"Date": None, "Creator": None})  # type: ignore[no-untyped-call]
     return "data:image/svg+xml;base64," + base64.b64encode(text.getvalue().encode()).decode()

@@ -1,0 +1,90 @@
+"""Replicates a block at a time, and statistics set against them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanflow.inference import simulate
+from stanflow.inference.draws import Array, count, take
+from stanflow.problem import Problem
+
+_BLOCK_VALUES = 1_000_000
+_FEWEST = 200
+_TIE = 1e-12
+
+
+def _skew(y: Array) -> Array:
+    centred = y - y.mean(axis=1, keepdims=True)
+    squares = centred * centred
+    spread = squares.mean(axis=1) ** 1.5
+    return np.asarray((squares * centred).mean(axis=1) / np.where(spread > 0, spread, 1))
+
+
+STATISTICS: dict[str, Callable[[Array], Array]] = {
+    "mean": lambda y: y.mean(axis=1),
+    "median": lambda y: np.median(y, axis=1),
+    "sd": lambda y: y.std(axis=1, ddof=1),
+    "skew": _skew,
+    "min": lambda y: y.min(axis=1),
+    "max": lambda y: y.max(axis=1),
+    "zeros": lambda y: (y == 0).mean(axis=1),
+}
+"""Each takes `(data sets, values)` to one number a data set."""
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A statistic of the data, and of each replicated data set."""
+
+    observed: float | Array
+    replicated: Array
+
+    @property
+    def p_upper(self) -> float:
+        """The share of replicates at or above the data."""
+        return float(np.mean((self.replicated >= self.observed) | self._tied))
+
+    @property
+    def p_lower(self) -> float:
+        """The share of replicates at or below the data."""
+        return float(np.mean((self.replicated <= self.observed) | self._tied))
+
+    @property
+    def _tied(self) -> Array:
+        return np.isclose(self.replicated, self.observed, rtol=_TIE, atol=0)
+
+
+def how_many(problem: Problem, *, most: int, values: int) -> int:
+    """As many replicates as `values` numbers allow; large data needs few to show a misfit."""
+    size = sum(np.size(problem.data[outcome.name]) for outcome in problem.outcomes)
+    return min(most, max(_FEWEST, values // max(size, 1)))
+
+
+def spaced(total: int, wanted: int) -> Array:
+    """`wanted` evenly spaced places among `total`, both ends included."""
+    return np.linspace(0, total - 1, wanted).round().astype(int)
+
+
+def blocks(problem: Problem, rows: Array) -> list[Array]:
+    """`rows` in runs whose replicates fit in a few megabytes."""
+    size = sum(np.size(problem.data[outcome.name]) for outcome in problem.outcomes)
+    step = max(1, _BLOCK_VALUES // max(size, 1))
+    return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+
+def stream(
+    problem: Problem,
+    draws: Mapping[str, Array],
+    wanted: int,
+    *,
+    seed: int,
+    forward: bool = False,
+    scaled: bool = True,
+) -> Iterator[tuple[Array, simulate.Simulated]]:
+    """Replicates at `wanted` evenly spaced draws: which draws, and what they gave."""
+    simulator = simulate.Simulator(problem, forward=forward)
+    runs = blocks(problem, spaced(count(draws), wanted))
+    seeds = np.random.default_rng(seed).integers(1, 2**31, len(runs))
+    for rows, own in zip(runs, seeds, strict=True):
+        yield rows, simulator.draw(take(draws, rows), seed=int(own), scaled=scaled, count=len(rows))

@@ -1,0 +1,116 @@
+"""All that the checks found, arranged as the four verdicts of a report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from stanflow.checks.words import listed, plural
+from stanflow.findings import Finding, Verdict, worst
+from stanflow.problem import Problem
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from stanflow.checks.computation import Diagnosis
+    from stanflow.checks.loo import LooCheck
+    from stanflow.checks.posterior_check import PosteriorCheck
+    from stanflow.checks.prior_check import PriorCheck
+    from stanflow.checks.sensitivity import Sensitivity
+
+COMPUTATION = "Computation"
+PRIORS = "Priors"
+FIT = "Fit to the data"
+PREDICTION = "Prediction"
+SENSITIVITY = "Prior sensitivity"
+DERIVATION = "Program"
+UNTRUSTED = "The computation failed its checks, so do not rely on these estimates."
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """`areas` holds the findings by topic. A step that did not run leaves None."""
+
+    problem: Problem
+    seed: int
+    areas: dict[str, tuple[Finding, ...]]
+    prior: PriorCheck | None = None
+    tree: xr.DataTree | None = None
+    diagnosis: Diagnosis | None = None
+    posterior: PosteriorCheck | None = None
+    loo: LooCheck | None = None
+    sensitivity: Sensitivity | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether the draws can be trusted: the posterior's, or without a fit the prior's."""
+        if self.tree is None:
+            return self.prior is not None
+        return self.diagnosis is not None and self.diagnosis.ok
+
+    @cached_property
+    def verdicts(self) -> dict[str, Finding]:
+        """The one finding that speaks for each topic."""
+        if self.tree is None:
+            return {PRIORS: gravest(self.areas[PRIORS])}
+        computation = self.diagnosis.headline if self.diagnosis else self.areas[COMPUTATION][0]
+        return {
+            COMPUTATION: computation,
+            PRIORS: _headline(self.areas[PRIORS] + self.areas[SENSITIVITY]),
+            FIT: self._provisional(_headline(self.areas[FIT])),
+            PREDICTION: self._provisional(_headline(self.areas[PREDICTION])),
+        }
+
+    @cached_property
+    def problems(self) -> list[Finding]:
+        """Failures, then warnings, each in the order in which they are best mended."""
+        order = (COMPUTATION, DERIVATION, FIT, PRIORS, SENSITIVITY, PREDICTION)
+        found = [finding for area in order for finding in self.areas.get(area, ())]
+        alarms = [f for f in found if f.verdict in (Verdict.WARNING, Verdict.FAIL)]
+        return sorted(alarms, key=lambda finding: -finding.verdict.severity)
+
+    @cached_property
+    def description(self) -> str:
+        """The model in a line, and how much data it saw."""
+        problem, binding = self.problem, self.problem.binding
+        statements = dict.fromkeys(problem.source.excerpt(o.span) for o in problem.outcomes)
+        model = listed([f"`{text.rstrip(';')}`" for text in statements if text], 2)
+        shown = [name for o in problem.outcomes for name in (o.name, *o.predictors)]
+        names = [
+            f"{name} is {binding.columns[name].removeprefix('~')}"
+            for name in dict.fromkeys(shown)
+            if binding.columns.get(name, name) != name
+        ]
+        sizes = [plural(int(problem.data[binding.rows]), "row")] if binding.rows else []
+        sizes += [
+            f"{plural(int(problem.data[size]), 'group')} by {binding.columns.get(name, name)}"
+            for name, size in binding.indexes.items()
+            if size in problem.data
+        ]
+        opening = f"{model}, where {listed(names)}" if model and names else model
+        return " ".join(f"{part}." for part in (opening, listed(sizes)) if part)
+
+    def _provisional(self, finding: Finding) -> Finding:
+        if self.ok or finding.verdict == Verdict.NOT_CHECKED:
+            return finding
+        verdict = Verdict.NOTE if finding.verdict == Verdict.PASS else finding.verdict
+        return replace(finding, verdict=verdict, message=f"From untrusted draws: {finding.message}")
+
+
+def gravest(findings: tuple[Finding, ...]) -> Finding:
+    verdict = worst(findings)
+    return next(finding for finding in findings if finding.verdict == verdict)
+
+
+def _headline(findings: tuple[Finding, ...]) -> Finding:
+    """A topic's first finding has its number; a graver one is added to it, or takes its place."""
+    first, grave = findings[0], gravest(findings)
+    if grave is first or (grave.verdict == Verdict.NOTE and grave.check == first.check == "loo"):
+        return first
+    if grave.verdict == Verdict.NOTE or first.check == "loo":
+        opening = first.message.partition(". ")[0].rstrip(".")
+        return replace(grave, message=f"{opening}. {grave.message}")
+    if grave.verdict == Verdict.NOT_CHECKED and grave.check != first.check:
+        return replace(grave, message=f"{first.message} Their influence was not checked.")
+    return grave

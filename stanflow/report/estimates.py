@@ -1,0 +1,98 @@
+"""Which estimates a report shows, and with how many digits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stanflow.checks.words import number, share
+from stanflow.report.page import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from stanflow.problem import Problem
+
+HEADLINE_ROWS = 8
+MOST_ROWS = 60
+EXTREMES = 10
+
+
+def headline(problem: Problem, elements: pd.DataFrame) -> pd.DataFrame:
+    """At most eight rows: scalars, then short vectors, then the ends of one long vector."""
+    effects = {n for p in problem.derivation.priors if not p.top_level for n in p.parameters}
+    variables = by_variable(problem, elements)
+    order = sorted(
+        variables,
+        key=lambda name: (
+            variables[name]["block"].iloc[0] == "generated" and len(variables[name]) > 1,
+            len(variables[name]) > 1 and name.endswith(("_raw", "_std")),
+            len(variables[name]) > 1 and name in effects,
+            len(variables[name]) > 1,
+        ),
+    )
+    chosen: dict[str, pd.DataFrame] = {}
+    room = HEADLINE_ROWS
+    for name in order:
+        rows = variables[name]
+        if len(rows) <= room or room >= 2:
+            chosen[name] = rows if len(rows) <= room else ends(rows, room // 2)
+            room -= len(chosen[name])
+    places = [place for name in variables if name in chosen for place in chosen[name]["place"]]
+    return elements.iloc[places]
+
+
+def by_variable(problem: Problem, elements: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The rows of each variable, without constants and what is computed for every row of data."""
+    numbered = elements.assign(place=np.arange(len(elements)))
+    found = {}
+    for name, rows in numbered[~numbered["constant"]].groupby("variable", sort=False):
+        declaration = problem.declarations.get(name)
+        by_row = declaration and problem.binding.rows in problem.binding.axes(declaration)
+        if rows["block"].iloc[0] == "parameter" or not (by_row and len(rows) > MOST_ROWS // 2):
+            found[str(name)] = rows
+    return found
+
+
+def ends(rows: pd.DataFrame, each: int) -> pd.DataFrame:
+    """The highest and the lowest rows by their means, highest first."""
+    ordered = rows.sort_values("mean", ascending=False, kind="stable")
+    return ordered if len(rows) <= 2 * each else ordered.iloc[np.r_[:each, -each:0]]
+
+
+def table(rows: pd.DataFrame, caption: str = "", *, full: bool = False) -> Table:
+    """Digits stop where the Monte Carlo error starts."""
+    header = ["", "mean", "sd", "2.5%", "97.5%"]
+    columns = ["mean", "sd", "eti_lower", "eti_upper"]
+    if full:
+        header += ["median", "HDI from", "HDI to", "MCSE"]
+        columns += ["median", "hdi_lower", "hdi_upper", "mcse_mean"]
+    chains = full and rows["r_hat"].notna().any()
+    cells = []
+    for name, row in zip(rows.index, rows.to_dict("records"), strict=True):
+        error = row["mcse_mean"] if row["mcse_mean"] > 0 else row["sd"] / 30
+        line = [name, *(_cell(row[column], error) for column in columns)]
+        if chains:
+            line += [
+                _cell(row["r_hat"], 0.001),
+                _cell(row["ess_bulk"], 1),
+                _cell(row["ess_tail"], 1),
+            ]
+        cells.append(line)
+    return Table([*header, *(["R-hat", "bulk ESS", "tail ESS"] if chains else [])], cells, caption)
+
+
+def variables_table(variables: pd.DataFrame) -> Table:
+    """A row for each variable, however many elements it has; the worst first if they are many."""
+    if len(variables) > MOST_ROWS:
+        variables = variables.sort_values("r_hat", ascending=False).head(MOST_ROWS)
+    cells = [
+        [v.Index, f"{v.elements:,}", _cell(v.r_hat, 0.001), _cell(v.ess, 1), share(v.failing)]
+        for v in variables.itertuples()
+    ]
+    return Table(["variable", "elements", "worst R-hat", "lowest ESS", "share failing"], cells)
+
+
+def _cell(value: float, error: float) -> str:
+    return "–" if np.isnan(value) else number(value, error)

@@ -1,0 +1,82 @@
+"""Marks and axes that several figures share."""
+
+from collections.abc import Callable
+
+import numpy as np
+from arviz_stats.base import array_stats
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from stanflow.inference.draws import Array
+from stanflow.report import style
+
+BAND = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+def intervals(axes: Axes, at: Array, quantiles: Array, *, across: bool = False) -> None:
+    """Pale outer and darker inner intervals, from five quantiles, upright or `across`."""
+    draw = axes.hlines if across else axes.vlines
+    width = 7.0 if across else float(np.clip(150 / len(at), 2, 12))
+    draw(at, quantiles[0], quantiles[4], style.PALE, linewidth=width, capstyle="butt")
+    draw(at, quantiles[1], quantiles[3], style.MID, linewidth=width, capstyle="butt")
+    middle = (quantiles[2], at, "|") if across else (at, quantiles[2], "_")
+    axes.plot(*middle, color=style.BLUE, ms=width, mew=1)
+
+
+def dots(axes: Axes, x: Array, y: Array, alarming: Array | None = None) -> None:
+    """The data, always in ink; in red where `alarming`."""
+    size = 4.5 if len(x) <= 60 else 2.2
+    axes.plot(x, y, "o", color=style.INK, ms=size, mew=0, alpha=1 if size > 3 else 0.6, zorder=3)
+    if alarming is not None and alarming.any():
+        axes.plot(x[alarming], y[alarming], "o", color=style.RED, ms=size + 0.6, mew=0, zorder=4)
+
+
+def density(values: Array) -> tuple[Array, Array]:
+    """A smooth curve over the bulk of the draws, which a heavy tail cannot flatten."""
+    values = values[np.isfinite(values)].astype(float)
+    if len(values) < 2 or not np.ptp(values):
+        return np.empty(0), np.empty(0)
+    low, high = np.quantile(values, [0.1, 0.9])
+    reach = 2 * (high - low) or np.inf
+    bulk = values[(low - reach <= values) & (values <= high + reach)]
+    centre, scale = bulk.mean(), bulk.std()
+    grid, height, _ = array_stats.kde(
+        (bulk - centre) / scale, grid_len=128, bw="silverman", bw_fct=1.3
+    )
+    return centre + scale * grid, height / scale * len(bulk) / len(values)
+
+
+def whole_ticks(axis: Axes) -> None:
+    axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+
+
+def no_height(axes: Axes) -> None:
+    """For a density, whose height nobody reads."""
+    axes.set_yticks([])
+    axes.set_ylim(bottom=0)
+    axes.spines["left"].set_visible(False)
+
+
+def squeeze(values: Array, data: float) -> tuple[Callable[[Array], Array], Array] | None:
+    """A logarithmic scale and its ticks, where a linear one would show a single spike."""
+    sizes = np.abs(np.append(values, data))
+    if not sizes.any():
+        return None
+    small, middle, large = np.quantile(sizes[sizes > 0], [0.05, 0.5, 0.995])
+    if large < 30 * middle and not 0 < 300 * abs(data) < large:
+        return None
+    first = np.floor(np.log10(min(small, abs(data) or small)))
+    last = np.floor(np.log10(sizes.max()))
+    signs = [sign for sign in (-1, 1) if (sign * np.append(values, data) > 0).any()]
+    step = np.ceil((last - first + 1) * len(signs) / 6)
+    powers = 10.0 ** np.arange(first, last + 1, step)
+    if min(values.min(), data) > 0:
+        return np.log10, powers
+    ticks = np.concatenate([[0], *(sign * powers[1:] for sign in signs)])
+    return lambda x: np.arcsinh(x / 10**first), ticks
+
+
+def tick(value: float) -> str:
+    return (
+        f"{value:,g}" if abs(value) < 1e5 else f"{value:.0e}".replace("e+0", "e").replace("+", "")
+    )

@@ -1,0 +1,159 @@
+"""The report's layout: a first screen that can stand alone, then each topic in full."""
+
+from stanflow.checks.words import number
+from stanflow.findings import Finding, Verdict, worst
+from stanflow.report import estimates, record
+from stanflow.report.analysis import (
+    COMPUTATION,
+    DERIVATION,
+    FIT,
+    PREDICTION,
+    PRIORS,
+    SENSITIVITY,
+    UNTRUSTED,
+    Analysis,
+)
+from stanflow.report.gallery import ESTIMATES, Gallery
+from stanflow.report.page import Block, Cards, Code, Columns, Section, Table
+
+DATA = "Data"
+_OTHER_PROBLEMS = 3
+_MOST_TABLES = 12
+_MOST_RANKED = 20
+_ABOUT = {
+    PRIORS: "What the model expects before it sees the data. Good priors allow the data, and "
+    "rule out the absurd.",
+    COMPUTATION: "Whether the draws represent the posterior. This says nothing about whether the "
+    "model is right.",
+    FIT: "Replicates are data sets simulated from the fitted model. If it fits, the real data "
+    "look like one of them.",
+    SENSITIVITY: "Whether the estimates would change if the priors counted a little more or less.",
+    PREDICTION: "How well the model predicts each observation without having seen it "
+    "(leave-one-out, LOO). The score, elpd, means something only beside another model's: higher "
+    "is better.",
+}
+
+
+def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
+    problem = analysis.problem
+
+    def topic(title: str, *more: Block, folded: bool = False) -> Section:
+        findings = analysis.areas[title]
+        blocks = [_ABOUT[title], *findings, *gallery.blocks(title), *more]
+        return Section(title, blocks, folded, worst(findings))
+
+    data = Section(DATA, [*problem.binding.notes, *_filled(record.data_table(problem))])
+    priors = topic(PRIORS, *_filled(record.priors_table(problem)))
+    program = Section(DERIVATION, [*analysis.areas[DERIVATION], *record.programs(analysis)])
+    provenance = Section("How this was made", [record.provenance_table(analysis)])
+    if analysis.tree is None:
+        drawn = gallery.blocks(ESTIMATES)
+        parameters = [Section("Parameters under the priors", drawn)] if drawn else []
+        return [Cards(analysis.verdicts), priors, *parameters, data, program, provenance]
+    clean = analysis.verdicts[COMPUTATION].verdict == Verdict.PASS
+    return [
+        Cards(analysis.verdicts),
+        Columns([_worst_problem(analysis, gallery), _headline_estimates(analysis)]),
+        data,
+        priors,
+        topic(COMPUTATION, *_convergence(analysis), folded=clean),
+        topic(FIT),
+        Section(ESTIMATES, [*_warning(analysis), *gallery.blocks(ESTIMATES), *_tables(analysis)]),
+        topic(SENSITIVITY),
+        topic(PREDICTION, *_influential(analysis)),
+        program,
+        provenance,
+    ]
+
+
+def _worst_problem(analysis: Analysis, gallery: Gallery) -> list[Block]:
+    finding = next(iter(analysis.problems), None)
+    picture = gallery.illustrating(finding)
+    figure: list[Block] = [picture] if picture else []
+    if finding:
+        blocks = [finding, *_blamed_line(analysis, finding), *figure]
+        return [Section("The worst problem", blocks)]
+    unchecked = [f for f in analysis.verdicts.values() if f.verdict == Verdict.NOT_CHECKED]
+    if unchecked:
+        return [Section("No problem found, but not all was checked", [unchecked[0], *figure])]
+    return [Section("No problem found", figure)]
+
+
+def _blamed_line(analysis: Analysis, finding: Finding) -> list[Block]:
+    source, origin = analysis.problem.source, (finding.file, finding.line or 0)
+    if origin not in source.origins:
+        return []
+    text = source.text.split("\n")[source.origins.index(origin)].strip()
+    return [
+        Code(text if finding.file == source.name else f"{text}  // {finding.file}", [origin[1]])
+    ]
+
+
+def _headline_estimates(analysis: Analysis) -> list[Block]:
+    blocks: list[Block] = []
+    if analysis.diagnosis:
+        elements = analysis.diagnosis.elements
+        rows = estimates.headline(analysis.problem, elements)
+        caption = "Each quantity lies between the last two numbers with probability 95%."
+        if len(rows) < len(elements):
+            caption += f" Shown: {len(rows)} of {len(elements):,}."
+            sizes = analysis.diagnosis.variables["elements"]
+            cut = [name for name, n in rows["variable"].value_counts().items() if n < sizes[name]]
+            caption += f" For `{cut[0]}`, the highest and the lowest." if cut else ""
+        table = _filled(estimates.table(rows, caption))
+        blocks += [Section("Main estimates", [*_warning(analysis), *table])] if table else []
+    said = " ".join(finding.message for finding in analysis.verdicts.values())
+    others = [finding for finding in analysis.problems[1:] if finding.message not in said]
+    if others:
+        more = len(others) - _OTHER_PROBLEMS
+        rest = [f"And {more} more below."] if more > 0 else []
+        blocks.append(Section("Other problems", [*others[:_OTHER_PROBLEMS], *rest]))
+    return blocks
+
+
+def _warning(analysis: Analysis) -> list[Block]:
+    return [] if analysis.ok else [Finding("computation", Verdict.FAIL, UNTRUSTED)]
+
+
+def _filled(table: Table) -> list[Block]:
+    return [table] if table.rows else []
+
+
+def _convergence(analysis: Analysis) -> list[Block]:
+    diagnosis = analysis.diagnosis
+    if diagnosis is None or diagnosis.variables["r_hat"].isna().all():
+        return []
+    return [estimates.variables_table(diagnosis.variables)]
+
+
+def _tables(analysis: Analysis) -> list[Block]:
+    """Scalars and short vectors together; each longer vector folded."""
+    if analysis.diagnosis is None:
+        return []
+    elements = analysis.diagnosis.elements
+    variables = estimates.by_variable(analysis.problem, elements)
+    long = {name: rows for name, rows in variables.items() if len(rows) > estimates.HEADLINE_ROWS}
+    places = [k for name, rows in variables.items() if name not in long for k in rows["place"]]
+    caption = (
+        "2.5% and 97.5% bound the equal-tailed 95% interval, and the HDI is the shortest one. "
+        "Digits stop at the Monte Carlo error of the mean (MCSE). Every quantity, unrounded, is "
+        "in `summary.csv` and `fit.summary()`."
+    )
+    shown = elements.iloc[places[: estimates.MOST_ROWS]]
+    blocks = _filled(estimates.table(shown, caption, full=True))
+    for name, rows in list(long.items())[:_MOST_TABLES]:
+        title = f"All {len(rows)} elements of {name}"
+        if len(rows) > estimates.MOST_ROWS:
+            title = f"The highest and lowest ten of the {len(rows):,} elements of {name}"
+            rows = estimates.ends(rows, estimates.EXTREMES)
+        table = estimates.table(rows, "" if places else caption, full=True)
+        blocks.append(Section(title, [table], folded=True))
+    return blocks
+
+
+def _influential(analysis: Analysis) -> list[Block]:
+    if analysis.loo is None or analysis.loo.influential.empty:
+        return []
+    rows = analysis.loo.influential.head(_MOST_RANKED)
+    cells = [[row.Index, f"{row.pareto_k:.2f}", number(row.elpd, 0.1)] for row in rows.itertuples()]
+    return [Table(["influential observation", "Pareto k", "elpd"], cells)]

@@ -1,0 +1,98 @@
+"""Verdicts and estimates as plain text."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+from rich.cells import cell_len
+
+from stanflow.checks.words import plural
+from stanflow.findings import Finding, Verdict
+from stanflow.report import estimates
+from stanflow.report.analysis import UNTRUSTED, Analysis
+from stanflow.report.page import Table
+from stanflow.report.text import printable, shorten
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from stanflow.checks.computation import Diagnosis
+    from stanflow.problem import Problem
+
+WIDTH = 88
+_MOST_PROBLEMS = 5
+
+
+def describe(analysis: Analysis) -> str:
+    """The first screen of the report."""
+    lines = [_wrap(f"{printable(analysis.problem.name)}: ", analysis.description, indent=2)]
+    lines += [*(_wrap("Note: ", note) for note in analysis.problem.binding.notes), ""]
+    for title, finding in analysis.verdicts.items():
+        lines.append(_finding(f"{title:<16} ", finding))
+    said = " ".join(finding.message for finding in analysis.verdicts.values())
+    others = [finding for finding in analysis.problems if finding.message not in said]
+    for k, finding in enumerate(others[:_MOST_PROBLEMS]):
+        lines.append(_finding(f"{'' if k else 'Also':<16} ", finding))
+    if len(others) > _MOST_PROBLEMS:
+        lines.append(f"{'':<16} {len(others) - _MOST_PROBLEMS} more are in the report.")
+    if analysis.diagnosis:
+        lines += _estimates(analysis.problem, analysis.diagnosis)
+    return "\n".join(lines)
+
+
+def describe_fit(problem: Problem, tree: xr.DataTree) -> str:
+    """A fit in a few lines, with no check that needs more than its draws."""
+    from stanflow.checks.computation import diagnose
+
+    diagnosis, sizes = diagnose(problem, tree), tree["posterior"].sizes
+    draws = f"{plural(sizes.get('chain', 0), 'chain')} of {plural(sizes.get('draw', 0), 'draw')}"
+    opening = f"Fit of {printable(problem.name)} by {tree.attrs['method']}: {draws}"
+    verdict = _finding("Computation ", diagnosis.headline)
+    return "\n".join([opening, verdict, *_estimates(problem, diagnosis)])
+
+
+def plain(table: Table) -> str:
+    """Names to the left and numbers to the right, with wide characters counted as two."""
+    rows = [[shorten(cell, 44) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for name, *numbers in rows:
+        padded = (cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=True))
+        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *padded]))
+    return "\n".join(lines)
+
+
+def _estimates(problem: Problem, diagnosis: Diagnosis) -> list[str]:
+    rows = estimates.headline(problem, diagnosis.elements)
+    if rows.empty:
+        return []
+    more = len(diagnosis.elements) - len(rows)
+    return [
+        "",
+        *([] if diagnosis.ok else [UNTRUSTED]),
+        plain(estimates.table(rows)),
+        *([f"and {more:,} more in the summary"] if more else []),
+    ]
+
+
+def _finding(lead: str, finding: Finding) -> str:
+    quiet = finding.verdict in (Verdict.PASS, Verdict.NOTE)
+    lead += f"{finding.verdict:<11}  "
+    lines = [_wrap(lead, finding.message.partition("\n")[0])]
+    if finding.advice and not quiet:
+        lines.append(_wrap(" " * len(lead) + "-> ", finding.advice))
+    return "\n".join(lines)
+
+
+def _wrap(lead: str, text: str, indent: int | None = None) -> str:
+    hanging = " " * (len(lead) if indent is None else indent)
+    wrapped = textwrap.fill(
+        printable(text),
+        WIDTH,
+        initial_indent=lead,
+        subsequent_indent=hanging,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+    return wrapped or lead.rstrip(": ")
