@@ -41,7 +41,12 @@ def is_chain(tree: xr.DataTree) -> bool:
 def judge(problem: Problem, tree: xr.DataTree) -> list[Finding]:
     """The findings that only this method has."""
     info = info_of(tree)
-    return [found for check in _JUDGES.get(tree.attrs["method"], ()) for found in check(tree, info)]
+    checks = _JUDGES.get(tree.attrs["method"], ())
+    findings = [finding for check in checks for finding in check(tree, info)]
+    if any(finding.verdict == Verdict.NOT_CHECKED for finding in findings):
+        # Lesser checks must not add up to a pass when the main one could not be made.
+        return [f for f in findings if f.verdict.severity >= Verdict.NOT_CHECKED.severity]
+    return findings
 
 
 def _pareto(tree: xr.DataTree, info: Info) -> list[Finding]:
@@ -191,9 +196,7 @@ def _envelope(tree: xr.DataTree, info: Info) -> list[Finding]:
         f"The envelope covered the posterior at all {info['proposals']:,} proposals, of which "
         f"{share(info['acceptance_rate'])} were accepted."
     )
-    # Where the ratio is bounded Pareto k is noise, and matters only if nothing else can tell.
-    tail = [] if "corrected" in tree.children else _pareto(tree, info)
-    return [Finding("envelope", Verdict.PASS, message, numbers=numbers), *tail]
+    return [Finding("envelope", Verdict.PASS, message, numbers=numbers)]
 
 
 def _acceptance(tree: xr.DataTree, info: Info) -> list[Finding]:

@@ -1,6 +1,5 @@
 """Several methods on one problem, each measured against the exact answer or against NUTS."""
 
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -164,7 +163,5 @@ def _exact(problem: Problem, exact: Any) -> dict[str, Any]:
 
 
 def _enter(problem: Problem, method: str, settings: Mapping[str, Any]) -> Entry:
-    began = time.perf_counter()
     tree = methods.run(problem, method, **settings)
-    seconds = time.perf_counter() - began - info_of(tree).get("build_seconds", 0.0)
-    return Entry(tree, diagnose(problem, tree), seconds)
+    return Entry(tree, diagnose(problem, tree), info_of(tree)["seconds"])

@@ -123,7 +123,7 @@ class MethodComparison:
         ]
         if paths := pictures("path"):
             words = (
-                "The first chain, from the red point. Contours hold 50, 80 and 95% of the posterior."
+                "The first chain, from the red point. Contours hold 50, 80 and 95% of the mass."
                 if len(self._shown) > 1
                 else "The first chain, from the red point upwards, over the posterior density."
             )

@@ -63,7 +63,7 @@ def metropolis(
     check_proposal(step_size, proposal, log_proposal, symmetric)
     if step_size is None and proposal is None:
         raise StanflowError("give step_size, for normal jumps, or a proposal of your own")
-    sd = None if step_size is None else check_value("step_size", step_size)
+    sd = 0.0 if step_size is None else check_value("step_size", step_size)
 
     def propose(rng: Generator, current: Any) -> Any:
         return proposal(rng, copy(current)) if proposal else rng.normal(current, sd)

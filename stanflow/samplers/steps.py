@@ -50,7 +50,7 @@ def metropolis_step(
     log_ratio = proposed.log_density - state.log_density
     if log_proposal is not None and log_ratio > -math.inf:
         log_ratio += log_proposal(state.position, position) - log_proposal(position, state.position)
-    accepted = -rng.standard_exponential() < log_ratio  # the log of a uniform draw
+    accepted = -rng.standard_exponential() < log_ratio < math.inf  # the log of a uniform draw
     return (proposed if accepted else state), Move(accepted)
 
 
@@ -85,7 +85,7 @@ def slice_step(
             distance = left + (right - left) * rng.random()
             position = here + distance * direction
             state = State(position, log_density(position))
-            if state.log_density >= level:
+            if level <= state.log_density < math.inf:
                 break
             left, right = (distance, right) if distance < 0 else (left, distance)
     return state, Move(True)

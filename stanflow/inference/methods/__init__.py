@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import json
-import time
 from collections.abc import Callable
 from difflib import get_close_matches
 from importlib import import_module
@@ -57,14 +56,12 @@ SPELLINGS = {
 def run(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
     """Fit `problem` by `method`. A setting of None leaves the method's default."""
     settings = checked(method, seed=seed, **settings)
-    began = time.perf_counter()
     tree = _function(method)(problem, **settings)
     if method != "nuts":
         given = settings_of(method) | settings
         plain = {k: v for k, v in given.items() if isinstance(v, int | float | str)}
         info = json.loads(tree.attrs["info"])
         info["settings"] = plain | info.get("settings", {})
-        info.setdefault("seconds", time.perf_counter() - began)
         tree.attrs["info"] = json.dumps(info)
     return tree
 

@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 
 from stanflow.errors import NotDerivableError, StanflowError
-from stanflow.inference import prior, simulate
 from stanflow.inference.draws import Array, take
 from stanflow.inference.methods.target import Target
+from stanflow.inference.prior import draw_prior
+from stanflow.inference.simulate import Simulator
 from stanflow.problem import Problem
 
 type Summary = Callable[[Any], Any]
@@ -39,7 +40,7 @@ def fit(
     target, keep = Target(problem, "abc", seed), keep or 0.01
     if simulations is None:
         simulations = math.ceil(chains * draws / keep) if draws and tolerance is None else 100_000
-    simulator = simulate.Simulator(problem, forward=True)
+    simulator = Simulator(problem, forward=True)
     for outcome in problem.outcomes:
         if outcome.censored or outcome.weighted:
             reason = f"'{outcome.name}' is censored or weighted, and its simulations are not."
@@ -49,7 +50,7 @@ def fit(
     if not np.isfinite(observed).all():
         raise StanflowError(f"the summaries of the data must be finite, not {observed[0]}")
 
-    drawn = prior.draw_prior(problem, simulations, seed=seed)
+    drawn = draw_prior(problem, simulations, seed=seed)
     values = {name: drawn.values[name] for name in target.evaluator.parameters}
     gaps = np.full((simulations, observed.shape[1]), np.inf)
     batch = max(1, _VALUES_AT_ONCE // sum(value.size for value in data.values()))

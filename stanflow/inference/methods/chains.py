@@ -162,7 +162,7 @@ def score_test(target: Target, tree: xr.DataTree) -> xr.DataTree:
     chains, draws = (tree["posterior"].sizes[dim] for dim in ("chain", "draw"))
     if draws < 100:
         return tree
-    points = target.points(parameters_of(target.problem, tree["posterior"]))
+    points = target.points(parameters_of(target.problem, tree["posterior"].to_dataset()))
     slopes = np.array([target.evaluator.log_density_gradient(point)[1] for point in points])
     terms = np.array([slopes, (points - points.mean(axis=0)) * slopes + 1])
     terms = terms.transpose(0, 2, 1).reshape(2, target.size, chains, draws)

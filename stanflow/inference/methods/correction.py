@@ -1,7 +1,8 @@
 """How far importance weighting moves an approximation's means and standard deviations.
 
 Weighting the approximation's own draws cannot find mass where it has no draws. So the correction
-comes from the heavy-tailed reference, where that is reliable, and from its own weights otherwise.
+comes from the heavy-tailed reference, where that is reliable. Its own weights serve
+otherwise, unless the posterior has no peak: in a funnel they look steady and are not.
 """
 
 from collections.abc import Mapping
@@ -72,7 +73,7 @@ def correction(
     """Groups `uncorrected` and `corrected`, each `(statistic, ...)`; none if nothing can tell."""
     if reference := trusted_reference(target):
         own = target.values(reference.proposed), reference
-    if own is None or not own[1].reliable:
+    elif own is None or not own[1].reliable or (target.size <= mode.LARGEST and not target.modes):
         return {}
     return {
         "uncorrected": _moments(target, values, weights),

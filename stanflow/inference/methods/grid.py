@@ -62,11 +62,9 @@ def fit(
     every_other = height[(slice(None, None, 2),) * own.size]
     coarser = _integrate(every_other, [2 * width[::2] for width in widths])
     outside = _share_outside(target, own, axes)
-    info = {
-        "outside": outside,
-        "log_integral": top + math.log(integral),
-        "log_integral_error": abs(coarser / integral - 1) + (outside or 0.0),
-    }
+    info = {"outside": outside, "log_integral": top + math.log(integral)}
+    if outside is not None:
+        info["log_integral_error"] = abs(coarser / integral - 1) + outside
     groups = {"grid": grid, **correction(target, draw(20_000))}
     return target.tree(_inside(target, draw(chains * draws)), chains, info=info, groups=groups)
 
@@ -109,7 +107,7 @@ def _axes(
         numbers = pair.shape == (2,) and pair.dtype.kind in "iuf" and np.isfinite(pair).all()
         if not numbers or pair[0] >= pair[1]:
             raise StanflowError(f"the range of {own.names[k]} must be (low, high), not {ends!r}")
-        axis, step = np.linspace(*pair, counts[k], retstep=True)
+        axis, step = np.linspace(pair[0], pair[1], counts[k], retstep=True)
         axes.append(axis)
         widths.append(np.r_[step / 2, np.full(counts[k] - 2, step), step / 2])
     return axes, widths

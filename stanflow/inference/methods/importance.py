@@ -39,5 +39,5 @@ def resampled_fit(
         take(values, weighted.resample(chains * draws, target.rng)),
         chains,
         info=described(target, weighted) | {"effective_draws": weighted.effective_size},
-        groups=correction(target, values, weighted.weights),
+        groups=correction(target, values, weighted.weights, own=(values, weighted)),
     )

@@ -7,7 +7,8 @@ import numpy as np
 
 from stanflow.errors import StanflowError
 from stanflow.inference.draws import Array, Draws
-from stanflow.inference.methods.target import OwnScale, Target
+from stanflow.inference.methods.target import OwnScale, Target, finite
+from stanflow.problem import Problem
 
 type Proposer = Callable[[int], tuple[Array, Array]]
 
@@ -32,16 +33,17 @@ def proposer(target: Target, proposal: Any) -> tuple[Proposer, Target | OwnScale
         columns = [d.rvs(size=count, random_state=target.rng) for d in distributions]
         log_proposal = sum(d.logpdf(x) for d, x in zip(distributions, columns, strict=True))
         points = np.column_stack(columns)
-        return points, own.evaluator.log_densities(points) - log_proposal
+        return points, finite(own.evaluator.log_densities(points) - log_proposal)
 
     return propose, own
 
 
-def dropped_constant(target: Target, values: Draws) -> float:
+def dropped_constant(problem: Problem, values: Draws) -> float:
     """Log prior plus log likelihood, with their constants, less the program's log density."""
     from stanflow.inference import terms
 
-    points = target.points(values)
-    totals = terms.totals(target.problem, values)
-    full = totals.prior.sum(axis=1) + totals.likelihood + terms.log_jacobian(target.problem, points)
-    return float(np.nanmedian(full - target.evaluator.log_densities(points)))
+    evaluator = problem.evaluator()
+    points = evaluator.unconstrain(values)
+    totals = terms.totals(problem, values)
+    full = totals.prior.sum(axis=1) + totals.likelihood + terms.log_jacobian(problem, points)
+    return float(np.nanmedian(full - evaluator.log_densities(points)))

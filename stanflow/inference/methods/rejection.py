@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from stanflow.errors import StanflowError
-from stanflow.inference.methods.correction import correction, described
+from stanflow.inference.methods.correction import correction
 from stanflow.inference.methods.proposals import dropped_constant, proposer
 from stanflow.inference.methods.target import Target
 from stanflow.problem import Problem
-from stanflow.samplers.independent import accept, weigh
+from stanflow.samplers.independent import accept
 
 _BATCH = 10_000
 _HEADROOM = 0.02
@@ -38,7 +38,7 @@ def fit(
     propose, scale = proposer(target, proposal)
     constant = 0.0
     if log_envelope is not None:
-        constant = dropped_constant(target, target.values(target.outline.draw(target.rng, 20)))
+        constant = dropped_constant(problem, target.values(target.outline.draw(target.rng, 20)))
     envelope = -np.inf if log_envelope is None else log_envelope
     kept, ratios = np.empty((0, target.size)), np.empty(0)
     while len(kept) < chains * draws and len(ratios) < proposals:
@@ -57,7 +57,8 @@ def fit(
             f"{chains * draws:,}. Its acceptance rate falls fast with the number of parameters: "
             "raise `proposals`, lower `draws`, or use 'importance' or 'nuts'."
         )
-    info = described(target, weigh(ratios, ratios)) | {
+    info = {
+        "proposals": len(ratios),
         "acceptance_rate": len(kept) / len(ratios),
         "log_envelope": float(envelope),
         "highest": float(ratios.max()),

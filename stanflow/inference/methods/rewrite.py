@@ -41,7 +41,8 @@ def entangled(program: Program) -> Declaration | None:
 
 def own_scale(program: Program, prefix: str) -> str:
     """No transforms and so no Jacobian; Stan rejects a point that breaks a constraint."""
-    free, checked = [], []
+    free = []
+    checked: list[Statement] = []
     for declaration in program.parameters:
         kind, name = declaration.type, declaration.name
         free.append(Declaration(Type(_FREE_TYPE[kind.name], kind.sizes, kind.dims), prefix + name))

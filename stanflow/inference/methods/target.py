@@ -1,5 +1,6 @@
 """A program's posterior as a function of one flat vector, on either of two scales."""
 
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,8 @@ class Target:
 
     def __init__(self, problem: Problem, method: str, seed: int) -> None:
         self.problem, self.method, self.seed = problem, method, seed
+        self.began = time.perf_counter()
+        self.notes: dict[str, Any] = {}
         self.rng = np.random.default_rng(seed)
         self.evaluator = problem.evaluator()
         self.size = self.evaluator.size
@@ -64,7 +67,9 @@ class Target:
     def propose(self, count: int) -> tuple[Array, Array]:
         """Points from `proposal`, and log(posterior / proposal) at each."""
         points = self.proposal.draw(self.rng, count)
-        return points, self.evaluator.log_densities(points) - self.proposal.log_density(points)
+        return points, finite(
+            self.evaluator.log_densities(points) - self.proposal.log_density(points)
+        )
 
     @cached_property
     def reference(self) -> Weighted:
@@ -99,7 +104,7 @@ class Target:
             by_chain(stats, chains),
             method=self.method,
             seed=self.seed,
-            info=info,
+            info={"seconds": time.perf_counter() - self.began, **self.notes, **info},
             groups=groups,
         )
 
@@ -154,6 +159,6 @@ class OwnScale:
         return [given.get(name, given.get(name.partition("[")[0], default)) for name in self.names]
 
 
-def flatten(values: Mapping[str, Array]) -> Array:
-    """`(draws, elements)`, one variable after another."""
-    return np.concatenate([value.reshape(len(value), -1) for value in values.values()], axis=1)
+def finite(log_ratios: Array) -> Array:
+    """Far in a tail a parameter rounds onto its bound, where the density may be infinite."""
+    return np.where(np.isfinite(log_ratios), log_ratios, -np.inf)

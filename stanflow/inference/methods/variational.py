@@ -5,6 +5,7 @@ much in scale. So they are given the same posterior in coordinates where it is n
 normal, and their draws are mapped back.
 """
 
+import time
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,7 @@ def approximate(target: Target, algorithm: str, **options: Any) -> tuple[Array, 
     prefix = rewrite.fresh_prefix(problem.source.text)
     code = rewrite.standardised(problem.program, prefix) if target.size <= LARGEST else None
     if code is None:
-        run = engines.approximate(
-            problem.source.text, problem.data, algorithm, seed=target.seed, **options
-        )
+        run = _run(target, problem.source.text, problem.data, algorithm, **options)
         points = target.points({name: value[0] for name, value in run.draws.items()})
     else:
         centre, factor = target.outline.centres[0], target.outline.factors[0]
@@ -34,11 +33,20 @@ def approximate(target: Target, algorithm: str, **options: Any) -> tuple[Array, 
         frame = {"size": target.size, "centre": centre, "factor": factor}
         data = problem.data | {prefix + name: value for name, value in frame.items()}
         inits = 2.0 if algorithm == "pathfinder" else 0.0
-        run = engines.approximate(code, data, algorithm, seed=target.seed, inits=inits, **options)
+        run = _run(target, code, data, algorithm, inits=inits, **options)
         points = centre + run.draws[f"{prefix}z"][0] @ factor.T
     log_density = target.evaluator.log_densities(points)
     _require_same_posterior(log_density, run.stats["lp"][0])
     return points, log_density - run.stats["lp_approx"][0]
+
+
+def _run(target: Target, *arguments: Any, **options: Any) -> engines.Run:
+    """CmdStan's run, with the time that it spends compiling kept off the fit's clock."""
+    began = time.perf_counter()
+    run = engines.approximate(*arguments, seed=target.seed, **options)
+    target.began += time.perf_counter() - began - run.info["seconds"]
+    target.notes["versions"] = run.info["versions"]
+    return run
 
 
 def _require_same_posterior(ours: Array, theirs: Array) -> None:

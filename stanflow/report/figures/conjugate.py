@@ -20,7 +20,8 @@ def densities(
     low, high = posterior.ppf([0.002, 0.998])
     near = np.linspace(low, high, 300)
     reach = 3 * (high - low)
-    wide = np.linspace(*np.clip([low - reach, high + reach], *posterior.support()), 1002)[1:-1]
+    lowest, highest = posterior.support()
+    wide = np.linspace(max(low - reach, lowest), min(high + reach, highest), 1002)[1:-1]
     likely = np.nan_to_num(log_likelihood(wide), nan=-np.inf, posinf=-np.inf)
     shown = [low, high, *wide[likely > likely.max() - 5][[0, -1]]]
     if prior is not None:

@@ -1,6 +1,7 @@
 """Figures that set methods side by side."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,7 +18,7 @@ _TRACE_STEPS = 1000
 _COLOURS = style.COLOURS[:7]
 
 
-def _line(k: int) -> dict[str, str]:
+def _line(k: int) -> dict[str, Any]:
     return {"color": _COLOURS[k % 7], "linestyle": ("-", "--", ":")[k // 7 % 3]}
 
 
@@ -35,7 +36,8 @@ def _legend(axes: Axes, labels: Sequence[str]) -> None:
 def _truth(contest: Contest, element: str) -> tuple[Array, Array] | None:
     if contest.reference is not None:
         return marginal_density(contest.reference.draws(element))
-    x = np.linspace(*contest.exact[element].ppf([0.0005, 0.9995]), 200)
+    low, high = contest.exact[element].ppf([0.0005, 0.9995])
+    x = np.linspace(low, high, 200)
     return x, contest.exact[element].pdf(x)
 
 
