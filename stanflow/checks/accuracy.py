@@ -1,0 +1,107 @@
+"""Predictive accuracy, as Johnson, Ott and Dogucu (2022, "Bayes Rules!", chapter 10) report it."""
+
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from stanflow.checks import elpd
+from stanflow.checks.heldout import Observations, observations
+from stanflow.checks.kfold import assign_folds
+from stanflow.checks.loo_pit import replicate_batches
+from stanflow.checks.refit import refit_scores
+from stanflow.errors import NotDerivableError, StanflowError
+from stanflow.inference import terms
+from stanflow.inference.draws import Array, Draws, count, parameters_of
+from stanflow.problem import DEFAULT_SEED, Problem
+
+_WITHOUT_PARAMETERS = 4000
+_UNORDERED = ("categorical", "categorical_logit", "categorical_logit_glm")
+
+
+def accuracy(
+    problem: Problem,
+    tree: xr.DataTree,
+    *,
+    k: int | None = None,
+    group_by: Any = None,
+    executor: Executor | None = None,
+    seed: int = DEFAULT_SEED,
+    **settings: Any,
+) -> pd.DataFrame:
+    """A row for each outcome: `mae`, `mae_scaled`, `within_50` and `within_95`.
+
+    `mae` is the median distance from a value to its predictive mean, and `mae_scaled` that
+    distance in predictive sds; the intervals are central and closed. They describe the fitted
+    data, or with `k` the left-out data of k-fold cross-validation.
+    """
+    problem.require(problem.derivation.replicates)
+    for outcome in problem.outcomes:
+        if outcome.censored or set(outcome.families) & set(_UNORDERED):
+            raise NotDerivableError(
+                f"{outcome.name} is {'censored' if outcome.censored else 'a set of categories'}, "
+                "so its errors have no size: use `loo()`."
+            )
+    if k is None and (group_by is not None or settings):
+        raise StanflowError("group_by and sampler settings need a number of folds, such as k=10")
+    layouts = terms.layout(problem)
+    parts = terms.observations(problem)
+    if k is None:
+        errors = _errors(problem, parameters_of(problem, tree["posterior"]), seed)
+    else:
+        found = observations(problem, tree)
+        folds = assign_folds(found, k, group_by, seed)
+        held = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
+        score = partial(_held_errors, seed)
+        errors, findings = refit_scores(
+            found, tree, held, executor, settings | {"seed": seed}, score
+        )
+        errors = errors[np.argsort(np.concatenate([_values_of(problem, h) for h in held]))]
+        elpd.warn(findings)
+    rows, first = {}, 0
+    for name, at in parts:
+        own = errors[first : (first := first + len(at) * _width(layouts[name]))]
+        rows[name] = [*np.median(own[:, :2], axis=0), *own[:, 2:].mean(axis=0)]
+    columns = ["mae", "mae_scaled", "within_50", "within_95"]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
+
+
+def _width(layout: terms.Layout) -> int:
+    """How many values make up one observation."""
+    return int(np.size(layout.observed) // max(np.size(layout.modelled), 1))
+
+
+def _values_of(problem: Problem, held: Array) -> Array:
+    """The positions, among all modelled values, of those in the observations `held`."""
+    layouts = terms.layout(problem)
+    widths = [np.full(len(at), _width(layouts[name])) for name, at in terms.observations(problem)]
+    owners = np.repeat(np.arange(sum(map(len, widths))), np.concatenate(widths))
+    return np.flatnonzero(np.isin(owners, held))
+
+
+def _held_errors(seed: int, found: Observations, draws: Draws, held: Array) -> Array:
+    return np.asarray(_errors(found.problem, draws, seed)[_values_of(found.problem, held)])
+
+
+def _errors(problem: Problem, draws: Draws, seed: int) -> Array:
+    """For each modelled value: its error, that in sds, and whether each interval holds it."""
+    layouts = terms.layout(problem)
+    modelled = {
+        name: np.repeat(layouts[name].modelled, _width(layouts[name]))
+        for name, _ in terms.observations(problem)
+    }
+    observed = np.concatenate([np.ravel(layouts[name].observed)[m] for name, m in modelled.items()])
+    total = count(draws) if draws else _WITHOUT_PARAMETERS
+    sums = np.zeros((4, len(observed)))
+    for batch in replicate_batches(problem, draws, total, seed=seed, scaled=False):
+        gaps = np.hstack([batch[name][:, m] for name, m in modelled.items()]) - observed
+        sums += [gaps.sum(0), np.square(gaps).sum(0), (gaps <= 0).sum(0), (gaps >= 0).sum(0)]
+    mean, square, at_most, at_least = sums / total
+    sd = np.sqrt(np.maximum(square - mean**2, 0))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scaled = np.where(mean == 0, 0, np.abs(mean) / sd)
+    tail = np.minimum(at_most, at_least)
+    return np.column_stack([np.abs(mean), scaled, tail >= 0.25, tail >= 0.025])

@@ -1,0 +1,94 @@
+"""Leave-one-out estimates for a block of observations, from ArviZ's smoothed weights.
+
+Arrays have a row for each observation and a column for each draw. See Vehtari, Gelman and
+Gabry (2017), "Practical Bayesian model evaluation using leave-one-out cross-validation and WAIC".
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from stanflow.inference.draws import Array, Draws
+
+# While no draw has twice the mean weight, leaving the observation out changes next to nothing.
+EVEN = 2.0
+_CONSTANT = 1e-9
+_ALWAYS_SMOOTHED = 0.05
+_TIED_WEIGHT = 0.01
+_ESS_ELEMENTS = 100
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """For each observation: its log score left out and left in, and how its weights behave.
+
+    `unevenness` is the largest raw weight over the mean. `pareto_k` is 0 where the estimate is
+    exact, and NaN where smoothing was skipped.
+    """
+
+    elpd: Array
+    lppd: Array
+    pareto_k: Array
+    unevenness: Array
+
+    @classmethod
+    def join(cls, blocks: Iterable["LeftOut"]) -> "LeftOut":
+        parts = list(blocks)
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+
+def leave_out(log_lik: Array, r_eff: float, *, screen: bool = False) -> tuple[LeftOut, Array]:
+    """The estimates, and the normalised weights, from finite log-likelihoods.
+
+    Fitting a tail costs thirty times as much as the rest. With `screen` it is done only where
+    the weights are uneven, and for the least even twentieth of the block.
+    """
+    lowest, highest = log_lik.min(axis=1), log_lik.max(axis=1)
+    weights = np.exp(lowest[:, None] - log_lik)
+    mean = weights.mean(axis=1)
+    weights /= weights.sum(axis=1, keepdims=True)
+    elpd, unevenness = lowest - np.log(mean), 1 / mean
+    exact = highest - lowest < _CONSTANT
+    pareto_k = np.where(exact, 0.0, np.nan)
+    least = min(EVEN, np.quantile(unevenness, 1 - _ALWAYS_SMOOTHED)) if screen else 0
+    for i in np.flatnonzero(~exact & (unevenness >= least)):
+        log_weights, pareto_k[i] = _smooth(log_lik[i], r_eff)
+        if log_weights is None:  # tied draws leave no tail to fit; many equal weights are safe
+            pareto_k[i] = 0.0 if weights[i].max() <= _TIED_WEIGHT else np.inf
+        else:
+            weights[i] = np.exp(log_weights)
+            elpd[i] = log_mean_exp(log_weights + log_lik[i]) + math.log(log_lik.shape[1])
+    return LeftOut(elpd, log_mean_exp(log_lik), pareto_k, unevenness), weights
+
+
+def _smooth(log_lik: Array, r_eff: float) -> tuple[Array | None, float]:
+    try:
+        with np.errstate(all="ignore"):
+            log_weights, k = array_stats.psislw(log_lik, r_eff)  # which negates its input
+    except ValueError:
+        return None, math.nan
+    return (log_weights if np.isfinite(k) else None), float(k)
+
+
+def log_mean_exp(values: Array) -> Array:
+    """The log of the mean over draws; several times as fast as SciPy's `logsumexp`."""
+    top = values.max(axis=-1)
+    return np.asarray(top + np.log(np.exp(values - top[..., None]).mean(axis=-1)))
+
+
+def relative_efficiency(draws: Draws, chains: int) -> float:
+    """The mean ESS of the parameters over the number of draws, as ArviZ takes it for LOO.
+
+    It only sets the length of the tail, so a hundred elements stand for a larger model.
+    """
+    if chains == 1 or not draws:
+        return 1.0
+    flat = [value.reshape(chains, len(value) // chains, -1) for value in draws.values()]
+    step = math.ceil(sum(value.shape[2] for value in flat) / _ESS_ELEMENTS)
+    chosen = np.concatenate([value[:, :, ::step] for value in flat], axis=2)
+    ess = array_stats.ess(chosen, chain_axis=0, draw_axis=1, method="mean")
+    ratio = float(np.mean(ess)) / (chains * chosen.shape[1])
+    return ratio if math.isfinite(ratio) else 1.0

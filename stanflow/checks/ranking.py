@@ -1,0 +1,155 @@
+"""Models ranked by cross-validation, and what their differences mean."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats import compare
+from arviz_stats.base import array_stats
+
+from stanflow.checks import elpd
+from stanflow.checks.comparable import Adjustment, require_comparable
+from stanflow.checks.heldout import Observations, OwnObservations, observations
+from stanflow.checks.kfold import group_values, kfold
+from stanflow.checks.loo import loo
+from stanflow.errors import NotDerivableError, StanflowError
+from stanflow.findings import ELPD_FEW_OBSERVATIONS, ELPD_NO_DIFFERENCE, Finding, Verdict
+from stanflow.problem import Problem
+
+type Fits = Mapping[str, tuple[Problem, xr.DataTree]]
+
+CLEAR_SES = 2.0
+_LARGEST = 5
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """`table` is ArviZ's, best first, and `scores` holds each model's `ELPDData` on one scale.
+
+    `differences` are the best model's scores less the next one's, for each observation, and
+    `largest` names those furthest from zero.
+    """
+
+    table: pd.DataFrame
+    scores: dict[str, Any]
+    sentence: str
+    findings: tuple[Finding, ...]
+    method: str
+    unit: str
+    differences: Any
+    largest: pd.Series
+
+
+def rank(fits: Fits, *, k: int | None = None, group_by: Any = None, **options: Any) -> Ranking:
+    """Rank by PSIS-LOO, or by k-fold on the same folds if `k` or `group_by` is given."""
+    from stanflow.checks.computation import diagnose
+
+    problems = {name: problem for name, (problem, _) in fits.items()}
+    adjustments = require_comparable(problems, pointwise=True)
+    found = {name: _observations(name, *fit, adjustments[name]) for name, fit in fits.items()}
+    if k is None and group_by is None:
+        scores = {name: loo(*fit, warn=False, **options) for name, fit in fits.items()}
+        method = "leave-one-out cross-validation"
+    else:
+        options |= {"group_by": _groups(problems, group_by), "warn": False}
+        scores = {
+            name: kfold(*fit, 10 if k is None else k, **options) for name, fit in fits.items()
+        }
+        method = f"{next(iter(scores.values())).n_folds}-fold cross-validation"
+        method += "" if group_by is None else " by group"
+    first = next(iter(problems.values()))
+    if any("likelihood" in outcome.feeds for outcome in first.outcomes):
+        method = "one-step-ahead conditional scores"
+    scores = {name: _adjusted(score, adjustments[name]) for name, score in scores.items()}
+    table = _table(scores)
+
+    findings = []
+    for name in table.index:
+        faults = [f for f in diagnose(*fits[name]).findings if f.verdict is Verdict.FAIL][:1]
+        told = [f for f in scores[name].findings if f.verdict is not Verdict.PASS]
+        findings += [replace(f, message=f"{name}: {f.message}") for f in (*faults, *told)]
+        if adjustments[name].pointwise.any():
+            findings.append(Finding("compare", Verdict.NOTE, adjustments[name].note))
+    findings.sort(key=lambda finding: -finding.verdict.severity)
+
+    best, second = table.index[:2]
+    gaps = scores[best].elpd_i.values.ravel() - scores[second].elpd_i.values.ravel()
+    at = np.argsort(-np.abs(gaps), kind="stable")[:_LARGEST]
+    largest = pd.Series(gaps[at], [found[best].name(i) for i in at], name="difference")
+    sentence = conclude(table, method, len(gaps))
+    if elpd.doubts(findings):
+        sentence += " The scores behind this did not pass their checks."
+    unit = found[best].unit
+    return Ranking(table, scores, sentence, tuple(findings), method, unit, gaps, largest)
+
+
+def _observations(
+    name: str, problem: Problem, tree: xr.DataTree, adjustment: Adjustment
+) -> Observations:
+    try:
+        found = observations(problem, tree)
+    except NotDerivableError as error:
+        raise NotDerivableError(f"{name}: {error}") from None
+    if isinstance(found, OwnObservations) and (
+        found.size != len(adjustment.pointwise) or any(o.transform for o in problem.outcomes)
+    ):
+        raise NotDerivableError(
+            f"cannot compare {name!r}: its own `log_lik` must have one element for each of the "
+            f"{len(adjustment.pointwise):,} observations, of an outcome that is not transformed."
+        )
+    return found
+
+
+def _groups(problems: Mapping[str, Problem], group_by: Any) -> Any:
+    """A named grouping from whichever model has it: a pooled model does not."""
+    if not isinstance(group_by, str):
+        return group_by
+    errors = []
+    for problem in problems.values():
+        try:
+            return group_values(problem, group_by)
+        except StanflowError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _adjusted(score: Any, adjustment: Adjustment) -> Any:
+    pointwise = score.elpd_i + adjustment.pointwise.reshape(score.elpd_i.shape)
+    total, se, *_ = array_stats.loo_summary(pointwise.values, 0)
+    return replace(score, elpd=float(total), se=float(se), elpd_i=pointwise)
+
+
+def _table(scores: Mapping[str, Any]) -> pd.DataFrame:
+    """ArviZ's table. Stacking exponentiates the scores, so it gets them relative to the best."""
+    flat = {name: score.elpd_i.values.ravel() for name, score in scores.items()}
+    best = np.max(list(flat.values()), axis=0)
+    relative = {
+        name: replace(score, elpd_i=xr.DataArray(flat[name] - best))
+        for name, score in scores.items()
+    }
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return compare(relative, method="stacking", round_to="none")
+
+
+def conclude(table: pd.DataFrame, method: str, size: int) -> str:
+    """The result in a sentence that can be quoted (Sivula et al. 2025 for its limits)."""
+    best, clauses = table.index[0], []
+    for name, row in table.iloc[1:].iterrows():
+        gap = abs(row.elpd_diff)
+        numbers = f"(elpd difference {gap:,.1f}, SE {row.dse:,.1f})"
+        if gap < ELPD_NO_DIFFERENCE:
+            clauses.append(f"about as well as {name} {numbers}")
+        elif gap < CLEAR_SES * row.dse:
+            clauses.append(f"not clearly better than {name} {numbers}")
+        else:
+            clauses.append(f"better than {name} {numbers}")
+    listed = " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
+    sentence = f"By {method} on {size:,} observations, {best} predicts {listed}."
+    if size < ELPD_FEW_OBSERVATIONS:
+        sentence += (
+            f" With under {ELPD_FEW_OBSERVATIONS} observations the SE tends to be too small."
+        )
+    return sentence

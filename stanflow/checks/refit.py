@@ -1,0 +1,124 @@
+"""Fits of the model without some of its observations, each with its own diagnostics."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stanflow import engines
+from stanflow.checks.heldout import Observations
+from stanflow.checks.psis import log_mean_exp
+from stanflow.errors import EngineError
+from stanflow.findings import Finding, Verdict
+from stanflow.inference import methods, terms
+from stanflow.inference.draws import Array, Draws, info_of, parameters_of
+from stanflow.inference.many import run_all
+from stanflow.language import Source
+from stanflow.problem import DEFAULT_SEED, Problem
+
+type Score = Callable[[Observations, Draws, Array], Array]
+
+_INHERITED = ("chains", "draws", "thin", "adapt_delta", "max_treedepth")
+_CAREFUL_DELTA = 0.95
+
+
+@dataclass(frozen=True)
+class _Refit:
+    values: Array
+    fault: str
+
+
+def log_scores(found: Observations, draws: Draws, held: Array) -> Array:
+    """The log predictive density of the observations at the sorted positions `held`."""
+    first, last = int(held[0]), int(held[-1])
+    scores = [log_mean_exp(block) for block in found.log_lik(draws, first, last + 1)]
+    return np.asarray(np.concatenate(scores)[held - first])
+
+
+def refit_scores(
+    found: Observations,
+    tree: xr.DataTree,
+    held_out: Sequence[Array],
+    executor: Executor | None,
+    settings: Mapping[str, Any],
+    score: Score = log_scores,
+) -> tuple[Array, list[Finding]]:
+    """`score` for each set of observations from a fit without them, joined in the order given.
+
+    Refits use NUTS, with the settings of the fit in `tree` unless `settings` say otherwise.
+    """
+    problem = found.problem
+    code = problem.require(problem.derivation.masked)
+    earlier = info_of(tree).get("settings", {}) if tree.attrs["method"] == "nuts" else {}
+    chosen = {name: earlier[name] for name in _INHERITED if name in earlier}
+    chosen |= methods.checked("nuts", **settings)
+    progress = chosen.pop("progress", None)
+    seeds = np.random.default_rng(chosen.pop("seed", DEFAULT_SEED)).integers(
+        2**30, size=len(held_out)
+    )
+    if executor is None:
+        engines.prepare(code, problem.engine)
+    refits = run_all(
+        partial(_refit, problem, chosen, score),
+        zip(held_out, seeds.tolist(), strict=True),
+        executor=executor,
+        progress=progress,
+        description="Refitting",
+    )
+    return np.concatenate([refit.values for refit in refits]), [_judge(found, held_out, refits)]
+
+
+def _refit(
+    problem: Problem, settings: dict[str, Any], score: Score, task: tuple[Array, int]
+) -> _Refit:
+    """One refit; if its computation fails, a second with smaller steps and twice the draws."""
+    from stanflow.checks.computation import diagnose
+
+    held, seed = task
+    found = Observations(problem)
+    if not problem.program.parameters:
+        return _Refit(score(found, {}, held), "")
+    code, data = terms.masked(problem, ~np.isin(np.arange(found.size), held))
+    source = Source.from_code(code, "<refit>")
+    masked = replace(problem, source=source, binding=problem.binding.with_data(**data))
+    careful = {
+        "draws": 2 * settings.get("draws", engines.Sampler.draws),
+        "adapt_delta": max(settings.get("adapt_delta", 0), _CAREFUL_DELTA),
+    }
+    for attempt in (settings, settings | careful):
+        try:
+            tree = methods.run(masked, "nuts", seed=seed, progress=False, **attempt)
+        except EngineError as error:
+            raise EngineError(f"the fit without {_named(found, held)} failed: {error}") from None
+        faults = [f for f in diagnose(problem, tree).findings if f.verdict is Verdict.FAIL]
+        if not faults:
+            break
+    values = score(found, parameters_of(problem, tree["posterior"]), held)
+    return _Refit(values, faults[0].message if faults else "")
+
+
+def _named(found: Observations, held: Array) -> str:
+    others = f" and {len(held) - 1:,} more" if len(held) > 1 else ""
+    return found.name(int(held[0])) + others
+
+
+def _judge(found: Observations, held_out: Sequence[Array], refits: Sequence[_Refit]) -> Finding:
+    failed = [(held, refit) for held, refit in zip(held_out, refits, strict=True) if refit.fault]
+    numbers = {"refits": len(refits), "failed": len(failed)}
+    if not failed:
+        message = f"The computation of each refit ({len(refits)} in all) passed its checks."
+        return Finding("refit", Verdict.PASS, message, numbers=numbers)
+    held, refit = failed[0]
+    return Finding(
+        "refit",
+        Verdict.FAIL,
+        f"{len(failed)} of {len(refits)} refits failed their checks, so these scores cannot be "
+        f"trusted. Without {_named(found, held)}: {refit.fault}",
+        "Pass more `draws` or a higher `adapt_delta`, and give a proper prior to any parameter "
+        "that only the left-out rows inform.",
+        numbers=numbers,
+    )

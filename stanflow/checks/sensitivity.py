@@ -1,0 +1,213 @@
+"""How far the estimates move when the priors, or the likelihood, are raised to a power near 1.
+
+Kallioinen, Paananen, Bürkner and Vehtari (2024), "Detecting and diagnosing prior and likelihood
+sensitivity with power-scaling". The weights and the distance are ArviZ's.
+"""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from stanflow.derive.result import Prior
+from stanflow.errors import NotDerivableError, StanflowError
+from stanflow.findings import SENSITIVITY_LIMIT, Finding, Verdict
+from stanflow.inference import terms
+from stanflow.inference.draws import Array, count, parameters_of
+from stanflow.problem import Problem
+
+ALPHAS = (0.99, 1.01)
+MEASURED = 100
+FEWEST_DRAWS = 100
+_CHUNK = 500
+_FINDINGS = 3
+
+
+@dataclass(frozen=True, repr=False)
+class Sensitivity:
+    """`table` has a row for each element measured, the most sensitive to the priors first.
+
+    `prior` and `likelihood` are the sensitivities. Where the first is above the limit,
+    `statement` and `line` give the prior that moves the element most.
+    """
+
+    findings: tuple[Finding, ...]
+    table: pd.DataFrame
+
+    def __repr__(self) -> str:
+        table = self.table.to_string(max_rows=20, float_format="{:.3f}".format, na_rep="")
+        return "\n".join([*map(str, self.findings), "", table])
+
+
+def sensitivity(
+    problem: Problem,
+    tree: xr.DataTree,
+    *,
+    prior_conflict: bool = False,
+    most: int | None = MEASURED,
+) -> Sensitivity:
+    """Power-scale the top-level priors together, and the likelihood.
+
+    Of a large model only the `most` elements are measured whose mean or sd the priors move
+    furthest. Sensitivity is a note, and a warning only given a `prior_conflict` with the data.
+    """
+    if most is not None and (not isinstance(most, Integral) or most < 1):
+        raise StanflowError(f"most must be a positive whole number or None, not {most!r}")
+    problem.require(problem.derivation.totals)
+    draws = parameters_of(problem, tree["posterior"])
+    if count(draws) < FEWEST_DRAWS:
+        raise NotDerivableError(
+            f"power-scaling needs parameters, and at least {FEWEST_DRAWS} draws of them"
+        )
+    totals = terms.totals(problem, draws)
+    top = [i for i, prior in enumerate(problem.derivation.priors) if prior.top_level]
+    priors, log_priors = [problem.derivation.priors[i] for i in top], totals.prior[:, top]
+    log_prior = log_priors.sum(axis=1)
+    if broken := np.sum(~np.isfinite(log_prior + totals.likelihood)):
+        raise NotDerivableError(
+            f"cannot power-scale: the model's density is not finite at {broken:,} of its draws"
+        )
+
+    elements = _Elements(problem, tree)
+    pulls = elements.pulls(np.column_stack([log_prior, log_priors]))
+    varying = np.flatnonzero(np.isfinite(pulls[:, 0]))
+    if not varying.size:
+        raise NotDerivableError("cannot power-scale: the draws do not vary")
+    chosen = varying[np.argsort(-pulls[varying, 0], kind="stable")][:most]
+    names, values = zip(*map(elements.get, chosen), strict=True)
+    table = pd.DataFrame(
+        {
+            "prior": _distances(np.array(values), log_prior),
+            "likelihood": _distances(np.array(values), totals.likelihood),
+        },
+        list(names),
+    )
+    sensitive = table["prior"].to_numpy() > SENSITIVITY_LIMIT
+    blamed = [
+        priors[pulls[i, 1:].argmax()] if flag else None
+        for i, flag in zip(chosen, sensitive, strict=True)
+    ]
+    table["diagnosis"] = np.select(
+        [sensitive & (table["likelihood"] > SENSITIVITY_LIMIT), sensitive],
+        ["prior and data both matter", "prior outweighs data"],
+        "",
+    )
+    table["statement"] = [prior.text if prior else "" for prior in blamed]
+    table["line"] = pd.array([prior.span.line if prior else None for prior in blamed], "Int64")
+    order = np.argsort(-table["prior"].to_numpy(), kind="stable")
+    table = table.iloc[order]
+    findings = _judge(table, [blamed[i] for i in order], prior_conflict, np.ptp(log_prior) > 0)
+    if len(chosen) < len(varying):
+        message = (
+            f"Of {len(varying):,} elements, the {len(chosen):,} were measured whose mean or sd "
+            "the priors move most."
+        )
+        advice = "`fit.sensitivity(most=None)` measures all."
+        findings.append(Finding("sensitivity", Verdict.NOTE, message, advice))
+    return Sensitivity(tuple(findings), table)
+
+
+class _Elements:
+    """The elements of the parameters and transformed parameters, numbered in one sequence."""
+
+    def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
+        generated = {getattr(s, "name", "") for s in problem.program.generated_quantities}
+        self.variables = [
+            variable
+            for name, variable in tree["posterior"].data_vars.items()
+            if str(name).partition(".")[0] not in generated and variable.size
+        ]
+        self.flat = [v.values.reshape(v.shape[0] * v.shape[1], -1) for v in self.variables]
+        self.starts = np.cumsum([0, *(values.shape[1] for values in self.flat)])
+
+    def get(self, index: int) -> tuple[str, Array]:
+        which = int(np.searchsorted(self.starts, index, side="right")) - 1
+        variable, position = self.variables[which], index - self.starts[which]
+        at = np.unravel_index(position, variable.shape[2:])
+        labels = [str(variable[d].values[i]) for d, i in zip(variable.dims[2:], at, strict=True)]
+        name = f"{variable.name}[{', '.join(labels)}]" if labels else str(variable.name)
+        return name, self.flat[which][:, position]
+
+    def pulls(self, log_terms: Array) -> Array:
+        """(element, term): the rate at which a term's power moves the mean and sd, in sds.
+
+        The derivative of an expectation with respect to the power is its covariance with the
+        term, so two matrix products rank any number of elements. Constants give NaN.
+        """
+        centred = (log_terms - log_terms.mean(axis=0)) / len(log_terms)
+        pulls = []
+        for values in self.flat:
+            for start in range(0, values.shape[1], _CHUNK):
+                chunk = values[:, start : start + _CHUNK]
+                with np.errstate(invalid="ignore"):
+                    mean = chunk.mean(axis=0)
+                    z = chunk - mean
+                    sd = np.sqrt(np.einsum("ij,ij->j", z, z) / len(z))
+                    z /= np.where(sd > 1e-12 * np.abs(mean), sd, np.nan)
+                    pulls.append(np.hypot(z.T @ centred, np.square(z).T @ centred / 2))
+        return np.concatenate(pulls)
+
+
+def _distances(values: Array, log_term: Array) -> Array:
+    """The power-scaling sensitivity of each row of draws to one term of the density."""
+    if np.ptp(log_term) <= 1e-10:
+        return np.zeros(len(values))
+    lower, upper = (np.broadcast_to(_weights(log_term, a), values.shape) for a in ALPHAS)
+    return np.asarray(
+        array_stats.power_scale_sense(values, lower, upper, *ALPHAS, chain_axis=None, draw_axis=-1)
+    )
+
+
+def _weights(log_term: Array, alpha: float) -> Array:
+    try:
+        log_weights = array_stats.power_scale_lw(log_term, alpha=alpha)
+    except ValueError:  # tied draws leave no tail to smooth
+        log_weights = (alpha - 1) * (log_term - log_term.mean())
+    return np.asarray(np.exp(log_weights))
+
+
+def _judge(
+    table: pd.DataFrame, blamed: list[Prior | None], conflict: bool, scalable: bool
+) -> list[Finding]:
+    largest = float(table["prior"].iloc[0])
+    if largest <= SENSITIVITY_LIMIT:
+        message = (
+            f"No estimate is sensitive to the priors: the largest sensitivity is {largest:.3f} "
+            f"(`{table.index[0]}`), and the limit {SENSITIVITY_LIMIT}."
+            if scalable
+            else "The top-level priors are flat, so power-scaling cannot change them."
+        )
+        verdict = Verdict.PASS if scalable else Verdict.NOTE
+        return [Finding("sensitivity", verdict, message, numbers={"largest": largest})]
+    culprits = {prior.span: prior for prior in blamed if prior}
+    return [
+        _blame(prior, table[[other is prior for other in blamed]], conflict)
+        for prior in list(culprits.values())[:_FINDINGS]
+    ]
+
+
+def _blame(prior: Prior, rows: pd.DataFrame, conflict: bool) -> Finding:
+    worst = rows.iloc[0]
+    others = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+    message = (
+        f"The prior `{prior.text}` on line {prior.span.line} moves `{rows.index[0]}`{others}: "
+        f"sensitivity {worst.prior:.2f}, and {worst.likelihood:.2f} to the likelihood."
+    )
+    if conflict:
+        advice = "The priors also make the data improbable: check this one's centre and scale."
+    elif worst.likelihood > SENSITIVITY_LIMIT:
+        advice = "That is as it should be if the prior holds real knowledge; if not, widen it."
+    else:
+        advice = "The data say little here, so the estimate rests on this prior: report it."
+    return Finding(
+        "sensitivity",
+        Verdict.WARNING if conflict else Verdict.NOTE,
+        message,
+        advice,
+        prior.span.line,
+        prior.span.file,
+        {"prior": float(worst.prior), "likelihood": float(worst.likelihood)},
+    )

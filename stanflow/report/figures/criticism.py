@@ -1,0 +1,147 @@
+"""Figures of cross-validation, prior sensitivity and the comparison of models."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from stanflow.findings import ELPD_NO_DIFFERENCE, SENSITIVITY_LIMIT
+from stanflow.report import style
+from stanflow.report.page import Picture
+from stanflow.report.text import shorten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from stanflow.checks.loo import LooCheck
+    from stanflow.checks.ranking import Ranking
+    from stanflow.checks.sensitivity import Sensitivity
+    from stanflow.inference.draws import Array
+
+_POINTS = 1500
+_ROWS = 12
+
+
+def loo_pictures(check: LooCheck) -> dict[str, Picture]:
+    """The figures of a LOO check, by the finding that each illustrates."""
+    pictures = {}
+    if check.elpd is not None:
+        pictures["loo"] = Picture(
+            _pareto_k(check, check.elpd.good_k),
+            "How much the posterior depends on each observation. Above the line, LOO cannot "
+            "tell what leaving it out would do.",
+        )
+    if check.calibration:
+        pictures["loo_pit"] = Picture(
+            _calibration(check),
+            "Calibrated predictions stay near zero; the band holds 99% of chance curves at each "
+            "point. High on the left and low on the right means predictions that are too narrow.",
+        )
+    return pictures
+
+
+def sensitivity_pictures(result: Sensitivity) -> dict[str, Picture]:
+    """The figure of power-scaling, by the finding that it illustrates."""
+    caption = (
+        "How far each estimate moves when the priors, or the likelihood, count a little more or "
+        "less. A filled point right of the line is sensitive to the priors."
+    )
+    return {"sensitivity": Picture(_sensitivity(result), caption)}
+
+
+def comparison_pictures(ranking: Ranking) -> dict[str, Picture]:
+    """The differences between models, in all and observation by observation."""
+    return {
+        "differences": Picture(
+            _differences(ranking),
+            "Each model's score less the best one's, with one and two standard errors. "
+            f"The grey band, within {ELPD_NO_DIFFERENCE:g} of the best, is no difference.",
+        ),
+        "pointwise": Picture(
+            _pointwise(ranking),
+            f"Above zero, {ranking.table.index[0]} predicts the observation better than "
+            f"{ranking.table.index[1]}. A difference made by a few points is fragile.",
+        ),
+    }
+
+
+def _scatter(axes: Axes, values: Array, notable: Array) -> None:
+    """Values by position: of very many, the most `notable` and an even sample of the rest."""
+    known = np.flatnonzero(np.isfinite(values))
+    top = known[np.argsort(-notable[known])[: _POINTS // 3]]
+    shown = np.union1d(top, known[:: 1 + len(known) // _POINTS])
+    axes.plot(shown + 1, values[shown], "o", ms=4 if len(shown) < 100 else 2, mew=0, alpha=0.7)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+
+
+@style.styled()
+def _pareto_k(check: LooCheck, limit: float) -> Figure:
+    figure, axes = style.panel("Influence of each observation", "observation", "Pareto k")
+    finite = check.pareto_k[np.isfinite(check.pareto_k)]
+    k = np.minimum(check.pareto_k, max(finite.max(initial=0), 1.5))
+    _scatter(axes, k, k)
+    axes.axhline(limit, color=style.RED, linestyle="--", linewidth=0.9)
+    if len(check.influential):
+        at = check.influential["position"].to_numpy()[:_POINTS]
+        axes.plot(at, k[at - 1], "o", color=style.RED, ms=4, mew=0)
+        axes.margins(y=0.15)
+        name = shorten(check.influential.index[0], 40)
+        across = at[0] / len(k)
+        side = "left" if across < 0.35 else "right" if across > 0.65 else "center"
+        place = (at[0], k[at[0] - 1])
+        axes.annotate(name, place, (0, 5), textcoords="offset points", ha=side, size=8)
+    return figure
+
+
+@style.styled()
+def _calibration(check: LooCheck) -> Figure:
+    figure, axes = style.panel(
+        "Calibration of left-out predictions", "LOO-PIT", "share below, less expected"
+    )
+    for (name, curve), colour in zip(check.calibration.items(), style.COLOURS, strict=False):
+        axes.fill_between(curve.grid, curve.lower, curve.upper, color=colour, alpha=0.15, lw=0)
+        axes.plot(curve.grid, curve.excess, color=colour, label=f" {shorten(name, 24)}")
+    axes.axhline(0, color=style.GREY, linewidth=0.6)
+    if len(check.calibration) > 1:
+        axes.legend()
+    return figure
+
+
+@style.styled()
+def _sensitivity(result: Sensitivity) -> Figure:
+    table = result.table.head(_ROWS)
+    figure, axes = style.rows_panel(
+        list(table.index), "Sensitivity to priors (●) and likelihood (○)", "sensitivity"
+    )
+    rows = np.arange(len(table))
+    axes.hlines(rows, 0, table[["prior", "likelihood"]].max(axis=1), style.PALE, linewidth=0.8)
+    axes.plot(table["likelihood"], rows, "o", color=style.GREY, mfc="white", ms=5)
+    axes.plot(table["prior"], rows, "o", color=style.BLUE, ms=5, clip_on=False)
+    axes.axvline(SENSITIVITY_LIMIT, color=style.RED, linestyle="--", linewidth=0.9)
+    axes.set_xlim(left=0)
+    return figure
+
+
+@style.styled()
+def _differences(ranking: Ranking) -> Figure:
+    table = ranking.table
+    figure, axes = style.rows_panel(list(table.index), "Distance from the best", "elpd difference")
+    rows, gaps = np.arange(len(table)), table["elpd_diff"].to_numpy()
+    axes.axvspan(-ELPD_NO_DIFFERENCE, 0, color=style.GREY, alpha=0.2, lw=0)
+    axes.axvline(0, color=style.GREY, linewidth=0.6)
+    for ses, width in ((2, 1), (1, 3)):
+        reach = ses * table["dse"].to_numpy()
+        axes.hlines(rows, gaps - reach, gaps + reach, style.BLUE, linewidth=width)
+    axes.plot(gaps, rows, "o", color=style.INK, ms=5)
+    return figure
+
+
+@style.styled()
+def _pointwise(ranking: Ranking) -> Figure:
+    figure, axes = style.panel("Where the best two differ", "observation", "elpd difference")
+    _scatter(axes, ranking.differences, np.abs(ranking.differences))
+    axes.axhline(0, color=style.GREY, linewidth=0.6)
+    return figure
