@@ -130,7 +130,9 @@ class MethodComparison:
             sections.append(Section("First steps", [words, *paths]))
             sections.append(Section("Mixing", pictures("autocorrelation", "trace")))
         return page.render(
-            f"Methods compared: {self._problem.name}", sections, subtitle=self._against
+            f"Methods compared: {self._problem.name}".removesuffix(": <code>"),
+            sections,
+            subtitle=self._against,
         )
 
     def report(self, path: str | os.PathLike[str]) -> Path:

@@ -2,7 +2,7 @@
 
 Weighting the approximation's own draws cannot find mass where it has no draws. So the correction
 comes from the heavy-tailed reference, where that is reliable. Its own weights serve
-otherwise, unless the posterior has no peak: in a funnel they look steady and are not.
+otherwise. In a funnel neither does: weights look steady there while they miss the neck.
 """
 
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ def described(target: Target, weighted: Weighted) -> dict[str, Any]:
 
 def trusted_reference(target: Target) -> Weighted | None:
     """The target's reference, if its own diagnostics are good."""
-    if target.size > mode.LARGEST:
+    if target.size > mode.LARGEST or target.funnel:
         return None
     reference = target.reference
     return reference if reference.reliable and reference.effective_size >= ESS_TOTAL else None
@@ -73,7 +73,7 @@ def correction(
     """Groups `uncorrected` and `corrected`, each `(statistic, ...)`; none if nothing can tell."""
     if reference := trusted_reference(target):
         own = target.values(reference.proposed), reference
-    elif own is None or not own[1].reliable or (target.size <= mode.LARGEST and not target.modes):
+    elif own is None or not own[1].reliable or (target.size <= mode.LARGEST and target.funnel):
         return {}
     return {
         "uncorrected": _moments(target, values, weights),

@@ -19,6 +19,7 @@ LARGEST = 10_000_000
 _POINTS = {1: 2000, 2: 300, 3: 80, 4: 32}
 _FEWEST_POINTS = 20
 _TAIL = 2e-5
+_HAIR = 1e-12
 _BLOCK = 100_000
 _VARIABLES = ("probability", "density")
 
@@ -38,9 +39,11 @@ def fit(
     counts = _counts(own, points)
     axes, widths = _axes(target, own, ranges, counts)
     cells = math.prod(counts)
+    # On a bound Stan may compute 0 * log(0), so the ends are evaluated a hair inside.
+    inner = [np.clip(a, a[0] + _HAIR * np.ptp(a), a[-1] - _HAIR * np.ptp(a)) for a in axes]
     log_density = np.concatenate(
         [
-            own.evaluator.log_densities(_at(axes, np.arange(start, min(start + _BLOCK, cells))))
+            own.evaluator.log_densities(_at(inner, np.arange(start, min(start + _BLOCK, cells))))
             for start in range(0, cells, _BLOCK)
         ]
     )

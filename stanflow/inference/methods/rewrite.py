@@ -81,7 +81,8 @@ def _constraining(declaration: Declaration, p: str) -> str:
     length = length.format(*sizes)
     value = call.format(*sizes, u=f"segment({p}u, {p}next, {length})")
     element = name + "".join(f"[{p}i{k}]" for k in range(len(kind.dims)))
-    code = f"if ({length} > 0 || {int(kind.name not in _PLAIN)}) {element} = {value};"
+    guard = f"if ({length} > 0) " if sizes and kind.name in _PLAIN else ""
+    code = f"{guard}{element} = {value};"
     code += f"{p}next += {length};"
     for k, dim in reversed(list(enumerate(kind.dims))):
         code = f"for ({p}i{k} in 1:{to_stan(dim)}) {{ {code} }}"

@@ -1,5 +1,6 @@
 """A program's posterior as a function of one flat vector, on either of two scales."""
 
+import math
 import time
 from collections.abc import Mapping
 from functools import cached_property
@@ -48,6 +49,15 @@ class Target:
         """The peaks that random starts lead to, the most massive first."""
         starts, iterations = (12, 100) if self.size <= 20 else (3, 25)
         return mode.find_modes(self.evaluator, seed=self.seed, starts=starts, iterations=iterations)
+
+    @cached_property
+    def funnel(self) -> bool:
+        """Whether, for want of a peak, the density climbs far above where its mass is."""
+        if self.modes:
+            return False
+        centre = self.outline.centres[0]
+        reached = mode.climb(self.evaluator, centre, iterations=25).log_density
+        return reached - self.log_density(centre) > 10 + self.size
 
     @cached_property
     def outline(self) -> Mixture:
@@ -124,8 +134,15 @@ class OwnScale:
         self.evaluator = problem.evaluator(rewrite.own_scale(problem.program, prefix))
         self.size = self.evaluator.size
         self.log_density = self.evaluator.log_density
-        places = self.evaluator.constrain(np.arange(self.size, dtype=float)[None])
-        self.places = {k.removeprefix(prefix): v[0].astype(int) for k, v in places.items()}
+        self.places: Draws = {}
+        start = 0
+        for name, shape in target.evaluator.parameters.items():
+            places = start + np.arange(math.prod(shape))
+            if problem.declarations[name].type.name == "matrix":  # Stan's are column-major
+                self.places[name] = places.reshape(*shape[:-2], *shape[:-3:-1]).swapaxes(-1, -2)
+            else:
+                self.places[name] = places.reshape(shape)
+            start += places.size
 
     @cached_property
     def names(self) -> list[str]:

@@ -19,10 +19,12 @@ def densities(
     """Three curves; the likelihood is scaled to unit area over the range shown."""
     low, high = posterior.ppf([0.002, 0.998])
     near = np.linspace(low, high, 300)
-    reach = 3 * (high - low)
     lowest, highest = posterior.support()
-    wide = np.linspace(max(low - reach, lowest), min(high + reach, highest), 1002)[1:-1]
-    likely = np.nan_to_num(log_likelihood(wide), nan=-np.inf, posinf=-np.inf)
+    for reach in (high - low) * 2.0 ** np.arange(1, 7):  # until the likelihood's peak is in view
+        wide = np.linspace(max(low - reach, lowest), min(high + reach, highest), 1002)[1:-1]
+        likely = np.nan_to_num(log_likelihood(wide), nan=-np.inf, posinf=-np.inf)
+        if likely[[0, -1]].max() < likely.max() - 2:
+            break
     shown = [low, high, *wide[likely > likely.max() - 5][[0, -1]]]
     if prior is not None:
         shown += list(np.clip(prior.ppf([0.005, 0.995]), wide[0], wide[-1]))
@@ -32,10 +34,11 @@ def densities(
     if prior is not None:
         axes.plot(x, prior.pdf(x), color=style.GREY, linestyle="--", label="prior")
     area = np.trapezoid(np.nan_to_num(likelihood, posinf=0), x)
-    axes.plot(x, likelihood / area, color=style.AMBER, label="likelihood, scaled")
+    axes.plot(x, likelihood / area, color=style.AMBER, linewidth=2.4, label="likelihood, scaled")
     axes.fill_between(x, posterior.pdf(x), color=style.PALE, alpha=0.6, linewidth=0)
     axes.plot(x, posterior.pdf(x), color=style.BLUE, label="posterior")
-    axes.set_ylim(bottom=0)
+    typical = posterior.pdf(posterior.ppf([0.2, 0.5, 0.8])).max()
+    axes.set_ylim(0, min(axes.get_ylim()[1], 2.5 * typical))  # a density may be infinite at a bound
     axes.legend(loc="best")
     return figure
 

@@ -53,15 +53,10 @@ def posteriors(contest: Contest, element: str) -> Figure:
         draws = entry.draws(element)
         if (curve := marginal_density(draws)) is not None:
             axes.plot(*curve, gid="listed", **_line(k))
-        else:
-            axes.plot(
-                np.unique(draws),
-                0 * np.unique(draws),
-                "o",
-                gid="listed",
-                color=_line(k)["color"],
-                clip_on=False,
-            )
+        else:  # a coarse grid
+            x, counts = np.unique(draws, return_counts=True)
+            height = counts / draws.size / (np.diff(x).min() if len(x) > 1 else np.inf)
+            axes.plot(x, height, "o", gid="listed", color=_line(k)["color"], markersize=4)
         labels.append(label)
     if truth is not None:  # one wild method must not flatten the others
         margin = np.ptp(truth[0]) / 2
