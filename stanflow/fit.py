@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stanflow.checks.sensitivity import Sensitivity
     from stanflow.checks.statistic import Check
     from stanflow.report.comparison import Comparison
-    from stanflow.report.page import Report
+    from stanflow.report.result import Report
 
 
 class Fit:
@@ -94,11 +94,11 @@ class Fit:
             self.problem, self.tree, new_data, new_levels=new_levels, expected=expected, seed=seed
         )
 
-    def loo(self, *, refit: bool = False, executor: Executor | None = None) -> Any:
+    def loo(self, *, refit: bool = False, executor: Executor | None = None, **options: Any) -> Any:
         """Leave-one-out cross-validation, as ArviZ's `ELPDData`."""
         from stanflow.checks.loo import loo
 
-        return loo(self.problem, self.tree, refit=refit, executor=executor)
+        return loo(self.problem, self.tree, refit=refit, executor=executor, **options)
 
     def kfold(
         self, k: int = 10, *, group_by: Any = None, executor: Executor | None = None, **options: Any
@@ -114,11 +114,11 @@ class Fit:
 
         return accuracy(self.problem, self.tree, **options)
 
-    def sensitivity(self) -> Sensitivity:
+    def sensitivity(self, **options: Any) -> Sensitivity:
         """How far power-scaling the priors and the likelihood moves each estimate."""
         from stanflow.checks.sensitivity import sensitivity
 
-        return sensitivity(self.problem, self.tree)
+        return sensitivity(self.problem, self.tree, **options)
 
     def evidence(self, **options: Any) -> Evidence:
         """The marginal likelihood: `.log_value` and `.mcse`."""
