@@ -5,6 +5,7 @@ Arrays have Stan's declared shape after their leading axes. A variable with no e
 
 from stanflow.engines.cmdstan import approximate
 from stanflow.engines.evaluator import Evaluator, Generated
+from stanflow.engines.explorer import Explorer, Stretch
 from stanflow.engines.health import doctor, setup
 from stanflow.engines.interpreter import validate
 from stanflow.engines.output import read_run
@@ -13,9 +14,11 @@ from stanflow.engines.sampling import prepare, sample
 
 __all__ = [
     "Evaluator",
+    "Explorer",
     "Generated",
     "Run",
     "Sampler",
+    "Stretch",
     "approximate",
     "doctor",
     "prepare",

@@ -163,7 +163,7 @@ def approximate(
 ) -> Run:
     """Draws, as one chain, from CmdStan's Pathfinder or ADVI ("meanfield" or "fullrank").
 
-    `options` are CmdStan's own (`num_paths`, `psis_resample`, `iter`, `tol_rel_obj`...). The stats
+    `options` are spelled as in cmdstanpy (`num_paths`, `iter`, `adapt_engaged`...). The stats
     `lp` and `lp_approx` are log densities on the unconstrained scale, each up to a constant.
     """
     if algorithm == "pathfinder":
@@ -178,7 +178,9 @@ def approximate(
         raise StanflowError(
             f"unknown algorithm {algorithm!r}: use pathfinder, meanfield or fullrank"
         )
-    method += [f"{k}={int(v) if isinstance(v, bool) else v}" for k, v in options.items()]
+    for name in sorted(options, key=lambda name: name.startswith("adapt_")):
+        value = int(options[name]) if isinstance(options[name], bool) else options[name]
+        method += f"{name.replace('adapt_', 'adapt ')}={value}".split()
     radius, given = starts(inits, options.get("num_paths", 1))
     with session(code, to_json(data)) as run:
         began = time.perf_counter()

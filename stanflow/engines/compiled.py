@@ -116,7 +116,11 @@ class Compiled:
                 table, ended = _call(run, seed(batch[0]), method(run, inputs[batch]))
                 done, thrown = batch[: len(table.rows)], exceptions(ended.text)
                 stopped = len(done) < len(batch)
-                if ended.status < 0 or not table.names or (stopped and not (ended.status and thrown)):
+                if (
+                    ended.status < 0
+                    or not table.names
+                    or (stopped and not (ended.status and thrown))
+                ):
                     raise failure("CmdStan", ended)
                 if len(done):
                     rows[done] = table.rows[:, -columns:]

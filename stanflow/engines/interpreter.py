@@ -6,11 +6,14 @@ import math
 import re
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from stanflow.engines.columns import Array, Shapes, shapes_of
 from stanflow.errors import DataError, EngineError, ProgramError, StanflowError
+from stanflow.language import parse, to_stan
+from stanflow.language.tree import Declaration
 
 _STANC = threading.Lock()
 _listener = threading.local()
@@ -31,6 +34,21 @@ def translate(code: str) -> str:
 def validate(code: str) -> None:
     """Raise ProgramError with stanc's own message unless Stan accepts `code`."""
     translate(code)
+
+
+def translate_for(code: str, data: str) -> str:
+    """`translate`, but empty parameters lose their multiplier: stanli reads past their end."""
+    zeros = set(re.findall(r'"(\w+)":0[,}]', data)) if "multiplier" in code else set()
+    if not zeros:
+        return translate(code)
+
+    def plain(declaration: Declaration) -> Declaration:
+        if not zeros.intersection(map(to_stan, declaration.type.dims + declaration.type.sizes)):
+            return declaration
+        return replace(declaration, type=replace(declaration.type, offset=None, multiplier=None))
+
+    program = parse(code)
+    return translate(to_stan(replace(program, parameters=tuple(map(plain, program.parameters)))))
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)  # type: ignore[untyped-decorator]
@@ -95,7 +113,7 @@ class Interpreter:
         _listener.heard = heard = list[str]()
         try:
             self._handle = stanli.bridgestan_model(
-                mir=translate(code), data=data, seed=seed, capture_stan_prints=False
+                mir=translate_for(code, data), data=data, seed=seed, capture_stan_prints=False
             )
         except RuntimeError as error:
             raise refusal(error) from None

@@ -14,15 +14,18 @@ from stanflow.errors import StanflowError
 _SAMPLERS = {"cmdstan": cmdstan.sample, "stanli": stanli_nuts.sample}
 
 
-def prepare(code: str, engine: str = "cmdstan") -> None:
+def prepare(code: str, engine: str = "cmdstan") -> threading.Thread | None:
     """Start building `code` in the background, if `engine` needs that; `sample` joins the build."""
 
     def quietly() -> None:
         with suppress(StanflowError):  # `sample` meets the same error, and raises it
             build(code)
 
-    if engine == "cmdstan":
-        threading.Thread(target=quietly, name="stanflow-build", daemon=True).start()
+    if engine != "cmdstan":
+        return None
+    thread = threading.Thread(target=quietly, name="stanflow-build", daemon=True)
+    thread.start()
+    return thread
 
 
 def sample(

@@ -22,26 +22,26 @@ _WARNING_FILTERS = threading.Lock()
 
 
 def build(code: str, data: str, seed: int) -> tuple[Any, str]:
-    """A `stanli.Model`, and why its outputs cannot be used, if so."""
+    """A `stanli.Model`, and what stanli has to say about it."""
     import stanli
 
     interpreter.library()
-    mir = interpreter.translate(code)
+    mir = interpreter.translate_for(code, data)
     with _WARNING_FILTERS, warnings.catch_warnings(record=True) as notices:
         warnings.simplefilter("always", RuntimeWarning)
         try:
             model = stanli.Model(mir=mir, data=data, seed=seed)
         except RuntimeError as error:
             raise interpreter.refusal(error) from None
-    return model, interpreter.lost_outputs(" ".join(str(notice.message) for notice in notices))
+    return model, " ".join(text for n in notices if "stanli" in (text := str(n.message)))
 
 
 def sample(code: str, data: str, sampler: Sampler, *, progress: bool) -> Run:
     import stanli
 
     began = time.perf_counter()
-    model, lost = build(code, data, sampler.seed)
-    if lost:
+    model, notice = build(code, data, sampler.seed)
+    if lost := interpreter.lost_outputs(notice):
         raise interpreter.cannot_run(lost)
     info = {
         "engine": "stanli",
@@ -59,33 +59,37 @@ def sample(code: str, data: str, sampler: Sampler, *, progress: bool) -> Run:
     return Run(draws, stats, info | {"seconds": time.perf_counter() - began})
 
 
-def _nuts(model: Any, code: str, data: str, sampler: Sampler, show: bool) -> Any:
-    radius, given = starts(sampler.inits, sampler.chains)
-    iterations = sampler.draws * sampler.thin
+def run(model: Any, sampler: Sampler, **options: Any) -> Any:
+    """`stanli.Model.sample` with our settings."""
     try:
-        with (
-            chain_bars(sampler.chains, show=show) as read,
-            redirect_stdout(_Lines(read)) if show else nullcontext(),
-        ):
-            return model.sample(
-                chains=sampler.chains,
-                parallel_chains=parallel_chains(sampler.chains),
-                seed=sampler.seed,
-                warmup=sampler.warmup,
-                samples=iterations,
-                thin=sampler.thin,
-                delta=sampler.adapt_delta,
-                max_depth=sampler.max_treedepth,
-                metric=sampler.metric,
-                inv_metric=sampler.inv_metric,
-                step_size=sampler.step_size,
-                adapt_engaged=sampler.adapts,
-                inits=_points(model, code, data, sampler) if any(given) else None,
-                init_radius=radius,
-                refresh=max(1, (sampler.warmup + iterations) // 50) if show else 0,
-            )
+        return model.sample(
+            chains=sampler.chains,
+            parallel_chains=parallel_chains(sampler.chains),
+            seed=sampler.seed,
+            warmup=sampler.warmup,
+            samples=sampler.draws * sampler.thin,
+            thin=sampler.thin,
+            delta=sampler.adapt_delta,
+            max_depth=sampler.max_treedepth,
+            metric=sampler.metric,
+            inv_metric=sampler.inv_metric,
+            step_size=sampler.step_size,
+            adapt_engaged=sampler.adapts,
+            **options,
+        )
     except RuntimeError as error:
         raise EngineError(f"the sampler failed: {interpreter.reason(error)}") from None
+
+
+def _nuts(model: Any, code: str, data: str, sampler: Sampler, show: bool) -> Any:
+    radius, given = starts(sampler.inits, sampler.chains)
+    points = _points(model, code, data, sampler) if any(given) else None
+    refresh = max(1, (sampler.warmup + sampler.draws * sampler.thin) // 50) if show else 0
+    with (
+        chain_bars(sampler.chains, show=show) as read,
+        redirect_stdout(_Lines(read)) if show else nullcontext(),
+    ):
+        return run(model, sampler, inits=points, init_radius=radius, refresh=refresh)
 
 
 def _points(model: Any, code: str, data: str, sampler: Sampler) -> Array:

@@ -1,12 +1,18 @@
 """The No-U-Turn sampler, run on the user's program as written."""
 
+import re
+import time
 from typing import Any
 
 import xarray as xr
 
 from stanflow import engines
-from stanflow.engines.run import Inits
+from stanflow.engines.progress import bars
+from stanflow.engines.run import Inits, starts
+from stanflow.errors import DataError, EngineError, StanflowError
+from stanflow.inference import pilot
 from stanflow.inference.draws import to_tree
+from stanflow.language import Source
 from stanflow.problem import Problem
 
 
@@ -24,7 +30,10 @@ def fit(
     metric: str | None = None,
     progress: bool = True,
 ) -> xr.DataTree:
-    """Sample the posterior, keeping `draws` draws of each chain."""
+    """Sample the posterior, keeping `draws` draws of each chain.
+
+    A pilot run does the warm-up, under the settings given. With `warmup` or `inits`, Stan does.
+    """
     optional = {
         "draws": draws,
         "warmup": warmup,
@@ -34,8 +43,46 @@ def fit(
         "metric": metric,
     }
     given: dict[str, Any] = {name: value for name, value in optional.items() if value is not None}
-    sampler = engines.Sampler(chains=chains, thin=thin, seed=seed, **given)
-    run = engines.sample(
-        problem.source.text, problem.data, sampler, engine=problem.engine, progress=progress
-    )
-    return to_tree(problem, run.draws, run.stats, method="nuts", seed=sampler.seed, info=run.info)
+    asked = engines.Sampler(chains=chains, thin=thin, seed=seed, **given)
+    _check_inits(problem, asked)
+    code = problem.source.text
+    engines.prepare(code, problem.engine)
+    began = time.perf_counter()
+    if warmup is not None or inits is not None or metric == "unit_e":
+        sampler, chosen = asked, "Stan's standard warm-up, with the settings given."
+    else:
+        with bars(["Pilot run"], show=progress):
+            sampler, chosen = pilot.tune(problem, asked, metric=metric)
+    seconds = time.perf_counter() - began
+    try:
+        run = engines.sample(code, problem.data, sampler, engine=problem.engine, progress=progress)
+    except (DataError, EngineError) as error:
+        raise type(error)(_at_users_lines(problem.source, str(error))) from None
+    rejections = run.info.get("rejections", {})
+    info = run.info | {
+        "chosen": chosen,
+        "given": {name: value for name, value in asked.described().items() if name in given},
+        "seconds": run.info["seconds"] + seconds,
+        "rejections": {_at_users_lines(problem.source, k): n for k, n in rejections.items()},
+    }
+    tree = to_tree(problem, run.draws, run.stats, method="nuts", seed=asked.seed, info=info)
+    tree.attrs["chosen"] = chosen
+    return tree
+
+
+def _check_inits(problem: Problem, sampler: engines.Sampler) -> None:
+    """Stan would ignore a misspelled name without a word."""
+    named = {name for values in starts(sampler.inits, sampler.chains)[1] for name in values}
+    if unknown := sorted(map(str, named - problem.declarations.keys())):
+        parameters = ", ".join(declaration.name for declaration in problem.program.parameters)
+        raise StanflowError(f"inits names {unknown[0]!r}, but the parameters are: {parameters}")
+
+
+def _at_users_lines(source: Source, message: str) -> str:
+    """Stan counts lines in the text with its includes in place."""
+
+    def place(found: re.Match[str]) -> str:
+        file, line = source.origins[min(int(found[1]), len(source.origins)) - 1]
+        return f"({file}:{line})"
+
+    return re.sub(r"\(line (\d+)\)", place, message)

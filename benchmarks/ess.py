@@ -1,0 +1,127 @@
+"""Lowest bulk ESS per second on posteriordb's reference posteriors, against cmdstanpy's defaults.
+
+    python benchmarks/ess.py POSTERIOR_DATABASE [--only REGEX] [--every K] [--seeds N]
+
+The peer is cmdstanpy on the same CmdStan, built as conda-forge ships it. Builds are cached and
+not timed; stanflow's time includes its pilot. Each side's `z` is the largest distance of a mean
+or a standard deviation from the reference draws', in Monte Carlo standard errors.
+"""
+
+import argparse
+import json
+import os
+import re
+import time
+import zipfile
+from pathlib import Path
+from unittest import mock
+
+import cmdstanpy
+import numpy as np
+from arviz_stats.base import array_stats
+
+from stanflow.engines import cache, toolchain
+
+Z_LIMIT = 4.5
+
+
+def unzip(path):
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read(archive.namelist()[0]))
+
+
+def posteriors(database, only, every):
+    """The name, program, data and reference draws of each posterior that has some."""
+    archives = sorted((database / "reference_posteriors/draws/draws").glob("*.json.zip"))
+    for archive in [a for a in archives if re.search(only, a.name)][::every]:
+        name = archive.name.removesuffix(".json.zip")
+        entry = json.loads((database / f"posteriors/{name}.json").read_text())
+        code = (database / f"models/stan/{entry['model_name']}.stan").read_text()
+        data = unzip(database / f"data/data/{entry['data_name']}.json.zip")
+        chains = unzip(archive)
+        yield name, code, data, {k: np.array([chain[k] for chain in chains]) for k in chains[0]}
+
+
+def build_as_shipped(code):
+    """A CmdStan named by CMDSTAN is built by cmdstanpy, with make and that CmdStan's flags."""
+    with mock.patch.dict(os.environ, CMDSTAN=str(toolchain.require().cmdstan)):
+        return cache.build(code)[0]
+
+
+def run_peer(code, data, seed):
+    executable = build_as_shipped(code)
+    with mock.patch.dict(os.environ, CMDSTAN=str(toolchain.require().cmdstan)):
+        model = cmdstanpy.CmdStanModel(exe_file=executable)
+        began = time.perf_counter()
+        fit = model.sample(data, chains=4, seed=seed, show_progress=False)
+        draws = fit.stan_variables()
+        seconds = time.perf_counter() - began
+    return {k: v.reshape(4, -1, *v.shape[1:]) for k, v in draws.items()}, seconds
+
+
+def run_stanflow(code, data, seed, engine):
+    import stanflow as sf
+    from stanflow.inference import nuts
+
+    problem = sf.Model.from_code(code, data, engine=engine).problem
+    if engine == "cmdstan":
+        cache.build(problem.source.text)
+    began = time.perf_counter()
+    tree = nuts.fit(problem, seed=seed, progress=False)
+    seconds = time.perf_counter() - began
+    draws = {name: value.values for name, value in tree["posterior"].data_vars.items()}
+    return draws, seconds, tree.attrs["chosen"]
+
+
+def score(draws, seconds, reference):
+    """The lowest bulk ESS per second, and the largest z."""
+    lowest, worst = np.inf, 0.0
+    for label, truth in reference.items():
+        name, *indices = re.findall(r"\w+", label)
+        values = draws[name][(slice(None), slice(None), *(int(i) - 1 for i in indices))]
+        lowest = min(lowest, array_stats.ess(values, method="bulk"))
+        for method, statistic in (("mean", np.mean), ("sd", np.std)):
+            error = np.hypot(*(array_stats.mcse(x, method=method) for x in (values, truth)))
+            worst = max(worst, abs(statistic(values) - statistic(truth)) / error)
+    return lowest / seconds, worst
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("database", type=Path)
+    parser.add_argument("--only", default="", help="posteriors whose name matches this")
+    parser.add_argument("--every", type=int, default=1, help="every K-th posterior")
+    parser.add_argument("--seeds", type=int, default=1, help="take medians over this many")
+    parser.add_argument("--engine", default="cmdstan")
+    parser.add_argument("--build-only", action="store_true")
+    options = parser.parse_args()
+    cmdstanpy.disable_logging()
+    ratios, wrong = {}, []
+    print(f"{'posterior':52}{'cmdstanpy':>10}{'z':>6}{'stanflow':>10}{'z':>6}{'ratio':>8}")
+    for name, code, data, reference in posteriors(options.database, options.only, options.every):
+        if options.build_only:
+            build_as_shipped(code)
+            continue
+        scores = []
+        for seed in range(1, options.seeds + 1):
+            draws, seconds, chosen = run_stanflow(code, data, seed, options.engine)
+            peer = score(*run_peer(code, data, seed), reference)
+            scores.append((*peer, *score(draws, seconds, reference)))
+        theirs, their_z, ours, our_z = np.median(scores, axis=0)
+        ratios[name] = ours / theirs
+        wrong += [name] * any(s[3] > Z_LIMIT >= s[1] for s in scores)
+        print(
+            f"{name[:51]:52}{theirs:10.0f}{their_z:6.1f}{ours:10.0f}{our_z:6.1f}"
+            f"{ratios[name]:8.2f}  {chosen[:60]}",
+            flush=True,
+        )
+    if ratios:
+        slowest = min(ratios, key=ratios.get)
+        mean = np.exp(np.mean(np.log(list(ratios.values()))))
+        print(f"geometric mean over {len(ratios)}: {mean:.2f}x")
+        print(f"lowest: {ratios[slowest]:.2f}x ({slowest})")
+        print(f"off the reference (z > {Z_LIMIT}) where the peer is not: {wrong or 'none'}")
+
+
+if __name__ == "__main__":
+    main()

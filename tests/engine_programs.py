@@ -1,0 +1,24 @@
+"""One program for every test of CmdStan itself, so that it is compiled once."""
+
+PROGRAM = """
+// σ, größe: text outside ASCII must not upset the build.
+data { int<lower=0> fault; int K; }
+parameters { real<offset=1e9> mu; vector[K] b; simplex[5] w; }
+model {
+  mu ~ normal(1e9, fault == 1 ? -1 : 0.01);
+  b ~ normal(3, 2);
+  w ~ dirichlet(rep_vector(2, 5));
+  if (fault == 2) b[K + 1] ~ std_normal();
+  if (fault == 3 && mu != 1e9) fatal_error("moved");
+}
+generated quantities {
+  array[2] matrix[3, 4] m;
+  vector[3] unset;
+  vector[3] turned = [1, 2, 3]';
+  unset[1] = 1;
+  turned = turned[{3, 1, 2}];
+  for (a in 1:2) for (i in 1:3) for (j in 1:4) m[a, i, j] = 100 * a + 10 * i + j;
+  if (fault == 4 && b[1] > 3) reject("above the mean");
+}
+"""
+DATA = {"fault": 0, "K": 1}
