@@ -10,6 +10,7 @@ from typing import NoReturn
 import typer
 
 from stanflow.cli import fitting, inspecting, tools, using
+from stanflow.cli.supervisor import supervise
 from stanflow.cli.text import Status, tell
 from stanflow.errors import EngineError, StanflowError
 
@@ -44,6 +45,8 @@ for _command in (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit; whatever the user can mend becomes a message, not a traceback."""
+    if arguments is None:
+        supervise()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
