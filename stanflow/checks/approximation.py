@@ -21,6 +21,7 @@ from stanflow.problem import Problem
 from stanflow.samplers.independent import ROUNDING
 
 MONTE_CARLO_ERRORS = 2.0
+EVEN_WEIGHTS = 0.98
 GRID_OUTSIDE = 0.01
 GRID_POINTS_PER_SD = 2.0
 OTHER_MODES = 0.05
@@ -58,6 +59,15 @@ def _pareto(tree: xr.DataTree, info: Info) -> list[Finding]:
             f"{info['effective_size']:,.0f} from {info['proposals']:,} draws."
         )
         return [Finding("Pareto k", Verdict.PASS, message, numbers=numbers)]
+    evenness = info["effective_size"] / info["proposals"]
+    if evenness >= EVEN_WEIGHTS and "corrected" in tree.children:
+        # k is blind to scale, so it is noise when the weights hardly differ. With k this high the
+        # correction came from the heavy-tailed reference, which has seen the tails and decides.
+        message = (
+            f"Pareto k is {k:.2f}, but means little here: the weights are nearly equal, with an "
+            f"effective size of {share(evenness)} of the draws."
+        )
+        return [Finding("Pareto k", Verdict.NOTE, message, numbers=numbers)]
     message = (
         f"The posterior reaches where this method's draws seldom go: Pareto k is {k:.2f}, "
         f"over {limit:.2f}."

@@ -1,5 +1,7 @@
 """No approximation may be wrong and pass."""
 
+import json
+
 import numpy as np
 import pytest
 from methods.method_models import (
@@ -50,6 +52,13 @@ def test_badly_scaled_regression_over_seeds(method, settings):
     assert (False, True) not in results
     if method in MUST_SUCCEED and not settings:
         assert results.count((True, True)) >= 9
+
+
+def test_high_pareto_k_of_nearly_equal_weights_is_no_alarm():
+    fit = bikes().fit("laplace")
+    for size, verdict in ((9950, "note"), (9000, "failure")):
+        fit.tree.attrs["info"] = json.dumps(fit.info | {"pareto_k": 0.9, "effective_size": size})
+        assert verdicts(fit)["Pareto k"] == verdict
 
 
 def test_mode_is_found_from_every_random_start():
