@@ -50,17 +50,16 @@ def accuracy(
     layouts = terms.layout(problem)
     parts = terms.observations(problem)
     if k is None:
-        errors = _errors(problem, parameters_of(problem, tree["posterior"]), seed)
+        errors = _errors(problem, parameters_of(problem, tree.children["posterior"]), seed)
     else:
         found = observations(problem, tree)
-        folds = assign_folds(found, k, group_by, seed)
-        held = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
+        held = assign_folds(found, k, group_by, seed)
         score = partial(_held_errors, seed)
         errors, findings = refit_scores(
             found, tree, held, executor, settings | {"seed": seed}, score
         )
         errors = errors[np.argsort(np.concatenate([_values_of(problem, h) for h in held]))]
-        elpd.warn(findings)
+        elpd.raise_warnings(findings)
     rows, first = {}, 0
     for name, at in parts:
         own = errors[first : (first := first + len(at) * _width(layouts[name]))]

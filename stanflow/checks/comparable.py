@@ -84,8 +84,8 @@ def _observed(name: str, problem: Problem) -> list[_Observed]:
 def _laid_out(outcome: Outcome, layout: terms.Layout) -> _Observed:
     modelled, censored = np.ravel(layout.modelled), np.ravel(layout.censored)
     values = np.asarray(layout.observed, float).reshape(modelled.size, -1 if modelled.size else 0)
-    mass = np.ravel(getattr(layout, "mass", np.full(modelled.size, outcome.discrete)))
-    return _Observed(outcome, values, modelled, censored, mass, np.ravel(layout.log_jacobian))
+    mass, log_jacobian = np.ravel(layout.mass), np.ravel(layout.log_jacobian)
+    return _Observed(outcome, values, modelled, censored, mass, log_jacobian)
 
 
 def _as_given(outcome: Outcome, data: Array) -> _Observed:

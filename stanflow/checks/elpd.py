@@ -60,7 +60,7 @@ def doubts(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.verdict.severity > Verdict.NOTE.severity]
 
 
-def warn(findings: Sequence[Finding]) -> None:
+def raise_warnings(findings: Sequence[Finding]) -> None:
     """Raise Python's warning for each doubt, since a script may read the numbers alone."""
     for finding in doubts(findings):
         warnings.warn(f"{finding.message} {finding.advice}".rstrip(), stacklevel=4)

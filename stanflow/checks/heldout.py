@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from stanflow.checks import words
+from stanflow.checks.observed import title_of
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
@@ -100,14 +102,14 @@ class Observations:
                 if size in binding.labels and np.shape(binding.data[index]) == self.shape(name)
             ]
         else:
-            place = f"{name}[{', '.join(str(i + 1) for i in at)}]" if at else name
+            place = f"{name}[{','.join(str(i + 1) for i in at)}]" if at else name
             details += [
                 binding.labels[axis][i]
                 for axis, i in zip(axes, at, strict=False)
                 if axis in binding.labels
             ]
         if name in self.problem.data and np.ndim(value := self._value(name, at)) == 0:
-            details.append(f"{binding.columns.get(name, name)} {value:.7g}")
+            details.append(f"{title_of(self.problem, name)} {value:.7g}")
         return f"{place} ({', '.join(details)})" if details else place
 
     def _value(self, name: str, at: tuple[int, ...]) -> Array:
@@ -134,7 +136,7 @@ class Observations:
     def caveats(self) -> list[Finding]:
         """What a reader must know before calling these scores cross-validation."""
         return [
-            Finding("loo", verdict, message, line=outcome.span.line, file=outcome.span.file)
+            Finding("loo", verdict, message, **words.at(outcome.span))
             for outcome in self.problem.outcomes
             for verdict, message in self._caveats(outcome)
         ]
@@ -158,7 +160,9 @@ class Observations:
                 f"The likelihood of {name} is weighted: a row is left out with its whole weight, "
                 "and its score is that weighted term, not a log density.",
             )
-        if outcome.transform and self.log_jacobian.any():
+        if outcome.transform and not np.isfinite(self.layouts[outcome.name].log_jacobian).all():
+            yield Verdict.NOTE, f"Scores are densities of `{outcome.transform}`, not of {name}."
+        elif outcome.transform and self.log_jacobian.any():
             yield (
                 Verdict.NOTE,
                 f"Scores are densities of {name}, with the Jacobian of `{outcome.transform}`.",
@@ -215,7 +219,7 @@ class OwnObservations(Observations):
 
 def observations(problem: Problem, tree: xr.DataTree) -> Observations:
     """The derived observations, or failing that those of the user's own `log_lik`."""
-    posterior = tree["posterior"]
+    posterior = tree["posterior"].to_dataset()
     if isinstance(problem.derivation.pointwise, Refusal) and "log_lik" in posterior.data_vars:
         own = posterior["log_lik"].values
         draws = parameters_of(problem, posterior)

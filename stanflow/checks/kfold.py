@@ -35,9 +35,10 @@ def kfold(
     """
     problem.require(problem.derivation.masked)
     found = observations(problem, tree)
-    folds = assign_folds(found, k, group_by, seed)
-    held = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
-    scores = np.empty(found.size)
+    held = assign_folds(found, k, group_by, seed)
+    scores, folds = np.empty(found.size), np.empty(found.size, int)
+    for number, fold in enumerate(held, 1):
+        folds[fold] = number
     scores[np.concatenate(held)], findings = refit_scores(
         found, tree, held, executor, settings | {"seed": seed}
     )
@@ -49,19 +50,19 @@ def kfold(
         findings.append(Finding("kfold", Verdict.NOTE, message))
     findings += found.caveats()
     if warn:
-        elpd.warn(findings)
-    draws = parameters_of(problem, tree["posterior"])
+        elpd.raise_warnings(findings)
+    draws = parameters_of(problem, tree.children["posterior"])
     lppd = log_scores(found, draws, np.arange(found.size))
     return elpd.KFold(
         **elpd.summed(found, scores, lppd, count(draws), findings),
         n_folds=len(held),
         p_kfold_i=found.labelled(lppd - scores, "p_kfold_i"),
-        folds=found.labelled(folds + 1, "fold"),
+        folds=found.labelled(folds, "fold"),
     )
 
 
-def assign_folds(found: Observations, k: int, group_by: Any, seed: int) -> Array:
-    """The fold of each observation, from 0. With fewer groups than `k`, each is a fold.
+def assign_folds(found: Observations, k: int, group_by: Any, seed: int) -> list[Array]:
+    """The observations in each fold. With fewer groups than `k`, each is a fold.
 
     Groups are numbered as they first appear, so models that code them differently get the same
     folds from the same seed.
@@ -74,7 +75,7 @@ def assign_folds(found: Observations, k: int, group_by: Any, seed: int) -> Array
     if groups.max() == 0:
         raise StanflowError("group_by gives one group: leaving it out would leave no data")
     order = np.random.default_rng(seed).permutation(groups.max() + 1)
-    return np.asarray(order[groups] % k)
+    return [np.flatnonzero(order[groups] % k == fold) for fold in range(min(k, len(order)))]
 
 
 def group_values(problem: Problem, group_by: Any) -> Array:

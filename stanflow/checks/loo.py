@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stanflow.checks import elpd, loo_pit, psis
+from stanflow.checks import loo_pit, psis
+from stanflow.checks.elpd import Loo, raise_warnings, summed
 from stanflow.checks.heldout import Observations, OwnObservations, observations
+from stanflow.checks.observed import title_of
 from stanflow.checks.refit import refit_scores
 from stanflow.engines.run import cores
 from stanflow.errors import NotDerivableError, StanflowError
@@ -36,7 +38,7 @@ class LooCheck:
     """What the report says of prediction. `elpd` is None where LOO cannot be had."""
 
     findings: tuple[Finding, ...]
-    elpd: elpd.Loo | None = None
+    elpd: Loo | None = None
     pareto_k: Array = field(default_factory=lambda: np.empty(0))
     influential: pd.DataFrame = field(default_factory=pd.DataFrame)
     pit: dict[str, Array] = field(default_factory=dict)
@@ -54,7 +56,7 @@ def loo(
     executor: Executor | None = None,
     warn: bool = True,
     **settings: Any,
-) -> elpd.Loo:
+) -> Loo:
     """PSIS-LOO from every draw. With `refit`, observations with a high Pareto k are refitted.
 
     `settings` are the sampler's, for the refits.
@@ -83,7 +85,7 @@ def loo(
     elif (high := _influential(left, total)).size:
         findings.insert(0, _unreliable(found, left, high, total, Verdict.WARNING))
     if warn:
-        elpd.warn(findings)
+        raise_warnings(findings)
     return _result(found, left, total, findings)
 
 
@@ -96,7 +98,7 @@ def assess(problem: Problem, tree: xr.DataTree, *, seed: int = DEFAULT_SEED) -> 
 
 
 def _inputs(problem: Problem, tree: xr.DataTree) -> tuple[Observations, Draws, int]:
-    found, posterior = observations(problem, tree), tree["posterior"]
+    found, posterior = observations(problem, tree), tree.children["posterior"]
     draws = parameters_of(problem, posterior)
     if draws and count(draws) < FEWEST_DRAWS:
         raise NotDerivableError(
@@ -114,10 +116,10 @@ def _leave_range(
 
 def _result(
     found: Observations, left: psis.LeftOut, draws: int, findings: list[Finding]
-) -> elpd.Loo:
+) -> Loo:
     jacobian = found.log_jacobian
-    return elpd.Loo(
-        **elpd.summed(found, left.elpd, left.lppd, draws, findings),
+    return Loo(
+        **summed(found, left.elpd, left.lppd, draws, findings),
         pareto_k=found.labelled(left.pareto_k, "pareto_k"),
         p_loo_i=found.labelled(left.lppd - left.elpd, "p_loo_i"),
         log_jacobian=found.labelled(jacobian, "log_jacobian") if jacobian.any() else None,
@@ -152,7 +154,7 @@ def _assess(problem: Problem, tree: xr.DataTree, seed: int) -> LooCheck:
 
     owners = np.repeat([name for name, _ in found.parts], [len(at) for _, at in found.parts])
     names = loo_pit.checkable(found) if signs is not None else []
-    pits = {problem.binding.columns.get(name, name): pit[owners == name] for name in names}
+    pits = {title_of(problem, name): pit[owners == name] for name in names}
     high = _influential(left, used)
     reliability = _reliability(found, left, high, tail, used)
     result = _result(found, left, used, [*reliability, *found.caveats()])
@@ -221,7 +223,7 @@ def _listed(found: Observations, left: psis.LeftOut, rows: Array) -> str:
     return f"{named}; and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else named
 
 
-def _headline(found: Observations, result: elpd.Loo, reliability: list[Finding]) -> Finding:
+def _headline(found: Observations, result: Loo, reliability: list[Finding]) -> Finding:
     message = (
         f"elpd_loo is {result.elpd:,.1f} (SE {result.se:,.1f}) with p_loo {result.p:,.1f}, "
         f"leaving out {found.unit} at a time."

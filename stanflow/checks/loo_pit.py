@@ -12,6 +12,7 @@ from arviz_stats.base import array_stats
 from scipy.stats import binom
 
 from stanflow.checks.heldout import Observations
+from stanflow.checks.observed import incomparable
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import simulate
@@ -64,7 +65,7 @@ def checkable(observations: Observations) -> list[str]:
     return [
         outcome.name
         for outcome in observations.problem.outcomes
-        if not (outcome.censored or outcome.weighted or outcome.unit_rank)
+        if not (incomparable(outcome) or outcome.unit_rank)
     ]
 
 

@@ -12,9 +12,11 @@ from arviz_stats.base import array_stats
 
 from stanflow.checks import elpd
 from stanflow.checks.comparable import Adjustment, require_comparable
+from stanflow.checks.computation import diagnose
 from stanflow.checks.heldout import Observations, OwnObservations, observations
 from stanflow.checks.kfold import group_values, kfold
 from stanflow.checks.loo import loo
+from stanflow.checks.words import listed
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import ELPD_FEW_OBSERVATIONS, ELPD_NO_DIFFERENCE, Finding, Verdict
 from stanflow.problem import Problem
@@ -45,8 +47,6 @@ class Ranking:
 
 def rank(fits: Fits, *, k: int | None = None, group_by: Any = None, **options: Any) -> Ranking:
     """Rank by PSIS-LOO, or by k-fold on the same folds if `k` or `group_by` is given."""
-    from stanflow.checks.computation import diagnose
-
     problems = {name: problem for name, (problem, _) in fits.items()}
     adjustments = require_comparable(problems, pointwise=True)
     found = {name: _observations(name, *fit, adjustments[name]) for name, fit in fits.items()}
@@ -146,8 +146,9 @@ def conclude(table: pd.DataFrame, method: str, size: int) -> str:
             clauses.append(f"not clearly better than {name} {numbers}")
         else:
             clauses.append(f"better than {name} {numbers}")
-    listed = " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
-    sentence = f"By {method} on {size:,} observations, {best} predicts {listed}."
+    sentence = (
+        f"By {method} on {size:,} observations, {best} predicts {listed(clauses, len(clauses))}."
+    )
     if size < ELPD_FEW_OBSERVATIONS:
         sentence += (
             f" With under {ELPD_FEW_OBSERVATIONS} observations the SE tends to be too small."

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from stanflow import engines
+from stanflow.checks.computation import diagnose
 from stanflow.checks.heldout import Observations
 from stanflow.checks.psis import log_mean_exp
 from stanflow.errors import EngineError
@@ -76,8 +77,6 @@ def _refit(
     problem: Problem, settings: dict[str, Any], score: Score, task: tuple[Array, int]
 ) -> _Refit:
     """One refit; if its computation fails, a second with smaller steps and twice the draws."""
-    from stanflow.checks.computation import diagnose
-
     held, seed = task
     found = Observations(problem)
     if not problem.program.parameters:
@@ -97,7 +96,7 @@ def _refit(
         faults = [f for f in diagnose(problem, tree).findings if f.verdict is Verdict.FAIL]
         if not faults:
             break
-    values = score(found, parameters_of(problem, tree["posterior"]), held)
+    values = score(found, parameters_of(problem, tree.children["posterior"]), held)
     return _Refit(values, faults[0].message if faults else "")
 
 

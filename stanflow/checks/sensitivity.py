@@ -12,6 +12,8 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
 
+from stanflow.checks.summary import element_names, variables_of
+from stanflow.checks.words import at
 from stanflow.derive.result import Prior
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import SENSITIVITY_LIMIT, Finding, Verdict
@@ -57,7 +59,7 @@ def sensitivity(
     if most is not None and (not isinstance(most, Integral) or most < 1):
         raise StanflowError(f"most must be a positive whole number or None, not {most!r}")
     problem.require(problem.derivation.totals)
-    draws = parameters_of(problem, tree["posterior"])
+    draws = parameters_of(problem, tree.children["posterior"])
     if count(draws) < FEWEST_DRAWS:
         raise NotDerivableError(
             f"power-scaling needs parameters, and at least {FEWEST_DRAWS} draws of them"
@@ -77,13 +79,13 @@ def sensitivity(
     if not varying.size:
         raise NotDerivableError("cannot power-scale: the draws do not vary")
     chosen = varying[np.argsort(-pulls[varying, 0], kind="stable")][:most]
-    names, values = zip(*map(elements.get, chosen), strict=True)
+    values = elements.draws(chosen)
     table = pd.DataFrame(
         {
-            "prior": _distances(np.array(values), log_prior),
-            "likelihood": _distances(np.array(values), totals.likelihood),
+            "prior": _distances(values, log_prior),
+            "likelihood": _distances(values, totals.likelihood),
         },
-        list(names),
+        [elements.names[i] for i in chosen],
     )
     sensitive = table["prior"].to_numpy() > SENSITIVITY_LIMIT
     blamed = [
@@ -115,21 +117,17 @@ class _Elements:
 
     def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
         generated = {getattr(s, "name", "") for s in problem.program.generated_quantities}
-        self.variables = [
-            variable
-            for name, variable in tree["posterior"].data_vars.items()
-            if str(name).partition(".")[0] not in generated and variable.size
-        ]
-        self.flat = [v.values.reshape(v.shape[0] * v.shape[1], -1) for v in self.variables]
-        self.starts = np.cumsum([0, *(values.shape[1] for values in self.flat)])
+        variables = {
+            name: variable
+            for name, variable in variables_of(tree).items()
+            if name.partition(".")[0] not in generated and variable.size
+        }
+        self.names = [e for item in variables.items() for e in element_names(*item)]
+        self.flat = [v.values.reshape(v.shape[0] * v.shape[1], -1) for v in variables.values()]
 
-    def get(self, index: int) -> tuple[str, Array]:
-        which = int(np.searchsorted(self.starts, index, side="right")) - 1
-        variable, position = self.variables[which], index - self.starts[which]
-        at = np.unravel_index(position, variable.shape[2:])
-        labels = [str(variable[d].values[i]) for d, i in zip(variable.dims[2:], at, strict=True)]
-        name = f"{variable.name}[{', '.join(labels)}]" if labels else str(variable.name)
-        return name, self.flat[which][:, position]
+    def draws(self, chosen: Array) -> Array:
+        columns = [column for values in self.flat for column in values.T]
+        return np.array([columns[i] for i in chosen])
 
     def pulls(self, log_terms: Array) -> Array:
         """(element, term): the rate at which a term's power moves the mean and sd, in sds.
@@ -207,7 +205,6 @@ def _blame(prior: Prior, rows: pd.DataFrame, conflict: bool) -> Finding:
         Verdict.WARNING if conflict else Verdict.NOTE,
         message,
         advice,
-        prior.span.line,
-        prior.span.file,
-        {"prior": float(worst.prior), "likelihood": float(worst.likelihood)},
+        numbers={"prior": float(worst.prior), "likelihood": float(worst.likelihood)},
+        **at(prior.span),
     )

@@ -122,5 +122,5 @@ def compare(fits: Fits, *, warn: bool = True, **options: Any) -> Comparison:
     """Compare by LOO (`refit=True` for exact refits), or by k-fold given `k` or `group_by`."""
     ranking = rank(fits, **options)
     if warn:
-        elpd.warn(ranking.findings)
+        elpd.raise_warnings(ranking.findings)
     return Comparison(ranking, {name: fits[name][0].source.text for name in ranking.table.index})
