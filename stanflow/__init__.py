@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from stanflow.errors import DataError, EngineError, NotDerivableError, ProgramError, StanflowError
 
 if TYPE_CHECKING:
-    from stanflow import conjugate, models
+    from stanflow import conjugate, models, samplers
     from stanflow.fit import Fit, bayes_factor, compare, load, model_probabilities
     from stanflow.model import Model, compare_methods
 
@@ -26,9 +26,10 @@ __all__ = [
     "load",
     "model_probabilities",
     "models",
+    "samplers",
 ]
 
-_MODULES = ("conjugate", "models")
+_MODULES = ("conjugate", "models", "samplers")
 _HOMES = {
     "Fit": "fit",
     "Model": "model",

@@ -47,6 +47,13 @@ class Fit:
     def method(self) -> str:
         return str(self.tree.attrs["method"])
 
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the method recorded: its settings, versions, timings and own diagnostics."""
+        from stanflow.inference.draws import info_of
+
+        return info_of(self.tree)
+
     def summary(self, *, ci_prob: float = 0.95, **derived: Callable[[Any], Any]) -> pd.DataFrame:
         """Unrounded estimates and diagnostics; `name=function` adds a derived quantity."""
         from stanflow.checks.summary import summarise
@@ -86,12 +93,19 @@ class Fit:
         new_levels: bool = False,
         expected: bool = False,
         seed: int = DEFAULT_SEED,
+        **reading: Any,
     ) -> xr.Dataset:
         """Draws of new observations, or of their expected values, by outcome."""
         from stanflow.inference.predict import predict
 
         return predict(
-            self.problem, self.tree, new_data, new_levels=new_levels, expected=expected, seed=seed
+            self.problem,
+            self.tree,
+            new_data,
+            new_levels=new_levels,
+            expected=expected,
+            seed=seed,
+            **reading,
         )
 
     def loo(self, *, refit: bool = False, executor: Executor | None = None, **options: Any) -> Any:

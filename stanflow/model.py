@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from stanflow.inference.explain import Explanation
     from stanflow.report.calibration import CalibrationResult
     from stanflow.report.methods import MethodComparison
+    from stanflow.report.result import Report
 
 
 class Model:
@@ -88,6 +89,18 @@ class Model:
         from stanflow.inference.predictive import prior_predictive
 
         return prior_predictive(self.problem, draws=draws, seed=seed)
+
+    def prior_report(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        draws: int = 1000,
+        seed: int = DEFAULT_SEED,
+    ) -> Report:
+        """The prior predictive check alone, as a page."""
+        from stanflow import workflow
+
+        return workflow.prior_report(self.problem, path, draws=draws, seed=seed)
 
     def fit(self, method: str = "nuts", *, seed: int = DEFAULT_SEED, **settings: Any) -> Fit:
         """Draw from the posterior.

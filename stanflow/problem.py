@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from stanflow import engines
 from stanflow.binding import Binding
@@ -29,7 +30,11 @@ def read_program(source: Source) -> Program:
 
 @dataclass(frozen=True)
 class Problem:
-    """Everything that a fit is a fit of. `chosen_outcomes` are the user's, if they named any."""
+    """Everything that a fit is a fit of.
+
+    `chosen_outcomes` are the user's, if they named any. `withheld` says why the derivations failed
+    verification, and `data_seed` fixes any random numbers in the transformed data.
+    """
 
     name: str
     source: Source
@@ -37,6 +42,7 @@ class Problem:
     engine: str = "cmdstan"
     chosen_outcomes: tuple[str, ...] | None = None
     withheld: Refusal | None = None
+    data_seed: int = 1
 
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:
@@ -80,6 +86,19 @@ class Problem:
         vars(problem).update(program=self.program, derivation=self.derivation)
         return problem
 
+    def remember[T](self, key: str, make: Callable[[], T]) -> T:
+        """What `make` gave this thread before. It is not sent along to another process."""
+        kept = vars(self).setdefault("_kept", {})
+        slot = (key, threading.get_ident())
+        if slot not in kept:
+            kept[slot] = make()
+        return cast(T, kept[slot])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_kept", "program")
+        }
+
     def error(self, refusal: Refusal) -> NotDerivableError:
         """A refusal as an error that shows the user's line."""
         return NotDerivableError(self.source.render(refusal.span, refusal.reason, refusal.remedy))
@@ -90,7 +109,9 @@ class Problem:
             raise self.error(derived)
         return derived
 
-    def evaluator(self, code: str | Refusal | None = None, **extra: Any) -> engines.Evaluator:
+    def evaluator(self, code: str | Refusal | None = None) -> engines.Evaluator:
         """The user's program, or a derived one, ready to evaluate on this problem's data."""
         text = self.source.text if code is None else self.require(code)
-        return engines.Evaluator(text, self.data | extra, fallback=self.engine == "cmdstan")
+        return engines.Evaluator(
+            text, self.data, seed=self.data_seed, fallback=self.engine == "cmdstan"
+        )

@@ -1,0 +1,1 @@
+"""From a program's tree to the role of each term, and on to derived Stan programs."""

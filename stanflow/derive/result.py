@@ -30,7 +30,8 @@ class Outcome:
     multivariate density. `transform` is the variate as written where it is not the bare
     variable, such as `log(y)`. `feeds` says where else its values go: "likelihood" (another
     observation's term), "bound" (a parameter's bounds or size) or "prior". `censored` means that
-    its replicates are not censored as the data are, so the two must not be compared.
+    its replicates are not censored as the data are, so the two must not be compared. `regular`
+    means that every element has one plain density.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Outcome:
     feeds: frozenset[str] = frozenset()
     weighted: bool = False
     censored: bool = False
+    regular: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Derivation:
     priors: tuple[Prior, ...]
     flat: tuple[str, ...]
     warnings: tuple[Refusal, ...]
-    jacobian: str
+    jacobian: str | Refusal
     totals: str | Refusal
     layout: str | Refusal
     pointwise: str | Refusal
@@ -80,6 +82,7 @@ class Derivation:
     forward: str | Refusal
     prior_only: str | Refusal
     prior_draws: str | Refusal
+    prior_coverage: str | Refusal
     prefix: str = ""
 
     def programs(self) -> dict[str, str | Refusal]:

@@ -1,0 +1,115 @@
+"""Putting derived statements together as a Stan program that reads as if written by hand."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+
+from stanflow.derive.build import Body
+from stanflow.derive.flatten import Flat
+from stanflow.derive.flow import as_locals, calls, map_bodies
+from stanflow.language import parse, to_stan
+from stanflow.language.tree import (
+    Block,
+    Call,
+    Comment,
+    Declaration,
+    Expr,
+    Function,
+    Node,
+    Program,
+    Statement,
+)
+from stanflow.language.walk import map_children, rewrite
+
+OUTPUTS = ("log_prior", "log_lik", "log_weight")
+OUTPUT_ENDINGS = (
+    *("log_lik", "rep", "scaled", "log_mass", "order", "start", "keep"),
+    *("count", "densities", "censored_side", "log_jacobian"),
+)
+
+
+def choose_prefix(taken: set[str]) -> str:
+    """What to put before the names of outputs so that none is a name of the user's."""
+    wanted = {*OUTPUTS, *(f"{name}_{ending}" for name in taken for ending in OUTPUT_ENDINGS)}
+    prefix = ""
+    while any(prefix + name in taken for name in wanted):
+        prefix += "sf_"
+    return prefix
+
+
+@cache
+def _generators() -> dict[str, Function]:
+    text = files("stanflow.derive").joinpath("generators.stan").read_text(encoding="utf-8")
+    return {function.name: function for function in parse(text).functions}
+
+
+def helper(name: str, *args: Expr) -> Call:
+    """A call of a function of `generators.stan`, which no function of the user's can capture."""
+    return Call(f"<{name}>", args)
+
+
+def mark_helpers[N: Node](node: N) -> N:
+    """A template whose calls of `generators.stan` are told from the user's functions."""
+
+    def rule(inner: Node) -> Node | None:
+        if isinstance(inner, Call | Function) and inner.name in _generators():
+            return map_children(replace(inner, name=f"<{inner.name}>"), mark_helpers)
+        return None
+
+    return rewrite(node, rule)
+
+
+def source_line(statement: Statement) -> Comment:
+    return Comment(f"From line {statement.span.line}")
+
+
+def block(body: Body) -> Body:
+    """Statements whose variables are local."""
+    return (Block(as_locals(body)),) if any(isinstance(s, Declaration) for s in body) else body
+
+
+def unshifted(declarations: Iterable[Declaration]) -> tuple[Declaration, ...]:
+    """`offset` and `multiplier` guide the sampler and change no distribution."""
+    return tuple(
+        replace(d, type=replace(d.type, offset=None, multiplier=None)) for d in declarations
+    )
+
+
+def assemble(flat: Flat, purpose: str, extra: Iterable[Function] = (), **blocks: Body) -> str:
+    """A program with the user's data and parameters, these blocks, and the functions they call."""
+    parts = {
+        "data": flat.program.data,
+        "transformed_data": flat.setup,
+        "parameters": unshifted(flat.program.parameters),
+        **{name: _tidy(body) for name, body in blocks.items()},
+    }
+    program = Program(**parts)  # type: ignore[arg-type]
+    available = [*map(mark_helpers, _generators().values()), *flat.program.functions, *extra]
+    used = calls(program)
+    while more := calls(f for f in available if f.name in used) - used:
+        used |= more
+    program = replace(program, functions=tuple(f for f in available if f.name in used))
+
+    def name_helpers(node: Node) -> Node | None:
+        if isinstance(node, Call | Function) and node.name.startswith("<"):
+            name = node.name.strip("<>")
+            while name in flat.scope.taken:
+                name = f"sf_{name}"
+            return map_children(replace(node, name=name), lambda n: rewrite(n, name_helpers))
+        return None
+
+    return f"// Derived by stanflow: {purpose}.\n{to_stan(rewrite(program, name_helpers))}"
+
+
+def _tidy(body: Body) -> Body:
+    """Without braces that hide no variable."""
+    result: list[Statement] = []
+    for statement in (map_bodies(statement, _tidy) for statement in body):
+        if isinstance(statement, Block) and not any(
+            isinstance(s, Declaration) for s in statement.body
+        ):
+            result += statement.body
+        else:
+            result.append(statement)
+    return tuple(result)

@@ -1,0 +1,86 @@
+"""Making Stan syntax from templates."""
+
+from collections.abc import Iterable
+from functools import cache, reduce
+
+from stanflow.language import parse_expression, parse_statements
+from stanflow.language.tree import (
+    Assignment,
+    Binary,
+    Declaration,
+    Expr,
+    Index,
+    Literal,
+    Statement,
+    Type,
+    Unary,
+    Variable,
+)
+from stanflow.language.walk import substitute
+
+type Body = tuple[Statement, ...]
+
+ZERO = Literal("0")
+ONE = Literal("1")
+
+_expression = cache(parse_expression)
+_statements = cache(parse_statements)
+
+
+def expr(template: str, /, **values: Expr) -> Expr:
+    """An expression, with `values` in place of the template's variables."""
+    return substitute(_expression(template), values)
+
+
+def code(template: str, /, **values: Expr) -> Body:
+    """Statements, with `values` in place of the template's variables."""
+    return tuple(substitute(statement, values) for statement in _statements(template))
+
+
+def number(value: Expr | None) -> float | None:
+    """The value of a signed numeric literal."""
+    match value:
+        case Literal(text) if text[-1] not in 'i"':
+            return float(text)
+        case Unary("-", Literal(text)) if text[-1] not in 'i"':
+            return -float(text)
+    return None
+
+
+def total(values: Iterable[Expr]) -> Expr:
+    """The sum of `values`, without the zeros."""
+    kept = [value for value in values if value != ZERO]
+    return reduce(_plus, kept) if kept else ZERO
+
+
+def _plus(left: Expr, right: Expr) -> Expr:
+    if isinstance(right, Unary) and right.op == "-":
+        return Binary("-", left, right.operand)
+    return Binary("+", left, right)
+
+
+def negate(value: Expr) -> Expr:
+    if isinstance(value, Unary) and value.op == "-":
+        return value.operand
+    return value if value == ZERO else Unary("-", value)
+
+
+def at(name: str, indices: Iterable[Expr]) -> Expr:
+    """`name[indices]`, or the bare variable where there are none."""
+    given = tuple(indices)
+    return Index(Variable(name), given) if given else Variable(name)
+
+
+def add_to(target: Expr, value: Expr) -> Body:
+    return () if value == ZERO else (Assignment(target, "+=", value),)
+
+
+def reals(name: str, shape: Iterable[Expr] = (), *, zero: bool = False) -> Declaration:
+    """An array of reals, of any rank: zeros, or not-a-number until assigned."""
+    dims = tuple(shape)
+    value = None
+    if zero:
+        value = Literal("0.0") if dims else ZERO
+        for size in reversed(dims):
+            value = expr("rep_array(value, n)", value=value, n=size)
+    return Declaration(Type("real", dims=dims), name, value)

@@ -1,0 +1,229 @@
+"""Programs made of the terms: totals, pointwise log-likelihood, and models that leave some out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from stanflow.derive.assemble import assemble, block, source_line
+from stanflow.derive.build import ONE, ZERO, Body, add_to, at, expr, negate, reals
+from stanflow.derive.elements import length, select
+from stanflow.derive.flatten import Flat
+from stanflow.derive.flow import expand, is_check, prune, root
+from stanflow.derive.observations import Observations
+from stanflow.derive.result import RefusedError
+from stanflow.derive.scalarise import counter, scalarise
+from stanflow.derive.scope import Scope, plain, shape
+from stanflow.derive.term import Term
+from stanflow.derive.variates import DRAW, indices_of, variates
+from stanflow.language.tree import (
+    Assignment,
+    Declaration,
+    Expr,
+    For,
+    If,
+    Increment,
+    Literal,
+    Statement,
+    Type,
+    Variable,
+)
+from stanflow.language.walk import find
+
+
+def each_element(scope: Scope, value: Expr, do: Callable[[list[Expr]], Body]) -> Body:
+    """Loops over a container, around `do(indices)`."""
+    counters = [counter(scope, 3 + axis) for axis in range(scope.rank(value))]
+    body = do([Variable(name) for name in counters])
+    for axis in reversed(range(len(counters))):
+        body = (For(counters[axis], ONE, length(scope, value, axis), body),)
+    return body
+
+
+def amounts(seen: Observations, term: Term, use: Callable[[Expr], Body]) -> Body:
+    """`use` of what a term adds, element by element where it is truncated."""
+    if not term.truncation:
+        return use(term.amount())
+    bounded = not term.is_likelihood or seen.known.varies(term.truncation)
+    return expand(scalarise(seen.scope, term), Term, lambda t: use(t.amount(bounded=bounded)))
+
+
+def _is_counted(seen: Observations, term: Term) -> bool:
+    """Whether a term is more than the Jacobian of all observations at once, which is derived."""
+    dropped = {t.span for t, _ in seen.terms if t.owner is None and seen.is_constant(t)}
+    unowned = term.is_likelihood and term.span in dropped and seen.is_constant(term)
+    return not (unowned and seen.all_transformed)
+
+
+def jacobian(flat: Flat) -> str:
+    return assemble(
+        flat, "its log density is the log Jacobian alone", parameters=flat.program.parameters
+    )
+
+
+def totals(seen: Observations, prefix: str) -> str:
+    flat, count = seen.roles.flat, Literal(str(max(1, len(seen.roles.shares))))
+    prior, likelihood = f"{prefix}log_prior", f"{prefix}log_lik"
+
+    def add(term: Term) -> Body:
+        share = Literal(str((term.share or 0) + 1))
+        target = Variable(likelihood) if term.is_likelihood else at(prior, [share])
+        if not _is_counted(seen, term):
+            return ()
+        return source_line(term), *amounts(seen, term, lambda amount: add_to(target, amount))
+
+    body = prune(expand(flat.body, Term, add), [prior, likelihood], is_check)
+    outputs = (reals(prior, [count], zero=True), reals(likelihood, zero=True))
+    return assemble(
+        flat,
+        "the log prior by statement, and the total log-likelihood",
+        generated_quantities=(*outputs, *block(body)),
+    )
+
+
+def units(seen: Observations, outcome: str) -> tuple[Expr, ...]:
+    """The shape of an outcome's log-likelihood."""
+    sizes = shape(seen.scope.declarations[outcome].type)
+    return sizes[: len(sizes) - seen.unit_ranks[outcome]]
+
+
+def twin(place: Expr, prefix: str, ending: str) -> Expr:
+    """The same element of the output that goes with a variable: `y_rep[n]` for `y[n]`."""
+    return at(f"{prefix}{root(place)}_{ending}", indices_of(place))
+
+
+def _require_factored(seen: Observations) -> None:
+    if seen.joint:
+        raise RefusedError(seen.joint.span, seen.joint.reason, seen.joint.remedy)
+
+
+def pointwise(seen: Observations, prefix: str) -> str:
+    _require_factored(seen)
+
+    def add(term: Term) -> Body:
+        if term.owner is None:
+            return ()
+        target = twin(term.owner, prefix, "log_lik")
+        return source_line(term), *amounts(seen, term, lambda amount: add_to(target, amount))
+
+    outputs = [reals(f"{prefix}{y}_log_lik", units(seen, y), zero=True) for y in seen.outcomes]
+    body = prune(expand(seen.flat.body, Term, add), [output.name for output in outputs])
+    return assemble(
+        seen.flat,
+        "the log-likelihood of each observation, with its constants",
+        generated_quantities=(*outputs, *block(body)),
+    )
+
+
+def layout(seen: Observations, prefix: str) -> str:
+    scope = seen.scope
+
+    def scaled(variate: Expr, owner: Expr, *, slope: bool) -> Body:
+        def one(indices: list[Expr]) -> Body:
+            value = select(scope, variate, indices)
+            transform = seen.transform(value)
+            if transform is None:
+                unknown = not seen.scope.kind(value).base == "int" and slope
+                return add_to(
+                    twin(owner, prefix, "log_jacobian"), expr("not_a_number()") if unknown else ZERO
+                )
+            if transform.inverse == DRAW or seen.known.varies(value):
+                return ()
+            return (
+                Assignment(twin(transform.place, prefix, "scaled"), "=", value),
+                *add_to(
+                    twin(owner, prefix, "log_jacobian"), transform.log_jacobian if slope else ZERO
+                ),
+            )
+
+        return each_element(scope, variate, one)
+
+    def describe(term: Term) -> Iterator[Statement]:
+        if term.owner is None:
+            return
+        if tail := term.tail:
+            side = ONE if tail.kind == "lccdf" else negate(ONE)
+            yield Assignment(twin(term.owner, prefix, "censored_side"), "=", side)
+        described = [v for v in variates(scope, term.value) if seen.is_observed(v)]
+        hidden = not term.call and any(map(seen.is_observed, seen.known.variates(term)))
+        if described or hidden:
+            yield from add_to(twin(term.owner, prefix, "densities"), ONE)
+        if described:
+            yield from scaled(described[0], term.owner, slope=True)
+        elif seen.is_constant(term) and seen.transform_of(str(root(term.owner))):
+            yield from add_to(twin(term.owner, prefix, "log_jacobian"), negate(term.amount()))
+
+    def count(owner: Expr, site: Body) -> Body:
+        return *add_to(twin(owner, prefix, "count"), ONE), *site
+
+    outputs: list[Declaration] = []
+    for y in seen.outcomes:
+        for ending in ("count", "densities", "censored_side", "log_jacobian"):
+            outputs.append(reals(f"{prefix}{y}_{ending}", units(seen, y), zero=True))
+        declared = scope.declarations[y].type
+        if seen.transform_of(y):
+            outputs.append(reals(f"{prefix}{y}_scaled", shape(declared)))
+        if y not in scope.data:
+            outputs.append(Declaration(plain(declared), f"{prefix}{y}_start", Variable(y)))
+    body = expand(seen.rewrite_sites(seen.flat.body, count), Term, describe)
+    return assemble(
+        seen.flat,
+        "which elements are observed, and on what scale",
+        generated_quantities=(*outputs, *block(prune(body, [o.name for o in outputs]))),
+    )
+
+
+def _sampled(
+    seen: Observations, flat: Flat, guard: Callable[[Term], Expr | None]
+) -> dict[str, Body]:
+    """Blocks in which each term counts if its `guard` holds. The constraints stay in force."""
+    gathered = Variable(seen.scope.fresh("log_density_so_far"))
+
+    def adding(use: Callable[[Expr], Body]) -> Callable[[Term], Body]:
+        def add(term: Term) -> Body:
+            test = guard(term)
+            if test == ZERO:
+                return ()
+            body = amounts(seen, term, use)
+            return (If(test, body),) if test else body
+
+        return add
+
+    transformed = expand(flat.transformed, Term, adding(lambda a: add_to(gathered, a)))
+    model = expand(flat.model, Term, adding(lambda a: (Increment("target", a),)))
+    if any(find(Term, flat.transformed)):
+        transformed = (reals(gathered.name, zero=True), *transformed)
+        model = (Increment("target", gathered), *model)
+    model = prune(model, keep=lambda s: isinstance(s, Increment) or is_check(s))
+    return {"transformed_parameters": transformed, "model": model}
+
+
+def prior_only(seen: Observations) -> str:
+    flat = seen.roles.flat
+    blocks = _sampled(seen, flat, lambda term: ZERO if term.is_likelihood else None)
+    return assemble(flat, "the model without its likelihood", (), **blocks)
+
+
+def masked(seen: Observations, prefix: str) -> str:
+    _require_factored(seen)
+    flat = seen.flat
+
+    def kept(term: Term) -> Expr | None:
+        return twin(term.owner, prefix, "keep") if term.owner else None
+
+    masks = []
+    for y in seen.outcomes:
+        sizes = units(seen, y)
+        if y not in seen.scope.data:
+            raise RefusedError(
+                seen.scope.declarations[y].span,
+                f"cannot leave out observations of '{y}', which is computed from the data",
+                "pass it in as data",
+            )
+        masks.append(Declaration(Type("int", dims=sizes), f"{prefix}{y}_keep"))
+    program = replace(flat.program, data=(*flat.program.data, *masks))
+    return assemble(
+        replace(flat, program=program),
+        "the model with some observations left out",
+        (),
+        parameters=flat.program.parameters,
+        **_sampled(seen, flat, kept),
+    )

@@ -1,0 +1,68 @@
+"""All that can be derived from a program, each part with its own chance of refusal."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+
+from stanflow.derive import densities, facts, priors, simulator
+from stanflow.derive.assemble import choose_prefix
+from stanflow.derive.flatten import flatten
+from stanflow.derive.observations import Observations
+from stanflow.derive.patterns import simplify
+from stanflow.derive.result import Derivation, Refusal, RefusedError
+from stanflow.derive.roles import assign_roles
+from stanflow.derive.scope import Scope
+from stanflow.language.tree import Program, Span
+
+
+def observe(program: Program, outcomes: Sequence[str] | None) -> Observations:
+    """The program as terms, with their roles and observations."""
+    return Observations(assign_roles(simplify(flatten(program)), outcomes))
+
+
+def derive(program: Program, outcomes: Sequence[str] | None = None) -> Derivation:
+    prefix = choose_prefix(Scope(program).taken)
+    try:
+        seen = observe(program, outcomes)
+    except RefusedError as error:
+        refused = {f.name: error.refusal for f in fields(Derivation) if f.type == str | Refusal}
+        return Derivation((), (), (), (), **refused)  # type: ignore[arg-type]
+    names = frozenset(seen.scope.taken)
+
+    def attempt(write: Callable[[], str], *needs: Callable[[], None]) -> str | Refusal:
+        seen.scope.taken = set(names) | set(seen.scope.counters)
+        try:
+            for need in needs:
+                need()
+            return write()
+        except RefusedError as error:
+            return error.refusal
+
+    def observed() -> None:
+        if not seen.outcomes:
+            raise RefusedError(
+                program.model[0].span if program.model else Span(),
+                "the program has no likelihood: no density describes any data",
+                "add a statement such as `y ~ normal(mu, sigma);` for an observed variable",
+            )
+
+    def proper() -> None:
+        priors.require_proper(seen)
+
+    return Derivation(
+        outcomes=tuple(facts.outcomes(seen)),
+        priors=tuple(facts.priors(seen)),
+        flat=priors.flat_parameters(seen),
+        warnings=tuple(facts.warnings(seen)),
+        jacobian=attempt(lambda: densities.jacobian(seen.flat)),
+        totals=attempt(lambda: densities.totals(seen, prefix)),
+        layout=attempt(lambda: densities.layout(seen, prefix), observed),
+        pointwise=attempt(lambda: densities.pointwise(seen, prefix), observed),
+        masked=attempt(lambda: densities.masked(seen, prefix), observed),
+        replicates=attempt(lambda: simulator.replicates(seen, prefix), observed),
+        expected=attempt(lambda: simulator.replicates(seen, prefix, means=True), observed),
+        forward=attempt(lambda: simulator.forward(seen, prefix), observed),
+        prior_only=attempt(lambda: densities.prior_only(seen), proper),
+        prior_draws=attempt(lambda: priors.ForwardPrior(seen, prefix).program(), proper),
+        prior_coverage=attempt(lambda: priors.ForwardPrior(seen, prefix).coverage(), proper),
+        prefix=prefix,
+    )

@@ -1,0 +1,162 @@
+"""What a reader of the program would say of its outcomes and priors."""
+
+from collections.abc import Iterator
+
+from stanflow.derive.build import ONE, ZERO, Body, at
+from stanflow.derive.distributions import density_of
+from stanflow.derive.flow import reads, root
+from stanflow.derive.laws import censoring
+from stanflow.derive.observations import Observations
+from stanflow.derive.result import Outcome, Prior, Refusal
+from stanflow.derive.scalarise import without_glm
+from stanflow.derive.scope import shape
+from stanflow.derive.term import Term
+from stanflow.derive.variates import is_linear
+from stanflow.language import to_stan
+from stanflow.language.tree import Binary, Block, Call, Expr, For, Index, Jump, Node, Variable
+from stanflow.language.walk import find, rewrite, walk
+
+
+def outcomes(seen: Observations) -> Iterator[Outcome]:
+    scope, known, flow = seen.scope, seen.known, seen.flow
+    priors = [t for t in find(Term, seen.flat.body) if not t.is_likelihood]
+    declared = [scope.declarations[name].type for name in scope.parameters]
+    limits = [v for t in declared for v in (*shape(t), t.lower, t.upper) if v]
+    unlike = _censored_unlike(seen)
+    for name in seen.outcomes:
+        terms = [t for t, _ in seen.terms if t.owner and root(t.owner) == name]
+        terms = terms or [t for t, _ in seen.terms if name in flow.sources(t)] or [seen.terms[0][0]]
+        calls = [
+            (node, density)
+            for term in terms
+            for node in find(Call, known.feeding(without_glm(term).value))
+            if (density := density_of(node)) and (seen.is_observed(density.variate) or term.tail)
+        ]
+        is_int = scope.kind(Variable(name)).base == "int"
+        feeds = {
+            "likelihood": name in seen.feeding,
+            "bound": name in flow.sources(*limits),
+            "prior": name in flow.sources(*priors, stop=seen.structure),
+        }
+        transform = seen.transform_of(name)
+        inputs = known.flow.sources(*terms, stop=known.summaries)
+        yield Outcome(
+            name,
+            scope.declarations[name],
+            terms[0].span,
+            tuple(dict.fromkeys(density.family for _, density in calls)),
+            is_int and not any(node.name.endswith("_lpdf") for node, _ in calls),
+            seen.unit_ranks[name],
+            transform and to_stan(_without_indices(transform)),
+            tuple(n for n in scope.data if n in inputs - {name} and scope.rank(Variable(n))),
+            frozenset(where for where, does in feeds.items() if does),
+            any(term.weight and not seen.is_constant(term) for term in terms),
+            name in unlike,
+            _is_regular(seen, name),
+        )
+
+
+def _without_indices(value: Expr) -> Expr:
+    return rewrite(
+        value, lambda n: Variable(str(root(n))) if isinstance(n, Index) and root(n) else None
+    )
+
+
+def _censored_unlike(seen: Observations) -> set[str]:
+    """The outcomes whose censoring is not known for every row, or kept in another variable."""
+    unlike: set[str] = set()
+    apart: set[str] = set()
+
+    def look(owner: Expr, site: Body) -> Body:
+        censored = censoring(seen, owner, site)
+        if censored and censored.limits is None:
+            unlike.add(str(root(owner)))
+            if not any(term.density for term in find(Term, site)):
+                apart.add(censored.density.family)
+        return site
+
+    seen.rewrite_sites(seen.flat.body, look)
+    beside = (t for t, _ in seen.terms if t.owner and t.density and t.density.family in apart)
+    return unlike | {str(root(term.owner)) for term in beside if term.owner}
+
+
+def _is_regular(seen: Observations, name: str) -> bool:
+    terms = [(t, path) for t, path in seen.terms if t.owner and root(t.owner) == name]
+    if len(terms) != 1 or name not in seen.scope.data or seen.joint:
+        return False
+    term, path = terms[0]
+    around = [statement for statement in path if not isinstance(statement, Block)]
+    loops = [loop for loop in around if isinstance(loop, For) and loop.lower == ONE]
+    return (
+        len(loops) == len(around)
+        and not any(find(Jump, path[:1]))
+        and term.density is not None
+        and term.density.variate == at(name, (Variable(loop.variable) for loop in loops))
+        and tuple(loop.upper for loop in loops) == shape(seen.scope.declarations[name].type)
+    )
+
+
+def priors(seen: Observations) -> Iterator[Prior]:
+    known, body = seen.roles.dependence, seen.roles.flat.body
+    for share, span in enumerate(seen.roles.shares):
+        terms = [term for term in find(Term, body) if term.share == share]
+        described = [v for term in terms for v in known.variates(term) if known.varies(v)]
+        own = known.parameters(*(described or terms))
+        others = known.parameters(*terms) - own
+        density = next((term.density for term in terms if term.density), None)
+        standard = density is not None and density.args[-2:] in ((), (ZERO, ONE))
+        raw = standard and any(_is_scaled(seen, name) for name in own)
+        ordered = [tuple(n for n in seen.scope.parameters if n in group) for group in (own, others)]
+        family = density.family if density else None
+        yield Prior(span, _text(terms), ordered[0], family, ordered[1], not others and not raw)
+
+
+def _text(terms: list[Term]) -> str:
+    parts = []
+    for term in terms:
+        if (density := term.density) and not term.weight:
+            args = ", ".join(map(to_stan, density.args))
+            ends = term.truncation and (term.truncation.lower, term.truncation.upper)
+            cut = f" T[{', '.join(to_stan(end) if end else '' for end in ends)}]" if ends else ""
+            parts.append(f"{to_stan(density.variate)} ~ {density.family}({args}){cut}")
+        else:
+            parts.append(
+                f"target += {to_stan(term.amount() if not term.truncation else term.value)}"
+            )
+    return "; ".join(" ".join(part.split()) for part in parts)
+
+
+def _is_scaled(seen: Observations, name: str) -> bool:
+    """Whether a container is multiplied by a positive parameter, as raw group effects are."""
+    scope, known = seen.scope, seen.known
+    if not scope.rank(Variable(name)):
+        return False
+    positive = {n for n in scope.parameters if scope.declarations[n].type.lower and n != name}
+    for node in walk([seen.flat.body, seen.flat.program.parameters]):
+        sides: list[Node] = []
+        if isinstance(node, Binary) and node.op in ("*", ".*"):
+            sides = [node.left, node.right]
+        elif isinstance(node, Call) and not density_of(node) and scope.overloads(node.name):
+            sides = list(node.args)
+        for k, side in enumerate(sides):
+            if name in reads([side]) and known.parameters(*sides[:k], *sides[k + 1 :]) & positive:
+                return True
+    return False
+
+
+def warnings(seen: Observations) -> Iterator[Refusal]:
+    """Densities of nonlinear functions of parameters that nothing adjusts."""
+    known = seen.roles.dependence
+    terms = [t for t in find(Term, seen.roles.flat.body) if not t.is_likelihood]
+    adjusted = known.parameters(*(term for term in terms if not known.variates(term)))
+    for term in terms:
+        variate = term.within or (term.density.variate if term.density else None)
+        if variate is None or not known.varies(variate) or known.parameters(variate) & adjusted:
+            continue
+        if not all(is_linear(value, known.unknown) for value in known.feeding(variate)):
+            yield Refusal(
+                term.span,
+                f"`{to_stan(variate)}` is a nonlinear function of a parameter and no Jacobian is "
+                "added, so it does not have the distribution written here",
+                "add the log absolute derivative to the target, or declare it as the parameter",
+            )

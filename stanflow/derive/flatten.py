@@ -1,0 +1,450 @@
+"""A program as one sequence of terms and plain statements, every variable named once.
+
+Functions that add to the target are written out where they are called, and a variable that
+only collects terms for the target (brms's `lprior`) gives way to those terms.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from stanflow.derive.build import ONE, ZERO, Body, expr, number
+from stanflow.derive.distributions import density_of, is_discrete
+from stanflow.derive.elements import element, length
+from stanflow.derive.flow import (
+    Path,
+    all_written,
+    bodies,
+    calls,
+    expand,
+    header,
+    located,
+    loops,
+    map_bodies,
+    root,
+    written,
+)
+from stanflow.derive.result import RefusedError
+from stanflow.derive.scope import INT, REAL, SIZE_FUNCTIONS, Kind, Scope, kind_of
+from stanflow.derive.term import Term
+from stanflow.language.tree import (
+    Assignment,
+    Binary,
+    Block,
+    Call,
+    CallStatement,
+    Conditional,
+    Declaration,
+    Expr,
+    For,
+    ForEach,
+    Function,
+    If,
+    Increment,
+    Index,
+    Jump,
+    Node,
+    Program,
+    Return,
+    Slice,
+    Span,
+    Statement,
+    Tilde,
+    Type,
+    Unary,
+    Variable,
+)
+from stanflow.language.walk import Nodes, find, map_children, names, rewrite, substitute, walk
+
+SUMMARIES = {"mean", "sd", "variance", "min", "max", "quantile"}
+
+
+@dataclass(frozen=True)
+class Flat:
+    """`setup` is the transformed data, and `transformed` the transformed parameters."""
+
+    program: Program
+    scope: Scope
+    setup: Body
+    transformed: Body
+    model: Body
+
+    @property
+    def body(self) -> Body:
+        return self.transformed + self.model
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """Where statements are being read: the names in force, and what a `return` stands for."""
+
+    values: dict[str, Expr] = field(default_factory=dict)
+    counters: frozenset[str] = frozenset()
+    result: Term | Expr | None = None
+    callers: tuple[str, ...] = ()
+    span: Span | None = None
+
+
+def flatten(program: Program) -> Flat:
+    program = rewrite(replace(program, generated_quantities=()), _with_constants)
+    reader = _Reader(Scope(program))
+    setup = reader.top(program.transformed_data)
+    transformed = reader.top(program.transformed_parameters)
+    model = reader.read(program.model, _Frame())
+    for statement, _ in located(transformed + model):
+        for call in find(Call, header(statement)):
+            if call.name == "target" or reader.adds_to_target(call):
+                raise RefusedError(
+                    statement.span,
+                    f"cannot follow what {call.name}() does with the target here",
+                    "call it in a statement of its own, with any `return` last in its branch",
+                )
+    flat = Flat(program, reader.scope, setup, transformed, model)
+    while (collected := _without_a_collector(flat, reader)) is not None:
+        flat = collected
+    return _name_summaries(flat)
+
+
+def _with_constants(node: Node) -> Node | None:
+    """`_lupdf` and `_lupmf` drop constants; their twins keep them."""
+    if isinstance(node, Call | Variable) and re.search(r"_lup[dm]f$", node.name):
+        name = node.name[:-4] + node.name[-3:]
+        return map_children(replace(node, name=name), lambda n: rewrite(n, _with_constants))
+    return None
+
+
+class _Reader:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.counters: set[str] = set()
+
+    def top(self, body: Body) -> Body:
+        """A block whose own variables keep their names."""
+        own = {s.name: Variable(s.name) for s in body if isinstance(s, Declaration)}
+        return self.read(body, _Frame(own), top=True)
+
+    def read(self, body: Body, frame: _Frame, *, top: bool = False) -> Body:
+        frame = replace(frame, values=dict(frame.values))
+        result: list[Statement] = []
+        for statement in _exits_last(body):
+            if isinstance(statement, Declaration) and not top:
+                result += self._declaration(statement, frame)
+            else:
+                result += self._statement(statement, frame)
+        return tuple(result)
+
+    def _declaration(self, declaration: Declaration, frame: _Frame) -> Iterator[Statement]:
+        name = declaration.name
+        if name in self.scope.declarations or name in self.counters or frame.callers:
+            name = self.scope.fresh(name)
+        frame.values[declaration.name] = Variable(name)
+        read = replace(substitute(declaration, frame.values), name=name)
+        yield from self._defined(self.scope.add(read), frame)
+
+    def _defined(self, declaration: Declaration, frame: _Frame) -> Body:
+        value, target = declaration.value, Variable(declaration.name)
+        if isinstance(value, Call) and self.adds_to_target(value):
+            call = self._inline(value, replace(frame, span=frame.span or declaration.span), target)
+            if call:
+                return replace(declaration, value=None), *call
+        return (declaration,)
+
+    def _statement(self, statement: Statement, frame: _Frame) -> Body:
+        if bodies(statement):
+            return self._compound(statement, frame)
+        statement = substitute(statement, frame.values)
+        here = replace(frame, span=frame.span or statement.span)
+        outer = frame.result if isinstance(frame.result, Term) else Term(ZERO)
+        base = Term(ZERO, within=outer.within, span=here.span or statement.span)
+        match statement:
+            case Declaration():
+                return self._defined(statement, frame)
+            case Tilde(variate, family, args, truncation):
+                mass = is_discrete(family) or self.scope.overloads(f"{family}_lpmf")
+                call = Call(family + ("_lpmf" if mass else "_lpdf"), (variate, *args))
+                if truncation and (truncation.lower or truncation.upper):
+                    return (replace(base, value=call, truncation=truncation),)
+                return self.terms(call, base, here)
+            case Increment(_, value):
+                return self.terms(value, base, here)
+            case Return(value) if frame.callers:
+                if isinstance(frame.result, Term) and value:
+                    return self.terms(value, frame.result, here)
+                if isinstance(frame.result, Expr) and value:
+                    return (Assignment(frame.result, "=", value, span=base.span),)
+                return ()
+            case CallStatement(call) if self.adds_to_target(call):
+                return self._inline(call, here, None) or (statement,)
+            case Assignment(target, "=", Call() as call) if self.adds_to_target(call):
+                return self._inline(call, here, target) or (statement,)
+            case Assignment(target, "=", Binary("+", left, right)) if left == target:
+                statement = replace(statement, op="+=", value=right)
+        return (replace(statement, span=base.span),)
+
+    def _compound(self, statement: Statement, frame: _Frame) -> Body:
+        statement = map_children(
+            statement, lambda n: substitute(n, frame.values) if isinstance(n, Expr) else n
+        )
+        if isinstance(statement, For | ForEach):
+            name = statement.variable
+            clash = name in frame.counters or name in self.scope.declarations or frame.callers
+            counter = self.scope.fresh(name) if clash or isinstance(statement, ForEach) else name
+            self.counters.add(counter)
+            value: Expr = Variable(counter)
+            if isinstance(statement, ForEach):
+                items = statement.container
+                if self.scope.kind(items) == Kind("matrix"):
+                    items = Call("to_vector", (items,))
+                value = element(self.scope, items, value)
+                statement = For(name, ONE, length(self.scope, items), statement.body)
+            statement = replace(statement, variable=counter)
+            frame = replace(
+                frame, values=frame.values | {name: value}, counters=frame.counters | {counter}
+            )
+            statement = replace(statement, body=_without_last(_exits_last(statement.body)))
+        elif isinstance(statement, Block):
+            statement = replace(statement, profile=None)
+        return (map_bodies(statement, lambda body: self.read(body, frame)),)
+
+    def terms(self, value: Expr, like: Term, frame: _Frame) -> Body:
+        """The summands of an increment, each with the sign and weight of `like`."""
+        scope = self.scope
+        if scope.rank(value):
+            return (replace(like, value=Call("sum", (value,))),)
+        flipped = replace(like, negative=not like.negative)
+        match value:
+            case Binary("+" | "-" as op, left, right):
+                second = like if op == "+" else flipped
+                return self.terms(left, like, frame) + self.terms(right, second, frame)
+            case Unary("+" | "-" as op, operand):
+                return self.terms(operand, like if op == "+" else flipped, frame)
+            case Binary("*", left, right) if not scope.rank(left):
+                for factor, rest in ((left, right), (right, left)):
+                    if self._has_density(rest) and not self._has_density(factor):
+                        return self.terms(rest, _weighted(like, factor), frame)
+            case Conditional(test, then, otherwise):
+                branches = (self.terms(branch, like, frame) for branch in (then, otherwise))
+                return (If(test, *branches, span=like.span),)
+            case Call("reduce_sum" | "reduce_sum_static", (Variable(name), items, _, *shared)):
+                whole = Call(name, (items, ONE, length(scope, items), *shared))
+                return self.terms(whole, like, frame)
+            case Call() if self._worth_inlining(value):
+                density = density_of(value)
+                if density and density.kind == "density" and not self._is_partial_sum(value):
+                    like = replace(like, within=like.within or density.variate)
+                if inlined := self._inline(value, frame, like):
+                    return inlined
+        return () if number(value) == 0 else (replace(like, value=value),)
+
+    def _is_partial_sum(self, call: Call) -> bool:
+        """Whether a call has the form that `reduce_sum` gives it; its first argument may be idle."""
+        return len(call.args) > 2 and call.args[1:3] == (ONE, self._length_or_none(call.args[0]))
+
+    def _length_or_none(self, value: Expr) -> Expr | None:
+        return length(self.scope, value) if self.scope.rank(value) else None
+
+    def _worth_inlining(self, call: Call) -> bool:
+        function = self.scope.function(call)
+        if function is None:
+            return False
+        density = density_of(call)
+        if density is None:
+            return self._has_density(call) or self.adds_to_target(call)
+        if density.kind != "density":
+            return False
+        draws = self.scope.overloads(f"{density.family}_rng")
+        rank = self.scope.rank(density.variate)
+        if any(kind_of(rng.returns).rank == rank for rng in draws) and rank == 0:
+            return False
+        return self._has_density(function.body) or any(find(For, function.body))
+
+    def _reached(self, nodes: Nodes) -> list[Node]:
+        """`nodes` and the bodies of all the user's functions that they lead to."""
+        found, seen = list(walk(nodes)), set()
+        for node in found:
+            if isinstance(node, Call | Variable) and node.name not in seen:
+                seen.add(node.name)
+                found += walk(function.body for function in self.scope.overloads(node.name))
+        return found
+
+    def _has_density(self, nodes: Nodes) -> bool:
+        return any(map(density_of, self._reached(nodes)))
+
+    def adds_to_target(self, call: Call) -> bool:
+        return call.name.endswith(("_lp", "_jacobian"))
+
+    def _inline(self, call: Call, frame: _Frame, result: Term | Expr | None) -> Body | None:
+        function = self.scope.function(call)
+        if function is None or function.name in frame.callers or not _returns_last(function):
+            return None
+        values: dict[str, Expr] = {}
+        bound: list[Statement] = []
+        for argument, value in zip(function.arguments, call.args, strict=True):
+            if self.scope.kind(value) == INT and kind_of(argument.type) == REAL:
+                if _is_divided(argument.name, function):
+                    value = expr("1.0 * x", x=value)
+            elif self.scope.rank(value) and not root(value) and not density_of(call):
+                bound.append(local(self.scope, argument.name, value))
+                value = Variable(bound[-1].name)  # type: ignore[attr-defined]
+            values[argument.name] = value
+        inner = _Frame(values, frame.counters, result, (*frame.callers, function.name), frame.span)
+        return (Block((*bound, *self.read(function.body or (), inner)), span=frame.span or Span()),)
+
+
+def local(scope: Scope, stem: str, value: Expr) -> Declaration:
+    """A new variable that holds `value`."""
+    kind = scope.kind(value)
+    sizes = tuple(length(scope, value, axis) for axis in range(kind.rank))
+    declared = Type(kind.base, sizes[kind.dims :], sizes[: kind.dims])
+    return scope.add(Declaration(declared, scope.fresh(stem), value))
+
+
+def _is_divided(name: str, function: Function) -> bool:
+    """Whether an integer passed for this real argument could meet integer division."""
+    return any(b.op == "/" and name in names(b) for b in find(Binary, function.body))
+
+
+def _weighted(term: Term, factor: Expr) -> Term:
+    if isinstance(factor, Unary) and factor.op == "-":
+        return _weighted(replace(term, negative=not term.negative), factor.operand)
+    if number(factor) == 1:
+        return term
+    return replace(term, weight=Binary("*", term.weight, factor) if term.weight else factor)
+
+
+def _exits(body: Body) -> bool:
+    if body and isinstance(body[-1], If):
+        return _exits(body[-1].then) and _exits(body[-1].otherwise)
+    return bool(body) and (isinstance(body[-1], Return) or body[-1] == Jump("continue"))
+
+
+def _exits_last(body: Body) -> Body:
+    """`if (c) return a; rest` as `if (c) return a; else rest`, and the same for `continue`."""
+    for k, statement in enumerate(body):
+        if isinstance(statement, If):
+            rest, then, otherwise = body[k + 1 :], statement.then, statement.otherwise
+            if _exits(then):
+                otherwise += () if _exits(otherwise) else rest
+            elif _exits(otherwise):
+                then += rest
+            else:
+                continue
+            joined = replace(statement, then=_exits_last(then), otherwise=_exits_last(otherwise))
+            return (*body[:k], joined)
+    return body
+
+
+def _without_last(body: Body) -> Body:
+    """A body without the exits that nothing follows."""
+    if body and isinstance(body[-1], If | Block):
+        return (*body[:-1], map_bodies(body[-1], lambda inner: _without_last(_exits_last(inner))))
+    return body[:-1] if _exits(body) else body
+
+
+def _returns_last(function: Function) -> bool:
+    return not any(find(Return, _without_last(_exits_last(function.body or ()))))
+
+
+def _without_a_collector(flat: Flat, reader: _Reader) -> Flat | None:
+    """Turn one variable that only gathers terms for the target into those terms."""
+    everything = list(located(flat.body))
+    for term, path in everything:
+        if not isinstance(term, Term):
+            continue
+        match term.value:
+            case Variable(name) | Call("sum", (Variable(name),)) if _collects(
+                name, term, path, everything
+            ):
+
+                def change(statement: Statement, name: str = name, term: Term = term) -> Body:
+                    if statement is term:
+                        return ()
+                    if name not in written(statement):
+                        return (map_bodies(statement, lambda b: expand(b, Statement, change)),)
+                    assert isinstance(statement, Assignment | Declaration)
+                    value = statement.value or ZERO
+                    if isinstance(value, Call) and value.name.startswith("rep_"):
+                        value = ZERO if number(value.args[0]) == 0 else value
+                    subtracts = isinstance(statement, Assignment) and statement.op == "-="
+                    like = replace(term, negative=term.negative != subtracts, span=statement.span)
+                    return reader.terms(value, like, _Frame(counters=counters, span=like.span))
+
+                counters = frozenset(loop.variable for loop in find(For, flat.body))
+                transformed, model = (
+                    expand(body, Statement, change) for body in (flat.transformed, flat.model)
+                )
+                return replace(flat, transformed=transformed, model=model)
+    return None
+
+
+def _collects(name: str, term: Term, path: Path, everything: list[tuple[Statement, Path]]) -> bool:
+    writes = [(s, p) for s, p in everything if name in written(s)]
+    if not writes or not isinstance(writes[0][0], Declaration):
+        return False
+    if list(map(id, loops(path))) != list(map(id, loops(writes[0][1]))):
+        return False
+    order = {id(statement): k for k, (statement, _) in enumerate(everything)}
+    if order[id(writes[-1][0])] > order[id(term)] or names(term.weight) & all_written(path[-1:]):
+        return False
+    for statement, _ in everything:
+        parts: list[Node] = [statement.type] if isinstance(statement, Declaration) else []
+        if isinstance(statement, Assignment) and name in written(statement):
+            parts.append(statement.value)
+        elif statement is not term:
+            parts += header(statement)
+        if name in names(parts):
+            return False
+    added = False
+    for statement, where in writes:
+        if isinstance(statement, Declaration):
+            added = statement.value is not None and not _is_zero(statement.value)
+        elif isinstance(statement, Assignment) and statement.op in ("+=", "-="):
+            added = True
+        elif isinstance(statement, Assignment) and statement.op == "=":
+            once = names(statement.target) >= {
+                loop.variable for loop in loops(where)[len(loops(path)) :] if isinstance(loop, For)
+            }
+            if (added and not isinstance(statement.target, Index)) or not once:
+                return False
+            added = added or len(where) == len(writes[0][1])
+        else:
+            return False
+    return True
+
+
+def _is_zero(value: Expr) -> bool:
+    repeated = isinstance(value, Call) and value.name.startswith("rep_")
+    return number(value.args[0] if repeated else value) == 0  # type: ignore[attr-defined]
+
+
+def _name_summaries(flat: Flat) -> Flat:
+    """Give `mean(y)` and its like a variable in the transformed data, computed once."""
+    scope, named = flat.scope, dict[Expr, Variable]()
+    setup: list[Statement] = []
+
+    def lift(statement: Statement) -> Statement:
+        changing = all_written(statement)
+
+        def rule(node: Node) -> Node | None:
+            if isinstance(node, If | Conditional | Slice | Type):
+                return node
+            if not isinstance(node, Call) or node.name not in SUMMARIES or scope.rank(node):
+                return None
+            used = names(node)
+            if len(node.args) > 1 or used & changing or not all(map(scope.is_constant, used)):
+                return None
+            if not used or calls(node) & SIZE_FUNCTIONS:
+                return None
+            if node not in named or not used <= set(scope.data):
+                declaration = local(scope, f"{node.name}_{min(used)}", node)
+                scope.transformed_data += (declaration.name,)
+                setup.append(declaration)
+                named[node] = Variable(declaration.name)
+            return named[node]
+
+        return rewrite(statement, rule)
+
+    for statement in flat.setup:
+        setup.append(lift(statement))
+    transformed, model = (tuple(map(lift, body)) for body in (flat.transformed, flat.model))
+    return Flat(flat.program, scope, tuple(setup), transformed, model)

@@ -1,0 +1,243 @@
+"""Which variable depends on which, and which statements a result needs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from stanflow.derive.build import Body
+from stanflow.derive.scope import SIZE_FUNCTIONS, plain
+from stanflow.language import tree
+from stanflow.language.tree import (
+    Assignment,
+    Block,
+    Call,
+    CallStatement,
+    Comment,
+    Declaration,
+    Expr,
+    For,
+    ForEach,
+    If,
+    Index,
+    Jump,
+    Node,
+    Projection,
+    Statement,
+    Variable,
+    While,
+)
+from stanflow.language.walk import Nodes, children, names, rewrite, walk
+
+type Path = tuple[Statement, ...]
+
+
+def bodies(statement: Statement) -> tuple[Body, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, For | ForEach | While | Block) else ()
+
+
+def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    """The same compound statement around changed bodies."""
+    if isinstance(statement, If):
+        return replace(
+            statement, then=change(statement.then), otherwise=change(statement.otherwise)
+        )
+    if isinstance(statement, For | ForEach | While | Block):
+        return replace(statement, body=change(statement.body))
+    return statement
+
+
+def expand[S: Statement](
+    body: Body, kind: type[S], change: Callable[[S], Iterable[Statement]]
+) -> Body:
+    """Replace each statement of one kind, however deep, by any number of others."""
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, kind):
+            result += change(statement)
+        else:
+            result.append(map_bodies(statement, lambda inner: expand(inner, kind, change)))
+    return tuple(result)
+
+
+def located(body: Body, path: Path = ()) -> Iterator[tuple[Statement, Path]]:
+    """Every statement with the compound statements around it, outermost first."""
+    for statement in body:
+        yield statement, path
+        for inner in bodies(statement):
+            yield from located(inner, (*path, statement))
+
+
+def header(statement: Statement) -> list[Expr]:
+    """The expressions of a statement itself, not of those inside it."""
+    return [node for node in children(statement) if isinstance(node, Expr)]
+
+
+def guards(path: Path) -> list[Expr]:
+    """All that decides whether, and how often, a statement at `path` runs."""
+    deciding = [value for statement in path for value in header(statement)]
+    for loop in loops(path):
+        for statement, inner in located((loop,)):
+            if isinstance(statement, Jump):
+                deciding += (value for around in inner for value in header(around))
+    return deciding
+
+
+def loops(path: Path) -> list[Statement]:
+    return [statement for statement in path if isinstance(statement, For | ForEach | While)]
+
+
+def root(place: Expr) -> str | None:
+    """The variable that a place such as `y[n, 2]` is part of."""
+    while isinstance(place, Index | Projection):
+        place = place.base
+    return place.name if isinstance(place, Variable) else None
+
+
+def written(statement: Node) -> set[str]:
+    """The variables that a statement itself declares or assigns."""
+    if isinstance(statement, Declaration):
+        return {statement.name}
+    if not isinstance(statement, Assignment):
+        return set()
+    target = statement.target
+    places = target.items if isinstance(target, tree.Collection) else (target,)
+    return {name for place in places if (name := root(place))}
+
+
+def all_written(nodes: Nodes) -> set[str]:
+    return {name for node in walk(nodes) for name in written(node)}
+
+
+def reads(values: Iterable[Node], *, by_value: bool = False) -> set[str]:
+    """The variables whose contents matter; `by_value` also leaves out those that only index."""
+    found, stack = set(), list(values)
+    while stack:
+        match node := stack.pop():
+            case Variable(name):
+                found.add(name)
+            case Call(name, _) if name in SIZE_FUNCTIONS:
+                pass
+            case Index(base, _) if by_value:
+                stack.append(base)
+            case _:
+                stack += children(node)
+    return found
+
+
+@dataclass(frozen=True)
+class Definition:
+    """An assignment, or a declaration with a value."""
+
+    target: Expr
+    op: str
+    value: Expr
+    path: Path
+    order: int
+
+
+class Flow:
+    """Dependence between whole variables, whatever the order of the statements."""
+
+    def __init__(self, body: Body) -> None:
+        self.definitions: dict[str, list[Definition]] = defaultdict(list)
+        self.declared_at: dict[str, Path] = {}
+        self._all: dict[str, set[str]] = defaultdict(set)
+        self._values: dict[str, set[str]] = defaultdict(set)
+        for order, (statement, path) in enumerate(located(body)):
+            if isinstance(statement, Declaration):
+                self.declared_at[statement.name] = path
+                if statement.value is None:
+                    continue
+                statement = Assignment(Variable(statement.name), "=", statement.value)
+            if isinstance(statement, Assignment):
+                target, value = statement.target, statement.value
+                for name in written(statement):
+                    self.definitions[name].append(
+                        Definition(target, statement.op, value, path, order)
+                    )
+                    self._all[name] |= reads([target, value, *guards(path)])
+                    self._values[name] |= reads([value], by_value=True)
+
+    def sources(
+        self, *values: Node, by_value: bool = False, stop: Collection[str] = ()
+    ) -> set[str]:
+        """The variables that `values` read, directly or through any but those in `stop`."""
+        edges = self._values if by_value else self._all
+        found = reads(values, by_value=by_value)
+        stack = list(found)
+        while stack:
+            if (name := stack.pop()) not in stop:
+                new = edges.get(name, set()) - found
+                found |= new
+                stack += new
+        return found
+
+
+def is_check(statement: Statement) -> bool:
+    """Whether a statement may reject."""
+    return isinstance(statement, CallStatement) and statement.call.name != "print"
+
+
+def prune(
+    body: Body,
+    wanted: Iterable[str] = (),
+    keep: Callable[[Statement], bool] = lambda _: False,
+    *,
+    given: Collection[str] = (),
+) -> Body:
+    """Only the statements that `keep` picks, and those that they or `wanted` variables need.
+
+    The variables in `given` already have their values.
+    """
+    needed = set(wanted) - set(given)
+
+    def kept(statements: Body) -> Body:
+        result: list[Statement] = []
+        for statement in statements:
+            if bodies(statement):
+                statement = map_bodies(statement, kept)
+                inner = [s for s, _ in located((statement,)) if not bodies(s)]
+                leaves = (Comment, Jump) if loops((statement,)) else Comment
+                if all(isinstance(s, leaves) for s in inner):
+                    continue
+            elif not (
+                keep(statement)
+                or written(statement) & needed
+                or isinstance(statement, Jump | Comment)
+            ):
+                continue
+            result.append(statement)
+        return tuple(result)
+
+    while True:
+        result = kept(body)
+        more = (names(result) | all_written(result)) - needed - set(given)
+        if not more:
+            return result
+        needed |= more
+
+
+def as_locals(body: Body) -> Body:
+    """Top-level declarations without their constraints."""
+    return tuple(replace(s, type=plain(s.type)) if isinstance(s, Declaration) else s for s in body)
+
+
+def rename[N: Node](node: N, new: dict[str, str]) -> N:
+    """Rename variables where they are declared and where they are used."""
+
+    def rule(inner: Node) -> Node | None:
+        if isinstance(inner, Variable) and inner.name in new:
+            return replace(inner, name=new[inner.name])
+        if isinstance(inner, Declaration) and inner.name in new:
+            value = inner.value and rename(inner.value, new)
+            return replace(inner, name=new[inner.name], type=rename(inner.type, new), value=value)
+        return None
+
+    return rewrite(node, rule)
+
+
+def calls(nodes: Nodes) -> set[str]:
+    """The functions that `nodes` call or pass on."""
+    return {node.name for node in walk(nodes) if isinstance(node, Call | Variable)}

@@ -1,0 +1,323 @@
+"""The program that draws parameters forward from the prior that Stan really uses.
+
+Each parameter is drawn from its own statement, within its declared bounds. `log_weight` is the
+log of the prior's density over the density drawn from: the mass that bounds leave, the size of
+a flat range, and any other term. The caller accepts draws in proportion to that weight.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+from stanflow.derive.assemble import assemble, block, mark_helpers, source_line, unshifted
+from stanflow.derive.build import ONE, ZERO, Body, add_to, at, code, expr, negate, reals, total
+from stanflow.derive.densities import amounts, each_element, twin
+from stanflow.derive.elements import length, select
+from stanflow.derive.flow import Path, calls, expand, guards, is_check, located, prune, root
+from stanflow.derive.observations import Observations
+from stanflow.derive.random import Sampler, intersect
+from stanflow.derive.result import RefusedError
+from stanflow.derive.roles import Dependence
+from stanflow.derive.scalarise import scalarise
+from stanflow.derive.scope import shape
+from stanflow.derive.term import Term
+from stanflow.derive.variates import indices_of
+from stanflow.language.tree import (
+    Assignment,
+    Declaration,
+    Expr,
+    For,
+    Slice,
+    Span,
+    Type,
+    Variable,
+)
+from stanflow.language.walk import find, names, substitute
+
+_FREE = {"real", "vector", "row_vector", "matrix", "ordered", "positive_ordered"}
+_OWN_FAMILIES = {
+    "simplex": {"dirichlet"},
+    "corr_matrix": {"lkj_corr"},
+    "cholesky_factor_corr": {"lkj_corr_cholesky"},
+    "cov_matrix": {"wishart", "inv_wishart", "lkj_cov"},
+    "cholesky_factor_cov": {"wishart_cholesky", "inv_wishart_cholesky"},
+    "sum_to_zero_vector": {"normal", "std_normal"},
+}
+_COMPACT = {
+    *("simplex", "corr_matrix", "cholesky_factor_corr", "unit_vector"),
+    *("row_stochastic_matrix", "column_stochastic_matrix"),
+}
+_FLAT_DRAWS = {
+    "simplex": "dirichlet_rng(rep_vector(1, K))",
+    "corr_matrix": "correlation(correlation_factor_rng(K, 1))",
+    "unit_vector": "direction_rng(K)",
+}
+# With these types alone, the mean of exp(log_weight) is the prior's normalising constant.
+MEASURED = _FREE | {"simplex"}
+
+
+def is_bounded(declared: Type) -> bool:
+    """Whether a flat prior on this type can be proper."""
+    ends = (declared.lower, declared.upper)
+    finite = all(ends) and not calls(ends) & {"negative_infinity", "positive_infinity"}
+    return finite or declared.name in _COMPACT
+
+
+def flat_parameters(seen: Observations) -> tuple[str, ...]:
+    """The parameters that no term of the prior describes."""
+    known = seen.known
+    terms = [t for t, _ in located(seen.flat.body) if isinstance(t, Term) and not t.is_likelihood]
+    described = [[v for v in known.variates(t) if known.varies(v)] or [t.value] for t in terms]
+    reached = known.parameters(*(value for values in described for value in values))
+    return tuple(name for name in seen.scope.parameters if name not in reached)
+
+
+def require_proper(seen: Observations) -> None:
+    declarations = seen.scope.declarations
+    improper = [n for n in flat_parameters(seen) if not is_bounded(declarations[n].type)]
+    if improper:
+        listed = ", ".join(f"'{name}'" for name in improper)
+        raise RefusedError(
+            declarations[improper[0]].span,
+            f"the prior is improper: {listed} {'has' if len(improper) == 1 else 'have'} no prior "
+            "statement, and so a flat prior on an unbounded range",
+            f"give it one in the model block, such as `{improper[0]} ~ normal(0, 10);` on a "
+            "fitting scale",
+        )
+
+
+def _not_forward(span: Span, why: str) -> RefusedError:
+    return RefusedError(
+        span,
+        f"the prior is sampled by NUTS, not drawn forward: {why}",
+        "give each element one `~` statement on the bare parameter",
+    )
+
+
+class ForwardPrior:
+    """Draws the parameters in `drawn`, or all of them; the others are given."""
+
+    def __init__(
+        self, seen: Observations, prefix: str, drawn: Collection[str] | None = None
+    ) -> None:
+        self.seen, self.scope, self.prefix = seen, seen.scope, prefix
+        self.sampler = Sampler(seen.scope)
+        self.weight = Variable(f"{prefix}log_weight")
+        self.drawn = [n for n in self.scope.parameters if drawn is None or n in drawn]
+        flat = seen.roles.flat
+        self.transformed, self.model = (
+            expand(body, Term, lambda t: () if t.is_likelihood else scalarise(self.scope, t))
+            for body in (flat.transformed, flat.model)
+        )
+        self.body = self.transformed + self.model
+        self.known = Dependence(replace(flat, transformed=self.transformed, model=self.model))
+        self.terms: dict[str, list[tuple[Term, Path]]] = {name: [] for name in self.drawn}
+        for term, path in located(self.body):
+            if isinstance(term, Term) and (name := self._draws(term, path)) in self.terms:
+                self.terms[str(name)].append((term, path))
+
+    def _place(self, variate: Expr, indices: list[Expr] | None = None) -> Expr:
+        axes = indices or [ONE] * self.scope.rank(variate)
+        return select(self.scope, variate, axes)
+
+    def _draws(self, term: Term, path: Path) -> str | None:
+        """The parameter that a term is a density of, if a draw from it can stand for the term."""
+        density = term.density
+        if not density or term.weight or self.known.varies(*guards(path)):
+            return None
+        name = root(self._place(density.variate))
+        if name not in self.scope.parameters or not self.sampler.family(density):
+            return None
+        declared = self.scope.declarations[name].type
+        if declared.name in _FREE:
+            on_simplex = density.family in {f for t in _OWN_FAMILIES.values() for f in t}
+            return None if on_simplex and self.scope.rank(density.variate) else name
+        return name if density.family in _OWN_FAMILIES.get(declared.name, ()) else None
+
+    def _bounds(self, place: Expr) -> Slice:
+        declared = self.scope.declarations[str(root(place))].type
+        if declared.name == "positive_ordered":
+            return Slice(ZERO, None)
+        ends = (declared.lower, declared.upper)
+        return Slice(
+            *(
+                end and select(self.scope, end, indices_of(place)[: self.scope.rank(end)])
+                for end in ends
+            )
+        )
+
+    def _draw(self, term: Term) -> Body:
+        density, sampler = term.density, self.sampler
+        assert density is not None
+        variate = density.variate
+        if rank := self.scope.rank(variate):
+            value = sampler.value(density, None, term.span)
+            sizes = tuple(length(self.scope, variate, axis) for axis in range(rank))
+            kind = self.scope.kind(value) if self.scope.function(value) else None  # type: ignore[arg-type]
+            declared = Type(("vector", "matrix")[rank - 1], sizes)
+            if kind:
+                declared = Type(kind.base, sizes[kind.dims :], sizes[: kind.dims])
+            drawn = Declaration(declared, self.scope.fresh("drawn"), value)
+
+            def copy(i: list[Expr]) -> Body:
+                return (Assignment(self._place(variate, i), "=", at(drawn.name, i)),)
+
+            return source_line(term), *block((drawn, *each_element(self.scope, variate, copy)))
+        own = sampler.cut(density, term.truncation)
+        window = sampler.cut(density, intersect(term.truncation, self._bounds(variate)))
+        if window == own or not sampler.can_truncate(density, window):
+            window, weight = own, ZERO
+        else:
+            masses = (sampler.log_mass(density, window), sampler.log_mass(density, own))
+            weight = total([masses[0], negate(masses[1])])
+        value = sampler.value(density, window, term.span)
+        return source_line(term), Assignment(variate, "=", value), *add_to(self.weight, weight)
+
+    def _flat(self, declaration: Declaration) -> Body:
+        declared, name = declaration.type, declaration.name
+        if not is_bounded(declared) or declared.name in _COMPACT - _FLAT_DRAWS.keys():
+            raise _not_forward(declaration.span, f"no one density describes '{name}' itself")
+        if declared.name in _FLAT_DRAWS:
+            size = declared.sizes[0]
+            value = substitute(mark_helpers(expr(_FLAT_DRAWS[declared.name])), {"K": size})
+            volume = expr("-lgamma(K)", K=size) if declared.name == "simplex" else ZERO
+            return self._each_vector(
+                declaration, lambda x: (Assignment(x, "=", value), *add_to(self.weight, volume))
+            )
+
+        def one(indices: list[Expr]) -> Body:
+            bounds = self._bounds(at(name, indices))
+            assert bounds.lower and bounds.upper
+            return code(
+                "x = uniform_rng(a, b); weight += log(b - a);",
+                **{"x": at(name, indices), "a": bounds.lower, "b": bounds.upper},
+                weight=self.weight,
+            )
+
+        return each_element(self.scope, Variable(name), one)
+
+    def _each_vector(self, declaration: Declaration, do: Callable[[Expr], Body]) -> Body:
+        counters = [self.scope.fresh("a") for _ in declaration.type.dims]
+        body = do(at(declaration.name, map(Variable, counters)))
+        for name, size in reversed(list(zip(counters, declaration.type.dims, strict=True))):
+            body = (For(name, ONE, size, body),)
+        return body
+
+    def _shared_arguments(self, name: str) -> tuple[Expr, ...] | None:
+        """The arguments of a parameter's one statement, if they are the same for every element."""
+        if len(self.terms[name]) != 1:
+            return None
+        term, path = self.terms[name][0]
+        assert term.density is not None
+        variate, args = term.density.variate, term.density.args
+        last = names(indices_of(variate)[-1:])
+        sources = self.known.flow.sources(*args, *filter(None, [term.truncation]))
+        inner = {n for n in sources if len(self.known.flow.declared_at.get(n, ())) >= len(path) > 0}
+        return None if self.scope.rank(variate) or sources & {*last, name} or inner else args
+
+    def _finish(self, declaration: Declaration) -> Body:
+        """Turn independent draws into an ordered vector, or one that sums to zero."""
+        kind, args = declaration.type.name, self._shared_arguments(declaration.name)
+        values = {"K": shape(declaration.type)[-1] if declaration.type.sizes else ONE}
+        if "ordered" in kind and args is not None:
+            template = "x = sort_asc(x); weight += -lgamma(K + 1);"
+        elif kind == "sum_to_zero_vector":
+            if args is None or not all(map(self._is_global, names(args))):
+                raise _not_forward(declaration.span, "the elements have different densities")
+            values |= dict(zip(("mu", "sigma"), args or (ZERO, ONE), strict=True))
+            template = "x = x - mean(x); weight += normal_lpdf(sqrt(K) * mu | 0, sigma);"
+        else:
+            return ()
+        return self._each_vector(
+            declaration, lambda x: code(template, x=x, weight=self.weight, **values)
+        )
+
+    def _is_global(self, name: str) -> bool:
+        return self.scope.is_constant(name) or name in self.scope.parameters
+
+    def _order(self) -> list[str]:
+        needs = {}
+        for name, terms in self.terms.items():
+            declared = self.scope.declarations[name].type
+            inputs = [end for end in (declared.lower, declared.upper) if end]
+            for term, _ in terms:
+                assert term.density is not None
+                inputs += [*term.density.args, *filter(None, [term.truncation])]
+            needs[name] = sorted(self.known.parameters(*inputs) & self.terms.keys() - {name})
+        try:
+            return list(TopologicalSorter(needs).static_order())
+        except CycleError as error:
+            span = self.scope.declarations[error.args[1][0]].span
+            raise _not_forward(span, "parameters describe each other in a cycle") from None
+
+    def _parameter(self, name: str) -> Body:
+        declaration = self.scope.declarations[name]
+        own = {id(term) for term, _ in self.terms[name]}
+        if not own:
+            return self._flat(declaration)
+        body = expand(self.body, Term, lambda term: self._draw(term) if id(term) in own else ())
+        body = prune(body, [name, self.weight.name])
+        return *block(body), *self._finish(declaration)
+
+    def program(self) -> str:
+        flat = self.seen.flat
+        draws = [statement for name in self._order() for statement in self._parameter(name)]
+        used = {id(term) for terms in self.terms.values() for term, _ in terms}
+        given = [d for d in flat.program.parameters if d.name not in self.drawn]
+
+        def weigh(term: Term) -> Body:
+            if id(term) in used or (given and not self.known.parameters(term) & {*self.drawn}):
+                return ()
+            return amounts(self.seen, term, lambda amount: add_to(self.weight, amount))
+
+        transformed = expand(self.transformed, Term, weigh)
+        model = prune(expand(self.model, Term, weigh), [self.weight.name], is_check)
+        declared = unshifted(d for d in flat.program.parameters if d.name in self.drawn)
+        rest: Body = (*transformed, *block(model))
+        if given:
+            rest = block(prune((*transformed, *model), [self.weight.name]))
+        return assemble(
+            flat,
+            "draws from the prior, to be accepted in proportion to exp(log_weight)",
+            self.sampler.functions.values(),
+            parameters=unshifted(given),
+            generated_quantities=(reals(self.weight.name, zero=True), *declared, *draws, *rest),
+        )
+
+    def is_exchangeable(self) -> bool:
+        """Whether the drawn parameters are free of each other and of all but their own terms."""
+        used = {id(term) for terms in self.terms.values() for term, _ in terms}
+        for term in find(Term, self.body):
+            inputs = term.density.args if id(term) in used and term.density else (term,)
+            if self.known.parameters(*inputs) & {*self.drawn}:
+                return False
+        kinds = {self.scope.declarations[name].type.name for name in self.drawn}
+        return all(self.terms.values()) and kinds <= {"real", "vector", "row_vector", "matrix"}
+
+    def coverage(self) -> str:
+        """A program that counts the statements that draw each element."""
+        used = {id(term) for terms in self.terms.values() for term, _ in terms}
+
+        def count(term: Term) -> Body:
+            if id(term) not in used or not term.density:
+                return ()
+            variate = term.density.variate
+            return each_element(
+                self.scope,
+                variate,
+                lambda i: add_to(twin(self._place(variate, i), self.prefix, "count"), ONE),
+            )
+
+        outputs = [
+            reals(
+                f"{self.prefix}{name}_count", shape(self.scope.declarations[name].type), zero=True
+            )
+            for name, terms in self.terms.items()
+            if terms
+        ]
+        body = prune(expand(self.body, Term, count), [output.name for output in outputs])
+        return assemble(
+            self.seen.flat,
+            "how many prior statements draw each element",
+            generated_quantities=(*outputs, *block(body)),
+        )

@@ -1,0 +1,279 @@
+"""Which variables are outcomes, and which terms are likelihood and which are prior."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from stanflow.derive.build import Body
+from stanflow.derive.distributions import density_of
+from stanflow.derive.elements import select
+from stanflow.derive.flatten import Flat
+from stanflow.derive.flow import (
+    Flow,
+    Path,
+    expand,
+    guards,
+    header,
+    is_check,
+    located,
+    loops,
+    prune,
+    reads,
+    root,
+)
+from stanflow.derive.result import RefusedError
+from stanflow.derive.scalarise import without_glm
+from stanflow.derive.scope import Scope, shape
+from stanflow.derive.term import Term
+from stanflow.derive.variates import invert, is_summary, resolve, variates
+from stanflow.language.tree import Call, Expr, Node, Span, Variable
+from stanflow.language.walk import find, names, walk
+
+NAME_OUTCOMES = "name the observed variables with outcomes=[...] (in the shell, --outcomes)"
+
+
+class Dependence:
+    """What the expressions of a flattened program depend on."""
+
+    def __init__(self, flat: Flat) -> None:
+        self.scope: Scope = flat.scope
+        self.flow = Flow(flat.setup + flat.body)
+        self.summaries = {n for n in self.flow.definitions if is_summary(self.scope, self.flow, n)}
+
+    @cached_property
+    def unknown(self) -> set[str]:
+        """The parameters, and all that is computed from them."""
+        parameters = set(self.scope.parameters)
+        computed = (n for n in self.flow.definitions if self.flow.sources(Variable(n)) & parameters)
+        return parameters | set(computed)
+
+    @cached_property
+    def sizes(self) -> set[str]:
+        """The data that give other variables their sizes."""
+        declared = (self.scope.declarations[n] for n in (*self.scope.data, *self.scope.parameters))
+        found = names(size for declaration in declared for size in shape(declaration.type))
+        return {n for n in found if n in self.scope.data and not self.scope.rank(Variable(n))}
+
+    def varies(self, *values: Node) -> bool:
+        return bool(reads(values) & self.unknown)
+
+    def parameters(self, *values: Node) -> set[str]:
+        return self.flow.sources(*values) & set(self.scope.parameters)
+
+    def data(self, *values: Node, containers: bool = False) -> set[str]:
+        """The data whose own values, not their summaries or sizes, enter `values`."""
+        found = self.flow.sources(*values, by_value=True, stop=self.summaries)
+        found = (found & set(self.scope.data)) - self.sizes
+        return {name for name in found if not containers or self.scope.rank(Variable(name))}
+
+    def feeding(self, value: Expr) -> list[Expr]:
+        """`value`, and all that the model assigns to the variables that it reads."""
+        sources = self.flow.sources(value, by_value=True) & self.unknown
+        defined = (d.value for name in sorted(sources) for d in self.flow.definitions.get(name, ()))
+        return [value, *defined]
+
+    def variates(self, term: Term) -> list[Expr]:
+        """What a term is a density of, through the variables that it reads."""
+        if term.within:
+            return [term.within]
+        if term.call:
+            return [term.call.variate] if term.call.kind == "density" else []
+        return list(variates(self.scope, self.feeding(term.value)))
+
+
+@dataclass(frozen=True)
+class Roles:
+    """A program whose terms know their share of the prior, or that they are likelihood."""
+
+    flat: Flat
+    dependence: Dependence
+    outcomes: tuple[str, ...]
+    shares: tuple[Span, ...]
+
+
+def assign_roles(flat: Flat, chosen: Sequence[str] | None) -> Roles:
+    known = Dependence(flat)
+    live = prune(flat.body, keep=lambda s: isinstance(s, Term) or is_check(s))
+    terms = [(s, path) for s, path in located(live) if isinstance(s, Term)]
+    outcomes = tuple(chosen) if chosen is not None else tuple(_outcomes(known, terms))
+    judge = _Judge(known, terms, outcomes, told=chosen is not None)
+    likelihood = {id(term) for term, path in terms if judge.is_likelihood(term, path)}
+    used = known.flow.sources(
+        *(n for t, p in terms if id(t) in likelihood for n in (t, *guards(p)))
+    )
+    for name in set(outcomes) - used:
+        raise RefusedError(
+            flat.scope.declarations[name].span if name in flat.scope.declarations else Span(),
+            f"'{name}' is named as an outcome, but no term of the likelihood describes it",
+            "leave it out of outcomes, or give it a distribution in the model block",
+        )
+    shares = list({t.span: None for t, _ in terms if id(t) not in likelihood})
+
+    def mark(term: Term) -> Body:
+        return (term if id(term) in likelihood else replace(term, share=shares.index(term.span)),)
+
+    transformed, model = (expand(body, Term, mark) for body in (flat.transformed, flat.model))
+    return Roles(replace(flat, transformed=transformed, model=model), known, outcomes, (*shares,))
+
+
+def _outcomes(known: Dependence, terms: list[tuple[Term, Path]]) -> dict[str, None]:
+    found: dict[str, None] = {}
+    described = set()
+    for term, path in terms:
+        for variate in known.variates(term):
+            if not known.varies(variate):
+                if name := _outcome(known, variate, term):
+                    found[name] = None
+                    described.add(id(path[0]) if path else id(term))
+            elif mixed := known.data(variate, containers=True):
+                raise RefusedError(
+                    term.span,
+                    f"cannot tell what is observed: the left side mixes the data '{min(mixed)}' "
+                    "with parameters",
+                    f"put the observed variable alone on the left, or {NAME_OUTCOMES}",
+                )
+    for term, path in terms:
+        tail = term.tail
+        if tail and not known.varies(tail.variate) and not (path and id(path[0]) in described):
+            name = root(tail.variate)
+            if name and known.scope.rank(Variable(name)):
+                found[name] = None
+    if not found:
+        for term, _ in terms:
+            bare = [term.value] if not term.call else []
+            for value in known.variates(term) or bare:
+                indices = known.flow.sources(*bare) & set(known.scope.data) - known.sizes
+                if known.varies(value) and (data := known.data(value) or indices):
+                    raise RefusedError(
+                        term.span,
+                        f"cannot tell what is observed: no density describes {' or '.join(sorted(data))}",
+                        f"write the term with `~`, or {NAME_OUTCOMES}",
+                    )
+    return found
+
+
+def _outcome(known: Dependence, variate: Expr, term: Term) -> str | None:
+    """The variable that a variate with no parameter in it stands for."""
+    scope = known.scope
+    one = select(scope, variate, [Variable(f"<{k}>") for k in range(scope.rank(variate))])
+    meaning = resolve(scope, known.flow, one)
+    candidates = known.data(variate, containers=True) or known.data(variate)
+    if len(candidates) == 1 and invert(scope, meaning, min(candidates), ()):
+        return min(candidates)
+    computed = reads([one], by_value=True) & set(scope.transformed_data)
+    if root(one) in computed or (len(computed) == 1 and not candidates & reads([one])):
+        return root(one) or min(computed)
+    if len(candidates) > 1:
+        raise RefusedError(
+            term.span,
+            f"cannot tell which of {', '.join(sorted(candidates))} is observed",
+            NAME_OUTCOMES,
+        )
+    return min(candidates, default=None)
+
+
+class _Judge:
+    def __init__(
+        self, known: Dependence, terms: list[tuple[Term, Path]], outcomes: Sequence[str], told: bool
+    ) -> None:
+        self.known, self.terms, self.outcomes, self.told = known, terms, set(outcomes), told
+        self.plain = {id(term): self._by_variate(term, path) for term, path in terms}
+
+    def observes(self, *values: Node) -> bool:
+        known = self.known
+        return bool(known.flow.sources(*values, stop=known.summaries) & self.outcomes)
+
+    def _by_variate(self, term: Term, path: Path) -> bool | None:
+        """True for a density of an outcome, False for one of a parameter or other data."""
+        known = self.known
+        found = known.variates(term)
+        sources = known.flow.sources(*found, by_value=True, stop=known.summaries - self.outcomes)
+        if sources & self.outcomes:
+            return True
+        if not known.varies(*found) and not (self.told and known.data(*found, containers=True)):
+            return None
+        if self.observes(*(test for s in path if not loops((s,)) for test in header(s))):
+            raise RefusedError(
+                term.span,
+                "a statement about a parameter is chosen by an outcome, so it is both prior and "
+                "likelihood",
+                "give the outcome a distribution of its own, with the latent variable summed out",
+            )
+        return False
+
+    def _with_role(self, role: bool) -> Iterator[tuple[Term, Path]]:
+        return ((term, path) for term, path in self.terms if self.plain[id(term)] is role)
+
+    def is_likelihood(self, term: Term, path: Path) -> bool:
+        role = self.plain[id(term)]
+        if role is not None:
+            return role
+        laws = {tail.law for node in walk(term.value) if (tail := density_of(node))}
+        for role in (False, True):
+            others = (without_glm(other).density for other, _ in self._with_role(role))
+            if any(other and other.law in laws for other in others) and not (
+                role is False and self.observes(term.value, *guards(path))
+            ):
+                return role
+        if self._reads_outcome(term, path):
+            return True
+        beside = [
+            (other, self.plain[id(other)] or self._reads_outcome(other, where))
+            for other, where in self.terms
+            if other.span == term.span or (loops(path) and _last(where) is _last(path))
+            if self.plain[id(other)] is not None or self._reads_outcome(other, where)
+        ]
+        priors = [v for other, role in beside if not role for v in self.known.variates(other)]
+        parameters = self.known.parameters(term.value)
+        if priors and parameters <= self.known.parameters(*priors):
+            return False
+        if any(role for _, role in beside):
+            return True
+        if parameters:
+            self._require_prior(term, laws)
+        return False
+
+    def _reads_outcome(self, term: Term, path: Path) -> bool:
+        if self.plain[id(term)] is not None:
+            return False
+        if not self.known.varies(term):
+            return bool(self.known.flow.sources(term, *guards(path)) & self.outcomes)
+        return self.observes(term, *guards(path)) or (
+            not term.call and bool(self.known.flow.sources(term.value) & self.outcomes)
+        )
+
+    def _require_prior(self, term: Term, laws: set[tuple[str, tuple[Expr, ...]]]) -> None:
+        """Refuse a bare term that may as well be a piece of the likelihood."""
+        known = self.known
+        observed = [t for t, p in self.terms if self.plain[id(t)] or self._reads_outcome(t, p)]
+        data = known.data(term, containers=True)
+        rows = names(shape(known.scope.declarations[name].type) for name in self.outcomes)
+        sized = {
+            n
+            for c in find(Call, term)
+            if c.name in ("size", "num_elements", "rows")
+            for n in names(c)
+        }
+        families = {d.family for t in observed if (d := without_glm(t).density)}
+        by_hand = any(known.varies(t) and not known.variates(t) and not t.call for t in observed)
+        if (
+            (data and (not self.told or data & known.data(*observed)))
+            or reads([term], by_value=True) & rows
+            or sized & self.outcomes
+            or (term.tail and {family for family, _ in laws} & families)
+            or (by_hand and not known.variates(term) and not self._inside_others(observed))
+        ):
+            raise RefusedError(
+                term.span,
+                "cannot tell whether this term is part of the prior or of the likelihood",
+                "write it in the same statement as the density that it belongs to, or as `T[a, b]`"
+                + ("" if self.told or not data else f"; or {NAME_OUTCOMES}"),
+            )
+
+    def _inside_others(self, observed: list[Term]) -> bool:
+        """Whether the hand-written likelihood terms all stand beside a density of an outcome."""
+        return any(self.plain[id(term)] for term in observed)
+
+
+def _last(path: Path) -> object:
+    return (loops(path) or [None])[-1]

@@ -1,0 +1,380 @@
+"""The program that draws new outcomes, or gives their means, from the parameters."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stanflow.derive.assemble import assemble, block, helper, source_line
+from stanflow.derive.build import ONE, ZERO, Body, add_to, at, code, expr, reals
+from stanflow.derive.densities import each_element, twin, units
+from stanflow.derive.distributions import FAMILIES, Density, density_of
+from stanflow.derive.elements import length, select
+from stanflow.derive.flow import (
+    all_written,
+    expand,
+    header,
+    located,
+    prune,
+    reads,
+    rename,
+    root,
+)
+from stanflow.derive.laws import Censoring, Reader, censoring, unknown_form
+from stanflow.derive.observations import Observations
+from stanflow.derive.random import Sampler
+from stanflow.derive.result import RefusedError
+from stanflow.derive.scope import INT, plain, shape
+from stanflow.derive.term import Term
+from stanflow.derive.variates import DRAW, indices_of, is_linear, resolve
+from stanflow.language.tree import (
+    Assignment,
+    Block,
+    Call,
+    Declaration,
+    Expr,
+    Index,
+    Node,
+    Span,
+    Statement,
+    Type,
+    Variable,
+    While,
+)
+from stanflow.language.walk import find, names, rewrite
+
+
+def replicates(seen: Observations, prefix: str, *, means: bool = False) -> str:
+    writer = _Writer(seen, prefix, means=means)
+    outputs, body = writer.write()
+    purpose = "the expected value of each outcome" if means else "new outcomes"
+    quantities = (*outputs, *block(prune(body, [output.name for output in outputs])))
+    return assemble(
+        seen.flat, purpose, writer.sampler.functions.values(), generated_quantities=quantities
+    )
+
+
+def forward(seen: Observations, prefix: str) -> str:
+    """Outcomes that feed later ones start from given values, and each draw takes its place.
+
+    Passing the result in again, with the same seed, settles on a forward simulation.
+    """
+    scope, flat = seen.scope, seen.flat
+    if not seen.feeding:
+        return replicates(seen, prefix)
+    computed = seen.tainted - seen.known.summaries - seen.structure - set(seen.outcomes)
+    again = prune(flat.setup, computed, given=set(scope.transformed_data) - computed)
+    live = {
+        name: scope.fresh(f"{name}_now") for name in (*seen.outcomes, *sorted(all_written(again)))
+    }
+    writer = _Writer(seen, prefix, live=live)
+    outputs, body = writer.write()
+    starts: list[Declaration] = []
+    copies: list[Statement] = []
+    for y in seen.outcomes:
+        declared = plain(scope.declarations[y].type)
+        start = reals(f"{prefix}{y}_start", shape(declared))
+        starts.append(start)
+
+        def copy(indices: list[Expr], y: str = y, start: str = start.name) -> Body:
+            return (writer.keep(at(y, indices), at(start, indices)),)
+
+        copies += [Declaration(declared, live[y]), *each_element(scope, Variable(y), copy)]
+        outputs.append(reals(f"{prefix}{y}_order", shape(declared), zero=True))
+    renamed = tuple(rename(statement, live) for statement in (*again, *body))
+    steps = (reals(writer.steps.name, zero=True), *copies, *renamed)
+    program = replace(flat.program, parameters=(*flat.program.parameters, *starts))
+    return assemble(
+        replace(flat, program=program),
+        "new outcomes, each from those drawn before it",
+        writer.sampler.functions.values(),
+        generated_quantities=(*outputs, *block(prune(steps, [output.name for output in outputs]))),
+    )
+
+
+class _Writer:
+    def __init__(
+        self,
+        seen: Observations,
+        prefix: str,
+        *,
+        means: bool = False,
+        live: dict[str, str] | None = None,
+    ) -> None:
+        self.seen, self.scope, self.prefix, self.live = seen, seen.scope, prefix, live
+        self.sampler = Sampler(seen.scope, means=means)
+        self.reader = Reader(seen, self.sampler)
+        self.steps = Variable(seen.scope.fresh("steps"))
+        self.weighed: set[str] = set()
+
+    def write(self) -> tuple[list[Declaration], Body]:
+        seen = self.seen
+        for term, _ in seen.terms:
+            if term.owner is None and not seen.is_constant(term):
+                raise unknown_form(
+                    term.span, "cannot tell which one observation this term describes"
+                )
+        try:
+            outputs, body = self._written(by_mass=False)
+        except RefusedError:
+            if any(self.scope.kind(Variable(y)).base != "int" for y in seen.outcomes):
+                raise
+            outputs, body = self._written(by_mass=True)
+        return outputs, body
+
+    def _written(self, *, by_mass: bool) -> tuple[list[Declaration], Body]:
+        seen, prefix = self.seen, self.prefix
+        body = seen.flat.body
+        if by_mass:
+            body = seen.rewrite_sites(
+                body, lambda owner, site: self._plain(owner, site) or self._by_mass(owner, site)
+            )
+        else:
+            body = expand(seen.rewrite_sites(body, self._site), Statement, self.reader.split)
+        outputs = []
+        for y in seen.outcomes:
+            sizes = shape(self.scope.declarations[y].type)
+            outputs.append(reals(f"{prefix}{y}_rep", sizes))
+            if seen.transform_of(y):
+                outputs.append(reals(f"{prefix}{y}_scaled", sizes))
+            if y in self.weighed:
+                outputs.append(reals(f"{prefix}{y}_log_mass", units(seen, y), zero=True))
+        body = expand(body, Term, lambda _: ())
+        self._require_blind(prune(body, [f"{prefix}{y}_rep" for y in seen.outcomes]))
+        return outputs, body
+
+    def _require_blind(self, body: Body) -> None:
+        """Refuse a simulator that reads an observed value, unless that is known to feed others."""
+        seen = self.seen
+        hidden = set(seen.outcomes) - seen.feeding
+        hidden -= {str(root(t.owner)) for t, _ in seen.terms if t.owner and _fixes_total(t)}
+        stop = seen.known.summaries | seen.structure | all_written(body)
+        for statement, _ in located(body):
+            values = header(statement)
+            if isinstance(statement, Assignment) and self.live:
+                values = [statement.value]
+            for name in seen.flow.sources(*values, stop=stop) & hidden:
+                span = next(t.span for t, _ in seen.terms if t.owner and root(t.owner) == name)
+                raise unknown_form(span, f"the form of this term depends on the observed '{name}'")
+
+    def keep(self, place: Expr, value: Expr) -> Statement:
+        """Put a value where later draws of a forward simulation will read it."""
+        assert self.live is not None
+        whole = helper("whole", value) if self.scope.kind(place) == INT else value
+        return Assignment(at(self.live[str(root(place))], indices_of(place)), "=", whole)
+
+    def _store(self, variate: Expr, value: Expr, span: Span, law: Density | None = None) -> Body:
+        """Assign a drawn variate, element by element, on the scale of the outcome."""
+        scope, before = self.scope, list[Statement]()
+        if rank := scope.rank(variate):
+            sizes = tuple(length(scope, variate, axis) for axis in range(rank))
+            kind = scope.kind(value) if scope.rank(value) else None
+            declared = Type(("vector", "matrix")[rank - 1], sizes)
+            if kind and (kind.dims or kind.base == "row_vector"):
+                declared = Type(
+                    kind.base.replace("int", "real"), sizes[kind.dims :], sizes[: kind.dims]
+                )
+            before.append(scope.add(Declaration(declared, scope.fresh("drawn"), value)))
+            value = Variable(before[0].name)  # type: ignore[attr-defined]
+
+        def one(indices: list[Expr]) -> Iterator[Statement]:
+            drawn = at(str(root(value)), indices) if indices else value
+            element = select(scope, variate, indices)
+            transform = self.seen.transform(element)
+            if transform is None:
+                raise unknown_form(
+                    span, "the left side is not an invertible function of the outcome"
+                )
+            place = transform.place
+            result = twin(place, self.prefix, "rep")
+            if self.seen.transform_of(str(root(place))):
+                scaled = twin(place, self.prefix, "scaled")
+                yield Assignment(scaled, "=", drawn)
+                drawn = scaled
+            undone = transform.undo(drawn)
+            if self.sampler.means and not is_affine(transform.inverse):
+                undone = _mean_through(transform.inverse, law, span)
+            yield Assignment(result, "=", undone)
+            if self.live:
+                yield self.keep(place, result)
+                yield from add_to(self.steps, ONE)
+                yield Assignment(twin(place, self.prefix, "order"), "=", self.steps)
+
+        return block((*before, *each_element(scope, variate, lambda i: tuple(one(i)))))
+
+    def _plain(self, owner: Expr, site: Body) -> Body | None:
+        """An observation with one density, perhaps censored, and at most constants beside it."""
+        seen = self.seen
+        terms = [term for term in find(Term, site) if term.is_likelihood]
+        first = terms[0]
+        if len({term.weight for term in terms if not seen.is_constant(term)}) > 1:
+            raise unknown_form(first.span, "the terms of one observation have different weights")
+        if censored := censoring(seen, owner, site):
+            return source_line(first), *self._censored(censored, first.span)
+        densities = [term for term in terms if not seen.is_constant(term) or term.density]
+        if len(densities) != 1 or densities[0] not in site:
+            return None
+        density = densities[0].density
+        transformed = seen.transform_of(str(root(owner)))
+        if (
+            not density
+            or not seen.is_observed(density.variate)
+            or (len(terms) > 1 and not transformed)
+        ):
+            return None
+        if self.scope.kind(owner) == INT and not (
+            self.sampler.family(density) and seen.transform(density.variate)
+        ):
+            return None
+        if seen.unit_ranks[str(root(owner))] > self.scope.rank(density.variate):
+            raise unknown_form(first.span, "several terms describe each row together")
+        value = self.sampler.value(density, densities[0].truncation, first.span)
+        law = None if densities[0].truncation else density
+        drawn = (source_line(first), *self._store(density.variate, value, first.span, law))
+        return tuple(
+            s for statement in site for s in (drawn if statement is densities[0] else (statement,))
+        )
+
+    def _censored(self, censored: Censoring, span: Span) -> Body:
+        value = self.sampler.value(censored.density, None, span)
+        if limits := censored.limits:
+            if self.sampler.means:
+                raise RefusedError(
+                    span,
+                    "no formula gives the mean of a censored outcome",
+                    "predict new observations instead, and summarise those",
+                )
+            value = Call("fmax", (value, limits.lower)) if limits.lower else value
+            value = Call("fmin", (value, limits.upper)) if limits.upper else value
+        return self._store(censored.density.variate, value, span, censored.density)
+
+    def _site(self, owner: Expr, site: Body) -> Body:
+        if plain_draw := self._plain(owner, site):
+            return plain_draw
+        first = self._scalar(owner, site)
+        draw = self.scope.add(reals(self.scope.fresh("drawn")))
+        weight = self.scope.add(reals(self.scope.fresh("log_mass"), zero=True))
+        self.reader.variate = None
+        body = self.reader.statements(site, owner, Variable(weight.name), Variable(draw.name))
+        stored = self._store(self.reader.variate or owner, Variable(draw.name), first.span)
+        report = Assignment(twin(owner, self.prefix, "log_mass"), "=", Variable(weight.name))
+        return source_line(first), draw, weight, *body, *stored, report
+
+    def _scalar(self, owner: Expr, site: Body) -> Term:
+        first = next(term for term in find(Term, site) if term.is_likelihood)
+        if self.scope.rank(owner):
+            raise unknown_form(first.span, f"several terms describe a whole row of '{root(owner)}'")
+        self.weighed.add(str(root(owner)))
+        return first
+
+    def _by_mass(self, owner: Expr, site: Body) -> Body:
+        """Draw a count by adding up its own terms over one candidate value after another."""
+        scope, seen = self.scope, self.seen
+        first = self._scalar(owner, site)
+        k, mass, below, u, mean, drawn = (
+            Variable(scope.fresh(stem)) for stem in ("k", "log_p", "below", "u", "moment", "drawn")
+        )
+        needed = reads(site) & seen.tainted
+        before = prune(seen.before(site[0]), needed, given=scope.declarations.keys() - seen.tainted)
+        fresh = {name: scope.fresh(name) for name in sorted(_declared(before + site))}
+
+        def rule(node: Node) -> Node | None:
+            if isinstance(node, Index | Variable) and root(node) in seen.tainted:
+                meaning = resolve(
+                    scope, seen.flow, node, {*seen.outcomes, *all_written(before + site)}
+                )
+                if meaning == owner:
+                    return k
+                if meaning != node:
+                    return rewrite(meaning, rule)
+            return None
+
+        def weigh(term: Term) -> Body:
+            if not term.is_likelihood:
+                return ()
+            return add_to(mass, replace(term, weight=None).amount(bounded=True))
+
+        terms = expand(before + site, Term, weigh)
+        terms = tuple(rename(rewrite(statement, rule), fresh) for statement in terms)
+        declared = scope.declarations[str(root(owner))].type
+        least = declared.lower if declared.lower and not scope.rank(declared.lower) else None
+        values = {"k": k, "log_p": mass, "below": below, "u": u, "moment": mean, "drawn": drawn}
+        step = code(
+            "if (below < u) { drawn = k; } below += exp(log_p); moment += k * exp(log_p);", **values
+        )
+        most = declared.upper if declared.upper and not scope.rank(declared.upper) else None
+        loop = While(
+            expr("below < 1 - 1e-9 && k < most", most=most or expr("100000"), **values),
+            (*code("k += 1;", k=k), reals(mass.name, zero=True), Block(terms), *step),
+        )
+        result = mean if self.sampler.means else drawn
+        start = expr("least - 1", least=least or _least(owner, terms, k))
+        return (
+            source_line(first),
+            *(s for s in site if isinstance(s, Declaration) and s.name not in seen.tainted),
+            Block(
+                (
+                    Declaration(Type("int"), k.name, start),
+                    Declaration(Type("real"), u.name, expr("uniform_rng(0, 1)")),
+                    *(reals(name.name, zero=True) for name in (below, mean, drawn)),
+                    loop,
+                    *self._store(owner, result, first.span),
+                    Assignment(twin(owner, self.prefix, "log_mass"), "=", expr("log(x)", x=below)),
+                )
+            ),
+        )
+
+
+def _declared(body: Body) -> set[str]:
+    return {declaration.name for declaration in find(Declaration, body)}
+
+
+def _least(owner: Expr, terms: Body, k: Variable) -> Expr:
+    """The least value of a count with no declared bound: 1 if it is an index or a category."""
+    indexes = any(k in index.indices for index in find(Index, terms))
+    densities = filter(None, map(density_of, find(Call, terms)))
+    supports = {
+        FAMILIES[d.family].support for d in densities if d.variate == k and d.family in FAMILIES
+    }
+    return ONE if indexes or "1:" in supports else ZERO
+
+
+def _fixes_total(term: Term) -> bool:
+    """A multinomial takes its number of trials from the observed counts."""
+    return bool(term.density and "multinomial" in term.density.family)
+
+
+def is_affine(inverse: Expr) -> bool:
+    return is_linear(inverse, {DRAW.name})
+
+
+def _mean_through(inverse: Expr, law: Density | None, span: Span) -> Expr:
+    """The mean of an affine function of exp(a z + b), for a normal z."""
+    powers = [
+        node
+        for node in find(Expr, inverse)
+        if DRAW.name in names(node)
+        and (
+            (isinstance(node, Call) and node.name in ("exp", "exp2", "expm1"))
+            or getattr(node, "op", "") == "^"
+        )
+    ]
+    if law and law.family == "normal" and len(powers) == 1:
+        (power,) = powers
+        base = {"exp": "1", "expm1": "1", "exp2": "log(2)"}.get(
+            getattr(power, "name", ""), "log(10)"
+        )
+        exponent = power.args[0] if isinstance(power, Call) else power.right  # type: ignore[attr-defined]
+        outer = rewrite(inverse, lambda n: DRAW if n == power else None)
+        if is_affine(outer) and is_affine(exponent) and DRAW.name in names(exponent):
+            mu, sigma = law.args
+            a, b = (
+                rewrite(exponent, lambda n, z=z: z if n == DRAW else None)
+                for z in (mu, expr("mu + s", mu=mu, s=sigma))
+            )  # type: ignore[misc]
+            less = " - 1" * (getattr(power, "name", "") == "expm1")
+            mean = expr(f"exp({base} * a + square({base} * (b - a)) / 2){less}", a=a, b=b)
+            return rewrite(outer, lambda n: mean if n == DRAW else None)
+    raise RefusedError(
+        span,
+        "no formula gives the mean of the outcome on its own scale",
+        "predict new observations instead, and summarise those",
+    )

@@ -1,0 +1,82 @@
+"""A term of the log density: one summand of what a statement adds to the target."""
+
+from dataclasses import dataclass
+
+from stanflow.derive.build import ZERO, expr, negate, total
+from stanflow.derive.distributions import Density, density_of
+from stanflow.language.tree import Binary, Call, Expr, Slice, Statement
+
+
+@dataclass(frozen=True, eq=False)
+class Term(Statement):
+    """`target += weight * value`, or minus that. Its span is the user's statement.
+
+    `within` is the variate of the user's density whose body the term comes from. `share` is the
+    term's place among the priors, or None in the likelihood; there, `owner` is its observation.
+    """
+
+    value: Expr
+    negative: bool = False
+    weight: Expr | None = None
+    truncation: Slice | None = None
+    within: Expr | None = None
+    share: int | None = None
+    owner: Expr | None = None
+
+    @property
+    def call(self) -> Density | None:
+        """The density or tail probability that the value is."""
+        return density_of(self.value)
+
+    @property
+    def density(self) -> Density | None:
+        """The density that this term adds, if it is one."""
+        call = self.call
+        return call if call and call.kind == "density" and not self.negative else None
+
+    @property
+    def tail(self) -> Density | None:
+        """The tail probability that this term adds, as a censored observation does."""
+        call = self.call
+        return call if call and call.kind != "density" and not self.negative else None
+
+    @property
+    def is_likelihood(self) -> bool:
+        return self.share is None
+
+    def amount(self, *, bounded: bool = False) -> Expr:
+        """All that the term adds. A truncated one must be scalar; `bounded` tests its limits."""
+        value = self.value
+        if self.truncation and isinstance(value, Call):
+            value = total([value, negate(log_mass(value, self.truncation))])
+            if bounded:
+                value = expr(
+                    "outside ? negative_infinity() : value",
+                    outside=outside(self.value.args[0], self.truncation),  # type: ignore[attr-defined]
+                    value=value,
+                )
+        if self.weight:
+            value = Binary("*", self.weight, value)
+        return negate(value) if self.negative else value
+
+
+def outside(value: Expr, window: Slice) -> Expr:
+    tests = [
+        Binary(op, value, end) for op, end in (("<", window.lower), (">", window.upper)) if end
+    ]
+    return Binary("||", *tests) if len(tests) == 2 else tests[0]
+
+
+def log_mass(density: Call, window: Slice) -> Expr:
+    """The log probability that a density leaves within `window`, both ends included."""
+    family, args = density.name[: -len("_lpdf")], density.args[1:]
+    lower, upper = window.lower, window.upper
+    if lower is None:
+        return Call(f"{family}_lcdf", (upper, *args)) if upper else ZERO
+    mass: Expr = Call(f"{family}_lccdf", (lower, *args))
+    if upper:
+        ends = (Call(f"{family}_lcdf", (end, *args)) for end in (upper, lower))
+        mass = Call("log_diff_exp", tuple(ends))
+    if density.name.endswith("_lpmf"):
+        return Call("log_sum_exp", (Call(density.name, (lower, *args)), mass))
+    return mass

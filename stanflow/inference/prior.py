@@ -1,0 +1,155 @@
+"""Draws from the prior: forward where that is possible, and otherwise by NUTS."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanflow import engines
+from stanflow.derive.priors import MEASURED
+from stanflow.derive.result import Refusal
+from stanflow.errors import EngineError, StanflowError
+from stanflow.findings import RHAT_FAIL, Finding, Verdict
+from stanflow.inference import terms
+from stanflow.inference.draws import Array, Draws, take
+from stanflow.problem import Problem
+
+LEAST_ACCEPTANCE = 0.01
+WEIGHED_PROPOSALS = 20_000
+VALUES_AT_ONCE = 20_000_000
+LARGEST_PROPRIETY_TEST = 2_000
+
+
+@dataclass(frozen=True)
+class PriorDraws:
+    """Parameters and transformed parameters, `(draws, ...)`.
+
+    `log_mass` is the log of the integral of the prior as written, where forward draws give it.
+    """
+
+    values: Draws
+    method: str
+    acceptance: float = 1.0
+    log_mass: float | None = None
+    log_mass_mcse: float | None = None
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def trusted(self) -> bool:
+        return all(finding.verdict != Verdict.FAIL for finding in self.findings)
+
+
+def draw_prior(problem: Problem, draws: int = 1000, *, seed: int) -> PriorDraws:
+    if not isinstance(draws, int | np.integer) or draws < 1:
+        raise StanflowError(f"draws must be a whole number, at least 1, not {draws!r}")
+    problem.require(problem.derivation.prior_only)
+    if not problem.program.parameters:
+        return PriorDraws({}, "forward", log_mass=0.0, log_mass_mcse=0.0)
+    return _forward(problem, draws, seed) or _by_nuts(problem, draws, seed)
+
+
+def is_covered(problem: Problem) -> bool:
+    """Whether each element of a parameter that is drawn has exactly one statement."""
+    counts = terms.evaluate_once(problem, problem.derivation.prior_coverage)
+    return all(np.all(times == 1) for times in counts.values())
+
+
+def _forward(problem: Problem, draws: int, seed: int) -> PriorDraws | None:
+    derivation = problem.derivation
+    if isinstance(derivation.prior_draws, Refusal) or not is_covered(problem):
+        return None
+    try:
+        evaluator = problem.evaluator(derivation.prior_draws)
+    except EngineError:
+        return None
+    name = f"{derivation.prefix}log_weight"
+    width = sum(int(np.prod(shape)) for shape in evaluator.generated.values())
+    batch = max(1, min(max(draws, 200), VALUES_AT_ONCE // width))
+    rng = np.random.default_rng(seed)
+    weights, marks = np.empty(0), np.empty(0)
+    kept: Draws = {}
+    while True:
+        made = evaluator.generate({}, seed=int(rng.integers(2**31)), draws=batch)
+        new = np.nan_to_num(made.values.pop(name), nan=-np.inf, neginf=-np.inf, posinf=-np.inf)
+        weights = np.concatenate([weights, new])
+        top = weights.max()
+        # A draw is accepted if its weight, over a uniform number, reaches the largest weight.
+        marks = np.concatenate([marks, new - np.log(rng.uniform(size=batch))])
+        kept = {k: np.concatenate([kept[k], v]) if kept else v for k, v in made.values.items()}
+        accepted = np.isfinite(marks) & (marks >= top)
+        kept, marks = take(kept, accepted), marks[accepted]
+        acceptance = len(marks) / len(weights)
+        if acceptance < LEAST_ACCEPTANCE and len(weights) >= 10 / LEAST_ACCEPTANCE:
+            return None
+        even = np.ptp(weights) < 1e-9 if np.isfinite(weights).all() else False
+        enough = even or len(weights) >= min(WEIGHED_PROPOSALS, VALUES_AT_ONCE // width)
+        if len(marks) >= draws and enough:
+            break
+    values = take(kept, slice(draws))
+    if any(d.type.name not in MEASURED for d in problem.program.parameters):
+        return PriorDraws(values, "forward", acceptance)
+    ratios = np.exp(weights - top)
+    mcse = float(ratios.std() / ratios.mean() / np.sqrt(len(ratios)))
+    return PriorDraws(values, "forward", acceptance, float(top + np.log(ratios.mean())), mcse)
+
+
+def _by_nuts(problem: Problem, draws: int, seed: int) -> PriorDraws:
+    from arviz_stats.base import array_stats
+
+    code = problem.require(problem.derivation.prior_only)
+    evaluator = problem.evaluator(code)
+    _require_curved(problem, evaluator)
+    kept = max(1000, -(-draws // 4))
+    sampler = engines.Sampler(chains=4, draws=kept, seed=seed, adapt_delta=0.9)
+    try:
+        run = engines.sample(code, problem.data, sampler, engine="stanli", progress=False)
+    except EngineError:
+        run = engines.sample(code, problem.data, sampler, engine=problem.engine, progress=False)
+    rhats = {}
+    for name in evaluator.parameters:
+        chains = np.moveaxis(run.draws[name], (0, 1), (-2, -1))
+        with np.errstate(all="ignore"):
+            rhats[name] = float(np.nan_to_num(array_stats.rhat(chains), nan=1).max())
+    worst = max(rhats, key=lambda name: rhats[name])
+    divergences = int(run.stats["diverging"].sum())
+    numbers = {"r_hat": rhats[worst], "divergences": divergences}
+    message = (
+        f"The prior was sampled by NUTS: worst R-hat {rhats[worst]:.3f} ({worst}), "
+        f"{divergences} divergences."
+    )
+    if rhats[worst] > RHAT_FAIL or divergences:
+        advice = "Its draws may not represent it, and it may be improper."
+        finding = Finding("prior sampling", Verdict.FAIL, message, advice, numbers=numbers)
+    else:
+        finding = Finding("prior sampling", Verdict.PASS, message, numbers=numbers)
+    rows = np.linspace(0, 4 * kept, draws, endpoint=False).astype(int)
+    values = {name: v.reshape(4 * kept, *v.shape[2:])[rows] for name, v in run.draws.items()}
+    return PriorDraws(values, "nuts", findings=(finding,))
+
+
+def _require_curved(problem: Problem, evaluator: engines.Evaluator) -> None:
+    """Refuse a prior whose log density is linear along some direction: it has no finite integral."""
+    size = evaluator.size
+    if size > LARGEST_PROPRIETY_TEST:
+        return
+    points = np.random.default_rng(0).uniform(-2, 2, (size + 50, size))
+    results = [evaluator.log_density_gradient(point) for point in points]
+    gradients: Array = np.array([gradient for _, gradient in results])
+    if not (np.isfinite([value for value, _ in results]).all() and np.isfinite(gradients).all()):
+        return
+    scale = np.maximum(np.abs(gradients).max(axis=0), 1e-300)
+    _, spread, directions = np.linalg.svd((gradients - gradients.mean(axis=0)) / scale, False)
+    if spread[-1] > 1e-11 * np.sqrt(len(points)):
+        return
+    ends = evaluator.constrain(np.stack([points[0], points[0] + _unit(directions[-1] / scale)]))
+    name = max(ends, key=lambda name: np.abs(np.diff(ends[name], axis=0)).max())
+    raise problem.error(
+        Refusal(
+            problem.declarations[name.partition(".")[0]].span,
+            f"the prior is improper: nothing keeps '{name}', or part of it, within a finite range",
+            f"give every element of '{name}' a proper prior in the model block",
+        )
+    )
+
+
+def _unit(direction: Array) -> Array:
+    return np.asarray(direction / np.abs(direction).max())
