@@ -80,9 +80,9 @@ class Model:
 
     def explain(self) -> Explanation:
         """What was read: bindings, outcomes, each prior, and what can be derived or why not."""
-        from stanflow.inference.explain import explain
+        from stanflow.inference.explain import Explanation
 
-        return explain(self.problem)
+        return Explanation(self.problem)
 
     def prior_predictive(self, *, draws: int = 1000, seed: int = DEFAULT_SEED) -> xr.DataTree:
         """Groups `prior`, `prior_predictive` and `observed_data`."""
