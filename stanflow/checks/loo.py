@@ -64,7 +64,7 @@ def loo(
     if settings and not refit:
         raise StanflowError(f"{', '.join(settings)}: sampler settings need refit=True")
     found, draws, total = _inputs(problem, tree)
-    r_eff = psis.relative_efficiency(draws, tree["posterior"].sizes["chain"])
+    r_eff = psis.relative_efficiency(draws, tree["posterior"].sizes.get("chain", 1))
     shares = cores() if found.size >= _WORTH_PROCESSES else 1
     ranges = pairwise(np.linspace(0, found.size, shares + 1, dtype=int).tolist())
     work = partial(_leave_range, found, draws, r_eff)
@@ -114,9 +114,7 @@ def _leave_range(
     return psis.LeftOut.join(psis.leave_out(block, r_eff)[0] for block in blocks)
 
 
-def _result(
-    found: Observations, left: psis.LeftOut, draws: int, findings: list[Finding]
-) -> Loo:
+def _result(found: Observations, left: psis.LeftOut, draws: int, findings: list[Finding]) -> Loo:
     jacobian = found.log_jacobian
     return Loo(
         **summed(found, left.elpd, left.lppd, draws, findings),
@@ -128,7 +126,10 @@ def _result(
 
 def _assess(problem: Problem, tree: xr.DataTree, seed: int) -> LooCheck:
     found, draws, total = _inputs(problem, tree)
-    chains, derived = tree["posterior"].sizes["chain"], not isinstance(found, OwnObservations)
+    chains, derived = (
+        tree["posterior"].sizes.get("chain", 1),
+        not isinstance(found, OwnObservations),
+    )
     step = max(total // max(REPORT_DRAWS, REPORT_CELLS // found.size), 1) if derived else 1
     if draws and step > 1:
         draws = take(draws, np.arange(total).reshape(chains, -1)[:, ::step].ravel())

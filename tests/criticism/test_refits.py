@@ -1,0 +1,107 @@
+import arviz_stats as azs
+import numpy as np
+import pytest
+from scipy import stats
+
+import stanflow as sf
+
+GROUPED = """data { int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; }
+parameters { vector[J] theta; } model { PRIOR y ~ normal(theta[g], 1); }"""
+
+
+def grouped(prior, y):
+    data = {"y": y[:12], "school": list("bbbaaacccddd")}
+    code = GROUPED.replace("PRIOR", prior)
+    return sf.Model.from_code(code, data, bind={"g": "school"}, engine="stanli").fit(progress=False)
+
+
+def test_kfold_matches_the_exact_scores_of_its_folds(normal, y):
+    result = normal.fit(y).kfold(4)
+    folds = result.folds.values
+    assert list(np.bincount(folds)) == [0, 10, 10, 10, 10]
+    exact = [
+        normal.predictive(y[folds != fold]).logpdf(v) for v, fold in zip(y, folds, strict=True)
+    ]
+    error = (np.abs(y - y.mean()) + 0.4) / np.sqrt(30 * 1000)
+    assert (np.abs(result.elpd_i.values - exact) < 4 * error).all()
+    assert not result.warning
+    assert azs.compare({"a": result, "b": result}).elpd_diff.tolist() == [0, 0]
+
+
+def test_other_processes_give_the_same_numbers(normal, y, monkeypatch):
+    here = normal.fit(y).kfold(2)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
+    np.testing.assert_allclose(normal.fit(y).kfold(2).elpd_i, here.elpd_i, rtol=1e-12)
+
+
+def test_left_out_group_is_predicted_from_its_prior(y):
+    result = grouped("theta ~ normal(1, 1);", y).kfold(group_by="school")
+    assert result.n_folds == 4
+    assert np.ptp(result.folds.values.reshape(4, 3), axis=1).max() == 0
+    # The likelihood's coefficient of variation is under 1.3 here, with 2,000 effective draws.
+    exact = stats.norm.logpdf(y[:12], 1, np.sqrt(2))
+    np.testing.assert_allclose(result.elpd_i, exact, atol=4 * 1.3 / np.sqrt(2000))
+
+
+def test_refit_whose_computation_fails_does_not_pass_silently(y):
+    fit = grouped("theta ~ cauchy(1, 1e4);", y)
+    with pytest.warns(UserWarning, match="2 of 2 refits failed"):
+        result = fit.kfold(2, group_by="g", draws=20, chains=2)
+    assert result.warning
+    assert "cannot be trusted" in str(result)
+
+
+def test_refit_mends_the_score_of_an_influential_row(fit_of):
+    code = """data { int N; vector[N] x, y; } parameters { real b; }
+    model { b ~ normal(0, 10); y ~ normal(b * x, 1); }"""
+    rng = np.random.default_rng(3)
+    x = np.append(rng.normal(size=20), 25.0)
+    y = np.append(rng.normal(x[:-1]), 28.0)
+
+    def posterior(x, y):
+        variance = 1 / (x @ x + 0.01)
+        return variance * x @ y, np.sqrt(variance)
+
+    fit = fit_of(code, {"x": x, "y": y}, {"b": rng.normal(*posterior(x, y), (4, 1000))})
+    with pytest.warns(UserWarning, match="row 21"):
+        rough = fit.loo()
+    mended, (mean, sd) = fit.loo(refit=True), posterior(x[:-1], y[:-1])
+    exact = stats.norm.logpdf(28, 25 * mean, np.hypot(1, 25 * sd))
+    assert mended.elpd_i[-1] == pytest.approx(exact, abs=4 * 2.2 / np.sqrt(2000))
+    assert abs(rough.elpd_i[-1] - exact) > 0.3
+    np.testing.assert_array_equal(mended.elpd_i[:-1], rough.elpd_i[:-1])
+    assert not mended.warning
+
+
+def test_accuracy_of_left_out_predictions(normal, y):
+    fit = normal.fit(y)
+    folds = fit.kfold(2).folds.values
+    errors = np.abs(y - [normal.posterior(y[folds != fold])[0] for fold in folds])
+    row = fit.accuracy(k=2).loc["y"]
+    assert row.mae == pytest.approx(np.median(errors), abs=4 / np.sqrt(4000))
+    assert row.within_95 == pytest.approx(np.mean(errors < 1.96 * np.sqrt(1.05)), abs=0.026)
+
+
+def test_intervals_of_counts_are_closed():
+    code = "data { int N; array[N] int y; } model { y ~ poisson(2); }"
+    fit = sf.Model.from_code(code, {"y": [0, 1, 3, 4, 9]}, engine="stanli").fit(progress=False)
+    row = fit.accuracy().loc["y"]  # the intervals are 1 to 3 and 0 to 5
+    assert (row.within_50, row.within_95) == (0.4, 0.8)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": 1}, "at least 2"),
+        ({"k": 2.5}, "whole number"),
+        ({"k": 41}, "cannot be made of 40"),
+        ({"group_by": "school"}, "pass its values"),
+        ({"group_by": [1, 2]}, "one value for each row"),
+        ({"group_by": [1] * 40}, "one group"),
+        ({"group_by": ["a", None] * 20}, "no value at position 2"),
+        ({"iter_sampling": 10}, "draws"),
+    ],
+)
+def test_bad_arguments_are_explained(normal, y, options, message):
+    with pytest.raises(sf.StanflowError, match=message):
+        normal.fit(y).kfold(**options)
