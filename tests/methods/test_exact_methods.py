@@ -180,3 +180,9 @@ def test_importance_reports_the_effective_size():
     share = special.beta(11, 3) ** 2 / special.beta(21, 5)
     assert fit.info["effective_size"] / 40_000 == pytest.approx(share, rel=0.03)
     assert fit.info["pareto_k"] < 0.5
+
+
+def test_grid_gives_the_evidence():
+    evidence = coin().fit("grid").evidence()
+    assert evidence.log_value == pytest.approx(stats.betabinom.logpmf(9, 10, 2, 2), abs=1e-4)
+    assert "grid" in str(evidence)
