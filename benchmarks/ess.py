@@ -11,6 +11,7 @@ import argparse
 import json
 import os
 import re
+import resource
 import time
 import zipfile
 from pathlib import Path
@@ -20,9 +21,16 @@ import cmdstanpy
 import numpy as np
 from arviz_stats.base import array_stats
 
+import stanflow as sf
 from stanflow.engines import cache, toolchain
+from stanflow.inference import nuts
 
 Z_LIMIT = 4.5
+
+
+def processor_seconds():
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def unzip(path):
@@ -48,27 +56,24 @@ def build_as_shipped(code):
         return cache.build(code)[0]
 
 
-def run_peer(code, data, seed):
+def run_peer(code, data, seed, clock):
     executable = build_as_shipped(code)
     with mock.patch.dict(os.environ, CMDSTAN=str(toolchain.require().cmdstan)):
         model = cmdstanpy.CmdStanModel(exe_file=executable)
-        began = time.perf_counter()
+        began = clock()
         fit = model.sample(data, chains=4, seed=seed, show_progress=False)
         draws = fit.stan_variables()
-        seconds = time.perf_counter() - began
+        seconds = clock() - began
     return {k: v.reshape(4, -1, *v.shape[1:]) for k, v in draws.items()}, seconds
 
 
-def run_stanflow(code, data, seed, engine):
-    import stanflow as sf
-    from stanflow.inference import nuts
-
+def run_stanflow(code, data, seed, clock, engine):
     problem = sf.Model.from_code(code, data, engine=engine).problem
     if engine == "cmdstan":
         cache.build(problem.source.text)
-    began = time.perf_counter()
+    began = clock()
     tree = nuts.fit(problem, seed=seed, progress=False)
-    seconds = time.perf_counter() - began
+    seconds = clock() - began
     draws = {name: value.values for name, value in tree["posterior"].data_vars.items()}
     return draws, seconds, tree.attrs["chosen"]
 
@@ -94,7 +99,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=1, help="take medians over this many")
     parser.add_argument("--engine", default="cmdstan")
     parser.add_argument("--build-only", action="store_true")
+    parser.add_argument("--cpu", action="store_true", help="count processor time: for busy machines")
     options = parser.parse_args()
+    clock = processor_seconds if options.cpu else time.perf_counter
     cmdstanpy.disable_logging()
     ratios, wrong = {}, []
     print(f"{'posterior':52}{'cmdstanpy':>10}{'z':>6}{'stanflow':>10}{'z':>6}{'ratio':>8}")
@@ -104,8 +111,8 @@ def main():
             continue
         scores = []
         for seed in range(1, options.seeds + 1):
-            draws, seconds, chosen = run_stanflow(code, data, seed, options.engine)
-            peer = score(*run_peer(code, data, seed), reference)
+            draws, seconds, chosen = run_stanflow(code, data, seed, clock, options.engine)
+            peer = score(*run_peer(code, data, seed, clock), reference)
             scores.append((*peer, *score(draws, seconds, reference)))
         theirs, their_z, ours, our_z = np.median(scores, axis=0)
         ratios[name] = ours / theirs

@@ -44,7 +44,7 @@ def shapes_of(header: str) -> Shapes:
 def regroup(names: Sequence[str]) -> tuple[Shapes, Array | slice]:
     """The real variables in CmdStan's columns, and the column order that `split` needs.
 
-    Tuples and complex values interleave their parts; each part becomes a variable (`t.1`, `z.real`).
+    Tuples and complex values interleave their parts; each becomes a variable (`t.1`, `z.real`).
     """
     header = ",".join(names)
     if ":" not in header and ".real" not in header:

@@ -100,7 +100,8 @@ def _with_clang(toolchain: Toolchain, level: str, space: Workspace) -> Ended:
             *("-include-pch", header, "model.cpp", cmdstan / "src/cmdstan/main.o"),
             *("-L", libraries, "-Xlinker", "-rpath", "-Xlinker", libraries),
             *("-Wl,--disable-new-dtags,--gc-sections,--allow-shlib-undefined", "-s"),
-            *("-ltbb", *sundials, "-o", "model"),
+            *sundials,
+            *("-ltbb", "-o", "model"),
         ],
         env=dict.fromkeys(("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"), ""),
     )

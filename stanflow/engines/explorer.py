@@ -20,8 +20,17 @@ class Stretch:
     gradients: Array
     log_density: Array
     diverging: Array
-    steps: Array
     step_size: Array
+
+    @property
+    def heights(self) -> Array:
+        """Each chain's mean log density."""
+        return np.asarray(self.log_density.mean(axis=1))
+
+    def after(self, iterations: int) -> "Stretch":
+        series = (self.points, self.gradients, self.log_density, self.diverging)
+        points, gradients, log_density, diverging = (x[:, iterations:] for x in series)
+        return Stretch(points, gradients, log_density, diverging, self.step_size)
 
 
 class Explorer:
@@ -52,23 +61,19 @@ class Explorer:
         if not (np.isfinite(visited).all() and np.isfinite(gradients).all()):
             raise EngineError("a chain reached the edge of a parameter's range")
         shape = (sampler.chains, -1, self.size)
-        lp, diverging, steps = (
-            fit[name].reshape(shape[:2]) for name in ("lp__", "divergent__", "n_leapfrog__")
-        )
+        lp, diverging = (fit[name].reshape(shape[:2]) for name in ("lp__", "divergent__"))
         return Stretch(
-            visited.reshape(shape),
-            gradients.reshape(shape),
-            lp,
-            diverging > 0,
-            steps,
-            fit.step_size,
+            visited.reshape(shape), gradients.reshape(shape), lp, diverging > 0, fit.step_size
         )
 
     def can_start(self, point: Array) -> bool:
         value, gradient = self._handle.log_density_gradient(point)
         return bool(np.isfinite([value, self._handle.log_density(point), *gradient]).all())
 
-    def values(self, point: Array) -> dict[str, Array]:
-        """The parameters at an unconstrained point, as a sampler's `inits` takes them."""
-        rows, _ = self._handle.constrain(np.array([point]), False, False, [])
-        return split(rows[0], self._shapes)
+    def log_densities(self, points: Array) -> Array:
+        return self._handle.log_densities(points)
+
+    def values(self, points: Array) -> dict[str, Array]:
+        """The parameters at each unconstrained point."""
+        rows, _ = self._handle.constrain(np.ascontiguousarray(points), False, False, [])
+        return split(rows, self._shapes)

@@ -2,8 +2,9 @@
 
 Its chains start as far apart as Stan's, and travel independently until they agree. Their draws and
 gradients then give the metric, the step size and one starting point for each chain. At any sign
-of trouble (chains that stay apart, a divergence, a ridge that the data do not bound) Stan's own
-warm-up runs instead. Nothing depends on a clock.
+of trouble (chains that do not meet, a divergence, a ridge that the data do not bound) Stan's own
+warm-up runs instead; chains that settle in separate modes are kept there.
+Nothing depends on a clock.
 """
 
 from dataclasses import replace
@@ -16,18 +17,20 @@ from stanflow.engines import Sampler, Stretch
 from stanflow.engines.columns import Array
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import metric as metrics
+from stanflow.inference import terms
 from stanflow.language import to_stan
 from stanflow.problem import Problem
 
-SCOUTS = 6
+SCOUTS = 6  # chains that travel; the tree depth of each stretch follows
 TRAVEL_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)
 TRAVEL_ITERATIONS = 15
-TUNING_ITERATIONS = 50
+TUNING_ITERATIONS = 50  # as in the last stage of Stan's warm-up
 TRIAL_ITERATIONS = 40
-MET = 2.0
 WARMUP = 25
-DENSE_LIMIT = 150
-RIDGE_LENGTH = 30.0
+MET, AGREED = 2.0, 1.0  # limits on `_disagreement`, after travel and after the trial
+DENSE_LIMIT = 150  # parameters
+RIDGE_LENGTH = 30.0  # in widths
+PRIOR_SHARE = 0.8
 
 
 class _TroubleError(Exception):
@@ -56,33 +59,25 @@ class _Pilot:
         self.may_be_dense = metric == "dense_e" or (metric is None and small)
         self.rng = np.random.default_rng(sampler.seed)
         self.points = self._starts(max(sampler.chains, SCOUTS))
+        self.far = 10 + self.explorer.size  # a gap in log density too wide for chance
         self.iterations = 0
 
     def run(self) -> tuple[Sampler, str]:
-        arrived = self._travel()
-        if _disagreement(arrived, 3) > MET:
-            return self._apart(arrived)
+        route = self._travel()
+        if _disagreement(route[-1]) > MET:
+            return self._keep_apart(route[-4], route[-1])
         self.points = self.points[: max(self.sampler.chains, 4)]
         length = max(40, self.explorer.size if self.may_be_dense else 0)
-        first = self._choose(arrived, TRAVEL_ITERATIONS // 3)
-        learned = self._advance(first, length, 1, depth=8)
-        inv_metric = self._choose(learned, 5)
+        learned = self._advance(self._choose(route[-1]), length, 1, depth=8)
+        inv_metric = self._choose(learned.after(5))
         trial = self._advance(inv_metric, TUNING_ITERATIONS, TRIAL_ITERATIONS)
-        if trial.diverging[:, TUNING_ITERATIONS:].any():
+        if trial.after(TUNING_ITERATIONS).diverging.any():
             raise _TroubleError("some transitions diverged")
-        if _disagreement(trial, 0) > 1:
+        if _disagreement(trial) > AGREED:
             raise _TroubleError("the chains did not agree")
         if inv_metric.ndim == 2 and self._unidentified(inv_metric, trial):
             raise _TroubleError("the data left a combination of parameters undetermined")
-        tuned = replace(
-            self.sampler,
-            warmup=WARMUP,
-            adapt=False,
-            metric=_name(inv_metric),
-            inv_metric=inv_metric,
-            step_size=float(np.median(trial.step_size)),
-            inits=[self.explorer.values(p) for p in trial.points[: self.sampler.chains, -1]],
-        )
+        tuned = self._tuned(inv_metric, float(np.median(trial.step_size)), self.points)
         kind = "dense" if inv_metric.ndim == 2 else "diagonal"
         return tuned, (
             f"A {kind} metric and a step size of {tuned.step_size:.2g}, from a pilot run of "
@@ -90,40 +85,62 @@ class _Pilot:
             f"Each chain went on from one of those, with {WARMUP} more iterations of warm-up."
         )
 
-    def _travel(self) -> Stretch:
+    def _travel(self) -> list[Stretch]:
         """Move each chain to the bulk of the posterior, under a metric of its own."""
         estimate = metrics.dense if self.may_be_dense else metrics.diagonal
         own = np.ones_like(self.points)
-        heights = []
+        route: list[Stretch] = []
         for depth in TRAVEL_DEPTHS:
             stretch = self._advance(own, TRAVEL_ITERATIONS - 1, 1, depth=depth, each=True)
-            heights.append(stretch.log_density[:, 3:].mean(axis=1))
-            if len(heights) > 1 and _disagreement(stretch, 3) <= MET:
+            route.append(stretch.after(3))
+            if len(route) > 1 and _disagreement(route[-1]) <= MET:
                 break
-            if len(heights) > 3 and self._trapped(heights[-4], heights[-1]):
+            if len(route) > 3 and self._trapped(route[-4], route[-1]):
                 break
-            pairs = zip(stretch.points[:, 2:], stretch.gradients[:, 2:], strict=True)
+            pairs = zip(route[-1].points, route[-1].gradients, strict=True)
             own = np.array([estimate(points, gradients) for points, gradients in pairs])
-        return stretch
+        return route
 
-    def _trapped(self, before: Array, now: Array) -> bool:
+    def _trapped(self, before: Stretch, now: Stretch) -> bool:
         """Whether a chain far below the best has stopped climbing."""
-        below = now.max() - now
-        return bool(np.any((below > 10 + self.explorer.size) & (now - before < 0.02 * below)))
+        below = now.heights.max() - now.heights
+        return bool(np.any((below > self.far) & (now.heights - before.heights < 0.02 * below)))
 
-    def _apart(self, stretch: Stretch) -> tuple[Sampler, str]:
-        """Start Stan's warm-up in each of the pilot's modes, so that its diagnostics see them."""
-        heights = stretch.log_density.mean(axis=1)
-        rivals = np.flatnonzero(heights > heights.max() - 10 - self.explorer.size)
-        gaps = _gaps(stretch.points[rivals, 3:])
-        if gaps.max() <= 2 * MET or self.sampler.chains == 1:
+    def _keep_apart(self, before: Stretch, now: Stretch) -> tuple[Sampler, str]:
+        """Leave a chain in each of the pilot's modes, so that the diagnostics see them.
+
+        Stan's warm-up would not: its first, wild steps can throw all the chains into one.
+        """
+        rivals = now.heights > now.heights.max() - self.far
+        points, gradients = now.points[rivals], now.gradients[rivals]
+        gaps = _gaps(points)
+        along = points[..., gaps.argmax()]
+        drift = np.abs(along.mean(axis=1) - before.points[rivals, :, gaps.argmax()].mean(axis=1))
+        settled = np.median(drift) < np.median(along.std(axis=1))
+        if gaps.max() < 3 * MET or not settled or self.sampler.chains == 1:
             raise _TroubleError("the chains did not meet")
-        ends = self.points[rivals]
-        ends = ends[np.argsort(ends[:, gaps.argmax()])]
-        picks = np.linspace(0, len(ends) - 1, self.sampler.chains).round().astype(int)
-        return replace(self.sampler, inits=[self.explorer.values(p) for p in ends[picks]]), (
-            "Stan's standard warm-up, starting from the separate places where the chains of a "
-            "pilot run ended. The posterior may have several modes."
+        picks = np.linspace(0, len(along) - 1, self.sampler.chains).round().astype(int)
+        ends = points[np.argsort(along[:, -1])[picks], -1]
+        estimate = metrics.dense if self.asked == "dense_e" else metrics.diagonal
+        within = points - points.mean(axis=1, keepdims=True)
+        inv_metric = estimate(_pooled(within), _pooled(gradients))
+        self.points = ends
+        step_size = self._advance(inv_metric, TUNING_ITERATIONS, 1).step_size.min()
+        return self._tuned(inv_metric, step_size, ends), (
+            "The chains of a pilot run settled in separate places, so the posterior seems to have "
+            "several modes. The sampler's chains were started in those, with the pilot's tuning."
+        )
+
+    def _tuned(self, inv_metric: Array, step_size: float, starts: Array) -> Sampler:
+        values = self.explorer.values(starts)
+        return replace(
+            self.sampler,
+            warmup=WARMUP,
+            adapt=False,
+            metric=_name(inv_metric),
+            inv_metric=inv_metric,
+            step_size=float(step_size),
+            inits=[{n: v[k] for n, v in values.items()} for k in range(self.sampler.chains)],
         )
 
     def _starts(self, chains: int) -> Array:
@@ -155,9 +172,9 @@ class _Pilot:
         self.iterations += warmup + draws
         return stretch
 
-    def _choose(self, stretch: Stretch, skip: int) -> Array:
+    def _choose(self, stretch: Stretch) -> Array:
         """The metric that should give more effective draws a second, judged on held-out chains."""
-        points, gradients = stretch.points[:, skip:], stretch.gradients[:, skip:]
+        points, gradients = stretch.points, stretch.gradients
         dense = self.asked == "dense_e"
         if self.may_be_dense and not dense:
             fitted = _pooled(points[1::2]), _pooled(gradients[1::2])
@@ -177,23 +194,22 @@ class _Pilot:
         return float(1 + size**2 * (1 + size / 50) / (1000 + 5 * numbers + 50 * size))
 
     def _unidentified(self, inv_metric: Array, stretch: Stretch) -> bool:
-        """Whether the posterior is a long ridge along which the likelihood is flat.
+        """Whether the posterior is a long ridge that only the prior bounds.
 
         A dense metric would sample it smoothly, and so hide what Stan's own diagnostics show.
         """
-        points, gradients = _pooled(stretch.points[:, ::2]), _pooled(stretch.gradients[:, ::2])
         factor = np.linalg.cholesky(inv_metric)
-        lengths = gradients.std(axis=0)[:, None] * factor  # in conditional standard deviations
-        if np.linalg.norm(lengths, 2) < RIDGE_LENGTH:
+        widths = 1 / _pooled(stretch.gradients).std(axis=0)  # with the other parameters held
+        _, lengths, axes = np.linalg.svd(factor / widths[:, None])
+        ridges = axes[lengths > RIDGE_LENGTH] @ factor.T  # each one standard deviation long
+        if not len(ridges):
             return False
-        prior_only = self.problem.derivation.prior_only
-        if not isinstance(prior_only, str):
-            return True
-        prior = engines.Evaluator(prior_only, self.problem.data, fallback=False)
-        scores = gradients - np.array([prior.log_density_gradient(p)[1] for p in points])
-        information, directions = np.linalg.eigh(metrics.covariance(scores @ factor))
-        flat = directions[:, information < 1e-3]
-        return flat.size > 0 and bool(np.linalg.norm(lengths @ flat, 2) > RIDGE_LENGTH)
+        centre = _pooled(stretch.points).mean(axis=0)
+        points = np.vstack([centre, centre + ridges, centre - ridges])
+        likelihood = terms.totals(self.problem, self.explorer.values(points)).likelihood
+        prior = self.explorer.log_densities(points) - likelihood
+        precision = 2 * prior[0] - prior[1:].reshape(2, -1).sum(axis=0)  # the posterior's is 1
+        return not np.all(precision < PRIOR_SHARE)
 
 
 def _gaps(values: Array) -> Array:
@@ -203,8 +219,8 @@ def _gaps(values: Array) -> Array:
     return np.asarray(np.abs(means - means.mean(axis=0)).max(axis=0) / within)
 
 
-def _disagreement(stretch: Stretch, skip: int) -> float:
-    return float(_gaps(np.dstack([stretch.points, stretch.log_density])[:, skip:]).max())
+def _disagreement(stretch: Stretch) -> float:
+    return float(_gaps(np.dstack([stretch.points, stretch.log_density])).max())
 
 
 def _pooled(values: Array) -> Array:

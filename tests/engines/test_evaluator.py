@@ -128,7 +128,7 @@ def test_an_empty_parameter_with_a_multiplier_adds_nothing():
 
 
 def test_rejected_data_is_a_data_error():
-    with pytest.raises(DataError, match="Stan rejects the data.*dimension"):
+    with pytest.raises(DataError, match=r"Stan rejects the data.*dimension"):
         engines.Evaluator(NORMAL, {"N": 2, "y": [1.0]})
 
 

@@ -123,7 +123,7 @@ def elsewhere(tmp_path_factory):
         patch.setenv("CMDSTAN", str(toolchain.require().cmdstan))
         settings = {"iter_warmup": 31, "iter_sampling": 21, "thin": 2, "save_warmup": True}
         fit = cmdstanpy.CmdStanModel(exe_file=executable).sample(
-            DATA, 2, output_dir=folder, save_diagnostics=True, show_progress=False, **settings
+            DATA, chains=2, output_dir=folder, save_diagnostics=True, show_progress=False, **settings
         )
     return fit, folder
 

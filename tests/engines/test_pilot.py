@@ -1,0 +1,108 @@
+"""The pilot run: faster where it is safe, and never hiding what Stan's defaults would show."""
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+
+import stanflow as sf
+from stanflow.inference import metric, nuts
+from stanflow.inference.draws import info_of
+
+RNG = np.random.default_rng(7)
+X = RNG.normal(2000, 10, 60)
+LINE = {"x": X, "y": 5000 - 2 * X + RNG.normal(0, 3, 60)}
+REGRESSION = """
+data { int N; vector[N] x; vector[N] y; }
+parameters { real a; real b; }
+model { y ~ normal(a + b * x, 3); }
+"""
+Y = {"y": RNG.normal(3, 1, 30)}
+HARD = {
+    "mirrored modes": "parameters { real a; } model { a ~ normal(0, 5); y ~ normal(a^2, 1); }",
+    "unequal modes": """parameters { real a; }
+        model { target += log_mix(0.3, normal_lpdf(a | -4, 0.5), normal_lpdf(a | 6, 0.5)); }""",
+    "funnel": """parameters { real v; vector[9] x; }
+        model { v ~ normal(0, 3); x ~ normal(0, exp(v / 2)); }""",
+    "unidentified": "parameters { real a; real b; } model { y ~ normal(a + b, 1); }",
+    "identified by wide priors alone": """parameters { real a; real b; }
+        model { a ~ normal(0, 300); b ~ normal(0, 300); y ~ normal(a + b, 1); }""",
+}
+
+
+def fit(code, data, *, seed=1, **settings):
+    problem = sf.Model.from_code(code, data, engine="stanli").problem
+    return nuts.fit(problem, seed=seed, **settings)
+
+
+def flagged(name, **settings):
+    tree = fit("data { vector[30] y; }" + HARD[name], Y, **settings)
+    values = np.dstack([value.values for value in tree["posterior"].data_vars.values()])
+    return bool(
+        tree["sample_stats"]["diverging"].any()
+        or array_stats.rhat(values, chain_axis=0, draw_axis=1).max() > 1.01
+        or array_stats.ess(values, chain_axis=0, draw_axis=1).min() < 400
+    )
+
+
+def test_a_few_points_far_from_the_mode_give_a_normals_covariance():
+    covariance = np.array([[4.0, 0.19], [0.19, 0.01]])
+    points = 50 + np.random.default_rng(1).normal(size=(6, 2)) * [2, 0.1]
+    gradients = -points @ np.linalg.inv(covariance)
+    assert metric.dense(points, gradients) == pytest.approx(covariance, rel=1e-2)
+
+
+def test_a_correlated_posterior_gets_a_dense_metric_and_the_exact_answer():
+    tree = fit(REGRESSION, LINE)
+    assert tree.attrs["chosen"].startswith("A dense metric")
+    assert tree["sample_stats"]["n_steps"].mean() < 8
+    design = np.column_stack([np.ones(60), X])
+    means = np.linalg.lstsq(design, LINE["y"])[0]
+    sds = 3 * np.sqrt(np.diag(np.linalg.inv(design.T @ design)))
+    for name, mean, sd in zip("ab", means, sds, strict=True):
+        values = tree["posterior"][name].values
+        assert values.mean() == pytest.approx(mean, abs=4 * array_stats.mcse(values))
+        assert values.std() == pytest.approx(sd, abs=4 * array_stats.mcse(values, method="sd"))
+    assert tree["posterior"].identical(fit(REGRESSION, LINE)["posterior"])
+
+
+def test_many_independent_parameters_get_a_diagonal_metric():
+    code = "parameters { vector[60] z; } model { z ~ normal(0, linspaced_vector(60, 0.01, 100)); }"
+    assert fit(code, {}, draws=10).attrs["chosen"].startswith("A diagonal metric")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"warmup": 77},
+        {"metric": "diag_e"},
+        {"metric": "unit_e", "max_treedepth": 3},
+        {"adapt_delta": 0.99, "max_treedepth": 4, "chains": 7, "thin": 2},
+    ],
+)
+def test_the_users_settings_win(given):
+    tree = fit(REGRESSION, LINE, draws=50, **given)
+    assert given.items() <= info_of(tree)["settings"].items()
+    assert tree["sample_stats"]["tree_depth"].max() <= given.get("max_treedepth", 10)
+    assert tree["posterior"]["a"].shape == (given.get("chains", 4), 50)
+    assert tree["sample_stats"]["acceptance_rate"].mean() > given.get("adapt_delta", 0.03) - 0.03
+
+
+def test_given_inits_are_used_and_misspelled_ones_refused():
+    tree = fit(REGRESSION, LINE, draws=1, warmup=0, inits={"a": 7.0, "b": 1.0})
+    assert tree["posterior"]["a"].values == pytest.approx(7)
+    with pytest.raises(sf.StanflowError, match=r"'alpha'.*a, b"):
+        fit(REGRESSION, LINE, inits={"alpha": 1})
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_hard_posteriors_are_flagged(name):
+    assert flagged(name)
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", HARD)
+def test_hard_posteriors_are_flagged_at_least_as_often_as_under_stans_defaults(name):
+    ours = sum(flagged(name, seed=seed) for seed in range(1, 21))
+    stans = sum(flagged(name, seed=seed, warmup=1000) for seed in range(1, 21))
+    print(f"{name}: flagged for {ours} seeds of 20, and {stans} under Stan's defaults")
+    assert ours >= stans
