@@ -18,7 +18,6 @@ from stanflow.engines.columns import Array
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import metric as metrics
 from stanflow.inference import terms
-from stanflow.language import to_stan
 from stanflow.problem import Problem
 
 SCOUTS = 6  # chains that travel; the tree depth of each stretch follows
@@ -50,10 +49,8 @@ def tune(problem: Problem, sampler: Sampler, *, metric: str | None) -> tuple[Sam
 class _Pilot:
     def __init__(self, problem: Problem, sampler: Sampler, metric: str | None) -> None:
         self.problem, self.sampler, self.asked = problem, sampler, metric
-        code = to_stan(replace(problem.program, generated_quantities=()))
-        self.explorer = engines.Explorer(code, problem.data, seed=sampler.seed)
-        # A unit vector's draws hide the length that the sampler moves along.
-        if self.explorer.size == 0 or "unit_vector" in to_stan(problem.program.parameters):
+        self.explorer = engines.Explorer(problem.program, problem.data, seed=sampler.seed)
+        if self.explorer.size == 0:
             raise EngineError("there is nothing to tune")
         small = self.explorer.size <= DENSE_LIMIT
         self.may_be_dense = metric == "dense_e" or (metric is None and small)
@@ -97,7 +94,7 @@ class _Pilot:
                 break
             if len(route) > 3 and self._trapped(route[-4], route[-1]):
                 break
-            pairs = zip(route[-1].points, route[-1].gradients, strict=True)
+            pairs = zip(route[-1].points, self.explorer.gradients(route[-1].points), strict=True)
             own = np.array([estimate(points, gradients) for points, gradients in pairs])
         return route
 
@@ -112,7 +109,7 @@ class _Pilot:
         Stan's warm-up would not: its first, wild steps can throw all the chains into one.
         """
         rivals = now.heights > now.heights.max() - self.far
-        points, gradients = now.points[rivals], now.gradients[rivals]
+        points = now.points[rivals]
         gaps = _gaps(points)
         along = points[..., gaps.argmax()]
         drift = np.abs(along.mean(axis=1) - before.points[rivals, :, gaps.argmax()].mean(axis=1))
@@ -123,7 +120,7 @@ class _Pilot:
         ends = points[np.argsort(along[:, -1])[picks], -1]
         estimate = metrics.dense if self.asked == "dense_e" else metrics.diagonal
         within = points - points.mean(axis=1, keepdims=True)
-        inv_metric = estimate(_pooled(within), _pooled(gradients))
+        inv_metric = estimate(_pooled(within), self.explorer.gradients(_pooled(points)))
         self.points = ends
         step_size = self._advance(inv_metric, TUNING_ITERATIONS, 1).step_size.min()
         return self._tuned(inv_metric, step_size, ends), (
@@ -147,10 +144,13 @@ class _Pilot:
         """Stan's range of starting points, in opposite pairs, which finds mirrored modes."""
         halves = (self.rng.uniform(-2, 2, self.explorer.size) for _ in range(50 * chains))
         pairs = (point for half in halves for point in (half, -half))
-        points = list(islice(filter(self.explorer.can_start, pairs), chains))
+        points = list(islice(filter(self._can_start, pairs), chains))
         if len(points) < chains:
             raise EngineError("there is no valid starting point")
         return np.array(points)
+
+    def _can_start(self, point: Array) -> bool:
+        return bool(np.isfinite(np.append(*self.explorer.log_density_gradient(point))).all())
 
     def _advance(
         self, inv_metric: Array, warmup: int, draws: int, *, depth: int = 99, each: bool = False
@@ -174,7 +174,7 @@ class _Pilot:
 
     def _choose(self, stretch: Stretch) -> Array:
         """The metric that should give more effective draws a second, judged on held-out chains."""
-        points, gradients = stretch.points, stretch.gradients
+        points, gradients = stretch.points, self.explorer.gradients(stretch.points)
         dense = self.asked == "dense_e"
         if self.may_be_dense and not dense:
             fitted = _pooled(points[1::2]), _pooled(gradients[1::2])
@@ -199,7 +199,7 @@ class _Pilot:
         A dense metric would sample it smoothly, and so hide what Stan's own diagnostics show.
         """
         factor = np.linalg.cholesky(inv_metric)
-        widths = 1 / _pooled(stretch.gradients).std(axis=0)  # with the other parameters held
+        widths = np.diag(np.linalg.inv(inv_metric)) ** -0.5  # with the other parameters held
         _, lengths, axes = np.linalg.svd(factor / widths[:, None])
         ridges = axes[lengths > RIDGE_LENGTH] @ factor.T  # each one standard deviation long
         if not len(ridges):
@@ -207,7 +207,7 @@ class _Pilot:
         centre = _pooled(stretch.points).mean(axis=0)
         points = np.vstack([centre, centre + ridges, centre - ridges])
         likelihood = terms.totals(self.problem, self.explorer.values(points)).likelihood
-        prior = self.explorer.log_densities(points) - likelihood
+        prior = np.array([self.explorer.log_density_gradient(p)[0] for p in points]) - likelihood
         precision = 2 * prior[0] - prior[1:].reshape(2, -1).sum(axis=0)  # the posterior's is 1
         return not np.all(precision < PRIOR_SHARE)
 
