@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from threading import Thread
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
+from stanflow import engines
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding
 from stanflow.problem import DEFAULT_SEED, Problem
@@ -13,14 +18,22 @@ from stanflow.problem import DEFAULT_SEED, Problem
 if TYPE_CHECKING:
     import xarray as xr
 
+    from stanflow.checks.prior_check import PriorCheck
     from stanflow.report.result import Report
+
+_CACHE_SECONDS = 0.2
+_SLOW_IMPORTS = ("xarray", "arviz_stats", "matplotlib.figure", "stanflow.report.sections")
+_EARLY: WeakKeyDictionary[Problem, tuple[int, PriorCheck]] = WeakKeyDictionary()
 
 
 def fit(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
     """Draw from the posterior by `method`."""
-    from stanflow.inference.methods import run
+    from stanflow.inference import methods
 
-    return run(problem, method, seed=seed, **settings)
+    methods.checked(method, seed=seed, **settings)
+    if method == "nuts" and (building := engines.prepare(problem.source.text, problem.engine)):
+        _while_building(building, problem, seed)
+    return methods.run(problem, method, seed=seed, **settings)
 
 
 def report(
@@ -30,7 +43,6 @@ def report(
     from stanflow.checks.computation import diagnose
     from stanflow.checks.loo import assess
     from stanflow.checks.posterior_check import check_posterior
-    from stanflow.checks.prior_check import check_prior
     from stanflow.checks.sensitivity import sensitivity
     from stanflow.inference import verify
     from stanflow.report import analysis as topics
@@ -38,7 +50,7 @@ def report(
 
     seed, steps = int(tree.attrs["seed"]), _Steps()
     diagnosis = steps.run(topics.COMPUTATION, "computation", lambda: diagnose(problem, tree))
-    prior = steps.run(topics.PRIORS, "prior predictive", lambda: check_prior(problem, seed=seed))
+    prior = steps.run(topics.PRIORS, "prior predictive", lambda: _prior_check(problem, seed))
     posterior = steps.run(
         topics.FIT, "posterior predictive", lambda: check_posterior(problem, tree, seed=seed)
     )
@@ -71,6 +83,26 @@ def prior_report(
     prior = check_prior(problem, seed=seed, draws=draws)
     areas = {topics.PRIORS: prior.findings, topics.DERIVATION: ()}
     return Report(topics.Analysis(problem, seed, areas, prior), path)
+
+
+def _while_building(building: Thread, problem: Problem, seed: int) -> None:
+    """Get ahead with the report for as long as the compiler keeps the sampler waiting."""
+    building.join(_CACHE_SECONDS)
+    for module in _SLOW_IMPORTS:
+        if building.is_alive():
+            import_module(module)
+    with suppress(Exception):  # the report meets the same error, and says so
+        if building.is_alive() and isinstance(problem.derivation.prior_draws, str):
+            from stanflow.checks.prior_check import check_prior
+
+            _EARLY[problem] = (seed, check_prior(problem, seed=seed))
+
+
+def _prior_check(problem: Problem, seed: int) -> PriorCheck:
+    from stanflow.checks.prior_check import check_prior
+
+    early = _EARLY.get(problem)
+    return early[1] if early and early[0] == seed else check_prior(problem, seed=seed)
 
 
 class _Steps:

@@ -62,20 +62,31 @@ def diagnose(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame | None =
         findings.append(Finding("parameters", Verdict.PASS, "There is no parameter to sample."))
     else:
         if is_chain(tree):
-            hierarchies = centred_hierarchies(problem.program)
-            findings += judge_sampler(problem, tree, hierarchies)
-            mixing = [*_stuck(varying), _rhat(varying, variables), _ess(varying, enough)]
-            for finding in mixing:
-                name = finding.numbers.get("variable")
-                blamed = [h for h in hierarchies if name in (h.parameter, *h.scales)]
-                if finding.verdict == Verdict.FAIL and blamed:
-                    advice = f"{finding.advice} {centred(blamed[0])}"
-                    finding = replace(finding, advice=advice, **at(blamed[0].span))
-                findings.append(finding)
+            findings += _chains(problem, tree, varying, variables, enough)
         findings += judge(problem, tree)
     findings += _missing(table) + _constants(table)
-    findings.sort(key=lambda finding: (-finding.verdict.severity, finding.check != "stuck"))
+    findings.sort(key=lambda finding: -finding.verdict.severity)
     return Diagnosis(tuple(findings), _headline(findings), table, variables)
+
+
+def _chains(
+    problem: Problem, tree: xr.DataTree, varying: pd.DataFrame, variables: pd.DataFrame, enough: int
+) -> list[Finding]:
+    """Poor mixing has a cause more often than it needs patience, so a known cause is named."""
+    hierarchies = centred_hierarchies(problem.program)
+    findings = judge_sampler(problem, tree, hierarchies)
+    diverged = any(f.check == "divergences" and f.verdict == Verdict.FAIL for f in findings)
+    for finding in (_rhat(varying, variables), _ess(varying, enough)):
+        name = finding.numbers.get("variable")
+        blamed = next((h for h in hierarchies if name in (h.parameter, *h.scales)), None)
+        if finding.verdict == Verdict.FAIL and diverged:
+            finding = replace(finding, advice=f"Mend the divergences first. {finding.advice}")
+        elif finding.verdict == Verdict.FAIL and blamed:
+            finding = replace(
+                finding, advice=f"{finding.advice} {centred(blamed)}", **at(blamed.span)
+            )
+        findings.append(finding)
+    return [*_stuck(varying), *findings]
 
 
 def _elements(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame) -> pd.DataFrame:

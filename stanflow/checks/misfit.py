@@ -76,10 +76,10 @@ def _whole(result: Replicated, sides: dict[str, int]) -> Iterator[Misfit]:
         noun = {"single": "value", "binary": "rate"}.get(observed.kind, "mean")
         advice = "Look for a prior that is too tight, or a missing intercept in the model"
         yield Misfit("mean", f"Off centre: {_contrast(result, 'mean', noun)}.", advice)
-    if sides.get("sd", 0) > 0:
-        wider = _OVERDISPERSED.get(family)
-        advice = f"Try `{wider}`" if wider else "Free the scale, or add predictors or groups"
-        yield Misfit("sd", f"Overdispersed: {_contrast(result, 'sd')}.", advice)
+    # A family with no scale of its own explains every other misfit; otherwise the ends say more.
+    wider = _OVERDISPERSED.get(family)
+    if sides.get("sd", 0) > 0 and wider:
+        yield Misfit("sd", f"Overdispersed: {_contrast(result, 'sd')}.", f"Try `{wider}`")
     ends = (
         ("min", -1, "minimum", "under", result.below),
         ("max", 1, "maximum", "over", result.above),
@@ -106,6 +106,9 @@ def _whole(result: Replicated, sides: dict[str, int]) -> Iterator[Misfit]:
         message = f"Too {'many' if many else 'few'} zeros: {_contrast(result, 'zeros', 'share')}."
         advice = "Try a zero-inflated or hurdle model" if many else "Try a hurdle model"
         yield Misfit("zeros", message.replace("the share of", "their share in"), advice)
+    if sides.get("sd", 0) > 0 and not wider:
+        advice = "Try heavier tails, a wider prior on the scale, or more predictors"
+        yield Misfit("sd", f"More spread than the model has: {_contrast(result, 'sd')}.", advice)
     if sides.get("sd", 0) < 0:
         advice = "Look for a tight prior on the scale, or try a distribution with lighter tails"
         yield Misfit("sd", f"Underdispersed: {_contrast(result, 'sd')}.", advice)
@@ -147,8 +150,9 @@ def _part_misfit(result: Replicated, parts: Parts, key: str) -> Misfit:
     binary = result.observed.kind == "binary"
     show = share if binary else number
     by = partition.title if partition.kind == "fitted" else f"`{partition.title}`"
+    where = "for" if partition.kind == "group" else "where it is"
     contrast = (
-        f"where it is {partition.labels[k]}, the {'rate' if binary else key} of "
+        f"{where} {partition.labels[k]}, the {'rate' if binary else key} of "
         f"`{result.observed.title}` is {show(values[0, k])} and replicates give "
         f"{show(np.median(values[1:, k]))}"
     )
@@ -176,7 +180,7 @@ def _shape(result: Replicated) -> Iterator[Misfit]:
         where = value_labels(result.edges, observed.outcome.discrete)[k]
         ours, theirs = result.frequencies[0, k], np.median(result.frequencies[1:, k])
         message = (
-            f"The shape differs: `{observed.title}` is {where} in {ours:,} rows, "
-            f"replicates give {theirs:,.0f}."
+            f"The shape differs: {ours:,} values of `{observed.title}` are {where}, where "
+            f"replicates have {theirs:,.0f}."
         )
         yield Misfit("shape", message, "Look for a missing group, or try another distribution")

@@ -1,6 +1,6 @@
 """An outcome as the predictive checks see it: its values, kind, predictors and groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
 from stanflow.inference.draws import Array
+from stanflow.inference.own import own_replicates
 from stanflow.inference.terms import layout
 from stanflow.problem import Problem
 
@@ -45,11 +46,16 @@ class Observed:
 
 def observe(problem: Problem) -> list[Observed]:
     """Every outcome that has a modelled value."""
+    own = not isinstance(problem.derivation.replicates, str)  # the user's `y_rep` is never scaled
+    if own and not own_replicates(problem):
+        problem.require(problem.derivation.replicates)
     layouts = layout(problem)
     found = []
     for outcome in problem.outcomes:
         laid = layouts[outcome.name]
-        scaled, modelled = np.asarray(laid.scaled, float), np.asarray(laid.modelled)
+        scaled = np.asarray(laid.observed if own else laid.scaled, float)
+        outcome = replace(outcome, transform=None) if own else outcome
+        modelled = np.asarray(laid.modelled)
         modelled = modelled.reshape(modelled.shape + (1,) * (scaled.ndim - modelled.ndim))
         kept = np.flatnonzero(np.broadcast_to(modelled, scaled.shape))
         if len(kept):

@@ -35,7 +35,6 @@ class PosteriorCheck:
 
 def check_posterior(problem: Problem, tree: xr.DataTree, *, seed: int) -> PosteriorCheck:
     """Set each outcome against up to 1,000 replicates, by the statistics that suit its kind."""
-    problem.require(problem.derivation.replicates)
     draws = parameters_of(problem, tree.children["posterior"])
     everything = observe(problem)
     findings = [

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logit
 
 from stanflow.checks.observed import Observed, incomparable, observe
 from stanflow.checks.replicates import STATISTICS, Comparison, how_many, spaced, stream
@@ -12,7 +13,6 @@ from stanflow.derive.result import Prior
 from stanflow.errors import NotDerivableError
 from stanflow.findings import (
     FAILED_REPLICATES,
-    PRIOR_CERTAIN_SHARE,
     PRIOR_OUTER_SHARE,
     PRIOR_WIDTH_RATIO,
     Finding,
@@ -66,21 +66,21 @@ def check_prior(problem: Problem, *, seed: int, draws: int | None = None) -> Pri
         faults = [f.message for f in prior.findings if f.verdict == Verdict.FAIL]
         raise NotDerivableError(f"the prior could not be sampled reliably. {' '.join(faults[:1])}")
     wanted = draws or how_many(problem, most=1000, values=2_000_000)
-    try:
-        problem.require(problem.derivation.forward)
-        outcomes = observe(problem)
-    except NotDerivableError as error:
-        return PriorCheck((not_checked(CHECK, error),), prior.values, {})
-    findings = [not_checked(CHECK, why) for o in outcomes if (why := incomparable(o.outcome))]
-    outcomes = [o for o in outcomes if not incomparable(o.outcome)]
     declared = {declaration.name for declaration in problem.program.parameters}
     parameters = {k: v for k, v in prior.values.items() if k.partition(".")[0] in declared}
-    results, lost, why = _simulate(problem, parameters, outcomes, wanted, seed)
+    try:
+        outcomes = observe(problem)
+        comparable = [o for o in outcomes if not incomparable(o.outcome)]
+        results, lost, error = _simulate(problem, parameters, comparable, wanted, seed)
+    except NotDerivableError as refusal:
+        return PriorCheck((not_checked(CHECK, refusal),), prior.values, {})
+    findings = [not_checked(CHECK, why) for o in outcomes if (why := incomparable(o.outcome))]
     failed = len(lost) / wanted
-    if failed:
-        findings.append(_overflow(problem, parameters, lost, wanted, why))
     for result in results.values():
         findings += _judge(problem, parameters, result, failed)
+    if failed:
+        overflow = _overflow(problem, parameters, lost, wanted, error)
+        findings.insert(len(findings) if overflow.verdict == Verdict.NOTE else 0, overflow)
     return PriorCheck(tuple(findings), prior.values, results, failed)
 
 
@@ -138,8 +138,8 @@ def _overflow(problem: Problem, parameters: Draws, lost: Array, wanted: int, why
     return _blaming(
         _culprit(problem, parameters, rows, np.isin(rows, lost), distance=True),
         Verdict.WARNING if failed > FAILED_REPLICATES else Verdict.NOTE,
-        f"In {share(failed)} of prior draws the data overflow or cannot be simulated, so the "
-        "priors are wilder than the figures show.",
+        f"In {share(failed)} of prior draws the simulated data overflow or fail, so the priors "
+        "are wilder than the figures show.",
         "Tighten",
         {"failed": failed, "error": why},
     )
@@ -189,13 +189,7 @@ def _too_wide(problem: Problem, parameters: Draws, result: PriorReplicates, expe
     observed = result.observed
     families = observed.outcome.families
     if any(family.startswith(_CHANCES) for family in families):
-        certain = _certain_share(problem, parameters, observed)
-        if certain <= PRIOR_CERTAIN_SHARE:
-            return ""
-        return (
-            f"The priors are far too wide: they put {share(certain)} of the chances of "
-            f"`{observed.title}` within a millionth of 0 or 1."
-        )
+        return _too_certain(problem, parameters, observed)
     if len(observed.values) < _FEWEST_FOR_WIDTH or observed.kind == "categorical":
         return ""
     ours, theirs = (
@@ -210,15 +204,29 @@ def _too_wide(problem: Problem, parameters: Draws, result: PriorReplicates, expe
     return f"The priors are far too wide: {expects}, {times} times the data's width{scale}."
 
 
-def _certain_share(problem: Problem, parameters: Draws, observed: Observed) -> float:
-    """Successes out of trials cannot grow, so a wide prior shows in their chances instead."""
+def _too_certain(problem: Problem, parameters: Draws, observed: Observed) -> str:
+    """Successes cannot outgrow their trials, so the log odds are set against logistic noise."""
     if not (parameters and isinstance(problem.derivation.expected, str)):
-        return 0.0
-    some = take(parameters, spaced(count(parameters), 100))
+        return ""
+    wanted = min(400, max(50, 2_000_000 // len(observed.values)))
+    some = take(parameters, spaced(count(parameters), wanted))
     expected = observed.select(simulate.expected(problem, some)[observed.outcome.name])
-    trials = np.ceil(np.fmax.reduce(expected) - _CERTAIN)
+    expected = expected[np.isfinite(expected).all(axis=1), :: 1 + expected.shape[1] // _SAMPLE_ROWS]
+    trials = np.ceil(expected.max(axis=0, initial=0) - _CERTAIN)
     chances = expected[:, trials > 0] / trials[trials > 0]
-    return float(np.mean(np.minimum(chances, 1 - chances) < _CERTAIN)) if chances.size else 0.0
+    if not chances.size:
+        return ""
+    limits = np.finfo(float).tiny, 1 - np.finfo(float).epsneg
+    low, high = logit(np.clip(np.quantile(chances, [0.05, 0.95]), *limits))
+    if high == logit(limits[1]):  # floats end at log odds of 37 above, but reach far below
+        high = max(high, -low)
+    if high - low <= PRIOR_WIDTH_RATIO * 2 * logit(0.95):
+        return ""
+    certain = np.mean(np.minimum(chances, 1 - chances) < _CERTAIN)
+    return (
+        f"The priors are far too wide: they put {share(certain)} of the chances of "
+        f"`{observed.title}` within a millionth of 0 or 1."
+    )
 
 
 def _culprit(

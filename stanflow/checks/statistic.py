@@ -97,9 +97,9 @@ def _function(statistic: Any) -> tuple[Callable[..., Any], str]:
 
 
 def _outcome(problem: Problem, name: str | None) -> Outcome:
-    problem.require(problem.derivation.replicates)
     outcomes = {outcome.name: outcome for outcome in problem.outcomes}
     if not outcomes:
+        problem.require(problem.derivation.replicates)
         raise NotDerivableError("the program has no observations to check.")
     if name is None and len(outcomes) == 1:
         (name,) = outcomes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -70,6 +71,10 @@ class Analysis:
         alarms = [f for f in found if f.verdict in (Verdict.WARNING, Verdict.FAIL)]
         return sorted(alarms, key=lambda finding: -finding.verdict.severity)
 
+    @property
+    def title(self) -> str:
+        return "Stan program" if self.problem.name == "<code>" else self.problem.name
+
     @cached_property
     def description(self) -> str:
         """The model in a line, and how much data it saw."""
@@ -106,11 +111,11 @@ def gravest(findings: tuple[Finding, ...]) -> Finding:
 def _headline(findings: tuple[Finding, ...]) -> Finding:
     """A topic's first finding has its number; a graver one is added to it, or takes its place."""
     first, grave = findings[0], gravest(findings)
-    if grave is first or (grave.verdict == Verdict.NOTE and grave.check == first.check == "loo"):
+    if grave is first or (grave.verdict == Verdict.NOTE and first.check == "loo"):
         return first
     if grave.verdict == Verdict.NOTE or first.check == "loo":
-        opening = first.message.partition(". ")[0].rstrip(".")
+        opening = re.split(r"[.:;] ", first.message)[0].rstrip(".")
         return replace(grave, message=f"{opening}. {grave.message}")
-    if grave.verdict == Verdict.NOT_CHECKED and grave.check != first.check:
+    if grave.verdict == Verdict.NOT_CHECKED and grave.check == "sensitivity":
         return replace(grave, message=f"{first.message} Their influence was not checked.")
     return grave

@@ -142,9 +142,26 @@ def _badge(verdict: Verdict) -> str:
 def _blocks(blocks: Iterable[Block], level: int) -> str:
     parts = []
     for pictures, run in groupby(blocks, lambda block: isinstance(block, Picture)):
-        text = "\n".join(_block(block, level) for block in run)
-        parts.append(f'<div class="pictures">{text}</div>' if pictures else text)
+        if pictures:
+            parts.append(_pictures([block for block in run if isinstance(block, Picture)]))
+        else:
+            parts += [_block(block, level) for block in run]
     return "\n".join(parts)
+
+
+def _pictures(pictures: Sequence[Picture]) -> str:
+    """A caption is not repeated under the next picture."""
+    figures, previous = [], ""
+    for picture in pictures:
+        width, height = (round(96 * inches) for inches in picture.figure.get_size_inches())
+        caption = "" if picture.caption == previous else _prose(picture.caption)
+        figures.append(
+            f'<figure style="width:{width}px"><img src="{picture.address}" width="{width}" '
+            f'height="{height}" alt="{_plain(picture.caption or "A figure")}">'
+            f"<figcaption>{caption}</figcaption></figure>"
+        )
+        previous = picture.caption
+    return '<div class="pictures">' + "\n".join(figures) + "</div>"
 
 
 def _block(block: Block, level: int) -> str:
@@ -156,12 +173,7 @@ def _block(block: Block, level: int) -> str:
             words = f"<p>{_prose(block.message)}{advice}</p>"
             return f'<div class="finding">{_badge(block.verdict)}{words}</div>'
         case Picture():
-            width, height = (round(96 * inches) for inches in block.figure.get_size_inches())
-            return (
-                f'<figure style="width:{width}px"><img src="{block.address}" width="{width}" '
-                f'height="{height}" alt="{_plain(block.caption or "A figure")}">'
-                f"<figcaption>{_prose(block.caption)}</figcaption></figure>"
-            )
+            return _pictures([block])
         case Table():
             return _table(block)
         case Code():
@@ -207,10 +219,8 @@ def _table(table: Table) -> str:
 
     body = "\n".join(line("td", row) for row in table.rows)
     caption = f'<p class="caption">{_prose(table.caption)}</p>' if table.caption else ""
-    return (
-        f'<div class="scroll"><table><thead>{line("th", table.header)}</thead>'
-        f"<tbody>{body}</tbody></table></div>{caption}"
-    )
+    head = f"<thead>{line('th', table.header)}</thead>" if any(table.header) else ""
+    return f'<div class="scroll"><table>{head}<tbody>{body}</tbody></table></div>{caption}'
 
 
 def _code(code: Code) -> str:

@@ -53,7 +53,10 @@ def provenance(analysis: Analysis) -> dict[str, Any]:
 
 
 def provenance_table(analysis: Analysis) -> Table:
-    rows = [[key.replace("_", " "), _words(value)] for key, value in provenance(analysis).items()]
+    facts = provenance(analysis)
+    if isinstance(rejections := facts.get("rejections"), Mapping):
+        facts["rejections"] = sum(rejections.values()) or None
+    rows = [[key.replace("_", " "), _words(value)] for key, value in facts.items()]
     return Table(["", ""], [row for row in rows if row[1]])
 
 
@@ -64,7 +67,7 @@ def data_table(problem: Problem) -> Table:
         labels = binding.labels.get(name, ())
         shown = _values(value) + (f": {listed(labels, 6)}" if labels else "")
         rows.append([name, binding.described.get(name, "given"), shown])
-    return Table(["variable", "from", "value"], rows)
+    return Table(["variable", "source", "value"], rows)
 
 
 def priors_table(problem: Problem) -> Table:
@@ -112,6 +115,8 @@ def _values(value: Any) -> str:
         return ", ".join(map(number, array)) or "empty"
     shape = " × ".join(f"{length:,}" for length in array.shape)
     span = f", from {number(array.min())} to {number(array.max())}" if array.size else ""
+    if array.size and array.min() == array.max():
+        span = f", all {number(array.min())}"
     return f"{shape} values{span}"
 
 
@@ -120,4 +125,4 @@ def _words(value: Any) -> str:
         return ", ".join(f"{key} {words}" for key, v in value.items() if (words := _words(v)))
     if isinstance(value, list):
         return listed([_words(item) for item in value], 8)
-    return "" if value is None else number(value) if isinstance(value, float) else str(value)
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -70,7 +70,7 @@ class Report:
     @cached_property
     def html(self) -> str:
         """One page that needs no other file and no network."""
-        name = self.analysis.problem.name
+        name = self.analysis.title
         title = name if self.analysis.tree is not None else f"{name}: the priors"
         return page.render(title, self._blocks, subtitle=self.analysis.description)
 

@@ -20,6 +20,7 @@ DATA = "Data"
 _OTHER_PROBLEMS = 3
 _MOST_TABLES = 12
 _MOST_RANKED = 20
+_DOUBT = "These checks rest on draws that cannot be trusted: mend the computation first."
 _ABOUT = {
     PRIORS: "What the model expects before it sees the data. Good priors allow the data, and "
     "rule out the absurd.",
@@ -39,7 +40,8 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
 
     def topic(title: str, *more: Block, folded: bool = False) -> Section:
         findings = analysis.areas[title]
-        blocks = [_ABOUT[title], *findings, *gallery.blocks(title), *more]
+        doubt = [] if analysis.ok or title in (PRIORS, COMPUTATION) else [_DOUBT]
+        blocks = [_ABOUT[title], *doubt, *findings, *gallery.blocks(title), *more]
         return Section(title, blocks, folded, worst(findings))
 
     data = Section(DATA, [*problem.binding.notes, *_filled(record.data_table(problem))])
@@ -75,7 +77,8 @@ def _worst_problem(analysis: Analysis, gallery: Gallery) -> list[Block]:
         return [Section("The worst problem", blocks)]
     unchecked = [f for f in analysis.verdicts.values() if f.verdict == Verdict.NOT_CHECKED]
     if unchecked:
-        return [Section("No problem found, but not all was checked", [unchecked[0], *figure])]
+        mendable = [finding for finding in unchecked if finding.advice][:2]
+        return [Section("No problem found, but not all was checked", [*mendable, *figure])]
     return [Section("No problem found", figure)]
 
 

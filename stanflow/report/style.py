@@ -73,9 +73,9 @@ def panel(
     xlabel: str = "",
     ylabel: str = "",
     *,
-    width: float = 4.4,
-    height: float = 2.9,
-    left: float = 0.72,
+    width: float = 3.55,
+    height: float = 2.6,
+    left: float = 0.7,
     right: float = 0.18,
 ) -> tuple[Figure, Axes]:
     """A figure with one set of axes; sizes and margins are in inches."""
@@ -85,7 +85,7 @@ def panel(
         (left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height)
     )
     # Labels at fixed places spare matplotlib from measuring every tick.
-    figure.text(0.08 / width, 1 - 0.2 / height, shorten(title, int(width * 13)), size=9.5)
+    figure.text(0.08 / width, 1 - 0.2 / height, shorten(title, int(width * 13.5)), size=9.5)
     axes.set_xlabel(shorten(xlabel, int(width * 12)))
     axes.set_ylabel(shorten(ylabel, int(height * 12)))
     axes.xaxis.set_label_coords(0.5, -0.28 / (height - bottom - top))

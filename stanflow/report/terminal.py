@@ -26,7 +26,7 @@ _MOST_PROBLEMS = 5
 
 def describe(analysis: Analysis) -> str:
     """The first screen of the report."""
-    lines = [_wrap(f"{printable(analysis.problem.name)}: ", analysis.description, indent=2)]
+    lines = [_wrap(f"{printable(analysis.title)}: ", analysis.description, indent=2)]
     lines += [*(_wrap("Note: ", note) for note in analysis.problem.binding.notes), ""]
     for title, finding in analysis.verdicts.items():
         lines.append(_finding(f"{title:<16} ", finding))

@@ -84,7 +84,9 @@ def _trace(name: str, draws: Array, diverging: Array | None) -> Picture:
 
 @style.styled()
 def _ranks(draws: dict[str, Array]) -> Picture:
-    figure, axes = style.rows_panel(list(draws), "Ranks by chain", "rank among all draws", row=0.4)
+    figure, axes = style.rows_panel(
+        list(draws), "Ranks by chain", "rank among all draws", width=3.55, row=0.4
+    )
     edges = np.linspace(0, 1, _RANK_BINS + 1)
     lines, colours = [], []
     for row, values in enumerate(draws.values()):
@@ -101,7 +103,7 @@ def _ranks(draws: dict[str, Array]) -> Picture:
 
 @style.styled()
 def _autocorrelation(draws: dict[str, Array]) -> Picture:
-    figure, axes = style.panel("Autocorrelation", "lag", height=2.55)
+    figure, axes = style.panel("Autocorrelation", "lag", height=2.1)
     for name, values in draws.items():
         curve = array_stats.autocorr(values.astype(float))[:, : _LAGS + 1].mean(axis=0)
         axes.plot(curve, label=f" {shorten(name, 28)}")
@@ -112,7 +114,7 @@ def _autocorrelation(draws: dict[str, Array]) -> Picture:
 
 @style.styled()
 def _energy(energy: Array) -> Picture:
-    figure, axes = style.panel("Energy", "energy, centred", height=2.55, left=0.3)
+    figure, axes = style.panel("Energy", "energy, centred", height=2.1, left=0.3)
     axes.plot(*marks.density(energy - energy.mean()), color=style.INK, label="over all draws")
     axes.plot(*marks.density(np.diff(energy)), color=style.BLUE, label="from one to the next")
     marks.no_height(axes)
@@ -131,11 +133,11 @@ def _pair(both: dict[str, Array], diverging: Array | None) -> Picture:
         names.append(f"log of {name}" if logged else name)
         values.append(np.log(flat) if logged else flat)
     x, y = values
-    figure, axes = style.panel("Joint draws", names[0], names[1], width=3.4, height=2.7)
+    figure, axes = style.panel("Joint draws", names[0], names[1])
     some = spaced(len(x), min(len(x), _PAIR_POINTS))
     axes.plot(x[some], y[some], "o", ms=2, mew=0, alpha=0.45)
     if diverging is None or not diverging.any():
-        return Picture(figure, f"`{names[1]}` against `{names[0]}`.")
+        return Picture(figure, "A narrow ridge or a funnel would be hard to sample.")
     bad = np.flatnonzero(diverging)[:_PAIR_POINTS]
     axes.plot(x[bad], y[bad], "o", color=style.RED, ms=3, mew=0)
     return Picture(figure, "Divergent draws are red; where they gather, the sampler cannot follow.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from stanflow.checks.bins import value_labels
 from stanflow.checks.misfit import side
-from stanflow.checks.replicated import Parts, Replicated
+from stanflow.checks.replicated import FEW_ROWS, Parts, Replicated
 from stanflow.checks.words import number, share
 from stanflow.report import style
 from stanflow.report.estimates import EXTREMES, MOST_ROWS
@@ -15,7 +15,7 @@ from stanflow.report.figures import marks
 from stanflow.report.page import Picture
 from stanflow.report.text import shorten
 
-_LEGEND = "Dots are the data; bars hold 50% and 90% of the replicates."
+_LEGEND = "Dots are the data, red if far out; bars hold 50% and 90% of the replicates."
 _MOST_PREDICTORS = 4
 
 
@@ -34,12 +34,17 @@ def plan(result: Replicated, blamed: set[str]) -> dict[str, Callable[[], Picture
         found["distribution"] = partial(_distribution, result)
     ordered = sorted(result.parts, key=lambda parts: parts.partition.kind != "fitted")
     if observed.kind == "binary" and ordered and ordered[0].partition.kind == "fitted":
-        found[f"mean by {ordered[0].partition.title}"] = partial(
-            _calibration, result, ordered.pop(0)
-        )
-    if result.statistics:
+        binned = ordered.pop(0)
+        found[f"mean by {binned.partition.title}"] = partial(_calibration, result, binned)
+    if spread or not found:
         found["statistics"] = partial(_statistics, result)
-    along = [p.partition.title for p in ordered if p.partition.kind in ("fitted", "predictor")]
+    # A fitted coefficient matches both means of a 0/1 predictor, so those show nothing.
+    along = [
+        p.partition.title
+        for p in ordered
+        if p.partition.kind in ("fitted", "predictor") and len(p.partition.labels) > 2
+    ]
+    most = _MOST_PREDICTORS if len(observed.values) > FEW_ROWS else 0
     for parts in ordered:
         partition = parts.partition
         title = partition.title
@@ -47,9 +52,9 @@ def plan(result: Replicated, blamed: set[str]) -> dict[str, Callable[[], Picture
             found[f"mean by {title}"] = partial(_groups, result, parts, "mean")
             if spread and partition.counts.max() > 1:
                 found[f"sd by {title}"] = partial(_groups, result, parts, "sd")
-        elif title in blamed or title in along[:_MOST_PREDICTORS]:
+        elif title in blamed or title in along[:most]:
             found[f"mean by {title}"] = partial(_along, result, parts, "mean")
-            if spread and (title in blamed or title == along[0]):
+            if spread and (title in blamed or title in along[:1]):
                 found[f"sd by {title}"] = partial(_along, result, parts, "sd")
     return found
 
@@ -64,7 +69,7 @@ def _distribution(result: Replicated) -> Picture:
         marks.intervals(axes, at, bands)
         marks.dots(axes, at, ours, _beyond(result.frequencies))
         widening = np.ptp(np.diff(edges)) > 0
-        step = 1 + len(at) // 14 if edges[-1] < 100 else 1 + len(at) // 9
+        step = 1 + len(at) // (12 if edges[-1] < 100 else 7)
         shown = at[(at % step == 0) | (widening & (at < 4))]
         axes.set_xticks(shown, [f"{edges[k] + 0.5:,.0f}" for k in shown])
         caption = f"How often each value occurs. {_LEGEND}"
@@ -75,7 +80,7 @@ def _distribution(result: Replicated) -> Picture:
         for low, high, colour in ((0, 4, style.PALE), (1, 3, style.MID)):
             axes.stairs(bands[high], edges, baseline=bands[low], fill=True, color=colour, lw=0)
         axes.stairs(ours, edges, color=style.INK, linewidth=1.3)
-        caption = "The data's histogram in black; the bands hold 50% and 90% of the replicates'."
+        caption = "The data are in black; the bands hold 50% and 90% of the replicates."
     axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])
     return Picture(figure, caption)
 
@@ -143,7 +148,7 @@ def _statistics(result: Replicated) -> Picture:
     marks.intervals(axes, rows, np.array(bands).T, across=True)
     alarming = np.array([side(compared) != 0 for compared in result.statistics.values()])
     marks.dots(axes, np.array(ours), rows, alarming)
-    return Picture(figure, f"{_LEGEND} Red marks a misfit.")
+    return Picture(figure, _LEGEND)
 
 
 @style.styled()
@@ -167,7 +172,7 @@ def _along(result: Replicated, parts: Parts, key: str) -> Picture:
     partition, title = parts.partition, result.observed.title
     if key == "mean":
         values = parts.means - parts.means[1:].mean(axis=0)
-        heading, ylabel = f"Residuals by {partition.title}", f"{title}, less predicted"
+        heading, ylabel = f"Residuals by {partition.title}", "observed less predicted"
         caption = f"Mean residuals in bins; a curve would mean a missed pattern. {_LEGEND}"
     else:
         values, heading, ylabel = parts.sds, f"Spread by {partition.title}", f"sd of {title}"

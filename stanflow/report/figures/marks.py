@@ -62,8 +62,8 @@ def squeeze(values: Array, data: float) -> tuple[Callable[[Array], Array], Array
     sizes = np.abs(np.append(values, data))
     if not sizes.any():
         return None
-    small, middle, large = np.quantile(sizes[sizes > 0], [0.05, 0.5, 0.995])
-    if large < 30 * middle and not 0 < 300 * abs(data) < large:
+    small, middle, large = np.quantile(sizes[sizes > 0], [0.05, 0.5, 1])
+    if large < 20 * middle and not 0 < 300 * abs(data) < large:
         return None
     first = np.floor(np.log10(min(small, abs(data) or small)))
     last = np.floor(np.log10(sizes.max()))

@@ -61,7 +61,7 @@ def _grouping(analysis: Analysis, variable: str, size: int) -> tuple[Parts, str]
 
 @style.styled()
 def _density(name: str, posterior: Array | None, prior: Array | None) -> Picture:
-    figure, axes = style.panel(name, width=3.4, height=1.9, left=0.25, right=0.25)
+    figure, axes = style.panel(name, height=1.9, left=0.25, right=0.25)
     shown = [
         (prior, style.GREY, "the prior in grey"),
         (posterior, style.BLUE, "the posterior in blue"),

@@ -28,9 +28,8 @@ def plan(result: PriorReplicates, failed: float) -> dict[str, Callable[[], Pictu
 def _statistic(result: PriorReplicates, name: str, noun: str, failed: float) -> Picture:
     compared, title = result.statistics[name], result.observed.title
     values, data = compared.replicated[np.isfinite(compared.replicated)], float(compared.observed)
-    caption = (
-        f"The {noun} in data simulated from the priors. The line marks the data, {number(data)}."
-    )
+    shown = share(data) if noun == "rate" else number(data)
+    caption = f"Data sets simulated from the priors. The line marks the real one: {shown}."
     if failed:
         caption += f" Not shown: the {share(failed)} of draws that overflowed."
     squeezed = marks.squeeze(values, data)
