@@ -18,6 +18,7 @@ from methods.method_models import (
 from scipy import special, stats
 
 import stanflow as sf
+from stanflow.engines import Evaluator
 from stanflow.inference.methods import rewrite
 from stanflow.inference.mode import find_modes
 
@@ -193,7 +194,7 @@ def test_standardised_program_is_the_same_posterior():
     size = original.size
     centre, factor, z = (rng.normal(0, 0.3, shape) for shape in (size, (size, size), (5, size)))
     code = rewrite.standardised(problem.program, "sf_")
-    ours = problem.evaluator(code, sf_size=size, sf_centre=centre, sf_factor=factor)
+    ours = Evaluator(code, {"sf_size": size, "sf_centre": centre, "sf_factor": factor})
     expected = original.log_densities(centre + z @ factor.T)
     assert np.isfinite(expected).all()
     np.testing.assert_allclose(ours.log_densities(z), expected)
