@@ -1,0 +1,70 @@
+"""How an example did, in words."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stanflow.course.tolerance import Check, Kind, Row
+from stanflow.findings import Finding, Verdict
+
+COLUMNS = ("quantity", "reference", "ours", "tolerance", "agrees", "source")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An example's checks, or the error that stopped it."""
+
+    name: str
+    checks: list[Check]
+    error: str = ""
+    engine_failed: bool = False
+
+    @property
+    def misses(self) -> list[Check]:
+        return [check for check in self.checks if not check.ok]
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.checks) and not self.misses
+
+    @property
+    def finding(self) -> Finding:
+        if self.error:
+            message = f"It could not run. {self.error}"
+        elif self.misses:
+            message = f"{len(self.misses)} of its {len(self.checks)} checks failed."
+        else:
+            message = f"It agrees with {_tally(self.checks)}."
+        return Finding("course", Verdict.PASS if self.ok else Verdict.FAIL, message)
+
+
+def headline(outcomes: Sequence[Outcome]) -> Finding:
+    if failed := [outcome.name for outcome in outcomes if not outcome.ok]:
+        message = f"{len(failed)} of {len(outcomes)} failed: {', '.join(failed)}."
+        return Finding("course", Verdict.FAIL, message)
+    who = "The example agrees" if len(outcomes) == 1 else f"All {len(outcomes)} examples agree"
+    checks = [check for outcome in outcomes for check in outcome.checks]
+    return Finding("course", Verdict.PASS, f"{who} with {_tally(checks)}.")
+
+
+def cells_of(row: Row) -> list[str]:
+    """A row as text, under `COLUMNS`. Ours is shown to the tolerance's second digit."""
+    tolerance = row.tolerance
+    digits = max(1 - math.floor(math.log10(tolerance)), 0) if 0 < tolerance < math.inf else 0
+    return [
+        row.quantity,
+        row.reference,
+        f"{row.ours.value:.{digits}f}",
+        f"{tolerance:.{digits}f}",
+        "yes" if row.ok else "NO",
+        f"{row.source.kind}: {row.source.name}",
+    ]
+
+
+def _tally(checks: Sequence[Check]) -> str:
+    """Such as "4 published and 9 computed values"."""
+    counts = Counter(check.source.kind for check in checks if isinstance(check, Row))
+    *most, last = [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
+    noun = "value" if counts.total() == 1 else "values"
+    return f"{', '.join(most)} and {last} {noun}" if most else f"{last} {noun}"

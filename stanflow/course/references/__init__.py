@@ -1,0 +1,13 @@
+"""The reference values: for each example, a function of its name that takes its variables."""
+
+from types import SimpleNamespace
+
+from stanflow.course.references import bayes_rule, regression
+from stanflow.course.tolerance import Check
+
+_MODULES = (bayes_rule, regression)
+
+
+def check(name: str, variables: SimpleNamespace) -> list[Check]:
+    (function,) = (getattr(module, name) for module in _MODULES if hasattr(module, name))
+    return list(function(variables))
