@@ -1,0 +1,57 @@
+BIN := .venv/bin
+UV := .uv/bin/uv
+
+.PHONY: help install setup demo test course lint bench validate wheel clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' Makefile
+
+install: .venv/installed ## Create .venv with stanflow and its development tools
+
+# uv finds Python 3.12 by itself. The version file is for it, so its own Python is sought outside.
+$(UV):
+	cd / && python3 -m venv "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install --quiet uv
+
+.venv/installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing .venv
+	$(UV) pip install --quiet --python .venv --compile-bytecode --editable '.[dev]'
+	touch $@
+
+setup: install ## Install CmdStan and its compiler, unless there is one already
+	@$(BIN)/python -m compileall -q stanflow
+	@$(BIN)/stanflow setup
+
+demo: setup ## Fit three library models and write their reports to out/
+	@for name in beta_binomial bike_regression hierarchical_normal; do \
+		$(BIN)/stanflow run $$name -o out/$$name || exit; echo; done
+	@echo Reports:
+	@for name in beta_binomial bike_regression hierarchical_normal; do \
+		echo "  $(CURDIR)/out/$$name/report.html"; done
+
+test: setup ## Run the tests
+	$(BIN)/pytest -q -n auto
+
+course: setup ## Reproduce the course examples in out/course
+	$(BIN)/stanflow course -o out/course
+
+lint: install ## Check style, types and the import order
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup ## Time stanflow beside hand-written scripts
+	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/methods.py
+
+validate: setup ## Run the slow statistical studies
+	$(BIN)/pytest -q -n auto -m validate
+
+wheel: setup ## Build the wheel, install it elsewhere, and run it there
+	UV="$(CURDIR)/$(UV)" bash .ci/wheel
+
+clean: ## Remove environments, caches and outputs; the toolchain stays
+	rm -rf .venv .uv out dist .*_cache .hypothesis
+	find . -name __pycache__ -prune -exec rm -r {} +
