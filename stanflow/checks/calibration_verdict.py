@@ -87,8 +87,8 @@ class Calibration:
             blamed = listed([f"`{name}` ({row.pattern})" for name, row in outside.iterrows()], 3)
             message = f"Over {plural(fits, 'fit')}, the ranks leave the band for {blamed}."
             advice = (
-                "The two programs do not describe the same model: look for a missing Jacobian, "
-                "or a prior or likelihood that differs."
+                "If this model passes on its own simulations, the two programs differ: look for "
+                "a missing Jacobian, or another prior or likelihood."
                 if self.simulated_from
                 else "Do not rely on this method for this model: try NUTS with a higher "
                 "`adapt_delta`, or reparameterise."
@@ -98,7 +98,8 @@ class Calibration:
             message = f"With {plural(fits, 'usable fit')}, too little could be seen."
             advice = f"At least {FEWEST_FITS} are needed, and 200 find most faults."
             return Finding("calibration", Verdict.NOT_CHECKED, message, advice, numbers=numbers)
-        which = f"all {total:,} quantities" if total > 1 else f"`{self.quantities[0]}`"
+        named = listed([f"`{name}`" for name in self.quantities])
+        which = f"all {total:,} quantities" if total > 3 else named
         message = f"Over {fits:,} fits, the ranks of {which} stay inside the band."
         return Finding("calibration", Verdict.PASS, message, numbers=numbers)
 

@@ -17,7 +17,7 @@ from stanflow.inference import methods, terms
 from stanflow.inference.bridge import Integral, bridge
 from stanflow.inference.draws import Array, Draws, count, info_of, parameters_of, take
 from stanflow.inference.prior import PriorDraws, draw_prior
-from stanflow.language.tree import Type
+from stanflow.language.tree import Call, Type
 from stanflow.language.walk import find
 from stanflow.problem import Problem
 
@@ -134,7 +134,15 @@ def _refit(
     ]
     inits += [{}] * (_CHAINS - known if is_chain(tree) else _CHAINS)
     settings |= {"inits": inits, "chains": len(inits), "draws": math.ceil(draws / len(inits))}
+    if random_data(problem):  # another seed would make other data
+        seed = problem.data_seed
     return methods.run(problem, "nuts", seed=seed, **settings)
+
+
+def random_data(problem: Problem) -> Call | None:
+    """A call that makes the transformed data depend on the seed, if there is one."""
+    calls = find(Call, problem.program.transformed_data)
+    return next((call for call in calls if call.name.endswith("_rng")), None)
 
 
 def _bridged(

@@ -84,7 +84,7 @@ class CalibrationResult:
                 quantity,
                 "rank of the true value, as a share",
                 "ECDF − uniform",
-                width=3.6,
+                width=3.4,
                 height=2.5,
             )
             axes.fill_between(levels, lower, upper, color=style.PALE, linewidth=0)
@@ -149,12 +149,14 @@ class CalibrationResult:
 
     @property
     def _title(self) -> str:
-        return f"Calibration of {self.problem.name}: {'passed' if self.ok else 'not passed'}"
+        name = _called(self.problem.name, "the model")
+        return f"Calibration of {name}: {'passed' if self.ok else 'not passed'}"
 
     @property
     def _subtitle(self) -> str:
         calibration = self.calibration
-        source = f" from {calibration.simulated_from}" if calibration.simulated_from else ""
+        other = calibration.simulated_from
+        source = f" from {_called(other, 'another model')}" if other else ""
         resumed = f" ({calibration.resumed:,} before an interruption)" * bool(calibration.resumed)
         simulations = plural(len(calibration.results), "simulation")
         return f"{simulations}{source}, fitted by {calibration.method}{resumed}."
@@ -178,6 +180,10 @@ class CalibrationPage:
 
     def __repr__(self) -> str:
         return f"<calibration report{f' at {self.path}' if self.path else ''}>"
+
+
+def _called(name: str, if_nameless: str) -> str:
+    return if_nameless if name == "<code>" else name
 
 
 def _rows(table: pd.DataFrame) -> list[tuple[str, ...]]:

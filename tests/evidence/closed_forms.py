@@ -148,6 +148,17 @@ CASES = {
         {"y": 9},
         math.log(math.comb(20, 9)) + betaln(12, 13) - betaln(3, 2),
     ),
+    "a mixture": (
+        program(
+            REALS,
+            "real<lower=0, upper=1> w;",
+            "for (v in y) target += log_mix(w, normal_lpdf(v | 0, 1), normal_lpdf(v | 2, 1));",
+        ),
+        {"y": Y},
+        log_integral(
+            lambda w: (w * stats.norm.pdf(Y) + (1 - w) * stats.norm.pdf(Y, 2)).prod(), 0, 1
+        ),
+    ),
     "a direction": (
         program(REALS, "unit_vector[3] u;", "y ~ normal(2 * u[1], 1);"),
         {"y": Y},

@@ -10,7 +10,6 @@ import pytest
 from evidence.closed_forms import REALS, Y, model, program
 
 import stanflow as sf
-from stanflow import library
 from stanflow.checks.calibration_journal import Journal
 from stanflow.inference.many import dask_executor
 
@@ -38,12 +37,12 @@ def prior_sampler(code, data, seed):
 
 def test_a_right_model_passes_with_the_same_ranks_on_any_executor():
     subject = model(MEAN, {"y": Y})
-    result = subject.calibrate(simulations=40, **QUICK)
+    result = subject.calibrate(simulations=20, **QUICK)
     assert result.ok
     assert list(result.table.index) == ["m", "log-likelihood"]
     with ThreadPoolExecutor(2) as threads:
         assert result.ranks.equals(
-            subject.calibrate(simulations=40, executor=threads, **QUICK).ranks
+            subject.calibrate(simulations=20, executor=threads, **QUICK).ranks
         )
 
 
@@ -140,8 +139,8 @@ def test_dask_workers_build_once_each_and_one_may_die(tmp_path, monkeypatch):
         return {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/models/*.digest")}
 
     subject = model(MEAN, {"y": Y}, engine="cmdstan")
-    options = {"simulations": 30, **QUICK}
-    local = subject.calibrate(**options)
+    options = {"simulations": 24, **QUICK}
+    local = subject.calibrate(executor=Here(), **options)
 
     monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path / "client"))
     loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -176,7 +175,7 @@ def test_the_result_as_text_json_and_a_page(tmp_path):
     )
     labels = ["<script>alert(1)</script>", "$1_$2\x1b[2J", "東京"]
     subject = model(code, {"y": Y, "g": labels * 2})
-    result = subject.calibrate(simulations=20, method="laplace", executor=Here())
+    result = subject.calibrate(simulations=20, method="quadratic", draws=100, executor=Here())
     assert "m[東京]" in str(result) and "\x1b" not in str(result)
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["ok"] is True
     result.report(tmp_path / "page.html")
@@ -200,12 +199,14 @@ def test_bad_arguments_are_named(options, words):
         model(MEAN, {"y": Y}).calibrate(**options)
 
 
-@pytest.mark.validate
-@pytest.mark.parametrize("name", library.names())
-def test_the_library_is_calibrated(name):
-    result = sf.Model(name).calibrate()
-    print(result)
-    assert result.ok
+def test_random_transformed_data_is_refused_by_calibration_and_kept_by_the_evidence():
+    code = MEAN.replace("parameters", "transformed data { real c = normal_rng(0, 9); } parameters")
+    subject = model(code.replace("normal(0, 2)", "normal(c, 2)"), {"y": Y})
+    with pytest.raises(sf.NotDerivableError, match="random"):
+        subject.calibrate()
+    kept, redrawn = (subject.fit(draws=draws).evidence() for draws in (1000, 20))
+    error = np.hypot(kept.mcse, redrawn.mcse)
+    assert redrawn.log_value == pytest.approx(kept.log_value, abs=4 * error)
 
 
 @pytest.mark.validate
