@@ -48,19 +48,19 @@ def summed(
         "n_samples": draws,
         "n_data_points": len(scores),
         "scale": "log",
-        "warning": bool(doubts(findings)),
+        "warning": bool(_doubts(findings)),
         "good_k": pareto_k_limit(draws),
         "elpd_i": observations.labelled(scores, "elpd_i"),
         "findings": tuple(findings),
     }
 
 
-def doubts(findings: Sequence[Finding]) -> list[Finding]:
+def _doubts(findings: Sequence[Finding]) -> list[Finding]:
     """The findings that put the numbers in doubt."""
     return [finding for finding in findings if finding.verdict.severity > Verdict.NOTE.severity]
 
 
 def raise_warnings(findings: Sequence[Finding]) -> None:
     """Raise Python's warning for each doubt, since a script may read the numbers alone."""
-    for finding in doubts(findings):
+    for finding in _doubts(findings):
         warnings.warn(f"{finding.message} {finding.advice}".rstrip(), stacklevel=4)

@@ -128,7 +128,7 @@ class Observations:
     def unit(self) -> str:
         """What one left-out observation is."""
         units = [
-            f"one {'vector' if o.unit_rank else 'value'} of `{o.name}`"
+            f"one {'vector' if o.unit_rank else 'value'} of `{title_of(self.problem, o.name)}`"
             for o in self.problem.outcomes
         ]
         return " or ".join(units)

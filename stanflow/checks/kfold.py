@@ -10,7 +10,7 @@ import xarray as xr
 
 from stanflow.checks import elpd
 from stanflow.checks.heldout import Observations, observations
-from stanflow.checks.refit import log_scores, refit_scores
+from stanflow.checks.refit import log_scores, refit_log_scores
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference.draws import Array, count, parameters_of
@@ -39,7 +39,7 @@ def kfold(
     scores, folds = np.empty(found.size), np.empty(found.size, int)
     for number, fold in enumerate(held, 1):
         folds[fold] = number
-    scores[np.concatenate(held)], findings = refit_scores(
+    scores[np.concatenate(held)], findings = refit_log_scores(
         found, tree, held, executor, settings | {"seed": seed}
     )
     if group_by is not None:
@@ -52,7 +52,7 @@ def kfold(
     if warn:
         elpd.raise_warnings(findings)
     draws = parameters_of(problem, tree.children["posterior"])
-    lppd = log_scores(found, draws, np.arange(found.size))
+    lppd = log_scores(found, draws, np.arange(found.size))[:, 0]
     return elpd.KFold(
         **elpd.summed(found, scores, lppd, count(draws), findings),
         n_folds=len(held),

@@ -2,8 +2,6 @@
 
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,12 +12,10 @@ from stanflow.checks import loo_pit, psis
 from stanflow.checks.elpd import Loo, raise_warnings, summed
 from stanflow.checks.heldout import Observations, OwnObservations, observations
 from stanflow.checks.observed import title_of
-from stanflow.checks.refit import refit_scores
-from stanflow.engines.run import cores
+from stanflow.checks.refit import refit_log_scores
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import Finding, Verdict, pareto_k_limit
 from stanflow.inference.draws import Array, Draws, count, parameters_of, take
-from stanflow.inference.many import run_all
 from stanflow.problem import DEFAULT_SEED, Problem
 
 FEWEST_DRAWS = 100
@@ -27,8 +23,8 @@ MOST_REFITS = 30
 # The report keeps at least this many draws, and more while draws x observations allows.
 REPORT_DRAWS = 1000
 REPORT_CELLS = 10_000_000
+# It fits a Pareto k to this many observations, and to any others whose weights are uneven.
 REPORT_SMOOTHED = 1000
-_WORTH_PROCESSES = 20_000
 _SURPRISE = 0.003
 _NAMED = 3
 
@@ -65,10 +61,7 @@ def loo(
         raise StanflowError(f"{', '.join(settings)}: sampler settings need refit=True")
     found, draws, total = _inputs(problem, tree)
     r_eff = psis.relative_efficiency(draws, tree["posterior"].sizes.get("chain", 1))
-    shares = cores() if found.size >= _WORTH_PROCESSES else 1
-    ranges = pairwise(np.linspace(0, found.size, shares + 1, dtype=int).tolist())
-    work = partial(_leave_range, found, draws, r_eff)
-    left = psis.LeftOut.join(run_all(work, ranges, progress=False))
+    left = psis.LeftOut.join(psis.leave_out(block, r_eff)[0] for block in found.log_lik(draws))
     findings = found.caveats()
     high = np.flatnonzero(left.pareto_k > pareto_k_limit(total))
     if refit and high.size:
@@ -77,7 +70,7 @@ def loo(
                 f"{high.size:,} observations have a high Pareto k, and each needs a fit of its "
                 f"own. Beyond {MOST_REFITS}, use `kfold()`, which needs ten fits."
             )
-        left.elpd[high], refitted = refit_scores(
+        left.elpd[high], refitted = refit_log_scores(
             found, tree, list(high[:, None]), executor, settings
         )
         left.pareto_k[high] = 0
@@ -105,13 +98,6 @@ def _inputs(problem: Problem, tree: xr.DataTree) -> tuple[Observations, Draws, i
             f"LOO needs at least {FEWEST_DRAWS} draws, and this fit has {count(draws)}: draw more."
         )
     return found, draws, count(draws) if draws else REPORT_DRAWS
-
-
-def _leave_range(
-    found: Observations, draws: Draws, r_eff: float, span: tuple[int, int]
-) -> psis.LeftOut:
-    blocks = found.log_lik(draws, *span)
-    return psis.LeftOut.join(psis.leave_out(block, r_eff)[0] for block in blocks)
 
 
 def _result(found: Observations, left: psis.LeftOut, draws: int, findings: list[Finding]) -> Loo:
@@ -146,7 +132,9 @@ def _assess(problem: Problem, tree: xr.DataTree, seed: int) -> LooCheck:
     blocks, first = [], 0
     pit, tail = np.full((2, found.size), np.nan)
     for block in found.log_lik(draws):
-        estimates, weights = psis.leave_out(block, r_eff, screen=found.size > REPORT_SMOOTHED)
+        estimates, weights = psis.leave_out(
+            block, r_eff, smoothed=min(REPORT_SMOOTHED / found.size, 1)
+        )
         blocks.append(estimates)
         rows = slice(first, first := first + len(block))
         if signs is not None:
@@ -208,13 +196,15 @@ def _reliability(
 def _unreliable(
     found: Observations, left: psis.LeftOut, high: Array, draws: int, verdict: Verdict
 ) -> Finding:
-    remedy = "`fit.loo(refit=True)`" if high.size <= 10 else "`fit.kfold()`"
+    remedy = "Refit without each: pass `refit=True` to `fit.loo` or `compare`."
+    if high.size > 10:
+        remedy = "Use k-fold instead: `fit.kfold()`, or `k=10` in `compare`."
     return Finding(
         "loo",
         verdict,
         f"LOO is unreliable for {high.size:,} of {found.size:,} observations, whose Pareto k is "
         f"above {pareto_k_limit(draws):.2g}: {_listed(found, left, high)}.",
-        f"{remedy} scores them by refitting.",
+        remedy,
         numbers={"high_k": int(high.size), "largest_k": min(float(left.pareto_k[high[0]]), 1e9)},
     )
 

@@ -82,8 +82,9 @@ def sides(observations: Observations, draws: Draws, *, seed: int) -> Array:
         first, size = 0, len(batch[names[0]])
         for name, at in observations.parts:
             if name in names:
-                gaps = batch[name][:, at] - np.ravel(observations.layouts[name].scaled)[at]
-                signs[first : first + len(at), done : done + size] = np.sign(gaps).T
+                values, observed = batch[name], np.ravel(observations.layouts[name].scaled)
+                side = (values > observed).view(np.int8) - (values < observed).view(np.int8)
+                signs[first : first + len(at), done : done + size] = side.T[at]
             first += len(at)
         done += size
     return signs

@@ -16,7 +16,6 @@ from stanflow.inference.draws import Array, Draws
 # While no draw has twice the mean weight, leaving the observation out changes next to nothing.
 EVEN = 2.0
 _CONSTANT = 1e-9
-_ALWAYS_SMOOTHED = 0.05
 _TIED_WEIGHT = 0.01
 _ESS_ELEMENTS = 100
 
@@ -40,11 +39,11 @@ class LeftOut:
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
 
-def leave_out(log_lik: Array, r_eff: float, *, screen: bool = False) -> tuple[LeftOut, Array]:
+def leave_out(log_lik: Array, r_eff: float, *, smoothed: float = 1) -> tuple[LeftOut, Array]:
     """The estimates, and the normalised weights, from finite log-likelihoods.
 
-    Fitting a tail costs thirty times as much as the rest. With `screen` it is done only where
-    the weights are uneven, and for the least even twentieth of the block.
+    Fitting a tail costs thirty times as much as the rest. It is done for the share `smoothed`
+    of the block whose weights are least even, and wherever else they are uneven.
     """
     lowest, highest = log_lik.min(axis=1), log_lik.max(axis=1)
     weights = np.exp(lowest[:, None] - log_lik)
@@ -53,7 +52,7 @@ def leave_out(log_lik: Array, r_eff: float, *, screen: bool = False) -> tuple[Le
     elpd, unevenness = lowest - np.log(mean), 1 / mean
     exact = highest - lowest < _CONSTANT
     pareto_k = np.where(exact, 0.0, np.nan)
-    least = min(EVEN, np.quantile(unevenness, 1 - _ALWAYS_SMOOTHED)) if screen else 0
+    least = min(EVEN, np.quantile(unevenness, 1 - smoothed))
     for i in np.flatnonzero(~exact & (unevenness >= least)):
         log_weights, pareto_k[i] = _smooth(log_lik[i], r_eff)
         if log_weights is None:  # tied draws leave no tail to fit; many equal weights are safe

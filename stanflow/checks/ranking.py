@@ -10,7 +10,6 @@ import xarray as xr
 from arviz_stats import compare
 from arviz_stats.base import array_stats
 
-from stanflow.checks import elpd
 from stanflow.checks.comparable import Adjustment, require_comparable
 from stanflow.checks.computation import diagnose
 from stanflow.checks.heldout import Observations, OwnObservations, observations
@@ -66,11 +65,12 @@ def rank(fits: Fits, *, k: int | None = None, group_by: Any = None, **options: A
     scores = {name: _adjusted(score, adjustments[name]) for name, score in scores.items()}
     table = _table(scores)
 
-    findings = []
+    findings, doubted = [], []
     for name in table.index:
         faults = [f for f in diagnose(*fits[name]).findings if f.verdict is Verdict.FAIL][:1]
         told = [f for f in scores[name].findings if f.verdict is not Verdict.PASS]
         findings += [replace(f, message=f"{name}: {f.message}") for f in (*faults, *told)]
+        doubted += [name] if faults or scores[name].warning else []
         if adjustments[name].pointwise.any():
             findings.append(Finding("compare", Verdict.NOTE, adjustments[name].note))
     findings.sort(key=lambda finding: -finding.verdict.severity)
@@ -80,8 +80,8 @@ def rank(fits: Fits, *, k: int | None = None, group_by: Any = None, **options: A
     at = np.argsort(-np.abs(gaps), kind="stable")[:_LARGEST]
     largest = pd.Series(gaps[at], [found[best].name(i) for i in at], name="difference")
     sentence = conclude(table, method, len(gaps))
-    if elpd.doubts(findings):
-        sentence += " The scores behind this did not pass their checks."
+    if doubted:
+        sentence += f" The scores of {listed(doubted)} did not pass all their checks."
     unit = found[best].unit
     return Ranking(table, scores, sentence, tuple(findings), method, unit, gaps, largest)
 

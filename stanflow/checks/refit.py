@@ -25,6 +25,8 @@ type Score = Callable[[Observations, Draws, Array], Array]
 
 _INHERITED = ("chains", "draws", "thin", "adapt_delta", "max_treedepth")
 _CAREFUL_DELTA = 0.95
+_FEWEST_EFFECTIVE = 10
+_ROUGH_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,39 @@ class _Refit:
 
 
 def log_scores(found: Observations, draws: Draws, held: Array) -> Array:
-    """The log predictive density of the observations at the sorted positions `held`."""
-    first, last = int(held[0]), int(held[-1])
-    scores = [log_mean_exp(block) for block in found.log_lik(draws, first, last + 1)]
+    """For each observation in `held`, which is sorted: its log predictive density, and the
+    effective number of draws that this mean rests on.
+    """
+    first, last, scores = int(held[0]), int(held[-1]), []
+    for block in found.log_lik(draws, first, last + 1):
+        mean = log_mean_exp(block)
+        share = np.exp(2 * mean - log_mean_exp(2 * block))
+        scores.append(np.column_stack([mean, share * (block.shape[1] if draws else np.inf)]))
     return np.asarray(np.concatenate(scores)[held - first])
+
+
+def refit_log_scores(
+    found: Observations,
+    tree: xr.DataTree,
+    held_out: Sequence[Array],
+    executor: Executor | None,
+    settings: Mapping[str, Any],
+) -> tuple[Array, list[Finding]]:
+    """Each left-out observation's log score, with a finding if some rest on very few draws."""
+    values, findings = refit_scores(found, tree, held_out, executor, settings, log_scores)
+    rough = np.sort(np.concatenate(held_out)[values[:, 1] < _FEWEST_EFFECTIVE])
+    if rough.size:
+        findings.append(
+            Finding(
+                "refit",
+                Verdict.WARNING if rough.size > _ROUGH_SHARE * found.size else Verdict.NOTE,
+                f"The score of {_named(found, rough)} rests on under {_FEWEST_EFFECTIVE} draws "
+                "of its refit, so it is noisy and tends to be too low.",
+                "More `draws` help.",
+                numbers={"rough": int(rough.size)},
+            )
+        )
+    return values[:, 0], findings
 
 
 def refit_scores(
@@ -46,7 +77,7 @@ def refit_scores(
     held_out: Sequence[Array],
     executor: Executor | None,
     settings: Mapping[str, Any],
-    score: Score = log_scores,
+    score: Score,
 ) -> tuple[Array, list[Finding]]:
     """`score` for each set of observations from a fit without them, joined in the order given.
 

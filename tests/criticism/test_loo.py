@@ -164,13 +164,6 @@ def test_long_table_is_scored_from_fewer_draws_and_says_so(normal):
     assert "2,000 of the 4,000 draws" in check.findings[-1].message
 
 
-def test_ranges_scored_apart_join_in_order(normal, y, monkeypatch):
-    whole = normal.fit(y).loo()
-    monkeypatch.setattr(loo, "_WORTH_PROCESSES", 1)
-    monkeypatch.setattr(loo, "cores", lambda: 3)
-    np.testing.assert_array_equal(normal.fit(y).loo().elpd_i, whole.elpd_i)
-
-
 def test_program_without_parameters_is_scored_exactly(y):
     code = "data { int N; vector[N] y; } model { y ~ normal(1, 1); }"
     fit = sf.Model.from_code(code, {"y": y}, engine="stanli").fit(progress=False)

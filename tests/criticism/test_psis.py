@@ -24,10 +24,10 @@ def test_estimates_are_arviz_own():
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
-@given(st.sampled_from([-800.0, 800.0]) | st.floats(-1e4, 1e4), st.booleans())
-def test_a_constant_added_to_every_term_shifts_each_score_by_it(shift, screen):
+@given(st.sampled_from([-800.0, 800.0]) | st.floats(-1e4, 1e4), st.sampled_from([0.05, 1]))
+def test_a_constant_added_to_every_term_shifts_each_score_by_it(shift, share):
     values = log_lik(6)
-    plain, shifted = (leave_out(values + by, 1, screen=screen)[0] for by in (0, shift))
+    plain, shifted = (leave_out(values + by, 1, smoothed=share)[0] for by in (0, shift))
     np.testing.assert_allclose(shifted.elpd - shift, plain.elpd, atol=1e-9)
     np.testing.assert_allclose(shifted.pareto_k, plain.pareto_k, atol=1e-6)
 
@@ -35,7 +35,7 @@ def test_a_constant_added_to_every_term_shifts_each_score_by_it(shift, screen):
 def test_screening_keeps_the_total_and_every_uneven_observation():
     values = log_lik(1000)
     values[7] *= 300
-    full, screened = (leave_out(values, 1, screen=screen)[0] for screen in (False, True))
+    full, screened = (leave_out(values, 1, smoothed=share)[0] for share in (1, 0.05))
     assert np.isnan(screened.pareto_k).mean() > 0.9
     assert screened.pareto_k[7] == full.pareto_k[7]
     assert screened.elpd.sum() == pytest.approx(full.elpd.sum(), abs=0.02)

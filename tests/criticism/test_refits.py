@@ -45,10 +45,16 @@ def test_left_out_group_is_predicted_from_its_prior(y):
 
 def test_refit_whose_computation_fails_does_not_pass_silently(y):
     fit = grouped("theta ~ cauchy(1, 1e4);", y)
-    with pytest.warns(UserWarning, match="2 of 2 refits failed"):
+    with pytest.warns(UserWarning) as warned:
         result = fit.kfold(2, group_by="g", draws=20, chains=2)
+    assert "2 of 2 refits failed" in str(warned[0].message)
     assert result.warning
     assert "cannot be trusted" in str(result)
+
+
+def test_scores_that_rest_on_a_few_draws_are_doubted(y):
+    with pytest.warns(UserWarning, match="and 11 more rests on under 10 draws"):
+        assert grouped("theta ~ normal(1, 5000);", y).kfold(2, group_by="g").warning
 
 
 def test_refit_mends_the_score_of_an_influential_row(fit_of):

@@ -121,7 +121,7 @@ def _sensitivity(result: Sensitivity) -> Figure:
     axes.plot(table["likelihood"], rows, "o", color=style.GREY, mfc="white", ms=5)
     axes.plot(table["prior"], rows, "o", color=style.BLUE, ms=5, clip_on=False)
     axes.axvline(SENSITIVITY_LIMIT, color=style.RED, linestyle="--", linewidth=0.9)
-    axes.set_xlim(left=0)
+    axes.set_xlim(left=-0.03 * axes.get_xlim()[1])
     return figure
 
 
@@ -129,6 +129,7 @@ def _sensitivity(result: Sensitivity) -> Figure:
 def _differences(ranking: Ranking) -> Figure:
     table = ranking.table
     figure, axes = style.rows_panel(list(table.index), "Distance from the best", "elpd difference")
+    axes.locator_params("x", nbins=3)
     rows, gaps = np.arange(len(table)), table["elpd_diff"].to_numpy()
     axes.axvspan(-ELPD_NO_DIFFERENCE, 0, color=style.GREY, alpha=0.2, lw=0)
     axes.axvline(0, color=style.GREY, linewidth=0.6)
