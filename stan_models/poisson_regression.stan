@@ -15,7 +15,7 @@ data {
   real intercept_location; // @default y_center
   real<lower=0> intercept_scale; // @default 2
   vector[K] beta_location; // @default 0
-  vector<lower=0>[K] beta_scale; // @default 1 ./ X_scale
+  vector<lower=0>[K] beta_scale; // @default 3 ./ column_ranges(X)
 }
 transformed data {
   vector[K] beta_unit = inv(X_scale); // the sampler's unit for beta

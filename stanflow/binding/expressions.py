@@ -76,6 +76,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "negative_infinity": lambda: -math.inf,
     # Not Stan's, but wanted in defaults.
     "column_means": lambda x: np.mean(x, axis=0),
+    "column_ranges": lambda x: np.ptp(x, axis=0),
     "column_sds": lambda x: _sd(x, axis=0),
 }
 

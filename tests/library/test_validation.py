@@ -88,5 +88,5 @@ def test_known_parameters_are_recovered(name):
 @pytest.mark.parametrize("name", library.names())
 def test_calibration(name):
     model = sf.Model(name, case(name, 40)[0], engine="stanli")
-    result = model.calibrate(progress=False)
+    result = model.calibrate(warmup=300, draws=400, progress=False)
     assert result.ok, str(result)
