@@ -1,5 +1,6 @@
 """The observations that cross-validation leaves out: their names, their terms and the caveats."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -141,18 +142,24 @@ class Observations:
             for verdict, message in self._caveats(outcome)
         ]
 
+    def _scales_a_default(self, outcome: Outcome) -> bool:
+        """A library program's default priors are computed from the outcome before Stan sees it."""
+        binding = self.problem.binding
+        formulas = (binding.described[name].partition(" = ")[0] for name in binding.defaulted)
+        return any(re.search(rf"\(.*\b{outcome.name}\b", formula) for formula in formulas)
+
     def _caveats(self, outcome: Outcome) -> Iterator[tuple[Verdict, str]]:
-        name = f"`{outcome.name}`"
+        name = f"`{title_of(self.problem, outcome.name)}`"
         if "likelihood" in outcome.feeds:
             yield (
                 Verdict.NOTE,
                 f"This is a one-step-ahead conditional score, not cross-validation: a left-out "
                 f"value of {name} still enters the terms of others. Compare it only with its like.",
             )
-        if "prior" in outcome.feeds:
+        if "prior" in outcome.feeds or self._scales_a_default(outcome):
             yield (
                 Verdict.NOTE,
-                f"A prior is scaled by {name}, and left-out values still count towards that scale.",
+                f"A prior is scaled by {name}; left-out values still count towards that scale.",
             )
         if outcome.weighted:
             yield (

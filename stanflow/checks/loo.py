@@ -58,7 +58,9 @@ def loo(
     `settings` are the sampler's, for the refits.
     """
     if settings and not refit:
-        raise StanflowError(f"{', '.join(settings)}: sampler settings need refit=True")
+        raise StanflowError(
+            f"LOO has no option {next(iter(settings))!r}; a sampler's settings need refit=True"
+        )
     found, draws, total = _inputs(problem, tree)
     r_eff = psis.relative_efficiency(draws, tree["posterior"].sizes.get("chain", 1))
     left = psis.LeftOut.join(psis.leave_out(block, r_eff)[0] for block in found.log_lik(draws))

@@ -183,6 +183,12 @@ def test_scores_that_are_not_plain_cross_validation_say_so(normal, y, options, s
     assert said in str(normal.fit(y, normal.code(**options)).loo())
 
 
+def test_default_priors_scaled_by_the_outcome_say_so(y):
+    data = {"y": y, "X": np.cos(np.arange(40))[:, None]}
+    fit = sf.Model("normal_regression", data, engine="stanli").fit(progress=False)
+    assert "prior is scaled by `y`" in str(fit.loo())
+
+
 def test_outcome_in_a_bound_is_refused(normal, y):
     fit = normal.fit(y, normal.code(bounds="<upper=max(y)>"))
     for score in (fit.loo, fit.kfold):

@@ -17,6 +17,7 @@ model {
 }"""
 
 
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")
 def test_values_are_arviz_own(normal, y):
     fit = normal.fit(y, normal.code(prior="normal(0, 0.2)"), scale=0.2)
     mu = fit.posterior["mu"]
