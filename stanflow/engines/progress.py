@@ -1,24 +1,58 @@
 """Progress bars, shown only in a terminal or a notebook."""
 
+import html
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 _ITERATION = re.compile(r"Iteration: +(\d+) / (\d+).*\((Warmup|Sampling)\)")
 
 
+type Move = Callable[[int, float, str], None]
+
+
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
 def watched() -> bool:
     """Whether a person can see a live display."""
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def bars(labels: list[str], *, show: bool = True) -> AbstractContextManager[Move]:
+    """A function of (bar, share done, phase) that moves one of the bars."""
+    if not (show and watched()):
+        return nullcontext(lambda bar, share, phase: None)
+    return _notebook_bars(labels) if _in_notebook() else _terminal_bars(labels)
 
 
 @contextmanager
-def bars(labels: list[str], *, show: bool = True) -> Iterator[Callable[[int, float, str], None]]:
-    """A function of (bar, share done, phase) that moves one of the bars."""
-    if not (show and watched()):
-        yield lambda bar, share, phase: None
-        return
+def _notebook_bars(labels: list[str]) -> Iterator[Move]:
+    """Plain HTML, since rich's bars need ipywidgets there."""
+    from IPython.display import HTML, display
+
+    rows = [f"<progress></progress> {html.escape(label)}" for label in labels]
+    output, drawn = display(HTML("<br>".join(rows)), display_id=True), 0.0
+
+    def move(bar: int, share: float, phase: str) -> None:
+        nonlocal drawn
+        words = html.escape(f"{labels[bar]} {share:.0%} {phase}")
+        rows[bar] = f'<progress value="{share:.3f}"></progress> {words}'
+        if share == 1 or time.monotonic() > drawn + 0.2:
+            drawn = time.monotonic()
+            output.update(HTML("<br>".join(rows)))
+
+    try:
+        yield move
+    finally:
+        output.update(HTML(""))
+
+
+@contextmanager
+def _terminal_bars(labels: list[str]) -> Iterator[Move]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 

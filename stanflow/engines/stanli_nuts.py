@@ -16,6 +16,7 @@ from stanflow.engines.columns import Array, shapes_of, split, to_json
 from stanflow.engines.progress import chain_bars, watched
 from stanflow.engines.run import Run, Sampler, parallel_chains, sampler_stats, starts
 from stanflow.errors import EngineError
+from stanflow.language import parse
 
 _ATTEMPTS = 100
 _WARNING_FILTERS = threading.Lock()
@@ -97,6 +98,7 @@ def _points(model: Any, code: str, data: str, sampler: Sampler) -> Array:
     radius, given = starts(sampler.inits, sampler.chains)
     handle = interpreter.Interpreter(code, data, sampler.seed)
     shapes, rng = handle.shapes(False, False), np.random.default_rng(sampler.seed)
+    declared = [declaration.name for declaration in parse(code).parameters]  # empty ones too
 
     def complete(values: Mapping[str, Any]) -> Array:
         why = "the log density is not finite there"
@@ -104,7 +106,9 @@ def _points(model: Any, code: str, data: str, sampler: Sampler) -> Array:
             random = rng.uniform(-radius, radius, (1, handle.size))
             row = split(handle.constrain(random, False, False, [])[0][0], shapes)
             try:
-                point = model.unconstrain(to_json({n: values.get(n, row[n]) for n in shapes}))
+                point = model.unconstrain(
+                    to_json({n: {**row, **values}.get(n, []) for n in declared})
+                )
             except ValueError as error:
                 why = interpreter.reason(error)
                 continue

@@ -65,6 +65,11 @@ def test_a_correlated_posterior_gets_a_dense_metric_and_the_exact_answer():
     assert tree["posterior"].identical(fit(REGRESSION, LINE)["posterior"])
 
 
+def test_an_empty_parameter_does_not_stop_the_pilot():
+    code = "data { int K; } parameters { real a; matrix[K, 2] b; } model { a ~ std_normal(); }"
+    assert "from a pilot run" in fit(code, {"K": 0}, draws=10).attrs["chosen"]
+
+
 def test_many_independent_parameters_get_a_diagonal_metric():
     code = "parameters { vector[60] z; } model { z ~ normal(0, linspaced_vector(60, 0.01, 100)); }"
     assert fit(code, {}, draws=10).attrs["chosen"].startswith("A diagonal metric")

@@ -88,6 +88,18 @@ def test_progress_is_shown_to_a_watcher(engine, monkeypatch, capsys):
     assert ("Chain 2" in shown.err, "100%" in shown.err, shown.out) == (True, True, "")
 
 
+def test_progress_in_a_notebook_needs_no_widgets():
+    import nbclient
+    import nbformat
+
+    cell = nbformat.v4.new_code_cell(
+        "from stanflow.engines.progress import bars\n"
+        "bar = bars(['a < b']); bar.__enter__()(0, 1, 'sampling')"
+    )
+    (output,) = nbclient.execute(nbformat.v4.new_notebook(cells=[cell])).cells[0].outputs
+    assert "</progress> a &lt; b 100% sampling" in output["data"]["text/html"]
+
+
 @pytest.mark.parametrize(
     "bad", [{"chains": 0}, {"draws": 1.5}, {"adapt_delta": 1}, {"metric": "x"}, {"inits": [{}]}]
 )
@@ -123,7 +135,12 @@ def elsewhere(tmp_path_factory):
         patch.setenv("CMDSTAN", str(toolchain.require().cmdstan))
         settings = {"iter_warmup": 31, "iter_sampling": 21, "thin": 2, "save_warmup": True}
         fit = cmdstanpy.CmdStanModel(exe_file=executable).sample(
-            DATA, chains=2, output_dir=folder, save_diagnostics=True, show_progress=False, **settings
+            DATA,
+            chains=2,
+            output_dir=folder,
+            save_diagnostics=True,
+            show_progress=False,
+            **settings,
         )
     return fit, folder
 
