@@ -9,8 +9,20 @@ from pathlib import Path
 from stanflow.errors import StanflowError
 
 CHAPTERS = {
-    "Bayes' rule": ("beta_binomial", "gamma_poisson"),
-    "Stan": ("bikes", "bikes_plain"),
+    "Bayes' rule": ("hemophilia", "normal_update", "beta_binomial", "gamma_poisson", "births"),
+    "Monte Carlo": ("birthdays", "twenty_draws", "rejection", "importance"),
+    "Grids and the quadratic approximation": ("globe", "bioassay"),
+    "Markov chains": (
+        "islands",
+        "proposal_widths",
+        "midges",
+        "correlated_normal",
+        "unhealthy_chains",
+        "burn_in",
+    ),
+    "Stan": ("bikes", "bikes_plain", "coagulation", "eight_schools"),
+    "Predictive checks": ("globe_check", "switches", "newcomb"),
+    "Further methods": ("smoking_ban", "mixture_variational", "mixture_gibbs", "abc_counts"),
 }
 NAMES = tuple(name for chapter in CHAPTERS.values() for name in chapter)
 INDEX = "index.html"

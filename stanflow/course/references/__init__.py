@@ -2,10 +2,19 @@
 
 from types import SimpleNamespace
 
-from stanflow.course.references import bayes_rule, regression
+from stanflow.course.references import (
+    bayes_rule,
+    chains,
+    further,
+    grids,
+    hierarchies,
+    monte_carlo,
+    predictive,
+    regression,
+)
 from stanflow.course.tolerance import Check
 
-_MODULES = (bayes_rule, regression)
+_MODULES = (bayes_rule, chains, further, grids, hierarchies, monte_carlo, predictive, regression)
 
 
 def check(name: str, variables: SimpleNamespace) -> list[Check]:

@@ -30,3 +30,11 @@ def trusted(fit: Any, subject: str = "The fit") -> Claim:
 
 def distrusted(fit: Any, subject: str) -> Claim:
     return Claim(f"{subject} fails its diagnosis, as it should.", not fit.diagnose().ok)
+
+
+def moments(name: str, density: Any) -> dict[str, float]:
+    """The mean and sd of a density over one axis of a grid."""
+    (axis,) = density.dims
+    centre = float((density * density[axis]).integrate(axis))
+    variance = float((density * (density[axis] - centre) ** 2).integrate(axis))
+    return {f"{name}: mean": centre, f"{name}: sd": variance**0.5}
