@@ -18,12 +18,15 @@ from stanflow.derive.result import Prior
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import SENSITIVITY_LIMIT, Finding, Verdict
 from stanflow.inference import terms
-from stanflow.inference.draws import Array, count, parameters_of
+from stanflow.inference.draws import Array, count, parameters_of, take
 from stanflow.problem import Problem
 
 ALPHAS = (0.99, 1.01)
 MEASURED = 100
 FEWEST_DRAWS = 100
+# With many parameters, at least this many draws are used, and more while the cells allow.
+_DRAWS = 1000
+_CELLS = 2_000_000
 _CHUNK = 500
 _FINDINGS = 3
 
@@ -64,7 +67,9 @@ def sensitivity(
         raise NotDerivableError(
             f"power-scaling needs parameters, and at least {FEWEST_DRAWS} draws of them"
         )
-    totals = terms.totals(problem, draws)
+    total, width = count(draws), sum(value[0].size for value in draws.values())
+    step = max(total // max(_DRAWS, _CELLS // width), 1) if most else 1
+    totals = terms.totals(problem, take(draws, slice(None, None, step)))
     top = [i for i, prior in enumerate(problem.derivation.priors) if prior.top_level]
     priors, log_priors = [problem.derivation.priors[i] for i in top], totals.prior[:, top]
     log_prior = log_priors.sum(axis=1)
@@ -73,7 +78,7 @@ def sensitivity(
             f"cannot power-scale: the model's density is not finite at {broken:,} of its draws"
         )
 
-    elements = _Elements(problem, tree)
+    elements = _Elements(problem, tree, step)
     pulls = elements.pulls(np.column_stack([log_prior, log_priors]))
     varying = np.flatnonzero(np.isfinite(pulls[:, 0]))
     if not varying.size:
@@ -105,7 +110,7 @@ def sensitivity(
     if len(chosen) < len(varying):
         message = (
             f"Of {len(varying):,} elements, the {len(chosen):,} were measured whose mean or sd "
-            "the priors move most."
+            f"the priors move most, from {len(log_prior):,} draws."
         )
         advice = "`fit.sensitivity(most=None)` measures all."
         findings.append(Finding("sensitivity", Verdict.NOTE, message, advice))
@@ -115,7 +120,7 @@ def sensitivity(
 class _Elements:
     """The elements of the parameters and transformed parameters, numbered in one sequence."""
 
-    def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
+    def __init__(self, problem: Problem, tree: xr.DataTree, step: int) -> None:
         generated = {getattr(s, "name", "") for s in problem.program.generated_quantities}
         variables = {
             name: variable
@@ -123,7 +128,9 @@ class _Elements:
             if name.partition(".")[0] not in generated and variable.size
         }
         self.names = [e for item in variables.items() for e in element_names(*item)]
-        self.flat = [v.values.reshape(v.shape[0] * v.shape[1], -1) for v in variables.values()]
+        self.flat = [
+            v.values.reshape(v.shape[0] * v.shape[1], -1)[::step] for v in variables.values()
+        ]
 
     def draws(self, chosen: Array) -> Array:
         columns = [column for values in self.flat for column in values.T]
