@@ -25,7 +25,10 @@ def read_program(source: Source) -> Program:
         engines.validate(source.text)
     except ProgramError as error:
         raise ProgramError(source.restate(str(error))) from None
-    return parse(source)
+    program = parse(source)
+    if program == Program():
+        raise ProgramError(f"{source.name} is empty: a Stan program needs at least a model block")
+    return program
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,7 @@ def layout(seen: Observations, prefix: str) -> str:
             yield from add_to(twin(term.owner, prefix, "densities"), ONE)
         if described:
             yield from scaled(described[0], term.owner, slope=True)
-        elif seen.is_constant(term) and seen.transform_of(str(root(term.owner))):
+        elif seen.is_jacobian(term):
             yield from add_to(twin(term.owner, prefix, "log_jacobian"), negate(term.amount()))
 
     def count(owner: Expr, site: Body) -> Body:

@@ -1,7 +1,8 @@
 """All that can be derived from a program, each part with its own chance of refusal."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from contextlib import suppress
+from dataclasses import fields, replace
 
 from stanflow.derive import densities, facts, priors, simulator
 from stanflow.derive.assemble import choose_prefix
@@ -9,9 +10,11 @@ from stanflow.derive.flatten import flatten
 from stanflow.derive.observations import Observations
 from stanflow.derive.patterns import simplify
 from stanflow.derive.result import Derivation, Refusal, RefusedError
-from stanflow.derive.roles import assign_roles
+from stanflow.derive.roles import UndecidedError, assign_roles
 from stanflow.derive.scope import Scope
+from stanflow.derive.term import Term
 from stanflow.language.tree import Program, Span
+from stanflow.language.walk import find
 
 
 def observe(program: Program, outcomes: Sequence[str] | None) -> Observations:
@@ -20,12 +23,35 @@ def observe(program: Program, outcomes: Sequence[str] | None) -> Observations:
 
 
 def derive(program: Program, outcomes: Sequence[str] | None = None) -> Derivation:
-    prefix = choose_prefix(Scope(program).taken)
     try:
-        seen = observe(program, outcomes)
+        return _derive(program, observe(program, outcomes))
     except RefusedError as error:
         refused = {f.name: error.refusal for f in fields(Derivation) if f.type == str | Refusal}
-        return Derivation((), (), (), (), **refused)  # type: ignore[arg-type]
+        nothing = Derivation((), (), (), (), **refused)  # type: ignore[arg-type]
+        candidates = error.candidates if isinstance(error, UndecidedError) else []
+    with suppress(RefusedError):
+        seen = observe(program, candidates) if candidates else None
+        if seen and _prior_is_plain(seen):
+            known = _derive(program, seen)
+            kept = ("priors", "warnings", "prior_only", "prior_draws", "prior_coverage", "prefix")
+            return replace(nothing, **{name: getattr(known, name) for name in kept})
+    return nothing
+
+
+def _prior_is_plain(seen: Observations) -> bool:
+    """Whether the prior is the same whichever variable is observed: every parameter has a density,
+    and just one other statement joins them with a table of data."""
+    terms = list(find(Term, seen.flat.body))
+    return (
+        len({term.span for term in terms if term.is_likelihood}) == 1
+        and all(term.is_likelihood or term.density for term in terms)
+        and any(map(seen.rank, seen.outcomes))
+        and not priors.flat_parameters(seen)
+    )
+
+
+def _derive(program: Program, seen: Observations) -> Derivation:
+    prefix = choose_prefix(Scope(program).taken)
     names = frozenset(seen.scope.taken)
 
     def attempt(write: Callable[[], str], *needs: Callable[[], None]) -> str | Refusal:

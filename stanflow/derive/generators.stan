@@ -1,4 +1,5 @@
-// Functions that derived programs carry along when they need them.
+// Functions that derived programs carry along when they need them. None takes a random draw as an
+// argument that it reads twice, since stanli may draw it afresh each time.
 functions {
   // One of the values, chosen with probabilities softmax(log_weights).
   real pick_rng(vector log_weights, vector values) {
@@ -42,6 +43,14 @@ functions {
     }
     return category;
   }
+  real logit_category_rng(real eta, vector cuts) {
+    real latent = logistic_rng(eta, 1);
+    return ordinal(latent, cuts);
+  }
+  real probit_category_rng(real eta, vector cuts) {
+    real latent = normal_rng(eta, 1);
+    return ordinal(latent, cuts);
+  }
   vector standard_normals_rng(int K) {
     vector[K] z;
     for (k in 1:K) {
@@ -64,6 +73,10 @@ functions {
       left -= drawn;
     }
     return counts;
+  }
+  vector dirichlet_tally_rng(vector a, int trials) {
+    vector[rows(a)] p = dirichlet_rng(a);
+    return tally_rng(p, trials);
   }
   // Successes among n draws without replacement from a successes and b failures.
   real urn_rng(int n, int a, int b) {
@@ -106,9 +119,10 @@ functions {
     }
     return L;
   }
-  matrix correlation(matrix L) {
-    matrix[rows(L), rows(L)] R = multiply_lower_tri_self_transpose(L);
-    for (k in 1:rows(L)) {
+  matrix correlation_rng(int K, real eta) {
+    matrix[K, K] L = correlation_factor_rng(K, eta);
+    matrix[K, K] R = multiply_lower_tri_self_transpose(L);
+    for (k in 1:K) {
       R[k, k] = 1;
     }
     return R;
@@ -125,7 +139,8 @@ functions {
     return A;
   }
   matrix inverse_wishart_rng(real nu, matrix L) {
-    return crossprod(mdivide_left_tri_low(bartlett_rng(rows(L), nu), L'));
+    matrix[rows(L), rows(L)] A = bartlett_rng(rows(L), nu);
+    return crossprod(mdivide_left_tri_low(A, L'));
   }
   matrix gp_rows_rng(matrix L, vector precisions) {
     matrix[rows(precisions), rows(L)] y;

@@ -151,7 +151,7 @@ class Reader:
                 if all(law.draw for law in laws):
                     weights = tuple(
                         expr("1.0 * w", w=l.weight) if l.weight == ZERO else l.weight for l in laws
-                    )  # noqa: E741
+                    )
                     draws = tuple(law.draw or ZERO for law in laws)
                     return Law(Collection(bracket, weights), Collection(bracket, draws))
             case Unary("'", operand) | Call("to_vector", (operand,)):
@@ -172,7 +172,9 @@ class Reader:
         raise unknown_form(span, "this term is not a density, a mixture or a hurdle that is known")
 
     def _density(self, density: Density, span: Span, window: Slice, own: Slice | None) -> Law:
-        sampler, self.variate = self.sampler, density.variate
+        sampler, earlier, self.variate = self.sampler, self.variate, density.variate
+        if earlier and self._scale(earlier) != self._scale(density.variate):
+            raise unknown_form(span, "the components describe the outcome on different scales")
         if any(map(self.scope.rank, [density.variate])) or self._holds_density(
             Call("f", density.args)
         ):
@@ -190,6 +192,10 @@ class Reader:
         masses = [sampler.log_mass(density, inner), negate(sampler.log_mass(density, outer))]
         return Law(total(masses), draw)
 
+    def _scale(self, variate: Expr) -> Expr | None:
+        transform = self.seen.transform(variate)
+        return transform.inverse if transform else None
+
     def split(self, statement: Statement) -> Iterator[Statement]:
         """Keep a draw beside each variable that holds log densities of an observation."""
         if isinstance(statement, Declaration) and statement.name in self.twins:
@@ -203,7 +209,7 @@ class Reader:
         if not isinstance(statement, Assignment) or root(statement.target) not in self.twins:
             yield map_bodies(statement, lambda body: expand(body, Statement, self.split))
             return
-        name = str(root(statement.target))
+        name, self.variate = str(root(statement.target)), None
         law = self.law(statement.value, statement.span)
         holders = [d for d in self.seen.flow.definitions[name] if self._holds_density(d.value)]
         if law.draw and statement.op != "=" and (statement.op != "+=" or len(holders) > 1):
@@ -226,7 +232,7 @@ class Reader:
             if not terms:
                 result.append(statement)
             elif isinstance(statement, Term):
-                if self.seen.is_constant(statement) and self.seen.transform_of(str(root(owner))):
+                if self.seen.is_jacobian(statement):
                     continue
                 span, value = statement.span, statement.value
                 law = self.law(
@@ -270,8 +276,10 @@ class Reader:
         if op in ("<", ">=") or (discrete and number(value) != 0):
             return None
         rest = Slice(ONE, None) if discrete else OPEN if op in ("==", "!=") else Slice(value, None)
-        branches = (statement.then, statement.otherwise)
-        return value, *(branches if op in ("==", "<=") else branches[::-1]), rest
+        point, others = (statement.then, statement.otherwise)[:: 1 if op in ("==", "<=") else -1]
+        if not discrete and any(self._holds_density(term.value) for term in find(Term, point)):
+            raise unknown_form(statement.span, "the density is chosen by the observed value")
+        return value, point, others, rest
 
     def _branch(
         self, value: Expr, point: Body, others: Body, rest: Slice,

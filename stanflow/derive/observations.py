@@ -119,8 +119,16 @@ class Observations:
         return None
 
     def is_constant(self, term: Term) -> bool:
-        """Whether a term is free of parameters, as the Jacobian of a transformed outcome is."""
-        return not self.known.varies(term.amount())
+        """Whether a term has no parameter and no density, like a transform's Jacobian."""
+        return not (self.known.varies(term.amount()) or term.call or self.known.variates(term))
+
+    def is_jacobian(self, term: Term) -> bool:
+        """Whether a term adjusts for a transformed outcome; `Layout` has the exact Jacobian."""
+        if not self.is_constant(term):
+            return False
+        return (
+            bool(self.transform_of(str(root(term.owner)))) if term.owner else self.all_transformed
+        )
 
     def _described(self, variate: Expr, site: Path) -> Iterator[Reference]:
         """The outcome that a variate is. A vector that is not a row counts at its first element."""
@@ -210,8 +218,9 @@ class Observations:
         """The observations that a term itself names, by the most telling evidence there is."""
         read = list(self.references(term.value, path))
         tests = [test for s in path if isinstance(s, If) for test in header(s)]
+        scalar_within = term.within is not None and not self.scope.rank(term.within)
         for found in (
-            self._described(term.within, path) if term.within and not self.rank_of(term) else (),
+            self._described(term.within, path) if term.within and scalar_within else (),
             (reference for reference in read if reference.described),
             self._described(term.tail.variate, path) if term.tail else (),
             read,
@@ -220,9 +229,6 @@ class Observations:
             if own := {self._known_part(reference) for reference in found}:
                 return own
         return set()
-
-    def rank_of(self, term: Term) -> int:
-        return self.scope.rank(term.within) if term.within else 0
 
     def _known_part(self, reference: Reference) -> Reference:
         indices: list[Expr] = []
@@ -313,7 +319,10 @@ class Observations:
         return tuple(result)
 
     def _sole_owner(self, statement: Statement) -> Expr | None:
-        owners = {term.owner for term in _likelihood(statement)}
+        terms = _likelihood(statement)
+        if all(self.is_jacobian(term) for term in terms):
+            return None
+        owners = {term.owner for term in terms}
         owner = owners.pop() if len(owners) == 1 else None
         inner = all_written(statement) | {loop.variable for loop in find(For, statement)}
         return None if names(owner) & inner else owner

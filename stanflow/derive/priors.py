@@ -49,7 +49,7 @@ _COMPACT = {
 }
 _FLAT_DRAWS = {
     "simplex": "dirichlet_rng(rep_vector(1, K))",
-    "corr_matrix": "correlation(correlation_factor_rng(K, 1))",
+    "corr_matrix": "correlation_rng(K, 1)",
     "unit_vector": "direction_rng(K)",
 }
 # With these types alone, the mean of exp(log_weight) is the prior's normalising constant.

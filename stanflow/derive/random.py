@@ -40,7 +40,7 @@ _BISECT = """
       real x;
       {widen}
       real halvings = 0;
-      while (halvings < 100) {{
+      while (halvings < 64) {{
         x = (left_end + right_end) / 2;
         if ({short}) {{ left_end = x; }} else {{ right_end = x; }}
         halvings += 1;

@@ -32,6 +32,18 @@ from stanflow.language.walk import find, names, walk
 NAME_OUTCOMES = "name the observed variables with outcomes=[...] (in the shell, --outcomes)"
 
 
+class UndecidedError(RefusedError):
+    """A term joins data with parameters, but which of the `candidates` is observed is not known."""
+
+    def __init__(self, term: Term, why: str, candidates: set[str]) -> None:
+        self.candidates = sorted(candidates)
+        super().__init__(
+            term.span,
+            f"cannot tell what is observed: {why.format(' or '.join(self.candidates))}",
+            f"put the observed variable alone on the left of `~`, or {NAME_OUTCOMES}",
+        )
+
+
 class Dependence:
     """What the expressions of a flattened program depend on."""
 
@@ -126,12 +138,7 @@ def _outcomes(known: Dependence, terms: list[tuple[Term, Path]]) -> dict[str, No
                     found[name] = None
                     described.add(id(path[0]) if path else id(term))
             elif mixed := known.data(variate, containers=True):
-                raise RefusedError(
-                    term.span,
-                    f"cannot tell what is observed: the left side mixes the data '{min(mixed)}' "
-                    "with parameters",
-                    f"put the observed variable alone on the left, or {NAME_OUTCOMES}",
-                )
+                raise UndecidedError(term, "the left side mixes {} with parameters", mixed)
     for term, path in terms:
         tail = term.tail
         if tail and not known.varies(tail.variate) and not (path and id(path[0]) in described):
@@ -143,12 +150,8 @@ def _outcomes(known: Dependence, terms: list[tuple[Term, Path]]) -> dict[str, No
             bare = [term.value] if not term.call else []
             for value in known.variates(term) or bare:
                 indices = known.flow.sources(*bare) & set(known.scope.data) - known.sizes
-                if known.varies(value) and (data := known.data(value) or indices):
-                    raise RefusedError(
-                        term.span,
-                        f"cannot tell what is observed: no density describes {' or '.join(sorted(data))}",
-                        f"write the term with `~`, or {NAME_OUTCOMES}",
-                    )
+                if known.varies(value) and (data := known.data(value) | indices):
+                    raise UndecidedError(term, "no density describes {}", data)
     return found
 
 
@@ -256,8 +259,10 @@ class _Judge:
         }
         families = {d.family for t in observed if (d := without_glm(t).density)}
         by_hand = any(known.varies(t) and not known.variates(t) and not t.call for t in observed)
+        residuals = known.varies(*(v for t in observed for v in known.variates(t)))
         if (
-            (data and (not self.told or data & known.data(*observed)))
+            residuals
+            or (data and (not self.told or data & known.data(*observed)))
             or reads([term], by_value=True) & rows
             or sized & self.outcomes
             or (term.tail and {family for family, _ in laws} & families)

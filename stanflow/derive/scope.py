@@ -120,6 +120,7 @@ class Scope:
         self.declarations: dict[str, Declaration] = {}
         self.taken: set[str] = set()
         self.counters: list[str] = []
+        self._kinds: dict[int, tuple[Expr, Kind]] = {}
         for node in walk(program):
             if isinstance(node, Declaration | Function | Argument):
                 self.taken.add(node.name)
@@ -176,6 +177,13 @@ class Scope:
 
     def kind(self, value: Expr) -> Kind:
         """The type of an expression. A variable with no declaration counts a loop."""
+        if not isinstance(value, Binary):
+            return self._kind(value)
+        if id(value) not in self._kinds:
+            self._kinds[id(value)] = value, self._kind(value)
+        return self._kinds[id(value)][1]
+
+    def _kind(self, value: Expr) -> Kind:
         match value:
             case Literal(text):
                 return INT if text.isdigit() else REAL

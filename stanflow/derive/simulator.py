@@ -254,7 +254,12 @@ class _Writer:
         weight = self.scope.add(reals(self.scope.fresh("log_mass"), zero=True))
         self.reader.variate = None
         body = self.reader.statements(site, owner, Variable(weight.name), Variable(draw.name))
-        stored = self._store(self.reader.variate or owner, Variable(draw.name), first.span)
+        variate = self.reader.variate
+        if variate is None or self.seen.is_bare(variate):
+            variate = owner
+        elif (transform := self.seen.transform(variate)) is None or transform.place != owner:
+            raise unknown_form(first.span, "cannot undo the transform of this observation")
+        stored = self._store(variate, Variable(draw.name), first.span)
         report = Assignment(twin(owner, self.prefix, "log_mass"), "=", Variable(weight.name))
         return source_line(first), draw, weight, *body, *stored, report
 
@@ -301,12 +306,15 @@ class _Writer:
             "if (below < u) { drawn = k; } below += exp(log_p); moment += k * exp(log_p);", **values
         )
         most = declared.upper if declared.upper and not scope.rank(declared.upper) else None
+        start = expr("least - 1", least=least or _least(terms, k))
+        # A formula that lacks its constant can be exactly one at the first value, so see a second.
+        by_hand = not any(map(density_of, find(Call, terms))) and not _indexes(terms, k)
+        test = "(below < 1 - 1e-9 || k < start + 2)" if by_hand else "below < 1 - 1e-9"
         loop = While(
-            expr("below < 1 - 1e-9 && k < most", most=most or expr("100000"), **values),
+            expr(f"{test} && k < most", most=most or expr("100000"), start=start, **values),
             (*code("k += 1;", k=k), reals(mass.name, zero=True), Block(terms), *step),
         )
         result = mean if self.sampler.means else drawn
-        start = expr("least - 1", least=least or _least(owner, terms, k))
         return (
             source_line(first),
             *(s for s in site if isinstance(s, Declaration) and s.name not in seen.tainted),
@@ -314,7 +322,9 @@ class _Writer:
                 (
                     Declaration(Type("int"), k.name, start),
                     Declaration(Type("real"), u.name, expr("uniform_rng(0, 1)")),
-                    *(reals(name.name, zero=True) for name in (below, mean, drawn)),
+                    # stanli never leaves a loop whose condition starts from a literal.
+                    Declaration(Type("real"), below.name, expr("0 * u", u=u)),
+                    *(reals(name.name, zero=True) for name in (mean, drawn)),
                     loop,
                     *self._store(owner, result, first.span),
                     Assignment(twin(owner, self.prefix, "log_mass"), "=", expr("log(x)", x=below)),
@@ -327,7 +337,11 @@ def _declared(body: Body) -> set[str]:
     return {declaration.name for declaration in find(Declaration, body)}
 
 
-def _least(owner: Expr, terms: Body, k: Variable) -> Expr:
+def _indexes(terms: Body, k: Variable) -> bool:
+    return any(k.name in names(index.indices) for index in find(Index, terms))
+
+
+def _least(terms: Body, k: Variable) -> Expr:
     """The least value of a count with no declared bound: 1 if it is an index or a category."""
     indexes = any(k in index.indices for index in find(Index, terms))
     densities = filter(None, map(density_of, find(Call, terms)))

@@ -8,7 +8,7 @@ import xarray as xr
 from stanflow import engines
 from stanflow.errors import DataError
 from stanflow.inference.draws import count, parameters_of, take, to_tree
-from stanflow.inference.verify import follows_lp
+from stanflow.inference.verify import follows_lp, keeps_lp
 from stanflow.problem import Problem
 
 
@@ -28,7 +28,7 @@ def adopt(problem: Problem, made: Any) -> xr.DataTree:
     draws = parameters_of(problem, tree["posterior"])
     rows = np.unique(np.linspace(0, count(draws) - 1, 40).astype(int))
     digits = int(run.info.get("sig_figs", 17))
-    if draws and not follows_lp(
+    if keeps_lp(problem) and not follows_lp(
         evaluator, take(draws, rows), run.stats["lp"].ravel()[rows], digits
     ):
         raise DataError(

@@ -121,7 +121,7 @@ def _require_row_wise(problem: Problem, plan: NewRows, draws: Mapping[str, Array
 
 def _with_new_levels(problem: Problem, new: Problem, draws: Draws, seed: int) -> Draws:
     """Draws in which unseen groups have effects from the fitted population."""
-    grown = {n for n in problem.binding.labels if new.data.get(n) != problem.data.get(n)}
+    grown = {n for n in new.binding.labels if new.data.get(n) != problem.data.get(n)}
     effects = [d.name for d in problem.program.parameters if names(shape(d.type)) & grown]
     if not effects:
         return draws

@@ -98,8 +98,8 @@ def _by_nuts(problem: Problem, draws: int, seed: int) -> PriorDraws:
     code = problem.require(problem.derivation.prior_only)
     evaluator = problem.evaluator(code)
     _require_curved(problem, evaluator)
-    kept = max(1000, -(-draws // 4))
-    sampler = engines.Sampler(chains=4, draws=kept, seed=seed, adapt_delta=0.9)
+    kept = max(500, -(-draws // 2))
+    sampler = engines.Sampler(chains=4, warmup=500, draws=kept, seed=seed, adapt_delta=0.9)
     try:
         run = engines.sample(code, problem.data, sampler, engine="stanli", progress=False)
     except EngineError:
@@ -136,7 +136,8 @@ def _require_curved(problem: Problem, evaluator: engines.Evaluator) -> None:
     gradients: Array = np.array([gradient for _, gradient in results])
     if not (np.isfinite([value for value, _ in results]).all() and np.isfinite(gradients).all()):
         return
-    scale = np.maximum(np.abs(gradients).max(axis=0), 1e-300)
+    scale = np.abs(gradients).max(axis=0)
+    scale[scale < 1e-14] = 1  # rounding error around a slope of zero
     _, spread, directions = np.linalg.svd((gradients - gradients.mean(axis=0)) / scale, False)
     if spread[-1] > 1e-11 * np.sqrt(len(points)):
         return

@@ -140,20 +140,24 @@ def pointwise_blocks(
 
     def rows(chunk: slice) -> Array:
         values = pointwise(problem, take(draws, chunk))
-        flat = [values[name].reshape(len(values[name]), -1)[:, indices] for name, indices in kept]
-        return np.concatenate(flat, axis=1)[:, start:stop].T
+        flat = [values[name].reshape(len(values[name]), -1) for name, _ in kept]
+        if len(flat) > 1 or flat[0].shape[1] > everything:
+            flat = [np.hstack([v[:, at] for v, (_, at) in zip(flat, kept, strict=True)])]
+        return flat[0][:, start:stop]
 
     with tempfile.SpooledTemporaryFile(max_size=16 * VALUES_AT_ONCE) as file:
         for chunk in chunks:
-            file.write(rows(chunk).tobytes())
+            values = rows(chunk)
+            for first in range(0, wanted, size):
+                file.write(np.ascontiguousarray(values[:, first : first + size]).data)
         for first in range(0, wanted, size):
             width = min(size, wanted - first)
-            block = np.empty((width, total))
+            block = np.empty((total, width))
             for chunk in chunks:
                 length = chunk.stop - chunk.start
                 file.seek(8 * (chunk.start * wanted + first * length))
-                block[:, chunk] = np.frombuffer(file.read(8 * width * length)).reshape(width, -1)
-            yield block.T
+                file.readinto(block[chunk].data)
+            yield block
 
 
 def masked(problem: Problem, keep: Array) -> tuple[str, dict[str, Any]]:

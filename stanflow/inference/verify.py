@@ -18,7 +18,7 @@ from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict
 from stanflow.inference import simulate, terms
 from stanflow.inference.draws import Array, count, info_of, parameters_of, take
 from stanflow.inference.own import own_replicates
-from stanflow.language.tree import Span
+from stanflow.language.tree import Declaration, Span
 from stanflow.problem import Problem
 
 FIT_POINTS = 40
@@ -58,6 +58,12 @@ def mismatch(problem: Problem, original: Evaluator, draws: Mapping[str, Array]) 
     return None
 
 
+def keeps_lp(problem: Problem) -> bool:
+    """Whether `lp__` follows from the draws: that of a unit vector holds a radius which they lack."""
+    kinds = {declaration.type.name for declaration in problem.program.parameters}
+    return bool(kinds) and "unit_vector" not in kinds
+
+
 def follows_lp(original: Evaluator, draws: Mapping[str, Array], lp: Array, digits: int) -> bool:
     """Whether a sampler's `lp__` is this log density, to the digits that its draws have."""
     points = original.unconstrain(draws)
@@ -91,7 +97,7 @@ def verified(problem: Problem, tree: xr.DataTree) -> Problem:
     draws = parameters_of(problem, tree["posterior"])
     rows = np.unique(np.linspace(0, count(draws) - 1, FIT_POINTS).astype(int))
     stats = tree["sample_stats"] if "sample_stats" in tree.children else xr.DataTree()
-    lp = stats["lp"].values.ravel()[rows] if "lp" in stats and draws else None
+    lp = stats["lp"].values.ravel()[rows] if "lp" in stats and keeps_lp(problem) else None
     try:
         original, draws = problem.evaluator(), take(draws, rows)
         why = mismatch(problem, original, draws)
@@ -144,9 +150,8 @@ def _about(
 
 
 def _failed_quantities(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
-    names = [
-        n for n in map(_declared, problem.program.generated_quantities) if n in tree["posterior"]
-    ]
+    declared = (s for s in problem.program.generated_quantities if isinstance(s, Declaration))
+    names = [d.name for d in declared if d.name in tree["posterior"].data_vars]
     rows = [tree["posterior"][name].values for name in names]
     failed = np.all([np.isnan(v).reshape(*v.shape[:2], -1).all(axis=2) for v in rows], axis=0)
     if names and failed.any():
@@ -159,10 +164,6 @@ def _failed_quantities(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]
             problem.declarations[names[0]].span.line,
             numbers={"failed": int(failed.sum())},
         )
-
-
-def _declared(statement: object) -> str:
-    return str(getattr(statement, "name", ""))
 
 
 def own_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:

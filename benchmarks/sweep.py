@@ -1,0 +1,101 @@
+"""What stanflow derives from every Stan program in a folder, and what it refuses and why.
+
+    python benchmarks/sweep.py FOLDER [NAME ...]
+
+A program's data is the file of the same name ending in .json, .data.json or .csv, or, in a copy
+of posteriordb, the smallest data set that a posterior pairs it with. Each program gets a short
+chain, so that what is derived is verified, and run, at values that the sampler visits.
+"""
+
+import json
+import sys
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import loky
+import numpy as np
+
+import stanflow as sf
+from stanflow import engines
+from stanflow.inference import prior, simulate, terms, verify
+from stanflow.inference.draws import parameters_of, to_tree
+from stanflow.language import Source, parse, to_stan
+
+SECONDS_EACH = 900
+
+
+def find_data(folder: Path, program: Path) -> Any:
+    for ending in (".json", ".data.json", ".csv"):
+        if (beside := program.with_name(program.stem + ending)).exists():
+            return beside
+    posteriors = (json.loads(path.read_text()) for path in folder.rglob("posteriors/*.json"))
+    names = [p["data_name"] for p in posteriors if p["model_name"] == program.stem]
+    archives = [path for name in names for path in folder.rglob(f"{name}.json.zip")]
+    if not archives:
+        return None
+    with zipfile.ZipFile(min(archives, key=lambda path: path.stat().st_size)) as archive:
+        return json.loads(archive.read(archive.namelist()[0]))
+
+
+def attempt(step: Callable[[], str]) -> str:
+    try:
+        return step()
+    except sf.NotDerivableError as error:
+        lines = str(error).splitlines()
+        where, _, reason = lines[0].rpartition(".stan:")[2].partition(": ")
+        return f"refused at line {where.split(':')[0]}: {reason} -> {lines[-1].lstrip(' |^')}"
+
+
+def examine(folder: Path, program: Path) -> dict[str, str]:
+    warnings.simplefilter("ignore")
+    tree = parse(Source.from_file(program))
+    results = {"round trip": "yes" if parse(to_stan(tree)) == tree else "DIFFERS"}
+    data = find_data(folder, program)
+    if data is None and tree.data:
+        return results | {"data": "missing"}
+    problem = sf.Model(program, data).problem
+    short = engines.Sampler(chains=1, warmup=60, draws=10, max_treedepth=6, seed=1)
+    run = engines.sample(problem.source.text, problem.data, short, engine="stanli", progress=False)
+    fit = to_tree(problem, run.draws, run.stats, method="nuts", seed=1, info=run.info)
+    problem, draws = verify.verified(problem, fit), parameters_of(problem, fit["posterior"])
+
+    def log_likelihood() -> str:
+        terms.pointwise(problem, draws)
+        return f"yes, {sum(len(rows) for _, rows in terms.observations(problem))} terms"
+
+    def replicates() -> str:
+        made = simulate.replicates(problem, draws, seed=1)
+        finite = all(np.isfinite(values[~made.failed]).all() for values in made.values.values())
+        return "yes" if finite and not made.failed.all() else f"FAILED {made.error}"
+
+    def prior_draws() -> str:
+        drawn = prior.draw_prior(problem, 100, seed=1)
+        return f"yes, {drawn.method}" + ("" if drawn.trusted else f" ({drawn.findings[0]})")
+
+    steps = {"log-likelihood": log_likelihood, "replicates": replicates, "prior": prior_draws}
+    return results | {name: attempt(step) for name, step in steps.items()}
+
+
+def main(folder: Path, names: list[str]) -> int:
+    programs = [p for p in sorted(folder.rglob("*.stan")) if not names or p.stem in names]
+    counts: Counter[str] = Counter()
+    for program in programs:
+        pool = loky.get_reusable_executor(max_workers=1)
+        try:
+            results = pool.submit(examine, folder, program).result(SECONDS_EACH)
+        except Exception as error:
+            pool.shutdown(kill_workers=True)
+            results = {"crash": f"yes, {error!r} {str(error.__cause__ or '')[-600:]}"}
+        print(program.stem, *(f"  {k}: {v}" for k, v in results.items()), sep="\n", flush=True)
+        counts.update(name for name, result in results.items() if result.startswith("yes"))
+        counts["improper prior"] += "the prior is improper" in results.get("prior", "")
+    print(f"\n{len(programs)} programs:", ", ".join(f"{k} {n}" for k, n in counts.items()))
+    return int(counts["crash"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))

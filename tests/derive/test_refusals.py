@@ -1,0 +1,155 @@
+"""What cannot be derived with certainty is refused at its line, and the rest goes on."""
+
+import derived
+import numpy as np
+import pytest
+
+import stanflow as sf
+from stanflow.derive.result import Refusal
+from stanflow.inference import simulate, terms
+
+POINT = {"a": 0.3, "s": 1.2}
+
+
+def model(statement, functions="", **options):
+    code = f"""functions {{ {functions} }}
+    data {{ int N; vector[N] x; vector[N] y; array[N] int k; }}
+    parameters {{ real a; real<lower=0> s; }}
+    model {{ a ~ normal(0, 1); s ~ exponential(1);
+      {statement}
+    }}"""
+    data = {"x": [0.1, 0.5, 0.9], "y": [1.0, 2.5, 0.3], "k": [0, 2, 5]}
+    return sf.Model.from_code(code, data, engine="stanli", **options)
+
+
+@pytest.mark.parametrize(
+    ("statement", "refused", "reason"),
+    [
+        ("y - a * x ~ normal(0, s);", "totals", "cannot tell what is observed"),
+        ("y - x ~ normal(a, s);", "totals", "which of x, y"),
+        ("target += -dot_self(y - a);", "totals", "cannot tell what is observed"),
+        ("y ~ normal(a, s); target += -dot_self(x - a);", "totals", "prior or of the likelihood"),
+        ("k ~ poisson(s); target += -N * log1m_exp(-s);", "totals", "prior or of the likelihood"),
+        ("y ~ normal(a, s); target += target();", "totals", "cannot follow"),
+        ("k ~ poisson(s); if (k[1]) a ~ normal(1, 1);", "totals", "both prior and likelihood"),
+        ("y ~ multi_normal(a * x, s * identity_matrix(N));", "pointwise", "one joint density"),
+        (
+            "target += log_sum_exp(normal_lpdf(y | a, s), normal_lpdf(y | -a, s));",
+            "pointwise",
+            "one joint density",
+        ),
+        ("square(y) ~ normal(a, s);", "replicates", "not an invertible function"),
+        ("y ~ wiener(s, 0.1, 0.5, a);", "replicates", "no random number generator"),
+        (
+            "for (n in 1:N) if (y[n] > 2) y[n] ~ normal(a, s); else y[n] ~ normal(0, s);",
+            "replicates",
+            "chosen by the observed value",
+        ),
+        ("y ~ cauchy(a, s);", "expected", "no formula"),
+    ],
+)
+def test_refused_at_the_line(statement, refused, reason):
+    refusal = model(statement).problem.derivation.programs()[refused]
+    assert isinstance(refusal, Refusal)
+    assert reason in refusal.reason
+    assert refusal.span.line == 5
+    assert refusal.remedy
+
+
+def test_a_density_of_the_users_asks_for_its_generator():
+    functions = "real bell_lpdf(real y, real m) { return -square(y - m) - 0.5 * log(pi()); }"
+    problem = model("for (n in 1:N) y[n] ~ bell(a);", functions).problem
+    assert derived.log_lik(problem, POINT)["y"].shape == (3,)
+    with pytest.raises(sf.NotDerivableError, match=r"(?s):5:.*define bell_rng"):
+        derived.replicates(problem, POINT)
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [
+        ("y ~ normal(a, s); y ~ normal(0, 3);", "more than one density"),
+        (
+            "for (n in 1:N) target += log_sum_exp(normal_lpdf(y[n] | a, s), normal_lpdf(y[n] | 0, s));",
+            "add up to 2,",
+        ),
+        (
+            "for (n in 1:N) if (k[n] == 0) target += log(0.2); else target += log(0.8) + poisson_lpmf(k[n] | s);",  # noqa: E501
+            "not to 1",
+        ),
+    ],
+)
+def test_terms_that_are_no_distribution_are_not_simulated(statement, reason):
+    with pytest.raises(sf.NotDerivableError, match=reason):
+        derived.replicates(model(statement).problem, POINT, 5)
+
+
+def test_a_mass_function_without_its_constant_is_not_simulated():
+    functions = "real loose_lpmf(int k, real r) { return k * log(r) - lgamma(k + 1); }"
+    problem = model("for (n in 1:N) k[n] ~ loose(s);", functions).problem
+    with pytest.raises(sf.NotDerivableError, match="not to 1"):
+        derived.replicates(problem, POINT, 5)
+
+
+def test_a_residual_scaled_by_a_parameter_has_no_density_of_the_outcome():
+    problem = model("(y - a) / s ~ std_normal(); target += -3 * log(s);", outcomes="y").problem
+    with pytest.raises(sf.NotDerivableError):
+        terms.totals(problem, derived.repeated(POINT, 1))
+
+
+def test_the_prior_is_drawn_while_the_outcome_is_undecided():
+    tree = model("y - a * x ~ normal(0, s);").prior_predictive()
+    derived.assert_mean(tree["prior"]["s"].values[0], 1)
+
+
+def test_a_prior_scaled_by_the_outcome_stays_a_prior():
+    derivation = model("a ~ normal(mean(y), sd(y)); y ~ normal(a, s);").problem.derivation
+    assert [prior.parameters for prior in derivation.priors] == [("a",), ("s",), ("a",)]
+    assert derivation.outcomes[0].feeds == {"prior"}
+
+
+@pytest.mark.parametrize(
+    ("statement", "warns"),
+    [
+        ("log(s) ~ normal(0, 1);", True),
+        ("real v = square(s); v ~ gamma(2, 1);", True),
+        ("log(s) ~ normal(0, 1); target += -log(s);", False),
+        ("a + mean(x) * s ~ normal(0, 1);", False),
+    ],
+)
+def test_explain_warns_of_a_missing_jacobian(statement, warns):
+    assert ("no Jacobian" in str(model(f"{statement} y ~ normal(a, s);").explain())) == warns
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "for (n in 2:N) y[n] ~ normal(a * y[n - 1], s);",
+        "vector[N] m; for (n in 2:N) m[n] = a * y[n - 1]; y[2:] ~ normal(m[2:], s);",
+        "real last = y[1]; for (n in 2:N) { y[n] ~ normal(a * last, s); last = y[n]; }",
+    ],
+)
+def test_autoregression_is_simulated_forward_or_one_step_ahead(statement):
+    problem, point = model(statement).problem, {"a": 0.8, "s": 0.5}
+    forward = derived.replicates(problem, point, forward=True)["y"]
+    derived.assert_mean(forward, [1, 0.8, 0.64])
+    derived.assert_mean((forward[:, 2] - 0.64) ** 2, 0.25 * 1.64)
+    derived.assert_mean(derived.replicates(problem, point)["y"], [1, 0.8, 2.0])
+    np.testing.assert_array_equal(terms.layout(problem)["y"].modelled, [False, True, True])
+
+
+def test_counts_are_simulated_forward():
+    problem = model("for (n in 2:N) k[n] ~ poisson(s + a * k[n - 1]);").problem
+    derived.assert_mean(derived.replicates(problem, POINT, forward=True)["k"], [0, 1.2, 1.56])
+
+
+def test_simultaneous_dependence_is_not_simulated_forward():
+    problem = model("y ~ normal(a * reverse(y), s);").problem
+    with pytest.raises(sf.NotDerivableError, match="described later"):
+        derived.replicates(problem, POINT, 5, forward=True)
+
+
+def test_refits_keep_the_prior_that_the_real_outcome_gave():
+    problem = model("a ~ normal(mean(y), sd(y)); y ~ normal(a, s);").problem
+    refit = simulate.refit_problem(problem, {"y": np.array([9.0, -4.0, 7.0])})
+    assert derived.log_prior(refit, POINT) == pytest.approx(derived.log_prior(problem, POINT))
+    assert derived.log_lik(refit, POINT)["y"][0] < -20
