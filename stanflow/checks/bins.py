@@ -13,6 +13,7 @@ from stanflow.inference.draws import Array
 
 _SINGLE_BINS = 24
 _MOST_PARTS = 10
+_SKEWED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,9 @@ def value_edges(observed: Observed, replicates: Array) -> Array:
     # Rounded data must not beat against the bins, so these hold whole steps of the rounding.
     distinct = np.unique(y)
     step = float(np.diff(distinct).min()) if 1 < len(distinct) < 0.9 * len(y) else 0.0
+    if y.min() > 0 and not step and np.quantile(y, 0.98) > _SKEWED * np.median(y):
+        low = min(y.min(), max(low, y.min() / 10))
+        return np.geomspace(low * (1 - 1e-6), high * (1 + 1e-6), _SINGLE_BINS)
     low = y.min() - step * np.floor((y.min() - low) / step) if step else low
     return _even(low, high, step, int(np.clip(2.5 * np.sqrt(len(y)), 8, 30)))
 
@@ -91,8 +95,8 @@ def frequencies(y: Array, edges: Array) -> Array:
 
 
 def value_labels(edges: Array, discrete: bool) -> list[str]:
-    inset, width = 0.5 if discrete else 0.0, None if discrete else (edges[1] - edges[0]) / 3
-    return [_range(a + inset, b - inset, width) for a, b in pairwise(edges)]
+    inset = 0.5 if discrete else 0.0
+    return [_range(a + inset, b - inset) for a, b in pairwise(edges)]
 
 
 def _even(low: float, high: float, step: float, bins: int) -> Array:
@@ -103,8 +107,8 @@ def _even(low: float, high: float, step: float, bins: int) -> Array:
     return np.asarray(low - step / 2 + width * np.arange(np.ceil((high - low + step) / width) + 1))
 
 
-def _range(low: float, high: float, error: float | None = None) -> str:
+def _range(low: float, high: float) -> str:
     if low == high:
         return number(low)
-    error = error or (None if low % 1 == high % 1 == 0 else (high - low) / 3)
+    error = None if low % 1 == high % 1 == 0 else (high - low) / 3
     return f"{number(low, error)} to {number(high, error)}"

@@ -114,7 +114,7 @@ def _whole(result: Replicated, sides: dict[str, int]) -> Iterator[Misfit]:
         yield Misfit("sd", f"Underdispersed: {_contrast(result, 'sd')}.", advice)
 
 
-def _scores(values: Array) -> Array:
+def scores(values: Array) -> Array:
     """Standardised over the data and the replicates together, so that neither is favoured."""
     sd = values.std(axis=0)
     varies = sd > 1e-12 * np.abs(values).max(axis=0)
@@ -136,8 +136,8 @@ def _by_parts(result: Replicated, sides: dict[str, int], by_prediction: bool) ->
         return
     spreads = [] if result.observed.kind in ("binary", "categorical") else ["sd"]
     for key in ["mean", *spreads]:
-        scores = [_scores(p.means if key == "mean" else np.sqrt(p.sds)) for p in tested]
-        totals = _scores(np.column_stack([np.cbrt((z * z).mean(axis=1)) for z in scores]))
+        each = [scores(p.means if key == "mean" else np.sqrt(p.sds)) for p in tested]
+        totals = scores(np.column_stack([np.cbrt((z * z).mean(axis=1)) for z in each]))
         if _stands_out(totals.max(axis=1), 2 * PREDICTIVE_TAIL):
             # Gross misfits all saturate, and then a named predictor or group says the most.
             k = int(np.argmax(totals[0] >= 0.8 * totals[0].max()))
@@ -146,7 +146,7 @@ def _by_parts(result: Replicated, sides: dict[str, int], by_prediction: bool) ->
 
 def _part_misfit(result: Replicated, parts: Parts, key: str) -> Misfit:
     partition, values = parts.partition, parts.means if key == "mean" else parts.sds
-    k = int(np.abs(_scores(values)[0]).argmax())
+    k = int(np.abs(scores(values)[0]).argmax())
     binary = result.observed.kind == "binary"
     show = share if binary else number
     by = partition.title if partition.kind == "fitted" else f"`{partition.title}`"

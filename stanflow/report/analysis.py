@@ -56,9 +56,11 @@ class Analysis:
         if self.tree is None:
             return {PRIORS: gravest(self.areas[PRIORS])}
         computation = self.diagnosis.headline if self.diagnosis else self.areas[COMPUTATION][0]
+        first, *others = self.areas[SENSITIVITY]
+        sensitivity = (first, *(other for other in others if other.verdict != Verdict.NOTE))
         return {
             COMPUTATION: computation,
-            PRIORS: _headline(self.areas[PRIORS] + self.areas[SENSITIVITY]),
+            PRIORS: _headline(self.areas[PRIORS] + sensitivity),
             FIT: self._provisional(_headline(self.areas[FIT])),
             PREDICTION: self._provisional(_headline(self.areas[PREDICTION])),
         }
@@ -70,6 +72,12 @@ class Analysis:
         found = [finding for area in order for finding in self.areas.get(area, ())]
         alarms = [f for f in found if f.verdict in (Verdict.WARNING, Verdict.FAIL)]
         return sorted(alarms, key=lambda finding: -finding.verdict.severity)
+
+    @property
+    def further_problems(self) -> list[Finding]:
+        """Those that no verdict mentions."""
+        said = " ".join(finding.message for finding in self.verdicts.values())
+        return [finding for finding in self.problems if _gist(finding) not in said]
 
     @property
     def title(self) -> str:
@@ -108,14 +116,19 @@ def gravest(findings: tuple[Finding, ...]) -> Finding:
     return next(finding for finding in findings if finding.verdict == verdict)
 
 
+def _gist(finding: Finding) -> str:
+    """A message without the rest of a list."""
+    return finding.message.partition("; ")[0].rstrip(".")
+
+
 def _headline(findings: tuple[Finding, ...]) -> Finding:
     """A topic's first finding has its number; a graver one is added to it, or takes its place."""
     first, grave = findings[0], gravest(findings)
     if grave is first or (grave.verdict == Verdict.NOTE and first.check == "loo"):
         return first
     if grave.verdict == Verdict.NOTE or first.check == "loo":
-        opening = re.split(r"[.:;] ", first.message)[0].rstrip(".")
-        return replace(grave, message=f"{opening}. {grave.message}")
+        opening = re.split(r"[.:;] | with p_loo", first.message)[0].rstrip(".")
+        return replace(grave, message=f"{opening}. {_gist(grave)}.")
     if grave.verdict == Verdict.NOT_CHECKED and grave.check == "sensitivity":
         return replace(grave, message=f"{first.message} Their influence was not checked.")
     return grave

@@ -7,6 +7,7 @@ from stanflow.findings import Finding
 from stanflow.report.analysis import COMPUTATION, FIT, PREDICTION, PRIORS, SENSITIVITY, Analysis
 from stanflow.report.figures import chains, criticism, fit, posterior, prior
 from stanflow.report.page import Block, Picture
+from stanflow.report.style import styled
 
 ESTIMATES = "Estimates"
 
@@ -14,6 +15,7 @@ ESTIMATES = "Estimates"
 class Gallery:
     """A figure that cannot be drawn leaves a sentence in `faults`, and the others are drawn."""
 
+    @styled()
     def __init__(self, analysis: Analysis) -> None:
         self.pictures: dict[str, dict[str, Picture]] = {}
         self.faults: dict[str, list[str]] = {}

@@ -220,7 +220,8 @@ def _table(table: Table) -> str:
     body = "\n".join(line("td", row) for row in table.rows)
     caption = f'<p class="caption">{_prose(table.caption)}</p>' if table.caption else ""
     head = f"<thead>{line('th', table.header)}</thead>" if any(table.header) else ""
-    return f'<div class="scroll"><table>{head}<tbody>{body}</tbody></table></div>{caption}'
+    kind = "numbers" if numeric[-1] else "words"
+    return f'<div class="scroll {kind}"><table>{head}<tbody>{body}</tbody></table></div>{caption}'
 
 
 def _code(code: Code) -> str:

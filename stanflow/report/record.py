@@ -60,14 +60,21 @@ def provenance_table(analysis: Analysis) -> Table:
     return Table(["", ""], [row for row in rows if row[1]])
 
 
-def data_table(problem: Problem) -> Table:
+def data(problem: Problem) -> list[Block]:
+    """Where each data variable came from. Settings left at their defaults are folded."""
     binding = problem.binding
-    rows = []
+    given: list[list[str]] = []
+    defaults: list[list[str]] = []
     for name, value in problem.data.items():
         labels = binding.labels.get(name, ())
         shown = _values(value) + (f": {listed(labels, 6)}" if labels else "")
+        rows = defaults if name in binding.defaulted and name not in binding.columns else given
         rows.append([name, binding.described.get(name, "given"), shown])
-    return Table(["variable", "source", "value"], rows)
+    header = ["variable", "source", "value"]
+    blocks: list[Block] = [*binding.notes, Table(header, given) if given else "There are no data."]
+    if defaults:
+        blocks.append(Section("Settings left at their defaults", [Table(header, defaults)], True))
+    return blocks
 
 
 def priors_table(problem: Problem) -> Table:

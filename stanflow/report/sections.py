@@ -44,7 +44,7 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
         blocks = [_ABOUT[title], *doubt, *findings, *gallery.blocks(title), *more]
         return Section(title, blocks, folded, worst(findings))
 
-    data = Section(DATA, [*problem.binding.notes, *_filled(record.data_table(problem))])
+    data = Section(DATA, record.data(problem))
     priors = topic(PRIORS, *_filled(record.priors_table(problem)))
     program = Section(DERIVATION, [*analysis.areas[DERIVATION], *record.programs(analysis)])
     provenance = Section("How this was made", [record.provenance_table(analysis)])
@@ -105,8 +105,7 @@ def _headline_estimates(analysis: Analysis) -> list[Block]:
             caption += f" For `{cut[0]}`, the highest and the lowest." if cut else ""
         table = _filled(estimates.table(rows, caption))
         blocks += [Section("Main estimates", [*_warning(analysis), *table])] if table else []
-    said = " ".join(finding.message for finding in analysis.verdicts.values())
-    others = [finding for finding in analysis.problems[1:] if finding.message not in said]
+    others = [other for other in analysis.further_problems if other is not analysis.problems[0]]
     if others:
         more = len(others) - _OTHER_PROBLEMS
         rest = [f"And {more} more below."] if more > 0 else []

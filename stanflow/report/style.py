@@ -63,6 +63,9 @@ _RC: dict[str, Any] = {
 @contextmanager
 def styled() -> Iterator[None]:
     """Build figures inside this, or decorate with `@styled()`; the user's settings come back."""
+    if matplotlib.rcParams["svg.hashsalt"] == _RC["svg.hashsalt"]:  # inside it already
+        yield
+        return
     with matplotlib.style.context(_RC, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -107,7 +110,7 @@ def rows_panel(
     shown = [shorten(label, LABEL_CELLS) for label in labels]
     left = 0.25 + 0.068 * max(map(cell_len, shown), default=0)
     height = 0.95 + row * max(len(shown), 3)
-    figure, axes = panel(title, xlabel, width=max(width, left + 2.6), height=height, left=left)
+    figure, axes = panel(title, xlabel, width=max(width, left + 2.3), height=height, left=left)
     axes.set_yticks([])
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.spines["left"].set_visible(False)

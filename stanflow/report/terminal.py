@@ -30,8 +30,7 @@ def describe(analysis: Analysis) -> str:
     lines += [*(_wrap("Note: ", note) for note in analysis.problem.binding.notes), ""]
     for title, finding in analysis.verdicts.items():
         lines.append(_finding(f"{title:<16} ", finding))
-    said = " ".join(finding.message for finding in analysis.verdicts.values())
-    others = [finding for finding in analysis.problems if finding.message not in said]
+    others = analysis.further_problems
     for k, finding in enumerate(others[:_MOST_PROBLEMS]):
         lines.append(_finding(f"{'' if k else 'Also':<16} ", finding))
     if len(others) > _MOST_PROBLEMS:

@@ -19,7 +19,9 @@ from rich.cells import cell_len
 
 import stanflow as sf
 from stanflow import library, workflow
+from stanflow.checks import prior_check
 from stanflow.findings import Verdict
+from stanflow.report import estimates, terminal
 
 LABELS = [
     "<b>x</b> & co",
@@ -66,8 +68,6 @@ def test_labels_stay_text_and_keep_their_own_numbers(labelled):
 
 
 def test_terminal_columns_line_up_and_hold_no_control_character(labelled):
-    from stanflow.report import estimates, terminal
-
     lines = terminal.plain(estimates.table(labelled.summary)).split("\n")
     assert len(set(map(cell_len, lines))) == 1
     assert "\x1b" not in "".join(lines) + labelled.text
@@ -213,6 +213,21 @@ def test_thousands_of_parameters_make_a_small_page():
     assert len(report.tables["Main estimates"]) == 8
     assert f"t[{report.summary['mean'].argmax() + 1}]" in report.html
     assert len(report.summary) == 2000
+
+
+def test_the_prior_check_runs_once_while_the_compiler_works(tmp_path, monkeypatch):
+    monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path))
+    calls, check_prior = [], prior_check.check_prior
+
+    def counted(problem, **options):
+        calls.append(options)
+        return check_prior(problem, **options)
+
+    monkeypatch.setattr(prior_check, "check_prior", counted)
+    fit = sf.Model("beta_binomial").fit(seed=3, progress=False)
+    assert calls == [{"seed": 3}]
+    assert check_prior(fit.problem, seed=3).findings[0] in fit.report().findings
+    assert len(calls) == 1
 
 
 def test_the_priors_have_a_report_of_their_own():

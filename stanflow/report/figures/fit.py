@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from stanflow.checks.bins import value_labels
-from stanflow.checks.misfit import side
+from stanflow.checks.misfit import scores, side
 from stanflow.checks.replicated import FEW_ROWS, Parts, Replicated
 from stanflow.checks.words import number, share
 from stanflow.report import style
@@ -77,6 +77,11 @@ def _distribution(result: Replicated) -> Picture:
             last = value_labels(edges, True)[-1]
             caption += f" Each bin starts at its label; the last is {last}."
     else:
+        if edges[-1] - edges[-2] > 2 * (edges[1] - edges[0]):
+            edges = np.log10(edges)
+            powers = np.arange(np.ceil(edges[0]), edges[-1], np.ceil(np.ptp(edges) / 6))
+            axes.set_xticks(powers, [marks.tick(10**power) for power in powers])
+            axes.set_xlabel(f"{shorten(observed.title, 24)} (logarithmic axis)")
         for low, high, colour in ((0, 4, style.PALE), (1, 3, style.MID)):
             axes.stairs(bands[high], edges, baseline=bands[low], fill=True, color=colour, lw=0)
         axes.stairs(ours, edges, color=style.INK, linewidth=1.3)
@@ -194,8 +199,9 @@ def _groups(result: Replicated, parts: Parts, key: str) -> Picture:
     order = order[partition.counts[order] > (key == "sd")]
     caption = _LEGEND
     if len(order) > MOST_ROWS:
-        caption += f" Of {len(order):,} groups, those with the highest and lowest means."
-        order = order[np.r_[:EXTREMES, -EXTREMES:0]]
+        caption += f" Of {len(order):,} groups, those that lie farthest from their replicates."
+        distances = np.abs(scores(values[:, order])[0])
+        order = order[np.sort(np.argsort(-distances)[: 2 * EXTREMES])]
     labels = [shorten(partition.labels[k], 24) for k in order]
     if partition.kind == "row":
         heading, xlabel = "Each observation and its replicates", observed.title
