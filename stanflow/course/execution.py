@@ -20,6 +20,8 @@ from stanflow.model import Model
 from stanflow.report.page import Picture
 from stanflow.report.style import styled
 
+_WIDTH = 100
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -78,8 +80,9 @@ def _run(code: str, file: str, variables: dict[str, Any]) -> tuple[str, list[Pic
         collected() as pictures,
     ):
         exec(compile(code, file, "exec"), variables)
-    remarks = [textwrap.fill(f"Warning: {warning.message}", 96) + "\n" for warning in raised]
-    return "".join(dict.fromkeys(remarks)) + printed.getvalue(), pictures
+    remarks = dict.fromkeys(f"Warning: {warning.message}" for warning in raised)
+    lines = [*remarks, *printed.getvalue().splitlines()]
+    return "\n".join(textwrap.fill(line, _WIDTH) for line in lines), pictures
 
 
 def _programs(variables: Mapping[str, Any]) -> dict[str, str]:

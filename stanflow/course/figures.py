@@ -6,14 +6,22 @@ from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from stanflow.report import style
 from stanflow.report.page import Picture
-from stanflow.report.style import panel
 
 __all__ = ["panel", "show"]
 
 _SHOWN: ContextVar[list[Picture]] = ContextVar("shown")
+
+
+def panel(
+    title: str, xlabel: str, ylabel: str, *, width: float = 4.6, height: float = 3
+) -> tuple[Figure, Axes]:
+    """A matplotlib figure with one set of axes; sizes are in inches."""
+    return style.panel(title, xlabel, ylabel, width=width, height=height, left=0.72)
 
 
 def show(figure: Figure, caption: str) -> None:

@@ -49,13 +49,13 @@ def headline(outcomes: Sequence[Outcome]) -> Finding:
 
 
 def cells_of(row: Row) -> list[str]:
-    """A row as text, under `COLUMNS`. Ours is shown to the tolerance's second digit."""
+    """A row as text, under `COLUMNS`. Ours has at least as many decimals as the tolerance."""
     tolerance = row.tolerance
     digits = max(1 - math.floor(math.log10(tolerance)), 0) if 0 < tolerance < math.inf else 0
     return [
         row.quantity,
         row.reference,
-        f"{row.ours.value:.{digits}f}",
+        f"{row.ours.value:z.{max(digits, min(row.decimals, digits + 1))}f}",
         f"{tolerance:.{digits}f}",
         "yes" if row.ok else "NO",
         f"{row.source.kind}: {row.source.name}",

@@ -82,7 +82,7 @@ def _references(outcome: Outcome) -> list[Block]:
 
 def _source(source: Source) -> str:
     size = f" Its error is that of {source.draws:,} draws." if isinstance(source.draws, int) else ""
-    return f"{source.kind.capitalize()}: {source.name}. {source.detail}{size}"
+    return f"`{source.kind}: {source.name}` {source.detail}{size}"
 
 
 def _card(outcome: Outcome) -> str:

@@ -28,6 +28,7 @@ NAMES = tuple(name for chapter in CHAPTERS.values() for name in chapter)
 INDEX = "index.html"
 
 _EXAMPLES = Path(__file__).with_name("examples")
+_CREDITS = "data-sources.md"
 _NEEDED = re.compile(r'"(\w+\.(?:stan|csv))"')
 
 
@@ -60,6 +61,8 @@ def handout(name: str, **settings: object) -> dict[str, str]:
     for file in _NEEDED.findall(script):
         path = data_path(file) if file.endswith(".csv") else _EXAMPLES / file
         files[file] = path.read_text(encoding="utf-8")
+        if path.suffix == ".csv":
+            files[_CREDITS] = path.with_name("README.md").read_text(encoding="utf-8")
     return files
 
 

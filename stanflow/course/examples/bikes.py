@@ -4,6 +4,7 @@ How many more people ride a shared bike on a warmer day, and how many will ride 
 75 °F? This is the regression of Bayes Rules!, from its priors to its predictions.
 """
 
+import numpy as np
 import pandas as pd
 
 import stanflow as sf
@@ -28,7 +29,7 @@ model = sf.models.bike_regression(
 )
 
 # %% What do the priors say?
-prior = model.prior_predictive(draws=4000, seed=SEED)["prior"]
+prior = model.prior_predictive(draws=4000, seed=SEED)["prior"].to_dataset()
 
 figure, axes = panel("Lines drawn from the prior", "temperature (°F)", "rides")
 axes.plot(bikes["temp_feel"], bikes["rides"], ".", color="grey", markersize=3)
@@ -40,8 +41,8 @@ show(figure, "The priors expect more rides than the 500 days show, but they allo
 fit = model.fit(draws=5000, seed=SEED)
 report = fit.report()
 print(report)
-show(report.figures["Fit to the data: Y band"], "The line follows the data.")
-show(report.figures["Fit to the data: Y distribution"], "The data are lumpier than replicates.")
+show(report.figures["Fit to the data: Y band"], "The bands of predictions follow the data.")
+show(report.figures["Fit to the data: Y distribution"], "The data (black) are lumpier.")
 
 # %% Tomorrow, at 75 °F
 # The average of all such days is known well. One such day is not.
@@ -50,8 +51,10 @@ typical = fit.predict(tomorrow, expected=True)["Y"].values.ravel()
 one_day = fit.predict(tomorrow, seed=SEED)["Y"].values.ravel()
 print(pd.DataFrame({"average": typical, "one day": one_day}).quantile([0.025, 0.5, 0.975]).round())
 
-figure, axes = panel("Rides at 75 °F", "rides", "draws")
-axes.hist([typical, one_day], 100, histtype="step", label=["the average", "one day"], log=True)
+figure, axes = panel("Rides at 75 °F", "rides", "draws, relative to the peak")
+for label, draws in {"one day": one_day, "the average": typical}.items():
+    counts, edges = np.histogram(draws, 40)
+    axes.stairs(counts / counts.max(), edges, fill=True, alpha=0.6, label=label)
 axes.legend()
 show(figure, "A prediction carries the scatter of days as well as the doubt about the line.")
 

@@ -18,7 +18,7 @@ bikes = pd.read_csv("bikes.csv")
 model = sf.Model("bikes.stan", bikes, bind={"Y": "rides", "X": "temp_feel"}, engine=ENGINE)
 
 # %% What do the priors say?
-prior = model.prior_predictive(draws=4000, seed=SEED)["prior"]
+prior = model.prior_predictive(draws=4000, seed=SEED)["prior"].to_dataset()
 
 figure, axes = panel("Lines drawn from the prior", "temperature (°F)", "rides")
 axes.plot(bikes["temp_feel"], bikes["rides"], ".", color="grey", markersize=3)

@@ -20,7 +20,8 @@ fit = model.fit("grid", ranges=ranges, points={"alpha": 201, "beta": 451}, draws
 joint = fit.tree["grid"]["density"]
 
 quadratic = model.fit("quadratic", seed=SEED)
-mode, sd, correlation = (quadratic.tree["normal"][k].values for k in ("mode", "sd", "correlation"))
+peak = quadratic.tree["normal"].to_dataset()
+mode, sd, correlation = peak["mode"].values, peak["sd"].values, peak["correlation"].values
 print("mode", mode.round(2), "sd", sd.round(2))
 print(quadratic.diagnose().headline)
 
@@ -44,7 +45,7 @@ for slope in (5, 20):
     axes.plot(joint["alpha"], conditional, label=f"given beta = {slope}")
 axes.set_xlim(-3, 7)
 axes.legend()
-show(figure, "The marginal is a mixture of all the conditionals, so it is wider than each.")
+show(figure, "The marginal is a mixture of the conditionals, each weighted by its beta.")
 
 # %% The dose that kills half
 # It is -alpha / beta, which means something only if the dose does harm.

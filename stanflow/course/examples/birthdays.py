@@ -23,9 +23,10 @@ for children in (22, 23):
 
 # %% Watch the estimates settle
 classes = np.arange(1, 40_001)
-figure, axes = panel("The share so far", "classes simulated", "share with a shared birthday")
+figure, axes = panel("The share so far", "classes simulated", "share with a match")
 for children, draws in shared.items():
     axes.plot(classes[99::100], (draws.cumsum() / classes)[99::100], label=f"{children} children")
 axes.axhline(0.5, color="grey", linestyle=":")
+axes.set_ylim(0.42, 0.58)
 axes.legend()
 show(figure, "It takes thousands of classes to see that 23 children are enough, and 22 are not.")

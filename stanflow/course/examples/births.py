@@ -35,11 +35,11 @@ informed = {
     for weight in (20, 100, 200)
 }
 
-theta = np.linspace(0.39, 0.53, 200)
+theta = np.linspace(0.37, 0.51, 200)
 figure, axes = panel("The posterior under four priors", "theta", "density")
 axes.plot(theta, posterior.pdf(theta), label="uniform")
 for weight, update in informed.items():
     axes.plot(theta, update.posterior.pdf(theta), label=f"{weight} births")
 axes.axvline(0.485, color="grey", linestyle=":")
-axes.legend()
+axes.legend(loc="upper left")
 show(figure, "The 980 births outweigh each prior. The dotted line is 0.485.")

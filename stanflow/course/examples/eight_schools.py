@@ -25,7 +25,8 @@ print(pooled)
 # The effects theta are drawn from Normal(mu, tau), and the data say how large tau is.
 model = sf.Model("eight_schools.stan", schools, bind={"flat": 1}, engine=ENGINE)
 fit = model.fit(draws=5000, adapt_delta=0.95, seed=SEED)
-print(fit)
+print(fit.diagnose().headline)
+print(fit.summary()[["eti_lower", "q25", "median", "q75", "eti_upper"]].round(1))
 
 theta = fit.posterior["theta"].values
 print(f"\nP(A is better than C) = {np.mean(theta[..., 0] > theta[..., 2]):.2f}")

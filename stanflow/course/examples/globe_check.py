@@ -41,6 +41,6 @@ for check, title, caption in [
     print(f"{title}: {check.observed:.0f}; {check.p_upper:.0%} of replicates have as much or more")
     figure, axes = panel(title, "in nine tosses", "replicates")
     axes.bar(*np.unique(check.replicated, return_counts=True), alpha=0.5)
-    axes.axvline(float(check.observed), color="C1", label="observed")
+    axes.bar(check.observed, np.sum(check.replicated == check.observed), label="observed")
     axes.legend()
     show(figure, caption)

@@ -4,7 +4,10 @@ If we knew which waits were short and which long, the mixture would be two easy 
 so can we draw those labels too?
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.random import Generator
 
 import stanflow as sf
 from stanflow.course.figures import panel, show
@@ -19,20 +22,29 @@ y = model.data["waiting"]
 # %% The sampler adds them
 # `short` holds a label for each wait. Given the labels, every conditional is a familiar one. They
 # ignore the priors' bounds, which are more than twenty posterior sds away.
+
+
+def short(rng: Generator, now: Any) -> Any:
+    first = now["w"] * np.exp(-0.5 * ((y - now["mu1"]) / now["sigma"]) ** 2)
+    second = (1 - now["w"]) * np.exp(-0.5 * ((y - now["mu2"]) / now["sigma"]) ** 2)
+    return rng.random(len(y)) < first / (first + second)
+
+
+def mean(rng: Generator, waits: Any, sigma: float) -> Any:
+    return rng.normal(waits.mean(), sigma / np.sqrt(len(waits)))
+
+
+def sigma(rng: Generator, now: Any) -> Any:
+    residuals = y - np.where(now["short"], now["mu1"], now["mu2"])
+    return np.sqrt(np.sum(residuals**2) / rng.chisquare(len(y) - 1))
+
+
 conditionals = {
-    "short": lambda rng, v: (
-        rng.logistic(size=len(y))
-        < np.log(v["w"] / (1 - v["w"]))
-        + ((y - v["mu2"]) ** 2 - (y - v["mu1"]) ** 2) / (2 * v["sigma"] ** 2)
-    ),
-    "w": lambda rng, v: rng.beta(1 + v["short"].sum(), 1 + (~v["short"]).sum()),
-    "mu1": lambda rng, v: rng.normal(y[v["short"]].mean(), v["sigma"] / v["short"].sum() ** 0.5),
-    "mu2": lambda rng, v: rng.normal(
-        y[~v["short"]].mean(), v["sigma"] / (~v["short"]).sum() ** 0.5
-    ),
-    "sigma": lambda rng, v: np.sqrt(
-        np.sum((y - np.where(v["short"], v["mu1"], v["mu2"])) ** 2) / rng.chisquare(len(y) - 1)
-    ),
+    "short": short,
+    "w": lambda rng, now: rng.beta(1 + np.sum(now["short"]), 1 + np.sum(~now["short"])),
+    "mu1": lambda rng, now: mean(rng, y[now["short"]], now["sigma"]),
+    "mu2": lambda rng, now: mean(rng, y[~now["short"]], now["sigma"]),
+    "sigma": sigma,
 }
 start = {"w": 0.5, "mu1": 50, "mu2": 90, "sigma": 10}
 fit = model.fit("gibbs", conditionals=conditionals, inits=start, draws=2500, seed=SEED)

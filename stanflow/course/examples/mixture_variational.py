@@ -5,6 +5,7 @@ to the posterior of this mixture by optimising. How near does it come to samplin
 """
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 import stanflow as sf
@@ -16,7 +17,7 @@ ENGINE = "cmdstan"
 # %% The peak
 # Under uniform priors the posterior's peak is the maximum-likelihood fit.
 model = sf.Model("mixture.stan", "faithful.csv", engine=ENGINE)
-peak = model.fit("quadratic", seed=SEED).tree["normal"]["mode"].values
+peak = model.fit("quadratic", seed=SEED).tree["normal"].to_dataset()["mode"].values
 w, mu1, mu2, sigma = peak
 print(f"w {w:.3f}, means {mu1:.2f} and {mu2:.2f}, sd {sigma:.2f}")
 
@@ -32,8 +33,7 @@ show(figure, "The two components at the peak.")
 # its means and sds are right, but its tails are a little too thin, which Pareto k may flag.
 advi = model.fit("advi", seed=SEED)
 nuts = model.fit(draws=2500, seed=SEED)
-columns = ["mean", "sd"]
-print(advi.summary()[columns].join(nuts.summary()[columns], lsuffix=" ADVI").round(3))
+print(pd.concat({"ADVI": advi.summary(), "NUTS": nuts.summary()})[["mean", "sd"]].round(3))
 print(advi.diagnose())
 
 for name, caption in [

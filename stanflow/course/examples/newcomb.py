@@ -35,11 +35,11 @@ asymmetry = fit.check(
 
 for check, title, caption in [
     (smallest, "Minimum", "No replicate comes near: the model fails in the tail."),
-    (variance, "Variance", "The model fits the variance, so this check cannot fail."),
+    (variance, "Variance", "The variance is fitted, so this check says nothing."),
     (asymmetry, "Asymmetry", "The middle of the data is symmetric enough."),
 ]:
     print(f"{title}: {check.p_upper:.1%} of replicates are as large as the data's")
-    figure, axes = panel(f"{title}: replicate minus data", "", "replicates", width=3, height=2.4)
+    figure, axes = panel(title, "replicate minus data", "replicates", width=3, height=2.4)
     axes.hist(check.replicated - check.observed, 40, alpha=0.6)
     axes.axvline(0, color="C1")
     show(figure, caption)

@@ -40,9 +40,10 @@ print(f"p-value: {stats.binomtest(62, 100).pvalue:.3f}")
 y = np.arange(35, 91)
 figure, axes = panel("What each model predicted", "supporters of 100", "probability", width=5.4)
 axes.plot(y, stats.binom(100, 0.5).pmf(y), color="C2", label="0.5")
-for a, colour in [(180, "C0"), (210, "C1")]:
-    axes.plot(y, stats.binom(100, a / 300).pmf(y), color=colour, label=f"{a / 300}")
-    axes.plot(y, stats.betabinom(100, a, 300 - a).pmf(y), "--", color=colour, label="about that")
+for p, colour in [(0.6, "C0"), (0.7, "C1")]:
+    vague = stats.betabinom(100, 300 * p, 300 * (1 - p))
+    axes.plot(y, stats.binom(100, p).pmf(y), color=colour, label=f"{p}")
+    axes.plot(y, vague.pmf(y), "--", color=colour, label=f"about {p}")
 axes.plot(y, stats.betabinom(100, 1, 1).pmf(y), "--", color="C2", label="any share")
 axes.axvline(62, color="grey", linestyle=":")
 axes.legend()

@@ -24,6 +24,6 @@ print(f"as many or more: {check.p_upper:.3f}; as few or fewer: {check.p_lower:.3
 
 figure, axes = panel("Switches between 0 and 1", "in twenty trials", "replicates")
 axes.bar(*np.unique(check.replicated, return_counts=True), alpha=0.5)
-axes.axvline(float(check.observed), color="C1", label="observed")
+axes.bar(check.observed, np.sum(check.replicated == check.observed), label="observed")
 axes.legend()
 show(figure, "Independent trials seldom switch so little: the model misses the clumps.")
