@@ -2,7 +2,6 @@
 
 import errno
 import io
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -10,7 +9,7 @@ from typing import NoReturn
 import typer
 
 from stanflow.cli import fitting, inspecting, tools, using
-from stanflow.cli.supervisor import supervise
+from stanflow.cli.supervisor import stoppable, supervise
 from stanflow.cli.text import Status, tell
 from stanflow.errors import EngineError, StanflowError
 
@@ -50,13 +49,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        app(args=arguments, prog_name="stanflow")
-    except (StanflowError, OSError, MemoryError) as error:
-        _fail(error)
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with stoppable():
+        try:
+            app(args=arguments, prog_name="stanflow")
+        except (StanflowError, OSError, MemoryError) as error:
+            _fail(error)
 
 
 def _fail(error: Exception) -> NoReturn:

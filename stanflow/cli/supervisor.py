@@ -1,14 +1,43 @@
-"""A crash in native code ends in a message: the command runs in a child, and the parent waits."""
+"""Ending cleanly: on Ctrl-C, on SIGTERM, and after a crash in native code."""
 
 import os
 import signal
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 from stanflow.cli.text import Status, tell
 
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
+_GRACE_SECONDS = 5
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """Make SIGTERM act as Ctrl-C, the only signal that stanli's sampler stops for."""
+    terminated, deaf_until = False, 0.0
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal deaf_until
+        if time.monotonic() > deaf_until:  # Ctrl-C comes from the terminal, then from the parent
+            deaf_until = time.monotonic() + 1
+            raise KeyboardInterrupt
+
+    def terminate(number: int, frame: FrameType | None) -> None:
+        nonlocal terminated
+        terminated = True
+        signal.raise_signal(signal.SIGINT)
+
+    before = list(map(signal.signal, _STOPS, (interrupt, terminate)))
+    try:
+        yield
+    finally:
+        list(map(signal.signal, _STOPS, before))
+        if terminated:
+            sys.exit(128 + signal.SIGTERM)
 
 
 def supervise() -> None:
@@ -18,39 +47,40 @@ def supervise() -> None:
     import fcntl
 
     lifeline, held = os.pipe()
-    child = os.fork()
-    if child == 0:
-        os.close(held)
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # SIGIO ends us if the parent is killed
-        signal.signal(signal.SIGINT, _interrupt_once)
-        return
-    for forwarded in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(forwarded, lambda number, _: os.kill(child, number))
+    if child := os.fork():
+        os._exit(_watch(child))
+    os.close(held)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # SIGIO ends us if the parent is killed
+
+
+def _watch(child: int) -> int:
+    """Pass signals on, insist if the child is stuck in native code, and give the exit code."""
+    asked: list[int] = []
+
+    def forward(number: int, frame: FrameType | None) -> None:
+        if not asked:
+            signal.alarm(_GRACE_SECONDS)
+        asked.append(number)
+        os.kill(child, number)
+
+    signal.signal(signal.SIGALRM, lambda *_: os.kill(child, signal.SIGKILL))
+    for number in _STOPS:
+        signal.signal(number, forward)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status >= 0:
-        os._exit(status)
+        return status
+    if asked:
+        return 128 + asked[0]
     name = signal.Signals(-status).name
     if name in _CRASHES:
-        why = (
-            f"native code crashed ({name}), most likely in stanli, the Stan interpreter. Earlier "
-            "results are intact. Write the program another way, or report it to stanli's authors."
+        tell(
+            f"error: native code crashed ({name}), most likely in stanli, the Stan interpreter. "
+            "Earlier results are intact. Write the program another way, or report it to "
+            "stanli's authors."
         )
     elif name == "SIGKILL":
-        why = "the process was killed, probably for lack of memory. Ask for fewer draws."
+        tell("error: the process was killed, probably for lack of memory. Ask for fewer draws.")
     else:
-        os._exit(128 - status)
-    tell(f"error: {why}")
-    os._exit(Status.COULD_NOT_RUN)
-
-
-def _interrupt_once(number: int, frame: FrameType | None) -> None:
-    """Ctrl-C arrives twice, from the terminal and from the parent; a later one counts again."""
-    deaf_until = time.monotonic() + 1
-
-    def again(number: int, frame: FrameType | None) -> None:
-        if time.monotonic() > deaf_until:
-            _interrupt_once(number, frame)
-
-    signal.signal(signal.SIGINT, again)
-    raise KeyboardInterrupt
+        return 128 - status
+    return Status.COULD_NOT_RUN

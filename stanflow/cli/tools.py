@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 import stanflow
 from stanflow.cli import options as o
+from stanflow.cli.folder import Folder, show_paths
 from stanflow.cli.text import Status, show, verdict
 from stanflow.errors import StanflowError
 from stanflow.findings import Verdict, worst
@@ -53,8 +54,27 @@ def models(
     show(f"Written: {copy}")
 
 
-def course() -> None:
+def course(
+    names: Annotated[list[str] | None, Argument(help="The examples; default all.")] = None,
+    *,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR")] = Path("out", "course"),
+    engine: Annotated[str, Option(help="cmdstan, or stanli, which needs no compiler.")] = "cmdstan",
+    seed: o.Seed = None,
+    only_list: Annotated[bool, Option("--list", help="List the examples.")] = False,
+) -> None:
     """Run the course examples against their reference values."""
+    from stanflow.course import file_names, listing, run
+
+    if only_list:
+        show(listing())
+        return
+    folder, files = Folder(output), file_names(names)
+    with folder.claim(files):
+        result = run(names, engine=engine, **o.seeded(seed))
+        show(result)
+        folder.publish({name: folder.draft(name, text) for name, text in result.files.items()})
+    show_paths(output, files[:1])
+    raise Exit(Status.COULD_NOT_RUN) if result.engine_failed else verdict(result.ok)
 
 
 def setup() -> None:

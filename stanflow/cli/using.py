@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -52,7 +53,10 @@ def predict(
     table, assignments = split_inputs(inputs)
     if table and assignments:
         raise StanflowError("give the new rows as a table or as column=value, not both.")
-    rows = table or read_assignments(assignments)
+    rows = table or {
+        column: value.split(",") if isinstance(value, str) else value
+        for column, value in read_assignments(assignments).items()
+    }
     options: o.Given = {"new_levels": new_levels, **o.seeded(seed), **reading}
     file = saved_fit(fit)
     loaded = stanflow.load(file)
@@ -65,8 +69,17 @@ def predict(
         predictions = _intervals(draws, ci_prob)
         write("predictions.csv", to_csv(predictions))
         show(f"New observations and their expected values, with {100 * ci_prob:g}% intervals:\n")
-        show(predictions.to_string(index=False, max_rows=_ROWS_SHOWN, float_format="{:.4g}".format))
+        show(_briefly(predictions))
     raise verdict(_trusted({fit: loaded}))
+
+
+def _briefly(predictions: pd.DataFrame) -> str:
+    """Means and intervals, to three digits of the smallest spread."""
+    spreads = predictions.filter(regex="sd$").to_numpy()
+    decimals = max(0, 2 - math.floor(math.log10(spreads[spreads > 0].min(initial=100))))
+    shown = predictions.filter(regex="^(outcome|row)$|(mean|lower|upper)$")
+    form = f"{{:,.{decimals}f}}".format
+    return str(shown.to_string(index=False, max_rows=_ROWS_SHOWN, float_format=form))
 
 
 def _intervals(draws: Mapping[str, xr.Dataset], share: float) -> pd.DataFrame:

@@ -47,6 +47,8 @@ class Source:
             text = _read(Path(name))
         except OSError as error:
             raise ProgramError(f"{name}: cannot read the program: {error.strerror}.") from None
+        if not text.strip():
+            raise ProgramError(f"{name}: the file is empty. Was the program saved?")
         return _Flattener(Path(name).parent).flatten(text, name, (Path(name),))
 
     @classmethod
@@ -79,7 +81,8 @@ class Source:
     def render(self, span: Span, message: str, hint: str = "") -> str:
         """`file:line:column: message`, then the line with `span` underlined and the hint."""
         if not span.line:
-            return f"{self.name}: {message} {hint}".rstrip()
+            advice = f"; {hint}" if hint else ""
+            return f"{self.name}: {message.rstrip('.')}{advice.rstrip('.')}."
         before = self.text[span.start - span.column + 1 : span.start]
         if len(before) > _SHOWN_COLUMNS:
             before = "..." + before[-_SHOWN_COLUMNS // 2 :]

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy import stats
 
 import stanflow as sf
 from stanflow import library
+from stanflow.engines.cache import build
 
 LINE = """
 data { int N; vector[N] x; vector[N] y; }
@@ -103,9 +105,12 @@ def test_report_needs_only_the_saved_fit(shell):
     assert Path("r/fit.nc").read_bytes() == fit
 
 
-def test_calibrate_passes_a_sound_model(shell):
-    assert shell("calibrate coin.stan Y=9 --engine stanli -o c").code == 0
-    assert json.loads(Path("c/calibration.json").read_text())["ok"]
+def test_calibrate_exits_3_for_a_sampler_that_hardly_moves(shell):
+    stuck = "--method metropolis --step-size 1e-6 --warmup 0 --draws 200"
+    result = shell(f"calibrate coin.stan Y=9 --engine stanli --simulations 20 {stuck} -o c")
+    assert result.code == 3
+    assert "20 simulations, fitted by metropolis" in result.out
+    assert json.loads(Path("c/calibration.json").read_text())["ok"] is False
     assert Path("c/calibration.html").exists()
 
 
@@ -148,3 +153,23 @@ def test_bad_arguments_exit_2(shell, line, words):
     result = shell(line)
     assert result.code == 2
     assert words in result.err
+
+
+def test_course_runs_one_example_and_refuses_an_unknown_one(shell):
+    assert "hemophilia" in shell("course --list").out
+    assert shell("course hemophilia --engine stanli").code == 0
+    assert "hemophilia" in Path("out/course/index.html").read_text(encoding="utf-8")
+    assert shell("course haemophilia").code == 2
+
+
+def test_report_adopts_a_cmdstan_run_of_the_same_data_only(shell):
+    executable, _ = build(sf.Model("coin.stan", {"Y": 9}).code)
+    Path("made").mkdir()
+    Path("y.json").write_text('{"Y": 9}')
+    arguments = "sample num_chains=4 random seed=1 data file=y.json output file=made/coin.csv"
+    subprocess.run([executable, *arguments.split()], check=True, capture_output=True)
+    assert shell("report coin.stan Y=2 --from made").code == 2
+    assert shell("report coin.stan y.json --from made").code == 0
+    theirs = pd.concat(pd.read_csv(file, comment="#") for file in Path("made").glob("*.csv"))
+    ours = pd.read_csv("out/coin/summary.csv", index_col=0)
+    assert ours.loc["pi", "mean"] == pytest.approx(theirs["pi"].mean())

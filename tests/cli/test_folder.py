@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -124,3 +125,17 @@ def test_json_is_strict():
 def test_a_label_cannot_steer_the_terminal(capsys):
     show("[red]a\x1b]0;title\x07\r\nb")
     assert capsys.readouterr().out == "[red]a\\x1b]0;title\\x07\\r\nb\n"
+
+
+def test_a_second_writer_waits_for_the_first(folder, monkeypatch):
+    waiting = threading.Event()
+    monkeypatch.setattr("stanflow.cli.folder.tell", lambda text: waiting.set())
+    second = threading.Thread(target=fill, args=(Folder(folder.path), "second"))
+    with folder.claim(NAMES):
+        drafts = {name: folder.draft(name, "first") for name in NAMES}
+        second.start()
+        assert waiting.wait(60)
+        folder.publish(drafts, "first")
+        assert set(contents(folder.path).values()) == {"first"}
+    second.join()
+    assert folder.recall(NAMES, "second") == ["second"]

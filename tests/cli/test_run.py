@@ -5,11 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pandas as pd
 import psutil
 import pytest
+import stanli
 from scipy import stats
 
 import stanflow as sf
@@ -120,13 +122,16 @@ def test_a_full_disk_leaves_the_earlier_results(shell):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_the_run_quietly_and_leaves_nothing(shell, monkeypatch, number):
-    monkeypatch.setattr(sf.Model, "fit", lambda *args, **kwargs: signal.raise_signal(number))
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert (shell(RUN).code, contents()) == (128 + number, {})
-    finally:
-        signal.signal(signal.SIGINT, before)
+def test_a_signal_stops_the_sampler_and_leaves_nothing(shell, monkeypatch, number):
+    sample, sender = stanli.Model.sample, threading.Timer(0.2, os.kill, (os.getpid(), number))
+
+    def signalled(*args, **kwargs):
+        sender.start()
+        return sample(*args, **kwargs)
+
+    monkeypatch.setattr(stanli.Model, "sample", signalled)
+    result = shell(RUN, "--warmup", 1000, "--draws", 1_000_000)
+    assert (result.code, result.out, result.err, contents()) == (128 + number, "", "", {})
 
 
 @pytest.mark.parametrize("name", sorted(FILES))
@@ -135,7 +140,8 @@ def test_a_strangers_file_stops_the_run_before_sampling(shell, monkeypatch, name
     Path("out").mkdir()
     Path("out", name).write_text("mine")
     result = shell(RUN, "--force")
-    assert (result.code, os.listdir("out"), contents()) == (2, [name], {name: b"mine"})
+    assert (result.code, contents()) == (2, {name: b"mine"})
+    assert list(Path("out").iterdir()) == [Path("out", name)]
     assert name in result.err
 
 

@@ -37,7 +37,7 @@ def test_a_deeper_tree_is_refused_with_the_limit(shape):
 
 
 def test_a_huge_file_is_refused(tmp_path):
-    (tmp_path / "m.stan").write_text(" " * (MAX_CHARACTERS + 1))
+    (tmp_path / "m.stan").write_text("1," * MAX_CHARACTERS)
     with pytest.raises(ProgramError, match="characters long"):
         Source.from_file(tmp_path / "m.stan")
 

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -11,6 +12,7 @@ import xarray as xr
 
 import stanflow as sf
 from stanflow import storage
+from stanflow.language import Source
 
 CODE = """
 data {
@@ -124,3 +126,34 @@ def test_a_failed_write_leaves_the_earlier_fit(fit, saved):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_fit_of_the_first_format_still_predicts_and_reports():
+    """Never make this file again: it stands for the fits that people have kept."""
+    fit = sf.load(Path(__file__).with_name("format-1.nc"))
+    assert fit.posterior["sigma"].mean() == pytest.approx(0.31240907325815065, rel=1e-12)
+    a, b = fit.posterior["a"].sel(J="Malmö").values, fit.posterior["b"].values
+    new = {"town": ["Malmö"], "size": [10], "kind": ["house"]}
+    predicted = fit.predict(new, expected=True)["y"].values[..., 0]
+    np.testing.assert_allclose(predicted, a + b @ [10 - 6.5, 1])
+    assert "Malmö" in fit.report().html
+
+
+def test_a_stored_formula_is_never_run_as_python(tmp_path):
+    problem, tree = storage.load(Path(__file__).with_name("format-1.nc"))
+    python = f"open({(tmp_path / 'ran').as_posix()!r}, 'w')"
+    binding = type(problem.binding).from_json(
+        problem.binding.to_json().replace("center(size)", python)
+    )
+    storage.save(replace(problem, binding=binding), tree, tmp_path / "fit.nc")
+    with pytest.raises(sf.DataError):
+        sf.load(tmp_path / "fit.nc").predict({"town": ["Lund"], "size": [1], "kind": ["flat"]})
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_stored_program_cannot_include_a_local_file(fit, tmp_path):
+    (tmp_path / "local.stan").write_text("model { }")
+    source = Source.verbatim(f"#include {tmp_path / 'local.stan'}", "m.stan")
+    storage.save(replace(fit._problem, source=source), fit.tree, tmp_path / "fit.nc")
+    with pytest.raises(sf.ProgramError, match="found '#'"):
+        sf.load(tmp_path / "fit.nc")
