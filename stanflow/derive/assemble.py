@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 
 from stanflow.derive.build import Body
-from stanflow.derive.flatten import Flat
+from stanflow.derive.flat import Flat
 from stanflow.derive.flow import as_locals, calls, map_bodies
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import (

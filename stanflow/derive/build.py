@@ -78,7 +78,7 @@ def add_to(target: Expr, value: Expr) -> Body:
 def reals(name: str, shape: Iterable[Expr] = (), *, zero: bool = False) -> Declaration:
     """An array of reals, of any rank: zeros, or not-a-number until assigned."""
     dims = tuple(shape)
-    value = None
+    value: Expr | None = None
     if zero:
         value = Literal("0.0") if dims else ZERO
         for size in reversed(dims):

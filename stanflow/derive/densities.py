@@ -6,12 +6,12 @@ from dataclasses import replace
 from stanflow.derive.assemble import assemble, block, source_line
 from stanflow.derive.build import ONE, ZERO, Body, add_to, at, expr, negate, reals
 from stanflow.derive.elements import length, select
-from stanflow.derive.flatten import Flat
+from stanflow.derive.flat import Flat
 from stanflow.derive.flow import expand, is_check, prune, root
 from stanflow.derive.observations import Observations
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scalarise import counter, scalarise
-from stanflow.derive.scope import Scope, plain, shape
+from stanflow.derive.scope import INT, Scope, plain, shape
 from stanflow.derive.term import Term
 from stanflow.derive.variates import DRAW, indices_of, variates
 from stanflow.language.tree import (
@@ -116,23 +116,18 @@ def pointwise(seen: Observations, prefix: str) -> str:
 def layout(seen: Observations, prefix: str) -> str:
     scope = seen.scope
 
-    def scaled(variate: Expr, owner: Expr, *, slope: bool) -> Body:
+    def scaled(variate: Expr, owner: Expr) -> Body:
+        slope = twin(owner, prefix, "log_jacobian")
+
         def one(indices: list[Expr]) -> Body:
             value = select(scope, variate, indices)
             transform = seen.transform(value)
             if transform is None:
-                unknown = not seen.scope.kind(value).base == "int" and slope
-                return add_to(
-                    twin(owner, prefix, "log_jacobian"), expr("not_a_number()") if unknown else ZERO
-                )
+                return () if scope.kind(value) == INT else add_to(slope, expr("not_a_number()"))
             if transform.inverse == DRAW or seen.known.varies(value):
                 return ()
-            return (
-                Assignment(twin(transform.place, prefix, "scaled"), "=", value),
-                *add_to(
-                    twin(owner, prefix, "log_jacobian"), transform.log_jacobian if slope else ZERO
-                ),
-            )
+            kept = Assignment(twin(transform.place, prefix, "scaled"), "=", value)
+            return kept, *add_to(slope, transform.log_jacobian)
 
         return each_element(scope, variate, one)
 
@@ -147,7 +142,7 @@ def layout(seen: Observations, prefix: str) -> str:
         if described or hidden:
             yield from add_to(twin(term.owner, prefix, "densities"), ONE)
         if described:
-            yield from scaled(described[0], term.owner, slope=True)
+            yield from scaled(described[0], term.owner)
         elif seen.is_jacobian(term):
             yield from add_to(twin(term.owner, prefix, "log_jacobian"), negate(term.amount()))
 

@@ -47,7 +47,7 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
             tuple(dict.fromkeys(density.family for _, density in calls)),
             is_int and not any(node.name.endswith("_lpdf") for node, _ in calls),
             seen.unit_ranks[name],
-            transform and to_stan(_without_indices(transform)),
+            to_stan(_without_indices(transform)) if transform else None,
             tuple(n for n in scope.data if n in inputs - {name} and scope.rank(Variable(n))),
             frozenset(where for where, does in feeds.items() if does),
             any(term.weight and not seen.is_constant(term) for term in terms),

@@ -1,31 +1,25 @@
-"""A program as one sequence of terms and plain statements, every variable named once.
-
-Functions that add to the target are written out where they are called, and a variable that
-only collects terms for the target (brms's `lprior`) gives way to those terms.
-"""
+"""Reading a program into terms. Functions that add to the target are written out where called."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from stanflow.derive.build import ONE, ZERO, Body, expr, number
+from stanflow.derive.collectors import without_collectors
 from stanflow.derive.distributions import density_of, is_discrete
 from stanflow.derive.elements import element, length
+from stanflow.derive.exits import exits_last, returns_last, without_last
+from stanflow.derive.flat import Flat, local
 from stanflow.derive.flow import (
-    Path,
-    all_written,
     bodies,
-    calls,
-    expand,
     header,
     located,
-    loops,
     map_bodies,
     root,
-    written,
 )
 from stanflow.derive.result import RefusedError
-from stanflow.derive.scope import INT, REAL, SIZE_FUNCTIONS, Kind, Scope, kind_of
+from stanflow.derive.scope import INT, REAL, Kind, Scope, kind_of
+from stanflow.derive.summaries import name_summaries
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Assignment,
@@ -41,37 +35,16 @@ from stanflow.language.tree import (
     Function,
     If,
     Increment,
-    Index,
-    Jump,
     Node,
     Program,
     Return,
-    Slice,
     Span,
     Statement,
     Tilde,
-    Type,
     Unary,
     Variable,
 )
 from stanflow.language.walk import Nodes, find, map_children, names, rewrite, substitute, walk
-
-SUMMARIES = {"mean", "sd", "variance", "min", "max", "quantile"}
-
-
-@dataclass(frozen=True)
-class Flat:
-    """`setup` is the transformed data, and `transformed` the transformed parameters."""
-
-    program: Program
-    scope: Scope
-    setup: Body
-    transformed: Body
-    model: Body
-
-    @property
-    def body(self) -> Body:
-        return self.transformed + self.model
 
 
 @dataclass(frozen=True)
@@ -100,9 +73,12 @@ def flatten(program: Program) -> Flat:
                     "call it in a statement of its own, with any `return` last in its branch",
                 )
     flat = Flat(program, reader.scope, setup, transformed, model)
-    while (collected := _without_a_collector(flat, reader)) is not None:
-        flat = collected
-    return _name_summaries(flat)
+    counters = frozenset(reader.counters)
+
+    def split(value: Expr, like: Term) -> Body:
+        return reader.terms(value, like, _Frame(counters=counters, span=like.span))
+
+    return name_summaries(without_collectors(flat, split))
 
 
 def _with_constants(node: Node) -> Node | None:
@@ -120,13 +96,15 @@ class _Reader:
 
     def top(self, body: Body) -> Body:
         """A block whose own variables keep their names."""
-        own = {s.name: Variable(s.name) for s in body if isinstance(s, Declaration)}
+        own: dict[str, Expr] = {
+            s.name: Variable(s.name) for s in body if isinstance(s, Declaration)
+        }
         return self.read(body, _Frame(own), top=True)
 
     def read(self, body: Body, frame: _Frame, *, top: bool = False) -> Body:
         frame = replace(frame, values=dict(frame.values))
         result: list[Statement] = []
-        for statement in _exits_last(body):
+        for statement in exits_last(body):
             if isinstance(statement, Declaration) and not top:
                 result += self._declaration(statement, frame)
             else:
@@ -201,7 +179,7 @@ class _Reader:
             frame = replace(
                 frame, values=frame.values | {name: value}, counters=frame.counters | {counter}
             )
-            statement = replace(statement, body=_without_last(_exits_last(statement.body)))
+            statement = replace(statement, body=without_last(exits_last(statement.body)))
         elif isinstance(statement, Block):
             statement = replace(statement, profile=None)
         return (map_bodies(statement, lambda body: self.read(body, frame)),)
@@ -237,7 +215,7 @@ class _Reader:
         return () if number(value) == 0 else (replace(like, value=value),)
 
     def _is_partial_sum(self, call: Call) -> bool:
-        """Whether a call has the form that `reduce_sum` gives it; its first argument may be idle."""
+        """Whether a call has the form that `reduce_sum` gives it, whose variate may be idle."""
         return len(call.args) > 2 and call.args[1:3] == (ONE, self._length_or_none(call.args[0]))
 
     def _length_or_none(self, value: Expr) -> Expr | None:
@@ -275,7 +253,7 @@ class _Reader:
 
     def _inline(self, call: Call, frame: _Frame, result: Term | Expr | None) -> Body | None:
         function = self.scope.function(call)
-        if function is None or function.name in frame.callers or not _returns_last(function):
+        if function is None or function.name in frame.callers or not returns_last(function):
             return None
         values: dict[str, Expr] = {}
         bound: list[Statement] = []
@@ -284,19 +262,11 @@ class _Reader:
                 if _is_divided(argument.name, function):
                     value = expr("1.0 * x", x=value)
             elif self.scope.rank(value) and not root(value) and not density_of(call):
-                bound.append(local(self.scope, argument.name, value))
-                value = Variable(bound[-1].name)  # type: ignore[attr-defined]
+                bound.append(held := local(self.scope, argument.name, value))
+                value = Variable(held.name)
             values[argument.name] = value
         inner = _Frame(values, frame.counters, result, (*frame.callers, function.name), frame.span)
         return (Block((*bound, *self.read(function.body or (), inner)), span=frame.span or Span()),)
-
-
-def local(scope: Scope, stem: str, value: Expr) -> Declaration:
-    """A new variable that holds `value`."""
-    kind = scope.kind(value)
-    sizes = tuple(length(scope, value, axis) for axis in range(kind.rank))
-    declared = Type(kind.base, sizes[kind.dims :], sizes[: kind.dims])
-    return scope.add(Declaration(declared, scope.fresh(stem), value))
 
 
 def _is_divided(name: str, function: Function) -> bool:
@@ -310,141 +280,3 @@ def _weighted(term: Term, factor: Expr) -> Term:
     if number(factor) == 1:
         return term
     return replace(term, weight=Binary("*", term.weight, factor) if term.weight else factor)
-
-
-def _exits(body: Body) -> bool:
-    if body and isinstance(body[-1], If):
-        return _exits(body[-1].then) and _exits(body[-1].otherwise)
-    return bool(body) and (isinstance(body[-1], Return) or body[-1] == Jump("continue"))
-
-
-def _exits_last(body: Body) -> Body:
-    """`if (c) return a; rest` as `if (c) return a; else rest`, and the same for `continue`."""
-    for k, statement in enumerate(body):
-        if isinstance(statement, If):
-            rest, then, otherwise = body[k + 1 :], statement.then, statement.otherwise
-            if _exits(then):
-                otherwise += () if _exits(otherwise) else rest
-            elif _exits(otherwise):
-                then += rest
-            else:
-                continue
-            joined = replace(statement, then=_exits_last(then), otherwise=_exits_last(otherwise))
-            return (*body[:k], joined)
-    return body
-
-
-def _without_last(body: Body) -> Body:
-    """A body without the exits that nothing follows."""
-    if body and isinstance(body[-1], If | Block):
-        return (*body[:-1], map_bodies(body[-1], lambda inner: _without_last(_exits_last(inner))))
-    return body[:-1] if _exits(body) else body
-
-
-def _returns_last(function: Function) -> bool:
-    return not any(find(Return, _without_last(_exits_last(function.body or ()))))
-
-
-def _without_a_collector(flat: Flat, reader: _Reader) -> Flat | None:
-    """Turn one variable that only gathers terms for the target into those terms."""
-    everything = list(located(flat.body))
-    for term, path in everything:
-        if not isinstance(term, Term):
-            continue
-        match term.value:
-            case Variable(name) | Call("sum", (Variable(name),)) if _collects(
-                name, term, path, everything
-            ):
-
-                def change(statement: Statement, name: str = name, term: Term = term) -> Body:
-                    if statement is term:
-                        return ()
-                    if name not in written(statement):
-                        return (map_bodies(statement, lambda b: expand(b, Statement, change)),)
-                    assert isinstance(statement, Assignment | Declaration)
-                    value = statement.value or ZERO
-                    if isinstance(value, Call) and value.name.startswith("rep_"):
-                        value = ZERO if number(value.args[0]) == 0 else value
-                    subtracts = isinstance(statement, Assignment) and statement.op == "-="
-                    like = replace(term, negative=term.negative != subtracts, span=statement.span)
-                    return reader.terms(value, like, _Frame(counters=counters, span=like.span))
-
-                counters = frozenset(loop.variable for loop in find(For, flat.body))
-                transformed, model = (
-                    expand(body, Statement, change) for body in (flat.transformed, flat.model)
-                )
-                return replace(flat, transformed=transformed, model=model)
-    return None
-
-
-def _collects(name: str, term: Term, path: Path, everything: list[tuple[Statement, Path]]) -> bool:
-    writes = [(s, p) for s, p in everything if name in written(s)]
-    if not writes or not isinstance(writes[0][0], Declaration):
-        return False
-    if list(map(id, loops(path))) != list(map(id, loops(writes[0][1]))):
-        return False
-    order = {id(statement): k for k, (statement, _) in enumerate(everything)}
-    if order[id(writes[-1][0])] > order[id(term)] or names(term.weight) & all_written(path[-1:]):
-        return False
-    for statement, _ in everything:
-        parts: list[Node] = [statement.type] if isinstance(statement, Declaration) else []
-        if isinstance(statement, Assignment) and name in written(statement):
-            parts.append(statement.value)
-        elif statement is not term:
-            parts += header(statement)
-        if name in names(parts):
-            return False
-    added = False
-    for statement, where in writes:
-        if isinstance(statement, Declaration):
-            added = statement.value is not None and not _is_zero(statement.value)
-        elif isinstance(statement, Assignment) and statement.op in ("+=", "-="):
-            added = True
-        elif isinstance(statement, Assignment) and statement.op == "=":
-            once = names(statement.target) >= {
-                loop.variable for loop in loops(where)[len(loops(path)) :] if isinstance(loop, For)
-            }
-            if (added and not isinstance(statement.target, Index)) or not once:
-                return False
-            added = added or len(where) == len(writes[0][1])
-        else:
-            return False
-    return True
-
-
-def _is_zero(value: Expr) -> bool:
-    repeated = isinstance(value, Call) and value.name.startswith("rep_")
-    return number(value.args[0] if repeated else value) == 0  # type: ignore[attr-defined]
-
-
-def _name_summaries(flat: Flat) -> Flat:
-    """Give `mean(y)` and its like a variable in the transformed data, computed once."""
-    scope, named = flat.scope, dict[Expr, Variable]()
-    setup: list[Statement] = []
-
-    def lift(statement: Statement) -> Statement:
-        changing = all_written(statement)
-
-        def rule(node: Node) -> Node | None:
-            if isinstance(node, If | Conditional | Slice | Type):
-                return node
-            if not isinstance(node, Call) or node.name not in SUMMARIES or scope.rank(node):
-                return None
-            used = names(node)
-            if len(node.args) > 1 or used & changing or not all(map(scope.is_constant, used)):
-                return None
-            if not used or calls(node) & SIZE_FUNCTIONS:
-                return None
-            if node not in named or not used <= set(scope.data):
-                declaration = local(scope, f"{node.name}_{min(used)}", node)
-                scope.transformed_data += (declaration.name,)
-                setup.append(declaration)
-                named[node] = Variable(declaration.name)
-            return named[node]
-
-        return rewrite(statement, rule)
-
-    for statement in flat.setup:
-        setup.append(lift(statement))
-    transformed, model = (tuple(map(lift, body)) for body in (flat.transformed, flat.model))
-    return Flat(flat.program, scope, tuple(setup), transformed, model)

@@ -6,10 +6,10 @@ The fitted values stay in the program under new names, and summaries such as `me
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from stanflow.derive.flatten import SUMMARIES
 from stanflow.derive.flow import Flow, all_written, located, prune, reads, rename, root, written
 from stanflow.derive.result import Derivation, Outcome, Refusal, RefusedError
 from stanflow.derive.scope import Scope, plain, shape
+from stanflow.derive.summaries import SUMMARIES
 from stanflow.derive.variates import indices_of, places
 from stanflow.language import parse
 from stanflow.language.tree import Call, Declaration, Node, Program, Variable

@@ -149,9 +149,7 @@ class Reader:
             case Collection("[" | "{" as bracket, items):
                 laws = [self.law(item, span, window) for item in items]
                 if all(law.draw for law in laws):
-                    weights = tuple(
-                        expr("1.0 * w", w=l.weight) if l.weight == ZERO else l.weight for l in laws
-                    )
+                    weights = tuple(law.weight for law in laws)
                     draws = tuple(law.draw or ZERO for law in laws)
                     return Law(Collection(bracket, weights), Collection(bracket, draws))
             case Unary("'", operand) | Call("to_vector", (operand,)):

@@ -131,7 +131,7 @@ class Observations:
         )
 
     def _described(self, variate: Expr, site: Path) -> Iterator[Reference]:
-        """The outcome that a variate is. A vector that is not a row counts at its first element."""
+        """The outcome that a variate is; a vector that is no row counts at its first element."""
         axes = [Variable(f"<{k}>") for k in range(self.scope.rank(variate))]
         if transform := self.transform(select(self.scope, variate, axes)):
             indices = indices_of(transform.place)
@@ -267,10 +267,7 @@ class Observations:
         def mark(term: Term) -> Body:
             return (replace(term, owner=owners[id(term)]) if id(term) in owners else term,)
 
-        transformed, model = (
-            expand(b, Term, mark) for b in (self.flat.transformed, self.flat.model)
-        )
-        self.flat = replace(self.flat, transformed=transformed, model=model)
+        self.flat = self.flat.map(lambda b: expand(b, Term, mark))
         self.known = Dependence(self.flat)
         self.flow = self.known.flow
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from stanflow.derive.build import ONE, ZERO, Body, at, expr, reals
 from stanflow.derive.distributions import Density, density_of
 from stanflow.derive.elements import length, select
-from stanflow.derive.flatten import Flat
+from stanflow.derive.flat import Flat
 from stanflow.derive.flow import Flow, expand, map_bodies, root, written
 from stanflow.derive.scalarise import scalarise, vectorised, without_glm
 from stanflow.derive.scope import INT, Scope, shape
@@ -40,8 +40,9 @@ def normaliser(term: Term) -> tuple[Density, Slice] | None:
     if not term.negative:
         return None
     if call and call.kind != "density":
-        ends = (call.variate, None) if call.kind == "lccdf" else (None, call.variate)
-        return call, Slice(*ends)
+        return call, Slice(call.variate, None) if call.kind == "lccdf" else Slice(
+            None, call.variate
+        )
     if isinstance(value, Call) and value.name == "log_diff_exp":
         first, second = map(density_of, value.args)
         if first and second and first.law == second.law and first.kind == second.kind != "density":

@@ -165,8 +165,9 @@ class ForwardPrior:
             return source_line(term), *block((drawn, *each_element(self.scope, variate, copy)))
         own = sampler.cut(density, term.truncation)
         window = sampler.cut(density, intersect(term.truncation, self._bounds(variate)))
+        weight: Expr = ZERO
         if window == own or not sampler.can_truncate(density, window):
-            window, weight = own, ZERO
+            window = own
         else:
             masses = (sampler.log_mass(density, window), sampler.log_mass(density, own))
             weight = total([masses[0], negate(masses[1])])

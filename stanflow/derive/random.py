@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stanflow.derive.assemble import helper, mark_helpers
-from stanflow.derive.build import ONE, ZERO, expr, number
+from stanflow.derive.build import ONE, ZERO, expr, number, total
 from stanflow.derive.distributions import FAMILIES, Density, Family
 from stanflow.derive.elements import length
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import Scope, kind_of
 from stanflow.derive.term import log_mass
+from stanflow.derive.variates import DRAW, is_linear
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import Call, Expr, Function, Slice, Span, Variable
-from stanflow.language.walk import substitute
+from stanflow.language.walk import find, names, rewrite, substitute
 
 OPEN = Slice(None, None)
 
@@ -74,6 +75,27 @@ def intersect(first: Slice | None, second: Slice | None) -> Slice:
         return expr(f"a {op} b ? a : b", a=a, b=b)
 
     return Slice(tighter(first.lower, second.lower, ">"), tighter(first.upper, second.upper, "<"))
+
+
+def no_mean(span: Span, what: str) -> RefusedError:
+    remedy = "predict new observations instead, and summarise those"
+    return RefusedError(span, f"no formula gives the mean of {what}", remedy)
+
+
+def mean_through(inverse: Expr, law: Density | None, span: Span) -> Expr:
+    """The mean of an affine function of exp(a z + b), for a normal draw z."""
+    for power in find(Call, inverse):
+        if law and law.family == "normal" and power.name == "exp" and DRAW.name in names(power):
+            outer, (exponent,) = _replaced(inverse, power, DRAW), power.args
+            if is_linear(outer, {DRAW.name}) and is_linear(exponent, {DRAW.name}):
+                mu, sigma = law.args
+                a, b = (_replaced(exponent, DRAW, z) for z in (mu, total([mu, sigma])))
+                return _replaced(outer, DRAW, expr("exp(a + square(b - a) / 2)", a=a, b=b))
+    raise no_mean(span, "the outcome on its own scale")
+
+
+def _replaced(value: Expr, old: Expr, new: Expr) -> Expr:
+    return rewrite(value, lambda node: new if node == old else None)
 
 
 class Sampler:
@@ -173,19 +195,15 @@ class Sampler:
                     for end in (window.lower, window.upper)
                 ]  # fmt: skip
                 return expr("mu + square(s) * (a - b)", mu=mu, s=sigma, a=heights[0], b=heights[1])
-        raise RefusedError(
-            span,
-            f"no formula gives the mean of this {'truncated ' * (window != OPEN)}{family.name}",
-            "predict new observations instead, and summarise those",
-        )
+        raise no_mean(span, f"this {'truncated ' * (window != OPEN)}{family.name}")
 
     def _truncated(self, family: Family, window: Slice) -> Function:
         """A function of the family's arguments and of the ends that `window` has."""
-        names = [f"arg_{name}" for _, name in family.arguments]
-        args = tuple(map(Variable, names))
+        own = [f"arg_{name}" for _, name in family.arguments]
+        args = tuple(map(Variable, own))
         kind = "int" if family.discrete else "real"
         ends = Slice(window.lower and Variable("low"), window.upper and Variable("high"))
-        signature = [f"{k} {name}" for (k, _), name in zip(family.arguments, names, strict=True)]
+        signature = [f"{k} {name}" for (k, _), name in zip(family.arguments, own, strict=True)]
         signature += [f"{kind} {to_stan(end)}" for end in (ends.lower, ends.upper) if end]
         tests = ["value < low"] * bool(ends.lower) + ["value > high"] * bool(ends.upper)
         density = Density(family.name, "density", Variable("k"), args)

@@ -7,7 +7,7 @@ from functools import cached_property
 from stanflow.derive.build import Body
 from stanflow.derive.distributions import density_of
 from stanflow.derive.elements import select
-from stanflow.derive.flatten import Flat
+from stanflow.derive.flat import Flat
 from stanflow.derive.flow import (
     Flow,
     Path,
@@ -124,8 +124,7 @@ def assign_roles(flat: Flat, chosen: Sequence[str] | None) -> Roles:
     def mark(term: Term) -> Body:
         return (term if id(term) in likelihood else replace(term, share=shares.index(term.span)),)
 
-    transformed, model = (expand(body, Term, mark) for body in (flat.transformed, flat.model))
-    return Roles(replace(flat, transformed=transformed, model=model), known, outcomes, (*shares,))
+    return Roles(flat.map(lambda body: expand(body, Term, mark)), known, outcomes, (*shares,))
 
 
 def _outcomes(known: Dependence, terms: list[tuple[Term, Path]]) -> dict[str, None]:
@@ -281,4 +280,4 @@ class _Judge:
 
 
 def _last(path: Path) -> object:
-    return (loops(path) or [None])[-1]
+    return next(reversed(loops(path)), None)

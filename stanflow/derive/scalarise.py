@@ -5,7 +5,7 @@ from dataclasses import replace
 from stanflow.derive.build import ONE, Body, expr
 from stanflow.derive.distributions import FAMILIES, GLMS, UNDRAWN, Density
 from stanflow.derive.elements import element, length
-from stanflow.derive.flatten import local
+from stanflow.derive.flat import local
 from stanflow.derive.scope import Scope
 from stanflow.derive.term import Term
 from stanflow.language.tree import Block, Call, Expr, For, Statement, Variable

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stanflow.derive.assemble import assemble, block, helper, source_line
-from stanflow.derive.build import ONE, ZERO, Body, add_to, at, code, expr, reals
+from stanflow.derive.build import ONE, Body, add_to, at, reals
+from stanflow.derive.counts import by_mass
 from stanflow.derive.densities import each_element, twin, units
-from stanflow.derive.distributions import FAMILIES, Density, density_of
+from stanflow.derive.distributions import Density
 from stanflow.derive.elements import length, select
 from stanflow.derive.flow import (
     all_written,
@@ -14,32 +15,28 @@ from stanflow.derive.flow import (
     header,
     located,
     prune,
-    reads,
     rename,
     root,
 )
 from stanflow.derive.laws import Censoring, Reader, censoring, unknown_form
 from stanflow.derive.observations import Observations
-from stanflow.derive.random import Sampler
+from stanflow.derive.random import Sampler, mean_through, no_mean
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import INT, plain, shape
 from stanflow.derive.term import Term
-from stanflow.derive.variates import DRAW, indices_of, is_linear, resolve
+from stanflow.derive.variates import DRAW, indices_of, is_linear
 from stanflow.language.tree import (
     Assignment,
     Block,
     Call,
     Declaration,
     Expr,
-    Index,
-    Node,
     Span,
     Statement,
     Type,
     Variable,
-    While,
 )
-from stanflow.language.walk import find, names, rewrite
+from stanflow.language.walk import find
 
 
 def replicates(seen: Observations, prefix: str, *, means: bool = False) -> str:
@@ -172,8 +169,8 @@ class _Writer:
                 declared = Type(
                     kind.base.replace("int", "real"), sizes[kind.dims :], sizes[: kind.dims]
                 )
-            before.append(scope.add(Declaration(declared, scope.fresh("drawn"), value)))
-            value = Variable(before[0].name)  # type: ignore[attr-defined]
+            before.append(held := scope.add(Declaration(declared, scope.fresh("drawn"), value)))
+            value = Variable(held.name)
 
         def one(indices: list[Expr]) -> Iterator[Statement]:
             drawn = at(str(root(value)), indices) if indices else value
@@ -190,8 +187,8 @@ class _Writer:
                 yield Assignment(scaled, "=", drawn)
                 drawn = scaled
             undone = transform.undo(drawn)
-            if self.sampler.means and not is_affine(transform.inverse):
-                undone = _mean_through(transform.inverse, law, span)
+            if self.sampler.means and not is_linear(transform.inverse, {DRAW.name}):
+                undone = mean_through(transform.inverse, law, span)
             yield Assignment(result, "=", undone)
             if self.live:
                 yield self.keep(place, result)
@@ -237,11 +234,7 @@ class _Writer:
         value = self.sampler.value(censored.density, None, span)
         if limits := censored.limits:
             if self.sampler.means:
-                raise RefusedError(
-                    span,
-                    "no formula gives the mean of a censored outcome",
-                    "predict new observations instead, and summarise those",
-                )
+                raise no_mean(span, "a censored outcome")
             value = Call("fmax", (value, limits.lower)) if limits.lower else value
             value = Call("fmin", (value, limits.upper)) if limits.upper else value
         return self._store(censored.density.variate, value, span, censored.density)
@@ -271,124 +264,14 @@ class _Writer:
         return first
 
     def _by_mass(self, owner: Expr, site: Body) -> Body:
-        """Draw a count by adding up its own terms over one candidate value after another."""
-        scope, seen = self.scope, self.seen
         first = self._scalar(owner, site)
-        k, mass, below, u, mean, drawn = (
-            Variable(scope.fresh(stem)) for stem in ("k", "log_p", "below", "u", "moment", "drawn")
-        )
-        needed = reads(site) & seen.tainted
-        before = prune(seen.before(site[0]), needed, given=scope.declarations.keys() - seen.tainted)
-        fresh = {name: scope.fresh(name) for name in sorted(_declared(before + site))}
-
-        def rule(node: Node) -> Node | None:
-            if isinstance(node, Index | Variable) and root(node) in seen.tainted:
-                meaning = resolve(
-                    scope, seen.flow, node, {*seen.outcomes, *all_written(before + site)}
-                )
-                if meaning == owner:
-                    return k
-                if meaning != node:
-                    return rewrite(meaning, rule)
-            return None
-
-        def weigh(term: Term) -> Body:
-            if not term.is_likelihood:
-                return ()
-            return add_to(mass, replace(term, weight=None).amount(bounded=True))
-
-        terms = expand(before + site, Term, weigh)
-        terms = tuple(rename(rewrite(statement, rule), fresh) for statement in terms)
-        declared = scope.declarations[str(root(owner))].type
-        least = declared.lower if declared.lower and not scope.rank(declared.lower) else None
-        values = {"k": k, "log_p": mass, "below": below, "u": u, "moment": mean, "drawn": drawn}
-        step = code(
-            "if (below < u) { drawn = k; } below += exp(log_p); moment += k * exp(log_p);", **values
-        )
-        most = declared.upper if declared.upper and not scope.rank(declared.upper) else None
-        start = expr("least - 1", least=least or _least(terms, k))
-        # A formula that lacks its constant can be exactly one at the first value, so see a second.
-        by_hand = not any(map(density_of, find(Call, terms))) and not _indexes(terms, k)
-        test = "(below < 1 - 1e-9 || k < start + 2)" if by_hand else "below < 1 - 1e-9"
-        loop = While(
-            expr(f"{test} && k < most", most=most or expr("100000"), start=start, **values),
-            (*code("k += 1;", k=k), reals(mass.name, zero=True), Block(terms), *step),
-        )
-        result = mean if self.sampler.means else drawn
-        return (
-            source_line(first),
-            *(s for s in site if isinstance(s, Declaration) and s.name not in seen.tainted),
-            Block(
-                (
-                    Declaration(Type("int"), k.name, start),
-                    Declaration(Type("real"), u.name, expr("uniform_rng(0, 1)")),
-                    # stanli never leaves a loop whose condition starts from a literal.
-                    Declaration(Type("real"), below.name, expr("0 * u", u=u)),
-                    *(reals(name.name, zero=True) for name in (mean, drawn)),
-                    loop,
-                    *self._store(owner, result, first.span),
-                    Assignment(twin(owner, self.prefix, "log_mass"), "=", expr("log(x)", x=below)),
-                )
-            ),
-        )
-
-
-def _declared(body: Body) -> set[str]:
-    return {declaration.name for declaration in find(Declaration, body)}
-
-
-def _indexes(terms: Body, k: Variable) -> bool:
-    return any(k.name in names(index.indices) for index in find(Index, terms))
-
-
-def _least(terms: Body, k: Variable) -> Expr:
-    """The least value of a count with no declared bound: 1 if it is an index or a category."""
-    indexes = any(k in index.indices for index in find(Index, terms))
-    densities = filter(None, map(density_of, find(Call, terms)))
-    supports = {
-        FAMILIES[d.family].support for d in densities if d.variate == k and d.family in FAMILIES
-    }
-    return ONE if indexes or "1:" in supports else ZERO
+        body, value, mass = by_mass(self.seen, owner, site, means=self.sampler.means)
+        report = Assignment(twin(owner, self.prefix, "log_mass"), "=", mass)
+        kept = (s for s in site if isinstance(s, Declaration) and s.name not in self.seen.tainted)
+        stored = self._store(owner, value, first.span)
+        return source_line(first), *kept, Block((*body, *stored, report))
 
 
 def _fixes_total(term: Term) -> bool:
     """A multinomial takes its number of trials from the observed counts."""
     return bool(term.density and "multinomial" in term.density.family)
-
-
-def is_affine(inverse: Expr) -> bool:
-    return is_linear(inverse, {DRAW.name})
-
-
-def _mean_through(inverse: Expr, law: Density | None, span: Span) -> Expr:
-    """The mean of an affine function of exp(a z + b), for a normal z."""
-    powers = [
-        node
-        for node in find(Expr, inverse)
-        if DRAW.name in names(node)
-        and (
-            (isinstance(node, Call) and node.name in ("exp", "exp2", "expm1"))
-            or getattr(node, "op", "") == "^"
-        )
-    ]
-    if law and law.family == "normal" and len(powers) == 1:
-        (power,) = powers
-        base = {"exp": "1", "expm1": "1", "exp2": "log(2)"}.get(
-            getattr(power, "name", ""), "log(10)"
-        )
-        exponent = power.args[0] if isinstance(power, Call) else power.right  # type: ignore[attr-defined]
-        outer = rewrite(inverse, lambda n: DRAW if n == power else None)
-        if is_affine(outer) and is_affine(exponent) and DRAW.name in names(exponent):
-            mu, sigma = law.args
-            a, b = (
-                rewrite(exponent, lambda n, z=z: z if n == DRAW else None)
-                for z in (mu, expr("mu + s", mu=mu, s=sigma))
-            )  # type: ignore[misc]
-            less = " - 1" * (getattr(power, "name", "") == "expm1")
-            mean = expr(f"exp({base} * a + square({base} * (b - a)) / 2){less}", a=a, b=b)
-            return rewrite(outer, lambda n: mean if n == DRAW else None)
-    raise RefusedError(
-        span,
-        "no formula gives the mean of the outcome on its own scale",
-        "predict new observations instead, and summarise those",
-    )

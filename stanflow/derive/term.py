@@ -47,12 +47,12 @@ class Term(Statement):
     def amount(self, *, bounded: bool = False) -> Expr:
         """All that the term adds. A truncated one must be scalar; `bounded` tests its limits."""
         value = self.value
-        if self.truncation and isinstance(value, Call):
-            value = total([value, negate(log_mass(value, self.truncation))])
+        if self.truncation and isinstance(density := value, Call):
+            value = total([density, negate(log_mass(density, self.truncation))])
             if bounded:
                 value = expr(
                     "outside ? negative_infinity() : value",
-                    outside=outside(self.value.args[0], self.truncation),  # type: ignore[attr-defined]
+                    outside=outside(density.args[0], self.truncation),
                     value=value,
                 )
         if self.weight:

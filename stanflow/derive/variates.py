@@ -14,9 +14,9 @@ from stanflow.language.walk import Nodes, children, find, rewrite, substitute, w
 # For each step: its inverse at z, and the log of its absolute derivative at x. c is the constant.
 _FUNCTIONS = {
     "log": ("exp(z)", "-log(x)"),
-    "log10": ("10 ^ z", "-log(x * log(10))"),
-    "log2": ("exp2(z)", "-log(x * log(2))"),
-    "log1p": ("expm1(z)", "-log1p(x)"),
+    "log10": ("exp(z * log(10))", "-log(x * log(10))"),
+    "log2": ("exp(z * log(2))", "-log(x * log(2))"),
+    "log1p": ("exp(z) - 1", "-log1p(x)"),
     "exp": ("log(z)", "x"),
     "sqrt": ("z * abs(z)", "-log(2 * sqrt(x))"),
     "cbrt": ("z ^ 3", "-log(3 * square(cbrt(x)))"),

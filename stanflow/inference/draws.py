@@ -68,7 +68,7 @@ def info_of(tree: xr.DataTree) -> dict[str, Any]:
     return dict(json.loads(tree.attrs["info"]))
 
 
-def parameters_of(problem: Problem, group: xr.Dataset | xr.DataTree) -> Draws:
+def parameters_of(problem: Problem, group: xr.Dataset | xr.DataTree | xr.DataArray) -> Draws:
     """The parameters block as `(chain * draw, ...)` arrays, one chain after another."""
     declared = {declaration.name for declaration in problem.program.parameters}
     return {

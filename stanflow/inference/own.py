@@ -1,4 +1,4 @@
-"""The user's own `log_lik` and `y_rep`: they fill gaps, and are compared with the derived ones."""
+"""Finding the user's own replicates among the generated quantities."""
 
 from stanflow.language.tree import Declaration
 from stanflow.problem import Problem
@@ -12,7 +12,7 @@ def own_replicates(problem: Problem) -> dict[str, str]:
         s.name: s for s in problem.program.generated_quantities if isinstance(s, Declaration)
     }
     names = [outcome.name for outcome in problem.outcomes] or list(problem.data)
-    found = {}
+    found: dict[str, str] = {}
     for name in names:
         stems = (name, "y") if len(problem.outcomes) == 1 else (name,)
         for candidate in (form.format(stem) for stem in stems for form in _REPLICATE_NAMES):

@@ -138,7 +138,7 @@ def _with_new_levels(problem: Problem, new: Problem, draws: Draws, seed: int) ->
         raise problem.error(
             Refusal(
                 span,
-                f"cannot draw '{effects[0]}' for an unseen group: it has no population to come from",
+                f"cannot draw '{effects[0]}' for an unseen group: it has no population",
                 f"give it one statement such as `{effects[0]} ~ normal(mu, tau);`",
             )
         )

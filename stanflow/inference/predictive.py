@@ -12,8 +12,8 @@ from stanflow.errors import NotDerivableError
 from stanflow.findings import Verdict
 from stanflow.inference import simulate, terms
 from stanflow.inference.draws import Array, Draws, by_chain, label, parameters_of
+from stanflow.inference.own_checks import own_log_lik
 from stanflow.inference.prior import draw_prior
-from stanflow.inference.verify import own_log_lik
 from stanflow.problem import DEFAULT_SEED, Problem
 
 

@@ -127,7 +127,7 @@ def _by_nuts(problem: Problem, draws: int, seed: int) -> PriorDraws:
 
 
 def _require_curved(problem: Problem, evaluator: engines.Evaluator) -> None:
-    """Refuse a prior whose log density is linear along some direction: it has no finite integral."""
+    """Refuse a log density that is linear along some direction: it has no finite integral."""
     size = evaluator.size
     if size > LARGEST_PROPRIETY_TEST:
         return

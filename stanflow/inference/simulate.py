@@ -93,7 +93,7 @@ class Simulator:
         return values
 
     def _forward(self, draws: Mapping[str, Array], seed: int, size: int | None) -> Generated:
-        """Feed each pass's outcomes to the next, with the same random numbers, until they settle."""
+        """Feed each pass's outcomes to the next, on the same random numbers, until they settle."""
         size = count(draws) if draws else size or 1
         layout = terms.layout(self.problem)
         state = {

@@ -120,7 +120,7 @@ CHOICE = softmax(np.c_[MU, -MU], axis=1)
 ZIP = """real zip_lpmf(int k, real eta, real zi) {
   if (k == 0) return log_sum_exp(bernoulli_lpmf(1 | zi), bernoulli_lpmf(0 | zi) + poisson_log_lpmf(0 | eta));
   return bernoulli_lpmf(0 | zi) + poisson_log_lupmf(k | eta);
-}"""  # noqa: E501
+}"""
 
 CASES = {
     "vectorised": normal("y ~ normal(mu, s);"),

@@ -73,7 +73,7 @@ def test_a_density_of_the_users_asks_for_its_generator():
             "add up to 2,",
         ),
         (
-            "for (n in 1:N) if (k[n] == 0) target += log(0.2); else target += log(0.8) + poisson_lpmf(k[n] | s);",  # noqa: E501
+            "for (n in 1:N) if (k[n] == 0) target += log(0.2); else target += log(0.8) + poisson_lpmf(k[n] | s);",
             "not to 1",
         ),
     ],

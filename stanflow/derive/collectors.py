@@ -1,0 +1,100 @@
+"""A variable that only gathers terms for the target, as brms's `lprior`, gives way to them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from stanflow.derive.build import Body, number
+from stanflow.derive.flat import Flat
+from stanflow.derive.flow import (
+    Path,
+    all_written,
+    expand,
+    header,
+    located,
+    loops,
+    map_bodies,
+    written,
+)
+from stanflow.derive.term import Term
+from stanflow.language.tree import (
+    Assignment,
+    Call,
+    Declaration,
+    Expr,
+    For,
+    Index,
+    Node,
+    Statement,
+    Variable,
+)
+from stanflow.language.walk import names
+
+type Split = Callable[[Expr, Term], Body]
+
+
+def without_collectors(flat: Flat, split: Split) -> Flat:
+    """`split(value, like)` gives the terms of a value that is added to the target."""
+    everything = list(located(flat.body))
+    for term, path in everything:
+        match term:
+            case Term(Variable(name) | Call("sum", (Variable(name),))):
+                if _collects(name, term, path, everything):
+                    return without_collectors(_dissolve(flat, name, term, split), split)
+    return flat
+
+
+def _dissolve(flat: Flat, name: str, term: Term, split: Split) -> Flat:
+    def change(statement: Statement) -> Body:
+        if statement is term:
+            return ()
+        if name not in written(statement):
+            return (map_bodies(statement, lambda body: expand(body, Statement, change)),)
+        assert isinstance(statement, Assignment | Declaration)
+        if statement.value is None or _is_zero(statement.value):
+            return ()
+        subtracts = isinstance(statement, Assignment) and statement.op == "-="
+        like = replace(term, negative=term.negative != subtracts, span=statement.span)
+        return split(statement.value, like)
+
+    return flat.map(lambda body: expand(body, Statement, change))
+
+
+def _collects(name: str, term: Term, path: Path, everything: list[tuple[Statement, Path]]) -> bool:
+    writes = [(s, p) for s, p in everything if name in written(s)]
+    if not writes or not isinstance(writes[0][0], Declaration):
+        return False
+    if list(map(id, loops(path))) != list(map(id, loops(writes[0][1]))):
+        return False
+    order = {id(statement): k for k, (statement, _) in enumerate(everything)}
+    if order[id(writes[-1][0])] > order[id(term)] or names(term.weight) & all_written(path[-1:]):
+        return False
+    for statement, _ in everything:
+        parts: list[Node] = [statement.type] if isinstance(statement, Declaration) else []
+        if isinstance(statement, Assignment) and name in written(statement):
+            parts.append(statement.value)
+        elif statement is not term:
+            parts += header(statement)
+        if name in names(parts):
+            return False
+    added = False
+    for statement, where in writes:
+        if isinstance(statement, Declaration):
+            added = statement.value is not None and not _is_zero(statement.value)
+        elif isinstance(statement, Assignment) and statement.op in ("+=", "-="):
+            added = True
+        elif isinstance(statement, Assignment) and statement.op == "=":
+            once = names(statement.target) >= {
+                loop.variable for loop in loops(where)[len(loops(path)) :] if isinstance(loop, For)
+            }
+            if (added and not isinstance(statement.target, Index)) or not once:
+                return False
+            added = added or len(where) == len(writes[0][1])
+        else:
+            return False
+    return True
+
+
+def _is_zero(value: Expr) -> bool:
+    if isinstance(value, Call) and value.name.startswith("rep_"):
+        value = value.args[0]
+    return number(value) == 0

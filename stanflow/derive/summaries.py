@@ -1,0 +1,55 @@
+"""Summaries of the data, such as `mean(y)`, as variables of their own."""
+
+from stanflow.derive.flat import Flat, local
+from stanflow.derive.flow import (
+    all_written,
+    calls,
+)
+from stanflow.derive.scope import SIZE_FUNCTIONS
+from stanflow.language.tree import (
+    Call,
+    Conditional,
+    Expr,
+    If,
+    Node,
+    Slice,
+    Statement,
+    Type,
+    Variable,
+)
+from stanflow.language.walk import names, rewrite
+
+SUMMARIES = {"mean", "sd", "variance", "min", "max", "quantile"}
+
+
+def name_summaries(flat: Flat) -> Flat:
+    """Give `mean(y)` and its like a variable in the transformed data, computed once."""
+    scope, named = flat.scope, dict[Expr, Variable]()
+    setup: list[Statement] = []
+
+    def lift(statement: Statement) -> Statement:
+        changing = all_written(statement)
+
+        def rule(node: Node) -> Node | None:
+            if isinstance(node, If | Conditional | Slice | Type):
+                return node
+            if not isinstance(node, Call) or node.name not in SUMMARIES or scope.rank(node):
+                return None
+            used = names(node)
+            if len(node.args) > 1 or used & changing or not all(map(scope.is_constant, used)):
+                return None
+            if not used or calls(node) & SIZE_FUNCTIONS:
+                return None
+            if node not in named or not used <= set(scope.data):
+                declaration = local(scope, f"{node.name}_{min(used)}", node)
+                scope.transformed_data += (declaration.name,)
+                setup.append(declaration)
+                named[node] = Variable(declaration.name)
+            return named[node]
+
+        return rewrite(statement, rule)
+
+    for statement in flat.setup:
+        setup.append(lift(statement))
+    transformed, model = (tuple(map(lift, body)) for body in (flat.transformed, flat.model))
+    return Flat(flat.program, scope, tuple(setup), transformed, model)
