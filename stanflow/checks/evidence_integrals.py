@@ -11,6 +11,7 @@ import xarray as xr
 from stanflow.checks.approximation import is_chain
 from stanflow.checks.computation import diagnose
 from stanflow.engines import Evaluator
+from stanflow.engines.columns import to_json
 from stanflow.errors import NotDerivableError
 from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict
 from stanflow.inference import methods, terms
@@ -35,9 +36,11 @@ def prior_integral(problem: Problem, *, mcse: float, max_draws: int, seed: int) 
     if not problem.program.parameters:
         return Integral(float(terms.totals(problem, {}).prior.sum()), 0.0)
     own_measure = any(t.name in _OWN_MEASURE for t in find(Type, problem.program.parameters))
+    # Each model has its own random numbers, or the errors of a Bayes factor would not add.
+    stream = zlib.crc32((problem.source.text + to_json(problem.data)).encode())
     draws = _FIRST_DRAWS
     for attempt in range(_ROUNDS):
-        prior = draw_prior(problem, draws, seed=_seed(seed, 1, attempt))
+        prior = draw_prior(problem, draws, seed=_seed(seed, stream, attempt))
         require_trusted(prior, "the evidence")
         if prior.log_mass is not None and not own_measure:
             integral = Integral(prior.log_mass, prior.log_mass_mcse or 0.0)
@@ -82,7 +85,7 @@ def posterior_integral(
     reason = "" if is_chain(tree) else f"Draws by {tree.attrs['method']} are not exact enough"
     for attempt in range(_ROUNDS + 1):
         if attempt or reason:
-            tree = _refit(problem, tree, draws, careful=careful, seed=_seed(seed, 2, attempt))
+            tree = _refit(problem, tree, draws, careful=careful, seed=_seed(seed, attempt))
         chains = tree["posterior"].sizes["chain"]
         draws = chains * tree["posterior"].sizes["draw"]
         diagnosis = diagnose(problem, tree)
@@ -161,7 +164,7 @@ def _bridged(
             "the evidence cannot use them. If they were rounded, sample again with more digits "
             "(CmdStan's sig_figs); otherwise use priors with less weight at the bounds."
         )
-    # Two fits with the same seed must not share their proposals, or their errors would not add.
+    # Two fits with the same seed must not share their proposals.
     rng = np.random.default_rng([seed, zlib.crc32(points.tobytes())])
     _restore_radii(problem, evaluator, values, points, rng)
     constant = _dropped(problem, evaluator, points, likelihood=likelihood)
