@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stanflow.course.tolerance import Check, Kind, Row
+from stanflow.course.tolerance import Check, Kind, Remark, Row
 from stanflow.findings import Finding, Verdict
 
 COLUMNS = ("quantity", "reference", "ours", "tolerance", "agrees", "source")
@@ -36,6 +36,8 @@ class Outcome:
             message = f"{len(self.misses)} of its {len(self.checks)} checks failed."
         else:
             message = f"It agrees with {_tally(self.checks)}."
+            if left := sum(isinstance(check, Remark) for check in self.checks):
+                message += f" It does not reproduce {left} more: see its note."
         return Finding("course", Verdict.PASS if self.ok else Verdict.FAIL, message)
 
 

@@ -8,7 +8,7 @@ from stanflow import __version__
 from stanflow.course.execution import Cell
 from stanflow.course.outcome import COLUMNS, Outcome, cells_of, headline
 from stanflow.course.syllabus import CHAPTERS, INDEX, heading
-from stanflow.course.tolerance import STANDARD_ERRORS, Claim, Row, Source
+from stanflow.course.tolerance import STANDARD_ERRORS, Claim, Remark, Row, Source
 from stanflow.findings import Finding, Verdict
 from stanflow.report import page
 from stanflow.report.page import Block, Code, Section, Table
@@ -71,13 +71,16 @@ def _references(outcome: Outcome) -> list[Block]:
     rows = [check for check in outcome.checks if isinstance(check, Row)]
     order = {name: k for k, name in enumerate(dict.fromkeys(row.quantity for row in rows))}
     rows.sort(key=lambda row: (row.ok, order[row.quantity]))
-    claims = [
-        Finding("claim", Verdict.PASS if check.ok else Verdict.FAIL, check.statement)
-        for check in outcome.checks
-        if isinstance(check, Claim)
-    ]
+    claims = [_said(check) for check in outcome.checks if not isinstance(check, Row)]
     sources = [_source(source) for source in dict.fromkeys(row.source for row in rows)]
     return [*claims, Table(COLUMNS, list(map(cells_of, rows)), _RULE), Section("Sources", sources)]
+
+
+def _said(check: Claim | Remark) -> Finding:
+    verdict = Verdict.PASS if check.ok else Verdict.FAIL
+    return Finding(
+        "course", Verdict.NOTE if isinstance(check, Remark) else verdict, check.statement
+    )
 
 
 def _source(source: Source) -> str:

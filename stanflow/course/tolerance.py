@@ -53,7 +53,15 @@ class Claim:
     ok: bool
 
 
-type Check = Row | Claim
+@dataclass(frozen=True)
+class Remark:
+    """A reference that exact computation contradicts, so that no run could reproduce it."""
+
+    statement: str
+    ok: bool = True
+
+
+type Check = Row | Claim | Remark
 
 
 @dataclass(frozen=True)

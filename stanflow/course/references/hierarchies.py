@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from scipy import stats
-
 from stanflow.course.estimates import describe, describe_exactly, mean
 from stanflow.course.references.common import BDA, Checks, trusted
-from stanflow.course.tolerance import STANDARD_ERRORS, Claim, Kind, Source
+from stanflow.course.tolerance import Kind, Remark, Source
 
 _QUANTILES = "2.5% 25% median 75% 97.5%"
 _COAGULATION = Source(Kind.PUBLISHED, "BDA3, Table 11.3", BDA, draws=500)
@@ -19,6 +17,12 @@ _POSTERIORDB = Source(
 )
 _COMPUTED = Source(
     Kind.COMPUTED, "quadrature", "The means integrated out exactly, and the sds on a grid."
+)
+
+_SCHOOL_F = Remark(
+    "One published value is not reproduced, and is left out of the table: 28, for school F's 97.5% "
+    "point. Quadrature gives 18.59, and 200 draws would give 28 or more about once in 200,000 runs "
+    "at most, so it may be a misprint or a slip of the transcription."
 )
 
 # Each quantity's quantiles: the book's, then the computed ones.
@@ -61,25 +65,13 @@ def eight_schools(v: Any) -> Checks:
     }
     yield from _SCHOOLS.gives("0.705 0.110", chances)
     yield from _quantiles(v.fit, _EFFECTS, _SCHOOLS)
-    yield _school_f(v.theta[..., 5])
+    yield _SCHOOL_F
     means = {f"{name}: mean": mean(v.fit.posterior[name]) for name in ("mu", "tau")}
     yield from _COMPUTED.gives("7.932 6.576", means)
     sceptical = _draws(v.sceptical_fit, _EFFECTS)
     yield from _POSTERIORDB.gives(
         "6.151 4.940 3.906 4.796 3.614 4.051 6.317 4.884 4.411 3.602",
         {f"sceptical, {name}: mean": mean(draws) for name, draws in sceptical.items()},
-    )
-
-
-def _school_f(effect: Any) -> Claim:
-    """The one published value that the usual rule rejects, whatever our draws."""
-    chance = stats.binom(_SCHOOLS.draws, (effect >= 27.5).mean()).sf(4)
-    return Claim(
-        "The book's 97.5% point for school F, 28, is left out of the table: it is 9.4 from the "
-        "computed 18.59, beyond its tolerance of about 7. It rests on the top 5 of 200 draws, too "
-        f"few for a standard error. Exactly, 5 draws are that high with probability {chance:.1g}: "
-        f"rare, but less so than {STANDARD_ERRORS} standard errors.",
-        chance > stats.norm.sf(STANDARD_ERRORS),
     )
 
 
