@@ -1,6 +1,8 @@
 """Predictive accuracy, as Johnson, Ott and Dogucu (2022, "Bayes Rules!", chapter 10) report it."""
 
+from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -94,12 +96,19 @@ def _errors(problem: Problem, draws: Draws, seed: int) -> Array:
     }
     observed = np.concatenate([np.ravel(layouts[name].observed)[m] for name, m in modelled.items()])
     total = count(draws) if draws else _WITHOUT_PARAMETERS
+
+    def batches(means: bool) -> Iterator[Array]:
+        for batch in replicate_batches(problem, draws, total, seed=seed, scaled=False, means=means):
+            yield np.hstack([batch[name][:, m] for name, m in modelled.items()]) - observed
+
     sums = np.zeros((4, len(observed)))
-    for batch in replicate_batches(problem, draws, total, seed=seed, scaled=False):
-        gaps = np.hstack([batch[name][:, m] for name, m in modelled.items()]) - observed
+    for gaps in batches(means=False):
         sums += [gaps.sum(0), np.square(gaps).sum(0), (gaps <= 0).sum(0), (gaps >= 0).sum(0)]
     mean, square, at_most, at_least = sums / total
     sd = np.sqrt(np.maximum(square - mean**2, 0))
+    with suppress(NotDerivableError):  # expected values have far less noise than replicates
+        expected = np.sum([gaps.sum(0) for gaps in batches(means=True)], axis=0) / total
+        mean = np.where(np.isfinite(expected), expected, mean)
     with np.errstate(divide="ignore", invalid="ignore"):
         scaled = np.where(mean == 0, 0, np.abs(mean) / sd)
     tail = np.minimum(at_most, at_least)

@@ -25,7 +25,6 @@ REPORT_DRAWS = 1000
 REPORT_CELLS = 10_000_000
 # It fits a Pareto k to this many observations, and to any others whose weights are uneven.
 REPORT_SMOOTHED = 1000
-_SURPRISE = 0.003
 _NAMED = 3
 
 
@@ -147,7 +146,8 @@ def _assess(problem: Problem, tree: xr.DataTree, seed: int) -> LooCheck:
     names = loo_pit.checkable(found) if signs is not None else []
     pits = {title_of(problem, name): pit[owners == name] for name in names}
     high = _influential(left, used)
-    reliability = _reliability(found, left, high, tail, used)
+    outliers = high[:0] if signs is None else loo_pit.unexplained(signs, tail, high)
+    reliability = _reliability(found, left, high, outliers, used)
     result = _result(found, left, used, [*reliability, *found.caveats()])
     findings = [
         _headline(found, result, reliability),
@@ -174,13 +174,13 @@ def _influential(left: psis.LeftOut, draws: int) -> Array:
 
 
 def _reliability(
-    found: Observations, left: psis.LeftOut, high: Array, tail: Array, draws: int
+    found: Observations, left: psis.LeftOut, high: Array, outliers: Array, draws: int
 ) -> list[Finding]:
     """A right model has influential rows too: only one that it cannot explain is an alarm."""
     if not high.size:
         return []
     findings = []
-    if (outliers := high[tail[high] < _SURPRISE / found.size]).size:
+    if outliers.size:
         findings.append(
             Finding(
                 "loo",

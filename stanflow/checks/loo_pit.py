@@ -22,6 +22,7 @@ from stanflow.problem import Problem
 FALSE_ALARMS = 0.003
 SMALL_DEPARTURE = 0.03
 FEWEST = 10
+FITTED_TAIL = 0.005
 _CELLS = 4_000_000
 
 
@@ -42,10 +43,10 @@ def curve(pit: Array) -> Curve:
 
 
 def replicate_batches(
-    problem: Problem, draws: Draws, total: int, *, seed: int, scaled: bool
+    problem: Problem, draws: Draws, total: int, *, seed: int, scaled: bool, means: bool = False
 ) -> Iterator[dict[str, Array]]:
-    """`total` replicates of each outcome as (draw, value), a few million numbers at a time."""
-    simulator = simulate.Simulator(problem)
+    """Each outcome's replicates, or `means`, as (draw, value): a few million numbers at a time."""
+    simulator = simulate.Simulator(problem, means=means)
     seeds, start, step = np.random.default_rng(seed), 0, 20
     while start < total:
         rows = slice(start, min(start + step, total))
@@ -101,6 +102,16 @@ def locate(signs: Array, weights: Array, rng: np.random.Generator) -> tuple[Arra
     tied = np.maximum(1 - below - above, 0)
     pit = (below + rng.uniform(size=len(below)) * (tied + own)) / (1 + own)
     return np.clip(pit, 0, 1), np.minimum(below, above) + tied
+
+
+def unexplained(signs: Array, tail: Array, rows: Array) -> Array:
+    """Those of `rows` that are too far out for chance, among so many observations.
+
+    A tail probability from uneven weights is noisy, so the row must also be far out in the fit
+    that includes it.
+    """
+    fitted = np.minimum((signs[rows] >= 0).mean(axis=1), (signs[rows] <= 0).mean(axis=1))
+    return np.asarray(rows[(tail[rows] < FALSE_ALARMS / len(tail)) & (fitted < FITTED_TAIL)])
 
 
 def judge(name: str, pit: Array, outcomes: int = 1) -> Finding:

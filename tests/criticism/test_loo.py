@@ -55,8 +55,8 @@ def test_bike_regression_gives_the_published_score_and_accuracy():
     fit = sf.Model("bike_regression", engine="stanli").fit(progress=False)
     result, row = fit.loo(), fit.accuracy().iloc[0]
     assert (result.elpd, result.se, result.p) == pytest.approx((-4289.01, 13.11, 2.48), abs=0.2)
-    # A predictive mean is off by 1283 / sqrt(4000) = 20, which moves the median error by about 5.
-    assert row.mae == pytest.approx(989.6, abs=20)
+    # A predictive mean is off by about 80 / sqrt(3000) = 1.5, and each predictive sd by 1%.
+    assert row.mae == pytest.approx(989.6, abs=6)
     assert row.mae_scaled == pytest.approx(0.7699, abs=0.016)
     assert (row.within_50, row.within_95) == pytest.approx((0.436, 0.968), abs=0.012)
 
