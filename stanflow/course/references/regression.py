@@ -11,6 +11,7 @@ from stanflow.course.references.common import Checks, trusted
 from stanflow.course.tolerance import Claim, Kind, Source
 from stanflow.findings import Verdict
 
+_JIGGLES = 1000
 _BOOK = Source(
     Kind.PUBLISHED,
     "Bayes Rules!, ch. 9, quoted",
@@ -76,24 +77,41 @@ def _estimates(v: Any) -> dict[str, Estimate]:
 
 
 def _accuracy(v: Any) -> dict[str, Estimate]:
-    """Each day's predictive mean and limits are estimates: jiggle them by their own errors."""
-    centre, draws = v.fit.summary()["mean"], v.fit.posterior["sigma"].size
-    line = centre["beta0"] + centre["beta1"] * v.bikes["temp_feel"]
-    z = np.asarray(v.bikes["rides"] - line) / centre["sigma"]
-    noise = np.random.default_rng(1).normal(size=(1000, len(z))) / math.sqrt(draws)
+    """Each day's predictive mean, sd and limits are estimates: jiggle them by their own errors.
 
-    def within(level: float) -> Any:
+    The published means are those of replicates. Ours are means of the line, and far less noisy.
+    """
+    summary, draws = v.fit.summary(), v.fit.posterior["sigma"].size
+    beta0, beta1 = (v.fit.posterior[name].values.reshape(-1, 1) for name in ("beta0", "beta1"))
+    x, sigma = v.bikes["temp_feel"].values, summary.loc["sigma", "mean"]
+    line = beta0.mean() + beta1.mean() * x
+    z = (v.bikes["rides"].values - line) / sigma
+    noise = np.random.default_rng(1).normal(size=(_JIGGLES, len(z))) / math.sqrt(draws)
+    lines = beta0[:_JIGGLES] + beta1[:_JIGGLES] * x
+    wobble = (lines - line) / sigma / math.sqrt(summary["ess_bulk"].min())
+
+    def median_error(jiggled: Any) -> float:
+        return _rms(np.median(abs(jiggled), axis=1) - np.median(abs(z)))
+
+    def coverage_error(level: float) -> float:
         limit = stats.norm.ppf(level)
-        spread = math.sqrt(level * (1 - level)) / stats.norm.pdf(limit)
-        return np.mean(abs(z) <= limit + spread * noise, axis=1) - np.mean(abs(z) <= limit)
+        limits = limit + noise * math.sqrt(level * (1 - level)) / stats.norm.pdf(limit)
+        return _rms(np.mean(abs(z) <= limits, axis=1) - np.mean(abs(z) <= limit))
 
-    scaled = np.median(abs(z + noise), axis=1) - np.median(abs(z))
-    shifts = (scaled * centre["sigma"], scaled, within(0.75), within(0.975))
-    errors = [math.sqrt(np.mean(shift**2)) for shift in shifts]
+    coverage, replicated = [coverage_error(0.75), coverage_error(0.975)], median_error(z + noise)
+    scaled = median_error((z + wobble) * (1 + noise / math.sqrt(2)))
+    ours = [sigma * median_error(z + wobble), scaled, *coverage]
+    theirs = [sigma * replicated, replicated, *coverage]
     return {
-        name: Estimate(value, error, error * math.sqrt(draws))
-        for (name, value), error in zip(v.accuracy.loc["Y"].items(), errors, strict=True)
+        name: Estimate(value, error, other * math.sqrt(draws))
+        for (name, value), error, other in zip(
+            v.accuracy.loc["Y"].items(), ours, theirs, strict=True
+        )
     }
+
+
+def _rms(values: Any) -> float:
+    return math.sqrt(np.mean(values**2))
 
 
 def _cross_validation(v: Any) -> dict[str, Estimate]:
