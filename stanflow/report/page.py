@@ -220,7 +220,7 @@ def _table(table: Table) -> str:
     body = "\n".join(line("td", row) for row in table.rows)
     caption = f'<p class="caption">{_prose(table.caption)}</p>' if table.caption else ""
     head = f"<thead>{line('th', table.header)}</thead>" if any(table.header) else ""
-    kind = "numbers" if numeric[-1] else "words"
+    kind = "words" if len(numeric) <= 3 and not any(numeric[1:]) else "numbers"
     return f'<div class="scroll {kind}"><table>{head}<tbody>{body}</tbody></table></div>{caption}'
 
 

@@ -51,7 +51,7 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
     if analysis.tree is None:
         drawn = gallery.blocks(ESTIMATES)
         parameters = [Section("Parameters under the priors", drawn)] if drawn else []
-        return [Cards(analysis.verdicts), priors, *parameters, data, program, provenance]
+        return [priors, *parameters, data, program, provenance]
     clean = analysis.verdicts[COMPUTATION].verdict == Verdict.PASS
     return [
         Cards(analysis.verdicts),
