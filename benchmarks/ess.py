@@ -99,7 +99,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=1, help="take medians over this many")
     parser.add_argument("--engine", default="cmdstan")
     parser.add_argument("--build-only", action="store_true")
-    parser.add_argument("--cpu", action="store_true", help="count processor time: for busy machines")
+    parser.add_argument("--cpu", action="store_true", help="processor time, for a busy machine")
     options = parser.parse_args()
     clock = processor_seconds if options.cpu else time.perf_counter
     cmdstanpy.disable_logging()

@@ -77,8 +77,8 @@ def failure(what: str, ended: Ended) -> StanflowError:
     return EngineError(f"{what} stopped: {' '.join(said[-2:])}")
 
 
-def sample(code: str, data: str, sampler: Sampler, *, progress: bool) -> Run:
-    with session(code, data, progress=progress) as run:
+def sample(code: str, data: Mapping[str, Any], sampler: Sampler, *, progress: bool) -> Run:
+    with session(code, to_json(data), progress=progress) as run:
         began = time.perf_counter()
         logs = _run_chains(run, _chain_commands(run, sampler), progress)
         paths = [run.space.folder / f"chain-{k + 1}.csv" for k in range(sampler.chains)]

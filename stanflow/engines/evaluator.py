@@ -12,7 +12,8 @@ import numpy as np
 from stanflow.engines.columns import Array, Shapes, join, split, to_json, width
 from stanflow.engines.compiled import Compiled
 from stanflow.engines.interpreter import Interpreter, cannot_run
-from stanflow.errors import EngineError, ProgramError
+from stanflow.engines.rewrites import is_matrix, miscompiled, without_transforms
+from stanflow.errors import EngineError, ProgramError, StanflowError
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import Declaration, Program
 
@@ -39,10 +40,12 @@ class Evaluator:
         self._code, self._data, self._seed = code, data, seed
         self._json = to_json(data)
         self._interpreter: Interpreter | None = None
+        # Values to unconstrain before a second handle, which skips that, is worth building.
+        self._patience = 50_000 + 3 * len(self._json)
         try:
             self._interpreter = Interpreter(code, self._json, seed)
-            if self._interpreter.lost:
-                raise cannot_run(self._interpreter.lost)
+            if why := self._interpreter.lost or miscompiled(code):
+                raise cannot_run(why)
             self._whole: Interpreter | None = self._interpreter
         except EngineError:
             if not fallback:
@@ -120,9 +123,9 @@ class Evaluator:
         given = join(values, self.parameters, None if self.parameters else draws)
         seeds = np.random.SeedSequence(seed).generate_state(len(given))
         if self._whole:
-            points = self._whole.unconstrain(given)
+            handle, points = self._points(self._whole, given)
             streams = seeds[: None if restart else 1].tolist()
-            rows, failures = self._whole.constrain(points, False, True, streams)
+            rows, failures = handle.constrain(points, False, True, streams)
             back, rows = np.hsplit(rows, [width(self.parameters)])
             invalid = np.flatnonzero(np.isnan(back).any(axis=1) & ~np.isfinite(points).all(axis=1))
             failures |= dict.fromkeys(invalid.tolist(), "a parameter is outside its declared range")
@@ -141,6 +144,26 @@ class Evaluator:
         rows[failed] = np.nan
         error = failures[min(failures)] if failures else ""
         return Generated(split(rows, self.generated), failed, error)
+
+    def _points(self, whole: Interpreter, given: Array) -> tuple[Interpreter, Array]:
+        """A handle that generates, and its points for the rows of parameters `given`."""
+        self._patience -= given.size
+        if self._patience > 0 or not given.size or self._direct is None:
+            return whole, whole.unconstrain(given)
+        # A point holds arrays last index fastest, but each matrix in them column by column.
+        matrices = {d.name for d in self._program.parameters if is_matrix(d.type)}
+        blocks = [
+            (value.swapaxes(-1, -2) if name in matrices else value).reshape(len(given), -1)
+            for name, value in split(given, self.parameters).items()
+        ]
+        return self._direct, np.ascontiguousarray(np.hstack(blocks))
+
+    @cached_property
+    def _direct(self) -> Interpreter | None:
+        with suppress(StanflowError):
+            handle = Interpreter(without_transforms(self._code), self._json, self._seed)
+            return None if handle.lost else handle
+        return None
 
     def _rows(self, points: Array) -> Array:
         return np.ascontiguousarray(points, dtype=float).reshape(len(points), self.size)

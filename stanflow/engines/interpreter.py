@@ -6,14 +6,12 @@ import math
 import re
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from stanflow.engines.columns import Array, Shapes, shapes_of
+from stanflow.engines.rewrites import without_empty_multipliers
 from stanflow.errors import DataError, EngineError, ProgramError, StanflowError
-from stanflow.language import parse, to_stan
-from stanflow.language.tree import Declaration
 
 _STANC = threading.Lock()
 _listener = threading.local()
@@ -37,18 +35,7 @@ def validate(code: str) -> None:
 
 
 def translate_for(code: str, data: str) -> str:
-    """`translate`, but empty parameters lose their multiplier: stanli reads past their end."""
-    zeros = set(re.findall(r'"(\w+)":0[,}]', data)) if "multiplier" in code else set()
-    if not zeros:
-        return translate(code)
-
-    def plain(declaration: Declaration) -> Declaration:
-        if not zeros.intersection(map(to_stan, declaration.type.dims + declaration.type.sizes)):
-            return declaration
-        return replace(declaration, type=replace(declaration.type, offset=None, multiplier=None))
-
-    program = parse(code)
-    return translate(to_stan(replace(program, parameters=tuple(map(plain, program.parameters)))))
+    return translate(without_empty_multipliers(code, data))
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)  # type: ignore[untyped-decorator]

@@ -7,7 +7,6 @@ from typing import Any
 
 from stanflow.engines import cmdstan, stanli_nuts
 from stanflow.engines.cache import build
-from stanflow.engines.columns import to_json
 from stanflow.engines.run import Run, Sampler
 from stanflow.errors import StanflowError
 
@@ -39,4 +38,4 @@ def sample(
     """Run NUTS on the program as written."""
     if engine not in _SAMPLERS:
         raise StanflowError(f"unknown engine {engine!r}: use 'cmdstan' or 'stanli'")
-    return _SAMPLERS[engine](code, to_json(data), sampler, progress=progress)
+    return _SAMPLERS[engine](code, data, sampler, progress=progress)

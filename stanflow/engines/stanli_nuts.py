@@ -13,7 +13,9 @@ import numpy as np
 
 from stanflow.engines import interpreter
 from stanflow.engines.columns import Array, shapes_of, split, to_json
+from stanflow.engines.evaluator import Evaluator
 from stanflow.engines.progress import chain_bars, watched
+from stanflow.engines.rewrites import without_generated
 from stanflow.engines.run import Run, Sampler, parallel_chains, sampler_stats, starts
 from stanflow.errors import EngineError
 from stanflow.language import parse
@@ -37,27 +39,39 @@ def build(code: str, data: str, seed: int) -> tuple[Any, str]:
     return model, " ".join(text for n in notices if "stanli" in (text := str(n.message)))
 
 
-def sample(code: str, data: str, sampler: Sampler, *, progress: bool) -> Run:
+def sample(code: str, data: Mapping[str, Any], sampler: Sampler, *, progress: bool) -> Run:
+    """Generated quantities come afterwards: stanli would blank the whole of a draw they fail on."""
     import stanli
 
-    began = time.perf_counter()
-    model, notice = build(code, data, sampler.seed)
+    began, text, bare = time.perf_counter(), to_json(data), without_generated(code)
+    model, notice = build(bare, text, sampler.seed)
     if lost := interpreter.lost_outputs(notice):
         raise interpreter.cannot_run(lost)
+    plain = bare == code and model.n_unconstrained > 0
+    outputs = None if plain else Evaluator(code, data, seed=sampler.seed, fallback=False)
+    total, stats, rejections = sampler.chains * sampler.draws, {}, {}
+    if outputs and outputs.size == 0:
+        values = outputs.constrain(np.empty((total, 0)), transformed=True)
+    else:
+        fit = _nuts(model, bare, text, sampler, progress and watched())
+        header = ",".join(name.replace(",", ".") for name in fit.names)
+        shapes = shapes_of(header.replace("[", ".").replace("]", ""))
+        values = split(fit.draws().reshape(total, -1), shapes)
+        columns = np.moveaxis(fit.sampler_stats, -1, 0)
+        stats = sampler_stats(dict(zip(stanli.SAMPLER_COLUMNS, columns, strict=True)))
+    if outputs and outputs.generated:
+        made = outputs.generate(values, seed=sampler.seed, draws=total)
+        values |= made.values
+        rejections = {made.error: int(made.failed.sum())} if made.failed.any() else {}
     info = {
         "engine": "stanli",
         "versions": {"stanli": stanli.__version__},
         "settings": sampler.described(),
+        "seconds": time.perf_counter() - began,
+        "rejections": rejections,
     }
-    if model.n_unconstrained == 0:
-        draws, stats = _simulate(code, data, sampler), {}
-    else:
-        fit = _nuts(model, code, data, sampler, progress and watched())
-        header = ",".join(name.replace(",", ".") for name in fit.names)
-        draws = split(fit.draws(), shapes_of(header.replace("[", ".").replace("]", "")))
-        columns = np.moveaxis(fit.sampler_stats, -1, 0)
-        stats = sampler_stats(dict(zip(stanli.SAMPLER_COLUMNS, columns, strict=True)))
-    return Run(draws, stats, info | {"seconds": time.perf_counter() - began})
+    lead = (sampler.chains, sampler.draws)
+    return Run({name: v.reshape(lead + v.shape[1:]) for name, v in values.items()}, stats, info)
 
 
 def run(model: Any, sampler: Sampler, **options: Any) -> Any:
@@ -117,14 +131,6 @@ def _points(model: Any, code: str, data: str, sampler: Sampler) -> Array:
         raise EngineError(f"the sampler cannot start from the given inits: {why}")
 
     return np.array([complete(values) for values in given])
-
-
-def _simulate(code: str, data: str, sampler: Sampler) -> dict[str, Array]:
-    """The outputs of a program that has no parameters."""
-    handle = interpreter.Interpreter(code, data, sampler.seed)
-    points = np.empty((sampler.chains * sampler.draws, 0))
-    rows, _ = handle.constrain(points, True, True, [sampler.seed])
-    return split(rows.reshape(sampler.chains, sampler.draws, -1), handle.shapes(True, True))
 
 
 class _Lines(io.StringIO):

@@ -114,6 +114,43 @@ def test_columns_round_trip(sizes):
     np.testing.assert_array_equal(join(split(rows, shapes), shapes), rows)
 
 
+def test_many_draws_skip_the_transforms_with_the_same_results():
+    code = """
+    data { int K; }
+    parameters {
+      real<lower=0> s; vector<offset=1, multiplier=s>[40] v; array[2] matrix<upper=s>[2, 3] m;
+      array[2] simplex[3] w; cholesky_factor_corr[3] L; cov_matrix[2] C; vector[K] none;
+      array[2, 3] real a; array[2, 2] row_vector[3] r;
+    }
+    generated quantities {
+      real total = v[7] + m[2, 1, 3] + w[1, 3] + L[3, 2] + C[2, 1] + a[1, 2] + r[1, 2, 2];
+    }"""
+    model = engines.Evaluator(code, {"K": 0})
+    x = model.constrain(np.random.default_rng(1).normal(size=(1000, model.size)))
+    x["s"][3], x["w"][5, 1, 0] = -1, 2
+    made = model.generate(x)
+    assert "s is -1" in made.error  # only the direct way names it
+    assert np.flatnonzero(made.failed).tolist() == [3, 5]
+    total = x["v"][:, 6] + x["m"][:, 1, 0, 2] + x["w"][:, 0, 2] + x["L"][:, 2, 1] + x["C"][:, 1, 0]
+    assert made.values["total"][6:] == pytest.approx(
+        (total + x["a"][:, 0, 1] + x["r"][:, 0, 1, 1])[6:]
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        """generated quantities { real t = 0; for (i in 1:2) {
+          int k = 0; real p = 0; while (p < 0.99 && k < 10) { k += 1; p += 0.25; } t += k; } }""",
+        """functions { real f(vector a) { return a[1] - a[1]; } }
+        generated quantities { real t = f(dirichlet_rng([1, 1]')); }""",
+    ],
+)
+def test_forms_that_stanli_miscompiles_are_refused(code):
+    with pytest.raises(EngineError, match="stanli cannot run"):
+        engines.sample(code, {}, engines.Sampler(), engine="stanli")
+
+
 def test_non_finite_data_and_no_parameters():
     code = "data { vector[3] x; } generated quantities { vector[3] same = x; }"
     x = np.array([np.inf, -np.inf, np.nan])

@@ -65,10 +65,13 @@ def test_a_chain_that_stops_with_status_zero_is_a_failure():
         engines.sample(PROGRAM, DATA | {"fault": 3}, Sampler(inits=0))
 
 
-def test_failed_generated_quantities_are_counted_and_spare_the_parameters():
-    run = engines.sample(PROGRAM, DATA | {"fault": 4}, SHORT)
+@both
+def test_failed_generated_quantities_are_counted_and_spare_the_parameters(engine):
+    run = engines.sample(PROGRAM, DATA | {"fault": 4}, SHORT, engine=engine)
     above = run.draws["b"][..., 0] > 3
-    assert run.info["rejections"]["above the mean (line 19)"] == above.sum() > 0
+    (count,) = (n for why, n in run.info["rejections"].items() if "above the mean" in why)
+    assert count == above.sum() > 0
+    np.testing.assert_array_equal(np.isnan(run.draws["turned"][..., 0]), above)
 
 
 def test_a_program_without_parameters():
