@@ -9,12 +9,11 @@ from lark import Lark, UnexpectedInput, UnexpectedToken
 
 from stanflow.errors import ProgramError
 from stanflow.language.builder import Builder
+from stanflow.language.limits import MAX_DEPTH, MAX_NESTING, TOO_LONG, TOO_NESTED
 from stanflow.language.source import Source
 from stanflow.language.tree import Binary, Expr, Node, Program, Statement
 from stanflow.language.walk import children
 
-MAX_DEPTH = 1000
-MAX_NESTING = 150
 _ORDINARY_DEPTH = 40
 _FRAMES_PER_LEVEL = 12
 
@@ -78,12 +77,9 @@ def _make_room(source: Source, roots: tuple[Node, ...]) -> None:
     while level:
         depth += 1
         node, nesting = max(level, key=lambda entry: entry[1])
-        if depth > MAX_DEPTH:
-            message = f"over {MAX_DEPTH:,} operators follow each other here."
-            raise ProgramError(source.render(node.span, message, "use a loop or a vector product"))
-        if nesting > MAX_NESTING:
-            message = f"the program nests over {MAX_NESTING} levels deep here."
-            raise ProgramError(source.render(node.span, message, "move some parts into functions"))
+        if depth > MAX_DEPTH or nesting > MAX_NESTING:
+            words = TOO_LONG if depth > MAX_DEPTH else TOO_NESTED
+            raise ProgramError(source.render(node.span, *words))
         level = [
             (child, nesting + (not isinstance(node, Binary) or child is not node.left))
             for node, nesting in level

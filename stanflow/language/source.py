@@ -10,15 +10,19 @@ from functools import cached_property
 from pathlib import Path
 
 from stanflow.errors import ProgramError
+from stanflow.language.limits import (
+    COMMENT_OR_STRING,
+    MAX_CHARACTERS,
+    MAX_INCLUDE_DEPTH,
+    first_excess,
+)
 from stanflow.language.tree import Span
 
-MAX_CHARACTERS = 1_000_000
-MAX_INCLUDE_DEPTH = 32
 _SHOWN_COLUMNS = 100
 
 # Comments and strings are matched only so that an #include inside one is passed over.
 _INCLUDE = re.compile(
-    r"""//[^\n]* | /\*.*?(?:\*/|\Z) | "[^"\n]*"
+    rf"""{COMMENT_OR_STRING}
     | \#include\s*(?:"(?P<quoted>[^"\n]*)" | <(?P<angled>[^>\n]*)> | (?P<bare>[^\s"<]+))""",
     re.VERBOSE | re.DOTALL,
 )
@@ -47,8 +51,6 @@ class Source:
             text = _read(Path(name))
         except OSError as error:
             raise ProgramError(f"{name}: cannot read the program: {error.strerror}.") from None
-        if not text.strip():
-            raise ProgramError(f"{name}: the file is empty. Was the program saved?")
         return _Flattener(Path(name).parent).flatten(text, name, (Path(name),))
 
     @classmethod
@@ -142,7 +144,11 @@ class _Flattener:
 
     def flatten(self, text: str, name: str, chain: tuple[Path, ...]) -> Source:
         self._add_file(text, name, chain)
-        return Source("\n".join(self.lines), name, tuple(self.origins))
+        source = Source("\n".join(self.lines), name, tuple(self.origins))
+        if excess := first_excess(source.text):
+            start, words = excess
+            raise ProgramError(source.render(source.span(start, start + 1), *words))
+        return source
 
     def _add_file(self, text: str, name: str, chain: tuple[Path, ...]) -> None:
         self.characters += len(text)

@@ -105,7 +105,8 @@ def test_report_needs_only_the_saved_fit(shell):
     assert Path("r/fit.nc").read_bytes() == fit
 
 
-def test_calibrate_exits_3_for_a_sampler_that_hardly_moves(shell):
+def test_calibrate_exits_3_for_a_sampler_that_hardly_moves(shell, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # starting workers would cost more than the fits
     stuck = "--method metropolis --step-size 1e-6 --warmup 0 --draws 200"
     result = shell(f"calibrate coin.stan Y=9 --engine stanli --simulations 20 {stuck} -o c")
     assert result.code == 3

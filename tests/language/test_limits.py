@@ -6,12 +6,13 @@ import pytest
 
 from stanflow.errors import ProgramError
 from stanflow.language import Source, parse, parse_expression, to_stan
-from stanflow.language.parser import MAX_DEPTH, MAX_NESTING
-from stanflow.language.source import MAX_CHARACTERS
+from stanflow.language.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_NESTING, MAX_TOKENS
 from stanflow.language.walk import names, substitute
 
 SHAPES = {
     "sum": (MAX_DEPTH, lambda n: f"target += {' + '.join('a' * n)};"),
+    "signed": (MAX_DEPTH, lambda n: f"target += {' + -1e-3 * '.join('a' * (n - 2))};"),
+    "product": (MAX_DEPTH, lambda n: f"target += {' * '.join('a' * n)};"),
     "power": (MAX_NESTING, lambda n: f"target += {' ^ '.join('a' * n)};"),
     "calls": (MAX_NESTING, lambda n: f"target += {'exp(' * n}a{')' * n};"),
     "branches": (MAX_NESTING, lambda n: "if (a > 0) target += a; else " * n + ";"),
@@ -34,6 +35,12 @@ def test_a_deeper_tree_is_refused_with_the_limit(shape):
     with pytest.raises(ProgramError, match=f"<code>:1:.* over {limit:,} ") as error:
         parse(f"model {{ {body(3 * limit)} }}")
     assert len(str(error.value)) < 600
+
+
+@pytest.mark.parametrize("piece", ["1 + ", "(", "a = 1;"])
+def test_a_vast_program_is_refused_before_it_is_parsed(piece):
+    with pytest.raises(ProgramError, match=r"<code>:1:\d+: .*over"):
+        Source.from_code("model { " + piece * (MAX_TOKENS // 3))
 
 
 def test_a_huge_file_is_refused(tmp_path):

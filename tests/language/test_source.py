@@ -40,11 +40,6 @@ def test_utf16_is_refused_with_the_remedy(tmp_path):
         Source.from_file(tmp_path / "m.stan")
 
 
-def test_an_empty_file_is_not_taken_for_a_program(tmp_path):
-    with pytest.raises(ProgramError, match="the file is empty"):
-        Source.from_file(write(tmp_path, {"m.stan": "\n"}))
-
-
 def test_a_missing_program_is_named(tmp_path):
     with pytest.raises(ProgramError, match=r"gone\.stan: cannot read the program"):
         Source.from_file(tmp_path / "gone.stan")

@@ -1,0 +1,43 @@
+"""How large a program may be, and a quick look that spares stanc and the parser the rest."""
+
+import re
+
+MAX_CHARACTERS = 1_000_000
+MAX_TOKENS = 150_000
+MAX_INCLUDE_DEPTH = 32
+MAX_DEPTH = 1000
+MAX_NESTING = 150
+
+TOO_LARGE = (
+    f"the program has over {MAX_TOKENS:,} names, numbers and symbols.",
+    "use loops, and move lists of numbers to the data",
+)
+TOO_LONG = f"over {MAX_DEPTH:,} operators follow each other here.", "use a loop or a vector product"
+TOO_NESTED = f"the program nests over {MAX_NESTING} levels deep here.", "move parts into functions"
+
+COMMENT_OR_STRING = r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"'
+_TOKEN = re.compile(rf"{COMMENT_OR_STRING}|[\d.]+[eE][-+]\d+|[\w.]+|\S", re.DOTALL)
+
+
+def first_excess(text: str) -> tuple[int, tuple[str, str]] | None:
+    """Where `text` plainly passes a limit, with the message and the hint. The parser is exact."""
+    terms = [0]  # of the current sum, inside each open bracket
+    after_operand = False
+    for count, found in enumerate(_TOKEN.finditer(text), 1):
+        token = found[0]
+        if token in ("(", "[", "{"):
+            terms.append(0)
+        elif token in (")", "]", "}"):
+            terms = terms[:-1] or [0]
+        elif token in (";", ",", ":", "?", "=", "~", "<", ">", "|", "&"):
+            terms[-1] = 0
+        elif token in ("+", "-"):
+            terms[-1] += after_operand
+        after_operand = token[-1].isalnum() or token[-1] in "_)]}'"
+        if count > MAX_TOKENS:
+            return found.start(), TOO_LARGE
+        if len(terms) > MAX_NESTING + 1:
+            return found.start(), TOO_NESTED
+        if terms[-1] > MAX_DEPTH:
+            return found.start(), TOO_LONG
+    return None
