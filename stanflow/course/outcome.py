@@ -35,9 +35,7 @@ class Outcome:
         elif self.misses:
             message = f"{len(self.misses)} of its {len(self.checks)} checks failed."
         else:
-            message = f"It agrees with {_tally(self.checks)}."
-            if left := sum(isinstance(check, Remark) for check in self.checks):
-                message += f" It does not reproduce {left} more: see its note."
+            message = f"It agrees with {_tally(self.checks)}.{_left_out([self])}"
         return Finding("course", Verdict.PASS if self.ok else Verdict.FAIL, message)
 
 
@@ -47,7 +45,7 @@ def headline(outcomes: Sequence[Outcome]) -> Finding:
         return Finding("course", Verdict.FAIL, message)
     who = "The example agrees" if len(outcomes) == 1 else f"All {len(outcomes)} examples agree"
     checks = [check for outcome in outcomes for check in outcome.checks]
-    return Finding("course", Verdict.PASS, f"{who} with {_tally(checks)}.")
+    return Finding("course", Verdict.PASS, f"{who} with {_tally(checks)}.{_left_out(outcomes)}")
 
 
 def cells_of(row: Row) -> list[str]:
@@ -62,6 +60,11 @@ def cells_of(row: Row) -> list[str]:
         "yes" if row.ok else "NO",
         f"{row.source.kind}: {row.source.name}",
     ]
+
+
+def _left_out(outcomes: Sequence[Outcome]) -> str:
+    names = [o.name for o in outcomes for check in o.checks if isinstance(check, Remark)]
+    return f" Not reproduced: {len(names)} more, noted in {', '.join(names)}." if names else ""
 
 
 def _tally(checks: Sequence[Check]) -> str:
