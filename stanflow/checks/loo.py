@@ -129,7 +129,9 @@ def _assess(problem: Problem, tree: xr.DataTree, seed: int) -> LooCheck:
     except NotDerivableError as error:
         unchecked = [Finding("loo_pit", Verdict.NOTE, f"LOO-PIT was not computed: {error}")]
 
-    r_eff, rng = psis.relative_efficiency(draws, chains), np.random.default_rng(seed)
+    r_eff = psis.relative_efficiency(draws, chains)
+    # A stream of its own: data simulated from the same seed must not match the tie-breaking.
+    rng = np.random.default_rng([seed, *b"LOO-PIT"])
     blocks, first = [], 0
     pit, tail = np.full((2, found.size), np.nan)
     for block in found.log_lik(draws):
