@@ -51,7 +51,11 @@ async def install(prefix: str, specs: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    status = 0
     try:
         asyncio.run(install(sys.argv[1], sys.argv[2:]))
     except Exception as error:
-        sys.exit(str(error))
+        print(error)
+        status = 1
+    sys.stdout.flush()
+    os._exit(status)  # rattler's threads can crash an interpreter that is shutting down
