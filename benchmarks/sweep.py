@@ -1,6 +1,6 @@
 """What stanflow derives from every Stan program in a folder, and what it refuses and why.
 
-    python benchmarks/sweep.py FOLDER [NAME ...]
+    python benchmarks/sweep.py FOLDER [NAME[=OUTCOME] ...]
 
 A program's data is the file of the same name ending in .json, .data.json or .csv, or, in a copy
 of posteriordb, the smallest data set that a posterior pairs it with. Each program gets a short
@@ -50,14 +50,14 @@ def attempt(step: Callable[[], str]) -> str:
         return f"refused at line {where.split(':')[0]}: {reason} -> {lines[-1].lstrip(' |^')}"
 
 
-def examine(folder: Path, program: Path) -> dict[str, str]:
+def examine(folder: Path, program: Path, outcome: str | None) -> dict[str, str]:
     warnings.simplefilter("ignore")
     tree = parse(Source.from_file(program))
     results = {"round trip": "yes" if parse(to_stan(tree)) == tree else "DIFFERS"}
     data = find_data(folder, program)
     if data is None and tree.data:
         return results | {"data": "missing"}
-    problem = sf.Model(program, data).problem
+    problem = sf.Model(program, data, outcomes=outcome or None).problem
     short = engines.Sampler(chains=1, warmup=60, draws=10, max_treedepth=6, seed=1)
     run = engines.sample(problem.source.text, problem.data, short, engine="stanli", progress=False)
     fit = to_tree(problem, run.draws, run.stats, method="nuts", seed=1, info=run.info)
@@ -69,7 +69,11 @@ def examine(folder: Path, program: Path) -> dict[str, str]:
 
     def replicates() -> str:
         made = simulate.replicates(problem, draws, seed=1)
-        finite = all(np.isfinite(values[~made.failed]).all() for values in made.values.values())
+        layout = terms.layout(problem)
+        finite = all(
+            np.isfinite(values[~made.failed][:, layout[name].modelled]).all()
+            for name, values in made.values.items()
+        )
         return "yes" if finite and not made.failed.all() else f"FAILED {made.error}"
 
     def prior_draws() -> str:
@@ -80,13 +84,15 @@ def examine(folder: Path, program: Path) -> dict[str, str]:
     return results | {name: attempt(step) for name, step in steps.items()}
 
 
-def main(folder: Path, names: list[str]) -> int:
+def main(folder: Path, names: dict[str, str]) -> int:
     programs = [p for p in sorted(folder.rglob("*.stan")) if not names or p.stem in names]
     counts: Counter[str] = Counter()
     for program in programs:
         pool = loky.get_reusable_executor(max_workers=1)
         try:
-            results = pool.submit(examine, folder, program).result(SECONDS_EACH)
+            results = pool.submit(examine, folder, program, names.get(program.stem)).result(
+                SECONDS_EACH
+            )
         except Exception as error:
             pool.shutdown(kill_workers=True)
             results = {"crash": f"yes, {error!r} {str(error.__cause__ or '')[-600:]}"}
@@ -98,4 +104,4 @@ def main(folder: Path, names: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))
+    sys.exit(main(Path(sys.argv[1]), dict(a.partition("=")[::2] for a in sys.argv[2:])))

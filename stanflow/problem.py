@@ -10,10 +10,12 @@ from typing import Any, cast
 
 from stanflow import engines
 from stanflow.binding import Binding
+from stanflow.binding.expressions import evaluate
 from stanflow.derive.result import Derivation, Outcome, Refusal
+from stanflow.derive.scope import shape
 from stanflow.errors import NotDerivableError, ProgramError, StanflowError
 from stanflow.language import Source, parse
-from stanflow.language.tree import Declaration, Program
+from stanflow.language.tree import Declaration, Program, Span
 
 DEFAULT_SEED = 84735
 ENGINES = ("cmdstan", "stanli")
@@ -57,9 +59,17 @@ class Problem:
 
     @cached_property
     def derivation(self) -> Derivation:
-        from stanflow.derive.derivation import derive
+        from stanflow.derive.derivation import derive, refuse_all
 
-        derivation = derive(self.program, self.chosen_outcomes)
+        empty = [
+            declaration.name
+            for declaration in self.program.parameters
+            if any(evaluate(size, self.data) == 0 for size in shape(declaration.type))
+        ]
+        try:
+            derivation = derive(self.program, self.chosen_outcomes, empty)
+        except Exception as error:  # the fit itself is sound, and must not be lost to this
+            derivation = refuse_all(self._fault(f"{type(error).__name__}: {error}"))
         return derivation.withhold(self.withheld) if self.withheld else derivation
 
     @property
@@ -115,6 +125,17 @@ class Problem:
     def evaluator(self, code: str | Refusal | None = None) -> engines.Evaluator:
         """The user's program, or a derived one, ready to evaluate on this problem's data."""
         text = self.source.text if code is None else self.require(code)
-        return engines.Evaluator(
-            text, self.data, seed=self.data_seed, fallback=self.engine == "cmdstan"
+        fallback = self.engine == "cmdstan"
+        try:
+            return engines.Evaluator(text, self.data, seed=self.data_seed, fallback=fallback)
+        except ProgramError as error:
+            if code is None:
+                raise
+            raise self.error(self._fault(str(error).splitlines()[-1])) from error
+
+    def _fault(self, what: str) -> Refusal:
+        return Refusal(
+            next((statement.span for statement in self.program.model), Span()),
+            f"stanflow failed to derive from this program ({what})",
+            "define `log_lik` and `y_rep` in generated quantities, and please report the program",
         )

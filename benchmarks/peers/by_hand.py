@@ -22,7 +22,8 @@ if engine == "cmdstanpy":
     model = cmdstanpy.CmdStanModel(stan_file=program)
 
     def sample(prior_only, chains):
-        run = model.sample(data | {"prior_only": prior_only}, chains, seed=1, show_progress=False)
+        given = data | {"prior_only": prior_only}
+        run = model.sample(given, chains=chains, seed=1, show_progress=False)
         values = run.stan_variables()
         stats = {k: v.T for k, v in run.method_variables().items()}
         return values, {"diverging": stats["divergent__"] > 0, "energy": stats["energy__"]}

@@ -8,6 +8,7 @@ from stanflow.derive.build import ONE, ZERO, Body, add_to, at, expr, negate, rea
 from stanflow.derive.elements import length, select
 from stanflow.derive.flat import Flat
 from stanflow.derive.flow import expand, is_check, prune, root
+from stanflow.derive.laws import censoring
 from stanflow.derive.observations import Observations
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scalarise import counter, scalarise
@@ -131,23 +132,33 @@ def layout(seen: Observations, prefix: str) -> str:
 
         return each_element(scope, variate, one)
 
+    def has_density(term: Term) -> bool:
+        return any(map(seen.is_observed, seen.known.own_variates(term)))
+
+    by_hand = not any(has_density(term) or term.tail for term, _ in seen.terms)
+
     def describe(term: Term) -> Iterator[Statement]:
         if term.owner is None:
             return
-        if tail := term.tail:
+        if (tail := term.tail) and not seen.known.varies(tail.variate):
             side = ONE if tail.kind == "lccdf" else negate(ONE)
             yield Assignment(twin(term.owner, prefix, "censored_side"), "=", side)
-        described = [v for v in variates(scope, term.value) if seen.is_observed(v)]
-        hidden = not term.call and any(map(seen.is_observed, seen.known.variates(term)))
-        if described or hidden:
+        if by_hand or has_density(term):
             yield from add_to(twin(term.owner, prefix, "densities"), ONE)
-        if described:
+        if described := [v for v in variates(scope, term.value) if seen.is_observed(v)]:
             yield from scaled(described[0], term.owner)
         elif seen.is_jacobian(term):
             yield from add_to(twin(term.owner, prefix, "log_jacobian"), negate(term.amount()))
 
+    def describe_if_weighted(term: Term) -> Body:
+        body = tuple(describe(term))
+        return (If(expr("w != 0", w=term.weight), body),) if term.weight and body else body
+
     def count(owner: Expr, site: Body) -> Body:
-        return *add_to(twin(owner, prefix, "count"), ONE), *site
+        once = add_to(twin(owner, prefix, "count"), ONE)
+        if censoring(seen, owner, site):
+            return expand(site, Term, lambda term: (*once, term))
+        return *once, *site
 
     outputs: list[Declaration] = []
     for y in seen.outcomes:
@@ -158,7 +169,7 @@ def layout(seen: Observations, prefix: str) -> str:
             outputs.append(reals(f"{prefix}{y}_scaled", shape(declared)))
         if y not in scope.data:
             outputs.append(Declaration(plain(declared), f"{prefix}{y}_start", Variable(y)))
-    body = expand(seen.rewrite_sites(seen.flat.body, count), Term, describe)
+    body = expand(seen.rewrite_sites(seen.flat.body, count), Term, describe_if_weighted)
     return assemble(
         seen.flat,
         "which elements are observed, and on what scale",

@@ -1,6 +1,6 @@
 """All that can be derived from a program, each part with its own chance of refusal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 
@@ -17,20 +17,28 @@ from stanflow.language.tree import Program, Span
 from stanflow.language.walk import find
 
 
-def observe(program: Program, outcomes: Sequence[str] | None) -> Observations:
+def observe(
+    program: Program, outcomes: Sequence[str] | None, empty: Collection[str] = ()
+) -> Observations:
     """The program as terms, with their roles and observations."""
-    return Observations(assign_roles(simplify(flatten(program)), outcomes))
+    return Observations(assign_roles(simplify(flatten(program)), outcomes), empty)
 
 
-def derive(program: Program, outcomes: Sequence[str] | None = None) -> Derivation:
+def refuse_all(refusal: Refusal) -> Derivation:
+    refused = {f.name: refusal for f in fields(Derivation) if f.type == str | Refusal}
+    return Derivation((), (), (), (), **refused)  # type: ignore[arg-type]
+
+
+def derive(
+    program: Program, outcomes: Sequence[str] | None = None, empty: Collection[str] = ()
+) -> Derivation:
     try:
-        return _derive(program, observe(program, outcomes))
+        return _derive(program, observe(program, outcomes, empty))
     except RefusedError as error:
-        refused = {f.name: error.refusal for f in fields(Derivation) if f.type == str | Refusal}
-        nothing = Derivation((), (), (), (), **refused)  # type: ignore[arg-type]
+        nothing = refuse_all(error.refusal)
         candidates = error.candidates if isinstance(error, UndecidedError) else []
     with suppress(RefusedError):
-        seen = observe(program, candidates) if candidates else None
+        seen = observe(program, candidates, empty) if candidates else None
         if seen and _prior_is_plain(seen):
             known = _derive(program, seen)
             kept = ("priors", "warnings", "prior_only", "prior_draws", "prior_coverage", "prefix")

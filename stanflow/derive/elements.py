@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from stanflow.derive.build import ONE, expr
 from stanflow.derive.scope import INT, Scope, is_elementwise, shape
 from stanflow.language.tree import Binary, Call, Expr, Index, Slice, Unary, Variable
-from stanflow.language.walk import find
+from stanflow.language.walk import find, names
 
 type Hoist = Callable[[Expr], Expr]
 
@@ -120,11 +120,10 @@ def length(scope: Scope, value: Expr, axis: int = 0) -> Expr:
             return length(scope, operand, axis)
     kind = scope.kind(value)
     match value:
-        case Variable(name) if scope.is_constant(name) or name in (
-            *scope.parameters,
-            *scope.transformed,
-        ):
-            return shape(scope.declarations[name].type)[axis]
+        case Variable(name):
+            declared = shape(scope.declarations[name].type)[axis]
+            if all(map(scope.is_constant, names(declared))):
+                return declared
         case Index(base, indices):
             whole = (Slice(None, None),) * (scope.rank(base) - len(indices))
             kept = [(k, i) for k, i in enumerate((*indices, *whole)) if not scope.is_single(i)]

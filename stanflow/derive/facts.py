@@ -67,15 +67,25 @@ def _censored_unlike(seen: Observations) -> set[str]:
     unlike: set[str] = set()
     apart: set[str] = set()
 
+    def has_tail(term: Term) -> bool:
+        calls = filter(None, map(density_of, find(Call, seen.known.feeding(term.value))))
+        tails = [call for call in calls if call.kind != "density"]
+        data = any(not seen.known.varies(tail.variate) for tail in tails)
+        return data and term.is_likelihood and not term.negative
+
     def look(owner: Expr, site: Body) -> Body:
         censored = censoring(seen, owner, site)
         if censored and censored.limits is None:
             unlike.add(str(root(owner)))
             if not any(term.density for term in find(Term, site)):
                 apart.add(censored.density.family)
+        elif not censored and any(map(has_tail, find(Term, site))):
+            unlike.add(str(root(owner)))
         return site
 
     seen.rewrite_sites(seen.flat.body, look)
+    if any(term.owner is None and has_tail(term) for term, _ in seen.terms):
+        return set(seen.outcomes)
     beside = (t for t, _ in seen.terms if t.owner and t.density and t.density.family in apart)
     return unlike | {str(root(term.owner)) for term in beside if term.owner}
 

@@ -30,6 +30,8 @@ from stanflow.language.walk import Nodes, children, names, rewrite, walk
 
 type Path = tuple[Statement, ...]
 
+_RESHAPING = {"segment", "head", "tail", "col", "row", "sub_col", "sub_row", "block"}
+
 
 def bodies(statement: Statement) -> tuple[Body, ...]:
     if isinstance(statement, If):
@@ -119,6 +121,8 @@ def reads(values: Iterable[Node], *, by_value: bool = False) -> set[str]:
                 found.add(name)
             case Call(name, _) if name in SIZE_FUNCTIONS:
                 pass
+            case Call(name, (first, *_)) if by_value and name in _RESHAPING:
+                stack.append(first)
             case Index(base, _) if by_value:
                 stack.append(base)
             case _:

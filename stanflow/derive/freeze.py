@@ -12,7 +12,7 @@ from stanflow.derive.scope import Scope, plain, shape
 from stanflow.derive.summaries import SUMMARIES
 from stanflow.derive.variates import indices_of, places
 from stanflow.language import parse
-from stanflow.language.tree import Call, Declaration, Node, Program, Variable
+from stanflow.language.tree import Binary, Call, Declaration, Node, Program, Variable
 from stanflow.language.walk import find, names, rewrite
 
 _REDUCTIONS = SUMMARIES | {"sum", "prod", "norm1", "norm2", "dot_self", "log_sum_exp"}
@@ -36,6 +36,10 @@ def _freeze(
     copies = {name: scope.fresh(f"{name}_fitted") for name in sorted(live)}
 
     def summary(node: Node) -> Node | None:
+        if isinstance(node, Binary) and node.op == "/":
+            left = rewrite(node.left, summary)
+            if left != node.left and not scope.rank(node.left) and not names(left) & live:
+                return rename(node, copies)  # sum(x) / N
         if not isinstance(node, Call) or node.name not in _REDUCTIONS or scope.rank(node):
             return None
         whole = [
@@ -131,7 +135,10 @@ def for_new_rows(
     unread = data - read - {size} | {
         o.name for o in outcomes if "multinomial" not in "".join(o.families)
     }
-    return NewRows(frozen, size, copies, frozenset(unread & data))
+    loose = [
+        replace(d, type=plain(d.type)) if d.name in {size, *unread} else d for d in frozen.data
+    ]
+    return NewRows(replace(frozen, data=tuple(loose)), size, copies, frozenset(unread & data))
 
 
 def _fixed(program: Program, size: str) -> set[str]:

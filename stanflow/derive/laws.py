@@ -86,7 +86,8 @@ def censoring(seen: Observations, owner: Expr, site: Body) -> Censoring | None:
     terms = [s for s, _ in leaves if isinstance(s, Term) and s.is_likelihood]
     calls = [term.density or term.tail for term in terms]
     laws = {call and call.law for call in calls}
-    if len(site) > 1 or len(terms) < len(leaves) or len(laws) > 1 or None in laws:
+    alternatives = len(site) == 1 or all(isinstance(statement, If) for statement in site)
+    if not alternatives or len(terms) < len(leaves) or len(laws) > 1 or None in laws:
         return None
     crowded = any(len(b) > 1 for s, _ in located(site) for b in bodies(s))
     if crowded or not any(term.tail for term in terms) or any(t.truncation for t in terms):

@@ -1,6 +1,6 @@
 """Which observation each term of the likelihood belongs to, and what else that term reads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
 
@@ -45,7 +45,8 @@ class Reference:
 class Observations:
     """The model with its likelihood in scalar terms, each marked with its `owner`."""
 
-    def __init__(self, roles: Roles) -> None:
+    def __init__(self, roles: Roles, empty: Collection[str] = ()) -> None:
+        """`empty` are the parameters that have no elements with the data at hand."""
         self.roles, self.outcomes = roles, roles.outcomes
         self.scope: Scope = roles.flat.scope
         transformed, model = (
@@ -57,6 +58,7 @@ class Observations:
         self.flow: Flow = self.known.flow
         declared = (self.scope.declarations[name].type for name in self.scope.parameters)
         self.structure = names(map(shape, declared)) - set(self.outcomes)
+        self.empty = set(empty)
         self.tainted = {
             name
             for name in (*self.flow.definitions, *self.outcomes)
@@ -120,7 +122,7 @@ class Observations:
 
     def is_constant(self, term: Term) -> bool:
         """Whether a term has no parameter and no density, like a transform's Jacobian."""
-        return not (self.known.varies(term.amount()) or term.call or self.known.variates(term))
+        return not (self.known.varies(term.amount()) or term.call or self.known.own_variates(term))
 
     def is_jacobian(self, term: Term) -> bool:
         """Whether a term adjusts for a transformed outcome; `Layout` has the exact Jacobian."""
@@ -257,6 +259,10 @@ class Observations:
                 self._refuse(term, "cannot tell which one observation this term belongs to")
         for term, path in terms:
             owner = owners.get(id(term))
+            others = {owners.get(id(t), owner) for t, _ in terms if t.span == term.span} - {owner}
+            bare = not (term.call or term.within or self.known.variates(term))
+            if owner and bare and {root(other) for other in others if other} - {root(owner)}:
+                self._refuse(term, "this statement describes several outcomes together")
             if isinstance(owner, Variable) and self.rank(owner.name):
                 self._refuse(term, f"all of '{owner.name}' has one joint density")
             for value in (term.value, *filter(None, [term.weight, term.truncation]), *guards(path)):

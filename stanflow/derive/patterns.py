@@ -7,12 +7,13 @@ from stanflow.derive.build import ONE, ZERO, Body, at, expr, reals
 from stanflow.derive.distributions import Density, density_of
 from stanflow.derive.elements import length, select
 from stanflow.derive.flat import Flat
-from stanflow.derive.flow import Flow, expand, map_bodies, root, written
+from stanflow.derive.flow import Flow, expand, map_bodies, reads, root, written
 from stanflow.derive.scalarise import scalarise, vectorised, without_glm
 from stanflow.derive.scope import INT, Scope, shape
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Assignment,
+    Binary,
     Call,
     Declaration,
     Expr,
@@ -29,9 +30,25 @@ from stanflow.language.walk import find, names
 
 def simplify(flat: Flat) -> Flat:
     flat = _split_missing(flat)
+    flat = flat.map(lambda body: expand(body, Term, lambda term: _unflag(flat.scope, term)))
     flow = Flow(flat.setup + flat.body)
     transformed, model = (_fold(flat.scope, flow, b) for b in (flat.transformed, flat.model))
     return _count_censored(replace(flat, transformed=transformed, model=model))
+
+
+def _unflag(scope: Scope, term: Term) -> Body:
+    """A weight that is declared to be 0 or 1 is a condition."""
+    match term.weight:
+        case Binary("-", one, flag) if one == ONE:
+            test = "flag == 0"
+        case Expr() as flag:
+            test = "flag == 1"
+        case _:
+            return (term,)
+    declared = scope.declarations[name].type if (name := root(flag)) in scope.data else None
+    if declared and (declared.name, declared.lower, declared.upper) == ("int", ZERO, ONE):
+        return (If(expr(test, flag=flag), (replace(term, weight=None),), span=term.span),)
+    return (term,)
 
 
 def normaliser(term: Term) -> tuple[Density, Slice] | None:
@@ -81,7 +98,7 @@ def _fold(scope: Scope, flow: Flow, body: Body) -> Body:
 def _as_often(scope: Scope, term: Term, density: Density, other: Term, tail: Density) -> bool:
     """Whether `other` subtracts one tail probability for each element of the density."""
     if scope.rank(tail.variate):
-        return False
+        return other.call is not None and other.weight == term.weight
     if not vectorised(scope, density) or (vectorised(scope, tail) and other.call):
         return other.weight == term.weight
     variate = density.variate
@@ -95,11 +112,11 @@ def _count_censored(flat: Flat) -> Flat:
     scope, setup = flat.scope, list(flat.setup)
     flow = Flow(flat.setup + flat.body)
     observed = {
-        density.family: name
+        density.family: min(sources)
         for term in find(Term, flat.body)
         if (density := without_glm(term).density)
-        and (name := root(density.variate))
-        and scope.is_constant(name)
+        and (sources := reads([density.variate], by_value=True))
+        and all(map(scope.is_constant, sources))
     }
 
     def censored(term: Term, count: Expr, index: tuple[Expr, ...] = ()) -> Term | None:

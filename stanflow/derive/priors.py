@@ -13,7 +13,7 @@ from stanflow.derive.assemble import assemble, block, mark_helpers, source_line,
 from stanflow.derive.build import ONE, ZERO, Body, add_to, at, code, expr, negate, reals, total
 from stanflow.derive.densities import amounts, each_element, twin
 from stanflow.derive.elements import length, select
-from stanflow.derive.flow import Path, calls, expand, guards, is_check, located, prune, root
+from stanflow.derive.flow import Path, calls, expand, guards, is_check, located, loops, prune, root
 from stanflow.derive.observations import Observations
 from stanflow.derive.random import Sampler, intersect
 from stanflow.derive.result import RefusedError
@@ -24,6 +24,7 @@ from stanflow.derive.term import Term
 from stanflow.derive.variates import indices_of
 from stanflow.language.tree import (
     Assignment,
+    Call,
     Declaration,
     Expr,
     For,
@@ -69,7 +70,7 @@ def flat_parameters(seen: Observations) -> tuple[str, ...]:
     terms = [t for t, _ in located(seen.flat.body) if isinstance(t, Term) and not t.is_likelihood]
     described = [[v for v in known.variates(t) if known.varies(v)] or [t.value] for t in terms]
     reached = known.parameters(*(value for values in described for value in values))
-    return tuple(name for name in seen.scope.parameters if name not in reached)
+    return tuple(name for name in seen.scope.parameters if name not in reached | seen.empty)
 
 
 def require_proper(seen: Observations) -> None:
@@ -123,7 +124,9 @@ class ForwardPrior:
     def _draws(self, term: Term, path: Path) -> str | None:
         """The parameter that a term is a density of, if a draw from it can stand for the term."""
         density = term.density
-        if not density or term.weight or self.known.varies(*guards(path)):
+        if not density or density.family == "von_mises":  # periodic, so bounds do not cut it
+            return None
+        if term.weight or self.known.varies(*guards(path)):
             return None
         name = root(self._place(density.variate))
         if name not in self.scope.parameters or not self.sampler.family(density):
@@ -153,7 +156,8 @@ class ForwardPrior:
         if rank := self.scope.rank(variate):
             value = sampler.value(density, None, term.span)
             sizes = tuple(length(self.scope, variate, axis) for axis in range(rank))
-            kind = self.scope.kind(value) if self.scope.function(value) else None  # type: ignore[arg-type]
+            users = isinstance(value, Call) and self.scope.function(value)
+            kind = self.scope.kind(value) if users else None
             declared = Type(("vector", "matrix")[rank - 1], sizes)
             if kind:
                 declared = Type(kind.base, sizes[kind.dims :], sizes[: kind.dims])
@@ -213,7 +217,11 @@ class ForwardPrior:
         variate, args = term.density.variate, term.density.args
         last = names(indices_of(variate)[-1:])
         sources = self.known.flow.sources(*args, *filter(None, [term.truncation]))
-        inner = {n for n in sources if len(self.known.flow.declared_at.get(n, ())) >= len(path) > 0}
+        loop = next(reversed(loops(path)), None)
+        definitions = self.known.flow.definitions
+        inner = {
+            n for n in sources for d in definitions.get(n, ()) if any(s is loop for s in d.path)
+        }
         return None if self.scope.rank(variate) or sources & {*last, name} or inner else args
 
     def _finish(self, declaration: Declaration) -> Body:
@@ -254,6 +262,8 @@ class ForwardPrior:
     def _parameter(self, name: str) -> Body:
         declaration = self.scope.declarations[name]
         own = {id(term) for term, _ in self.terms[name]}
+        if name in self.seen.empty:
+            return ()
         if not own:
             return self._flat(declaration)
         body = expand(self.body, Term, lambda term: self._draw(term) if id(term) in own else ())

@@ -25,8 +25,8 @@ from stanflow.derive.result import RefusedError
 from stanflow.derive.scalarise import without_glm
 from stanflow.derive.scope import Scope, shape
 from stanflow.derive.term import Term
-from stanflow.derive.variates import invert, is_summary, resolve, variates
-from stanflow.language.tree import Call, Expr, Node, Span, Variable
+from stanflow.derive.variates import indices_of, invert, is_summary, places, resolve, variates
+from stanflow.language.tree import Call, Expr, For, Node, Span, Variable
 from stanflow.language.walk import find, names, walk
 
 NAME_OUTCOMES = "name the observed variables with outcomes=[...] (in the shell, --outcomes)"
@@ -86,8 +86,10 @@ class Dependence:
 
     def variates(self, term: Term) -> list[Expr]:
         """What a term is a density of, through the variables that it reads."""
-        if term.within:
-            return [term.within]
+        return [term.within] if term.within else self.own_variates(term)
+
+    def own_variates(self, term: Term) -> list[Expr]:
+        """The same, whatever function of the user's the term stood in."""
         if term.call:
             return [term.call.variate] if term.call.kind == "density" else []
         return list(variates(self.scope, self.feeding(term.value)))
@@ -108,6 +110,13 @@ def assign_roles(flat: Flat, chosen: Sequence[str] | None) -> Roles:
     live = prune(flat.body, keep=lambda s: isinstance(s, Term) or is_check(s))
     terms = [(s, path) for s, path in located(live) if isinstance(s, Term)]
     outcomes = tuple(chosen) if chosen is not None else tuple(_outcomes(known, terms))
+    for declaration in filter(None, map(flat.scope.declarations.get, outcomes)):
+        if declaration.type.slots or "complex" in declaration.type.name:
+            raise RefusedError(
+                declaration.span,
+                f"the outcome '{declaration.name}' is a tuple or complex",
+                "pass its parts in as variables of their own",
+            )
     judge = _Judge(known, terms, outcomes, told=chosen is not None)
     likelihood = {id(term) for term, path in terms if judge.is_likelihood(term, path)}
     used = known.flow.sources(
@@ -150,6 +159,8 @@ def _outcomes(known: Dependence, terms: list[tuple[Term, Path]]) -> dict[str, No
             for value in known.variates(term) or bare:
                 indices = known.flow.sources(*bare) & set(known.scope.data) - known.sizes
                 if known.varies(value) and (data := known.data(value) | indices):
+                    statement = (other for other, _ in terms if other.span == term.span)
+                    data |= known.data(*statement, containers=True)
                     raise UndecidedError(term, "no density describes {}", data)
     return found
 
@@ -230,10 +241,19 @@ class _Judge:
         if priors and parameters <= self.known.parameters(*priors):
             return False
         if any(role for _, role in beside):
+            if self._is_only_word_on_a_latent(term, path):
+                raise _unsure(term)
             return True
         if parameters:
             self._require_prior(term, laws)
         return False
+
+    def _is_only_word_on_a_latent(self, term: Term, path: Path) -> bool:
+        """Whether a term may be the prior of a parameter that has a value for each observation."""
+        counters = [Variable(loop.variable) for loop in path if isinstance(loop, For)]
+        latent = {root(place) for place in places(term.value) if {*indices_of(place)} & {*counters}}
+        priors = (v for other, _ in self._with_role(False) for v in self.known.variates(other))
+        return bool(latent & {*self.known.scope.parameters} - self.known.parameters(*priors))
 
     def _reads_outcome(self, term: Term, path: Path) -> bool:
         if self.plain[id(term)] is not None:
@@ -248,7 +268,11 @@ class _Judge:
         """Refuse a bare term that may as well be a piece of the likelihood."""
         known = self.known
         observed = [t for t, p in self.terms if self.plain[id(t)] or self._reads_outcome(t, p)]
-        data = known.data(term, containers=True)
+        columns = known.data(term, containers=True)
+        declared = (known.scope.declarations[name].type for name in known.scope.parameters)
+        # A density of a literal can read its data through indices alone.
+        data = known.flow.sources(term, by_value=not known.variates(term), stop=known.summaries)
+        data = data & set(known.scope.data) - names(map(shape, declared))
         rows = names(shape(known.scope.declarations[name].type) for name in self.outcomes)
         sized = {
             n
@@ -261,22 +285,27 @@ class _Judge:
         residuals = known.varies(*(v for t in observed for v in known.variates(t)))
         if (
             residuals
-            or (data and (not self.told or data & known.data(*observed)))
+            or (data and not self.told)
+            or columns & known.data(*observed)
             or reads([term], by_value=True) & rows
             or sized & self.outcomes
             or (term.tail and {family for family, _ in laws} & families)
             or (by_hand and not known.variates(term) and not self._inside_others(observed))
         ):
-            raise RefusedError(
-                term.span,
-                "cannot tell whether this term is part of the prior or of the likelihood",
-                "write it in the same statement as the density that it belongs to, or as `T[a, b]`"
-                + ("" if self.told or not data else f"; or {NAME_OUTCOMES}"),
-            )
+            raise _unsure(term, ask=bool(data) and not self.told)
 
     def _inside_others(self, observed: list[Term]) -> bool:
         """Whether the hand-written likelihood terms all stand beside a density of an outcome."""
         return any(self.plain[id(term)] for term in observed)
+
+
+def _unsure(term: Term, *, ask: bool = False) -> RefusedError:
+    return RefusedError(
+        term.span,
+        "cannot tell whether this term is part of the prior or of the likelihood",
+        "write it with `~` or `T[a, b]`, or in the statement of the density that it belongs to"
+        + f"; or {NAME_OUTCOMES}" * ask,
+    )
 
 
 def _last(path: Path) -> object:

@@ -9,7 +9,7 @@ from stanflow.derive.flat import local
 from stanflow.derive.scope import Scope
 from stanflow.derive.term import Term
 from stanflow.language.tree import Block, Call, Expr, For, Statement, Variable
-from stanflow.language.walk import names
+from stanflow.language.walk import map_children, names
 
 
 def counter(scope: Scope, depth: int = 0) -> str:
@@ -81,6 +81,9 @@ def scalarise(scope: Scope, term: Term, depth: int = 0) -> Body:
         for arg in value.args
     )
     inner = Call(value.name, args) if call or scope.rank(args[0]) else args[0]
-    body = scalarise(scope, replace(term, value=inner), depth + 1)
+    window = term.truncation and map_children(
+        term.truncation, lambda e: element(scope, e, i, hoist)
+    )
+    body = scalarise(scope, replace(term, value=inner, truncation=window), depth + 1)
     loop = For(i.name, ONE, length(scope, containers[0]), body, span=term.span)
     return (Block((*hoisted, loop), span=term.span),) if hoisted else (loop,)

@@ -1,6 +1,5 @@
 """New observations, or their expected values, at new rows."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -40,13 +39,19 @@ def predict(
         plan = for_new_rows(problem.program, problem.outcomes, problem.derivation, size)
     except RefusedError as error:
         raise problem.error(error.refusal) from None
-    _require_row_wise(problem, plan, draws)
     binding = replace(problem.binding, rows=size).new_rows(
         problem.program, table, skip=plan.unread, new_levels=new_levels, **reading
     )
     new = _on_rows(problem, plan, binding)
-    draws = _with_new_levels(problem, new, draws, seed + 1)
-    made = simulate.Simulator(new, means=expected).draw(draws, seed=seed)
+    extended = _with_new_levels(problem, new, draws, seed + 1)
+    _require_row_wise(problem, plan, binding, draws, extended)
+    for name, layout in terms.layout(new).items():
+        if len(skipped := np.argwhere(~layout.modelled)):
+            raise DataError(
+                f"the program gives '{name}' no distribution at new row {skipped[0][0] + 1}: "
+                "a condition in the model block skips it. Change that row, or leave it out."
+            )
+    made = simulate.Simulator(new, means=expected).draw(extended, seed=seed)
     if made.failed.all():
         raise DataError(f"the model cannot be evaluated at the new rows: {made.error}")
     values = made.values if expected else typed(problem, made.values)
@@ -91,37 +96,50 @@ def _on_rows(problem: Problem, plan: NewRows, binding: Binding) -> Problem:
     )
 
 
-def _require_row_wise(problem: Problem, plan: NewRows, draws: Mapping[str, Array]) -> None:
-    """A few fitted rows, taken alone, must get the terms that they have in the whole table."""
-    rows = np.random.default_rng(0).permutation(problem.data[plan.size])[:7]
-    rows = rows[: max(1, min(len(rows), problem.data[plan.size] - 1))]
-    alone = {name: _rows(problem, plan, name, rows) for name in plan.copies if name != plan.size}
-    binding = problem.binding.with_data(**alone, **{plan.size: len(rows)})
-    some = take(draws, np.linspace(0, count(draws) - 1, 3).astype(int))
-    whole = terms.pointwise(problem, some)
-    try:
-        part = terms.pointwise(_on_rows(problem, plan, binding), some)
-    except StanflowError:
-        part = {}
-    for outcome in problem.outcomes:
-        name = outcome.name
-        if name not in part or (
-            name in alone and not np.allclose(whole[name][:, rows], part[name], rtol=1e-8)
-        ):
-            raise problem.error(
-                Refusal(
-                    outcome.span,
+def _grown(problem: Problem, binding: Binding) -> set[str]:
+    """The sizes that unseen groups have added to."""
+    return {n for n in binding.labels if binding.data.get(n) != problem.data.get(n)}
+
+
+def _require_row_wise(
+    problem: Problem, plan: NewRows, new: Binding, draws: Draws, extended: Draws
+) -> None:
+    """Fitted rows, taken alone and beside any new groups, must keep the terms that they had."""
+    grown = _grown(problem, new)
+    by_group = {
+        name: value
+        for name, value in new.data.items()
+        if name in grown or names(shape(problem.declarations[name].type)) & grown
+    }
+    some = np.linspace(0, count(draws) - 1, 3).astype(int)
+    whole = terms.pointwise(problem, take(draws, some))
+    order = np.random.default_rng(0).permutation(problem.data[plan.size])
+    for rows in (order[:7], *order[-3:, None]):
+        alone = {n: _rows(problem, plan, n, rows) for n in plan.copies if n != plan.size}
+        binding = problem.binding.with_data(**by_group | alone | {plan.size: len(rows)})
+        try:
+            part = terms.pointwise(_on_rows(problem, plan, binding), take(extended, some))
+        except StanflowError:
+            part = {}
+        for outcome in problem.outcomes:
+            name = outcome.name
+            if name not in part or (
+                name in alone and not np.allclose(whole[name][:, rows], part[name], rtol=1e-8)
+            ):
+                reason = (
                     f"cannot predict '{name}': a row's distribution depends on its position or on "
-                    "the other rows",
-                    "compute what joins the rows (a QR factor, a running sum) outside the program, "
-                    "and pass it in as columns",
+                    f"the other rows{' or groups' * bool(grown)}"
                 )
-            )
+                remedy = (
+                    "compute what joins them (a QR factor, a rescaling) outside the program, and "
+                    "pass it in as columns"
+                )
+                raise problem.error(Refusal(outcome.span, reason, remedy))
 
 
 def _with_new_levels(problem: Problem, new: Problem, draws: Draws, seed: int) -> Draws:
     """Draws in which unseen groups have effects from the fitted population."""
-    grown = {n for n in new.binding.labels if new.data.get(n) != problem.data.get(n)}
+    grown = _grown(problem, new.binding)
     effects = [d.name for d in problem.program.parameters if names(shape(d.type)) & grown]
     if not effects:
         return draws

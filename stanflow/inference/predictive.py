@@ -7,7 +7,8 @@ from contextlib import suppress
 import numpy as np
 import xarray as xr
 
-from stanflow.derive.result import Refusal
+from stanflow.derive.distributions import FAMILIES
+from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Verdict
 from stanflow.inference import simulate, terms
@@ -111,6 +112,8 @@ def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
             groups["log_prior"] = label(problem, by_chain(shares, _sample_shape(tree)[0]))
     with suppress(NotDerivableError):
         groups.setdefault("observed_data", observed_data(problem, list(terms.layout(problem))))
+        # Under a multivariate density, an element may count in another element's term.
+        drawn = {o.name: not o.unit_rank and _is_joint(o) for o in problem.outcomes}
         for name, layout in terms.layout(problem).items():
             for group in (
                 "log_likelihood",
@@ -118,14 +121,19 @@ def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
                 "posterior_predictive",
                 "prior_predictive",
             ):
-                if name in groups.get(group, ()) and not layout.modelled.all():
-                    groups[group] = _modelled(groups[group], name, layout.modelled)
+                kept = layout.modelled | (drawn.get(name, False) & (group != "log_likelihood"))
+                if name in groups.get(group, ()) and not kept.all():
+                    groups[group] = _modelled(groups[group], name, kept)
     constant = {k: np.asarray(v) for k, v in problem.data.items() if np.ndim(v) and np.size(v)}
     others = {k: v for k, v in constant.items() if k not in groups.get("observed_data", ())}
     groups["constant_data"] = label(problem, others, leading=())
     result = xr.DataTree.from_dict(groups)
     result.attrs = dict(tree.attrs)
     return result
+
+
+def _is_joint(outcome: Outcome) -> bool:
+    return any(FAMILIES[name].rank for name in outcome.families if name in FAMILIES)
 
 
 def _modelled(group: xr.Dataset, name: str, modelled: Array) -> xr.Dataset:

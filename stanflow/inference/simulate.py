@@ -46,6 +46,10 @@ class Simulator:
         for outcome in problem.outcomes:
             if terms.layout(problem)[outcome.name].sites.max(initial=0) > 1:
                 raise self._refuse(outcome, "an element of it has more than one density", OWN_RNG)
+        sites = np.concatenate([shape.sites.ravel() for shape in terms.layout(problem).values()])
+        if sites.size and not sites.any():
+            why, remedy = "with this data none of its terms is reached", "switch the likelihood on"
+            raise self._refuse(problem.outcomes[0], why, remedy)
 
     def _refuse(self, outcome: Outcome, why: str, remedy: str) -> Exception:
         reason = f"cannot simulate '{outcome.name}': {why}"
@@ -85,10 +89,9 @@ class Simulator:
         values = made.values.get(f"{stem}_{'scaled' if scaled else 'rep'}")
         if values is None:
             return np.empty((len(made.failed), *observed.shape))
-        if not outcome.regular:
+        if "likelihood" in outcome.feeds:  # the start of a series is given, not drawn
             modelled = layout.modelled.reshape(layout.sites.shape + (1,) * outcome.unit_rank)
-            never = np.isnan(values).all(axis=0) & ~modelled
-            values = np.where(never, observed, values)
+            values = np.where(np.isnan(values).all(axis=0) & ~modelled, observed, values)
             values[made.failed] = np.nan
         return values
 
@@ -164,6 +167,10 @@ def expected(problem: Problem, draws: Mapping[str, Array]) -> Draws:
     return Simulator(problem, means=True).draw(draws, seed=1).values
 
 
+def _is_int(outcome: Outcome) -> bool:
+    return outcome.declaration.type.name == "int"
+
+
 def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
     """The problem on simulated outcomes, under the prior that the real ones gave."""
 
@@ -178,22 +185,24 @@ def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
             source = Source.from_code(to_stan(program), f"{problem.name} (frozen)")
             frozen = replace(problem, source=source, binding=binding)
         for before, outcome in zip(problem.outcomes, frozen.outcomes, strict=True):
-            if outcome.censored or outcome.weighted or outcome.feeds & {"prior", "bound"}:
-                what = "its censoring" if outcome.censored else "its weights"
-                what = what if outcome.censored or outcome.weighted else "its part in the prior"
-                raise problem.error(
-                    Refusal(
-                        before.span,
-                        f"cannot refit to simulated '{outcome.name}': {what} cannot be simulated",
-                        "pass in, as data of their own, the numbers that depend on it",
-                    )
-                )
+            obstacles = {
+                "its censoring cannot be simulated": outcome.censored,
+                "its weights cannot be simulated": outcome.weighted,
+                "the prior depends on it": bool(outcome.feeds & {"prior", "bound"}),
+                "it is an integer under a density of reals": _is_int(outcome) > outcome.discrete,
+            }
+            for why in (why for why, holds in obstacles.items() if holds):
+                reason = f"cannot refit to simulated '{outcome.name}': {why}"
+                remedy = "give it a plain density, and pass in any summaries of it as data"
+                raise problem.error(Refusal(before.span, reason, remedy))
         return frozen
 
     frozen = problem.remember("frozen", freeze)
     typed = {}
     for outcome in problem.outcomes:
-        value = np.asarray(values[outcome.name])
-        value = value.astype(int) if outcome.declaration.type.name == "int" else value
+        value = np.where(
+            np.isnan(values[outcome.name]), problem.data[outcome.name], values[outcome.name]
+        )
+        value = value.astype(int) if _is_int(outcome) else value
         typed[outcome.name] = value if value.ndim else value.item()
     return frozen.with_data(**typed)

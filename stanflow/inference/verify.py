@@ -13,7 +13,7 @@ import xarray as xr
 from stanflow.derive.flow import calls
 from stanflow.derive.result import Refusal
 from stanflow.engines import Evaluator
-from stanflow.errors import EngineError, ProgramError
+from stanflow.errors import EngineError, NotDerivableError
 from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict
 from stanflow.inference import terms
 from stanflow.inference.draws import Array, count, info_of, parameters_of, take
@@ -104,7 +104,7 @@ def verified(problem: Problem, tree: xr.DataTree) -> Problem:
         digits = int(info_of(tree).get("sig_figs", 17))
         if lp is not None and not follows_lp(original, draws, lp, digits):
             why = "they do not add up to the sampler's lp__"
-    except (EngineError, ProgramError) as error:
+    except (EngineError, NotDerivableError) as error:
         why = f"they cannot be evaluated ({str(error).strip().splitlines()[0]})"
     if why is None:
         return problem

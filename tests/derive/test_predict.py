@@ -26,6 +26,7 @@ def fit_of(setup, likelihood, parameters=""):
         ("real m = 0; for (n in 1:N) m += x[n] / N; vector[N] z = x - m;", "z"),
         ("real t; vector[N] z; for (n in 1:N) { t = x[n] - mean(x); z[n] = t; }", "z"),
         ("matrix[N, 1] z; for (k in 1:1) z[:, k] = x - mean(x[:]);", "z[:, 1]"),
+        ("vector[N] z = x - sum(x) / N;", "z"),
         ("", "(x - mean(x))"),
     ],
 )
@@ -50,6 +51,7 @@ def test_a_transformed_outcome_comes_back_on_its_own_scale():
     ("setup", "likelihood", "parameters", "reason"),
     [
         ("vector[N] z = cumulative_sum(x);", "y ~ normal(a + b * z, s);", "", "other rows"),
+        ("", "vector[N] z = x; z = z / max(z); y ~ normal(a + b * z, s);", "", "other rows"),
         ("", "for (n in 1:N) y[n] ~ normal(a + b * n, s);", "", "position"),
         ("", "for (n in 2:N) y[n] ~ normal(a + b * y[n - 1], s);", "", "other rows' terms"),
         ("", "e ~ std_normal(); y ~ normal(a + e, s);", "vector[N] e;", "each fitted row"),
@@ -80,3 +82,17 @@ def test_an_unseen_group_comes_from_the_population(transformed, prior, tmp_path)
     np.testing.assert_array_equal(means[..., 1], means[..., 2])
     z = ((means[..., 1] - fit.posterior["mu"]) / fit.posterior["tau"]).values.ravel()
     derived.assert_mean(np.c_[z, z**2], [0, 1])
+
+
+def test_a_row_that_the_model_skips_is_not_predicted():
+    fit = fit_of("", "for (n in 1:N) if (x[n] < 12) y[n] ~ normal(a + b * x[n], s);")
+    with pytest.raises(sf.DataError, match="new row 2"):
+        fit.predict({"x": [1.0, 20.0]})
+
+
+def test_an_unseen_group_may_not_move_the_known_ones():
+    code = """data { int N; int J; array[N] int<lower=1, upper=J> g; vector[N] y; }
+    parameters { vector[J] z; } model { z ~ normal(0, 3); y ~ normal((z - mean(z))[g], 1); }"""
+    fit = sf.Model.from_code(code, {"g": ["u", "v"] * 3, "y": X}, engine="stanli").fit(draws=50)
+    with pytest.raises(sf.NotDerivableError, match="other rows or groups"):
+        fit.predict({"g": ["v", "w"]}, new_levels=True)

@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 from stanflow.inference import simulate
+from stanflow.inference.terms import layout
 
 norm, poisson = stats.norm, stats.poisson
 X = np.array([-1.0, 0.5, 2.0, 0.3])
@@ -306,6 +307,17 @@ CASES = {
     ),
     "log on the left": logged("log(y) ~ normal(mu, s);"),
     "log with its Jacobian": logged("log(y) ~ normal(mu, s); target += -log(y);", -np.log(Y)),
+    "Jacobian within a function": logged(
+        "for (n in 1:N) y[n] ~ skewed(mu[n], s);",
+        -np.log(Y),
+        functions="real skewed_lpdf(real y, real m, real s) { return normal_lpdf(log(y) | m, s) - log(y); }",
+    ),
+    "truncated by row": truncated(
+        "target += normal_lpdf(y | mu, s) - normal_lccdf(0.1 * w | mu, s);", low=0.1 * W
+    ),
+    "ragged by sizes in the data": normal(
+        "int at = 1; for (j in 1:2) { segment(y, at, g[j + 1]) ~ normal(segment(mu, at, 2), s); at += 2; }"
+    ),
     "log in transformed data": logged(
         "z ~ normal(mu, s);", setup="vector[N] z; for (i in 1:N) z[i] = log(y[i]);"
     ),
@@ -365,6 +377,29 @@ def test_terms_and_replicates_match_scipy(name):
         if "generator" not in name:
             means = simulate.expected(problem, derived.repeated(point, 1))[first][0]
             np.testing.assert_allclose(means, case.mean, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name", ["log on the left", "log with its Jacobian", "Jacobian within a function"]
+)
+def test_the_jacobian_of_the_outcome_is_counted_once(name):
+    problem = CASES[name].problem()
+    density = derived.log_lik(problem, POINT)["y"] + layout(problem)["y"].log_jacobian
+    np.testing.assert_allclose(density, stats.lognorm.logpdf(Y, s, scale=RATE))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "{ if (flag[n] == 0) y[n] ~ exponential(s); if (flag[n]) target += exponential_lccdf(y[n] | s); }",
+        "target += (1 - flag[n]) * exponential_lpdf(y[n] | s) + flag[n] * exponential_lccdf(y[n] | s);",
+        "if (flag[n]) target += log(p) + exponential_lccdf(y[n] | s); else y[n] ~ exponential(s);",
+    ],
+)
+def test_censoring_is_noticed_however_it_is_written(model):
+    problem = Case(f"for (n in 1:N) {model}", {}).problem()
+    assert problem.outcomes[0].censored
+    np.testing.assert_array_equal(layout(problem)["y"].censored, FLAG)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,8 @@ def model(statement, functions="", **options):
         ("target += -dot_self(y - a);", "totals", "cannot tell what is observed"),
         ("y ~ normal(a, s); target += -dot_self(x - a);", "totals", "prior or of the likelihood"),
         ("k ~ poisson(s); target += -N * log1m_exp(-s);", "totals", "prior or of the likelihood"),
+        ("y ~ exponential(s); target += -k[2] * s * 9;", "totals", "prior or of the likelihood"),
+        ("for (n in 2:N) 1 ~ bernoulli_logit(a * x[n]); y ~ normal(a, s);", "totals", "prior or"),
         ("y ~ normal(a, s); target += target();", "totals", "cannot follow"),
         ("k ~ poisson(s); if (k[1]) a ~ normal(1, 1);", "totals", "both prior and likelihood"),
         ("y ~ multi_normal(a * x, s * identity_matrix(N));", "pointwise", "one joint density"),
@@ -94,6 +96,14 @@ def test_a_residual_scaled_by_a_parameter_has_no_density_of_the_outcome():
     problem = model("(y - a) / s ~ std_normal(); target += -3 * log(s);", outcomes="y").problem
     with pytest.raises(sf.NotDerivableError):
         terms.totals(problem, derived.repeated(POINT, 1))
+
+
+def test_an_element_with_no_term_is_not_replicated_by_its_observed_value():
+    problem = model("for (n in 1:N) if (k[n] > 0) y[n] ~ normal(a, s);").problem
+    missing = np.isnan(derived.replicates(problem, POINT, 5)["y"]).all(axis=0)
+    np.testing.assert_array_equal(missing, [True, False, False])
+    with pytest.raises(sf.NotDerivableError, match="none of its terms"):
+        derived.replicates(model("if (k[1]) y ~ normal(a, s);").problem, POINT, 5)
 
 
 def test_the_prior_is_drawn_while_the_outcome_is_undecided():
