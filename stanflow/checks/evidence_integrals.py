@@ -25,6 +25,7 @@ from stanflow.problem import Problem
 _FIRST_DRAWS = 4000
 _CHAINS = 4
 _ROUNDS = 3
+_ADAPT_DELTAS = (None, 0.99, 0.999)
 _MOST_NUMBERS = 20_000_000
 # Stan's densities on these sets are with respect to measures of its own choosing. Bridging both
 # integrals in the same unconstrained space makes that choice cancel.
@@ -81,23 +82,25 @@ def posterior_integral(
         )
         return Integral(info["log_integral"] + constant, info["log_integral_error"]), [note]
     notes = []
-    draws, careful = _FIRST_DRAWS, False
+    draws, care = _FIRST_DRAWS, 0
     reason = "" if is_chain(tree) else f"Draws by {tree.attrs['method']} are not exact enough"
     for attempt in range(_ROUNDS + 1):
         if attempt or reason:
-            tree = _refit(problem, tree, draws, careful=careful, seed=_seed(seed, attempt))
+            tree = _refit(problem, tree, draws, care=care, seed=_seed(seed, attempt))
         chains = tree["posterior"].sizes["chain"]
         draws = chains * tree["posterior"].sizes["draw"]
         diagnosis = diagnose(problem, tree)
         if not diagnosis.ok:
-            if careful or attempt == _ROUNDS:
+            if care == len(_ADAPT_DELTAS) - 1 or attempt == _ROUNDS:
                 raise NotDerivableError(
                     "the evidence needs sound draws, and a longer, more careful NUTS run failed "
                     f"its checks too: {_complaints(diagnosis.findings)} "
                     "Follow the advice of fit.diagnose() first."
                 )
             reason = reason or "The draws failed their checks"
-            draws, careful = max(min(2 * draws, max_draws), 4 * _FIRST_DRAWS), True
+            if not care:
+                draws = max(min(2 * draws, max_draws), 4 * _FIRST_DRAWS)
+            care += 1
             continue
         values = parameters_of(problem, tree["posterior"].to_dataset())
         integral = _bridged(problem, evaluator, values, chains, seed, likelihood=True)
@@ -120,15 +123,13 @@ def _more(draws: int, excess: float, max_draws: int, size: int) -> int:
     return wanted if wanted > 1.2 * draws else draws
 
 
-def _refit(
-    problem: Problem, tree: xr.DataTree, draws: int, *, careful: bool, seed: int
-) -> xr.DataTree:
+def _refit(problem: Problem, tree: xr.DataTree, draws: int, *, care: int, seed: int) -> xr.DataTree:
     """NUTS again, with chains that start at the fit's draws, so that no mode it found is lost."""
     posterior = tree["posterior"].to_dataset()
     earlier = info_of(tree).get("settings", {}) if tree.attrs["method"] == "nuts" else {}
     settings = {name: earlier.get(name) for name in ("adapt_delta", "max_treedepth")}
-    if careful:
-        settings["adapt_delta"] = max(settings["adapt_delta"] or 0, 0.99)
+    if least := _ADAPT_DELTAS[care]:
+        settings["adapt_delta"] = max(settings["adapt_delta"] or 0, least)
     values = parameters_of(problem, posterior)
     known = posterior.sizes["chain"] if is_chain(tree) else 2 * _CHAINS
     inits = [
