@@ -1,5 +1,6 @@
 """Checking a value against its declaration, in the user's terms."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from stanflow.binding.columns import Array, Column
 from stanflow.binding.declarations import extents
 from stanflow.binding.expressions import evaluate
+from stanflow.binding.memory import BYTES_PER_VALUE, require_room
 from stanflow.binding.words import counted, number
 from stanflow.errors import DataError
 from stanflow.language import to_stan, tree
@@ -101,6 +103,8 @@ def _reshape(
         return values.reshape(())
     if len(known) == len(shape):
         if values.ndim == 0:
+            what = f"`{written(declaration)}`, with {_shape(shape)},"
+            require_room(BYTES_PER_VALUE * math.prod(known), what, "Check its size.")
             return np.full(known, values)
         if values.size == 0 and 0 in known and values.shape in (shape[: values.ndim], (0,)):
             return values.reshape(known)  # JSON cannot write the axes below an empty one.

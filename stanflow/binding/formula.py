@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ import numpy as np
 
 from stanflow.binding.columns import Array, Column, label
 from stanflow.binding.levels import encode, find_levels
+from stanflow.binding.memory import BYTES_PER_VALUE, require_room
 from stanflow.binding.tables import Table
 from stanflow.binding.words import listing, suggestion
 from stanflow.errors import DataError
@@ -101,6 +103,7 @@ class Formula:
                 if text in self.levels:
                     spanned.add(margin)
             spanned.add(frozenset(term))
+            _require_room(":".join(term), length, len(columns) + math.prod(map(len, blocks)))
             for parts in product(*blocks):
                 name = ":".join(name for name, _ in parts)
                 columns[name] = np.prod([values for _, values in parts], axis=0)
@@ -124,6 +127,7 @@ class Formula:
             named = [(text.replace("`", ""), values)]
         else:
             name, column = nominal
+            _require_room(text, length, len(self.levels[text]))
             codes = encode(column, self.levels[text])
             named = [
                 (f"{name}={level}", (codes == code).astype(float))
@@ -142,6 +146,14 @@ class Formula:
             names = [n for n in ast.walk(node) if isinstance(n, ast.Name) and n not in called]
             found += [quoted.get(name.id, name.id) for name in names]
         return list(dict.fromkeys(found))
+
+
+def _require_room(term: str, rows: int, columns: int) -> None:
+    require_room(
+        BYTES_PER_VALUE * rows * columns,
+        f"with {term!r}, the formula's {rows:,} rows and {columns:,} columns",
+        "Each label gets a column: leave that term out, or give it to the program as a group.",
+    )
 
 
 def _spelling(factor: Any) -> str:

@@ -15,7 +15,7 @@ from stanflow.errors import DataError
 type Row = tuple[int, Sequence[Any]]
 """A line number and the cells on that line."""
 
-_SEPARATORS = "\t;,|"
+SEPARATORS = "\t;,|"
 _TITLE_LINES = 20
 
 
@@ -47,14 +47,14 @@ def _separator(text: str) -> str:
     """The separator under which most lines have the same number of cells, above one."""
     sample = text[:100_000]
     first, *rest = sample.splitlines()[:200] or [""]
-    if not set(first) & set(_SEPARATORS) and all(re.fullmatch(r"-?\d*(,\d+)?", x) for x in rest):
+    if not set(first) & set(SEPARATORS) and all(re.fullmatch(r"-?\d*(,\d+)?", x) for x in rest):
         return "\t"  # One column, whose commas may belong to its numbers.
 
     def agreement(separator: str) -> int:
         widths = Counter(map(len, islice(_reader(sample, separator, strict=False), 200)))
         return max((lines for width, lines in widths.items() if width > 1), default=0)
 
-    return max(_SEPARATORS, key=agreement)
+    return max(SEPARATORS, key=agreement)
 
 
 def notation(rows: Sequence[Row], separator: str) -> Notation:

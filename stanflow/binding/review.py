@@ -55,5 +55,6 @@ def unfed(
             fix = f"give {name}={'COLUMN' if extents(declaration.type) and spare else 'VALUE'}"
         lines.append(f"  {written(declaration)}: {fix}")
     if table.values:
-        lines.append(f"Found in {table.name}: {listing(map(repr, table.values), 20)}.")
+        hint = table.header_hint([declaration.name for declaration in lacking])
+        lines.append(f"Found in {table.name}: {listing(map(repr, table.values), 20)}.{hint}")
     return DataError("\n".join([*lines, "In Python, name=value is written bind={'name': value}."]))

@@ -9,16 +9,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypedDict
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
 from stanflow.binding import layout
 from stanflow.binding.columns import Array, Column, Notation, label
+from stanflow.binding.memory import BYTES_PER_VALUE, require_room
 from stanflow.binding.words import listing, suggestion
 from stanflow.errors import DataError
 
-_LOWER_HEADER = " The header seems to be further down: pass skip_rows (--skip-rows)."
+_BYTES_PER_CELL = 90  # as a Python string in a list
+_BYTES_PER_SHEET_CELL = 250
+_SMALLER = "Keep only the rows and columns that the model uses."
 
 
 class ReadOptions(TypedDict, total=False):
@@ -60,17 +63,19 @@ class Table:
         if key is None:
             raise DataError(
                 f"{self.name} has no column {name!r}.{suggestion(name, self.values)} "
-                f"It has {listing(map(repr, self.values), 20)}."
-                + (_LOWER_HEADER if self._second_header(name) else "")
+                f"It has {listing(map(repr, self.values), 20)}." + self.header_hint([name])
             )
         if key in self.repeated:
             raise DataError(f"{self.name} has more than one column named {key!r}. Rename one.")
         title = repr(key) if self.length is None else f"column {key!r}"
         return self.wrap(title, self.values[key])
 
-    def _second_header(self, name: str) -> bool:
+    def header_hint(self, names: Collection[str]) -> str:
+        """Advice, if a column that is sought is named in one of the first rows."""
         tops = (cells[:5] for cells in self.values.values()) if self.lines is not None else ()
-        return any(label(cell) == name for top in tops for cell in top)
+        if any(label(cell) in names for top in tops for cell in top):
+            return " The header seems to be further down: pass skip_rows (--skip-rows)."
+        return ""
 
     def wrap(self, title: str, value: Any) -> Column:
         """`value`, which has one cell per original row, as a column of the rows that are kept."""
@@ -136,8 +141,12 @@ def _from_file(path: Path, options: ReadOptions) -> Table:
             return _from_workbook(path, options)
         if kind in (".parquet", ".pq"):
             import pandas as pd
+            from pyarrow.dataset import dataset
 
+            stored = dataset(path.resolve(strict=True))
+            require_room(8 * stored.count_rows() * len(stored.schema), str(path), _SMALLER)
             return _from_frame(pd.read_parquet(path), str(path))
+        require_room(4 * path.stat().st_size, str(path), _SMALLER)
         text = path.read_text(encoding=options.get("encoding") or "utf-8").removeprefix("\ufeff")
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}.") from error
@@ -150,12 +159,18 @@ def _from_file(path: Path, options: ReadOptions) -> Table:
         ) from error
     except (ValueError, LookupError, SyntaxError, BadZipFile) as error:
         raise DataError(f"cannot read {path}: {error}") from error
+    if not text.strip():
+        raise DataError(f"{path} is empty.")
     if kind == ".json":
+        require_room(BYTES_PER_VALUE * text.count(","), str(path), _SMALLER)
         return _from_json(text, str(path))
     separator = options.get("separator")
     separator = "\t" if separator in ("tab", "\\t") else separator
     if separator is not None and len(separator) != 1:
         raise DataError("separator must be one character, or 'tab'.")
+    cells = text.count("\n") + max(map(text.count, separator or layout.SEPARATORS))
+    advice = f"{_SMALLER} Parquet or a DataFrame takes a tenth as much."
+    require_room(_BYTES_PER_CELL * cells, f"the {cells:,} cells of {path}", advice)
     rows, separator = layout.split(text, str(path), separator)
     table = _from_rows(rows, str(path), options)
     return replace(table, notation=layout.notation(rows, separator))
@@ -181,7 +196,15 @@ def _from_json(text: str, name: str) -> Table:
 def _from_workbook(path: Path, options: ReadOptions) -> Table:
     import openpyxl
 
+    with ZipFile(path) as archive:  # openpyxl takes several times the size of the XML
+        require_room(8 * sum(part.file_size for part in archive.infolist()), str(path), _SMALLER)
     book = openpyxl.load_workbook(path, data_only=True)
+    for sheet in book.worksheets:
+        require_room(
+            _BYTES_PER_SHEET_CELL * sheet.max_row * sheet.max_column,
+            f"the cells {sheet.dimensions} of sheet {sheet.title!r} in {path}",
+            "Delete any stray or formatted cells beyond the table, or save it as CSV.",
+        )
     sheets = {sheet.title: list(sheet.iter_rows(values_only=True)) for sheet in book.worksheets}
     filled = [title for title, rows in sheets.items() if any(map(any, rows))] or list(sheets)[:1]
     title = options.get("sheet") or (filled[0] if len(filled) == 1 else None)

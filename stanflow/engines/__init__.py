@@ -9,6 +9,7 @@ from stanflow.engines.explorer import Explorer, Stretch
 from stanflow.engines.health import doctor, setup
 from stanflow.engines.interpreter import validate
 from stanflow.engines.output import read_run
+from stanflow.engines.room import require_room_for_draws
 from stanflow.engines.run import Run, Sampler
 from stanflow.engines.sampling import prepare, sample
 
@@ -23,6 +24,7 @@ __all__ = [
     "doctor",
     "prepare",
     "read_run",
+    "require_room_for_draws",
     "sample",
     "setup",
     "validate",

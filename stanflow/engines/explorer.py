@@ -8,10 +8,13 @@ import numpy as np
 
 from stanflow.engines import interpreter, stanli_nuts
 from stanflow.engines.columns import Array, split, to_json, width
+from stanflow.engines.room import require_room_for_draws
 from stanflow.engines.run import Sampler
 from stanflow.errors import EngineError
 from stanflow.language import to_stan
 from stanflow.language.tree import Program
+
+_KEPT_DRAWS = 1000  # about what a pilot run holds at once
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Explorer:
         if "unit_vector" in to_stan(program.parameters):
             raise EngineError("a unit vector's draws hide the length that the sampler moves along")
         text, program = to_json(data), replace(program, generated_quantities=())
+        require_room_for_draws(program, data, _KEPT_DRAWS)
         self._model, notice = stanli_nuts.build(to_stan(program), text, seed)
         if notice:
             raise EngineError("stanli runs this program too slowly")

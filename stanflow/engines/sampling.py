@@ -7,8 +7,10 @@ from typing import Any
 
 from stanflow.engines import cmdstan, stanli_nuts
 from stanflow.engines.cache import build
+from stanflow.engines.room import require_room_for_draws
 from stanflow.engines.run import Run, Sampler
 from stanflow.errors import StanflowError
+from stanflow.language import parse
 
 _SAMPLERS = {"cmdstan": cmdstan.sample, "stanli": stanli_nuts.sample}
 
@@ -38,4 +40,5 @@ def sample(
     """Run NUTS on the program as written."""
     if engine not in _SAMPLERS:
         raise StanflowError(f"unknown engine {engine!r}: use 'cmdstan' or 'stanli'")
+    require_room_for_draws(parse(code), data, sampler.chains * sampler.draws)
     return _SAMPLERS[engine](code, data, sampler, progress=progress)

@@ -1,0 +1,36 @@
+"""Refusing what cannot fit in memory, before any of it is allocated."""
+
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from stanflow.errors import DataError
+
+BYTES_PER_VALUE = 32  # a double, and the copies made in arranging it and passing it on
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_ALWAYS_FITS = 100e6
+
+
+@cache
+def capacity() -> int:
+    """The bytes that this process may ever have, whatever else is running now."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    if sys.platform == "linux":
+        import resource
+
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+        with suppress(OSError, ValueError):
+            limits.append(int(_CONTAINER_LIMIT.read_text()))
+    return int(min(limit for limit in limits if limit > 0))
+
+
+def require_room(size: float, what: str, advice: str) -> None:
+    """Raise a DataError unless `what`, of about `size` bytes, could fit."""
+    if size > _ALWAYS_FITS and size > capacity():
+        raise DataError(
+            f"{what} would take about {size / 1e9:,.1f} GB of memory, and there is "
+            f"{capacity() / 1e9:,.1f} GB. {advice}"
+        )
