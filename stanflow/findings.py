@@ -24,6 +24,7 @@ ELPD_NO_DIFFERENCE = 4.0
 ELPD_FEW_OBSERVATIONS = 100
 BAYES_FACTOR_WORDS = ((3.0, "negligible"), (20.0, "positive"), (150.0, "strong"))
 VERIFICATION_TOLERANCE = 1e-8
+VERIFICATION_TOLERANCE_WITH_SOLVERS = 1e-4
 
 
 def pareto_k_limit(draws: int) -> float:

@@ -1,13 +1,13 @@
 """Programs made of the terms: totals, pointwise log-likelihood, and models that leave some out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
-from stanflow.derive.assemble import assemble, block, source_line
+from stanflow.derive.assemble import assemble, block, source_line, unshifted
 from stanflow.derive.build import ONE, ZERO, Body, add_to, at, expr, negate, reals
 from stanflow.derive.elements import length, select
 from stanflow.derive.flat import Flat
-from stanflow.derive.flow import expand, is_check, prune, root
+from stanflow.derive.flow import as_locals, expand, is_check, prune, root
 from stanflow.derive.laws import censoring
 from stanflow.derive.observations import Observations
 from stanflow.derive.result import RefusedError
@@ -27,7 +27,7 @@ from stanflow.language.tree import (
     Type,
     Variable,
 )
-from stanflow.language.walk import find
+from stanflow.language.walk import find, names
 
 
 def each_element(scope: Scope, value: Expr, do: Callable[[list[Expr]], Body]) -> Body:
@@ -152,7 +152,12 @@ def layout(seen: Observations, prefix: str) -> str:
 
     def describe_if_weighted(term: Term) -> Body:
         body = tuple(describe(term))
-        return (If(expr("w != 0", w=term.weight), body),) if term.weight and body else body
+        if term.owner is None or seen.is_constant(term):
+            return body
+        if term.weight is None:
+            return Assignment(twin(term.owner, prefix, "weight"), "=", ONE), *body
+        weight = Assignment(twin(term.owner, prefix, "weight"), "=", term.weight)
+        return (If(expr("w != 0", w=term.weight), (weight, *body)),)
 
     def count(owner: Expr, site: Body) -> Body:
         once = add_to(twin(owner, prefix, "count"), ONE)
@@ -162,7 +167,7 @@ def layout(seen: Observations, prefix: str) -> str:
 
     outputs: list[Declaration] = []
     for y in seen.outcomes:
-        for ending in ("count", "densities", "censored_side", "log_jacobian"):
+        for ending in ("count", "densities", "censored_side", "log_jacobian", "weight"):
             outputs.append(reals(f"{prefix}{y}_{ending}", units(seen, y), zero=True))
         declared = scope.declarations[y].type
         if seen.transform_of(y):
@@ -206,6 +211,22 @@ def prior_only(seen: Observations) -> str:
     flat = seen.roles.flat
     blocks = _sampled(seen, flat, lambda term: ZERO if term.is_likelihood else None)
     return assemble(flat, "the model without its likelihood", (), **blocks)
+
+
+def prior_of(seen: Observations, parameters: Collection[str]) -> str:
+    """The prior of some parameters, which must not depend on the others."""
+    flat, known = seen.roles.flat, seen.roles.dependence
+    others = set(seen.scope.parameters) - set(parameters)
+
+    def dropped(term: Term) -> Expr | None:
+        return ZERO if term.is_likelihood or known.parameters(term) & others else None
+
+    body = tuple(s for part in _sampled(seen, flat, dropped).values() for s in part)
+    model = prune(as_locals(body), keep=lambda statement: isinstance(statement, Increment))
+    if names(model) & others:
+        raise RefusedError(flat.program.parameters[0].span, "the prior does not split", "")
+    declared = unshifted(d for d in flat.program.parameters if d.name in parameters)
+    return assemble(flat, "the part of the prior that is sampled", parameters=declared, model=model)
 
 
 def masked(seen: Observations, prefix: str) -> str:

@@ -41,7 +41,7 @@ def derive(
         seen = observe(program, candidates, empty) if candidates else None
         if seen and _prior_is_plain(seen):
             known = _derive(program, seen)
-            kept = ("priors", "warnings", "prior_only", "prior_draws", "prior_coverage", "prefix")
+            kept = [f.name for f in fields(Derivation) if f.name.startswith(("prior", "prefix"))]
             return replace(nothing, **{name: getattr(known, name) for name in kept})
     return nothing
 
@@ -82,6 +82,14 @@ def _derive(program: Program, seen: Observations) -> Derivation:
     def proper() -> None:
         priors.require_proper(seen)
 
+    def entangled() -> set[str]:
+        if found := priors.ForwardPrior(seen, prefix).entangled():
+            return found
+        raise RefusedError(Span(), "no part of the prior needs sampling", "")
+
+    def rest() -> str:
+        return priors.ForwardPrior(seen, prefix, set(seen.scope.parameters) - entangled()).program()
+
     return Derivation(
         outcomes=tuple(facts.outcomes(seen)),
         priors=tuple(facts.priors(seen)),
@@ -98,5 +106,7 @@ def _derive(program: Program, seen: Observations) -> Derivation:
         prior_only=attempt(lambda: densities.prior_only(seen), proper),
         prior_draws=attempt(lambda: priors.ForwardPrior(seen, prefix).program(), proper),
         prior_coverage=attempt(lambda: priors.ForwardPrior(seen, prefix).coverage(), proper),
+        prior_sampled=attempt(lambda: densities.prior_of(seen, entangled()), proper),
+        prior_rest=attempt(rest, proper),
         prefix=prefix,
     )

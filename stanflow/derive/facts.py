@@ -101,6 +101,7 @@ def _is_regular(seen: Observations, name: str) -> bool:
         len(loops) == len(around)
         and not any(find(Jump, path[:1]))
         and term.density is not None
+        and term.weight is None
         and term.density.variate == at(name, (Variable(loop.variable) for loop in loops))
         and tuple(loop.upper for loop in loops) == shape(seen.scope.declarations[name].type)
     )

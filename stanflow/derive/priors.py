@@ -116,6 +116,7 @@ class ForwardPrior:
         for term, path in located(self.body):
             if isinstance(term, Term) and (name := self._draws(term, path)) in self.terms:
                 self.terms[str(name)].append((term, path))
+        self.used = {id(term) for terms in self.terms.values() for term, _ in terms}
 
     def _place(self, variate: Expr, indices: list[Expr] | None = None) -> Expr:
         axes = indices or [ONE] * self.scope.rank(variate)
@@ -270,14 +271,24 @@ class ForwardPrior:
         body = prune(body, [name, self.weight.name])
         return *block(body), *self._finish(declaration)
 
-    def program(self) -> str:
+    def entangled(self) -> set[str]:
+        """The parameters of the terms that no draw stands for, and all that those depend on."""
+        others = [term for term in find(Term, self.body) if id(term) not in self.used]
+        found = self.known.parameters(*others)
+        while True:
+            terms = [term for name in found for term, _ in self.terms[name]]
+            declared = [self.scope.declarations[name].type for name in found]
+            if not (more := self.known.parameters(*terms, *declared) - found):
+                return found
+            found |= more
+
+    def program(self, *, transformed_too: bool = True) -> str:
         flat = self.seen.flat
         draws = [statement for name in self._order() for statement in self._parameter(name)]
-        used = {id(term) for terms in self.terms.values() for term, _ in terms}
         given = [d for d in flat.program.parameters if d.name not in self.drawn]
 
         def weigh(term: Term) -> Body:
-            if id(term) in used or (given and not self.known.parameters(term) & {*self.drawn}):
+            if id(term) in self.used or (given and not self.known.parameters(term) & {*self.drawn}):
                 return ()
             return amounts(self.seen, term, lambda amount: add_to(self.weight, amount))
 
@@ -285,7 +296,7 @@ class ForwardPrior:
         model = prune(expand(self.model, Term, weigh), [self.weight.name], is_check)
         declared = unshifted(d for d in flat.program.parameters if d.name in self.drawn)
         rest: Body = (*transformed, *block(model))
-        if given:
+        if not transformed_too:
             rest = block(prune((*transformed, *model), [self.weight.name]))
         return assemble(
             flat,
@@ -297,9 +308,8 @@ class ForwardPrior:
 
     def is_exchangeable(self) -> bool:
         """Whether the drawn parameters are free of each other and of all but their own terms."""
-        used = {id(term) for terms in self.terms.values() for term, _ in terms}
         for term in find(Term, self.body):
-            inputs = term.density.args if id(term) in used and term.density else (term,)
+            inputs = term.density.args if id(term) in self.used and term.density else (term,)
             if self.known.parameters(*inputs) & {*self.drawn}:
                 return False
         kinds = {self.scope.declarations[name].type.name for name in self.drawn}
@@ -307,10 +317,9 @@ class ForwardPrior:
 
     def coverage(self) -> str:
         """A program that counts the statements that draw each element."""
-        used = {id(term) for terms in self.terms.values() for term, _ in terms}
 
         def count(term: Term) -> Body:
-            if id(term) not in used or not term.density:
+            if id(term) not in self.used or not term.density:
                 return ()
             variate = term.density.variate
             return each_element(

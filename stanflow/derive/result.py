@@ -66,7 +66,11 @@ class Prior:
 
 @dataclass(frozen=True)
 class Derivation:
-    """Each program is Stan text, or the refusal to derive it."""
+    """Each program is Stan text, or the refusal to derive it.
+
+    Where `prior_draws` cannot draw every parameter forward, NUTS runs `prior_sampled` for those
+    that it cannot, and `prior_rest` draws the others from those.
+    """
 
     outcomes: tuple[Outcome, ...]
     priors: tuple[Prior, ...]
@@ -83,6 +87,8 @@ class Derivation:
     prior_only: str | Refusal
     prior_draws: str | Refusal
     prior_coverage: str | Refusal
+    prior_sampled: str | Refusal
+    prior_rest: str | Refusal
     prefix: str = ""
 
     def programs(self) -> dict[str, str | Refusal]:

@@ -29,7 +29,7 @@ def adopt(problem: Problem, made: Any) -> xr.DataTree:
     rows = np.unique(np.linspace(0, count(draws) - 1, 40).astype(int))
     digits = int(run.info.get("sig_figs", 17))
     if keeps_lp(problem) and not follows_lp(
-        evaluator, take(draws, rows), run.stats["lp"].ravel()[rows], digits
+        problem, evaluator, take(draws, rows), run.stats["lp"].ravel()[rows], digits
     ):
         raise DataError(
             "this run is not of this model: its lp__ does not follow this program's log density on "

@@ -146,7 +146,7 @@ def _with_new_levels(problem: Problem, new: Problem, draws: Draws, seed: int) ->
     span = problem.declarations[effects[0]].span
     try:
         prior = ForwardPrior(observe(new.program, new.chosen_outcomes), "new_levels_", effects)
-        code, coverage = prior.program(), prior.coverage()
+        code, coverage = prior.program(transformed_too=False), prior.coverage()
         independent = prior.is_exchangeable()
     except RefusedError:
         independent = False

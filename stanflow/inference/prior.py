@@ -10,7 +10,7 @@ from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, StanflowError
 from stanflow.findings import RHAT_FAIL, Finding, Verdict
 from stanflow.inference import terms
-from stanflow.inference.draws import Array, Draws, take
+from stanflow.inference.draws import Array, Draws, count, take
 from stanflow.problem import Problem
 
 LEAST_ACCEPTANCE = 0.01
@@ -44,7 +44,15 @@ def draw_prior(problem: Problem, draws: int = 1000, *, seed: int) -> PriorDraws:
     problem.require(problem.derivation.prior_only)
     if not problem.program.parameters:
         return PriorDraws({}, "forward", log_mass=0.0, log_mass_mcse=0.0)
-    return _forward(problem, draws, seed) or _by_nuts(problem, draws, seed)
+    derivation = problem.derivation
+    if not isinstance(derivation.prior_coverage, Refusal) and is_covered(problem):
+        if drawn := _forward(problem, derivation.prior_draws, draws, seed):
+            return drawn
+        if isinstance(derivation.prior_sampled, str) and isinstance(derivation.prior_rest, str):
+            part = _by_nuts(problem, derivation.prior_sampled, max(draws, 2000), seed)
+            if drawn := _forward(problem, derivation.prior_rest, draws, seed, part.values):
+                return PriorDraws(drawn.values, "nuts", drawn.acceptance, findings=part.findings)
+    return _by_nuts(problem, problem.require(derivation.prior_only), draws, seed)
 
 
 def is_covered(problem: Problem) -> bool:
@@ -53,12 +61,15 @@ def is_covered(problem: Problem) -> bool:
     return all(np.all(times == 1) for times in counts.values())
 
 
-def _forward(problem: Problem, draws: int, seed: int) -> PriorDraws | None:
+def _forward(
+    problem: Problem, code: str | Refusal, draws: int, seed: int, given: Draws | None = None
+) -> PriorDraws | None:
+    """Forward draws, each on top of one of the `given` draws; None if too few are accepted."""
     derivation = problem.derivation
-    if isinstance(derivation.prior_draws, Refusal) or not is_covered(problem):
+    if isinstance(code, Refusal):
         return None
     try:
-        evaluator = problem.evaluator(derivation.prior_draws)
+        evaluator = problem.evaluator(code)
     except EngineError:
         return None
     name = f"{derivation.prefix}log_weight"
@@ -68,7 +79,9 @@ def _forward(problem: Problem, draws: int, seed: int) -> PriorDraws | None:
     weights, marks = np.empty(0), np.empty(0)
     kept: Draws = {}
     while True:
-        made = evaluator.generate({}, seed=int(rng.integers(2**31)), draws=batch)
+        base = take(given, np.resize(rng.permutation(count(given)), batch)) if given else {}
+        made = evaluator.generate(base, seed=int(rng.integers(2**31)), draws=batch)
+        made.values.update(base)
         new = np.nan_to_num(made.values.pop(name), nan=-np.inf, neginf=-np.inf, posinf=-np.inf)
         weights = np.concatenate([weights, new])
         top = weights.max()
@@ -92,10 +105,9 @@ def _forward(problem: Problem, draws: int, seed: int) -> PriorDraws | None:
     return PriorDraws(values, "forward", acceptance, float(top + np.log(ratios.mean())), mcse)
 
 
-def _by_nuts(problem: Problem, draws: int, seed: int) -> PriorDraws:
+def _by_nuts(problem: Problem, code: str, draws: int, seed: int) -> PriorDraws:
     from arviz_stats.base import array_stats
 
-    code = problem.require(problem.derivation.prior_only)
     evaluator = problem.evaluator(code)
     _require_curved(problem, evaluator)
     kept = max(500, -(-draws // 2))

@@ -22,7 +22,7 @@ class Layout:
     `scaled` is on the scale that the model describes, such as log(y); adding `log_jacobian` to a
     term gives the density of the outcome itself. `sites` counts the times that an observation
     is described. `censored` is -1 or 1 where a term is a left or right tail, and `mass` is true
-    where it is a probability and not a density.
+    where it is a probability and not a density. `weight` is what multiplies it.
     """
 
     observed: Array
@@ -31,6 +31,7 @@ class Layout:
     log_jacobian: Array
     censored: Array
     mass: Array
+    weight: Array
 
     @property
     def modelled(self) -> Array:
@@ -84,6 +85,7 @@ def _layout(problem: Problem, outcome: Outcome, values: Mapping[str, Array]) -> 
         part("log_jacobian", 0),
         part("censored_side", 0).astype(int),
         np.asarray((sites > 0) & (outcome.discrete | (part("densities", 1) == 0))),
+        part("weight", 1) if outcome.weighted else np.ones(units),
     )
 
 

@@ -14,11 +14,17 @@ from stanflow.derive.flow import calls
 from stanflow.derive.result import Refusal
 from stanflow.engines import Evaluator
 from stanflow.errors import EngineError, NotDerivableError
-from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict
+from stanflow.findings import (
+    VERIFICATION_TOLERANCE,
+    VERIFICATION_TOLERANCE_WITH_SOLVERS,
+    Finding,
+    Verdict,
+)
 from stanflow.inference import terms
 from stanflow.inference.draws import Array, count, info_of, parameters_of, take
 from stanflow.inference.own_checks import failed_quantities, own_log_lik, own_y_rep
-from stanflow.language.tree import Span
+from stanflow.language.tree import Call, Span
+from stanflow.language.walk import find
 from stanflow.problem import Problem
 
 FIT_POINTS = 40
@@ -47,7 +53,7 @@ def mismatch(problem: Problem, original: Evaluator, draws: Mapping[str, Array]) 
     values = take(values, finite) or {"": points}
     totals = terms.totals(problem, values)
     parts = np.column_stack([totals.prior, totals.likelihood, terms.log_jacobian(problem, points)])
-    tolerance = VERIFICATION_TOLERANCE * (1 + np.abs(parts).sum(axis=1) + np.abs(expected))
+    tolerance = _relative_tolerance(problem) * (1 + np.abs(parts).sum(axis=1) + np.abs(expected))
     if not _constant(parts.sum(axis=1) - expected, tolerance):
         return "they do not add up to the program's log density"
     if not isinstance(problem.derivation.pointwise, Refusal):
@@ -58,13 +64,23 @@ def mismatch(problem: Problem, original: Evaluator, draws: Mapping[str, Array]) 
     return None
 
 
+def _relative_tolerance(problem: Problem) -> float:
+    """A numerical solver takes other steps when it also tracks gradients, as it does for `lp__`."""
+    solvers = ("ode_", "dae", "integrate_", "solve_", "algebra_solver")
+    program = replace(problem.program, generated_quantities=())
+    solved = any(call.name.startswith(solvers) for call in find(Call, program))
+    return VERIFICATION_TOLERANCE_WITH_SOLVERS if solved else VERIFICATION_TOLERANCE
+
+
 def keeps_lp(problem: Problem) -> bool:
     """Whether `lp__` follows from the draws; a unit vector's holds a radius that they lack."""
     kinds = {declaration.type.name for declaration in problem.program.parameters}
     return bool(kinds) and "unit_vector" not in kinds
 
 
-def follows_lp(original: Evaluator, draws: Mapping[str, Array], lp: Array, digits: int) -> bool:
+def follows_lp(
+    problem: Problem, original: Evaluator, draws: Mapping[str, Array], lp: Array, digits: int
+) -> bool:
     """Whether a sampler's `lp__` is this log density, to the digits that its draws have."""
     points = original.unconstrain(draws)
     usable = np.isfinite(points).all(axis=1)
@@ -77,7 +93,7 @@ def follows_lp(original: Evaluator, draws: Mapping[str, Array], lp: Array, digit
     rounding = 10.0 ** (2 - digits) * (
         size + (np.abs(gradients) * (1 + np.abs(points))).sum(axis=1)
     )
-    return _constant(expected - lp, VERIFICATION_TOLERANCE * size + rounding)
+    return _constant(expected - lp, _relative_tolerance(problem) * size + rounding)
 
 
 def _constant(gap: Array, tolerance: Array) -> bool:
@@ -102,7 +118,7 @@ def verified(problem: Problem, tree: xr.DataTree) -> Problem:
         original, draws = problem.evaluator(), take(draws, rows)
         why = mismatch(problem, original, draws)
         digits = int(info_of(tree).get("sig_figs", 17))
-        if lp is not None and not follows_lp(original, draws, lp, digits):
+        if lp is not None and not follows_lp(problem, original, draws, lp, digits):
             why = "they do not add up to the sampler's lp__"
     except (EngineError, NotDerivableError) as error:
         why = f"they cannot be evaluated ({str(error).strip().splitlines()[0]})"

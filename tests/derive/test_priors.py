@@ -128,6 +128,14 @@ def test_other_proper_priors_are_sampled(model, sd):
     derived.assert_follows(drawn.values["x"], norm(0, sd).cdf)
 
 
+def test_only_the_parameters_that_need_it_are_sampled():
+    model = "2 * x ~ normal(0, 1); v ~ normal(x, 3); z ~ normal(0, exp(v / 2));"
+    drawn = prior("real x; real v; vector[9] z;", model, "real d = v - x;", draws=1000)
+    assert (drawn.method, drawn.trusted) == ("nuts", True)
+    derived.assert_follows(drawn.values["v"], norm(0, np.sqrt(9.25)).cdf)
+    np.testing.assert_allclose(drawn.values["d"], drawn.values["v"] - drawn.values["x"])
+
+
 @pytest.mark.parametrize(
     ("parameters", "model"),
     [

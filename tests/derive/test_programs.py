@@ -416,3 +416,7 @@ def test_other_observed_values_give_the_same_replicates(name):
     )
     for outcome in first:
         np.testing.assert_array_equal(first[outcome], second[outcome])
+
+
+def test_weights_are_known_by_observation():
+    np.testing.assert_array_equal(layout(CASES["weighted"].problem())["y"].weight, W)
