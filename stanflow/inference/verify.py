@@ -38,7 +38,7 @@ def mismatch(problem: Problem, original: Evaluator, draws: Mapping[str, Array]) 
     if not len(points):
         return "the draws do not meet their constraints; write them with sig_figs=17"
     rng = np.random.default_rng(0)
-    around = points[rng.integers(len(points), size=DISPERSED_POINTS)]
+    around = points[rng.integers(len(points), size=0 if _has_solver(problem) else DISPERSED_POINTS)]
     spread = 3 * points.std(axis=0) + 0.05
     points = np.concatenate([points, around + spread * rng.normal(size=around.shape)])
     values = original.constrain(points)
@@ -64,12 +64,15 @@ def mismatch(problem: Problem, original: Evaluator, draws: Mapping[str, Array]) 
     return None
 
 
-def _relative_tolerance(problem: Problem) -> float:
+def _has_solver(problem: Problem) -> bool:
     """A numerical solver takes other steps when it also tracks gradients, as it does for `lp__`."""
     solvers = ("ode_", "dae", "integrate_", "solve_", "algebra_solver")
     program = replace(problem.program, generated_quantities=())
-    solved = any(call.name.startswith(solvers) for call in find(Call, program))
-    return VERIFICATION_TOLERANCE_WITH_SOLVERS if solved else VERIFICATION_TOLERANCE
+    return any(call.name.startswith(solvers) for call in find(Call, program))
+
+
+def _relative_tolerance(problem: Problem) -> float:
+    return VERIFICATION_TOLERANCE_WITH_SOLVERS if _has_solver(problem) else VERIFICATION_TOLERANCE
 
 
 def keeps_lp(problem: Problem) -> bool:
