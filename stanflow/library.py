@@ -71,6 +71,8 @@ def resolve(program: str | os.PathLike[str] | Source) -> tuple[Source, Callable[
     if "{" in name and ";" in name:
         raise ProgramError("this is Stan source, not a path. Use Model.from_code(text, ...).")
     file = Path(name).expanduser()
+    if file.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".json"):
+        raise ProgramError(f"{name} looks like data. Give the program first, then its data.")
     if name in names() and not file.is_file():
         source = Source.from_code(path(name).read_text(encoding="utf-8"), name=f"{name}.stan")
         return source, partial(_bind, source, name)
@@ -80,6 +82,9 @@ def resolve(program: str | os.PathLike[str] | Source) -> tuple[Source, Callable[
 
 
 def _hint(name: str) -> str:
+    for suffix in (".stan", ".txt"):  # Windows hides them
+        if os.path.isfile(name + suffix):  # noqa: PTH113
+            return f" Did you mean {name}{suffix}?"
     close = get_close_matches(Path(name).stem, names(), n=3)
     guess = f" Did you mean {' or '.join(close)}?" if close else ""
     return f"{guess} `stanflow models` lists the library."

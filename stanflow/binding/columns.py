@@ -169,10 +169,23 @@ class Column:
                 elif isinstance(cell, Real | Decimal | np.bool_):
                     value = float(cell)
                 if value is None:
+                    self._refuse_mixed_truths(cell)
                     raise DataError(f"{self.place(index)}: {self._fault(cell, advice)}")
                 values[index] = value
         self._require(np.isnan(values))
         return values
+
+    def _refuse_mixed_truths(self, first: object) -> None:
+        """Among yes and no, the cell to blame is the one that is neither."""
+        words = {word.casefold() for word in self._words()}
+        for no, yes in _TRUTHS:
+            if {no, yes} < words and label(first).casefold() in (no, yes):
+                for index, cell in np.ndenumerate(self.cells):
+                    if label(cell).casefold() not in {no, yes, *MISSING}:
+                        raise DataError(
+                            f"{self.place(index)}: {label(cell)!r} is neither {yes!r} nor {no!r}, "
+                            "as other cells are. Mend it, or empty it to mark it as missing."
+                        )
 
     def _fault(self, cell: object, advice: str) -> str:
         text = str(cell).strip()

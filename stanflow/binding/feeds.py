@@ -57,7 +57,7 @@ class Source:
             advice += (
                 f" To code its labels as columns, write {name}=~{column}."
                 if rank == 2
-                else f" To code one label as 1, write {name}=~I({column}=='label'). To number "
+                else f" To code one label as 1, write \"{name}=~I({column}=='label')\". To number "
                 "groups, declare an int array with <lower=1, upper=J> and use J as a size."
             )
         values = self.column.numbers(advice)

@@ -157,7 +157,12 @@ def _from_file(path: Path, options: ReadOptions) -> Table:
             "UTF-8, or name its encoding (--encoding): Excel on Windows writes "
             "encoding='cp1252', or 'utf-16' for Unicode text."
         ) from error
-    except (ValueError, LookupError, SyntaxError, BadZipFile) as error:
+    except BadZipFile as error:
+        raise DataError(
+            f"cannot read {path}: it is damaged, has a password, or is not a workbook. Save it "
+            "again as xlsx; if it is text, name it .csv."
+        ) from error
+    except (ValueError, LookupError, SyntaxError) as error:
         raise DataError(f"cannot read {path}: {error}") from error
     if not text.strip():
         raise DataError(f"{path} is empty.")
@@ -188,6 +193,8 @@ def _from_json(text: str, name: str) -> Table:
         raise DataError(
             f"{name}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})."
         ) from error
+    except RecursionError:
+        raise DataError(f"{name} nests its brackets too deeply to be Stan data.") from None
     if not isinstance(values, dict):
         raise DataError(f'{name} must hold one object, such as {{"N": 2, "y": [1, 0]}}.')
     return Table(name, values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ def split_inputs(inputs: Sequence[str] | None) -> tuple[str | None, list[str]]:
             f"expected one data file, but got {files[0]!r} and {files[1]!r}. Write a binding as "
             "name=value with no spaces, or put it in quotes."
         )
+    if files and re.fullmatch(r"[\d.,]*\d", files[0]) and not Path(files[0]).exists():
+        raise StanflowError(f"say which data variable takes {files[0]}, as in NAME={files[0]}.")
     return next(iter(files), None), assignments
 
 

@@ -13,6 +13,7 @@ from stanflow.engines.columns import Array, Shapes, join, split, to_json, width
 from stanflow.engines.compiled import Compiled
 from stanflow.engines.interpreter import Interpreter, cannot_run
 from stanflow.engines.rewrites import is_matrix, miscompiled, without_transforms
+from stanflow.engines.rounding import FRAGILE, restore
 from stanflow.errors import EngineError, ProgramError, StanflowError
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import Declaration, Program
@@ -105,7 +106,7 @@ class Evaluator:
 
     def unconstrain(self, values: Mapping[str, Array]) -> Array:
         """The unconstrained point of each draw; NaN where a draw violates its constraints."""
-        return self._require_transforms().unconstrain(join(values, self.parameters))
+        return self._require_transforms().unconstrain(self._given(values))
 
     def generate(
         self,
@@ -120,7 +121,7 @@ class Evaluator:
         `draws` counts them where there are no parameters. With `restart`, draw s has a stream of
         its own, fixed by `seed` and s.
         """
-        given = join(values, self.parameters, None if self.parameters else draws)
+        given = self._given(values, None if self.parameters else draws)
         seeds = np.random.SeedSequence(seed).generate_state(len(given))
         if self._whole:
             handle, points = self._points(self._whole, given)
@@ -144,6 +145,12 @@ class Evaluator:
         rows[failed] = np.nan
         error = failures[min(failures)] if failures else ""
         return Generated(split(rows, self.generated), failed, error)
+
+    def _given(self, values: Mapping[str, Array], draws: int | None = None) -> Array:
+        rows = join(values, self.parameters, draws)
+        if any(kind in self._code for kind in FRAGILE):  # spares most programs a parse
+            restore(split(rows, self.parameters), self._program.parameters)
+        return rows
 
     def _points(self, whole: Interpreter, given: Array) -> tuple[Interpreter, Array]:
         """A handle that generates, and its points for the rows of parameters `given`."""
@@ -196,7 +203,8 @@ class Evaluator:
         if self._transforms is None:
             raise EngineError(
                 "neither stanli nor CmdStan can map these parameters to the unconstrained scale. "
-                "Declare tuples and complex parameters as separate real variables."
+                "Declare a stochastic matrix as an array of simplexes, and tuples and complex "
+                "parameters as separate real variables."
             )
         return self._transforms
 

@@ -1,0 +1,146 @@
+"""The command as a newcomer types it, with the default engine and real signals."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import cmdstanpy
+import nbformat
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from nbclient import NotebookClient
+
+import stanflow as sf
+from stanflow.engines.cache import build
+
+COIN = """data {
+  int<lower=0, upper=10> Y;
+}
+parameters {
+  real<lower=0, upper=1> pi;
+}
+model {
+  pi ~ beta(2, 2);
+  Y ~ binomial(10, pi);
+}
+"""
+CONSTRAINED = """
+data { int N; array[N] int<lower=1, upper=40> k; array[N] vector[3] y; }
+parameters { simplex[40] w; cholesky_factor_corr[3] L; }
+model {
+  w ~ dirichlet(rep_vector(0.5, 40));
+  L ~ lkj_corr_cholesky(2);
+  k ~ categorical(w);
+  y ~ multi_normal_cholesky(rep_vector(0, 3), L);
+}
+"""
+STANFLOW = [sys.executable, "-m", "stanflow"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("coin.stan").write_text(COIN)
+
+
+def shell(line):
+    return subprocess.run([*STANFLOW, *line.split()], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("method", ["nuts", "advi", "pathfinder"])
+def test_a_number_is_all_the_data(method):
+    done = shell(f"run coin.stan Y=9 --method {method}")
+    assert done.returncode in ((0,) if method == "nuts" else (0, 3)), done.stderr
+    row = pd.read_csv("out/coin/summary.csv", index_col=0).loc["pi"]
+    allowed = 5 * row["mcse_mean"] if method == "nuts" else 0.5 * row["sd"]
+    assert row["mean"] == pytest.approx(11 / 14, abs=allowed)
+
+
+def test_a_right_model_is_calibrated_with_exit_0():
+    done = shell("calibrate coin.stan Y=9 --engine stanli --simulations 50")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+def test_ctrl_c_ends_cmdstans_chains_and_leaves_no_file(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    line = "run coin.stan Y=9 --warmup 1000000000"
+    with psutil.Popen(
+        [*STANFLOW, *line.split()],
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as command:
+        while command.poll() is None and not list(scratch.rglob("chain-*.csv")):
+            time.sleep(0.05)
+        family = command.children(recursive=True)
+        os.killpg(command.pid, signal.SIGINT)  # as a terminal does
+        assert (command.stderr.read(), command.wait()) == ("", 130)
+    assert not psutil.wait_procs(family, timeout=30)[1]
+    assert not list(scratch.iterdir())
+    assert not list(Path().glob("out/coin/[!.]*"))
+
+
+@pytest.mark.filterwarnings("ignore:LOO is unreliable")
+def test_cmdstanpys_own_rounded_output_is_adopted_whole(monkeypatch):
+    Path("m.stan").write_text(CONSTRAINED)
+    rng = np.random.default_rng(1)
+    data = {"N": 60, "k": rng.integers(1, 41, 60), "y": rng.normal(size=(60, 3))}
+    cmdstanpy.write_stan_json("d.json", data)
+    executable, toolchain = build(CONSTRAINED)
+    monkeypatch.setenv("CMDSTAN", str(toolchain.cmdstan))
+    theirs = cmdstanpy.CmdStanModel(exe_file=executable).sample(
+        "d.json", seed=1, output_dir="made", show_progress=False
+    )
+    fit = sf.Model("m.stan", "d.json").adopt(theirs)
+    w = theirs.stan_variable("w")
+    assert np.abs(w.sum(axis=1) - 1).max() > 1e-9
+    np.testing.assert_allclose(
+        fit.log_likelihood()["k"].values.reshape(4000, 60), np.log(w[:, data["k"] - 1]), atol=1e-6
+    )
+    done = shell("report m.stan d.json --from made")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"elpd_loo is {fit.loo().elpd:.1f}" in done.stdout
+    ours = pd.read_csv("out/m/summary.csv", index_col=0)
+    assert ours.loc["L[3,2]", "mean"] == pytest.approx(theirs.stan_variable("L")[:, 2, 1].mean())
+
+
+def test_a_disk_that_is_really_full_leaves_the_earlier_results():
+    Path("disk").mkdir()
+    mount = "mount -t tmpfs -o size=2m tmpfs disk"
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if not shutil.which("unshare") or subprocess.run([*private, mount]).returncode:
+        pytest.skip("cannot mount a small file system")
+    run = f"{shlex.join(STANFLOW)} run coin.stan --engine stanli -o disk/out"
+    script = (
+        f"{mount} && {run} Y=9 && cp -r disk/out before && ! cat /dev/zero > disk/filler && "
+        f"{{ {run} Y=2; code=$?; diff -r -x .stanflow before disk/out && exit $((10 + code)); }}"
+    )
+    done = subprocess.run([*private, script], capture_output=True, text=True)
+    assert done.returncode == 11, done.stderr
+    assert "cannot save the fit" in done.stderr
+
+
+@pytest.mark.parametrize("engine", ["cmdstan", "stanli"])
+def test_a_notebook_sees_each_chain_advance(engine, tmp_path):
+    cell = (
+        f"import stanflow as sf\nfit = sf.Model('coin.stan', {{'Y': 9}}, engine={engine!r}).fit()"
+    )
+    notebook, seen = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)]), []
+
+    class Watcher(NotebookClient):
+        def process_message(self, msg, cell, cell_index):
+            seen.append(msg["content"].get("data", {}).get("text/html", ""))
+            return super().process_message(msg, cell, cell_index)
+
+    Watcher(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    assert all(f"Chain {chain} 100%" in "".join(seen) for chain in range(1, 5))
+    assert not any(output.get("text") for output in notebook.cells[0].outputs)
