@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cmdstanpy
@@ -39,6 +40,14 @@ model {
   L ~ lkj_corr_cholesky(2);
   k ~ categorical(w);
   y ~ multi_normal_cholesky(rep_vector(0, 3), L);
+}
+"""
+GROUPS = """
+data { int N; int J; array[N] int<lower=1, upper=J> g; vector[N] y; }
+parameters { vector[J] a; }
+model {
+  #include parts/prior.stan
+  y ~ normal(a[g], 100); // σ is the scale
 }
 """
 STANFLOW = [sys.executable, "-m", "stanflow"]
@@ -144,3 +153,35 @@ def test_a_notebook_sees_each_chain_advance(engine, tmp_path):
     Watcher(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     assert all(f"Chain {chain} 100%" in "".join(seen) for chain in range(1, 5))
     assert not any(output.get("text") for output in notebook.cells[0].outputs)
+
+
+def test_odd_paths_labels_and_an_edited_include_in_the_c_locale(monkeypatch):
+    home = Path("field notes/größe")
+    (home / "parts").mkdir(parents=True)
+    program, prior = home / "2nd+try(b).stan", home / "parts/prior.stan"
+    program.write_text(GROUPS, encoding="utf-8")
+    labels = ["=1+1", "<b>$x$</b>", "東京"]
+    pd.DataFrame({"g": labels * 2, "y": range(6)}).to_csv("t.csv", index=False)
+    monkeypatch.setenv("LC_ALL", "C")
+    for centre in (0, 40):
+        prior.write_text(f"a ~ normal({centre}, 1);\n")
+        os.utime(prior, (0, 0))
+        done = subprocess.run([*STANFLOW, "run", program, "t.csv", "-o", "o"], capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
+        table = pd.read_csv("o/summary.csv", index_col=0)
+        assert set(table.index) == {f"a[{label}]" for label in labels}
+        assert ((table["mean"] - centre).abs() < 5 * table["mcse_mean"] + 0.01).all()
+    assert all(label.encode() in done.stdout for label in labels)
+    assert "<b>$x$" not in Path("o/report.html").read_text(encoding="utf-8")
+    files = [path for path in Path("o").rglob("*") if path.is_file()]
+    assert not any(path.read_bytes().startswith(b"\x80") for path in files)  # as a pickle does
+
+
+def test_fits_of_one_program_at_one_time_keep_their_own_draws():
+    def summary(successes):
+        return sf.Model("coin.stan", {"Y": successes}).fit().summary().loc["pi"]
+
+    with ThreadPoolExecutor(4) as pool:
+        rows = dict(zip(range(0, 10, 3), pool.map(summary, range(0, 10, 3)), strict=True))
+    for successes, row in rows.items():
+        assert row["mean"] == pytest.approx((2 + successes) / 14, abs=5 * row["mcse_mean"])
