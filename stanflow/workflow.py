@@ -33,6 +33,8 @@ def fit(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.Data
     from stanflow.inference import methods
 
     methods.checked(method, seed=seed, **settings)
+    kept = (settings.get("chains") or 4) * (settings.get("draws") or 1000)
+    engines.require_room_for_draws(problem.program, problem.data, kept)
     if method == "nuts" and (building := engines.prepare(problem.source.text, problem.engine)):
         _while_building(building, problem, seed)
     return methods.run(problem, method, seed=seed, **settings)

@@ -1,6 +1,8 @@
 """The `stanflow` command. Only Typer loads before a command needs more."""
 
+import atexit
 import errno
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -46,6 +48,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit; whatever the user can mend becomes a message, not a traceback."""
     if arguments is None:
         supervise()
+        # Imports make most of our objects, and none of them is garbage.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

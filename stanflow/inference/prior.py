@@ -1,6 +1,6 @@
 """Draws from the prior: forward where that is possible, and otherwise by NUTS."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,9 @@ def draw_prior(problem: Problem, draws: int = 1000, *, seed: int) -> PriorDraws:
     if not isinstance(draws, int | np.integer) or draws < 1:
         raise StanflowError(f"draws must be a whole number, at least 1, not {draws!r}")
     problem.require(problem.derivation.prior_only)
+    engines.require_room_for_draws(
+        replace(problem.program, generated_quantities=()), problem.data, draws
+    )
     if not problem.program.parameters:
         return PriorDraws({}, "forward", log_mass=0.0, log_mass_mcse=0.0)
     derivation = problem.derivation
