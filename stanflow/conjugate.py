@@ -6,6 +6,7 @@ Each function returns an `Update`: prior, posterior, evidence, a figure, and `up
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -59,6 +60,12 @@ class Update:
 
     @property
     def evidence(self) -> float:
+        """`log_evidence` out of logs; an error where no float can hold it."""
+        if not math.log(sys.float_info.min) < self.log_evidence < math.log(sys.float_info.max):
+            raise StanflowError(
+                f"the evidence is exp({self.log_evidence:.6g}), which a float cannot hold: "
+                "use `log_evidence`"
+            )
         return math.exp(self.log_evidence)
 
     def update(self, *data: Any, **named: Any) -> Update:
@@ -240,7 +247,9 @@ def hypotheses(
 
 
 def _numbers(name: str, values: ArrayLike) -> Array:
-    array = np.atleast_1d(values)
+    if np.ma.is_masked(values):
+        raise DataError(f"{name} has masked values: leave them out, as `.compressed()` does")
+    array = np.atleast_1d(np.asarray(values))
     if array.dtype.kind not in "biuf" or array.ndim > 1 or not np.isfinite(array).all():
         raise DataError(f"{name} must be one finite number or a list of them, with none missing")
     return array.astype(float)

@@ -22,13 +22,14 @@ from stanflow.samplers.independent import ROUNDING
 
 MONTE_CARLO_ERRORS = 2.0
 EVEN_WEIGHTS = 0.98
-GRID_OUTSIDE = 0.01
+MASS_LEFT_OUT = 0.01
 GRID_POINTS_PER_SD = 2.0
 OTHER_MODES = 0.05
 SCORE_LIMIT = 5.0
 GOOD_ACCEPTANCE = (0.1, 0.7)
 
 _USE_NUTS = "Use `nuts`."
+_ORDER = "If the modes only swap labels, as in a mixture, declare the components `ordered`."
 
 type Info = dict[str, Any]
 type Judge = Callable[[xr.DataTree, Info], list[Finding]]
@@ -91,7 +92,7 @@ def _correction(tree: xr.DataTree, info: Info) -> list[Finding]:
         return [Finding("approximation", Verdict.NOT_CHECKED, message, advice)]
     names, before = _moments(tree["uncorrected"].to_dataset())
     after = _moments(tree["corrected"].to_dataset())[1]
-    varies = after[1] > 1e-12 * np.abs(after[0])
+    varies = (after[1] > 1e-12 * np.abs(after[0])) & ~np.isinf(after[3]) & ~np.isnan(before[1])
     names, before, after = names[varies], before[:, varies], after[:, varies]
     if not varies.any():
         return []
@@ -116,6 +117,19 @@ def _correction(tree: xr.DataTree, info: Info) -> list[Finding]:
     verdict = Verdict.FAIL if failed else Verdict.WARNING
     numbers |= {"element": names[k]}
     return [Finding("approximation", verdict, message, _advice(tree, info), numbers=numbers)]
+
+
+def _heavy_tails(tree: xr.DataTree, info: Info) -> list[Finding]:
+    if "corrected" not in tree.children:
+        return []
+    names, after = _moments(tree["corrected"].to_dataset())
+    if not (unjudged := [f"`{name}`" for name in names[np.isinf(after[3])]]):
+        return []
+    message = (
+        f"The mean and sd of {listed(unjudged)} were not judged: the tails are so heavy that "
+        "there may be no finite variance."
+    )
+    return [Finding("heavy tails", Verdict.NOTE, message, "Report quantiles, from `nuts`.")]
 
 
 def _moments(group: xr.Dataset) -> tuple[Any, Any]:
@@ -145,8 +159,28 @@ def _one_mode(tree: xr.DataTree, info: Info) -> list[Finding]:
         f"The posterior has several modes, and about {share(info['other_modes'])} of it lies "
         "away from the one that was fitted."
     )
-    advice = "If the modes only swap labels, as in a mixture, declare the components `ordered`."
-    return [Finding("modes", Verdict.FAIL, message, advice)]
+    return [Finding("modes", Verdict.FAIL, message, _ORDER)]
+
+
+def _visited(tree: xr.DataTree, info: Info) -> list[Finding]:
+    """R-hat cannot see a mode that no chain is in."""
+    if (missed := info.get("unvisited_modes", 0)) > OTHER_MODES:
+        why = f"about {share(missed)} of it lies in modes that the draws miss"
+    elif info.get("several_modes") and tree["posterior"].sizes["chain"] == 1:
+        why = "one chain cannot weigh them: a pilot run's chains settled in separate places"
+    else:
+        return []
+    message = f"The posterior has several modes, and {why}."
+    return [Finding("modes", Verdict.FAIL, message, f"Run several `chains`. {_ORDER}")]
+
+
+def _coverage(tree: xr.DataTree, info: Info) -> list[Finding]:
+    if (missed := info.get("uncovered", 0)) <= MASS_LEFT_OUT:
+        return []
+    message = f"About {share(missed)} of the posterior lies where the proposal's density is zero."
+    return [
+        Finding("support", Verdict.FAIL, message, _advice(tree, info), numbers={"share": missed})
+    ]
 
 
 def _truncation(tree: xr.DataTree, info: Info) -> list[Finding]:
@@ -183,9 +217,16 @@ def _grid(tree: xr.DataTree, info: Info) -> list[Finding]:
         )
         advice = "Use more `points`, or narrower `ranges`."
         findings.append(Finding("grid", Verdict.FAIL, message, advice, numbers=numbers))
-    if (info["outside"] or 0) > GRID_OUTSIDE:
+    if (info["outside"] or 0) > MASS_LEFT_OUT:
         message = f"About {share(info['outside'])} of the posterior lies outside the grid."
         advice = "Widen `ranges`, or leave them out."
+        findings.append(Finding("grid", Verdict.FAIL, message, advice, numbers=numbers))
+    if not findings and info.get("surely_misplaced", 0) > MASS_LEFT_OUT:
+        message = (
+            f"The grid puts about {share(info['misplaced'])} of the posterior in the wrong place: "
+            "the density changes too fast between its points, as where it is infinite at a bound."
+        )
+        advice = "Use `importance` or `nuts`, which work on the unconstrained scale."
         findings.append(Finding("grid", Verdict.FAIL, message, advice, numbers=numbers))
     if findings or info["outside"] is None:
         return findings
@@ -254,18 +295,20 @@ def _abc(tree: xr.DataTree, info: Info) -> list[Finding]:
     return findings
 
 
-_NORMAL: tuple[Judge, ...] = (_correction, _pareto, _one_mode, _truncation)
-_WEIGHTED: tuple[Judge, ...] = (_pareto, _effective_size, _correction)
+_NORMAL: tuple[Judge, ...] = (_correction, _heavy_tails, _pareto, _one_mode, _truncation)
+_WEIGHTED: tuple[Judge, ...] = (_coverage, _pareto, _effective_size, _correction, _heavy_tails)
 _JUDGES: dict[str, tuple[Judge, ...]] = {
-    "grid": (_grid, _correction),
+    "grid": (_grid, _correction, _heavy_tails),
     "quadratic": _NORMAL,
     "laplace": _NORMAL,
     "advi": _NORMAL,
     "importance": _WEIGHTED,
     "pathfinder": _WEIGHTED,
-    "rejection": (_envelope, _correction),
-    "metropolis": (_acceptance, _score),
-    "gibbs": (_acceptance, _score),
-    "hmc": (_acceptance,),
+    "rejection": (_coverage, _envelope, _correction, _heavy_tails),
+    "nuts": (_visited,),
+    "metropolis": (_visited, _acceptance, _score),
+    "gibbs": (_visited, _acceptance, _score),
+    "slice": (_visited,),
+    "hmc": (_visited, _acceptance),
     "abc": (_abc,),
 }

@@ -17,6 +17,7 @@ LARGEST = 500
 """Above this many parameters no Hessian is formed, and no mode counts as found."""
 _NEWTON_ALONE = 20
 _SAME_MODE = 0.5
+_NEGLIGIBLE_MASS, _NEGLIGIBLE_VARIANCE = 1e-3, 0.05
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,14 @@ def find_modes(
 def same_mode(a: Mode, b: Mode) -> bool:
     """Whether two peaks are within a fraction of a standard deviation of each other."""
     return bool(np.linalg.norm(np.linalg.solve(b.factor, a.point - b.point)) < _SAME_MODE)
+
+
+def negligible(minor: Mode, major: Mode) -> bool:
+    """Whether a peak adds next to nothing to the major one's mass, and to its variances."""
+    mass = math.exp(min(minor.log_mass - major.log_mass, 0))
+    squares = (minor.point - major.point) ** 2 + np.sum(minor.factor**2, axis=1)
+    reach = float(np.max(squares / np.sum(major.factor**2, axis=1)))
+    return mass < _NEGLIGIBLE_MASS and mass * reach < _NEGLIGIBLE_VARIANCE
 
 
 def random_start(

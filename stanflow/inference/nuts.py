@@ -49,10 +49,11 @@ def fit(
     engines.prepare(code, problem.engine)
     began = time.perf_counter()
     if warmup is not None or inits is not None or metric == "unit_e":
-        sampler, chosen = asked, "Stan's standard warm-up, with the settings given."
+        tuned = pilot.Tuned(asked, "Stan's standard warm-up, with the settings given.")
     else:
         with bars(["Pilot run"], show=progress):
-            sampler, chosen = pilot.tune(problem, asked, metric=metric)
+            tuned = pilot.tune(problem, asked, metric=metric)
+    sampler, chosen, several_modes = tuned
     seconds = time.perf_counter() - began
     try:
         run = engines.sample(code, problem.data, sampler, engine=problem.engine, progress=progress)
@@ -61,6 +62,7 @@ def fit(
     rejections = run.info.get("rejections", {})
     info = run.info | {
         "chosen": chosen,
+        "several_modes": several_modes,
         "given": {name: value for name, value in asked.described().items() if name in given},
         "seconds": run.info["seconds"] + seconds,
         "rejections": {_at_users_lines(problem.source, k): n for k, n in rejections.items()},

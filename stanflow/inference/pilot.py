@@ -3,12 +3,13 @@
 Its chains start as far apart as Stan's, and travel independently until they agree. Their draws and
 gradients then give the metric, the step size and one starting point for each chain. At any sign
 of trouble (chains that do not meet, a divergence, a ridge that the data do not bound) Stan's own
-warm-up runs instead; chains that settle in separate modes are kept there.
-Nothing depends on a clock.
+warm-up runs instead; chains that settle in separate modes are kept there, unless a mode's mass is
+negligible. Nothing depends on a clock.
 """
 
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from stanflow.engines import Sampler, Stretch
 from stanflow.engines.columns import Array
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import metric as metrics
-from stanflow.inference import terms
+from stanflow.inference import mode, terms
 from stanflow.problem import Problem
 
 SCOUTS = 6  # chains that travel; the tree depth of each stretch follows
@@ -36,14 +37,22 @@ class _TroubleError(Exception):
     """Why the pilot cannot be trusted."""
 
 
-def tune(problem: Problem, sampler: Sampler, *, metric: str | None) -> tuple[Sampler, str]:
-    """`sampler` with its warm-up done, or else unchanged, and the choice in words."""
+class Tuned(NamedTuple):
+    """The sampler to run, the choice in words, and whether the pilot found separate modes."""
+
+    sampler: Sampler
+    chosen: str
+    several_modes: bool = False
+
+
+def tune(problem: Problem, sampler: Sampler, *, metric: str | None) -> Tuned:
+    """`sampler` with its warm-up done, or else unchanged."""
     try:
         return _Pilot(problem, sampler, metric).run()
     except (_TroubleError, np.linalg.LinAlgError) as trouble:
-        return sampler, f"Stan's standard warm-up, because in a pilot run {trouble}."
+        return Tuned(sampler, f"Stan's standard warm-up, because in a pilot run {trouble}.")
     except StanflowError:  # if the fault is the program's or the data's, the sampler will say so
-        return sampler, "Stan's standard warm-up, because no pilot run was possible."
+        return Tuned(sampler, "Stan's standard warm-up, because no pilot run was possible.")
 
 
 class _Pilot:
@@ -58,11 +67,18 @@ class _Pilot:
         self.points = self._starts(max(sampler.chains, SCOUTS))
         self.far = 10 + self.explorer.size  # a gap in log density too wide for chance
         self.iterations = 0
+        self.several_peaks = False  # of some mass each
 
-    def run(self) -> tuple[Sampler, str]:
-        route = self._travel()
+    def run(self) -> Tuned:
+        route, aside = self._travel(), ""
         if _disagreement(route[-1]) > MET:
-            return self._keep_apart(route[-4], route[-1])
+            rivals, only_minor = self._rivals(route[-1])
+            if only_minor:
+                self.points[~rivals] = np.resize(self.points[rivals], self.points[~rivals].shape)
+                route, aside = self._travel(), " A minor mode, of negligible mass, was left out."
+                rivals = self._rivals(route[-1])[0]
+            if _disagreement(route[-1]) > MET:
+                return self._keep_apart(route[-4], route[-1], rivals)
         self.points = self.points[: max(self.sampler.chains, 4)]
         length = max(40, self.explorer.size if self.may_be_dense else 0)
         learned = self._advance(self._choose(route[-1]), length, 1, depth=8)
@@ -76,10 +92,12 @@ class _Pilot:
             raise _TroubleError("the data left a combination of parameters undetermined")
         tuned = self._tuned(inv_metric, float(np.median(trial.step_size)), self.points)
         kind = "dense" if inv_metric.ndim == 2 else "diagonal"
-        return tuned, (
+        return Tuned(
+            tuned,
             f"A {kind} metric and a step size of {tuned.step_size:.2g}, from a pilot run of "
             f"{self.iterations} iterations whose chains started apart and agreed. "
             f"Each chain went on from one of those, with {WARMUP} more iterations of warm-up."
+            + aside,
         )
 
     def _travel(self) -> list[Stretch]:
@@ -103,18 +121,48 @@ class _Pilot:
         below = now.heights.max() - now.heights
         return bool(np.any((below > self.far) & (now.heights - before.heights < 0.02 * below)))
 
-    def _keep_apart(self, before: Stretch, now: Stretch) -> tuple[Sampler, str]:
+    def _rivals(self, now: Stretch) -> tuple[Array, bool]:
+        """The chains in places that may matter, and whether those are one mode beside minor ones.
+
+        Laplace's estimate of the mass decides if every chain is at a peak, and otherwise height.
+        A mode far below the best says that the search is hard, so it does not count as minor.
+        """
+        high = now.heights > now.heights.max() - self.far
+        if self.explorer.size > DENSE_LIMIT or _gaps(now.points).max() <= MET:
+            return high, False
+        evaluator, peaks = self.problem.evaluator(), []
+        for point in now.points[:, -1]:
+            peaks.append(mode.climb(evaluator, point, iterations=25))
+            if not peaks[-1].found:
+                return high, False
+        best = max(peaks, key=lambda peak: peak.log_mass)
+        at_best = np.array([mode.same_mode(peak, best) for peak in peaks])
+        if at_best.all():
+            return high, False
+        minor = np.array([mode.negligible(peak, best) for peak in peaks])
+        self.several_peaks = not (at_best | minor).all()
+        near = all(peak.log_mass > best.log_mass - self.far for peak in peaks)
+        return ~minor, near and not self.several_peaks
+
+    def _keep_apart(self, before: Stretch, now: Stretch, rivals: Array) -> Tuned:
         """Leave a chain in each of the pilot's modes, so that the diagnostics see them.
 
         Stan's warm-up would not: its first, wild steps can throw all the chains into one.
         """
-        rivals = now.heights > now.heights.max() - self.far
         points = now.points[rivals]
         gaps = _gaps(points)
         along = points[..., gaps.argmax()]
         drift = np.abs(along.mean(axis=1) - before.points[rivals, :, gaps.argmax()].mean(axis=1))
         settled = np.median(drift) < np.median(along.std(axis=1))
-        if gaps.max() < 3 * MET or not settled or self.sampler.chains == 1:
+        apart = gaps.max() >= 3 * MET and settled
+        found = (
+            "The chains of a pilot run settled in separate places, so the posterior seems to have "
+            "several modes."
+        )
+        if self.sampler.chains == 1 and (apart or self.several_peaks):
+            chosen = f"{found} The one chain had Stan's standard warm-up."
+            return Tuned(self.sampler, chosen, several_modes=True)
+        if not apart:
             raise _TroubleError("the chains did not meet")
         picks = np.linspace(0, len(along) - 1, self.sampler.chains).round().astype(int)
         ends = points[np.argsort(along[:, -1])[picks], -1]
@@ -123,10 +171,8 @@ class _Pilot:
         inv_metric = estimate(_pooled(within), self.explorer.gradients(_pooled(points)))
         self.points = ends
         step_size = self._advance(inv_metric, TUNING_ITERATIONS, 1).step_size.min()
-        return self._tuned(inv_metric, step_size, ends), (
-            "The chains of a pilot run settled in separate places, so the posterior seems to have "
-            "several modes. The sampler's chains were started in those, with the pilot's tuning."
-        )
+        chosen = f"{found} The sampler's chains were started in those, with the pilot's tuning."
+        return Tuned(self._tuned(inv_metric, step_size, ends), chosen, several_modes=True)
 
     def _tuned(self, inv_metric: Array, step_size: float, starts: Array) -> Sampler:
         values = self.explorer.values(starts)
@@ -168,7 +214,7 @@ class _Pilot:
             inv_metric=inv_metric,
         )
         stretch = self.explorer.advance(settings, self.points)
-        self.points = stretch.points[:, -1]
+        self.points = stretch.points[:, -1].copy()
         self.iterations += warmup + draws
         return stretch
 

@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 
 import stanflow as sf
-from stanflow.inference import metric, nuts
+from stanflow.inference import metric, mode, nuts
 from stanflow.inference.draws import info_of
 
 RNG = np.random.default_rng(7)
@@ -111,3 +111,24 @@ def test_hard_posteriors_are_flagged_at_least_as_often_as_under_stans_defaults(n
     stans = sum(flagged(name, seed=seed, warmup=1000) for seed in range(1, 21))
     print(f"{name}: flagged for {ours} seeds of 20, and {stans} under Stan's defaults")
     assert ours >= stans
+
+
+def mixture(weight, seed):
+    density = f"log_mix({weight}, normal_lpdf(x | -1.5, 0.3), normal_lpdf(x | 1.5, 0.3))"
+    return fit(
+        f"parameters {{ real x; }} model {{ target += {density}; }}", {}, seed=seed, draws=50
+    )
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_no_chain_is_kept_in_a_mode_of_negligible_mass(seed):
+    assert (mixture(1e-4, seed)["posterior"]["x"] > 0).all()
+    assert "negligible" not in mixture(0.02, seed).attrs["chosen"]
+
+
+def test_a_light_mode_counts_if_it_is_far_enough_to_change_a_variance():
+    major, near, far = (
+        mode.Mode(np.array([x]), height, np.eye(1)) for x, height in ((0, 0), (10, -9), (100, -9))
+    )
+    assert mode.negligible(near, major)
+    assert not mode.negligible(far, major)

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from stanflow.errors import NotDerivableError, StanflowError
-from stanflow.inference.draws import Array, take
+from stanflow.inference import terms
+from stanflow.inference.draws import Array, Draws, take
 from stanflow.inference.methods.target import Target
 from stanflow.inference.prior import draw_prior
 from stanflow.inference.simulate import Simulator
@@ -45,7 +46,8 @@ def fit(
         if outcome.censored or outcome.weighted:
             reason = f"'{outcome.name}' is censored or weighted, and its simulations are not."
             raise NotDerivableError(problem.source.render(outcome.span, reason, "use 'nuts'"))
-    data = {o.name: np.asarray(problem.data[o.name])[None] for o in problem.outcomes}
+    whole = {o.name: np.asarray(problem.data[o.name])[None] for o in problem.outcomes}
+    data = _modelled(problem, whole)
     observed = _summarise(summaries, data)
     if not np.isfinite(observed).all():
         raise StanflowError(f"the summaries of the data must be finite, not {observed[0]}")
@@ -53,12 +55,12 @@ def fit(
     drawn = draw_prior(problem, simulations, seed=seed)
     values = {name: drawn.values[name] for name in target.evaluator.parameters}
     gaps = np.full((simulations, observed.shape[1]), np.inf)
-    batch = max(1, _VALUES_AT_ONCE // sum(value.size for value in data.values()))
+    batch = max(1, _VALUES_AT_ONCE // sum(value.size for value in whole.values()))
     for start in range(0, simulations, batch):
         rows = np.arange(start, min(start + batch, simulations))
         made = simulator.draw(take(values, rows), seed=int(target.rng.integers(2**31)))
         if not made.failed.all():
-            usable = {k: made.values[k][~made.failed] for k in data}
+            usable = _modelled(problem, {k: made.values[k][~made.failed] for k in data})
             usable = {k: v.astype(int) if _discrete(problem, k) else v for k, v in usable.items()}
             gaps[rows[~made.failed]] = _summarise(summaries, usable) - observed
 
@@ -81,6 +83,16 @@ def fit(
     }
     kept = kept[: chains * (draws or len(kept) // chains)]
     return target.tree(take(values, kept), chains, info=info, stats={"distance": distance[kept]})
+
+
+def _modelled(problem: Problem, sets: Draws) -> Draws:
+    """Data sets without the observations that the model skips, which hold only placeholders."""
+    masks = {name: terms.layout(problem)[name].modelled for name in sets}
+    return {
+        name: sets[name] if mask.all() else sets[name][:, mask]
+        for name, mask in masks.items()
+        if mask.any()
+    }
 
 
 def _discrete(problem: Problem, name: str) -> bool:

@@ -10,7 +10,7 @@ import xarray as xr
 from stanflow.engines.run import starts
 from stanflow.errors import StanflowError
 from stanflow.inference.draws import Array, Draws, by_chain, label, parameters_of
-from stanflow.inference.methods.mixture import blend
+from stanflow.inference.methods.mixture import Mixture, blend
 from stanflow.inference.methods.target import OwnScale, Target
 from stanflow.samplers.steps import Move, State, Step, walk
 
@@ -105,7 +105,20 @@ def chain_tree(
     if latent := {name: value for name, value in kept.items() if name not in parameters}:
         groups["latent"] = label(problem, latent)
     draws = {name: kept[name].reshape(-1, *shape) for name, shape in parameters.items()}
-    return target.tree(draws, length.chains, info=info, stats=stats, groups=groups)
+    points = target.points(draws)
+    info = {**info, "unvisited_modes": _share_unvisited(target, points)}
+    return target.tree(draws, length.chains, info=info, points=points, stats=stats, groups=groups)
+
+
+def _share_unvisited(target: Target, points: Array) -> float:
+    """The mass of the known modes that hold under a tenth of their share of the draws."""
+    if len(target.modes) < 2:
+        return 0.0
+    nearest = Mixture.around(target.modes).log_parts(points).argmax(axis=0)
+    masses = np.exp([found.log_mass - target.modes[0].log_mass for found in target.modes])
+    masses /= masses.sum()
+    visits = np.bincount(nearest, minlength=len(masses)) / len(points)
+    return float(masses[visits < masses / 10].sum())
 
 
 def initial_values(target: Target, inits: Any, chains: int, latent: Any = ()) -> Draws:

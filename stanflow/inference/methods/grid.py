@@ -21,6 +21,7 @@ _FEWEST_POINTS = 20
 _TAIL = 2e-5
 _HAIR = 1e-12
 _BLOCK = 100_000
+_KOLMOGOROV = 1.95  # chance parts two CDFs by this over root n once in a thousand
 _VARIABLES = ("probability", "density")
 
 
@@ -67,7 +68,9 @@ def fit(
     outside = _share_outside(target, own, axes)
     info = {"outside": outside, "log_integral": top + math.log(integral)}
     if outside is not None:
-        info["log_integral_error"] = abs(coarser / integral - 1) + outside
+        info["misplaced"], beyond_error = _share_misplaced(target, own, axes, probability)
+        info["surely_misplaced"] = beyond_error
+        info["log_integral_error"] = abs(coarser / integral - 1) + max(outside, beyond_error)
     groups = {"grid": grid, **correction(target, draw(20_000))}
     return target.tree(_inside(target, draw(chains * draws)), chains, info=info, groups=groups)
 
@@ -145,6 +148,24 @@ def _share_outside(target: Target, own: OwnScale, axes: list[Array]) -> float | 
     half = np.array([axis[1] - axis[0] for axis in axes]) / 2
     low, high = np.array([axis[[0, -1]] for axis in axes]).T
     return float(reference.weights[((seen < low - half) | (seen > high + half)).any(axis=1)].sum())
+
+
+def _share_misplaced(
+    target: Target, own: OwnScale, axes: list[Array], probability: Array
+) -> tuple[float, float]:
+    """The largest gap between a marginal CDF and the reference's, and that less its error.
+
+    A point cannot stand for its cell beside a spike, though means and sds hardly show it.
+    """
+    reference, gap = target.reference, 0.0
+    used = reference.weights > 0
+    seen = own.points(target.values(reference.proposed[used]))
+    for k, axis in enumerate(axes):
+        cells = np.searchsorted((axis[1:] + axis[:-1]) / 2, seen[:, k])
+        expected = np.bincount(cells, reference.weights[used], len(axis))
+        marginal = probability.sum(axis=tuple(j for j in range(own.size) if j != k))
+        gap = max(gap, float(np.abs(np.cumsum(marginal - expected)).max()))
+    return gap, max(0.0, gap - _KOLMOGOROV / math.sqrt(reference.effective_size))
 
 
 def _inside(target: Target, values: dict[str, Array]) -> dict[str, Array]:

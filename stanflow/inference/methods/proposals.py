@@ -8,6 +8,7 @@ import numpy as np
 from stanflow.errors import StanflowError
 from stanflow.inference.draws import Array, Draws
 from stanflow.inference.methods.target import OwnScale, Target, finite
+from stanflow.inference.mode import LARGEST
 from stanflow.problem import Problem
 
 type Proposer = Callable[[int], tuple[Array, Array]]
@@ -16,7 +17,8 @@ type Proposer = Callable[[int], tuple[Array, Array]]
 def proposer(target: Target, proposal: Any) -> tuple[Proposer, Target | OwnScale]:
     """A function from a count to points and their log(posterior / proposal), and their scale.
 
-    `proposal` maps each parameter, or element, to a SciPy distribution on its own scale.
+    `proposal` maps each parameter, or element, to a SciPy distribution on its own scale. The
+    share of the posterior that it can never propose goes into the target's notes.
     """
     if proposal is None:
         return target.propose, target
@@ -29,11 +31,18 @@ def proposer(target: Target, proposal: Any) -> tuple[Proposer, Target | OwnScale
                 f"stats.norm(0, 1), not {distribution!r}"
             )
 
+    def log_proposal(points: Array) -> Array:
+        return np.asarray(sum(d.logpdf(x) for d, x in zip(distributions, points.T, strict=True)))
+
+    if target.size <= LARGEST and not target.funnel:
+        weights = target.reference.weights
+        seen = own.points(target.values(target.reference.proposed[weights > 0]))
+        target.notes["uncovered"] = float(weights[weights > 0] @ np.isneginf(log_proposal(seen)))
+
     def propose(count: int) -> tuple[Array, Array]:
         columns = [d.rvs(size=count, random_state=target.rng) for d in distributions]
-        log_proposal = sum(d.logpdf(x) for d, x in zip(distributions, columns, strict=True))
         points = np.column_stack(columns)
-        return points, finite(own.evaluator.log_densities(points) - log_proposal)
+        return points, finite(own.evaluator.log_densities(points) - log_proposal(points))
 
     return propose, own
 
