@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from stanflow.checks.options import EVIDENCE_DRAWS, EVIDENCE_MCSE, MEASURED, RefitSettings
 from stanflow.errors import StanflowError
 from stanflow.problem import DEFAULT_SEED, Problem
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from stanflow.checks.computation import Diagnosis
+    from stanflow.checks.elpd import KFold, Loo
     from stanflow.checks.evidence import BayesFactor, Evidence
     from stanflow.checks.sensitivity import Sensitivity
     from stanflow.checks.statistic import Check
@@ -108,43 +110,73 @@ class Fit:
             **reading,
         )
 
-    def loo(self, *, refit: bool = False, executor: Executor | None = None, **options: Any) -> Any:
+    def loo(
+        self,
+        *,
+        refit: bool = False,
+        executor: Executor | None = None,
+        warn: bool = True,
+        **settings: Unpack[RefitSettings],
+    ) -> Loo:
         """Leave-one-out cross-validation, as ArviZ's `ELPDData`."""
         from stanflow.checks.loo import loo
 
-        return loo(self.problem, self.tree, refit=refit, executor=executor, **options)
+        return loo(self.problem, self.tree, refit=refit, executor=executor, warn=warn, **settings)
 
     def kfold(
-        self, k: int = 10, *, group_by: Any = None, executor: Executor | None = None, **options: Any
-    ) -> Any:
+        self,
+        k: int = 10,
+        *,
+        group_by: Any = None,
+        executor: Executor | None = None,
+        warn: bool = True,
+        **settings: Unpack[RefitSettings],
+    ) -> KFold:
         """K-fold cross-validation, as ArviZ's `ELPDData`."""
         from stanflow.checks.kfold import kfold
 
-        return kfold(self.problem, self.tree, k, group_by=group_by, executor=executor, **options)
+        return kfold(
+            self.problem, self.tree, k, group_by=group_by, executor=executor, warn=warn, **settings
+        )
 
-    def accuracy(self, **options: Any) -> pd.DataFrame:
+    def accuracy(
+        self,
+        *,
+        k: int | None = None,
+        group_by: Any = None,
+        executor: Executor | None = None,
+        **settings: Unpack[RefitSettings],
+    ) -> pd.DataFrame:
         """Median absolute error and interval coverage of the posterior predictions."""
         from stanflow.checks.accuracy import accuracy
 
-        return accuracy(self.problem, self.tree, **options)
+        return accuracy(
+            self.problem, self.tree, k=k, group_by=group_by, executor=executor, **settings
+        )
 
-    def sensitivity(self, **options: Any) -> Sensitivity:
+    def sensitivity(self, *, most: int | None = MEASURED) -> Sensitivity:
         """How far power-scaling the priors and the likelihood moves each estimate."""
-        from stanflow.checks.sensitivity import sensitivity
+        from stanflow.checks.sensitivity import diagnosed_sensitivity
 
-        return sensitivity(self.problem, self.tree, **options)
+        return diagnosed_sensitivity(self.problem, self.tree, most=most)
 
-    def evidence(self, **options: Any) -> Evidence:
+    def evidence(
+        self,
+        *,
+        mcse: float = EVIDENCE_MCSE,
+        max_draws: int = EVIDENCE_DRAWS,
+        seed: int = DEFAULT_SEED,
+    ) -> Evidence:
         """The marginal likelihood: `.log_value` and `.mcse`."""
         from stanflow.checks.evidence import evidence
 
-        return evidence(self.problem, self.tree, **options)
+        return evidence(self.problem, self.tree, mcse=mcse, max_draws=max_draws, seed=seed)
 
-    def report(self, path: str | os.PathLike[str] | None = None, **options: Any) -> Report:
+    def report(self, path: str | os.PathLike[str] | None = None) -> Report:
         """The report: written to `path` if one is given, and shown inline in a notebook."""
         from stanflow import workflow
 
-        return workflow.report(self.problem, self.tree, path, **options)
+        return workflow.report(self.problem, self.tree, path)
 
     def to_arviz(self) -> xr.DataTree:
         """The draws with every group that can be derived, for ArviZ's own functions."""
@@ -171,25 +203,54 @@ def load(path: str | os.PathLike[str]) -> Fit:
     return Fit(*storage.load(path))
 
 
-def compare(fits: Mapping[str, Fit], **options: Any) -> Comparison:
+def compare(
+    fits: Mapping[str, Fit],
+    *,
+    refit: bool = False,
+    k: int | None = None,
+    group_by: Any = None,
+    executor: Executor | None = None,
+    warn: bool = True,
+    **settings: Unpack[RefitSettings],
+) -> Comparison:
     """Compare models of the same observations by cross-validation."""
     from stanflow.report.comparison import compare
 
-    return compare(_unpack(fits), **options)
+    return compare(
+        _unpack(fits), refit=refit, k=k, group_by=group_by, executor=executor, warn=warn, **settings
+    )
 
 
-def bayes_factor(a: Fit, b: Fit, **options: Any) -> BayesFactor:
+def bayes_factor(
+    a: Fit,
+    b: Fit,
+    *,
+    mcse: float = EVIDENCE_MCSE,
+    max_draws: int = EVIDENCE_DRAWS,
+    seed: int = DEFAULT_SEED,
+) -> BayesFactor:
     """The evidence for `a` over `b`."""
     from stanflow.checks.evidence import bayes_factor
 
-    return bayes_factor(*_unpack({"a": a, "b": b}).values(), **options)
+    return bayes_factor(
+        *_unpack({"a": a, "b": b}).values(), mcse=mcse, max_draws=max_draws, seed=seed
+    )
 
 
-def model_probabilities(fits: Mapping[str, Fit], **options: Any) -> pd.DataFrame:
+def model_probabilities(
+    fits: Mapping[str, Fit],
+    *,
+    prior: Mapping[str, float] | None = None,
+    mcse: float = EVIDENCE_MCSE,
+    max_draws: int = EVIDENCE_DRAWS,
+    seed: int = DEFAULT_SEED,
+) -> pd.DataFrame:
     """Posterior probabilities of models, equally likely beforehand unless `prior` says so."""
     from stanflow.checks.evidence import model_probabilities
 
-    return model_probabilities(_unpack(fits), **options)
+    return model_probabilities(
+        _unpack(fits), prior=prior, mcse=mcse, max_draws=max_draws, seed=seed
+    )
 
 
 def _unpack(fits: Mapping[str, Fit]) -> dict[str, tuple[Problem, xr.DataTree]]:

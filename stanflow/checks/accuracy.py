@@ -15,7 +15,9 @@ from stanflow.checks.heldout import Observations, observations
 from stanflow.checks.kfold import assign_folds
 from stanflow.checks.loo_pit import replicate_batches
 from stanflow.checks.refit import refit_scores
+from stanflow.checks.trust import distrust
 from stanflow.errors import NotDerivableError, StanflowError
+from stanflow.findings import Finding
 from stanflow.inference import terms
 from stanflow.inference.draws import Array, Draws, count, parameters_of
 from stanflow.problem import DEFAULT_SEED, Problem
@@ -50,7 +52,10 @@ def accuracy(
     if k is None and (group_by is not None or settings):
         raise StanflowError("group_by and sampler settings need a number of folds, such as k=10")
     layouts = terms.layout(problem)
-    parts = terms.observations(problem)
+    parts = [(name, at) for name, at in terms.observations(problem) if len(at)]
+    if not parts:
+        raise NotDerivableError("the model has no observations, so its predictions have no errors.")
+    findings: list[Finding] = []
     if k is None:
         errors = _errors(problem, parameters_of(problem, tree.children["posterior"]), seed)
     else:
@@ -61,7 +66,7 @@ def accuracy(
             found, tree, held, executor, settings | {"seed": seed}, score
         )
         errors = errors[np.argsort(np.concatenate([_values_of(problem, h) for h in held]))]
-        elpd.raise_warnings(findings)
+    elpd.raise_warnings(distrust(problem, tree) + findings)
     rows, first = {}, 0
     for name, at in parts:
         own = errors[first : (first := first + len(at) * _width(layouts[name]))]

@@ -16,7 +16,8 @@ from stanflow import engines
 from stanflow.checks.calibration_journal import Journal
 from stanflow.checks.calibration_trial import OwnSampler, Plan, Ranked, Trial, columns, run_trial
 from stanflow.checks.calibration_verdict import LOG_LIKELIHOOD, Calibration
-from stanflow.checks.evidence_integrals import random_data, require_trusted
+from stanflow.checks.evidence_integrals import require_trusted
+from stanflow.checks.seeds import random_data
 from stanflow.checks.summary import element_names
 from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, NotDerivableError, StanflowError

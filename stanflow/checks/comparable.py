@@ -37,7 +37,10 @@ class Adjustment:
 
 @dataclass(frozen=True)
 class _Observed:
-    """One outcome: `values` has a row for each observation, and the other arrays are flat."""
+    """One outcome: `values` has a row for each observation, and the other arrays are flat.
+
+    A `weight` that is not known is NaN.
+    """
 
     outcome: Outcome
     values: Array
@@ -45,6 +48,7 @@ class _Observed:
     censored: Array
     mass: Array
     log_jacobian: Array
+    weight: Array
 
 
 def require_comparable(
@@ -85,14 +89,17 @@ def _laid_out(outcome: Outcome, layout: terms.Layout) -> _Observed:
     modelled, censored = np.ravel(layout.modelled), np.ravel(layout.censored)
     values = np.asarray(layout.observed, float).reshape(modelled.size, -1 if modelled.size else 0)
     mass, log_jacobian = np.ravel(layout.mass), np.ravel(layout.log_jacobian)
-    return _Observed(outcome, values, modelled, censored, mass, log_jacobian)
+    several = outcome.weighted & (np.ravel(layout.sites) > 1)  # the layout keeps only the last
+    weight = np.select([several, modelled], [np.nan, np.ravel(layout.weight)], 0)
+    return _Observed(outcome, values, modelled, censored, mass, log_jacobian, weight)
 
 
 def _as_given(outcome: Outcome, data: Array) -> _Observed:
     values = np.asarray(data, float).reshape(-1, 1)
     zeros = np.zeros(len(values))
     mass = np.full(len(values), outcome.discrete)
-    return _Observed(outcome, values, zeros == 0, zeros, mass, zeros)
+    weight = np.full(len(values), np.nan if outcome.weighted else 1)
+    return _Observed(outcome, values, zeros == 0, zeros, mass, zeros, weight)
 
 
 def _adjust(
@@ -155,6 +162,13 @@ def _mismatch(a: _Observed, b: _Observed, pointwise: bool) -> tuple[str, str] | 
         return f"only one of them has a term for value {unshared.argmax() + 1}", (
             "Give both a term for the same observations, for example by starting both loops there."
         )
+    if a.outcome.weighted != b.outcome.weighted:
+        return "only one of them weights its likelihood", "Give both the same weights, or none."
+    if (unequal := differ(a.weight, b.weight)).any():
+        verb = "are not known to agree" if np.isnan([*a.weight, *b.weight]).any() else "differ"
+        return f"their weights {verb}, first at value {unequal.argmax() + 1}", (
+            "Give both the same weights, one for each observation, or none."
+        )
     if differ(a.censored, b.censored).any():
         return "they do not censor the same values", "Censor both alike."
     if differ(a.mass & a.modelled, b.mass & b.modelled).any():
@@ -162,8 +176,6 @@ def _mismatch(a: _Observed, b: _Observed, pointwise: bool) -> tuple[str, str] | 
             "Use two discrete or two continuous distributions, or round the continuous one with "
             "a difference of its CDF."
         )
-    if a.outcome.weighted != b.outcome.weighted:
-        return "only one of them weights its likelihood", "Give both the same weights, or none."
     if pointwise and ("likelihood" in a.outcome.feeds) != ("likelihood" in b.outcome.feeds):
         return "only one of them predicts each value from other observed values", (
             "Its score is conditional: compare it with another such model, or by Bayes factor."

@@ -14,6 +14,7 @@ from scipy.special import softmax
 
 from stanflow.checks.comparable import require_comparable
 from stanflow.checks.evidence_integrals import posterior_integral, prior_integral
+from stanflow.checks.options import EVIDENCE_DRAWS, EVIDENCE_MCSE
 from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import BAYES_FACTOR_WORDS, Finding, Verdict
@@ -95,8 +96,8 @@ def evidence(
     problem: Problem,
     tree: xr.DataTree,
     *,
-    mcse: float = 0.01,
-    max_draws: int = 100_000,
+    mcse: float = EVIDENCE_MCSE,
+    max_draws: int = EVIDENCE_DRAWS,
     seed: int = DEFAULT_SEED,
 ) -> Evidence:
     """Z(prior x likelihood) / Z(prior), drawing up to `max_draws` to bring its error to `mcse`."""

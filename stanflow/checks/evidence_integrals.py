@@ -10,6 +10,7 @@ import xarray as xr
 
 from stanflow.checks.approximation import is_chain
 from stanflow.checks.computation import diagnose
+from stanflow.checks.seeds import refit_seed
 from stanflow.engines import Evaluator
 from stanflow.engines.columns import to_json
 from stanflow.errors import NotDerivableError
@@ -18,7 +19,7 @@ from stanflow.inference import methods, terms
 from stanflow.inference.bridge import Integral, bridge
 from stanflow.inference.draws import Array, Draws, count, info_of, parameters_of, take
 from stanflow.inference.prior import PriorDraws, draw_prior
-from stanflow.language.tree import Call, Type
+from stanflow.language.tree import Type
 from stanflow.language.walk import find
 from stanflow.problem import Problem
 
@@ -138,15 +139,7 @@ def _refit(problem: Problem, tree: xr.DataTree, draws: int, *, care: int, seed: 
     ]
     inits += [{}] * (_CHAINS - known if is_chain(tree) else _CHAINS)
     settings |= {"inits": inits, "chains": len(inits), "draws": math.ceil(draws / len(inits))}
-    if random_data(problem):  # another seed would make other data
-        seed = problem.data_seed
-    return methods.run(problem, "nuts", seed=seed, **settings)
-
-
-def random_data(problem: Problem) -> Call | None:
-    """A call that makes the transformed data depend on the seed, if there is one."""
-    calls = find(Call, problem.program.transformed_data)
-    return next((call for call in calls if call.name.endswith("_rng")), None)
+    return methods.run(problem, "nuts", seed=refit_seed(problem, seed), **settings)
 
 
 def _bridged(

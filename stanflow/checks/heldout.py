@@ -167,6 +167,13 @@ class Observations:
                 f"The likelihood of {name} is weighted: a row is left out with its whole weight, "
                 "and its score is that weighted term, not a log density.",
             )
+            layout = self.layouts[outcome.name]
+            if idle := np.sum(layout.modelled & (layout.weight == 0)):
+                yield (
+                    Verdict.NOTE,
+                    f"{name} has {words.plural(int(idle), 'row')} of weight 0, scored as 0 but "
+                    "counted in the standard error. Drop such rows to leave them out of it.",
+                )
         if outcome.transform and not np.isfinite(self.layouts[outcome.name].log_jacobian).all():
             yield Verdict.NOTE, f"Scores are densities of `{outcome.transform}`, not of {name}."
         elif outcome.transform and self.log_jacobian.any():

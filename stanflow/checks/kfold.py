@@ -11,6 +11,7 @@ import xarray as xr
 from stanflow.checks import elpd
 from stanflow.checks.heldout import Observations, observations
 from stanflow.checks.refit import log_scores, refit_log_scores
+from stanflow.checks.trust import distrust
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference.draws import Array, count, parameters_of
@@ -48,7 +49,7 @@ def kfold(
             "as one from a new group."
         )
         findings.append(Finding("kfold", Verdict.NOTE, message))
-    findings += found.caveats()
+    findings = [*distrust(problem, tree), *findings, *found.caveats()]
     if warn:
         elpd.raise_warnings(findings)
     draws = parameters_of(problem, tree.children["posterior"])

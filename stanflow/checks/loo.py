@@ -13,6 +13,7 @@ from stanflow.checks.elpd import Loo, raise_warnings, summed
 from stanflow.checks.heldout import Observations, OwnObservations, observations
 from stanflow.checks.observed import title_of
 from stanflow.checks.refit import refit_log_scores
+from stanflow.checks.trust import distrust
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import Finding, Verdict, pareto_k_limit
 from stanflow.inference.draws import Array, Draws, count, parameters_of, take
@@ -78,6 +79,7 @@ def loo(
         findings += refitted
     elif (high := _influential(left, total)).size:
         findings.insert(0, _unreliable(found, left, high, total, Verdict.WARNING))
+    findings = distrust(problem, tree) + findings
     if warn:
         raise_warnings(findings)
     return _result(found, left, total, findings)

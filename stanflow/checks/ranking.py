@@ -11,7 +11,6 @@ from arviz_stats import compare
 from arviz_stats.base import array_stats
 
 from stanflow.checks.comparable import Adjustment, require_comparable
-from stanflow.checks.computation import diagnose
 from stanflow.checks.heldout import Observations, OwnObservations, observations
 from stanflow.checks.kfold import group_values, kfold
 from stanflow.checks.loo import loo
@@ -44,14 +43,18 @@ class Ranking:
     largest: pd.Series
 
 
-def rank(fits: Fits, *, k: int | None = None, group_by: Any = None, **options: Any) -> Ranking:
+def rank(
+    fits: Fits, *, refit: bool = False, k: int | None = None, group_by: Any = None, **options: Any
+) -> Ranking:
     """Rank by PSIS-LOO, or by k-fold on the same folds if `k` or `group_by` is given."""
     problems = {name: problem for name, (problem, _) in fits.items()}
     adjustments = require_comparable(problems, pointwise=True)
     found = {name: _observations(name, *fit, adjustments[name]) for name, fit in fits.items()}
     if k is None and group_by is None:
-        scores = {name: loo(*fit, warn=False, **options) for name, fit in fits.items()}
+        scores = {name: loo(*fit, refit=refit, warn=False, **options) for name, fit in fits.items()}
         method = "leave-one-out cross-validation"
+    elif refit:
+        raise StanflowError("refit=True is for LOO, and k or group_by for k-fold: give one of them")
     else:
         options |= {"group_by": _groups(problems, group_by), "warn": False}
         scores = {
@@ -67,10 +70,9 @@ def rank(fits: Fits, *, k: int | None = None, group_by: Any = None, **options: A
 
     findings, doubted = [], []
     for name in table.index:
-        faults = [f for f in diagnose(*fits[name]).findings if f.verdict is Verdict.FAIL][:1]
         told = [f for f in scores[name].findings if f.verdict is not Verdict.PASS]
-        findings += [replace(f, message=f"{name}: {f.message}") for f in (*faults, *told)]
-        doubted += [name] if faults or scores[name].warning else []
+        findings += [replace(f, message=f"{name}: {f.message}") for f in told]
+        doubted += [name] if scores[name].warning else []
         if adjustments[name].pointwise.any():
             findings.append(Finding("compare", Verdict.NOTE, adjustments[name].note))
     findings.sort(key=lambda finding: -finding.verdict.severity)

@@ -10,9 +10,10 @@ import numpy as np
 import xarray as xr
 
 from stanflow import engines
-from stanflow.checks.computation import diagnose
 from stanflow.checks.heldout import Observations
 from stanflow.checks.psis import log_mean_exp
+from stanflow.checks.seeds import refit_seed
+from stanflow.checks.trust import fault_of
 from stanflow.errors import EngineError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import methods, terms
@@ -108,7 +109,7 @@ def _refit(
     problem: Problem, settings: dict[str, Any], score: Score, task: tuple[Array, int]
 ) -> _Refit:
     """One refit; if its computation fails, a second with smaller steps and twice the draws."""
-    held, seed = task
+    held, seed = task[0], refit_seed(problem, task[1])
     found = Observations(problem)
     if not problem.program.parameters:
         return _Refit(score(found, {}, held), "")
@@ -124,11 +125,10 @@ def _refit(
             tree = methods.run(masked, "nuts", seed=seed, progress=False, **attempt)
         except EngineError as error:
             raise EngineError(f"the fit without {_named(found, held)} failed: {error}") from None
-        faults = [f for f in diagnose(problem, tree).findings if f.verdict is Verdict.FAIL]
-        if not faults:
+        if not (fault := fault_of(problem, tree)):
             break
     values = score(found, parameters_of(problem, tree.children["posterior"]), held)
-    return _Refit(values, faults[0].message if faults else "")
+    return _Refit(values, fault.message if fault else "")
 
 
 def _named(found: Observations, held: Array) -> str:

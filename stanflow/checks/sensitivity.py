@@ -4,7 +4,7 @@ Kallioinen, Paananen, Bürkner and Vehtari (2024), "Detecting and diagnosing pri
 sensitivity with power-scaling". The weights and the distance are ArviZ's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -12,7 +12,10 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
 
+from stanflow.checks.elpd import raise_warnings
+from stanflow.checks.options import MEASURED
 from stanflow.checks.summary import element_names, variables_of
+from stanflow.checks.trust import distrust
 from stanflow.checks.words import at
 from stanflow.derive.result import Prior
 from stanflow.errors import NotDerivableError, StanflowError
@@ -22,7 +25,6 @@ from stanflow.inference.draws import Array, count, parameters_of, take
 from stanflow.problem import Problem
 
 ALPHAS = (0.99, 1.01)
-MEASURED = 100
 FEWEST_DRAWS = 100
 # With many parameters, at least this many draws are used, and more while the cells allow.
 _DRAWS = 1000
@@ -115,6 +117,13 @@ def sensitivity(
         advice = "`fit.sensitivity(most=None)` measures all."
         findings.append(Finding("sensitivity", Verdict.NOTE, message, advice))
     return Sensitivity(tuple(findings), table)
+
+
+def diagnosed_sensitivity(problem: Problem, tree: xr.DataTree, *, most: int | None) -> Sensitivity:
+    """`sensitivity` outside a report, where nothing else says that the draws are not trusted."""
+    result, doubts = sensitivity(problem, tree, most=most), distrust(problem, tree)
+    raise_warnings(doubts)
+    return replace(result, findings=(*doubts, *result.findings))
 
 
 class _Elements:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from stanflow.checks.observed import incomparable
 from stanflow.checks.replicates import STATISTICS, Comparison, how_many, stream
 from stanflow.checks.summary import Variables, variables_of
 from stanflow.checks.words import number, plural, share
-from stanflow.derive.result import Outcome
+from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError, StanflowError
+from stanflow.inference import terms
 from stanflow.inference.draws import Array, count, parameters_of
 from stanflow.problem import Problem
 
@@ -51,6 +53,7 @@ def check(
     """Set a built-in statistic, or a function of `y` or `(y, params)`, against its replicates.
 
     `y` has the outcome's own shape, type and scale; `params` holds one draw of each variable.
+    If the model skips some observations, `y` holds the others, along one axis.
     """
     function, name = _function(statistic)
     chosen = _outcome(problem, outcome)
@@ -62,13 +65,18 @@ def check(
     realised = _needs_parameters(function)
     variables = {k: v.values for k, v in variables_of(tree).items()}
     observed, replicated, error = [], [], ""
-    fixed = np.nan if realised else _number(function(y.copy()), name)
+    kept, fixed = None, np.nan
     for rows, block in stream(problem, draws, wanted, seed=seed, scaled=False):
         error = error or block.error
         good = ~block.failed
         for row, values in zip(rows[good], block.values[chosen.name][good], strict=True):
+            if kept is None:
+                kept = _kept(problem, chosen, values)
+                y = y[kept]
+                fixed = np.nan if realised else _number(function(y.copy()), name)
             extra = [_draw(variables, row)] if realised else []
-            replicated.append(_number(function(values.astype(y.dtype), *extra), name))
+            replicate = np.asarray(values)[kept].astype(y.dtype)
+            replicated.append(_number(function(replicate, *extra), name))
             observed.append(_number(function(y.copy(), *extra), name) if realised else fixed)
     ours, theirs = np.array(observed), np.array(replicated)
     known = ~(np.isnan(ours) | np.isnan(theirs))
@@ -82,6 +90,22 @@ def check(
         wanted - int(known.sum()),
         "likelihood" in chosen.feeds,
     )
+
+
+def _kept(problem: Problem, outcome: Outcome, replicate: Array) -> Array | EllipsisType:
+    """An index that leaves out the observations that the model skips.
+
+    The start of a series has no term either, but it is given, and so is in every replicate.
+    """
+    if isinstance(problem.derivation.layout, Refusal):
+        return ...
+    kept = terms.layout(problem)[outcome.name].modelled
+    own = isinstance(problem.derivation.replicates, Refusal)  # a `y_rep` may fill skipped rows
+    if not own or "likelihood" in outcome.feeds:
+        kept = kept | ~np.isnan(replicate).any(axis=tuple(range(kept.ndim, np.ndim(replicate))))
+    if not kept.any():
+        raise NotDerivableError(f"the model describes no value of {outcome.name} to check.")
+    return ... if kept.all() else kept
 
 
 def _function(statistic: Any) -> tuple[Callable[..., Any], str]:

@@ -143,7 +143,7 @@ def _summarise(draws: Array, ci_prob: float, chains: bool, effective: float | No
         spread = ordered[:, -1] - ordered[:, 0]
         varies = np.isfinite(columns["sd"]) & (spread > _ROUNDING * np.abs(columns["median"]))
     columns["mode"] = np.where(np.isfinite(spread), columns["median"], np.nan)
-    columns["mode"][varies] = _modes(ordered[varies], *quantiles[1:3, varies])
+    columns["mode"][varies] = _modes(ordered[varies])
     columns |= {name: np.full(len(draws), np.nan) for name in convergence.COLUMNS}
     if not chains:  # resampling adds its own noise to that of the weights
         columns["mcse_mean"] = columns["sd"] * np.sqrt(1 / size + 1 / (effective or np.inf))
@@ -161,14 +161,20 @@ def _quantiles(ordered: Array, levels: list[float]) -> Array:
     return np.where(low == high, low, low + (high - low) * (place % 1)).T
 
 
-def _modes(ordered: Array, q25: Array, q75: Array) -> Array:
+def _modes(ordered: Array) -> Array:
     """The commonest value of whole numbers; otherwise the peak of a kernel density.
 
+    The kernel's width follows the shortest interval that holds a share of the draws, and that share
+    shrinks as n^(-1/7), the rate that is best for a mode (Eddy 1980), so skew leaves no bias.
     The kernel is reflected at the ends, so a mode on a bound is found. ArviZ's half-sample mode
     is twice as noisy, and its density estimate takes longer than all the rest of a summary.
     """
-    reach = 3 * (q75 - q25)
-    low, high = np.maximum(ordered[:, 0], q25 - reach), np.minimum(ordered[:, -1], q75 + reach)
+    size, rows = ordered.shape[1], np.arange(len(ordered))
+    span = int(size * min((size / 1000) ** (-1 / 7), 1) / 2)
+    first = (ordered[:, span:] - ordered[:, : size - span]).argmin(axis=1)
+    left, right = ordered[rows, first], ordered[rows, first + span]
+    reach = 3 * (right - left)
+    low, high = np.maximum(ordered[:, 0], left - reach), np.minimum(ordered[:, -1], right + reach)
     edges = np.linspace(low, high, _MODE_BINS + 1, axis=1)
     counts = np.array(list(map(np.searchsorted, ordered, edges)), float).reshape(edges.shape)
     peak = gaussian_filter1d(np.diff(counts), _MODE_BINS / 28).argmax(axis=1)

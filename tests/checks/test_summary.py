@@ -113,3 +113,11 @@ def test_digits_follow_the_error(value, error, text):
 def test_shares_and_lists_in_words():
     assert [share(p) for p in (0, 1e-5, 0.084, 0.9999)] == ["0%", "under 0.1%", "8%", "over 99.9%"]
     assert [listed("abcde"[:n], 3) for n in (1, 2, 5)] == ["a", "a and b", "a, b, c and 2 more"]
+
+
+def test_the_mode_of_a_skewed_posterior_converges():
+    def error(draws):
+        x = np.random.default_rng(0).lognormal(size=(4, draws, 10))
+        return np.abs(fit_of("vector[10] x;", x=x).summary()["mode"] - np.exp(-1)).mean()
+
+    assert error(25_000) < min(error(1000), 0.04)
