@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from stanflow.report.result import Report
 
 _CACHE_SECONDS = 0.2
-# People simulate data and fit it with one seed. LOO-PIT's jitter must not repeat those numbers.
-_APART = 0x5BD1E995
 _SLOW_IMPORTS = ("xarray", "arviz_stats", "matplotlib.figure", "stanflow.report.sections")
 _EARLY: WeakKeyDictionary[Problem, tuple[int, PriorCheck]] = WeakKeyDictionary()
 
@@ -64,7 +62,7 @@ def report(
         "sensitivity",
         lambda: sensitivity(problem, tree, prior_conflict=conflict),
     )
-    loo = steps.run(topics.PREDICTION, "loo", lambda: assess(problem, tree, seed=seed ^ _APART))
+    loo = steps.run(topics.PREDICTION, "loo", lambda: assess(problem, tree, seed=seed))
     steps.run(topics.DERIVATION, "verification", lambda: verify.findings(problem, tree))
     analysis = topics.Analysis(
         problem, seed, steps.areas, prior, tree, diagnosis, posterior, loo, scaled

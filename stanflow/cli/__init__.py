@@ -1,8 +1,6 @@
 """The `stanflow` command. Only Typer loads before a command needs more."""
 
-import atexit
 import errno
-import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -11,6 +9,7 @@ from typing import NoReturn
 import typer
 
 from stanflow.cli import fitting, inspecting, tools, using
+from stanflow.cli.haste import hasten
 from stanflow.cli.supervisor import stoppable, supervise
 from stanflow.cli.text import Status, tell
 from stanflow.errors import EngineError, StanflowError
@@ -48,9 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit; whatever the user can mend becomes a message, not a traceback."""
     if arguments is None:
         supervise()
-        # Imports make most of our objects, and none of them is garbage.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        hasten()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
