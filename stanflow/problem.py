@@ -15,7 +15,8 @@ from stanflow.derive.result import Derivation, Outcome, Refusal
 from stanflow.derive.scope import shape
 from stanflow.errors import NotDerivableError, ProgramError, StanflowError
 from stanflow.language import Source, parse
-from stanflow.language.tree import Declaration, Program, Span
+from stanflow.language.tree import Call, Declaration, Program, Span
+from stanflow.language.walk import find
 
 DEFAULT_SEED = 84735
 ENGINES = ("cmdstan", "stanli")
@@ -92,6 +93,20 @@ class Problem:
             *program.generated_quantities,
         )
         return {s.name: s for s in statements if isinstance(s, Declaration)}
+
+    @property
+    def random_data(self) -> Call | None:
+        """A call that makes the transformed data depend on the seed, if there is one."""
+        calls = find(Call, self.program.transformed_data)
+        return next((call for call in calls if call.name.endswith("_rng")), None)
+
+    def under_seed(self, seed: int) -> Problem:
+        """The problem with the transformed data that a sampler makes under `seed`."""
+        return replace(self, data_seed=seed) if self.random_data else self
+
+    def refit_seed(self, seed: int) -> int:
+        """`seed`, unless that would make other transformed data than those that were fitted."""
+        return self.data_seed if self.random_data else seed
 
     def with_data(self, **values: Any) -> Problem:
         """The same program and labels on other values."""

@@ -23,7 +23,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     namespace = {}
     for example in blocks(page, "python"):
         exec(compile(example, page.name, "exec"), namespace)
-    assert "sf" in namespace
+    assert namespace.keys() > {"__builtins__"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

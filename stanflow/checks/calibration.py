@@ -17,7 +17,6 @@ from stanflow.checks.calibration_journal import Journal
 from stanflow.checks.calibration_trial import OwnSampler, Plan, Ranked, Trial, columns, run_trial
 from stanflow.checks.calibration_verdict import LOG_LIKELIHOOD, Calibration
 from stanflow.checks.evidence_integrals import require_trusted
-from stanflow.checks.seeds import random_data
 from stanflow.checks.summary import element_names
 from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, NotDerivableError, StanflowError
@@ -108,7 +107,7 @@ def _world(problem: Problem, other: Any) -> Problem:
         lacking = "outcomes" if problem.program.parameters else "parameters"
         raise NotDerivableError(f"nothing to calibrate: the program has no {lacking}")
     for each in (problem, world):
-        if call := random_data(each):
+        if call := each.random_data:
             reason = "cannot calibrate: every fit would draw other random transformed data."
             raise each.error(Refusal(call.span, reason, "pass these numbers in as data"))
         for outcome in each.outcomes:

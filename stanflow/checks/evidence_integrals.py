@@ -10,7 +10,6 @@ import xarray as xr
 
 from stanflow.checks.approximation import is_chain
 from stanflow.checks.computation import diagnose
-from stanflow.checks.seeds import refit_seed
 from stanflow.engines import Evaluator
 from stanflow.engines.columns import to_json
 from stanflow.errors import NotDerivableError
@@ -139,7 +138,7 @@ def _refit(problem: Problem, tree: xr.DataTree, draws: int, *, care: int, seed: 
     ]
     inits += [{}] * (_CHAINS - known if is_chain(tree) else _CHAINS)
     settings |= {"inits": inits, "chains": len(inits), "draws": math.ceil(draws / len(inits))}
-    return methods.run(problem, "nuts", seed=refit_seed(problem, seed), **settings)
+    return methods.run(problem, "nuts", seed=problem.refit_seed(seed), **settings)
 
 
 def _bridged(

@@ -12,7 +12,6 @@ import xarray as xr
 from stanflow import engines
 from stanflow.checks.heldout import Observations
 from stanflow.checks.psis import log_mean_exp
-from stanflow.checks.seeds import refit_seed
 from stanflow.checks.trust import fault_of
 from stanflow.errors import EngineError
 from stanflow.findings import Finding, Verdict
@@ -109,7 +108,7 @@ def _refit(
     problem: Problem, settings: dict[str, Any], score: Score, task: tuple[Array, int]
 ) -> _Refit:
     """One refit; if its computation fails, a second with smaller steps and twice the draws."""
-    held, seed = task[0], refit_seed(problem, task[1])
+    held, seed = task[0], problem.refit_seed(task[1])
     found = Observations(problem)
     if not problem.program.parameters:
         return _Refit(score(found, {}, held), "")

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from stanflow.derive.flow import calls
 from stanflow.derive.result import Refusal
 from stanflow.engines import Evaluator
 from stanflow.errors import EngineError, NotDerivableError
@@ -108,9 +107,7 @@ def _constant(gap: Array, tolerance: Array) -> bool:
 
 def verified(problem: Problem, tree: xr.DataTree) -> Problem:
     """The problem itself if its derivations reproduce this fit's density, or with them withheld."""
-    random = any(name.endswith("_rng") for name in calls(problem.program.transformed_data))
-    if random and tree.attrs["method"] == "nuts":
-        problem = replace(problem, data_seed=int(tree.attrs["seed"]))
+    problem = problem.under_seed(int(tree.attrs["seed"]))
     if isinstance(problem.derivation.totals, Refusal):
         return problem
     draws = parameters_of(problem, tree["posterior"])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -56,11 +55,8 @@ SPELLINGS = {
 
 def run(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
     """Fit `problem` by `method`. A setting of None leaves the method's default."""
-    from stanflow.derive.flow import calls
-
     settings = checked(method, seed=seed, **settings)
-    if any(name.endswith("_rng") for name in calls(problem.program.transformed_data)):
-        problem = replace(problem, data_seed=settings["seed"])
+    problem = problem.under_seed(settings["seed"])
     tree = _function(method)(problem, **settings)
     if method != "nuts":
         given = settings_of(method) | settings
