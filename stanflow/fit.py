@@ -60,13 +60,21 @@ class Fit:
         """Unrounded estimates and diagnostics; `name=function` adds a derived quantity."""
         from stanflow.checks.summary import summarise
 
+        if ci_prob == 0.95 and not derived:
+            return self._summary.copy()
         return summarise(self._problem, self.tree, ci_prob=ci_prob, derived=derived)
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        from stanflow.checks.summary import summarise
+
+        return summarise(self._problem, self.tree)
 
     def diagnose(self) -> Diagnosis:
         """Whether the computation can be trusted: `.ok` and `.findings`."""
         from stanflow.checks.computation import diagnose
 
-        return diagnose(self._problem, self.tree)
+        return diagnose(self._problem, self.tree, self._summary.copy())
 
     def posterior_predictive(self, *, seed: int = DEFAULT_SEED) -> xr.DataTree:
         """Groups `posterior_predictive` and `observed_data`."""

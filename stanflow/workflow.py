@@ -10,7 +10,7 @@ from threading import Thread
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from stanflow import engines
+from stanflow import engines, overlap
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding
 from stanflow.problem import DEFAULT_SEED, Problem
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from stanflow.report.result import Report
 
 _CACHE_SECONDS = 0.2
+_SMALL_DATA = 15_000  # values; beyond, a second process's memory matters more than its speed
 _SLOW_IMPORTS = ("xarray", "arviz_stats", "matplotlib.figure", "stanflow.report.sections")
 _EARLY: WeakKeyDictionary[Problem, tuple[int, PriorCheck]] = WeakKeyDictionary()
 
@@ -51,18 +52,28 @@ def report(
     from stanflow.report.result import Report
 
     seed, steps = int(tree.attrs["seed"]), _Steps()
-    diagnosis = steps.run(topics.COMPUTATION, "computation", lambda: diagnose(problem, tree))
-    prior = steps.run(topics.PRIORS, "prior predictive", lambda: _prior_check(problem, seed))
-    posterior = steps.run(
-        topics.FIT, "posterior predictive", lambda: check_posterior(problem, tree, seed=seed)
-    )
-    conflict = prior is not None and prior.conflict
-    scaled = steps.run(
-        topics.SENSITIVITY,
-        "sensitivity",
-        lambda: sensitivity(problem, tree, prior_conflict=conflict),
-    )
-    loo = steps.run(topics.PREDICTION, "loo", lambda: assess(problem, tree, seed=seed))
+
+    def criticise() -> tuple[Any, ...]:
+        own = _Steps()
+        prior = own.run(topics.PRIORS, "prior predictive", lambda: _prior_check(problem, seed))
+        posterior = own.run(
+            topics.FIT, "posterior predictive", lambda: check_posterior(problem, tree, seed=seed)
+        )
+        conflict = prior is not None and prior.conflict
+        scaled = own.run(
+            topics.SENSITIVITY,
+            "sensitivity",
+            lambda: sensitivity(problem, tree, prior_conflict=conflict),
+        )
+        loo = own.run(topics.PREDICTION, "loo", lambda: assess(problem, tree, seed=seed))
+        return own.areas, prior, posterior, scaled, loo
+
+    small = sum(getattr(value, "size", 1) for value in problem.data.values()) < _SMALL_DATA
+    with overlap.beside(criticise, wanted=small) as criticism:
+        diagnosis = steps.run(topics.COMPUTATION, "computation", lambda: diagnose(problem, tree))
+        import_module(_SLOW_IMPORTS[-1])
+        areas, prior, posterior, scaled, loo = criticism()
+    steps.areas |= areas
     steps.run(topics.DERIVATION, "verification", lambda: verify.findings(problem, tree))
     analysis = topics.Analysis(
         problem, seed, steps.areas, prior, tree, diagnosis, posterior, loo, scaled

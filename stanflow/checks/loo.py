@@ -25,7 +25,7 @@ MOST_REFITS = 30
 REPORT_DRAWS = 1000
 REPORT_CELLS = 10_000_000
 # It fits a Pareto k to this many observations, and to any others whose weights are uneven.
-REPORT_SMOOTHED = 1000
+REPORT_SMOOTHED = 200
 _NAMED = 3
 
 

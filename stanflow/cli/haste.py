@@ -1,8 +1,10 @@
-"""Start-up and shut-down work that a process of our own can skip."""
+"""Short cuts that are safe in a process of our own."""
 
 import atexit
 import gc
 import sys
+
+from stanflow import overlap
 
 
 class _WithoutDask:
@@ -16,5 +18,6 @@ class _WithoutDask:
 def hasten() -> None:
     gc.set_threshold(200_000)  # imports make most of our objects, and none of them is garbage
     atexit.register(gc.freeze)
+    overlap.may_fork = sys.platform == "linux"
     if not any(argument.startswith("--scheduler") for argument in sys.argv):
         sys.meta_path.insert(0, _WithoutDask())

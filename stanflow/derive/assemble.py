@@ -85,8 +85,9 @@ def assemble(flat: Flat, purpose: str, extra: Iterable[Function] = (), **blocks:
         **{name: _tidy(body) for name, body in blocks.items()},
     }
     program = Program(**parts)  # type: ignore[arg-type]
-    available = [*map(mark_helpers, _generators().values()), *flat.program.functions, *extra]
-    used = calls(program)
+    available, used = [*flat.program.functions, *extra], calls(program)
+    if any(name.startswith("<") for name in used):
+        available = [*map(mark_helpers, _generators().values()), *available]
     while more := calls(f for f in available if f.name in used) - used:
         used |= more
     program = replace(program, functions=tuple(f for f in available if f.name in used))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from stanflow import overlap
 from stanflow.findings import Finding
 from stanflow.report.analysis import COMPUTATION, FIT, PREDICTION, PRIORS, SENSITIVITY, Analysis
 from stanflow.report.figures import chains, criticism, fit, posterior, prior
@@ -19,20 +20,22 @@ class Gallery:
     def __init__(self, analysis: Analysis) -> None:
         self.pictures: dict[str, dict[str, Picture]] = {}
         self.faults: dict[str, list[str]] = {}
+        self._planned: list[tuple[str, str, Picture | Callable[[], Picture]]] = []
         if analysis.tree is not None and analysis.diagnosis:
-            self._draw(COMPUTATION, partial(chains.plan, analysis.tree, analysis.diagnosis))
+            self._plan(COMPUTATION, partial(chains.plan, analysis.tree, analysis.diagnosis))
         if check := analysis.prior:
             for name, before in check.outcomes.items():
-                self._draw(PRIORS, partial(prior.plan, before, check.failed), f"{name} ")
+                self._plan(PRIORS, partial(prior.plan, before, check.failed), f"{name} ")
         if analysis.posterior:
             blamed = {finding.numbers.get("by", "") for finding in analysis.posterior.findings}
             for name, after in analysis.posterior.outcomes.items():
-                self._draw(FIT, partial(fit.plan, after, blamed), f"{name} ")
-        self._draw(ESTIMATES, partial(posterior.plan, analysis))
+                self._plan(FIT, partial(fit.plan, after, blamed), f"{name} ")
+        self._plan(ESTIMATES, partial(posterior.plan, analysis))
         if analysis.sensitivity:
-            self._draw(SENSITIVITY, partial(criticism.sensitivity_pictures, analysis.sensitivity))
+            self._plan(SENSITIVITY, partial(criticism.sensitivity_pictures, analysis.sensitivity))
         if analysis.loo:
-            self._draw(PREDICTION, partial(criticism.loo_pictures, analysis.loo))
+            self._plan(PREDICTION, partial(criticism.loo_pictures, analysis.loo))
+        self._draw()
 
     def blocks(self, section: str) -> list[Block]:
         return [*self.pictures.get(section, {}).values(), *self.faults.get(section, ())]
@@ -67,21 +70,40 @@ class Gallery:
         )
         return next(found, None)
 
-    def _draw(
+    def _plan(
         self,
         section: str,
         plan: Callable[[], Mapping[str, Picture | Callable[[], Picture]]],
         prefix: str = "",
     ) -> None:
-        def attempt[T](name: str, step: Callable[[], T]) -> T | None:
-            try:
-                return step()
-            except Exception as error:
-                fault = f"Not drawn: {name}, because of {type(error).__name__}: {error}"
-                self.faults.setdefault(section, []).append(fault)
-                return None
+        try:
+            self._planned += [(section, prefix + name, each) for name, each in plan().items()]
+        except Exception as error:
+            self.faults.setdefault(section, []).append(_fault("the figures", error))
 
-        for name, planned in (attempt("the figures", plan) or {}).items():
-            picture = planned if isinstance(planned, Picture) else attempt(name, planned)
-            if picture and attempt(name, partial(getattr, picture, "address")):
-                self.pictures.setdefault(section, {})[prefix + name] = picture
+    def _draw(self) -> None:
+        """Every other figure is drawn on a second core, where that is allowed."""
+
+        def drawn(first: int) -> list[Picture | str]:
+            return [_drawn(name, planned) for _, name, planned in self._planned[first::2]]
+
+        with overlap.beside(partial(drawn, 1)) as others:
+            halves = drawn(0), others()
+        for k, (section, name, _) in enumerate(self._planned):
+            if isinstance(picture := halves[k % 2][k // 2], str):
+                self.faults.setdefault(section, []).append(picture)
+            elif picture:
+                self.pictures.setdefault(section, {})[name] = picture
+
+
+def _drawn(name: str, planned: Picture | Callable[[], Picture]) -> Picture | str:
+    try:
+        picture = planned if isinstance(planned, Picture) else planned()
+        _ = picture and picture.address
+    except Exception as error:
+        return _fault(name, error)
+    return picture
+
+
+def _fault(name: str, error: Exception) -> str:
+    return f"Not drawn: {name}, because of {type(error).__name__}: {error}"

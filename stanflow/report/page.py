@@ -37,6 +37,14 @@ class Picture:
 
         return image(self.figure)
 
+    @cached_property
+    def inches(self) -> tuple[float, ...]:
+        return tuple(self.figure.get_size_inches())
+
+    def __getstate__(self) -> dict[str, object]:
+        """Only what a page needs goes to another process; a figure is slow to send."""
+        return {"caption": self.caption, "address": self.address, "inches": self.inches}
+
 
 @dataclass(frozen=True)
 class Table:
@@ -153,7 +161,7 @@ def _pictures(pictures: Sequence[Picture]) -> str:
     """A caption is not repeated under the next picture."""
     figures, previous = [], ""
     for picture in pictures:
-        width, height = (round(96 * inches) for inches in picture.figure.get_size_inches())
+        width, height = (round(96 * inches) for inches in picture.inches)
         caption = "" if picture.caption == previous else _prose(picture.caption)
         figures.append(
             f'<figure style="width:{width}px"><img src="{picture.address}" width="{width}" '
