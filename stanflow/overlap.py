@@ -4,20 +4,22 @@ import os
 import pickle
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 # Only the command line sets this: it alone knows that nothing else lives in its process.
 may_fork = False
+SMALL_DATA = 15_000  # values; beyond, a second process's memory matters more than its speed
 
 
 @contextmanager
-def beside[T](work: Callable[[], T], *, wanted: bool = True) -> Iterator[Callable[[], T]]:
-    """Yield a call that gives the result of `work`, which must have no other effect.
+def beside[T](work: Callable[[], T], data: Mapping[str, object]) -> Iterator[Callable[[], T]]:
+    """Yield a call that gives the result of `work` on `data`, which must have no other effect.
 
     With no fork, or if the copy fails, that call does the work here.
     """
-    if not (may_fork and wanted and threading.active_count() == 1):
+    small = sum(getattr(value, "size", 1) for value in data.values()) < SMALL_DATA
+    if not (may_fork and small and threading.active_count() == 1):
         yield work
         return
     source, sink = os.pipe()

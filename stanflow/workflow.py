@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from stanflow.report.result import Report
 
 _CACHE_SECONDS = 0.2
-_SMALL_DATA = 15_000  # values; beyond, a second process's memory matters more than its speed
 _SLOW_IMPORTS = ("xarray", "arviz_stats", "matplotlib.figure", "stanflow.report.sections")
 _EARLY: WeakKeyDictionary[Problem, tuple[int, PriorCheck]] = WeakKeyDictionary()
 
@@ -68,8 +67,7 @@ def report(
         loo = own.run(topics.PREDICTION, "loo", lambda: assess(problem, tree, seed=seed))
         return own.areas, prior, posterior, scaled, loo
 
-    small = sum(getattr(value, "size", 1) for value in problem.data.values()) < _SMALL_DATA
-    with overlap.beside(criticise, wanted=small) as criticism:
+    with overlap.beside(criticise, problem.data) as criticism:
         diagnosis = steps.run(topics.COMPUTATION, "computation", lambda: diagnose(problem, tree))
         import_module(_SLOW_IMPORTS[-1])
         areas, prior, posterior, scaled, loo = criticism()

@@ -35,7 +35,7 @@ class Gallery:
             self._plan(SENSITIVITY, partial(criticism.sensitivity_pictures, analysis.sensitivity))
         if analysis.loo:
             self._plan(PREDICTION, partial(criticism.loo_pictures, analysis.loo))
-        self._draw()
+        self._draw(analysis)
 
     def blocks(self, section: str) -> list[Block]:
         return [*self.pictures.get(section, {}).values(), *self.faults.get(section, ())]
@@ -81,13 +81,13 @@ class Gallery:
         except Exception as error:
             self.faults.setdefault(section, []).append(_fault("the figures", error))
 
-    def _draw(self) -> None:
+    def _draw(self, analysis: Analysis) -> None:
         """Every other figure is drawn on a second core, where that is allowed."""
 
         def drawn(first: int) -> list[Picture | str]:
             return [_drawn(name, planned) for _, name, planned in self._planned[first::2]]
 
-        with overlap.beside(partial(drawn, 1)) as others:
+        with overlap.beside(partial(drawn, 1), analysis.problem.data) as others:
             halves = drawn(0), others()
         for k, (section, name, _) in enumerate(self._planned):
             if isinstance(picture := halves[k % 2][k // 2], str):

@@ -14,7 +14,7 @@ import os
 from stanflow import overlap
 overlap.may_fork, me = True, os.getpid()
 for work in (os.getpid, lambda: me if os.getpid() == me else os.abort()):
-    with overlap.beside(work) as result:
+    with overlap.beside(work, {}) as result:
         print(result() == me)
 """
 
