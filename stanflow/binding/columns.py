@@ -96,13 +96,13 @@ class Column:
         lines = None if self.lines is None else self.lines[positions]
         return replace(self, cells=self.cells[positions], rows=rows[positions], lines=lines)
 
-    def place(self, index: Iterable[int]) -> str:
+    def place(self, index: Iterable[int | np.integer]) -> str:
         """`column 'y', row 2 (line 3)` for a zero-based index."""
         first, *rest = [*index] or [0]
         if self.cells.ndim == 0:
             return self.title
         within = f", entry {', '.join(str(i + 1) for i in rest)}" if rest else ""
-        return f"{self.title}, row {self._row(first)}{within}"
+        return f"{self.title}, row {self._row(int(first))}{within}"
 
     def _row(self, position: int) -> str:
         row = position + 1 if self.rows is None else self.rows[position]

@@ -267,4 +267,4 @@ class _Reader:
             spread = float(np.std(values, ddof=1)) if name == "scale" else 1.0
             self.formula.moments[key] = [float(np.mean(values)), spread]
         centre, spread = self.formula.moments[key]
-        return (values - centre) / spread
+        return np.asarray((values - centre) / spread)

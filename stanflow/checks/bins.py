@@ -78,7 +78,7 @@ def value_edges(observed: Observed, replicates: Array) -> Array:
         if low > high / 10 or low < 0 or high < _SINGLE_BINS or observed.kind == "categorical":
             return _even(np.floor(low), np.ceil(high), 1.0, _SINGLE_BINS)
         widening = np.unique(np.geomspace(4, np.ceil(high) + 1, 13).round())
-        return np.append(np.arange(4.0), widening) - 0.5
+        return np.asarray(np.append(np.arange(4.0), widening) - 0.5)
     # Rounded data must not beat against the bins, so these hold whole steps of the rounding.
     distinct = np.unique(y)
     step = float(np.diff(distinct).min()) if 1 < len(distinct) < 0.9 * len(y) else 0.0

@@ -188,7 +188,11 @@ def _relation(a: _Observed, b: _Observed) -> tuple[Array, str] | None:
     x, y = a.values.ravel(), b.values.ravel()
     if np.allclose(x, y, rtol=1e-12, atol=0, equal_nan=True):
         return np.zeros(len(b.values)), ""
-    if b.outcome.discrete or len(np.unique(x)) < _DISTINCT or not np.isfinite([x, y]).all():
+    if (
+        b.outcome.discrete
+        or len(np.unique(x)) < _DISTINCT
+        or not np.isfinite(np.append(x, y)).all()
+    ):
         return None
     maps = {"a rescaling of": (x, np.zeros_like(x))}
     if (x > 0).all():

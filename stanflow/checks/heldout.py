@@ -71,7 +71,8 @@ class Observations:
             if not (finite := np.isfinite(block)).all():
                 draw, column = np.argwhere(~finite)[0]
                 raise NotDerivableError(
-                    f"cannot cross-validate: the log-likelihood of {self.name(start + column)} is "
+                    "cannot cross-validate: the log-likelihood of "
+                    f"{self.name(int(start + column))} is "
                     f"{block[draw, column]} at {np.sum(~finite[:, column]):,} of {len(block):,} "
                     "draws. Check that the model can give that value for all parameter values."
                 )

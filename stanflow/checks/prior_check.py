@@ -89,7 +89,7 @@ def _link(observed: Observed, y: Array) -> Array:
     if observed.kind in ("binary", "categorical") or any(f.startswith(_CHANCES) for f in families):
         return y
     if observed.outcome.discrete and observed.values.min() >= 0:
-        return np.log(np.maximum(y, 0) + 0.5)
+        return np.asarray(np.log(np.maximum(y, 0) + 0.5))
     if families and all(family in _LOG_LINK for family in families):
         return np.log(np.maximum(y, np.finfo(float).tiny))
     return y

@@ -113,7 +113,7 @@ class Compiled:
         with session(self._code, self._data) as run:
             while len(waiting):
                 batch = waiting[:step]
-                table, ended = _call(run, seed(batch[0]), method(run, inputs[batch]))
+                table, ended = _call(run, seed(int(batch[0])), method(run, inputs[batch]))
                 done, thrown = batch[: len(table.rows)], exceptions(ended.text)
                 stopped = len(done) < len(batch)
                 if (

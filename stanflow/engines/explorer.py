@@ -75,7 +75,7 @@ class Explorer:
     def gradients(self, points: Array) -> Array:
         """The gradient at each point, for any leading axes."""
         rows = [self.log_density_gradient(point)[1] for point in points.reshape(-1, self.size)]
-        if not np.isfinite(rows).all():
+        if not np.isfinite(np.array(rows)).all():
             raise EngineError("a gradient is not finite")
         return np.reshape(rows, points.shape)
 

@@ -108,7 +108,7 @@ def resample(rng: Generator, weights: Array, draws: int) -> Array:
     """Indices in proportion to `weights`, in random order (stratified resampling)."""
     total = np.cumsum(weights)
     levels = (np.arange(draws) + rng.random(draws)) / draws * total[-1]
-    return rng.permutation(np.searchsorted(total, levels, side="right"))
+    return np.asarray(rng.permutation(np.searchsorted(total, levels, side="right")))
 
 
 def rejection(

@@ -145,7 +145,7 @@ def initial_values(target: Target, inits: Any, chains: int, latent: Any = ()) ->
             point = target.evaluator.unconstrain(
                 {k: v[chain : chain + 1] for k, v in first.items()}
             )
-            if np.isfinite(point).all() and np.isfinite(target.log_density(point[0])):
+            if np.isfinite(point).all() and np.isfinite(target.log_density(point.ravel())):
                 break
         else:
             raise StanflowError(
