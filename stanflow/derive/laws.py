@@ -59,7 +59,6 @@ class Censoring:
     """The distribution behind censored terms, and the limits if they are known for every row."""
 
     density: Density
-    truncation: Slice | None
     limits: Slice | None
 
 
@@ -111,7 +110,7 @@ def censoring(seen: Observations, owner: Expr, site: Body) -> Censoring | None:
             limits = None
     if not any(term.density for term in terms):
         call = replace(call, variate=owner)
-    return Censoring(call, None, limits)
+    return Censoring(call, limits)
 
 
 class Reader:

@@ -47,6 +47,11 @@ class Outcome:
     censored: bool = False
     regular: bool = False
 
+    @property
+    def is_integer(self) -> bool:
+        """Whether it is declared as `int`, whatever its density."""
+        return self.declaration.type.name == "int"
+
 
 @dataclass(frozen=True)
 class Prior:

@@ -167,10 +167,6 @@ def expected(problem: Problem, draws: Mapping[str, Array]) -> Draws:
     return Simulator(problem, means=True).draw(draws, seed=1).values
 
 
-def _is_int(outcome: Outcome) -> bool:
-    return outcome.declaration.type.name == "int"
-
-
 def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
     """The problem on simulated outcomes, under the prior that the real ones gave."""
 
@@ -189,7 +185,8 @@ def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
                 "its censoring cannot be simulated": outcome.censored,
                 "its weights cannot be simulated": outcome.weighted,
                 "the prior depends on it": bool(outcome.feeds & {"prior", "bound"}),
-                "it is an integer under a density of reals": _is_int(outcome) > outcome.discrete,
+                "it is an integer under a density of reals": outcome.is_integer
+                and not outcome.discrete,
             }
             for why in (why for why, holds in obstacles.items() if holds):
                 reason = f"cannot refit to simulated '{outcome.name}': {why}"
@@ -203,6 +200,6 @@ def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
         value = np.where(
             np.isnan(values[outcome.name]), problem.data[outcome.name], values[outcome.name]
         )
-        value = value.astype(int) if _is_int(outcome) else value
+        value = value.astype(int) if outcome.is_integer else value
         typed[outcome.name] = value if value.ndim else value.item()
     return frozen.with_data(**typed)

@@ -68,7 +68,7 @@ def layout(problem: Problem) -> dict[str, Layout]:
 def _layout(problem: Problem, outcome: Outcome, values: Mapping[str, Array]) -> Layout:
     stem = problem.derivation.prefix + outcome.name
     observed = np.asarray(problem.data.get(outcome.name, values.get(f"{stem}_start", ())))
-    if outcome.declaration.type.name == "int":
+    if outcome.is_integer:
         observed = observed.astype(int)
     units = observed.shape[: observed.ndim - outcome.unit_rank]
 
