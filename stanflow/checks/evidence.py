@@ -225,8 +225,11 @@ def _outcome_jacobian(problem: Problem) -> float:
     layouts = terms.layout(problem)
     for outcome in problem.outcomes:
         if not np.isfinite(layouts[outcome.name].log_jacobian).all():
-            reason = f"no evidence: the Jacobian of `{outcome.transform}` cannot be derived."
-            remedy = "use a transform that is monotone and takes one value at a time"
+            reason = f"no evidence: the Jacobian of {outcome.left_side} cannot be derived."
+            remedy = (
+                "use a transform that is monotone and takes one value at a time, or pass in the "
+                "transformed values as data"
+            )
             raise problem.error(Refusal(outcome.span, reason, remedy))
     return sum(float(np.sum(each.log_jacobian)) for each in layouts.values())
 

@@ -7,6 +7,7 @@ from stanflow.language import parse_expression, parse_statements
 from stanflow.language.tree import (
     Assignment,
     Binary,
+    Call,
     Declaration,
     Expr,
     Index,
@@ -22,6 +23,7 @@ type Body = tuple[Statement, ...]
 
 ZERO = Literal("0")
 ONE = Literal("1")
+UNKNOWN = Call("not_a_number", ())
 
 _expression = cache(parse_expression)
 _statements = cache(parse_statements)

@@ -13,9 +13,11 @@ from stanflow.derive.flow import (
     root,
 )
 from stanflow.derive.observations import Observations
+from stanflow.derive.result import RefusedError
 from stanflow.derive.term import Term
 from stanflow.derive.variates import resolve
 from stanflow.language.tree import (
+    Binary,
     Block,
     Call,
     Declaration,
@@ -38,13 +40,21 @@ def by_mass(seen: Observations, owner: Expr, site: Body, *, means: bool) -> tupl
     values = {stem: Variable(scope.fresh(stem)) for stem in stems}
     k, log_p, below, u, moment, drawn = values.values()
     terms = _at_candidate(seen, owner, site, k, log_p)
-    declared = scope.declarations[str(root(owner))].type
+    declaration = scope.declarations[str(root(owner))]
+    declared = declaration.type
     least, most = (e if e and not scope.rank(e) else None for e in (declared.lower, declared.upper))
     densities = [
         d for call in find(Call, terms) if (d := density_of(call)) and d.family in FAMILIES
     ]
     indices = [index for place in find(Index, terms) for index in place.indices]
     category = any(d.variate == k and FAMILIES[d.family].support == "1:" for d in densities)
+    codes = [b.right for b in find(Binary, terms) if b.op in ("==", "!=") and b.left == k]
+    if not (least or densities or k in indices) and set(codes) - {ZERO}:
+        raise RefusedError(
+            declaration.span,
+            f"cannot tell which values '{declaration.name}' can take",
+            "declare its bounds, as in `int<lower=1, upper=2>`",
+        )
     least = least or (ONE if category or k in indices else ZERO)
     test = "below < 1 - 1e-9"
     if not densities and k.name not in names(indices):

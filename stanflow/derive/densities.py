@@ -4,17 +4,19 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from stanflow.derive.assemble import assemble, block, source_line, unshifted
-from stanflow.derive.build import ONE, ZERO, Body, add_to, at, expr, negate, reals
+from stanflow.derive.build import ONE, UNKNOWN, ZERO, Body, add_to, at, expr, negate, reals
+from stanflow.derive.distributions import density_of
 from stanflow.derive.elements import length, select
 from stanflow.derive.flat import Flat
-from stanflow.derive.flow import as_locals, expand, is_check, prune, root
+from stanflow.derive.flow import as_locals, expand, is_check, prune, reads, root
 from stanflow.derive.laws import censoring
 from stanflow.derive.observations import Observations
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scalarise import counter, scalarise
 from stanflow.derive.scope import INT, Scope, plain, shape
 from stanflow.derive.term import Term
-from stanflow.derive.variates import DRAW, indices_of, variates
+from stanflow.derive.variates import DRAW, indices_of, resolve
+from stanflow.derive.weights import weight_of
 from stanflow.language.tree import (
     Assignment,
     Declaration,
@@ -23,11 +25,12 @@ from stanflow.language.tree import (
     If,
     Increment,
     Literal,
+    Node,
     Statement,
     Type,
     Variable,
 )
-from stanflow.language.walk import find, names
+from stanflow.language.walk import find, names, rewrite
 
 
 def each_element(scope: Scope, value: Expr, do: Callable[[list[Expr]], Body]) -> Body:
@@ -114,6 +117,28 @@ def pointwise(seen: Observations, prefix: str) -> str:
     )
 
 
+def _shared_scale(seen: Observations, term: Term, described: list[Expr]) -> Expr | None:
+    """The one transform of its observation that all densities inside a term describe.
+
+    There is none if the term also reads the outcome elsewhere, as a Jacobian within it would.
+    """
+    scope, known, owner = seen.scope, seen.known, term.owner
+    assert owner is not None
+    rest = [
+        rewrite(v, lambda n: ZERO if density_of(n) else None) for v in known.feeding(term.value)
+    ]
+    if scope.rank(owner) or reads(rest) & seen.tainted - known.unknown - known.summaries:
+        return None
+
+    def at_owner(node: Node) -> Node | None:
+        return owner if isinstance(node, Expr) and root(node) == root(owner) else None
+
+    found = {rewrite(resolve(scope, seen.flow, v, seen.outcomes), at_owner) for v in described}
+    if len(found) > 1 or not all(map(scope.is_constant, names(list(found)) - names(owner))):
+        return None
+    return found.pop()
+
+
 def layout(seen: Observations, prefix: str) -> str:
     scope = seen.scope
 
@@ -124,7 +149,8 @@ def layout(seen: Observations, prefix: str) -> str:
             value = select(scope, variate, indices)
             transform = seen.transform(value)
             if transform is None:
-                return () if scope.kind(value) == INT else add_to(slope, expr("not_a_number()"))
+                whole = scope.kind(value) == INT and not seen.coarsened(str(root(owner)))
+                return () if whole else add_to(slope, UNKNOWN)
             if transform.inverse == DRAW or seen.known.varies(value):
                 return ()
             kept = Assignment(twin(transform.place, prefix, "scaled"), "=", value)
@@ -145,8 +171,13 @@ def layout(seen: Observations, prefix: str) -> str:
             yield Assignment(twin(term.owner, prefix, "censored_side"), "=", side)
         if by_hand or has_density(term):
             yield from add_to(twin(term.owner, prefix, "densities"), ONE)
-        if described := [v for v in variates(scope, term.value) if seen.is_observed(v)]:
-            yield from scaled(described[0], term.owner)
+        if term.call and term.call.kind == "density" and seen.is_observed(term.call.variate):
+            yield from scaled(term.call.variate, term.owner)
+        elif described := seen.described_by(term, str(root(term.owner))):
+            if not seen.is_bare(described[0]):
+                variate = _shared_scale(seen, term, described)
+                unknown = add_to(twin(term.owner, prefix, "log_jacobian"), UNKNOWN)
+                yield from scaled(variate, term.owner) if variate else unknown
         elif seen.is_jacobian(term):
             yield from add_to(twin(term.owner, prefix, "log_jacobian"), negate(term.amount()))
 
@@ -154,16 +185,20 @@ def layout(seen: Observations, prefix: str) -> str:
         body = tuple(describe(term))
         if term.owner is None or seen.is_constant(term):
             return body
-        if term.weight is None:
-            return Assignment(twin(term.owner, prefix, "weight"), "=", ONE), *body
-        weight = Assignment(twin(term.owner, prefix, "weight"), "=", term.weight)
-        return (If(expr("w != 0", w=term.weight), (weight, *body)),)
+        weight = weight_of(seen, term)
+        body = Assignment(twin(term.owner, prefix, "weight"), "=", weight or ONE), *body
+        return (If(expr("w != 0", w=weight), body),) if weight else body
 
     def count(owner: Expr, site: Body) -> Body:
         once = add_to(twin(owner, prefix, "count"), ONE)
         if censoring(seen, owner, site):
             return expand(site, Term, lambda term: (*once, term))
-        return *once, *site
+        if any(isinstance(s, Term) and s.is_likelihood for s in site):
+            return *once, *site
+        reached = reals(scope.fresh("reached"), zero=True)
+        mark = Assignment(Variable(reached.name), "=", ONE)
+        marked = expand(site, Term, lambda t: (mark, t) if t.is_likelihood else (t,))
+        return reached, *marked, *add_to(twin(owner, prefix, "count"), mark.target)
 
     outputs: list[Declaration] = []
     for y in seen.outcomes:

@@ -7,11 +7,13 @@ from stanflow.derive.distributions import density_of
 from stanflow.derive.flow import reads, root
 from stanflow.derive.laws import censoring
 from stanflow.derive.observations import Observations
+from stanflow.derive.priors import imputed
 from stanflow.derive.result import Outcome, Prior, Refusal
 from stanflow.derive.scalarise import without_glm
 from stanflow.derive.scope import shape
 from stanflow.derive.term import Term
 from stanflow.derive.variates import is_linear
+from stanflow.derive.weights import weight_of
 from stanflow.language import to_stan
 from stanflow.language.tree import Binary, Block, Call, Expr, For, Index, Jump, Node, Variable
 from stanflow.language.walk import find, rewrite, walk
@@ -50,7 +52,7 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
             to_stan(_without_indices(transform)) if transform else None,
             tuple(n for n in scope.data if n in inputs - {name} and scope.rank(Variable(n))),
             frozenset(where for where, does in feeds.items() if does),
-            any(term.weight and not seen.is_constant(term) for term in terms),
+            any(weight_of(seen, term) and not seen.is_constant(term) for term in terms),
             name in unlike,
             _is_regular(seen, name),
         )
@@ -84,7 +86,7 @@ def _censored_unlike(seen: Observations) -> set[str]:
         return site
 
     seen.rewrite_sites(seen.flat.body, look)
-    if any(term.owner is None and has_tail(term) for term, _ in seen.terms):
+    if imputed(seen) or any(term.owner is None and has_tail(term) for term, _ in seen.terms):
         return set(seen.outcomes)
     beside = (t for t, _ in seen.terms if t.owner and t.density and t.density.family in apart)
     return unlike | {str(root(term.owner)) for term in beside if term.owner}

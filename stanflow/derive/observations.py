@@ -24,7 +24,7 @@ from stanflow.derive.flow import (
 from stanflow.derive.result import Refusal
 from stanflow.derive.roles import Dependence, Roles
 from stanflow.derive.scalarise import scalarise
-from stanflow.derive.scope import Scope, shape
+from stanflow.derive.scope import INT, Scope, shape
 from stanflow.derive.term import Term
 from stanflow.derive.variates import DRAW, Transform, indices_of, invert, places, resolve, variates
 from stanflow.language.tree import Expr, For, If, Statement, Variable
@@ -107,10 +107,22 @@ class Observations:
     def described(self, outcome: str) -> Iterator[Expr]:
         """One element of each variate that is an outcome, or a function of it."""
         for term, _ in self.terms:
-            for variate in variates(self.scope, self.known.feeding(term.value)):
-                if outcome in self.flow.sources(variate, by_value=True, stop=self.known.summaries):
-                    axes = [Variable(f"<{k}>") for k in range(self.scope.rank(variate))]
-                    yield select(self.scope, variate, axes)
+            yield from self.described_by(term, outcome)
+
+    def described_by(self, term: Term, outcome: str) -> list[Expr]:
+        """The same for one term. If it holds a density of the bare outcome, that is its scale."""
+        found = []
+        for variate in variates(self.scope, self.known.feeding(term.value)):
+            if outcome in self.flow.sources(variate, by_value=True, stop=self.known.summaries):
+                axes = [Variable(f"<{k}>") for k in range(self.scope.rank(variate))]
+                found.append(select(self.scope, variate, axes))
+        return list(filter(self.is_bare, found)) or found
+
+    def coarsened(self, outcome: str) -> Expr | None:
+        """What the model describes of an outcome, if that is only a count or a test of it."""
+        found = list(self.described(outcome))
+        lossy = all(self.scope.kind(v) == INT and not self.transform(v) for v in found)
+        return found[0] if found and lossy else None
 
     def transform_of(self, outcome: str) -> Expr | None:
         """The function of an outcome that the model describes, unless it is the outcome itself."""

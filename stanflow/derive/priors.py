@@ -15,10 +15,10 @@ from stanflow.derive.densities import amounts, each_element, twin
 from stanflow.derive.elements import length, select
 from stanflow.derive.flow import Path, calls, expand, guards, is_check, located, loops, prune, root
 from stanflow.derive.observations import Observations
-from stanflow.derive.random import Sampler, intersect
+from stanflow.derive.random import OPEN, Sampler, intersect
 from stanflow.derive.result import RefusedError
 from stanflow.derive.roles import Dependence
-from stanflow.derive.scalarise import scalarise
+from stanflow.derive.scalarise import scalarise, without_glm
 from stanflow.derive.scope import shape
 from stanflow.derive.term import Term
 from stanflow.derive.variates import indices_of
@@ -73,7 +73,36 @@ def flat_parameters(seen: Observations) -> tuple[str, ...]:
     return tuple(name for name in seen.scope.parameters if name not in reached | seen.empty)
 
 
+def imputed(seen: Observations) -> Declaration | None:
+    """A parameter that stands for censored data: nothing reads it, so only its bounds count."""
+    known, sampler = seen.known, Sampler(seen.scope)
+    terms = list(find(Term, seen.flat.body))
+    families = {t.density.family for t in terms if t.is_likelihood and t.density}
+    for term in terms:
+        density = without_glm(term).density
+        if term.is_likelihood or term.truncation or not density or not known.varies(*density.args):
+            continue
+        name = str(root(density.variate))
+        if name not in seen.scope.parameters or name in seen.empty:
+            continue
+        declared = seen.scope.declarations[name].type
+        bounds = sampler.cut(density, Slice(declared.lower, declared.upper))
+        alike = bounds != OPEN and density.family in families
+        if alike or (known.data(bounds, containers=True) and seen.scope.rank(Variable(name))):
+            others = (t for t in terms if not (t.density and root(t.density.variate) == name))
+            if name not in known.parameters(*others, *density.args):
+                return seen.scope.declarations[name]
+    return None
+
+
 def require_proper(seen: Observations) -> None:
+    if declaration := imputed(seen):
+        raise RefusedError(
+            declaration.span,
+            f"the bounds of '{declaration.name}' make it censored data, so its statement is part "
+            "of the likelihood and the prior cannot be told from it",
+            "integrate it out, with a term such as `target += normal_lccdf(limit | mu, sigma);`",
+        )
     declarations = seen.scope.declarations
     improper = [n for n in flat_parameters(seen) if not is_bounded(declarations[n].type)]
     if improper:

@@ -52,6 +52,11 @@ class Outcome:
         """Whether it is declared as `int`, whatever its density."""
         return self.declaration.type.name == "int"
 
+    @property
+    def left_side(self) -> str:
+        """The function of it that the model describes, for a sentence."""
+        return f"`{self.transform}`" if self.transform else f"the function of `{self.name}`"
+
 
 @dataclass(frozen=True)
 class Prior:

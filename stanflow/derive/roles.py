@@ -11,6 +11,7 @@ from stanflow.derive.flat import Flat
 from stanflow.derive.flow import (
     Flow,
     Path,
+    calls,
     expand,
     guards,
     header,
@@ -26,10 +27,11 @@ from stanflow.derive.scalarise import without_glm
 from stanflow.derive.scope import Scope, shape
 from stanflow.derive.term import Term
 from stanflow.derive.variates import indices_of, invert, is_summary, places, resolve, variates
-from stanflow.language.tree import Call, Expr, For, Node, Span, Variable
+from stanflow.language.tree import Call, Expr, For, If, Node, Span, Variable
 from stanflow.language.walk import find, names, walk
 
 NAME_OUTCOMES = "name the observed variables with outcomes=[...] (in the shell, --outcomes)"
+_NORMAL_CDFS = {"Phi", "Phi_approx", "erf", "erfc"}
 
 
 class UndecidedError(RefusedError):
@@ -245,7 +247,7 @@ class _Judge:
                 raise _unsure(term)
             return True
         if parameters:
-            self._require_prior(term, laws)
+            self._require_prior(term, path, laws)
         return False
 
     def _is_only_word_on_a_latent(self, term: Term, path: Path) -> bool:
@@ -264,15 +266,18 @@ class _Judge:
             not term.call and bool(self.known.flow.sources(term.value) & self.outcomes)
         )
 
-    def _require_prior(self, term: Term, laws: set[tuple[str, tuple[Expr, ...]]]) -> None:
+    def _require_prior(
+        self, term: Term, path: Path, laws: set[tuple[str, tuple[Expr, ...]]]
+    ) -> None:
         """Refuse a bare term that may as well be a piece of the likelihood."""
         known = self.known
         observed = [t for t, p in self.terms if self.plain[id(t)] or self._reads_outcome(t, p)]
-        columns = known.data(term, containers=True)
+        tests = known.data(*(s.condition for s in path if isinstance(s, If)), containers=True)
+        columns = known.data(term, containers=True) | tests
         declared = (known.scope.declarations[name].type for name in known.scope.parameters)
         # A density of a literal can read its data through indices alone.
         data = known.flow.sources(term, by_value=not known.variates(term), stop=known.summaries)
-        data = data & set(known.scope.data) - names(map(shape, declared))
+        data = data & set(known.scope.data) - names(map(shape, declared)) | tests
         rows = names(shape(known.scope.declarations[name].type) for name in self.outcomes)
         sized = {
             n
@@ -283,8 +288,11 @@ class _Judge:
         families = {d.family for t in observed if (d := without_glm(t).density)}
         by_hand = any(known.varies(t) and not known.variates(t) and not t.call for t in observed)
         residuals = known.varies(*(v for t in observed for v in known.variates(t)))
+        priors = (t.call.args for t, _ in self._with_role(False) if t.call)
+        above = known.parameters(*(arg for args in priors for arg in args))
         if (
             residuals
+            or (calls([term]) & _NORMAL_CDFS and known.parameters(term) - above)
             or (data and not self.told)
             or columns & known.data(*observed)
             or reads([term], by_value=True) & rows

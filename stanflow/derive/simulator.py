@@ -135,6 +135,13 @@ class _Writer:
                 raise unknown_form(
                     term.span, "cannot tell which one observation this term describes"
                 )
+        for y in seen.outcomes:
+            if variate := seen.coarsened(y):
+                raise RefusedError(
+                    variate.span,
+                    f"the model describes only a count or a test of '{y}', not its values",
+                    "compute the left side beforehand, and pass it in as data",
+                )
         try:
             outputs, body = self._written(by_mass=False)
         except RefusedError:

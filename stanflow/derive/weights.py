@@ -1,0 +1,45 @@
+"""What multiplies a log density, whether beside its call or after it was stored or summed."""
+
+from stanflow.derive.build import UNKNOWN, expr
+from stanflow.derive.distributions import density_of
+from stanflow.derive.flow import root
+from stanflow.derive.observations import Observations
+from stanflow.derive.term import Term
+from stanflow.language.tree import Binary, Call, Expr
+from stanflow.language.walk import children, walk
+
+_ON_LOG_SCALE = ("sum", "log_sum_exp", "log_diff_exp", "log_mix", "to_")
+
+
+def weight_of(seen: Observations, term: Term) -> Expr | None:
+    """A likelihood term's weight, if it has one; `UNKNOWN` where no one factor is all of it."""
+    products = []
+    for node in walk(seen.known.feeding(term.value)):
+        match node:
+            case Binary("*" | ".*" | "/" | "./", a, b) | Call("dot_product", (a, b)):
+                if _is_log_density(seen, a) or _is_log_density(seen, b):
+                    products.append(node)
+    if not products:
+        return term.weight
+    match term.value:
+        case Binary(op, a, b) if products == [term.value] and not term.weight:
+            factor = b if _is_log_density(seen, a) else a
+            if not (seen.known.varies(factor) or seen.scope.rank(factor)):
+                return expr("inv(x)", x=factor) if "/" in op else factor
+    return UNKNOWN
+
+
+def _is_log_density(seen: Observations, value: Expr) -> bool:
+    stack, visited = [value], set()
+    while stack:
+        node = stack.pop()
+        if density := density_of(node):
+            if not seen.known.varies(density.variate) or seen.is_observed(density.variate):
+                return True
+        elif name := root(node):
+            if name not in visited:
+                visited.add(name)
+                stack += (definition.value for definition in seen.flow.definitions.get(name, ()))
+        elif not isinstance(node, Call) or node.name.startswith(_ON_LOG_SCALE):
+            stack += (child for child in children(node) if isinstance(child, Expr))
+    return False

@@ -1,0 +1,90 @@
+"""What each term is a density of: which rows, on what scale, and with what weight."""
+
+import derived
+import numpy as np
+import pytest
+
+import stanflow as sf
+from stanflow.checks.comparable import require_comparable
+from stanflow.inference.prior import draw_prior
+from stanflow.inference.terms import layout
+
+Y, W = np.array([0.4, 1.7, 3.1]), np.array([0.5, 0, 2])
+EACH = "for (n in 1:N) "
+STORED = f"vector[N] each; {EACH} each[n] = normal_lpdf(y[n] | a, s); "
+
+
+def problem(statement, parameters="", **options):
+    code = f"""data {{ int N; vector[N] y; vector[N] w; array[N] int k; real U; }}
+    parameters {{ real a; real<lower=0> s; {parameters} }}
+    model {{ a ~ normal(0, 1); s ~ exponential(1); {statement} }}"""
+    return derived.problem(code, {"y": Y, "w": W, "k": [2, -1, 5], "U": 4}, **options)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["if (k[n] != -1) k[n] ~ poisson(s);", "{ if (k[n] < 0) continue; k[n] ~ poisson(s); }"],
+)
+def test_a_value_coded_as_missing_is_no_observation(statement):
+    assert layout(problem(EACH + statement))["k"].modelled.tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("statement", "weight"),
+    [
+        (f"{STORED} {EACH} target += w[n] * each[n];", W),
+        (f"{STORED} target += each .* w;", W),
+        (f"{EACH} target += normal_lpdf(y[n] | a, s) / 2;", 0.5),
+        (f"{STORED} {EACH} target += w[n] * each[n] / 2;", np.nan),
+    ],
+)
+def test_weights_are_noticed_however_they_are_applied(statement, weight):
+    weighted = problem(statement)
+    assert weighted.outcomes[0].weighted
+    np.testing.assert_array_equal(layout(weighted)["y"].weight, weight)
+
+
+def test_a_mixing_proportion_is_no_weight():
+    terms = "0.3 * exp(normal_lpdf(y[n] | a, s)) + 0.7 * exp(normal_lpdf(y[n] | 0, s))"
+    assert not problem(f"{EACH} target += log({terms});").outcomes[0].weighted
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "jacobian"),
+    [
+        ("normal_lpdf(log(y[n]) | a, s)", "normal_lpdf(log(y[n]) | 0, s)", -np.log(Y)),
+        ("normal_lpdf(log(y[n]) | a, s) - log(y[n])", "gamma_lpdf(y[n] | 2, s)", 0),
+        ("normal_lpdf(log(y[n]) | a, s) - log(y[n])", "std_normal_lpdf(log(y[n])) - log(y[n])", np.nan),
+    ],
+)  # fmt: skip
+def test_the_jacobian_of_a_mixture_is_neither_lost_nor_doubled(first, second, jacobian):
+    for body in (
+        f"target += log_mix(0.5, {first}, {second});",
+        f"vector[2] c; c[1] = {first}; c[2] = {second}; target += log_sum_exp(c + log(0.5));",
+    ):
+        found = layout(problem(f"{EACH} {{ {body} }}"))["y"].log_jacobian
+        np.testing.assert_allclose(found, jacobian)
+
+
+@pytest.mark.parametrize(
+    "statement", [f"{EACH} (k[n] > 2) ~ bernoulli_logit(a);", "sum(k) ~ poisson(s);"]
+)
+def test_a_test_or_total_of_counts_is_not_compared_with_the_counts(statement):
+    models = {"whole": problem("k ~ poisson(s);"), "coarse": problem(statement)}
+    with pytest.raises(sf.NotDerivableError, match="function of `k`"):
+        require_comparable(models)
+
+
+def test_categories_are_not_guessed_to_start_at_zero():
+    coded = problem(f"{EACH} target += log_inv_logit(k[n] == 1 ? a : -a);", outcomes=["k"])
+    assert "which values 'k' can take" in coded.derivation.replicates.reason
+
+
+def test_censored_values_as_parameters_are_not_prior():
+    statement = "y ~ normal(a, s); rest ~ normal(a, s);"
+    censored = problem(statement, "vector<lower=U>[2] rest;")
+    assert censored.outcomes[0].censored
+    with pytest.raises(sf.NotDerivableError, match="'rest' make it censored data"):
+        draw_prior(censored, 100, seed=1)
+    missing = problem(statement, "vector[2] rest;")
+    derived.assert_mean(draw_prior(missing, 1000, seed=1).values["a"], 0)
