@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from stanflow.checks import elpd
-from stanflow.checks.heldout import Observations, observations
+from stanflow.checks.heldout import Observations, observations, scored
 from stanflow.checks.kfold import assign_folds
 from stanflow.checks.loo_pit import replicate_batches
 from stanflow.checks.refit import refit_scores
@@ -52,7 +52,7 @@ def accuracy(
     if k is None and (group_by is not None or settings):
         raise StanflowError("group_by and sampler settings need a number of folds, such as k=10")
     layouts = terms.layout(problem)
-    parts = [(name, at) for name, at in terms.observations(problem) if len(at)]
+    parts = [(name, at) for name, at in scored(problem) if len(at)]
     if not parts:
         raise NotDerivableError("the model has no observations, so its predictions have no errors.")
     findings: list[Finding] = []
@@ -83,7 +83,7 @@ def _width(layout: terms.Layout) -> int:
 def _values_of(problem: Problem, held: Array) -> Array:
     """The positions, among all modelled values, of those in the observations `held`."""
     layouts = terms.layout(problem)
-    widths = [np.full(len(at), _width(layouts[name])) for name, at in terms.observations(problem)]
+    widths = [np.full(len(at), _width(layouts[name])) for name, at in scored(problem)]
     owners = np.repeat(np.arange(sum(map(len, widths))), np.concatenate(widths))
     return np.flatnonzero(np.isin(owners, held))
 
@@ -96,8 +96,8 @@ def _errors(problem: Problem, draws: Draws, seed: int) -> Array:
     """For each modelled value: its error, that in sds, and whether each interval holds it."""
     layouts = terms.layout(problem)
     modelled = {
-        name: np.repeat(layouts[name].modelled, _width(layouts[name]))
-        for name, _ in terms.observations(problem)
+        name: np.repeat(np.isin(np.arange(layouts[name].sites.size), at), _width(layouts[name]))
+        for name, at in scored(problem)
     }
     observed = np.concatenate([np.ravel(layouts[name].observed)[m] for name, m in modelled.items()])
     total = count(draws) if draws else _WITHOUT_PARAMETERS

@@ -91,7 +91,9 @@ def _laid_out(outcome: Outcome, layout: terms.Layout) -> _Observed:
     mass, log_jacobian = np.ravel(layout.mass), np.ravel(layout.log_jacobian)
     several = outcome.weighted & (np.ravel(layout.sites) > 1)  # the layout keeps only the last
     weight = np.select([several, modelled], [np.nan, np.ravel(layout.weight)], 0)
-    return _Observed(outcome, values, modelled, censored, mass, log_jacobian, weight)
+    return _Observed(
+        outcome, values, modelled & (weight != 0), censored, mass, log_jacobian, weight
+    )
 
 
 def _as_given(outcome: Outcome, data: Array) -> _Observed:
@@ -125,8 +127,9 @@ def _adjust(
         own = b.log_jacobian[b.modelled]
         if not np.isfinite(own).all():
             refuse(
-                f"`{b.outcome.transform}` in {name!r} has no Jacobian that can be derived",
-                "Use a transform that is monotone and takes one value at a time.",
+                f"{b.outcome.left_side} in {name!r} has no Jacobian that can be derived",
+                "Use a transform that is monotone and takes one value at a time, or pass in the "
+                "transformed values as data.",
             )
         if b.outcome.weighted and (how or own.any()):
             refuse(f"{name!r} both weights and transforms its outcome", "Drop one of the two.")
@@ -158,12 +161,12 @@ def _mismatch(a: _Observed, b: _Observed, pointwise: bool) -> tuple[str, str] | 
     def differ(x: Array, y: Array) -> Array:
         return np.asarray(np.repeat(x, a.values.shape[1]) != np.repeat(y, b.values.shape[1]))
 
-    if (unshared := differ(a.modelled, b.modelled)).any():
+    if a.outcome.weighted != b.outcome.weighted:
+        return "only one of them weights its likelihood", "Give both the same weights, or none."
+    if not a.outcome.weighted and (unshared := differ(a.modelled, b.modelled)).any():
         return f"only one of them has a term for value {unshared.argmax() + 1}", (
             "Give both a term for the same observations, for example by starting both loops there."
         )
-    if a.outcome.weighted != b.outcome.weighted:
-        return "only one of them weights its likelihood", "Give both the same weights, or none."
     if (unequal := differ(a.weight, b.weight)).any():
         verb = "are not known to agree" if np.isnan([*a.weight, *b.weight]).any() else "differ"
         return f"their weights {verb}, first at value {unequal.argmax() + 1}", (

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -19,6 +20,15 @@ from stanflow.problem import Problem
 
 _BLOCK = 500
 _SUMMED_DRAWS = 50
+
+
+def scored(problem: Problem) -> list[tuple[str, Array]]:
+    """Each outcome, with the flat positions of its observations. A row of weight 0 is none."""
+    layouts = terms.layout(problem)
+    return [
+        (name, at[np.ravel(layouts[name].weight)[at] != 0])
+        for name, at in terms.observations(problem)
+    ]
 
 
 @dataclass(frozen=True)
@@ -38,8 +48,21 @@ class Observations:
 
     @cached_property
     def parts(self) -> list[tuple[str, Array]]:
-        """Each outcome, with the flat positions of its modelled observations."""
-        return terms.observations(self.problem)
+        return scored(self.problem)
+
+    @cached_property
+    def columns(self) -> Array:
+        """The position of each observation among all that have a term, of any weight."""
+        parts = terms.observations(self.problem)
+        return np.flatnonzero(
+            np.concatenate([np.ravel(self.layouts[name].weight)[at] for name, at in parts])
+        )
+
+    def masked(self, held: Array) -> tuple[str, dict[str, Any]]:
+        """The program and data that leave out the observations `held`."""
+        keep = np.ones(sum(len(at) for _, at in terms.observations(self.problem)), bool)
+        keep[self.columns[held]] = False
+        return terms.masked(self.problem, keep)
 
     @cached_property
     def layouts(self) -> dict[str, terms.Layout]:
@@ -63,7 +86,14 @@ class Observations:
         return known if np.isfinite(known).all() else np.zeros(self.size)
 
     def _blocks(self, draws: Draws, start: int, stop: int) -> Iterator[Array]:
-        return terms.pointwise_blocks(self.problem, draws, size=_BLOCK, start=start, stop=stop)
+        wanted = self.columns[start:stop]
+        first, last = int(wanted[0]), int(wanted[-1])
+        for block in terms.pointwise_blocks(
+            self.problem, draws, size=_BLOCK, start=first, stop=last + 1
+        ):
+            kept = np.isin(np.arange(first, first := first + block.shape[1]), wanted)
+            if kept.any():
+                yield block if kept.all() else block[:, kept]
 
     def log_lik(self, draws: Draws, start: int = 0, stop: int | None = None) -> Iterator[Array]:
         """Finite terms in blocks of (observation, draw)."""
@@ -172,8 +202,8 @@ class Observations:
             if idle := np.sum(layout.modelled & (layout.weight == 0)):
                 yield (
                     Verdict.NOTE,
-                    f"{name} has {words.plural(int(idle), 'row')} of weight 0, scored as 0 but "
-                    "counted in the standard error. Drop such rows to leave them out of it.",
+                    f"{name} has {words.plural(int(idle), 'row')} of weight 0, left out of the "
+                    "scores and of their standard error.",
                 )
         if outcome.transform and not np.isfinite(self.layouts[outcome.name].log_jacobian).all():
             yield Verdict.NOTE, f"Scores are densities of `{outcome.transform}`, not of {name}."

@@ -15,7 +15,7 @@ from stanflow.checks.psis import log_mean_exp
 from stanflow.checks.trust import fault_of
 from stanflow.errors import EngineError
 from stanflow.findings import Finding, Verdict
-from stanflow.inference import methods, terms
+from stanflow.inference import methods
 from stanflow.inference.draws import Array, Draws, info_of, parameters_of
 from stanflow.inference.many import run_all
 from stanflow.language import Source
@@ -112,7 +112,7 @@ def _refit(
     found = Observations(problem)
     if not problem.program.parameters:
         return _Refit(score(found, {}, held), "")
-    code, data = terms.masked(problem, ~np.isin(np.arange(found.size), held))
+    code, data = found.masked(held)
     source = Source.from_code(code, "<refit>")
     masked = replace(problem, source=source, binding=problem.binding.with_data(**data))
     careful = {

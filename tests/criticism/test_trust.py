@@ -41,13 +41,26 @@ def test_weights_must_agree(normal, y):
 
     w = np.r_[0, np.ones(len(y) - 1)]
     score = sf.compare({"a": weighted(w), "b": weighted(w)}).scores["a"]
-    assert score.elpd_i.values[0] == pytest.approx(0, abs=1e-12)
+    assert score.n_data_points == len(y) - 1
     assert "1 row of weight 0" in str(score)
     assert not score.warning
     with pytest.raises(sf.NotDerivableError, match="weights differ, first at value 2"):
         sf.compare({"a": weighted(w), "b": weighted(w / 2)})
     with pytest.raises(sf.NotDerivableError, match="weights differ, first at value 1"):
         sf.compare({"a": weighted(w), "b": weighted(np.ones(len(y)))})
+
+
+def test_a_row_of_weight_0_is_no_observation(normal, y):
+    w = np.arange(len(y)) % 2
+    statement = "for (n in 1:N) target += w[n] * normal_lpdf(y[n] | mu, 1);"
+    code = normal.code(statement, data="vector[N] y; vector[N] w;")
+    fit = sf.Model.from_code(code, {"y": y, "w": w}, engine="stanli").fit(progress=False)
+    kept = y[w == 1]
+    exact = np.array([normal.predictive(np.delete(kept, i)).logpdf(v) for i, v in enumerate(kept)])
+    for score in (fit.loo(), fit.kfold(len(kept), progress=False)):
+        assert score.n_data_points == len(kept)
+        assert score.elpd_i.values == pytest.approx(exact, abs=0.06)
+        assert score.se == pytest.approx(np.sqrt(len(kept)) * exact.std(), rel=0.1)
 
 
 @pytest.mark.parametrize("name", CALLS)
