@@ -1,6 +1,6 @@
 """Where data and posterior replicates part, in words with a next step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from stanflow.checks.bins import value_labels
 from stanflow.checks.replicated import Parts, Replicated
 from stanflow.checks.replicates import Comparison
 from stanflow.checks.words import number, share
+from stanflow.derive.distributions import FAMILIES
 from stanflow.findings import PREDICTIVE_TAIL
 from stanflow.inference.draws import Array
 
@@ -57,6 +58,15 @@ def misfits(result: Replicated, *, by_prediction: bool) -> list[Misfit]:
     return found or list(_shape(result))
 
 
+def how_to_truncate(families: Sequence[str]) -> str:
+    """`T[ , ]` needs a CDF, which Stan's `_log`, `_logit` and `_glm` forms and others lack."""
+    plain = {name.removesuffix("_log").removesuffix("_logit") for name in families}
+    family = FAMILIES.get(plain.pop()) if len(plain) == 1 else None
+    if family and family.has_cdf:
+        return f"write the distribution as `{family.name}(...) T[ , ]`"
+    return "subtract the log probability of the possible range from each term"
+
+
 def _contrast(result: Replicated, name: str, noun: str = "") -> str:
     comparison = result.statistics[name]
     show = share if name == "zeros" or result.observed.kind == "binary" else number
@@ -92,7 +102,7 @@ def _whole(result: Replicated, sides: dict[str, int]) -> Iterator[Misfit]:
         elif sides.get(name):
             end = number(float(result.statistics[name].observed))
             advice = (
-                "If the data were selected so, truncate the distribution with `T[ , ]`"
+                f"If the data were selected so, {how_to_truncate(observed.outcome.families)}"
                 if counts
                 else "If such values cannot occur, use a bounded or truncated distribution"
             )

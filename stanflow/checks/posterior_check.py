@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from stanflow.checks.misfit import misfits
+from stanflow.checks.misfit import how_to_truncate, misfits
 from stanflow.checks.observed import Observed, incomparable, observe
 from stanflow.checks.replicated import Replicated, Tally
 from stanflow.checks.replicates import how_many, spaced, stream
@@ -102,8 +102,8 @@ def _judge(result: Replicated, few_parameters: bool) -> Iterator[Finding]:
             Verdict.NOTE,
             f"Of the replicated values of `{observed.title}`, {share(result.outside)} lie "
             "outside its declared bounds.",
-            f"Bounds on data do not truncate a distribution; `T[ , ]` on line {outcome.span.line} "
-            "would.",
+            "Bounds on data do not truncate a distribution. To truncate it, "
+            f"{how_to_truncate(outcome.families)} on line {outcome.span.line}.",
             **at(outcome.span),
             numbers={"outcome": outcome.name, "outside": result.outside},
         )

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import stanflow as sf
 from stanflow import library
-from stanflow.checks.misfit import side
+from stanflow.checks.misfit import how_to_truncate, side
 from stanflow.checks.posterior_check import check_posterior
 from stanflow.checks.prior_check import check_prior
 from stanflow.checks.replicates import Comparison
@@ -129,6 +129,20 @@ def test_overflowing_counts_are_a_finding_about_the_prior():
     exact = stats.norm.sf(30 * np.log(2) / 15)
     assert check.failed == pytest.approx(exact, abs=4 * np.sqrt(exact / 4000))
     assert "overflow" in warnings(check.findings)[0].message
+
+
+@pytest.mark.parametrize(
+    ("families", "advice"),
+    [
+        (["poisson"], "`poisson(...) T[ , ]`"),
+        (["neg_binomial_2_log"], "`neg_binomial_2(...) T[ , ]`"),
+        (["loglogistic"], "subtract the log probability"),
+        (["multi_normal"], "subtract the log probability"),
+        (["bernoulli", "poisson"], "subtract the log probability"),
+    ],
+)
+def test_truncation_is_advised_in_a_form_that_stan_has(families, advice):
+    assert advice in how_to_truncate(families)
 
 
 def test_replicates_outside_declared_bounds_are_a_note():
