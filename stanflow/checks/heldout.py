@@ -85,24 +85,18 @@ class Observations:
         known = self.gather({name: layout.log_jacobian for name, layout in self.layouts.items()})
         return known if np.isfinite(known).all() else np.zeros(self.size)
 
-    def _blocks(self, draws: Draws, start: int, stop: int) -> Iterator[Array]:
-        wanted = self.columns[start:stop]
-        first, last = int(wanted[0]), int(wanted[-1])
-        for block in terms.pointwise_blocks(
-            self.problem, draws, size=_BLOCK, start=first, stop=last + 1
-        ):
-            kept = np.isin(np.arange(first, first := first + block.shape[1]), wanted)
-            if kept.any():
-                yield block if kept.all() else block[:, kept]
+    def _blocks(self, draws: Draws, which: Array) -> Iterator[Array]:
+        return terms.pointwise_blocks(self.problem, draws, size=_BLOCK, which=self.columns[which])
 
-    def log_lik(self, draws: Draws, start: int = 0, stop: int | None = None) -> Iterator[Array]:
-        """Finite terms in blocks of (observation, draw)."""
-        for block in self._blocks(draws, start, self.size if stop is None else stop):
+    def log_lik(self, draws: Draws, which: Array | None = None) -> Iterator[Array]:
+        """Blocks `(observation, draw)` of finite terms: all, or those of the sorted `which`."""
+        which, start = np.arange(self.size) if which is None else which, 0
+        for block in self._blocks(draws, which):
             if not (finite := np.isfinite(block)).all():
                 draw, column = np.argwhere(~finite)[0]
                 raise NotDerivableError(
                     "cannot cross-validate: the log-likelihood of "
-                    f"{self.name(int(start + column))} is "
+                    f"{self.name(int(which[start + column]))} is "
                     f"{block[draw, column]} at {np.sum(~finite[:, column]):,} of {len(block):,} "
                     "draws. Check that the model can give that value for all parameter values."
                 )
@@ -232,9 +226,9 @@ class OwnObservations(Observations):
     def log_jacobian(self) -> Array:
         return np.zeros(self.size)
 
-    def _blocks(self, draws: Draws, start: int, stop: int) -> Iterator[Array]:
+    def _blocks(self, draws: Draws, which: Array) -> Iterator[Array]:
         flat = self.values.reshape(len(self.values), -1)
-        return (flat[:, at : min(at + _BLOCK, stop)] for at in range(start, stop, _BLOCK))
+        return (flat[:, which[at : at + _BLOCK]] for at in range(0, len(which), _BLOCK))
 
     @property
     def unit(self) -> str:

@@ -39,12 +39,12 @@ def log_scores(found: Observations, draws: Draws, held: Array) -> Array:
     """For each observation in `held`, which is sorted: its log predictive density, and the
     effective number of draws that this mean rests on.
     """
-    first, last, scores = int(held[0]), int(held[-1]), []
-    for block in found.log_lik(draws, first, last + 1):
+    scores = []
+    for block in found.log_lik(draws, held):
         mean = log_mean_exp(block)
         share = np.exp(2 * mean - log_mean_exp(2 * block))
         scores.append(np.column_stack([mean, share * (block.shape[1] if draws else np.inf)]))
-    return np.asarray(np.concatenate(scores)[held - first])
+    return np.concatenate(scores)
 
 
 def refit_log_scores(

@@ -121,31 +121,26 @@ def observations(problem: Problem) -> list[tuple[str, Array]]:
 
 
 def pointwise_blocks(
-    problem: Problem,
-    draws: Mapping[str, Array],
-    *,
-    size: int = 500,
-    start: int = 0,
-    stop: int | None = None,
+    problem: Problem, draws: Mapping[str, Array], *, size: int = 500, which: Array | None = None
 ) -> Iterator[Array]:
-    """The log-likelihood of observations `start` to `stop`, as `(draws, size)` blocks.
+    """The log-likelihood of the observations `which` (sorted) or of all, in `(draws, size)` blocks.
 
     It is computed draw by draw but wanted observation by observation, so what does not fit in
     memory is turned round in a temporary file.
     """
     problem.require(problem.derivation.pointwise)
-    kept = observations(problem)
-    everything = sum(len(indices) for _, indices in kept)
-    wanted, total = len(range(everything)[start:stop]), count(draws)
-    step = max(1, VALUES_AT_ONCE // max(1, everything))
+    widths = [shape.sites.size for shape in layout(problem).values()]
+    starts = np.cumsum([0, *widths])
+    columns = np.concatenate([at + starts[k] for k, (_, at) in enumerate(observations(problem))])
+    columns = columns if which is None else columns[which]
+    wanted, total = len(columns), count(draws)
+    step = max(1, VALUES_AT_ONCE // max(1, sum(widths)))
     chunks = [slice(first, min(first + step, total)) for first in range(0, total, step)]
 
     def rows(chunk: slice) -> Array:
-        values = pointwise(problem, take(draws, chunk))
-        flat = [values[name].reshape(len(values[name]), -1) for name, _ in kept]
-        if len(flat) > 1 or flat[0].shape[1] > everything:
-            flat = [np.hstack([v[:, at] for v, (_, at) in zip(flat, kept, strict=True)])]
-        return flat[0][:, start:stop]
+        flat = [v.reshape(len(v), -1) for v in pointwise(problem, take(draws, chunk)).values()]
+        whole = np.hstack(flat) if len(flat) > 1 else flat[0]
+        return whole if wanted == sum(widths) else whole[:, columns]
 
     with tempfile.SpooledTemporaryFile(max_size=16 * VALUES_AT_ONCE) as file:
         for chunk in chunks:
