@@ -83,9 +83,18 @@ def _rows(problem: Problem, plan: NewRows, name: str, rows: Array) -> Array:
     return value
 
 
+def _described_rows(problem: Problem, plan: NewRows) -> Array:
+    """The fitted rows that have all their terms, as one with a code for "missing" has not."""
+    whole = np.ones(problem.data[plan.size], bool)
+    for name, layout in terms.layout(problem).items():
+        if layout.sites.ndim and shape(problem.declarations[name].type)[0] == Variable(plan.size):
+            whole &= layout.modelled.reshape(len(whole), -1).all(axis=1)
+    return np.flatnonzero(whole if whole.any() else ~whole)
+
+
 def _on_rows(problem: Problem, plan: NewRows, binding: Binding) -> Problem:
     """The problem on other rows. What the simulator never reads is filled from the old ones."""
-    rows = np.arange(binding.data[plan.size]) % problem.data[plan.size]
+    rows = np.resize(_described_rows(problem, plan), binding.data[plan.size])
     filler = {n: _rows(problem, plan, n, rows) for n in plan.unread if n not in binding.data}
     fitted = {copy: problem.data[name] for name, copy in plan.copies.items()}
     return replace(
@@ -114,7 +123,7 @@ def _require_row_wise(
     some = np.linspace(0, count(draws) - 1, 3).astype(int)
     whole = terms.pointwise(problem, take(draws, some))
     order = np.random.default_rng(0).permutation(problem.data[plan.size])
-    for rows in (order[:7], *order[-3:, None]):
+    for rows in (order[:7], *order[-2:, None], np.array([len(order) - 1, 0])):
         alone = {n: _rows(problem, plan, n, rows) for n in plan.copies if n != plan.size}
         binding = problem.binding.with_data(**by_group | alone | {plan.size: len(rows)})
         try:

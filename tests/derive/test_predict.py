@@ -90,6 +90,24 @@ def test_a_row_that_the_model_skips_is_not_predicted():
         fit.predict({"x": [1.0, 20.0]})
 
 
+def test_a_missing_outcome_among_the_fitted_rows_does_not_stop_a_prediction():
+    code = """data { int N; vector[N] x; array[N] int k; } parameters { real b; }
+    model { b ~ std_normal(); for (n in 1:N) if (k[n] >= 0) k[n] ~ poisson_log(b * x[n]); }"""
+    data = {"x": X / 10, "k": [1, -1, 2, 3, -1, 4]}
+    fit = sf.Model.from_code(code, data, engine="stanli").fit(draws=50)
+    means = fit.predict({"x": [0.5, 1.0, 2.0]}, expected=True)["k"].values
+    np.testing.assert_allclose(means, np.exp(fit.posterior["b"].values[..., None] * [0.5, 1, 2]))
+
+
+@pytest.mark.parametrize("condition", ["n > 197", "n < 3"])
+def test_a_rule_for_the_first_or_last_few_rows_is_refused(condition):
+    code = f"""data {{ int N; vector[N] x; vector[N] y; }} parameters {{ real b; }}
+    model {{ for (n in 1:N) y[n] ~ normal(({condition} ? 2 : 1) * b * x[n], 1); }}"""
+    data = dict.fromkeys("xy", np.linspace(1, 2, 200))
+    with pytest.raises(sf.NotDerivableError, match="position"):
+        sf.Model.from_code(code, data, engine="stanli").fit(draws=50).predict({"x": [1.0]})
+
+
 def test_an_unseen_group_may_not_move_the_known_ones():
     code = """data { int N; int J; array[N] int<lower=1, upper=J> g; vector[N] y; }
     parameters { vector[J] z; } model { z ~ normal(0, 3); y ~ normal((z - mean(z))[g], 1); }"""
