@@ -24,6 +24,7 @@ class Stretch:
     points: Array
     log_density: Array
     diverging: Array
+    acceptance: Array
     step_size: Array
 
     @property
@@ -32,10 +33,9 @@ class Stretch:
         return np.asarray(self.log_density.mean(axis=1))
 
     def after(self, iterations: int) -> "Stretch":
-        kept = np.s_[:, iterations:]
-        return Stretch(
-            self.points[kept], self.log_density[kept], self.diverging[kept], self.step_size
-        )
+        each = self.points, self.log_density, self.diverging, self.acceptance
+        points, log_density, diverging, acceptance = (values[:, iterations:] for values in each)
+        return Stretch(points, log_density, diverging, acceptance, self.step_size)
 
 
 class Explorer:
@@ -62,8 +62,9 @@ class Explorer:
         visited = self._transforms.unconstrain(rows).reshape(*shape, self.size)
         if not np.isfinite(visited).all():
             raise EngineError("a chain reached the edge of a parameter's range")
-        lp, diverging = (fit[name].reshape(shape) for name in ("lp__", "divergent__"))
-        return Stretch(visited, lp, diverging > 0, fit.step_size)
+        names = ("lp__", "divergent__", "accept_stat__")
+        lp, diverging, acceptance = (fit[name].reshape(shape) for name in names)
+        return Stretch(visited, lp, diverging > 0, acceptance, fit.step_size)
 
     def log_density_gradient(self, point: Array) -> tuple[float, Array]:
         try:

@@ -6,7 +6,8 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext, redirect_stdout, suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -110,24 +111,27 @@ def _nuts(model: Any, code: str, data: str, sampler: Sampler, show: bool) -> Any
 def _points(model: Any, code: str, data: str, sampler: Sampler) -> Array:
     """Unconstrained starting points; parameters without a given value start at random."""
     radius, given = starts(sampler.inits, sampler.chains)
-    handle = interpreter.Interpreter(code, data, sampler.seed)
-    shapes, rng = handle.shapes(False, False), np.random.default_rng(sampler.seed)
     declared = [declaration.name for declaration in parse(code).parameters]  # empty ones too
+    rng = np.random.default_rng(sampler.seed)
+    handle = cache(lambda: interpreter.Interpreter(code, data, sampler.seed))
+
+    def at_random() -> dict[str, Array]:
+        point = rng.uniform(-radius, radius, (1, handle().size))
+        row = handle().constrain(point, False, False, [])[0][0]
+        return split(row, handle().shapes(False, False))
 
     def complete(values: Mapping[str, Any]) -> Array:
-        why = "the log density is not finite there"
-        for _ in range(_ATTEMPTS):
-            random = rng.uniform(-radius, radius, (1, handle.size))
-            row = split(handle.constrain(random, False, False, [])[0][0], shapes)
+        why, whole = "the log density is not finite there", values.keys() >= set(declared)
+        for _ in range(1 if whole else _ATTEMPTS):
+            row = values if whole else {**at_random(), **values}
             try:
-                point = model.unconstrain(
-                    to_json({n: {**row, **values}.get(n, []) for n in declared})
-                )
+                point = model.unconstrain(to_json({n: row.get(n, []) for n in declared}))
             except ValueError as error:
                 why = interpreter.reason(error)
                 continue
-            if np.isfinite(handle.log_density(point)):
-                return np.asarray(point)
+            with suppress(RuntimeError):
+                if np.isfinite(model.log_prob_grad(point)[0]):
+                    return np.asarray(point)
         raise EngineError(f"the sampler cannot start from the given inits: {why}")
 
     return np.array([complete(values) for values in given])

@@ -42,6 +42,20 @@ def steps_needed(metric: Array, points: Array, gradients: Array) -> float:
     return float(np.sqrt(widest * np.linalg.norm(covariance(gradients @ factor))))
 
 
+def misfit(metric: Array, points: Array, gradients: Array) -> float:
+    """How far the posterior is from the normal with covariance `metric`: 0 if it is that.
+
+    After rescaling, that normal's gradient is minus the point. This is the variance of what is
+    left over, in the coordinate with most.
+    """
+    if metric.ndim == 1:
+        left = points / np.sqrt(metric) + gradients * np.sqrt(metric)
+    else:
+        factor = np.linalg.cholesky(metric)
+        left = np.linalg.solve(factor, points.T).T + gradients @ factor
+    return float(left.var(axis=0).max())
+
+
 def covariance(rows: Array) -> Array:
     return np.atleast_2d(np.cov(rows, rowvar=False))
 

@@ -31,6 +31,9 @@ MET, AGREED = 2.0, 1.0  # limits on `_disagreement`, after travel and after the 
 DENSE_LIMIT = 150  # parameters
 RIDGE_LENGTH = 30.0  # in widths
 PRIOR_SHARE = 0.8
+NEARLY_NORMAL = 0.05  # a limit on `metrics.misfit`
+REJECTION_POWER = 2.5  # on a normal, rejections grow about as this power of the step size
+LONGEST_STEP = 1.2  # in standard deviations; leapfrog steps are unstable from 2
 
 
 class _TroubleError(Exception):
@@ -90,7 +93,7 @@ class _Pilot:
             raise _TroubleError("the chains did not agree")
         if inv_metric.ndim == 2 and self._unidentified(inv_metric, trial):
             raise _TroubleError("the data left a combination of parameters undetermined")
-        tuned = self._tuned(inv_metric, float(np.median(trial.step_size)), self.points)
+        tuned = self._tuned(inv_metric, self._step_size(inv_metric, trial), self.points)
         kind = "dense" if inv_metric.ndim == 2 else "diagonal"
         return Tuned(
             tuned,
@@ -99,6 +102,21 @@ class _Pilot:
             f"Each chain went on from one of those, with {WARMUP} more iterations of warm-up."
             + aside,
         )
+
+    def _step_size(self, inv_metric: Array, trial: Stretch) -> float:
+        """Stan's tuning ends on a step that is accepted about 0.9 of the time when 0.8 is asked.
+
+        That margin prevents divergences where the curvature varies. A nearly normal posterior has
+        no such places, and a step that meets the target halves the cost of an effective draw.
+        """
+        tuned, kept = float(np.median(trial.step_size)), trial.after(TUNING_ITERATIONS)
+        points = _pooled(kept.points)
+        misfit = metrics.misfit(inv_metric, points, self.explorer.gradients(points))
+        if misfit > NEARLY_NORMAL or self.sampler.adapt_delta > Sampler.adapt_delta:
+            return tuned
+        rejected = np.mean((1 - kept.acceptance) / kept.step_size[:, None] ** REJECTION_POWER)
+        longer = ((1 - self.sampler.adapt_delta) / max(rejected, 1e-9)) ** (1 / REJECTION_POWER)
+        return max(tuned, min(float(longer), LONGEST_STEP))
 
     def _travel(self) -> list[Stretch]:
         """Move each chain to the bulk of the posterior, under a metric of its own."""
@@ -127,7 +145,7 @@ class _Pilot:
         Laplace's estimate of the mass decides if every chain is at a peak, and otherwise height.
         A mode far below the best says that the search is hard, so it does not count as minor.
         """
-        high = now.heights > now.heights.max() - self.far
+        high = now.heights >= now.heights.max() - self.far
         if self.explorer.size > DENSE_LIMIT or _gaps(now.points).max() <= MET:
             return high, False
         evaluator, peaks = self.problem.evaluator(), []
@@ -141,8 +159,9 @@ class _Pilot:
             return high, False
         minor = np.array([mode.negligible(peak, best) for peak in peaks])
         self.several_peaks = not (at_best | minor).all()
-        near = all(peak.log_mass > best.log_mass - self.far for peak in peaks)
-        return ~minor, near and not self.several_peaks
+        near = all(peak.log_mass >= best.log_mass - self.far for peak in peaks)
+        late = at_best & ~high & (at_best & high).any()  # on their way up, not in another mode
+        return ~(minor | late), near and not self.several_peaks
 
     def _keep_apart(self, before: Stretch, now: Stretch, rivals: Array) -> Tuned:
         """Leave a chain in each of the pilot's modes, so that the diagnostics see them.

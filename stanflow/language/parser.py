@@ -1,7 +1,7 @@
 """Stan text to a tree, within limits that keep every later pass safe."""
 
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, cast
 
@@ -20,9 +20,7 @@ _FRAMES_PER_LEVEL = 12
 
 def parse(source: Source | str) -> Program:
     """Read a whole program. Raises ProgramError where the text is not Stan."""
-    if isinstance(source, str):
-        source = Source.from_code(source)
-    return cast(Program, _parse(source, "program"))
+    return _program(Source.from_code(source) if isinstance(source, str) else source)
 
 
 def parse_expression(text: str) -> Expr:
@@ -33,6 +31,11 @@ def parse_expression(text: str) -> Expr:
 def parse_statements(text: str) -> tuple[Statement, ...]:
     """Read what could stand inside a block."""
     return cast(tuple[Statement, ...], _parse(Source.verbatim(text, "<code>"), "statements"))
+
+
+@lru_cache(maxsize=64)
+def _program(source: Source) -> Program:
+    return cast(Program, _parse(source, "program"))
 
 
 @cache

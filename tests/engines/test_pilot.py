@@ -5,7 +5,8 @@ import pytest
 from arviz_stats.base import array_stats
 
 import stanflow as sf
-from stanflow.inference import metric, mode, nuts
+from stanflow.engines import Sampler, Stretch
+from stanflow.inference import metric, mode, nuts, pilot
 from stanflow.inference.draws import info_of
 
 RNG = np.random.default_rng(7)
@@ -63,6 +64,47 @@ def test_a_correlated_posterior_gets_a_dense_metric_and_the_exact_answer():
         assert values.mean() == pytest.approx(mean, abs=4 * array_stats.mcse(values))
         assert values.std() == pytest.approx(sd, abs=4 * array_stats.mcse(values, method="sd"))
     assert tree["posterior"].identical(fit(REGRESSION, LINE)["posterior"])
+
+
+def test_only_a_nearly_normal_posterior_gets_steps_as_long_as_the_target_allows():
+    def accepted(code, data, **settings):
+        return fit(code, data, **settings)["sample_stats"]["acceptance_rate"].mean()
+
+    skewed = "parameters { vector<lower=0>[2] x; } model { x ~ exponential(1); }"
+    assert accepted(REGRESSION, LINE) == pytest.approx(0.8, abs=0.05)
+    assert accepted(REGRESSION, LINE, adapt_delta=0.85) > 0.88
+    assert accepted(skewed, {}) > 0.85
+
+
+def test_the_misfit_is_the_variance_of_the_gradient_that_a_normal_leaves_unexplained():
+    points = np.random.default_rng(1).normal(size=(50, 2))
+    covariance = np.array([[4.0, 0.19], [0.19, 0.01]])
+    gradients = -points @ np.linalg.inv(covariance)
+    assert metric.misfit(covariance, points, gradients) == pytest.approx(0, abs=1e-20)
+    assert metric.misfit(np.ones(2), points, -3 * points) == pytest.approx(4 * points.var(0).max())
+
+
+def pilot_of(code):
+    problem = sf.Model.from_code(code, {}, engine="stanli").problem
+    return pilot._Pilot(problem, Sampler(), None)
+
+
+def resting(run, places):
+    points = np.array(places)[:, None, None] + np.linspace(-0.1, 0.1, 12)[:, None]
+    heights = [[run.explorer.log_density_gradient(p)[0] for p in chain] for chain in points]
+    return Stretch(points, np.array(heights), None, None, None)
+
+
+def test_a_chain_on_its_way_to_the_main_mode_is_no_sign_of_another():
+    run = pilot_of("""parameters { real x; }
+        model { target += log_sum_exp(normal_lpdf(x | -9, 0.3) - 60, normal_lpdf(x | 3, 0.3)); }""")
+    rivals, _ = run._rivals(resting(run, [3, 3, -9, 6]))
+    assert rivals.tolist() == [True, True, False, False]
+
+
+def test_the_best_chain_counts_however_low_it_is():
+    run = pilot_of("parameters { real x; } model { target += -exp(x); }")
+    assert run._rivals(resting(run, [90, 100]))[0].tolist() == [True, False]
 
 
 def test_an_empty_parameter_does_not_stop_the_pilot():

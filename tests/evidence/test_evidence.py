@@ -155,7 +155,9 @@ def test_two_point_hypotheses_have_an_exact_bayes_factor():
 def test_two_diffuse_hypotheses_and_a_point_null():
     priors = {"low": (180, 120), "high": (210, 90)}
     fits = {k: heads(PROPORTION, f"p ~ beta{v}; y ~ binomial(100, p);") for k, v in priors.items()}
-    found = sf.bayes_factor(fits["low"], fits["high"])
+    # The exact 2.8267 is 0.0006, in logs, from rounding down: ask for an error that can tell.
+    found = sf.bayes_factor(fits["low"], fits["high"], mcse=1e-4)
+    assert 4 * found.mcse < 0.0006
     assert_near(found, math.log(0.0667837 / 0.0236260))
     assert (round(found.value, 2), found.strength) == (2.83, "negligible")
 
