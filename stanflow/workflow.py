@@ -42,36 +42,45 @@ def report(
     problem: Problem, tree: xr.DataTree, path: str | os.PathLike[str] | None = None
 ) -> Report:
     """Run every check on a fit. A step that is refused, or that fails, does not stop the rest."""
-    from stanflow.checks.computation import diagnose
-    from stanflow.checks.loo import assess
-    from stanflow.checks.posterior_check import check_posterior
-    from stanflow.checks.sensitivity import sensitivity
     from stanflow.inference import verify
     from stanflow.report import analysis as topics
-    from stanflow.report.result import Report
 
     seed, steps = int(tree.attrs["seed"]), _Steps()
 
-    def criticise() -> tuple[Any, ...]:
+    def simulate() -> tuple[Any, ...]:
+        from stanflow.checks.posterior_check import check_posterior
+
         own = _Steps()
         prior = own.run(topics.PRIORS, "prior predictive", lambda: _prior_check(problem, seed))
         posterior = own.run(
             topics.FIT, "posterior predictive", lambda: check_posterior(problem, tree, seed=seed)
         )
-        conflict = prior is not None and prior.conflict
+        return own.areas, prior, posterior
+
+    # The predictive checks need no ArviZ, and the others no matplotlib: each runs beside an import.
+    with overlap.beside(simulate, problem.data) as simulated:
+        from stanflow.checks.computation import diagnose
+        from stanflow.checks.loo import assess
+        from stanflow.checks.sensitivity import sensitivity
+        from stanflow.report.result import Report
+
+        predictive, prior, posterior = simulated()
+
+    def reweigh() -> tuple[Any, ...]:
+        own, conflict = _Steps(), prior is not None and prior.conflict
         scaled = own.run(
             topics.SENSITIVITY,
             "sensitivity",
             lambda: sensitivity(problem, tree, prior_conflict=conflict),
         )
         loo = own.run(topics.PREDICTION, "loo", lambda: assess(problem, tree, seed=seed))
-        return own.areas, prior, posterior, scaled, loo
+        return own.areas, scaled, loo
 
-    with overlap.beside(criticise, problem.data) as criticism:
+    with overlap.beside(reweigh, problem.data) as reweighed:
         diagnosis = steps.run(topics.COMPUTATION, "computation", lambda: diagnose(problem, tree))
         import_module(_SLOW_IMPORTS[-1])
-        areas, prior, posterior, scaled, loo = criticism()
-    steps.areas |= areas
+        weighted, scaled, loo = reweighed()
+    steps.areas |= predictive | weighted
     steps.run(topics.DERIVATION, "verification", lambda: verify.findings(problem, tree))
     analysis = topics.Analysis(
         problem, seed, steps.areas, prior, tree, diagnosis, posterior, loo, scaled

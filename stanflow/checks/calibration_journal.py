@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 from dataclasses import asdict
 
-from stanflow import __version__
+from stanflow import __version__, places
 from stanflow.checks.calibration_trial import Plan, Ranked, Trial
-from stanflow.engines import cache
+from stanflow.engines.cache import MOVE_CACHE
 from stanflow.engines.columns import to_json
 from stanflow.engines.processes import explained
 from stanflow.engines.toolchain import digest
@@ -24,10 +24,10 @@ class Journal:
             "method": [plan.method, dict(sorted(plan.settings.items()))],
             "quantities": [plan.varying, plan.likelihood],
         }
-        folder = cache.folder().with_name("calibration")
+        folder = places.cache("calibration")
         self._path = folder / f"{digest(to_json(decided_by).encode())}.jsonl"
         self._done: dict[str, Ranked] = {}
-        with explained(cache.MOVE_CACHE), suppress(FileNotFoundError):
+        with explained(MOVE_CACHE), suppress(FileNotFoundError):
             folder.mkdir(parents=True, exist_ok=True)
             for line in self._path.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):  # a line that a crash cut short
@@ -40,7 +40,7 @@ class Journal:
     def add(self, trial: Trial, ranked: Ranked) -> None:
         """A fit that could not run is left out: the interruption itself may have ended it."""
         if not ranked.error:
-            with explained(cache.MOVE_CACHE), self._path.open("a", encoding="utf-8") as file:
+            with explained(MOVE_CACHE), self._path.open("a", encoding="utf-8") as file:
                 file.write("\n" + json.dumps([_key(trial), asdict(ranked)]))
 
     def remove(self) -> None:

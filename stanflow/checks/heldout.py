@@ -18,7 +18,7 @@ from stanflow.inference import terms
 from stanflow.inference.draws import Array, Draws, label, parameters_of, take
 from stanflow.problem import Problem
 
-_BLOCK = 500
+_BLOCK = 125
 _SUMMED_DRAWS = 50
 
 

@@ -23,7 +23,7 @@ FALSE_ALARMS = 0.003
 SMALL_DEPARTURE = 0.03
 FEWEST = 10
 FITTED_TAIL = 0.005
-_CELLS = 4_000_000
+_CELLS = 500_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def curve(pit: Array) -> Curve:
 def replicate_batches(
     problem: Problem, draws: Draws, total: int, *, seed: int, scaled: bool, means: bool = False
 ) -> Iterator[dict[str, Array]]:
-    """Each outcome's replicates, or `means`, as (draw, value): a few million numbers at a time."""
+    """Each outcome's replicates, or `means`, as (draw, value): a few megabytes at a time."""
     simulator = simulate.Simulator(problem, means=means)
     seeds, start, step = np.random.default_rng(seed), 0, 20
     while start < total:

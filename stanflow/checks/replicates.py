@@ -9,7 +9,7 @@ from stanflow.inference import simulate
 from stanflow.inference.draws import Array, count, take
 from stanflow.problem import Problem
 
-_BLOCK_VALUES = 1_000_000
+_BLOCK_VALUES = 500_000
 _FEWEST = 200
 _TIE = 1e-12
 

@@ -6,8 +6,7 @@ import shutil
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-import platformdirs
-
+from stanflow import places
 from stanflow.engines import compilers
 from stanflow.engines.interpreter import validate
 from stanflow.engines.processes import Ended, explained, workspace
@@ -19,8 +18,7 @@ MOVE_CACHE = "Set STANFLOW_CACHE to a writable folder with free space."
 
 
 def folder() -> Path:
-    home = os.environ.get("STANFLOW_CACHE") or platformdirs.user_cache_path("stanflow")
-    return Path(home).expanduser().absolute() / "models"
+    return places.cache("models")
 
 
 def build(code: str, *, progress: bool = False) -> tuple[Path, Toolchain]:

@@ -13,6 +13,7 @@ from stanflow.inference.draws import Array, Draws, count, take
 from stanflow.problem import Problem
 
 VALUES_AT_ONCE = 8_000_000
+_DRAWS_AT_ONCE = 200  # small arrays are reused and stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ def pointwise_blocks(
     columns = np.concatenate([at + starts[k] for k, (_, at) in enumerate(observations(problem))])
     columns = columns if which is None else columns[which]
     wanted, total = len(columns), count(draws)
-    step = max(1, VALUES_AT_ONCE // max(1, sum(widths)))
+    step = min(1 + VALUES_AT_ONCE // max(1, sum(widths)), _DRAWS_AT_ONCE)
     chunks = [slice(first, min(first + step, total)) for first in range(0, total, step)]
 
     def rows(chunk: slice) -> Array:

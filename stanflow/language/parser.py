@@ -1,12 +1,14 @@
 """Stan text to a tree, within limits that keep every later pass safe."""
 
 import sys
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, cast
 
 from lark import Lark, UnexpectedInput, UnexpectedToken
 
+from stanflow import places
 from stanflow.errors import ProgramError
 from stanflow.language.builder import Builder
 from stanflow.language.limits import MAX_DEPTH, MAX_NESTING, TOO_LONG, TOO_NESTED
@@ -40,12 +42,17 @@ def _program(source: Source) -> Program:
 
 @cache
 def _parser() -> Lark:
+    """Its tables take a tenth of a second to make. Lark remakes a saved copy that does not fit."""
+    tables = places.cache("grammar")
+    with suppress(OSError):
+        tables.parent.mkdir(parents=True, exist_ok=True)
     return Lark(
         files("stanflow.language").joinpath("stan.lark").read_text(encoding="utf-8"),
         parser="lalr",
         lexer="basic",
         start=["program", "statements", "expression"],
         propagate_positions=True,
+        cache=str(tables),
     )
 
 
