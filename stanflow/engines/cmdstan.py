@@ -15,7 +15,7 @@ from typing import Any
 from stanflow.engines.cache import build
 from stanflow.engines.columns import to_json
 from stanflow.engines.output import read_chains, read_table, variables
-from stanflow.engines.processes import Ended, Workspace, workspace
+from stanflow.engines.processes import KEEP_MEMORY, Ended, Workspace, workspace
 from stanflow.engines.progress import chain_bars
 from stanflow.engines.run import Inits, Run, Sampler, parallel_chains, starts
 from stanflow.errors import DataError, EngineError, StanflowError
@@ -130,7 +130,7 @@ def _run_chains(run: Session, commands: Sequence[Sequence[str]], progress: bool)
     ):
 
         def chain(k: int) -> Ended:
-            return run.space.run(commands[k], consume=lambda line: read(k, line))
+            return run.space.run(commands[k], env=KEEP_MEMORY, consume=lambda line: read(k, line))
 
         try:
             chains = {pool.submit(chain, k): k + 1 for k in range(len(commands))}
@@ -187,7 +187,7 @@ def approximate(
         for k, values in enumerate(given, 1):
             run.write(f"start_{k}.json", to_json(values))
         start = run.inits("start", radius, given[0])
-        ended = run.space.run(run.command("draws", seed, start, *method))
+        ended = run.space.run(run.command("draws", seed, start, *method), env=KEEP_MEMORY)
         if ended.status:
             raise failure(algorithm, ended)
         table = read_table(run.space.folder / "draws.csv")

@@ -19,6 +19,9 @@ from stanflow.errors import EngineError
 # however it ends. Signal handlers could not do this: they miss SIGKILL, crashes and threads.
 _WATCHDOG = 'trap "" TERM; read _; kill -TERM 0; rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }'
 _KEPT_LINES = 2000
+# By default glibc hands each gradient's temporary vectors back to the system, and asks for them
+# again at the next: half of the sampler's time on 10,000 rows. See mallopt(3).
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 @dataclass(frozen=True)
