@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _ROWS_SHOWN = 30
+_ROWS_AT_ONCE = 100
 
 
 @o.takes(reading=o.READING)
@@ -61,12 +63,13 @@ def predict(
     file = saved_fit(fit)
     loaded = stanflow.load(file)
     with outputs(output or folder_of(file), "predictions.csv") as write:
-        draws = {"": loaded.predict(rows, **options)}
+        predictions = _intervals(loaded.predict(rows, **options), ci_prob)
         try:
-            draws["expected_"] = loaded.predict(rows, expected=True, **options)
+            means = _intervals(loaded.predict(rows, expected=True, **options), ci_prob)
+            predictions["expected_" + means.columns] = means.to_numpy()
         except NotDerivableError as refusal:
             tell(f"Expected values are left out: {refusal}")
-        predictions = _intervals(draws, ci_prob)
+        predictions = predictions.reset_index()
         write("predictions.csv", to_csv(predictions))
         show(f"New observations and their expected values, with {100 * ci_prob:g}% intervals:\n")
         show(_briefly(predictions))
@@ -82,32 +85,26 @@ def _briefly(predictions: pd.DataFrame) -> str:
     return str(shown.to_string(index=False, max_rows=_ROWS_SHOWN, float_format=form))
 
 
-def _intervals(draws: Mapping[str, xr.Dataset], share: float) -> pd.DataFrame:
-    """A line for each element of each outcome; the keys of `draws` begin the columns' names."""
+def _intervals(draws: xr.Dataset, share: float) -> pd.DataFrame:
+    """A line for each element of each outcome, indexed by outcome and row."""
+    import numpy as np
     import pandas as pd
-    import xarray as xr
 
-    over, tail = ("chain", "draw"), (1 - share) / 2
-    tables = []
-    for name, variable in draws[""].data_vars.items():
-        columns = {}
-        for prefix, values in ((p, d[name]) for p, d in draws.items() if name in d):
-            if failed := int(values.isnull().sum()):
-                tell(f"{failed:,} of {values.size:,} draws of {name} failed; their rows are empty.")
-            columns[f"{prefix}mean"] = values.mean(over, skipna=False)
-            columns[f"{prefix}sd"] = values.std(over, ddof=1, skipna=False)
-            for word, at in (("median", 0.5), ("lower", tail), ("upper", 1 - tail)):
-                columns[prefix + word] = values.quantile(at, over, skipna=False).drop_vars(
-                    "quantile"
-                )
-        axes = [dim for dim in variable.dims if dim not in over]
-        dataset = xr.Dataset(columns) if axes else xr.Dataset(columns).expand_dims("row")
-        table = dataset.to_dataframe(axes or None)[list(columns)]
-        labels = [",".join(map(str, key)) if len(axes) > 1 else key for key in table.index]
-        table.insert(0, "row", labels if axes else 1)
-        table.insert(0, "outcome", name)
-        tables.append(table)
-    return pd.concat(tables, ignore_index=True)
+    tail, tables = (1 - share) / 2, {}
+    for name, variable in draws.data_vars.items():
+        if failed := int(variable.isnull().sum()):
+            tell(f"{failed:,} of {variable.size:,} draws of {name} failed; their rows are empty.")
+        values = variable.values.reshape(variable.shape[0] * variable.shape[1], -1)
+        lines = []
+        for first in range(0, values.shape[1] or 1, _ROWS_AT_ONCE):
+            block = np.sort(values[:, first : first + _ROWS_AT_ONCE].T.copy())
+            limits = np.quantile(block, [0.5, tail, 1 - tail], axis=1)
+            lines.append(np.column_stack([block.mean(axis=1), block.std(axis=1, ddof=1), *limits]))
+        keys = product(*(variable[dim].values for dim in variable.dims[2:]))
+        labels = [",".join(map(str, key)) if len(key) > 1 else (*key, 1)[0] for key in keys]
+        columns = ["mean", "sd", "median", "lower", "upper"]
+        tables[name] = pd.DataFrame(np.concatenate(lines), labels, columns)
+    return pd.concat(tables, names=["outcome", "row"])
 
 
 def compare(
