@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stanflow.inference import simulate
+from stanflow.inference import simulate, terms
 from stanflow.inference.draws import Array, count, take
 from stanflow.problem import Problem
 
@@ -55,10 +55,14 @@ class Comparison:
         return np.isclose(self.replicated, self.observed, rtol=_TIE, atol=0)
 
 
+def _size(problem: Problem) -> int:
+    """The values in one data set. An outcome may be computed, and so not be among the data."""
+    return max(1, sum(laid.observed.size for laid in terms.layout(problem).values()))
+
+
 def how_many(problem: Problem, *, most: int, values: int) -> int:
     """As many replicates as `values` numbers allow; large data needs few to show a misfit."""
-    size = sum(np.size(problem.data[outcome.name]) for outcome in problem.outcomes)
-    return min(most, max(_FEWEST, values // max(size, 1)))
+    return min(most, max(_FEWEST, values // _size(problem)))
 
 
 def spaced(total: int, wanted: int) -> Array:
@@ -68,8 +72,7 @@ def spaced(total: int, wanted: int) -> Array:
 
 def blocks(problem: Problem, rows: Array) -> list[Array]:
     """`rows` in runs whose replicates fit in a few megabytes."""
-    size = sum(np.size(problem.data[outcome.name]) for outcome in problem.outcomes)
-    step = max(1, _BLOCK_VALUES // max(size, 1))
+    step = max(1, _BLOCK_VALUES // _size(problem))
     return [rows[start : start + step] for start in range(0, len(rows), step)]
 
 

@@ -166,3 +166,15 @@ def test_replicates_of_a_long_table_do_not_exhaust_memory():
     tracemalloc.stop()
     assert check.outcomes["y"].count == 200
     assert peak < 8 * rows * 200  # less than the replicates themselves
+
+
+def test_an_outcome_that_the_program_computes_is_checked():
+    code = """data { array[2] int times; }
+    transformed data {
+      array[sum(times)] int r = append_array(rep_array(0, times[1]), rep_array(1, times[2]));
+    }
+    parameters { real<lower=0, upper=1> p; }
+    model { r ~ bernoulli(p); }"""
+    model = sf.Model.from_code(code, {"times": [12, 8]}, outcomes="r", engine="stanli")
+    found = {finding.check: finding.verdict for finding in model.fit().report().findings}
+    assert found["prior predictive"] == found["posterior predictive"] == "pass"
