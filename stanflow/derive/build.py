@@ -80,9 +80,21 @@ def add_to(target: Expr, value: Expr) -> Body:
 def reals(name: str, shape: Iterable[Expr] = (), *, zero: bool = False) -> Declaration:
     """An array of reals, of any rank: zeros, or not-a-number until assigned."""
     dims = tuple(shape)
-    value: Expr | None = None
-    if zero:
-        value = Literal("0.0") if dims else ZERO
-        for size in reversed(dims):
-            value = expr("rep_array(value, n)", value=value, n=size)
+    if not zero:
+        return Declaration(Type("real", dims=dims), name)
+    return _filled(name, dims, Literal("0.0") if dims else ZERO)
+
+
+def tally(name: str, shape: Iterable[Expr] = (), start: Expr = ZERO) -> Declaration:
+    """Reals that will depend on the data alone.
+
+    stanli works such an array out beforehand, in a time that is quadratic in its length, unless it
+    starts from a value that it cannot foresee.
+    """
+    return _filled(name, tuple(shape), expr("start * uniform_rng(0, 1)", start=start))
+
+
+def _filled(name: str, dims: tuple[Expr, ...], value: Expr) -> Declaration:
+    for size in reversed(dims):
+        value = expr("rep_array(value, n)", value=value, n=size)
     return Declaration(Type("real", dims=dims), name, value)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from stanflow.derive.assemble import assemble, block, source_line, unshifted
-from stanflow.derive.build import ONE, UNKNOWN, ZERO, Body, add_to, at, expr, negate, reals
+from stanflow.derive.build import ONE, UNKNOWN, ZERO, Body, add_to, at, expr, negate, reals, tally
 from stanflow.derive.distributions import density_of
 from stanflow.derive.elements import length, select
 from stanflow.derive.flat import Flat
@@ -203,10 +203,10 @@ def layout(seen: Observations, prefix: str) -> str:
     outputs: list[Declaration] = []
     for y in seen.outcomes:
         for ending in ("count", "densities", "censored_side", "log_jacobian", "weight"):
-            outputs.append(reals(f"{prefix}{y}_{ending}", units(seen, y), zero=True))
+            outputs.append(tally(f"{prefix}{y}_{ending}", units(seen, y)))
         declared = scope.declarations[y].type
         if seen.transform_of(y):
-            outputs.append(reals(f"{prefix}{y}_scaled", shape(declared)))
+            outputs.append(tally(f"{prefix}{y}_scaled", shape(declared), UNKNOWN))
         if y not in scope.data:
             outputs.append(Declaration(plain(declared), f"{prefix}{y}_start", Variable(y)))
     body = expand(seen.rewrite_sites(seen.flat.body, count), Term, describe_if_weighted)

@@ -4,10 +4,12 @@ functions {
   // One of the values, chosen with probabilities softmax(log_weights).
   real pick_rng(vector log_weights, vector values) {
     real u = uniform_rng(0, 1);
-    vector[rows(values)] below = cumulative_sum(exp(log_weights - log_sum_exp(log_weights)));
+    real total = log_sum_exp(log_weights);
+    real below = 0;
     real value = values[1];
-    for (k in 2:rows(values)) {
-      value = u > below[k - 1] ? values[k] : value;
+    for (k in 2:size(values)) {
+      below += exp(log_weights[k - 1] - total);
+      value = u > below ? values[k] : value;
     }
     return value;
   }

@@ -10,7 +10,19 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from stanflow.derive.assemble import assemble, block, mark_helpers, source_line, unshifted
-from stanflow.derive.build import ONE, ZERO, Body, add_to, at, code, expr, negate, reals, total
+from stanflow.derive.build import (
+    ONE,
+    ZERO,
+    Body,
+    add_to,
+    at,
+    code,
+    expr,
+    negate,
+    reals,
+    tally,
+    total,
+)
 from stanflow.derive.densities import amounts, each_element, twin
 from stanflow.derive.elements import length, select
 from stanflow.derive.flow import Path, calls, expand, guards, is_check, located, loops, prune, root
@@ -358,9 +370,7 @@ class ForwardPrior:
             )
 
         outputs = [
-            reals(
-                f"{self.prefix}{name}_count", shape(self.scope.declarations[name].type), zero=True
-            )
+            tally(f"{self.prefix}{name}_count", shape(self.scope.declarations[name].type))
             for name, terms in self.terms.items()
             if terms
         ]

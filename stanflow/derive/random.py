@@ -53,14 +53,27 @@ _WIDEN = """
 _COUNT = """
       real left_over = uniform_rng(0, 1);
       real mass = {mass};
-      int k = {first};
-      left_over -= exp({density} - mass);
+      {kind} k = {first};
+      real log_p = {at_first};
+      left_over -= exp(log_p - mass);
       while (left_over > 1e-12{more}) {{
         k += 1;
-        left_over -= exp({density} - mass);
+        log_p = {at_next};
+        left_over -= exp(log_p - mass);
         if (k > 10000000) {{ reject("a truncated count overflows"); }}
       }}
       value = k;"""
+# P(k) / P(k - 1). A density at a count that is not known beforehand slows stanli a hundredfold.
+RATIOS = {
+    "beta_binomial": "(n - k + 1) / k * (a + k - 1) / (b + n - k)",
+    "binomial": "(n - k + 1) / k * p / (1 - p)",
+    "binomial_logit": "(n - k + 1) / k * exp(eta)",
+    "neg_binomial": "(a + k - 1) / k / (1 + b)",
+    "neg_binomial_2": "(phi + k - 1) / k * mu / (mu + phi)",
+    "neg_binomial_2_log": "(phi + k - 1) / k * inv_logit(eta - log(phi))",
+    "poisson": "rate / k",
+    "poisson_log": "exp(eta) / k",
+}
 
 
 def intersect(first: Slice | None, second: Slice | None) -> Slice:
@@ -212,10 +225,13 @@ class Sampler:
         call = Call(family.density, (density.variate, *args))
         if family.discrete:
             whole = window == Slice(ONE, None) and family.support.startswith("0")
+            ratio = RATIOS.get(family.name) if family is FAMILIES.get(family.name) else None
             invert = _COUNT.format(
                 mass=to_stan(self.log_mass(density, window) if whole else log_mass(call, ends)),
                 first=to_stan(least or ZERO),
-                density=to_stan(call),
+                kind="real" if ratio else "int",
+                at_first=to_stan(Call(family.density, (least or ZERO, *args))),
+                at_next=to_stan(family.fill(f"log_p + log({ratio})", args) if ratio else call),
                 more=f" && k < {to_stan(most)}" if most else "",
             )
         else:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stanflow.derive.assemble import assemble, block, helper, source_line
-from stanflow.derive.build import ONE, Body, add_to, at, reals
+from stanflow.derive.build import ONE, Body, add_to, at, reals, tally
 from stanflow.derive.counts import by_mass
 from stanflow.derive.densities import each_element, twin, units
 from stanflow.derive.distributions import FAMILIES, Density
@@ -101,7 +101,7 @@ def forward(seen: Observations, prefix: str) -> str:
             return (writer.keep(at(y, indices), at(start, indices)),)
 
         copies += [Declaration(declared, live[y]), *each_element(scope, Variable(y), copy)]
-        outputs.append(reals(f"{prefix}{y}_order", shape(declared), zero=True))
+        outputs.append(tally(f"{prefix}{y}_order", shape(declared)))
     renamed = tuple(rename(statement, live) for statement in (*again, *body))
     steps = (reals(writer.steps.name, zero=True), *copies, *renamed)
     program = replace(flat.program, parameters=(*flat.program.parameters, *starts))
@@ -166,7 +166,7 @@ class _Writer:
             if seen.transform_of(y):
                 outputs.append(reals(f"{prefix}{y}_scaled", sizes))
             if y in self.weighed:
-                outputs.append(reals(f"{prefix}{y}_log_mass", units(seen, y), zero=True))
+                outputs.append(tally(f"{prefix}{y}_log_mass", units(seen, y)))
         body = expand(body, Term, lambda _: ())
         self._require_blind(prune(body, [f"{prefix}{y}_rep" for y in seen.outcomes]))
         return outputs, body

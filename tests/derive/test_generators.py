@@ -6,7 +6,10 @@ import pytest
 from scipy import integrate, stats
 
 from stanflow.derive.distributions import FAMILIES
+from stanflow.derive.random import RATIOS
+from stanflow.engines import Evaluator
 from stanflow.inference import simulate
+from stanflow.language import parse_expression, to_stan
 
 UNIVARIATE = {
     "beta": "2, 3",
@@ -125,6 +128,9 @@ def test_generator_follows_the_density(name):
         ("poisson(2) T[12, ]", stats.poisson(2), 12, np.inf),
         ("poisson(0.001) T[1, ]", stats.poisson(0.001), 1, np.inf),
         ("binomial(30, 0.8) T[, 12]", stats.binom(30, 0.8), 0, 12),
+        ("beta_binomial(30, 2, 9) T[17, ]", stats.betabinom(30, 2, 9), 17, 30),
+        ("neg_binomial(3, 2) T[9, ]", stats.nbinom(3, 2 / 3), 9, np.inf),
+        ("neg_binomial_2(2, 5) T[11, 14]", stats.nbinom(5, 5 / 7), 11, 14),
     ],
 )
 def test_truncation_in_a_far_tail_ends_and_is_exact(statement, law, low, high):
@@ -134,6 +140,18 @@ def test_truncation_in_a_far_tail_ends_and_is_exact(statement, law, low, high):
     assert low <= drawn.min() and drawn.max() <= high
     start = law.sf(low - discrete)
     derived.assert_follows(drawn, lambda v: (start - law.sf(v)) / (start - law.sf(high)))
+
+
+@pytest.mark.parametrize("name", RATIOS)
+def test_the_ratio_of_neighbouring_probabilities_is_the_densitys(name):
+    family = FAMILIES[name]
+    args = [parse_expression(text) for text in UNIVARIATE[name].split(",")]
+    ratio = to_stan(family.fill(RATIOS[name], args))
+    steps = f"{name}_lpmf(j | {UNIVARIATE[name]}) - {name}_lpmf(j - 1 | {UNIVARIATE[name]})"
+    code = f"""generated quantities {{ vector[3] ours, stans;
+        for (j in 1:3) {{ real k = j; ours[j] = {ratio}; stans[j] = exp({steps}); }} }}"""
+    values = Evaluator(code, {}, fallback=False).generate({}, draws=1).values
+    np.testing.assert_allclose(values["ours"], values["stans"], rtol=1e-12)
 
 
 def joint(declaration, statement, y):

@@ -8,6 +8,8 @@ import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
+from stanflow.engines import stanli_nuts
+from stanflow.engines.columns import to_json
 from stanflow.inference import simulate
 from stanflow.inference.terms import layout
 
@@ -354,6 +356,15 @@ CASES = {
         functions="vector decay(real t, vector z, real rate) { return -rate * z; }",
     ),
 }
+
+
+@pytest.mark.parametrize(
+    "name", ["log_mix", "log_sum_exp", "truncated count", "zero-inflated", "hurdle", "brms"]
+)
+def test_common_simulators_do_not_send_stanli_to_its_slow_interpreter(name):
+    problem = CASES[name].problem()
+    for code in (problem.derivation.replicates, problem.derivation.layout):
+        assert stanli_nuts.build(code, to_json(problem.data), 1)[1] == ""
 
 
 @pytest.mark.parametrize("name", CASES)
