@@ -19,6 +19,10 @@ _PUT_IN_PROGRAM = (
     "Fit both to the same rows of the same column, and write any transform in the program, "
     "as in `log(y) ~ normal(...)`."
 )
+_WRITE_CENSORING = (
+    "Give the events a density and the censored rows a tail, as in "
+    "`if (event[n]) t[n] ~ weibull(...); else target += weibull_lccdf(t[n] | ...);`."
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,11 @@ class _Observed:
     mass: Array
     log_jacobian: Array
     weight: Array
+
+    @property
+    def hazards(self) -> Array:
+        """Where a tail has another term beside it, and so may be an event's density."""
+        return np.asarray((self.censored != 0) & ~self.mass)
 
 
 def require_comparable(
@@ -124,6 +133,12 @@ def _adjust(
         if (relation := _relation(a, b)) is None:
             refuse(_difference(a.values.ravel(), b.values.ravel()), _PUT_IN_PROGRAM)
         slopes, how = relation
+        if how and b.hazards.any():
+            refuse(
+                "their outcomes are on different scales, and in hazard form it is not known "
+                "which rows need a Jacobian",
+                _WRITE_CENSORING,
+            )
         own = b.log_jacobian[b.modelled]
         if not np.isfinite(own).all():
             refuse(
@@ -172,6 +187,8 @@ def _mismatch(a: _Observed, b: _Observed, pointwise: bool) -> tuple[str, str] | 
         return f"their weights {verb}, first at value {unequal.argmax() + 1}", (
             "Give both the same weights, one for each observation, or none."
         )
+    if differ(a.hazards, b.hazards).any():
+        return "they do not add a hazard to a tail probability in the same rows", _WRITE_CENSORING
     if differ(a.censored, b.censored).any():
         return "they do not censor the same values", "Censor both alike."
     if differ(a.mass & a.modelled, b.mass & b.modelled).any():

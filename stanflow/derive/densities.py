@@ -162,6 +162,8 @@ def layout(seen: Observations, prefix: str) -> str:
         return any(map(seen.is_observed, seen.known.own_variates(term)))
 
     by_hand = not any(has_density(term) or term.tail for term, _ in seen.terms)
+    owned = [(root(term.owner), term) for term, _ in seen.terms if term.owner]
+    only_tails = {y for y, t in owned if t.tail} - {y for y, t in owned if has_density(t)}
 
     def describe(term: Term) -> Iterator[Statement]:
         if term.owner is None:
@@ -171,6 +173,10 @@ def layout(seen: Observations, prefix: str) -> str:
             yield Assignment(twin(term.owner, prefix, "censored_side"), "=", side)
         if by_hand or has_density(term):
             yield from add_to(twin(term.owner, prefix, "densities"), ONE)
+        elif root(term.owner) in only_tails and not (term.call or seen.is_constant(term)):
+            # A hazard, where it counts, makes a density of the tail beside it.
+            counts = expr("x != 0", x=term.amount())
+            yield If(counts, add_to(twin(term.owner, prefix, "densities"), ONE))
         if term.call and term.call.kind == "density" and seen.is_observed(term.call.variate):
             yield from scaled(term.call.variate, term.owner)
         elif described := seen.described_by(term, str(root(term.owner))):

@@ -27,7 +27,7 @@ from stanflow.derive.scalarise import without_glm
 from stanflow.derive.scope import Scope, shape
 from stanflow.derive.term import Term
 from stanflow.derive.variates import indices_of, invert, is_summary, places, resolve, variates
-from stanflow.language.tree import Call, Expr, For, If, Node, Span, Variable
+from stanflow.language.tree import Binary, Call, Expr, For, If, Node, Span, Variable
 from stanflow.language.walk import find, names, walk
 
 NAME_OUTCOMES = "name the observed variables with outcomes=[...] (in the shell, --outcomes)"
@@ -121,10 +121,11 @@ def assign_roles(flat: Flat, chosen: Sequence[str] | None) -> Roles:
             )
     judge = _Judge(known, terms, outcomes, told=chosen is not None)
     likelihood = {id(term) for term, path in terms if judge.is_likelihood(term, path)}
-    used = known.flow.sources(
-        *(n for t, p in terms if id(t) in likelihood for n in (t, *guards(p)))
-    )
-    for name in set(outcomes) - used:
+    observing = [n for t, p in terms if id(t) in likelihood for n in (t, *guards(p))]
+    rows = known.flow.sources(*observing, stop=known.summaries)
+    for term in (term for term, _ in terms if id(term) not in likelihood):
+        _require_no_statistic(known, term, rows, told=chosen is not None)
+    for name in set(outcomes) - known.flow.sources(*observing):
         raise RefusedError(
             flat.scope.declarations[name].span if name in flat.scope.declarations else Span(),
             f"'{name}' is named as an outcome, but no term of the likelihood describes it",
@@ -136,6 +137,28 @@ def assign_roles(flat: Flat, chosen: Sequence[str] | None) -> Roles:
         return (term if id(term) in likelihood else replace(term, share=shares.index(term.span)),)
 
     return Roles(flat.map(lambda body: expand(body, Term, mark)), known, outcomes, (*shares,))
+
+
+def _require_no_statistic(known: Dependence, term: Term, rows: set[str], *, told: bool) -> None:
+    """Refuse a seeming prior that may describe data, as `variance(y) / s^2 ~ ...` does.
+
+    A summary of `rows`, which the likelihood reads one by one, only scales a prior.
+    """
+    scope = known.scope
+    for variate in filter(known.varies, known.variates(term)):
+        data = known.flow.sources(variate, by_value=True) & set(scope.data)
+        summarised = {name for name in data if scope.rank(Variable(name))} - known.data(variate)
+        for name in sorted(summarised - rows):
+            raise RefusedError(
+                term.span,
+                f"cannot tell what is observed: the left side mixes a summary of {name} with "
+                "parameters",
+                f"give '{name}' or its summary a distribution of its own, alone on the left of "
+                "`~`; if this is a prior, put the parameter alone there",
+            )
+        for ratio in () if told else find(Binary, known.feeding(variate)):
+            if ratio.op == "/" and known.varies(ratio.right) and (over := known.data(ratio.left)):
+                raise UndecidedError(term, "the left side divides {} by a parameter", over)
 
 
 def _outcomes(known: Dependence, terms: list[tuple[Term, Path]]) -> dict[str, None]:
@@ -289,11 +312,15 @@ class _Judge:
         by_hand = any(known.varies(t) and not known.variates(t) and not t.call for t in observed)
         residuals = known.varies(*(v for t in observed for v in known.variates(t)))
         priors = (t.call.args for t, _ in self._with_role(False) if t.call)
+        # Tails with no density beside them are survival functions, which want their hazards.
+        survival = any(t.tail for t in observed) and not any(map(known.variates, observed))
+        hazard = survival and not known.variates(term)
         above = known.parameters(*(arg for args in priors for arg in args))
         if (
             residuals
             or (calls([term]) & _NORMAL_CDFS and known.parameters(term) - above)
             or (data and not self.told)
+            or (hazard and (tests or known.flow.sources(term) & {*known.scope.data} - known.sizes))
             or columns & known.data(*observed)
             or reads([term], by_value=True) & rows
             or sized & self.outcomes

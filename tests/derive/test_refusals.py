@@ -26,6 +26,8 @@ def model(statement, functions="", **options):
     ("statement", "refused", "reason"),
     [
         ("y - a * x ~ normal(0, s);", "totals", "cannot tell what is observed"),
+        ("(N - 1) * variance(y) / s^2 ~ chi_square(N - 1);", "totals", "a summary of y"),
+        ("x ~ normal(a, s); real q = variance(y) / s; q ~ gamma(1, 1);", "totals", "summary of y"),
         ("y - x ~ normal(a, s);", "totals", "which of x, y"),
         ("target += -dot_self(y - a);", "totals", "cannot tell what is observed"),
         ("y ~ normal(a, s); target += -dot_self(x - a);", "totals", "prior or of the likelihood"),
