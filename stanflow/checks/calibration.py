@@ -20,7 +20,7 @@ from stanflow.checks.evidence_integrals import require_trusted
 from stanflow.checks.summary import element_names
 from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, NotDerivableError, StanflowError
-from stanflow.inference import methods, simulate
+from stanflow.inference import methods, simulate, terms
 from stanflow.inference.draws import Draws, label, take
 from stanflow.inference.many import run_all
 from stanflow.inference.prior import draw_prior
@@ -125,7 +125,7 @@ def _world(problem: Problem, other: Any) -> Problem:
 
 
 def _outcome_shapes(problem: Problem) -> dict[str, tuple[int, ...]]:
-    return {outcome.name: np.shape(problem.data[outcome.name]) for outcome in problem.outcomes}
+    return {o.name: terms.observed(problem, o.name).shape for o in problem.outcomes}
 
 
 def _known(problem: Problem, truths: Draws) -> tuple[Draws, bool]:

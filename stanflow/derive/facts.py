@@ -41,7 +41,7 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
             "prior": name in flow.sources(*priors, stop=seen.structure),
         }
         transform = seen.transform_of(name)
-        inputs = known.flow.sources(*terms, stop=known.summaries)
+        inputs = flow.sources(*terms, stop=known.summaries) - flow.sources(Variable(name))
         yield Outcome(
             name,
             scope.declarations[name],
@@ -50,7 +50,7 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
             is_int and not any(node.name.endswith("_lpdf") for node, _ in calls),
             seen.unit_ranks[name],
             to_stan(_without_indices(transform)) if transform else None,
-            tuple(n for n in scope.data if n in inputs - {name} and scope.rank(Variable(n))),
+            tuple(n for n in scope.data if n in inputs and scope.rank(Variable(n))),
             frozenset(where for where, does in feeds.items() if does),
             any(weight_of(seen, term) and not seen.is_constant(term) for term in terms),
             name in unlike,

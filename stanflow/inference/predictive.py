@@ -19,9 +19,7 @@ from stanflow.problem import DEFAULT_SEED, Problem
 
 
 def observed_data(problem: Problem, names: list[str]) -> xr.Dataset:
-    given = {name: np.asarray(problem.data[name]) for name in names if name in problem.data}
-    computed = {name: terms.layout(problem)[name].observed for name in names if name not in given}
-    return label(problem, given | computed, leading=())
+    return label(problem, {name: terms.observed(problem, name) for name in names}, leading=())
 
 
 def typed(problem: Problem, values: Mapping[str, Array]) -> Draws:
@@ -91,7 +89,7 @@ def log_likelihood(problem: Problem, tree: xr.DataTree) -> xr.Dataset:
 
 
 def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
-    """Elements with no term of their own, such as the start of a series, are left out."""
+    """Elements of weight 0 or with no term, such as the start of a series, are left out."""
     groups = {name: node.to_dataset() for name, node in tree.children.items()}
     with suppress(NotDerivableError):
         groups["log_likelihood"] = log_likelihood(problem, tree)
@@ -114,14 +112,16 @@ def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
         groups.setdefault("observed_data", observed_data(problem, list(terms.layout(problem))))
         # Under a multivariate density, an element may count in another element's term.
         drawn = {o.name: not o.unit_rank and _is_joint(o) for o in problem.outcomes}
+        pointwise = not isinstance(problem.derivation.pointwise, Refusal)
         for name, layout in terms.layout(problem).items():
+            counted = layout.modelled & (layout.weight != 0) if pointwise else layout.modelled
             for group in (
                 "log_likelihood",
                 "observed_data",
                 "posterior_predictive",
                 "prior_predictive",
             ):
-                kept = layout.modelled | (drawn.get(name, False) & (group != "log_likelihood"))
+                kept = counted | (drawn.get(name, False) & (group != "log_likelihood"))
                 if name in groups.get(group, ()) and not kept.all():
                     groups[group] = _modelled(groups[group], name, kept)
     constant = {k: np.asarray(v) for k, v in problem.data.items() if np.ndim(v) and np.size(v)}

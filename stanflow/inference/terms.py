@@ -23,7 +23,8 @@ class Layout:
     `scaled` is on the scale that the model describes, such as log(y); adding `log_jacobian` to a
     term gives the density of the outcome itself. `sites` counts the times that an observation
     is described. `censored` is -1 or 1 where a term is a left or right tail, and `mass` is true
-    where it is a probability and not a density. `weight` is what multiplies it.
+    where it is a probability and not a density. `weight` is what multiplies it. A tail that is
+    no mass has another term beside it, such as a hazard, so whether it is censored is not known.
     """
 
     observed: Array
@@ -64,6 +65,12 @@ def layout(problem: Problem) -> dict[str, Layout]:
         return {outcome.name: _layout(problem, outcome, values) for outcome in problem.outcomes}
 
     return problem.remember("layout", read)
+
+
+def observed(problem: Problem, name: str) -> Array:
+    """An outcome's values, whether they are given or computed in `transformed data`."""
+    given = name in problem.data
+    return np.asarray(problem.data[name]) if given else layout(problem)[name].observed
 
 
 def _layout(problem: Problem, outcome: Outcome, values: Mapping[str, Array]) -> Layout:

@@ -178,3 +178,16 @@ def test_an_outcome_that_the_program_computes_is_checked():
     model = sf.Model.from_code(code, {"times": [12, 8]}, outcomes="r", engine="stanli")
     found = {finding.check: finding.verdict for finding in model.fit().report().findings}
     assert found["prior predictive"] == found["posterior predictive"] == "pass"
+
+
+def test_a_computed_outcome_has_abc_but_no_calibration_and_its_sources_do_not_predict_it():
+    code = """data { int N; array[N, 2] int y; }
+    transformed data { array[N] int s; for (n in 1:N) s[n] = sum(y[n]); }
+    parameters { real<lower=0, upper=1> p; }
+    model { s ~ binomial(2, p); }"""
+    model = sf.Model.from_code(code, {"y": [[0, 1], [0, 0], [1, 1], [0, 0]]}, engine="stanli")
+    assert [(o.name, o.predictors) for o in model.problem.outcomes] == [("s", ())]
+    p = model.fit(method="abc", simulations=4000, summaries=np.sum, tolerance=0.5).tree["posterior"]
+    assert abs(p["p"].mean() - 0.4) < 4 * p["p"].std() / np.sqrt(p["p"].size)  # Beta(4, 6)
+    with pytest.raises(sf.NotDerivableError, match="computed from other data"):
+        model.calibrate(simulations=5)

@@ -88,3 +88,51 @@ def test_censored_values_as_parameters_are_not_prior():
         draw_prior(censored, 100, seed=1)
     missing = problem(statement, "vector[2] rest;")
     derived.assert_mean(draw_prior(missing, 1000, seed=1).values["a"], 0)
+
+
+def test_a_summary_of_modelled_data_only_scales_a_prior():
+    assert len(problem("y ~ normal(a, s); a / sd(y) ~ normal(0, 1);").derivation.priors) == 3
+
+
+def test_a_given_statistic_over_a_parameter_is_not_taken_for_a_prior():
+    statement = "y ~ normal(a, s); U / s^2 ~ chi_square(2);"
+    assert "divides U by a parameter" in problem(statement).derivation.totals.reason
+    assert len(problem(statement, outcomes=["y"]).derivation.priors) == 3
+
+
+def survival(statement, times=(0.4, 1.7, 3.1, 0.9, 2.2), events=(1, 0, 1, 1, 0), **options):
+    code = f"""data {{ int N; vector[N] t; array[N] int d; }} parameters {{ real<lower=0> s; }}
+    model {{ s ~ exponential(1); {statement} }}"""
+    return derived.problem(code, {"t": times, "d": events}, **options)
+
+
+@pytest.mark.parametrize("hazard", ["target += d[n] * log(s);", "if (d[n]) target += log(s);"])
+def test_hazard_form_is_compared_only_on_the_same_times_and_events(hazard):
+    statement = f"{EACH} {{ target += exponential_lccdf(t[n] | s); {hazard} }}"
+    first = survival(statement)
+    assert layout(first)["t"].mass.tolist() == [False, True, False, False, True]
+    assert require_comparable({"a": first, "b": survival(statement)})["b"].total == 0
+    for other in (
+        survival(statement, times=7 * first.data["t"]),
+        survival(statement, events=(1, 1, 1, 1, 0)),
+        survival("target += exponential_lccdf(t | s);"),
+    ):
+        with pytest.raises(sf.NotDerivableError, match="hazard"):
+            require_comparable({"a": first, "b": other})
+
+
+@pytest.mark.parametrize(
+    "hazard", ["target += sum(d) * log(s);", EACH + "if (d[n]) target += log(s);"]
+)
+def test_a_hazard_apart_from_its_tail_is_not_taken_for_a_prior(hazard):
+    apart = survival(f"target += exponential_lccdf(t | s); {hazard}", outcomes=["t"])
+    assert "prior or of the likelihood" in apart.derivation.totals.reason
+
+
+def test_arviz_gets_the_rows_that_loo_scores():
+    statement = f"{EACH} target += w[n] * normal_lpdf(y[n] | a, s);"
+    code = problem(statement).source.text
+    data = {"y": Y, "w": W, "k": [2, -1, 5], "U": 4}
+    tree = sf.Model.from_code(code, data, engine="stanli").fit(draws=100, chains=2).to_arviz()
+    assert tree["log_likelihood"]["y"].y_observation.values.tolist() == [1, 3]
+    np.testing.assert_array_equal(tree["observed_data"]["y"], Y[W != 0])

@@ -46,7 +46,7 @@ def fit(
         if outcome.censored or outcome.weighted:
             reason = f"'{outcome.name}' is censored or weighted, and its simulations are not."
             raise NotDerivableError(problem.source.render(outcome.span, reason, "use 'nuts'"))
-    whole = {o.name: np.asarray(problem.data[o.name])[None] for o in problem.outcomes}
+    whole = {o.name: terms.observed(problem, o.name)[None] for o in problem.outcomes}
     data = _modelled(problem, whole)
     observed = _summarise(summaries, data)
     if not np.isfinite(observed).all():
