@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stanflow.derive.assemble import assemble, block, helper, source_line
-from stanflow.derive.build import ONE, Body, add_to, at, reals, tally
+from stanflow.derive.build import ONE, Body, add_to, at, expr, reals, tally
 from stanflow.derive.counts import by_mass
 from stanflow.derive.densities import each_element, twin, units
 from stanflow.derive.distributions import FAMILIES, Density
@@ -32,12 +32,13 @@ from stanflow.language.tree import (
     Call,
     Declaration,
     Expr,
+    Node,
     Span,
     Statement,
     Type,
     Variable,
 )
-from stanflow.language.walk import find
+from stanflow.language.walk import find, rewrite
 
 
 def replicates(seen: Observations, prefix: str, *, means: bool = False) -> str:
@@ -102,6 +103,7 @@ def forward(seen: Observations, prefix: str) -> str:
 
         copies += [Declaration(declared, live[y]), *each_element(scope, Variable(y), copy)]
         outputs.append(tally(f"{prefix}{y}_order", shape(declared)))
+    body = tuple(rewrite(statement, _in_step) for statement in body)
     renamed = tuple(rename(statement, live) for statement in (*again, *body))
     steps = (reals(writer.steps.name, zero=True), *copies, *renamed)
     program = replace(flat.program, parameters=(*flat.program.parameters, *starts))
@@ -111,6 +113,19 @@ def forward(seen: Observations, prefix: str) -> str:
         writer.sampler.functions.values(),
         generated_quantities=(*outputs, *block(prune(steps, [output.name for output in outputs]))),
     )
+
+
+def _in_step(node: Node) -> Node | None:
+    """A Bernoulli draw that uses a random number even at probability 0, as Stan's does not.
+
+    Otherwise each such change shifts all later draws, and independent series settle one by one.
+    """
+    match node:
+        case Call("bernoulli_rng", (chance,)):
+            return expr("bernoulli_rng(p + 1e-300)", p=chance)
+        case Call("bernoulli_logit_rng", (odds,)):
+            return expr("bernoulli_rng(inv_logit(x) + 1e-300)", x=odds)
+    return None
 
 
 class _Writer:

@@ -168,3 +168,18 @@ def test_refits_keep_the_prior_that_the_real_outcome_gave():
     refit = simulate.refit_problem(problem, {"y": np.array([9.0, -4.0, 7.0])})
     assert derived.log_prior(refit, POINT) == pytest.approx(derived.log_prior(problem, POINT))
     assert derived.log_lik(refit, POINT)["y"][0] < -20
+
+
+def test_independent_series_settle_together_even_at_probability_zero(monkeypatch):
+    code = """data { array[40, 3] int y; } parameters { real a; }
+    model {
+      array[3] vector[40] mean_of;
+      for (n in 1:40) for (t in 1:3) mean_of[t, n] = t == 1 ? 0 : a * y[n, t - 1];
+      for (n in 1:40) for (t in 1:3) y[n, t] ~ bernoulli_logit(mean_of[t, n]);
+    }"""
+    problem = derived.problem(code, {"y": np.zeros((40, 3), int)})
+    passes, run = [], simulate.Simulator._pass
+    monkeypatch.setattr(simulate.Simulator, "_pass", lambda *a: passes.append(1) or run(*a))
+    y = derived.replicates(problem, {"a": -1000}, 50, forward=True)["y"]
+    derived.assert_mean(y.reshape(-1, 3), [0.5, 0.25, 0.375])
+    assert len(passes) <= 6 + 4  # the test of order, then one for each step and one to confirm
