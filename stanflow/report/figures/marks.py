@@ -39,10 +39,11 @@ def density(values: Array) -> tuple[Array, Array]:
     low, high = np.quantile(values, [0.1, 0.9])
     reach = 2 * (high - low) or np.inf
     bulk = values[(low - reach <= values) & (values <= high + reach)]
-    centre, scale = bulk.mean(), bulk.std()
-    grid, height, _ = array_stats.kde(
-        (bulk - centre) / scale, grid_len=128, bw="silverman", bw_fct=1.3
-    )
+    centre, scale = np.median(bulk), np.ptp(bulk)  # squares may overflow
+    standard = (bulk - centre) / scale
+    # Silverman's width falls below the grid's step where the middle half are nearly tied.
+    rule = "silverman" if np.ptp(np.quantile(standard, [0.25, 0.75])) > 0.03 else "scott"
+    grid, height, _ = array_stats.kde(standard, grid_len=128, bw=rule, bw_fct=1.3)
     return centre + scale * grid, height / scale * len(bulk) / len(values)
 
 
