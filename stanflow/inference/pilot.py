@@ -110,13 +110,29 @@ class _Pilot:
         no such places, and a step that meets the target halves the cost of an effective draw.
         """
         tuned, kept = float(np.median(trial.step_size)), trial.after(TUNING_ITERATIONS)
-        points = _pooled(kept.points)
-        misfit = metrics.misfit(inv_metric, points, self.explorer.gradients(points))
-        if misfit > NEARLY_NORMAL or self.sampler.adapt_delta > Sampler.adapt_delta:
+        careful = self.sampler.adapt_delta > Sampler.adapt_delta
+        if careful or not self._nearly_normal(inv_metric, _pooled(kept.points)):
             return tuned
         rejected = np.mean((1 - kept.acceptance) / kept.step_size[:, None] ** REJECTION_POWER)
         longer = ((1 - self.sampler.adapt_delta) / max(rejected, 1e-9)) ** (1 / REJECTION_POWER)
         return max(tuned, min(float(longer), LONGEST_STEP))
+
+    def _nearly_normal(self, inv_metric: Array, points: Array) -> bool:
+        """Judged at `points`, and twice as far out, in tails that only the longer run will reach.
+
+        A mere skew's misfit grows as the fourth power of the distance, and a steep tail's faster.
+        """
+        centre = points.mean(axis=0)
+        for reach in (1, 2):
+            probes = centre + reach * (points - centre)
+            try:
+                with np.errstate(over="raise"):
+                    misfit = metrics.misfit(inv_metric, probes, self.explorer.gradients(probes))
+            except (EngineError, FloatingPointError):  # beyond a wall
+                return False
+            if misfit > NEARLY_NORMAL * reach**4:
+                return False
+        return True
 
     def _travel(self) -> list[Stretch]:
         """Move each chain to the bulk of the posterior, under a metric of its own."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
+from scipy import stats
 
 import stanflow as sf
 from stanflow.engines import Sampler, Stretch
@@ -87,6 +88,21 @@ def test_the_misfit_is_the_variance_of_the_gradient_that_a_normal_leaves_unexpla
 def pilot_of(code):
     problem = sf.Model.from_code(code, {}, engine="stanli").problem
     return pilot._Pilot(problem, Sampler(), None)
+
+
+@pytest.mark.parametrize(
+    ("departure", "nearly_normal"),
+    [
+        ("0.03 * x^3", True),
+        ("exp(3 * (x - 4))", False),
+        ("exp(300 * (x - 4))", False),
+        ("sqrt(4 - x) / 100", False),
+    ],
+)
+def test_a_steep_tail_beyond_the_pilots_draws_is_not_nearly_normal(departure, nearly_normal):
+    run = pilot_of(f"parameters {{ real x; }} model {{ target += -x^2 / 2 - ({departure}); }}")
+    points = stats.norm.ppf((np.arange(160) + 0.5) / 160)[:, None]
+    assert run._nearly_normal(np.ones(1), points) == nearly_normal
 
 
 def resting(run, places):
