@@ -98,7 +98,7 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="every K-th posterior")
     parser.add_argument("--seeds", type=int, default=1, help="take medians over this many")
     parser.add_argument("--engine", default="cmdstan")
-    parser.add_argument("--build-only", action="store_true")
+    parser.add_argument("--alone", action="store_true", help="run no peer")
     parser.add_argument("--cpu", action="store_true", help="processor time, for a busy machine")
     options = parser.parse_args()
     clock = processor_seconds if options.cpu else time.perf_counter
@@ -106,13 +106,12 @@ def main():
     ratios, wrong = {}, []
     print(f"{'posterior':52}{'cmdstanpy':>10}{'z':>6}{'stanflow':>10}{'z':>6}{'ratio':>8}")
     for name, code, data, reference in posteriors(options.database, options.only, options.every):
-        if options.build_only:
-            build_as_shipped(code)
-            continue
         scores = []
         for seed in range(1, options.seeds + 1):
             draws, seconds, chosen = run_stanflow(code, data, seed, clock, options.engine)
-            peer = score(*run_peer(code, data, seed, clock), reference)
+            peer = (np.nan, 0)
+            if not options.alone:
+                peer = score(*run_peer(code, data, seed, clock), reference)
             scores.append((*peer, *score(draws, seconds, reference)))
         theirs, their_z, ours, our_z = np.median(scores, axis=0)
         ratios[name] = ours / theirs
@@ -122,12 +121,12 @@ def main():
             f"{ratios[name]:8.2f}  {chosen[:60]}",
             flush=True,
         )
-    if ratios:
+    if ratios and not options.alone:
         slowest = min(ratios, key=ratios.get)
         mean = np.exp(np.mean(np.log(list(ratios.values()))))
         print(f"geometric mean over {len(ratios)}: {mean:.2f}x")
         print(f"lowest: {ratios[slowest]:.2f}x ({slowest})")
-        print(f"off the reference (z > {Z_LIMIT}) where the peer is not: {wrong or 'none'}")
+    print(f"off the reference (z > {Z_LIMIT}) where the peer is not: {wrong or 'none'}")
 
 
 if __name__ == "__main__":
