@@ -189,7 +189,7 @@ class _Pilot:
         along = points[..., gaps.argmax()]
         drift = np.abs(along.mean(axis=1) - before.points[rivals, :, gaps.argmax()].mean(axis=1))
         settled = np.median(drift) < np.median(along.std(axis=1))
-        apart = gaps.max() >= 3 * MET and settled
+        apart = settled and (self.several_peaks or gaps.max() >= 3 * MET)
         found = (
             "The chains of a pilot run settled in separate places, so the posterior seems to have "
             "several modes."

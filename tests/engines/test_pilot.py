@@ -23,6 +23,8 @@ HARD = {
     "mirrored modes": "parameters { real a; } model { a ~ normal(0, 5); y ~ normal(a^2, 1); }",
     "unequal modes": """parameters { real a; }
         model { target += log_mix(0.3, normal_lpdf(a | -4, 0.5), normal_lpdf(a | 6, 0.5)); }""",
+    "modes that are close along each axis": """parameters { vector[9] x; }
+        model { target += log_mix(0.5, normal_lpdf(x | -2, 1), normal_lpdf(x | 2, 1)); }""",
     "funnel": """parameters { real v; vector[9] x; }
         model { v ~ normal(0, 3); x ~ normal(0, exp(v / 2)); }""",
     "unidentified": "parameters { real a; real b; } model { y ~ normal(a + b, 1); }",
@@ -169,6 +171,11 @@ def test_hard_posteriors_are_flagged_at_least_as_often_as_under_stans_defaults(n
     stans = sum(flagged(name, seed=seed, warmup=1000) for seed in range(1, 21))
     print(f"{name}: flagged for {ours} seeds of 20, and {stans} under Stan's defaults")
     assert ours >= stans
+
+
+def test_chains_at_distinct_peaks_are_kept_there_however_close_along_each_axis():
+    tree = fit("data { vector[30] y; }" + HARD["modes that are close along each axis"], Y, draws=9)
+    assert info_of(tree)["several_modes"]
 
 
 def mixture(weight, seed):
