@@ -24,6 +24,7 @@ from stanflow.problem import Problem
 SCOUTS = 6  # chains that travel; the tree depth of each stretch follows
 TRAVEL_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)
 TRAVEL_ITERATIONS = 15
+LEAPS = 100  # points tried far from where the chains met
 TUNING_ITERATIONS = 50  # as in the last stage of Stan's warm-up
 TRIAL_ITERATIONS = 40
 WARMUP = 25
@@ -74,6 +75,8 @@ class _Pilot:
 
     def run(self) -> Tuned:
         route, aside = self._travel(), ""
+        if _disagreement(route[-1]) <= MET and self._leap(route[-1]):
+            route = self._travel()
         if _disagreement(route[-1]) > MET:
             rivals, only_minor = self._rivals(route[-1])
             if only_minor:
@@ -149,6 +152,23 @@ class _Pilot:
             pairs = zip(route[-1].points, self.explorer.gradients(route[-1].points), strict=True)
             own = np.array([estimate(points, gradients) for points, gradients in pairs])
         return route
+
+    def _leap(self, now: Stretch) -> bool:
+        """Move a chain to a high point far from them all, if one of a few at random is high.
+
+        The wild steps of Stan's long warm-up find modes beyond the range of the starting points.
+        """
+        points, rng = _pooled(now.points), self.rng.spawn(1)[0]
+        ways = rng.normal(size=(LEAPS, self.explorer.size))
+        reach = 2 * np.sqrt(self.far) * np.geomspace(1, 8, LEAPS)  # where a normal is far too low
+        ways *= (reach / np.linalg.norm(ways, axis=1))[:, None]
+        tried = points.mean(axis=0) + ways * points.std(axis=0)
+        heights = [self.explorer.log_density_gradient(point)[0] for point in tried]
+        best = np.nan_to_num(heights, nan=-np.inf).argmax()
+        if not (heights[best] > now.heights.max() - self.far and self._can_start(tried[best])):
+            return False
+        self.points[0] = tried[best]
+        return True
 
     def _trapped(self, before: Stretch, now: Stretch) -> bool:
         """Whether a chain far below the best has stopped climbing."""

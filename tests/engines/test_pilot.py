@@ -25,6 +25,8 @@ HARD = {
         model { target += log_mix(0.3, normal_lpdf(a | -4, 0.5), normal_lpdf(a | 6, 0.5)); }""",
     "modes that are close along each axis": """parameters { vector[9] x; }
         model { target += log_mix(0.5, normal_lpdf(x | -2, 1), normal_lpdf(x | 2, 1)); }""",
+    "a mode beyond the starting points": """parameters { real a; }
+        model { target += log_mix(0.5, normal_lpdf(a | 0, 0.5), normal_lpdf(a | 8, 0.5)); }""",
     "funnel": """parameters { real v; vector[9] x; }
         model { v ~ normal(0, 3); x ~ normal(0, exp(v / 2)); }""",
     "unidentified": "parameters { real a; real b; } model { y ~ normal(a + b, 1); }",
