@@ -34,8 +34,11 @@ functions {{
     return value;
   }}
 }}"""
+_GIVE_UP = 'if (!(mass > negative_infinity())) reject("the truncated range has no probability");'
 _BISECT = """
-      real goal = log(uniform_rng(0, 1)) + {mass};
+      real mass = {mass};
+      {give_up}
+      real goal = log(uniform_rng(0, 1)) + mass;
       real left_end = {left};
       real right_end = {right};
       real x;
@@ -50,19 +53,33 @@ _BISECT = """
 _WIDEN = """
       x = {end};
       while ({test}) {{ x += {sign}(right_end - left_end); {end} = x; }}"""
+_STEP = """
+        k += 1;
+        log_p = {at_next};
+        if (k > 10000000) {{ reject("a truncated count overflows"); }}"""
 _COUNT = """
       real left_over = uniform_rng(0, 1);
       real mass = {mass};
       {kind} k = {first};
       real log_p = {at_first};
+      {mend}
       left_over -= exp(log_p - mass);
       while (left_over > 1e-12{more}) {{
-        k += 1;
-        log_p = {at_next};
+        {step}
         left_over -= exp(log_p - mass);
-        if (k > 10000000) {{ reject("a truncated count overflows"); }}
       }}
       value = k;"""
+# Stan's distribution functions lose a small mass to underflow or to cancellation.
+_SUM_AGAIN = """
+      if (!(mass > -9)) {{
+        mass = log_p;
+        while (log_p > mass - 36{more}) {{
+          {step}
+          mass = log_sum_exp(mass, log_p);
+        }}
+        k = {first};
+        log_p = {at_first};
+      }}"""
 # P(k) / P(k - 1). A density at a count that is not known beforehand slows stanli a hundredfold.
 RATIOS = {
     "beta_binomial": "(n - k + 1) / k * (a + k - 1) / (b + n - k)",
@@ -226,13 +243,18 @@ class Sampler:
         if family.discrete:
             whole = window == Slice(ONE, None) and family.support.startswith("0")
             ratio = RATIOS.get(family.name) if family is FAMILIES.get(family.name) else None
+            at_next = family.fill(f"log_p + log({ratio})", args) if ratio else call
+            parts = {
+                "first": to_stan(least or ZERO),
+                "at_first": to_stan(Call(family.density, (least or ZERO, *args))),
+                "step": _STEP.format(at_next=to_stan(at_next)),
+                "more": f" && k < {to_stan(most)}" if most else "",
+            }
             invert = _COUNT.format(
                 mass=to_stan(self.log_mass(density, window) if whole else log_mass(call, ends)),
-                first=to_stan(least or ZERO),
                 kind="real" if ratio else "int",
-                at_first=to_stan(Call(family.density, (least or ZERO, *args))),
-                at_next=to_stan(family.fill(f"log_p + log({ratio})", args) if ratio else call),
-                more=f" && k < {to_stan(most)}" if most else "",
+                mend="" if whole else _SUM_AGAIN.format(**parts) if ratio else _GIVE_UP,
+                **parts,
             )
         else:
             x = Variable("x")
@@ -248,6 +270,7 @@ class Sampler:
                 mass=to_stan(log_mass(call, ends)),
                 left=left or f"{right} - 1e-3 * (1 + abs({right}))",
                 right=right or f"{left} + 1e-3 * (1 + abs({left}))",
+                give_up=_GIVE_UP,
                 widen=widen,
                 short=short,
             )

@@ -4,6 +4,7 @@ import derived
 import numpy as np
 import pytest
 from scipy import integrate, stats
+from scipy.special import softmax
 
 from stanflow.derive.distributions import FAMILIES
 from stanflow.derive.random import RATIOS
@@ -140,6 +141,31 @@ def test_truncation_in_a_far_tail_ends_and_is_exact(statement, law, low, high):
     assert low <= drawn.min() and drawn.max() <= high
     start = law.sf(low - discrete)
     derived.assert_follows(drawn, lambda v: (start - law.sf(v)) / (start - law.sf(high)))
+
+
+@pytest.mark.parametrize(
+    ("statement", "law", "low", "high"),
+    [
+        ("poisson(1000) T[, 12]", stats.poisson(1000), 0, 12),
+        ("poisson(20) T[70, 80]", stats.poisson(20), 70, 80),
+        ("binomial(3000, 0.9) T[, 2000]", stats.binom(3000, 0.9), 0, 2000),
+        ("neg_binomial(3, 2) T[60, ]", stats.nbinom(3, 2 / 3), 60, 200),
+        ("neg_binomial_2(2, 5) T[30, ]", stats.nbinom(5, 5 / 7), 30, 200),
+    ],
+)
+def test_a_window_whose_mass_stan_loses_is_still_drawn_exactly(statement, law, low, high):
+    problem = one_statement(f"y ~ {statement};", np.ones(2, int))
+    drawn = derived.replicates(problem, {}, 750)["y"].reshape(-1)
+    counts = np.arange(low, high + 1)
+    chances = softmax(law.logpmf(counts))
+    assert low <= drawn.min() and drawn.max() <= high
+    derived.assert_follows(drawn, lambda v: np.interp(v, counts, np.cumsum(chances), left=0))
+
+
+def test_a_continuous_window_whose_mass_underflows_fails_its_draws():
+    problem = one_statement("y ~ gamma(300, 1) T[, 1];", np.ones(2))
+    made = simulate.replicates(problem, {}, seed=1, count=5)
+    assert made.failed.all() and "no probability" in made.error
 
 
 @pytest.mark.parametrize("name", RATIOS)
