@@ -60,6 +60,12 @@ def exceptions(text: str) -> list[str]:
 def failure(what: str, ended: Ended) -> StanflowError:
     """Stan's own reason why a command failed."""
     thrown = exceptions(ended.text)
+    # Stan tries no other start once a gradient has failed there, and says why twice.
+    if re.search(r"^(Exception: .*)\n\1\s*\Z", ended.text, re.MULTILINE):
+        return EngineError(
+            f"{what} found no gradient at its starting point: {thrown[-1]}\n"
+            "Try another seed, or give inits."
+        )
     if re.search(r"^num_threads = .*\s*Exception: ", ended.text, re.MULTILINE):
         return DataError(f"Stan rejects the data: {thrown[0]}")
     if "Initialization failed" in ended.text:

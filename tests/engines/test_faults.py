@@ -288,3 +288,11 @@ def test_a_users_own_cmdstan(version, tmp_path, monkeypatch):
     made = engines.Evaluator(code, DATA | {"fault": 4}).generate(values)
     assert made.failed.tolist() == (values["b"][:, 0] > 3).tolist()
     shutil.rmtree(tmp_path / "conda")
+
+
+def test_a_gradient_that_fails_at_the_start_is_not_blamed_on_the_data():
+    # Stan's first look keeps the constant density, and the gradient's drops it.
+    code = """parameters { real a; }
+    model { 0 ~ normal(a, 1); target += 9; 5 ~ std_normal(); if (target() > 0) reject("here"); }"""
+    with pytest.raises(EngineError, match=r"no gradient at its starting point: here(.|\n)*seed"):
+        engines.sample(code, {}, SHORT)
