@@ -15,6 +15,7 @@ from stanflow.engines.run import Run, sampler_stats
 from stanflow.errors import DataError
 
 _SETTING = re.compile(r"^#\s+(\w+) = (.*?)(?: ?\(Default\))?\s*$", re.MULTILINE)
+_CELLS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,24 @@ def read_table(path: Path) -> Table:
     header, *body = [line for line in lines if not line.startswith("#")] or [""]
     names = header.strip().split(",") if header else []
     try:
-        rows = np.loadtxt(body, delimiter=",", ndmin=2) if body else np.empty((0, len(names)))
-        rows = rows.reshape(len(body), len(names))
+        rows = _numbers(body, len(names))
     except ValueError as error:
-        raise DataError(f"{path} is damaged: {str(error).partition(';')[0]}") from None
+        raise DataError(f"{path} is damaged: {error}.") from None
     return Table(dict(reversed(_SETTING.findall(comments))), names, rows)
+
+
+def _numbers(lines: Sequence[str], width: int) -> Array:
+    """Arrow reads 17 digits several times as fast as NumPy does, and as exactly."""
+    import pyarrow.compute as arrow
+
+    rows, step = np.empty((len(lines), width)), 1 + _CELLS_AT_ONCE // max(width, 1)
+    for first in range(0, len(lines), step):
+        cells = arrow.split_pattern(lines[first : first + step], ",")
+        if (cells.value_lengths().to_numpy() != width).any():
+            raise ValueError(f"a row does not have the header's {width} values")
+        numbers = arrow.ascii_trim_whitespace(cells.flatten()).cast("float64")
+        rows[first : first + step] = numbers.to_numpy().reshape(-1, width)
+    return rows
 
 
 def variables(names: Sequence[str], rows: Array) -> dict[str, Array]:

@@ -11,6 +11,7 @@ from engine_programs import DATA, PROGRAM
 
 from stanflow import engines
 from stanflow.engines import Sampler, cache, progress, toolchain
+from stanflow.engines.output import read_table
 from stanflow.errors import DataError, EngineError, StanflowError
 
 both = pytest.mark.parametrize("engine", ["cmdstan", "stanli"])
@@ -179,3 +180,17 @@ def test_two_runs_in_one_folder_are_not_mixed(elsewhere, tmp_path):
         shutil.copy(file, tmp_path / f"{k}.csv")
     with pytest.raises(DataError, match="several runs"):
         engines.read_run(tmp_path)
+
+
+def test_a_table_is_read_exactly_and_a_damaged_one_is_refused(tmp_path):
+    rng = np.random.default_rng(1)
+    values = rng.normal(size=(300, 400)) * 10.0 ** rng.integers(-300, 300, (300, 400))
+    values[0, :3] = np.nan, np.inf, -np.inf
+    path = tmp_path / "draws.csv"
+    header = ",".join(f"x.{k}" for k in range(400))
+    np.savetxt(path, values, "%.17g", ", ", "\r\n", header, comments="")
+    np.testing.assert_array_equal(read_table(path).rows, values)
+    for body in ("1,2,3\n4\n", "1,two\n", "1,\n"):
+        path.write_text(f"a,b\n{body}")
+        with pytest.raises(DataError, match=r"draws\.csv is damaged"):
+            read_table(path)
