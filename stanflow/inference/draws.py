@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,9 @@ def label(
     coordinates = {
         dim: np.asarray(problem.binding.coordinates(dim, n)) for dim, n in lengths.items()
     }
-    dataset = xr.Dataset(variables, coordinates)
-    return dataset.assign_coords(
-        {d: np.arange(dataset.sizes[d]) for d in leading if d in dataset.dims}
-    )
+    for value in islice(values.values(), 1):
+        coordinates |= dict(zip(leading, map(np.arange, np.shape(value)), strict=False))
+    return xr.Dataset(variables, coordinates)
 
 
 def to_tree(

@@ -57,7 +57,8 @@ def misfit(metric: Array, points: Array, gradients: Array) -> float:
 
 
 def covariance(rows: Array) -> Array:
-    return np.atleast_2d(np.cov(rows, rowvar=False))
+    centred = rows - rows.mean(axis=0)
+    return np.asarray(centred.T @ centred / (len(rows) - 1))
 
 
 def power(matrix: Array, exponent: float) -> Array:
