@@ -47,9 +47,10 @@ def shell(folder, rows):
             "calibrate, 200 fits": ["calibrate", *model, "-o", "sbc"],
         }
         error = [STANFLOW, "run", *model[:3], "X=temp", "-o", "c"]
-        show("shell: a data error", measure(error, expect=2, cwd=folder)[0])
+        show("shell: a data error", measure(error, expect=(2,), cwd=folder)[0])
     for name, command in commands.items():
-        seconds, memory = measure([STANFLOW, *command], cwd=folder)
+        verdicts = (0, 3) if command[0] == "calibrate" else (0,)  # it has 1% of false alarms
+        seconds, memory = measure([STANFLOW, *command], expect=verdicts, cwd=folder)
         show(f"shell, {rows:,} rows: {name}", seconds, f"{memory:.0f} MB")
 
 

@@ -43,7 +43,7 @@ def bike_table(folder, rows):
     return path
 
 
-def measure(command, *, expect=0, **options):
+def measure(command, *, expect=(0,), **options):
     """Wall seconds, and the peak of the memory of a process and its children together, in MB."""
     began, peak = time.perf_counter(), 0
     process = psutil.Popen(
@@ -56,6 +56,6 @@ def measure(command, *, expect=0, **options):
         with suppress(subprocess.TimeoutExpired):
             _, errors = process.communicate(timeout=0.1)
             break
-    if process.returncode != expect:
+    if process.returncode not in expect:
         raise SystemExit(f"{command} ended with {process.returncode}:\n{errors.decode()[-2000:]}")
     return time.perf_counter() - began, peak / 1e6

@@ -17,6 +17,7 @@ from stanflow.findings import CALIBRATION_FALSE_ALARMS, Finding, Verdict, worst
 LOG_LIKELIHOOD = "log-likelihood"
 FEWEST_FITS = 20
 MOST_FAILED = 0.1
+NARROWLY = 1.2  # a departure that chance can give
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,12 @@ class Calibration:
                 else "Do not rely on this method for this model: try NUTS with a higher "
                 "`adapt_delta`, or reparameterise."
             )
+            if outside.departure.max() < NARROWLY:
+                advice = (
+                    "They leave it narrowly, as they do by chance in up to "
+                    f"{share(CALIBRATION_FALSE_ALARMS)} of runs of a right method. Run again with "
+                    f"another seed and more simulations. If that fails too: {advice}"
+                )
             return Finding("calibration", Verdict.FAIL, message, advice, numbers=numbers)
         if fits < FEWEST_FITS:
             message = f"With {plural(fits, 'usable fit')}, too little could be seen."

@@ -11,6 +11,8 @@ from evidence.closed_forms import REALS, Y, model, program
 
 import stanflow as sf
 from stanflow.checks.calibration_journal import Journal
+from stanflow.checks.calibration_trial import Ranked
+from stanflow.checks.calibration_verdict import Calibration
 from stanflow.inference.many import dask_executor
 
 MEAN = program(REALS, "real m;", "m ~ normal(0, 2); y ~ normal(m, 1);")
@@ -214,3 +216,14 @@ def test_false_alarms_under_autocorrelated_draws():
     subject = model(MEAN, {"y": Y})
     runs = [subject.calibrate(simulations=100, method="metropolis", seed=s) for s in range(20)]
     assert sum(not run.ok for run in runs) <= 2
+
+
+@pytest.mark.parametrize("narrowly", [False, True])
+def test_only_a_narrow_failure_is_said_to_need_confirming(narrowly):
+    def with_extra_top_ranks(count):
+        ranks = [*range(100), *range(100 - count), *[99] * count]
+        return Calibration(("m",), tuple(Ranked([r]) for r in ranks), "nuts", 1)
+
+    first_to_fail = next(c for c in map(with_extra_top_ranks, range(100)) if not c.ok)
+    result = first_to_fail if narrowly else with_extra_top_ranks(60)
+    assert ("another seed" in result.findings[0].advice) == narrowly
