@@ -105,7 +105,11 @@ class Fit:
         seed: int = DEFAULT_SEED,
         **reading: Any,
     ) -> xr.Dataset:
-        """Draws of new observations, or of their expected values, by outcome."""
+        """Draws of new observations, or of their expected values, by outcome.
+
+        What is expected of a category is the probability of each label, along a last axis; of an
+        angle, its mean direction.
+        """
         from stanflow.inference.predict import predict
 
         return predict(

@@ -1,6 +1,6 @@
 """Predictive accuracy, as Johnson, Ott and Dogucu (2022, "Bayes Rules!", chapter 10) report it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
@@ -20,10 +20,12 @@ from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import Finding
 from stanflow.inference import terms
 from stanflow.inference.draws import Array, Draws, count, parameters_of
+from stanflow.inference.kinds import Kind, Law, laws
 from stanflow.problem import DEFAULT_SEED, Problem
 
+type Batches = Callable[[bool], Iterator[Array]]
+
 _WITHOUT_PARAMETERS = 4000
-_UNORDERED = ("categorical", "categorical_logit", "categorical_logit_glm")
 
 
 def accuracy(
@@ -40,11 +42,12 @@ def accuracy(
 
     `mae` is the median distance from a value to its predictive mean, and `mae_scaled` that
     distance in predictive sds; the intervals are central and closed. They describe the fitted
-    data, or with `k` the left-out data of k-fold cross-validation.
+    data, or with `k` the left-out data of k-fold cross-validation. An angle is measured round
+    the circle from its mean direction, and a rank in steps from its predictive median.
     """
     problem.require(problem.derivation.replicates)
-    for outcome in problem.outcomes:
-        if outcome.censored or set(outcome.families) & set(_UNORDERED):
+    for law in laws(problem).values():
+        if (outcome := law.outcome).censored or law.kind == Kind.NOMINAL:
             raise NotDerivableError(
                 f"{outcome.name} is {'censored' if outcome.censored else 'a set of categories'}, "
                 "so its errors have no size: use `loo()`."
@@ -99,22 +102,50 @@ def _errors(problem: Problem, draws: Draws, seed: int) -> Array:
         name: np.repeat(np.isin(np.arange(layouts[name].sites.size), at), _width(layouts[name]))
         for name, at in scored(problem)
     }
-    observed = np.concatenate([np.ravel(layouts[name].observed)[m] for name, m in modelled.items()])
     total = count(draws) if draws else _WITHOUT_PARAMETERS
 
-    def batches(means: bool) -> Iterator[Array]:
+    def batches(name: str, means: bool) -> Iterator[Array]:
         for batch in replicate_batches(problem, draws, total, seed=seed, scaled=False, means=means):
-            yield np.hstack([batch[name][:, m] for name, m in modelled.items()]) - observed
+            yield batch[name][:, modelled[name]]
 
-    sums = np.zeros((4, len(observed)))
-    for gaps in batches(means=False):
-        sums += [gaps.sum(0), np.square(gaps).sum(0), (gaps <= 0).sum(0), (gaps >= 0).sum(0)]
-    mean, square, at_most, at_least = sums / total
+    return np.concatenate(
+        [
+            _errors_of(
+                laws(problem)[name],
+                np.ravel(layouts[name].observed)[kept],
+                partial(batches, name),
+                total,
+            )
+            for name, kept in modelled.items()
+        ]
+    )
+
+
+def _errors_of(law: Law, observed: Array, batches: Batches, total: int) -> Array:
+    def average(function: Callable[[Array], Any], means: bool = False) -> Array:
+        return np.asarray(sum(np.sum(function(y), axis=-2) for y in batches(means)) / total)
+
+    centre, circle = None, law.circle
+    if circle:
+        centre = circle.direction(average(circle.vectors))
+        observed = circle.near(observed, centre)
+    elif law.kind == Kind.ORDINAL:
+        ranks = np.arange(1, len(law.labels))[:, None, None]
+        centre = 1 + (average(lambda y: y <= ranks) < 0.5).sum(axis=0)
+    else:
+        with suppress(NotDerivableError):  # expected values have far less noise than replicates
+            centre = average(np.asarray, means=True)
+
+    def moments(y: Array) -> list[Array]:
+        gaps = (circle.near(y, centre) if circle and centre is not None else y) - observed
+        return [gaps, np.square(gaps), gaps <= 0, gaps >= 0]
+
+    mean, square, at_most, at_least = average(moments)
     sd = np.sqrt(np.maximum(square - mean**2, 0))
-    with suppress(NotDerivableError):  # expected values have far less noise than replicates
-        expected = np.sum([gaps.sum(0) for gaps in batches(means=True)], axis=0) / total
-        mean = np.where(np.isfinite(expected), expected, mean)
+    error = np.abs(
+        mean if centre is None else np.where(np.isfinite(centre), centre - observed, mean)
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
-        scaled = np.where(mean == 0, 0, np.abs(mean) / sd)
+        scaled = np.where(error == 0, 0, error / sd)
     tail = np.minimum(at_most, at_least)
-    return np.column_stack([np.abs(mean), scaled, tail >= 0.25, tail >= 0.025])
+    return np.column_stack([error, scaled, tail >= 0.25, tail >= 0.025])

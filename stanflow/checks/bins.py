@@ -1,19 +1,17 @@
-"""Ways to cut data and replicates alike: by value, by predictor and by group."""
+"""Ways to cut the rows into parts: by predictor, by prediction and by group."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
+from stanflow.checks.histogram import span
 from stanflow.checks.observed import Grouping, Observed
-from stanflow.checks.words import number
 from stanflow.inference.draws import Array
 
-_SINGLE_BINS = 24
+FEW_ROWS = 30
 _MOST_PARTS = 10
-_SKEWED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +32,33 @@ class Partition:
     def counts(self) -> Array:
         return np.bincount(self.codes)
 
-    @cached_property
-    def _order(self) -> Array:
-        return np.argsort(self.codes, kind="stable")
+    @property
+    def is_ordered(self) -> bool:
+        return self.kind in ("predictor", "fitted")
 
-    def moments(self, y: Array) -> tuple[Array, Array]:
-        """Each part's mean and sd, for each data set. One observation has an sd of 0."""
-        starts = np.cumsum(self.counts) - self.counts
-        ordered = y[:, self._order]
-        means = np.add.reduceat(ordered, starts, axis=1) / self.counts
-        ordered -= means.repeat(self.counts, axis=1)
-        squares = np.add.reduceat(ordered * ordered, starts, axis=1)
-        return means, np.sqrt(squares / np.maximum(self.counts - 1, 1))
+    @cached_property
+    def bends(self) -> Array:
+        """Contrasts `(parts, bends)`: a line that breaks between two parts, less the best line.
+
+        The fit has used up a straight line, in which data and replicates therefore cannot differ.
+        """
+        if not self.is_ordered or len(self.places) < 3:
+            return np.empty((len(self.places), 0))
+        x, weights = (self.places - self.places.mean())[:, None], np.sqrt(self.counts)[:, None]
+        line, _ = np.linalg.qr(weights * np.c_[np.ones_like(x), x / np.ptp(x)])
+        broken = weights * np.maximum(x - x[1:-1].T, 0)
+        return np.asarray(broken - line @ (line.T @ broken))
+
+
+def partitions(observed: Observed, fitted: Array | None) -> list[Partition]:
+    """By every grouping and predictor, by the `fitted` values, and of a short table by row."""
+    found = [by_group(grouping) for grouping in observed.groupings]
+    if observed.rows and len(observed.values) <= FEW_ROWS and observed.measures.on_a_line:
+        found.append(by_group(observed.rows, "row"))
+    found += [by_value(title, x, "predictor") for title, x in observed.predictors.items()]
+    if fitted is not None and np.ptp(fitted) > 1e-9 * np.abs(fitted).max():
+        found.append(by_value("the prediction", fitted, "fitted"))
+    return [partition for partition in found if len(partition.labels) > 1]
 
 
 def by_group(grouping: Grouping, kind: Literal["group", "row"] = "group") -> Partition:
@@ -61,54 +74,5 @@ def by_value(title: str, x: Array, kind: Literal["predictor", "fitted"]) -> Part
     cuts = distinct if len(distinct) <= parts else np.quantile(x, np.arange(1, parts) / parts)
     _, codes = np.unique(np.searchsorted(cuts, x), return_inverse=True)
     members = [x[codes == k] for k in range(codes.max() + 1)]
-    labels = tuple(_range(member.min(), member.max()) for member in members)
+    labels = tuple(span(member.min(), member.max()) for member in members)
     return Partition(title, kind, codes, labels, np.array([member.mean() for member in members]))
-
-
-def value_edges(observed: Observed, replicates: Array) -> Array:
-    """Edges that span the data and the bulk of some replicates."""
-    y = observed.values
-    low, high = np.quantile(replicates[:, :: max(1, len(y) // 200)], [0.002, 0.998])
-    if observed.kind == "single":
-        low, high = min(low, y[0]), max(high, y[0])
-        return _even(low, high, float(observed.outcome.discrete), 40)
-    reach = np.ptp(y) or high - low
-    low, high = np.clip(low, y.min() - reach / 2, y.min()), np.clip(high, y.max(), y.max() + reach)
-    if observed.outcome.discrete:
-        if low > high / 10 or low < 0 or high < _SINGLE_BINS or observed.kind == "categorical":
-            return _even(np.floor(low), np.ceil(high), 1.0, _SINGLE_BINS)
-        widening = np.unique(np.geomspace(4, np.ceil(high) + 1, 13).round())
-        return np.asarray(np.append(np.arange(4.0), widening) - 0.5)
-    # Rounded data must not beat against the bins, so these hold whole steps of the rounding.
-    distinct = np.unique(y)
-    step = float(np.diff(distinct).min()) if 1 < len(distinct) < 0.9 * len(y) else 0.0
-    if y.min() > 0 and not step and np.quantile(y, 0.98) > _SKEWED * np.median(y):
-        low = min(y.min(), max(low, y.min() / 10))
-        return np.geomspace(low * (1 - 1e-6), high * (1 + 1e-6), _SINGLE_BINS)
-    low = y.min() - step * np.floor((y.min() - low) / step) if step else low
-    return _even(low, high, step, int(np.clip(2.5 * np.sqrt(len(y)), 8, 30)))
-
-
-def frequencies(y: Array, edges: Array) -> Array:
-    """How many values of each data set lie between neighbouring edges."""
-    return np.diff([row.searchsorted(edges) for row in np.sort(y)])
-
-
-def value_labels(edges: Array, discrete: bool) -> list[str]:
-    inset = 0.5 if discrete else 0.0
-    return [_range(a + inset, b - inset) for a, b in pairwise(edges)]
-
-
-def _even(low: float, high: float, step: float, bins: int) -> Array:
-    if not step:
-        margin = 1e-6 * (high - low) or 0.5
-        return np.linspace(low - margin, high + margin, bins + 1)
-    width = step * np.ceil((high - low + step) / step / bins)
-    return np.asarray(low - step / 2 + width * np.arange(np.ceil((high - low + step) / width) + 1))
-
-
-def _range(low: float, high: float) -> str:
-    if low == high:
-        return number(low)
-    error = None if low % 1 == high % 1 == 0 else (high - low) / 3
-    return f"{number(low, error)} to {number(high, error)}"

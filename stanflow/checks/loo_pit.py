@@ -12,11 +12,13 @@ from arviz_stats.base import array_stats
 from scipy.stats import binom
 
 from stanflow.checks.heldout import Observations
+from stanflow.checks.measures import has_order, measures_of
 from stanflow.checks.observed import incomparable
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import simulate
 from stanflow.inference.draws import Array, Draws, count, take
+from stanflow.inference.kinds import laws
 from stanflow.problem import Problem
 
 FALSE_ALARMS = 0.003
@@ -62,19 +64,30 @@ def replicate_batches(
 
 
 def checkable(observations: Observations) -> list[str]:
-    """The outcomes whose single values can be set against their replicates."""
+    """The outcomes whose single values have a place among their replicates."""
     return [
-        outcome.name
-        for outcome in observations.problem.outcomes
-        if not (incomparable(outcome) or outcome.unit_rank)
+        name
+        for name, law in laws(observations.problem).items()
+        if not (incomparable(law.outcome) or law.outcome.unit_rank) and has_order(law)
     ]
 
 
 def sides(observations: Observations, draws: Draws, *, seed: int) -> Array:
-    """(observation, draw): -1, 0 or 1 as the replicate is below, at or above the observed value."""
+    """(observation, draw): -1, 0 or 1 as the replicate is below, at or above the observed value.
+
+    The circle of an angle is cut opposite to the data's mean direction.
+    """
     names = checkable(observations)
     if not names:
-        raise NotDerivableError("it needs single values that are neither censored nor weighted")
+        raise NotDerivableError(
+            "it needs single values that have an order, and are neither censored nor weighted"
+        )
+    measures = {}
+    for name, at in observations.parts:
+        law, layout = laws(observations.problem)[name], observations.layouts[name]
+        if name in names and len(at):
+            values = layout.scaled if law.outcome.transform else layout.observed
+            measures[name] = measures_of(law, values, at)
     signs = np.zeros((observations.size, count(draws)), np.int8)
     done = 0
     for batch in replicate_batches(
@@ -82,10 +95,11 @@ def sides(observations: Observations, draws: Draws, *, seed: int) -> Array:
     ):
         first, size = 0, len(batch[names[0]])
         for name, at in observations.parts:
-            if name in names:
-                values, observed = batch[name], np.ravel(observations.layouts[name].scaled)
+            if own := measures.get(name):
+                values = batch[name] if len(at) == batch[name].shape[1] else batch[name][:, at]
+                values, observed = own.plain(values), own.plain(own.data)
                 side = (values > observed).view(np.int8) - (values < observed).view(np.int8)
-                signs[first : first + len(at), done : done + size] = side.T[at]
+                signs[first : first + len(at), done : done + size] = side.T
             first += len(at)
         done += size
     return signs

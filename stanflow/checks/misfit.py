@@ -1,61 +1,56 @@
 """Where data and posterior replicates part, in words with a next step."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from stanflow.checks.bins import value_labels
 from stanflow.checks.replicated import Parts, Replicated
 from stanflow.checks.replicates import Comparison
-from stanflow.checks.words import number, share
+from stanflow.checks.tails import UPPER, Tails
+from stanflow.checks.words import listed, number, share
 from stanflow.derive.distributions import FAMILIES
-from stanflow.findings import PREDICTIVE_TAIL
+from stanflow.findings import BY_PART_TAIL, PREDICTIVE_TAIL, SERIAL_TAIL
 from stanflow.inference.draws import Array
 
-_OVERDISPERSED = {
-    "poisson_log": "neg_binomial_2_log",
-    "poisson_log_glm": "neg_binomial_2_log_glm",
-    "poisson": "neg_binomial_2",
-    "binomial": "beta_binomial",
-    "binomial_logit": "beta_binomial",
-}
 _FEWEST_FOR_SHAPE = 20
+_MARKED = 3
 
 
 @dataclass(frozen=True)
 class Misfit:
-    """`key` names the statistic, and `by` the partition in which it showed."""
+    """`key` names the statistic, and `by` the partition or the order in which it showed.
+
+    `marks` are the cells to draw in red, by the name of their figure.
+    """
 
     key: str
     message: str
     advice: str
     by: str = ""
+    marks: dict[str, Array] = field(default_factory=dict, compare=False)
 
 
-def side(comparison: Comparison, limit: float = PREDICTIVE_TAIL) -> int:
-    """1 if the data lie above all but `limit` of the replicates, -1 if below, and otherwise 0.
+@dataclass(frozen=True)
+class Scope:
+    """The tests that are fair to this fit. With many parameters, a prediction follows its own
+    row's noise: under the true model, rows binned by it misfit and neighbours alternate."""
 
-    A few hundred replicates cannot show so small a share, so their tail is also extended
-    exponentially, and the data must lie beyond the limit there too.
-    """
-    for sign, p in ((1, comparison.p_upper), (-1, comparison.p_lower)):
-        if p < limit:
-            values, value = sign * comparison.replicated, sign * float(comparison.observed)
-            tail = np.sort(values)[-max(2, len(values) // 20) :]
-            reach = tail[0] + (tail[1:] - tail[0]).mean() * np.log(len(tail) / len(values) / limit)
-            return sign if len(values) * limit >= 2 or value > reach else 0
-    return 0
+    by_prediction: bool
+    alternation: bool
 
 
-def misfits(result: Replicated, *, by_prediction: bool) -> list[Misfit]:
+def misfits(result: Replicated, tails: Tails, scope: Scope) -> list[Misfit]:
     """The most telling first."""
-    sides = {name: side(comparison) for name, comparison in result.statistics.items()}
-    found = [*_whole(result, sides), *_by_parts(result, sides, by_prediction)]
-    if sides.get("skew") and not any(misfit.key in ("min", "max") for misfit in found):
-        advice = "Model the logarithm, or try `lognormal`, `gamma` or `skew_normal`"
+    sides = {name: tails.side(comparison) for name, comparison in result.statistics.items()}
+    found = list(_whole(result, sides))
+    if not (sides.get("mean") or sides.get("sd", 0) > 0):  # these would show in every part
+        found += _by_parts(result, tails, scope)
+    found += _serial(result, tails, scope)
+    if sides.get("skew") and not any(m.key in ("min", "max", "farthest") for m in found):
+        advice = result.observed.measures.advise("skew")
         found.append(Misfit("skew", f"Skewed otherwise: {_contrast(result, 'skew')}.", advice))
-    return found or list(_shape(result))
+    return found or list(_shape(result, tails))
 
 
 def how_to_truncate(families: Sequence[str]) -> str:
@@ -67,107 +62,114 @@ def how_to_truncate(families: Sequence[str]) -> str:
     return "subtract the log probability of the possible range from each term"
 
 
-def _contrast(result: Replicated, name: str, noun: str = "") -> str:
-    comparison = result.statistics[name]
-    show = share if name == "zeros" or result.observed.kind == "binary" else number
+def _contrast(result: Replicated, name: str) -> str:
+    comparison, statistic = result.statistics[name], result.observed.measures.worded(name)
+    observed = float(comparison.observed)
     typical = float(np.quantile(comparison.replicated, 0.5, method="lower"))
-    ours, theirs = show(float(comparison.observed)), show(typical)
+    ours, theirs = statistic.show(observed), statistic.show(typical)
     if ours == theirs:
-        gap = abs(typical - float(comparison.observed)) / 3
-        ours, theirs = number(float(comparison.observed), gap), number(typical, gap)
-    return f"the {noun or name} of `{result.observed.title}` is {ours}, replicates give {theirs}"
+        gap = abs(typical - observed) / 3
+        ours, theirs = number(observed, gap), number(typical, gap)
+    return (
+        f"the {statistic.words(f'`{result.observed.title}`')} is {ours}, replicates give {theirs}"
+    )
 
 
 def _whole(result: Replicated, sides: dict[str, int]) -> Iterator[Misfit]:
-    observed = result.observed
-    title, counts = f"`{observed.title}`", observed.outcome.discrete
-    family = next(iter(observed.outcome.families), "")
+    measures = result.observed.measures
+
+    def misfit(name: str, opening: str, advice: str) -> Misfit:
+        return Misfit(name, f"{opening}: {_contrast(result, name)}.", advice)
+
     if sides.get("mean"):
-        noun = {"single": "value", "binary": "rate"}.get(observed.kind, "mean")
-        advice = "Look for a prior that is too tight, or a missing intercept in the model"
-        yield Misfit("mean", f"Off centre: {_contrast(result, 'mean', noun)}.", advice)
+        yield misfit("mean", "Off centre", measures.advise("mean"))
     # A family with no scale of its own explains every other misfit; otherwise the ends say more.
-    wider = _OVERDISPERSED.get(family)
-    if sides.get("sd", 0) > 0 and wider:
-        yield Misfit("sd", f"Overdispersed: {_contrast(result, 'sd')}.", f"Try `{wider}`")
-    ends = (
-        ("min", -1, "minimum", "under", result.below),
-        ("max", 1, "maximum", "over", result.above),
-    )
-    for name, outward, noun, beyond, mass in ends:
+    if sides.get("sd", 0) > 0 and measures.wider:
+        yield misfit("sd", "Overdispersed", f"Try `{measures.wider}`")
+    for name, outward in (("min", -1), ("max", 1), ("farthest", 1)):
         if sides.get(name) == outward:
-            advice = "Check the extreme rows; if they are right, try heavier tails"
-            advice += ", such as `student_t`," if family.startswith("normal") else ""
-            yield Misfit(name, f"Too extreme: {_contrast(result, name, noun)}.", advice)
+            yield misfit(name, "Too extreme", measures.advise("extreme"))
+        elif sides.get(name) and measures.on_a_line:
+            yield _bounded(result, name)
         elif sides.get(name):
-            end = number(float(result.statistics[name].observed))
-            advice = (
-                f"If the data were selected so, {how_to_truncate(observed.outcome.families)}"
-                if counts
-                else "If such values cannot occur, use a bounded or truncated distribution"
-            )
-            message = (
-                f"No value of {title} is {beyond} {end}, yet the model puts {share(mass)} of "
-                "them there."
-            )
-            yield Misfit(name, message, advice)
-    if sides.get("zeros") and not sides.get("min"):
-        many = sides["zeros"] > 0
-        message = f"Too {'many' if many else 'few'} zeros: {_contrast(result, 'zeros', 'share')}."
-        advice = "Try a zero-inflated or hurdle model" if many else "Try a hurdle model"
-        yield Misfit("zeros", message.replace("the share of", "their share in"), advice)
-    if sides.get("sd", 0) > 0 and not wider:
-        advice = "Try heavier tails, a wider prior on the scale, or more predictors"
-        yield Misfit("sd", f"More spread than the model has: {_contrast(result, 'sd')}.", advice)
+            yield misfit(name, "Too confined", measures.advise("shape"))
+    if sides.get("zeros", 0) > 0 and not sides.get("min"):
+        yield misfit("zeros", "Too many zeros", "Try a zero-inflated or hurdle model")
+    if sides.get("zeros", 0) < 0 and not sides.get("min"):
+        yield misfit("zeros", "Too few zeros", "Try a hurdle model")
+    if sides.get("sd", 0) > 0 and not measures.wider:
+        yield misfit("sd", "More spread than the model has", measures.advise("more spread"))
     if sides.get("sd", 0) < 0:
-        advice = "Look for a tight prior on the scale, or try a distribution with lighter tails"
-        yield Misfit("sd", f"Underdispersed: {_contrast(result, 'sd')}.", advice)
+        yield misfit("sd", "Underdispersed", measures.advise("less spread"))
 
 
-def scores(values: Array) -> Array:
-    """Standardised over the data and the replicates together, so that neither is favoured."""
-    sd = values.std(axis=0)
-    varies = sd > 1e-12 * np.abs(values).max(axis=0)
-    return np.asarray((values - values.mean(axis=0)) / np.where(varies, sd, np.inf))
-
-
-def _stands_out(discrepancy: Array, limit: float = PREDICTIVE_TAIL) -> bool:
-    return side(Comparison(discrepancy[0], discrepancy[1:]), limit) > 0
-
-
-def _by_parts(result: Replicated, sides: dict[str, int], by_prediction: bool) -> Iterator[Misfit]:
-    """Each partition's means, then its sds. All the partitions share one false-alarm rate."""
-    tested = [
-        parts
-        for parts in result.parts
-        if parts.partition.kind != "row" and (by_prediction or parts.partition.kind != "fitted")
-    ]
-    if sides.get("mean") or sides.get("sd", 0) > 0 or not tested:
-        return
-    spreads = [] if result.observed.kind in ("binary", "categorical") else ["sd"]
-    for key in ["mean", *spreads]:
-        each = [scores(p.means if key == "mean" else np.sqrt(p.sds)) for p in tested]
-        totals = scores(np.column_stack([np.cbrt((z * z).mean(axis=1)) for z in each]))
-        if _stands_out(totals.max(axis=1), 2 * PREDICTIVE_TAIL):
-            # Gross misfits all saturate, and then a named predictor or group says the most.
-            k = int(np.argmax(totals[0] >= 0.8 * totals[0].max()))
-            yield _part_misfit(result, tested[k], key)
-
-
-def _part_misfit(result: Replicated, parts: Parts, key: str) -> Misfit:
-    partition, values = parts.partition, parts.means if key == "mean" else parts.sds
-    k = int(np.abs(scores(values)[0]).argmax())
-    binary = result.observed.kind == "binary"
-    show = share if binary else number
-    by = partition.title if partition.kind == "fitted" else f"`{partition.title}`"
-    where = "for" if partition.kind == "group" else "where it is"
-    contrast = (
-        f"{where} {partition.labels[k]}, the {'rate' if binary else key} of "
-        f"`{result.observed.title}` is {show(values[0, k])} and replicates give "
-        f"{show(np.median(values[1:, k]))}"
+def _bounded(result: Replicated, name: str) -> Misfit:
+    observed = result.observed
+    beyond, mass = ("under", result.below) if name == "min" else ("over", result.above)
+    end = number(float(result.statistics[name].observed))
+    message = (
+        f"No {observed.measures.unit} of `{observed.title}` is {beyond} {end}, yet the model puts "
+        f"{share(mass)} of them there."
     )
-    if key == "sd":
-        message, advice = f"The spread changes with {by}", f"Let the scale depend on {by}"
+    advice = observed.measures.advise("bounded").format(how_to_truncate(observed.outcome.families))
+    return Misfit(name, message, advice)
+
+
+def _standardised(values: Array) -> Array:
+    """Over the data and the replicates together, so that neither is favoured, and by the upper
+    tail, so that a skewed column does not drown the others."""
+    middle, upper = np.quantile(values, [0.5, 0.97], axis=0)
+    scale = np.maximum(upper - middle, values[1:].std(axis=0))
+    return np.asarray((values - middle) / np.where(scale > 0, scale, np.inf))
+
+
+def _standing_out(scores: Array, tails: Tails, limit: float) -> Array:
+    """The columns in which the data stand out, the worst first. They share one `limit`."""
+    ours, theirs = scores[0], scores[1:].max(axis=1)
+    if not tails.side(Comparison(ours.max(), theirs), limit, UPPER):
+        return np.empty(0, int)
+    order = np.argsort(-ours, kind="stable")
+    return np.asarray(order[ours[order] >= min(ours.max(), np.quantile(theirs, 1 - limit))])
+
+
+def _by_parts(result: Replicated, tails: Tails, scope: Scope) -> Iterator[Misfit]:
+    """The means in every partition share one false-alarm rate, and the sds another."""
+    for key, limit in (("mean", BY_PART_TAIL), ("sd", 2 * PREDICTIVE_TAIL)):
+        tested = [
+            (parts, discrepancies)
+            for parts, discrepancies in zip(result.parts, result.discrepancies, strict=True)
+            if parts.key == key and parts.partition.kind != "row"
+            if scope.by_prediction or parts.partition.kind != "fitted"
+        ]
+        if not tested:
+            continue
+        scores = np.column_stack([_standardised(each).max(axis=1) for _, each in tested])
+        if blamed := [tested[k][0] for k in _standing_out(scores, tails, limit)]:
+            # A named predictor or group says more than the prediction does.
+            blamed.sort(key=lambda parts: parts.partition.kind == "fitted")
+            yield _part_misfit(result, blamed)
+
+
+def _far_out(parts: Parts) -> Array:
+    """The cells to blame, once a partition is blamed: the worst, and any others as bad."""
+    distances = np.abs(parts.scores(parts.values[0]))
+    return np.asarray(distances >= min(distances.max(), _MARKED))
+
+
+def _part_misfit(result: Replicated, blamed: list[Parts]) -> Misfit:
+    parts, *others = blamed
+    partition, values = parts.partition, parts.shown
+    aspect, k = np.unravel_index(np.abs(parts.scores(values[0])).argmax(), values.shape[1:])
+    statistic = parts.aspects[int(aspect)]
+    by = _named(parts)
+    ours, theirs = map(statistic.show, (values[0, aspect, k], np.median(values[1:, aspect, k])))
+    contrast = (
+        f"{'for' if partition.kind == 'group' else 'where it is'} {partition.labels[k]}, the "
+        f"{statistic.words(f'`{result.observed.title}`')} is {ours} and replicates give {theirs}"
+    )
+    if parts.key == "sd":
+        message = f"The spread changes with {by}"
+        advice = result.observed.measures.advise("spread by").format(by)
     elif partition.kind == "group":
         message, advice = f"The model misses differences by {by}", f"Add an effect of {by}"
     else:
@@ -175,22 +177,63 @@ def _part_misfit(result: Replicated, parts: Parts, key: str) -> Misfit:
         advice = f"Add a curve in {by}, or another predictor,"
         if partition.kind == "fitted":
             advice = "Add a curve or an interaction, or try another link,"
-    return Misfit(f"{key} by part", f"{message}: {contrast}.", advice, partition.title)
+    also = f" It also shows by {listed(list(map(_named, others)))}." if others else ""
+    marks = {each.name: _far_out(each) for each in blamed}
+    message = f"{message}: {contrast}.{also}"
+    return Misfit(f"{parts.key} by part", message, advice, partition.title, marks)
 
 
-def _shape(result: Replicated) -> Iterator[Misfit]:
-    """Freeman-Tukey distances between frequencies, which thin bins do not inflate."""
-    observed = result.observed
-    if observed.kind == "binary" or len(observed.values) < _FEWEST_FOR_SHAPE:
+def _named(parts: Parts) -> str:
+    title = parts.partition.title
+    return title if parts.partition.kind == "fitted" else f"`{title}`"
+
+
+def _serial(result: Replicated, tails: Tails, scope: Scope) -> Iterator[Misfit]:
+    """Residuals against their neighbours', in every order that has a meaning."""
+    if not result.neighbours:
+        return
+    correlations = result.correlations
+    mean, sd = correlations[1:].mean(axis=0), correlations[1:].std(axis=0)
+    sd = np.where(sd > 0, sd, np.inf)
+    scores = (correlations - mean) / sd
+    found = _standing_out(scores, tails, SERIAL_TAIL)
+    if not found.size and scope.alternation:
+        # Uncertain parameters raise the replicates' correlation by as much as fitting them lowers
+        # the data's.
+        scores[0] += 2 * np.maximum(mean + 1 / len(result.observed.values), 0) / sd
+        found = _standing_out(-scores, tails, PREDICTIVE_TAIL)
+    for k in found[:1]:
+        order = result.neighbours[k].order
+        low, high = np.quantile(correlations[1:, k], [0.05, 0.95])
+        message = (
+            f"The rows are not independent: {order}, neighbouring residuals of "
+            f"`{result.observed.title}` have a correlation of {correlations[0, k]:z.2f}, and "
+            f"90% of replicates give {low:z.2f} to {high:z.2f}."
+        )
+        advice = result.observed.measures.advise("serial")
+        marks = {"neighbours": np.isin(np.arange(len(mean)), found)}
+        yield Misfit("neighbours", message, advice, order, marks)
+
+
+def _shape(result: Replicated, tails: Tails) -> Iterator[Misfit]:
+    """Freeman-Tukey distances between frequencies, which thin bins do not inflate.
+
+    Bins that are not labels are chosen to span the data, which needs some rows to be fair.
+    """
+    observed, measures = result.observed, result.observed.measures
+    if not measures.law.labels and (
+        len(observed.values) < _FEWEST_FOR_SHAPE or not measures.has_spread
+    ):
         return
     roots = np.sqrt(result.frequencies + 3 / 8)
     gaps = roots - roots.mean(axis=0)
-    if _stands_out((gaps * gaps).sum(axis=1)):
+    distances = (gaps * gaps).sum(axis=1)
+    if tails.side(Comparison(distances[0], distances[1:]), signs=UPPER):
         k = int(np.abs(gaps[0]).argmax())
-        where = value_labels(result.edges, observed.outcome.discrete)[k]
         ours, theirs = result.frequencies[0, k], np.median(result.frequencies[1:, k])
         message = (
-            f"The shape differs: {ours:,} values of `{observed.title}` are {where}, where "
-            f"replicates have {theirs:,.0f}."
+            f"The shape differs: {ours:,.0f} {measures.unit}s of `{observed.title}` are "
+            f"{measures.bin_labels(result.edges)[k]}, where replicates have {theirs:,.0f}."
         )
-        yield Misfit("shape", message, "Look for a missing group, or try another distribution")
+        marks = {"distribution": np.arange(gaps.shape[1]) == k}
+        yield Misfit("shape", message, measures.advise("shape"), marks=marks)

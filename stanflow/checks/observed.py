@@ -1,18 +1,17 @@
-"""An outcome as the predictive checks see it: its values, kind, predictors and groups."""
+"""An outcome as the predictive checks see it: its values, measures, predictors and groups."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
 
+from stanflow.checks.measures import Measures, measures_of
 from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
 from stanflow.inference.draws import Array
+from stanflow.inference.kinds import laws
 from stanflow.inference.own import own_replicates
 from stanflow.inference.terms import layout
 from stanflow.problem import Problem
-
-type Kind = Literal["single", "binary", "categorical", "count", "continuous"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,21 +26,43 @@ class Grouping:
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """The modelled values, flat and on the model's scale; `kept` are their places in the data."""
+    """The modelled values, on the model's scale; `kept` are their flat places in the data.
 
-    outcome: Outcome
+    `axes` name the outcome's axes, and `places` give each observation's position along them.
+    """
+
     title: str
-    kind: Kind
-    values: Array
+    measures: Measures
     kept: Array
+    axes: tuple[str, ...]
+    places: tuple[Array, ...]
     predictors: dict[str, Array]
     groupings: tuple[Grouping, ...]
     rows: Grouping | None
 
+    @property
+    def outcome(self) -> Outcome:
+        return self.measures.law.outcome
+
+    @property
+    def values(self) -> Array:
+        return self.measures.data
+
+    @property
+    def single(self) -> bool:
+        return self.values.size == 1
+
     def select(self, replicates: Array) -> Array:
-        """`(S, *Stan shape)` replicates as `(S, len(values))`."""
+        """`(S, *Stan shape)` replicates as `(S, *values.shape)`."""
         flat = replicates.reshape(len(replicates), int(np.prod(replicates.shape[1:])))
-        return flat if flat.shape[1] == len(self.kept) else flat[:, self.kept]
+        flat = flat if flat.shape[1] == len(self.kept) else flat[:, self.kept]
+        return flat.reshape(len(flat), *self.values.shape)
+
+    def select_expected(self, expected: Array) -> Array:
+        """The same for expected values, which may have a last axis of labels."""
+        if not self.measures.law.is_categorical:
+            return self.select(expected)
+        return expected.reshape(len(expected), -1, expected.shape[-1])[:, self.kept]
 
 
 def observe(problem: Problem) -> list[Observed]:
@@ -49,17 +70,15 @@ def observe(problem: Problem) -> list[Observed]:
     own = not isinstance(problem.derivation.replicates, str)  # the user's `y_rep` is never scaled
     if own and not own_replicates(problem):
         problem.require(problem.derivation.replicates)
-    layouts = layout(problem)
     found = []
-    for outcome in problem.outcomes:
-        laid = layouts[outcome.name]
-        scaled = np.asarray(laid.observed if own else laid.scaled, float)
-        outcome = replace(outcome, transform=None) if own else outcome
+    for name, law in laws(problem).items():
+        laid, law = layout(problem)[name], law.unscaled() if own else law
+        values = laid.scaled if law.outcome.transform else laid.observed
         modelled = np.asarray(laid.modelled)
-        modelled = modelled.reshape(modelled.shape + (1,) * (scaled.ndim - modelled.ndim))
-        kept = np.flatnonzero(np.broadcast_to(modelled, scaled.shape))
+        modelled = modelled.reshape(modelled.shape + (1,) * (values.ndim - modelled.ndim))
+        kept = np.flatnonzero(np.broadcast_to(modelled, values.shape))
         if len(kept):
-            found.append(_observe(problem, outcome, scaled, kept))
+            found.append(_observe(problem, measures_of(law, values, kept), values.shape, kept))
     if not found:
         raise NotDerivableError("the program has no observations to compare with.")
     return found
@@ -79,38 +98,45 @@ def title_of(problem: Problem, variable: str) -> str:
     return problem.binding.columns.get(variable, variable).removeprefix("~")
 
 
-def _observe(problem: Problem, outcome: Outcome, scaled: Array, kept: Array) -> Observed:
-    binding = problem.binding
+def _observe(problem: Problem, measures: Measures, shape: tuple[int, ...], kept: Array) -> Observed:
+    binding, outcome = problem.binding, measures.law.outcome
+    rank = len(shape) - (measures.data.ndim - 1)
+    axes = binding.axes(outcome.declaration)[:rank]
+    places = np.unravel_index(kept[:: measures.data[0].size], shape)[:rank] if shape else ()
     predictors: dict[str, Array] = {}
     groupings, rows = [], None
-    if scaled.ndim == 1:
-        (axis,) = binding.axes(outcome.declaration)
-        for name, value in problem.data.items():
-            if np.ndim(value) not in (1, 2) or binding.axes(problem.declarations[name])[0] != axis:
+    for name, value in problem.data.items():
+        own = binding.axes(problem.declarations[name]) if np.ndim(value) else ()
+        if own and _may_explain(problem, outcome, name):
+            if own == axes:
+                cells = value[places]
+            elif own[0] in axes and len(own) <= 2:
+                cells = value[places[axes.index(own[0])]]
+            else:
                 continue
-            if name in binding.indexes and np.ndim(value) == 1:
-                groupings.append(_grouping(problem, name, value[kept]))
-            elif name in outcome.predictors and name != outcome.name:
-                predictors |= _columns(problem, name, value[kept])
+            if name in binding.indexes and cells.ndim == 1:
+                groupings.append(_grouping(problem, name, cells))
+            elif name in outcome.predictors:
+                predictors |= _columns(problem, name, cells)
+    if len(axes) == 1:
+        (axis,), (at,) = axes, places
         names = binding.labels.get(axis) or (binding.row_labels if axis == binding.rows else None)
-        labels = tuple(names[k] if names else f"row {k + 1}" for k in kept)
-        rows = Grouping("row", axis, np.arange(len(kept)), labels)
+        labels = tuple(names[k] if names else f"row {k + 1}" for k in at)
+        rows = Grouping("row", axis, np.arange(len(at)), labels)
     title = title_of(problem, outcome.name)
     if outcome.transform:
         title = outcome.transform.replace(f"({outcome.name})", f"({title})")
-    values = scaled.ravel()[kept]
-    kind = _kind(outcome, len(kept))
-    return Observed(outcome, title, kind, values, kept, predictors, tuple(groupings), rows)
+    return Observed(title, measures, kept, axes, places, predictors, tuple(groupings), rows)
 
 
-def _kind(outcome: Outcome, size: int) -> Kind:
-    if size == 1:
-        return "single"
-    if all(family.startswith("bernoulli") for family in outcome.families) and outcome.families:
-        return "binary"
-    if any(family.startswith(("categorical", "ordered")) for family in outcome.families):
-        return "categorical"
-    return "count" if outcome.discrete else "continuous"
+def _may_explain(problem: Problem, outcome: Outcome, name: str) -> bool:
+    """Replicates keep the data that they are binned by, so those must not follow the outcome.
+
+    It cannot be binned by itself, nor by another outcome unless its own law is given that one.
+    """
+    same = title_of(problem, name) == title_of(problem, outcome.name)
+    observed = any(name in other.made_of for other in problem.outcomes)
+    return not same and (name in outcome.predictors or not observed)
 
 
 def _grouping(problem: Problem, name: str, index: Array) -> Grouping:

@@ -1,13 +1,14 @@
 """What the priors alone say about the data: too much, too little, or something else entirely."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logit
 
 from stanflow.checks.observed import Observed, incomparable, observe
-from stanflow.checks.replicates import STATISTICS, Comparison, how_many, spaced, stream
+from stanflow.checks.replicates import Comparison, blocks, complete, how_many, spaced, stream
+from stanflow.checks.tails import BOTH, UPPER, Tails, is_clear
 from stanflow.checks.words import at, not_checked, number, share
 from stanflow.derive.result import Prior
 from stanflow.errors import NotDerivableError
@@ -18,29 +19,30 @@ from stanflow.findings import (
     Finding,
     Verdict,
 )
-from stanflow.inference import simulate
 from stanflow.inference.draws import Array, Draws, count, take
+from stanflow.inference.expectation import Expectation
 from stanflow.inference.prior import draw_prior
 from stanflow.problem import Problem
 
 CHECK = "prior predictive"
-_LOG_LINK = ("lognormal", "gamma", "inv_gamma", "exponential", "weibull", "pareto", "frechet")
-_CHANCES = ("bernoulli", "binomial", "beta_binomial")
-_SAMPLE_ROWS = 200
+_DRAWS = 1000
+_QUANTILES = 200
 _FEWEST_FOR_WIDTH = 5
 _CERTAIN = 1e-6
+_CLOSE = 2
 
 
 @dataclass(frozen=True, eq=False)
 class PriorReplicates:
     """Statistics of one outcome's replicates, from the prior draws `rows`.
 
-    `centre` and `spread` are the mean and sd on the link scale. `sample` holds some of the values
+    `linked` are those that are tested, on the link scale. `sample` holds evenly spaced quantiles
     of each replicate.
     """
 
     observed: Observed
     statistics: dict[str, Comparison]
+    linked: dict[str, Comparison]
     sample: Array
     rows: Array
 
@@ -60,74 +62,95 @@ class PriorCheck:
 
 
 def check_prior(problem: Problem, *, seed: int, draws: int | None = None) -> PriorCheck:
-    """Draw from the prior, simulate data sets, and set them against the data."""
-    prior = draw_prior(problem, draws or 1000, seed=seed)
+    """Draw from the prior, simulate data sets, and set them against the data.
+
+    A long table gets a few data sets first, and all of them only if an answer is close.
+    """
+    most = draws or _DRAWS
+    prior = draw_prior(problem, most, seed=seed)
     if not prior.trusted:
         faults = [f.message for f in prior.findings if f.verdict == Verdict.FAIL]
         raise NotDerivableError(f"the prior could not be sampled reliably. {' '.join(faults[:1])}")
-    wanted = draws or how_many(problem, most=1000, values=2_000_000)
+    for wanted in sorted({draws or how_many(problem, most=most, values=2_000_000), most}):
+        tails = Tails()
+        try:
+            check = _check(problem, prior.values, wanted, tails, seed)
+        except NotDerivableError as refusal:
+            return PriorCheck((not_checked(CHECK, refusal),), prior.values, {})
+        if tails.settled:
+            break
+    return check
+
+
+def _check(problem: Problem, prior: Draws, wanted: int, tails: Tails, seed: int) -> PriorCheck:
     declared = {declaration.name for declaration in problem.program.parameters}
-    parameters = {k: v for k, v in prior.values.items() if k.partition(".")[0] in declared}
-    try:
-        outcomes = observe(problem)
-        comparable = [o for o in outcomes if not incomparable(o.outcome)]
-        results, lost, error = _simulate(problem, parameters, comparable, wanted, seed)
-    except NotDerivableError as refusal:
-        return PriorCheck((not_checked(CHECK, refusal),), prior.values, {})
+    parameters = {k: v for k, v in prior.items() if k.partition(".")[0] in declared}
+    outcomes = observe(problem)
+    comparable = [o for o in outcomes if not incomparable(o.outcome)]
+    results, lost, error = _simulate(problem, parameters, comparable, wanted, seed)
     findings = [not_checked(CHECK, why) for o in outcomes if (why := incomparable(o.outcome))]
     failed = len(lost) / wanted
-    for result in results.values():
-        findings += _judge(problem, parameters, result, failed)
-    if failed:
-        overflow = _overflow(problem, parameters, lost, wanted, error)
-        findings.insert(len(findings) if overflow.verdict == Verdict.NOTE else 0, overflow)
-    return PriorCheck(tuple(findings), prior.values, results, failed)
+    tails.settled &= is_clear(failed, wanted, FAILED_REPLICATES)
+    overflow = [_overflow(problem, parameters, lost, wanted, error)] if failed else []
+    if failed > FAILED_REPLICATES:  # the draws that are left cannot speak for the priors
+        return PriorCheck((*overflow, *findings), prior, results, failed)
+    findings += [_judge(problem, parameters, result, failed, tails) for result in results.values()]
+    return PriorCheck((*findings, *overflow), prior, results, failed)
 
 
-def _link(observed: Observed, y: Array) -> Array:
-    families = observed.outcome.families
-    if observed.kind in ("binary", "categorical") or any(f.startswith(_CHANCES) for f in families):
-        return y
-    if observed.outcome.discrete and observed.values.min() >= 0:
-        return np.asarray(np.log(np.maximum(y, 0) + 0.5))
-    if families and all(family in _LOG_LINK for family in families):
-        return np.log(np.maximum(y, np.finfo(float).tiny))
-    return y
+def _quantiles(values: Array) -> Array:
+    """Enough of each data set's values to stand for them all."""
+    size = int(np.prod(values.shape[1:]))
+    ordered = np.sort(values.reshape(len(values), size))
+    kept = min(size, _QUANTILES)
+    return ordered[:, ((np.arange(kept) + 0.5) * size / kept).astype(int)]
 
 
-def _statistics(observed: Observed, y: Array) -> dict[str, Array]:
-    linked = _link(observed, y)
-    found = {"mean": y.mean(axis=1), "max": y.max(axis=1), "centre": linked.mean(axis=1)}
-    if y.shape[1] > 1:
-        found |= {"sd": STATISTICS["sd"](y), "spread": STATISTICS["sd"](linked)}
-    return found | {"sample": y[:, spaced(y.shape[1], min(y.shape[1], _SAMPLE_ROWS))]}
+def _statistics(observed: Observed, y: Array) -> dict[object, Array]:
+    measures = observed.measures
+    linked, statistics = measures.link(y), measures.statistics
+    tested = [name for name in measures.foreseen if name != "sd" or not observed.single]
+    shown = [
+        name for name in (*tested, *measures.pictured) if name == "mean" or not observed.single
+    ]
+    found: dict[object, Array] = {n: statistics[n].of(y) for n in dict.fromkeys(shown + tested)}
+    found |= {("linked", n): found[n] if linked is y else statistics[n].of(linked) for n in tested}
+    return found | {"sample": _quantiles(y)}
 
 
 def _simulate(
     problem: Problem, parameters: Draws, outcomes: list[Observed], wanted: int, seed: int
 ) -> tuple[dict[str, PriorReplicates], Array, str]:
     """The outcomes' statistics, the draws that gave no replicate, and the first reason."""
-    kept: list[list[dict[str, Array]]] = [[] for _ in outcomes]
+    kept: list[list[dict[object, Array]]] = [[] for _ in outcomes]
     used, lost, error = [], [np.empty(0, int)], ""
-    simulated = stream(problem, parameters, wanted, seed=seed + 1, forward=True) if outcomes else ()
-    for rows, block in simulated:
+    rows = spaced(count(parameters), wanted)
+    for run, block in (
+        stream(problem, parameters, rows, seed=seed + 1, forward=True) if outcomes else ()
+    ):
         values = [o.select(block.values[o.outcome.name]) for o in outcomes]
-        good = np.all([np.isfinite(y).all(axis=1) for y in values], axis=0)
-        used.append(rows[good])
-        lost.append(rows[~good])
+        good = complete(values)
+        used.append(run[good])
+        lost.append(run[~good])
         error = error or block.error
         with np.errstate(over="ignore", invalid="ignore"):
-            for observed, y, blocks in zip(outcomes, values, kept, strict=True):
-                blocks.append(_statistics(observed, y[good]))
+            for observed, y, own in zip(outcomes, values, kept, strict=True):
+                own.append(_statistics(observed, y[good]))
     results = {}
-    for observed, blocks in zip(outcomes, kept, strict=True):
+    for observed, own in zip(outcomes, kept, strict=True):
         ours = _statistics(observed, observed.values[None])
-        theirs = {name: np.concatenate([block[name] for block in blocks]) for name in ours}
-        sample = theirs.pop("sample")
-        compared = {name: Comparison(ours[name][0], values) for name, values in theirs.items()}
-        if len(sample) > 1:
+        theirs = {key: np.concatenate([block[key] for block in own]) for key in ours}
+        if len(theirs["sample"]) > 1:
+            shown, linked = (
+                {
+                    name: statistic.compare(ours[key][0], theirs[key])
+                    for name, statistic in observed.measures.statistics.items()
+                    if (key := ("linked", name) if on_link else name) in ours
+                }
+                for on_link in (False, True)
+            )
             results[observed.outcome.name] = PriorReplicates(
-                observed, compared, sample, np.concatenate(used)
+                observed, shown, linked, theirs["sample"], np.concatenate(used)
             )
     return results, np.concatenate(lost), error
 
@@ -146,87 +169,117 @@ def _overflow(problem: Problem, parameters: Draws, lost: Array, wanted: int, why
 
 
 def _judge(
-    problem: Problem, parameters: Draws, result: PriorReplicates, failed: float
-) -> Iterator[Finding]:
-    observed, statistics = result.observed, result.statistics
-    title, numbers = f"`{observed.title}`", {"outcome": observed.outcome.name}
-    low, high = np.quantile(result.sample, [0.05, 0.95], method="nearest")
-    expects = f"90% of their replicates of {title} lie from {number(low)} to {number(high)}"
-    y = observed.values
-    data = f"the data run from {number(y.min())} to {number(y.max())}"
-    if observed.kind == "single":
-        data = f"it is {number(y[0])}"
-    elif observed.kind == "binary":
-        rates = np.quantile(statistics["mean"].replicated, [0.05, 0.95])
-        expects = f"90% of their replicates give {title} a rate of {' to '.join(map(share, rates))}"
-        data = f"it is {share(y.mean())}"
-    if wide := _too_wide(problem, parameters, result, expects):
-        extremity = np.abs(_link(observed, result.sample) - _link(observed, y).mean()).mean(axis=1)
+    problem: Problem, parameters: Draws, result: PriorReplicates, failed: float, tails: Tails
+) -> Finding:
+    observed, measures = result.observed, result.observed.measures
+    numbers = {"outcome": observed.outcome.name}
+    if measures.has_chances:
+        wide = _too_certain(problem, parameters, result, tails)
+    else:
+        wide = _too_wide(result, failed, tails)
+    if wide:
+        message, extremity = wide
         culprit = _culprit(problem, parameters, result.rows, extremity, distance=True)
-        yield _blaming(culprit, Verdict.WARNING, wide, "Tighten", numbers)
-        return
-    for name, shown in (("centre", "mean"), ("spread", "sd")):
-        compared = statistics.get(name)
-        if compared is None or (name == "spread" and observed.kind == "binary"):
-            continue
-        # Too little spread is the width check's matter. Failed draws may have lain on either side.
-        p = compared.p_upper if name == "spread" else min(compared.p_upper, compared.p_lower)
-        if failed + (1 - failed) * p < PRIOR_OUTER_SHARE / 2:
-            ends = map(number, np.quantile(statistics[shown].replicated, [0.05, 0.95]))
-            message = (
-                f"The priors did not expect these data: the {shown if len(y) > 1 else 'value'} of "
-                f"{title} is {number(float(statistics[shown].observed))}, and 90% of their "
-                f"replicates give {' to '.join(ends)}."
-            )
+        return _blaming(culprit, Verdict.WARNING, message, "Tighten", numbers)
+    # Labels share one limit. Too little spread is the width check's matter.
+    limit = PRIOR_OUTER_SHARE / 2 / max(len(measures.law.labels), 1)
+    for name, compared in result.linked.items() if failed < limit else ():
+        # Failed draws may have lain on either side.
+        if tails.side(compared, (limit - failed) / (1 - failed), UPPER if name == "sd" else BOTH):
+            message = f"The priors did not expect these data: {_contrast(result, name)}."
             culprit = _culprit(problem, parameters, result.rows, compared.replicated)
-            conflict = {**numbers, "conflict": True, "statistic": shown, "p": p}
-            yield _blaming(culprit, Verdict.WARNING, message, "Check the units of", conflict)
-            return
-    yield Finding(CHECK, Verdict.PASS, f"The priors allow the data: {expects}, and {data}.")
+            p = min(compared.p_upper, compared.p_lower)
+            conflict = {**numbers, "conflict": True, "statistic": name, "p": p}
+            return _blaming(culprit, Verdict.WARNING, message, "Check the units of", conflict)
+    y = observed.values
+    if measures.on_a_line and (observed.single or not measures.has_chances):
+        data = f"the data run from {number(y.min())} to {number(y.max())}"
+        data = f"it is {number(y[0])}" if observed.single else data
+        allowed = f"{_range(result, failed)}, and {data}"
+    else:
+        name = max(result.linked, key=lambda name: (name != "sd", result.statistics[name].observed))
+        allowed = _contrast(result, name)
+    return Finding(CHECK, Verdict.PASS, f"The priors allow the data: {allowed}.")
 
 
-def _too_wide(problem: Problem, parameters: Draws, result: PriorReplicates, expects: str) -> str:
-    observed = result.observed
-    families = observed.outcome.families
-    if any(family.startswith(_CHANCES) for family in families):
-        return _too_certain(problem, parameters, observed)
-    if len(observed.values) < _FEWEST_FOR_WIDTH or observed.kind == "categorical":
-        return ""
-    ours, theirs = (
-        float(np.ptp(np.quantile(_link(observed, y), [0.05, 0.95])))
-        for y in (observed.values, result.sample)
-    )
-    ours = max(ours, np.log(3)) if observed.outcome.discrete else ours  # from 0 to 1
-    if not ours or theirs <= PRIOR_WIDTH_RATIO * ours:
-        return ""
-    scale = "" if _link(observed, observed.values) is observed.values else " on the log scale"
-    times = number(round(theirs / ours))
-    return f"The priors are far too wide: {expects}, {times} times the data's width{scale}."
-
-
-def _too_certain(problem: Problem, parameters: Draws, observed: Observed) -> str:
-    """Successes cannot outgrow their trials, so the log odds are set against logistic noise."""
-    if not (parameters and isinstance(problem.derivation.expected, str)):
-        return ""
-    wanted = min(400, max(50, 2_000_000 // len(observed.values)))
-    some = take(parameters, spaced(count(parameters), wanted))
-    expected = observed.select(simulate.expected(problem, some)[observed.outcome.name])
-    expected = expected[np.isfinite(expected).all(axis=1), :: 1 + expected.shape[1] // _SAMPLE_ROWS]
-    trials = np.ceil(expected.max(axis=0, initial=0) - _CERTAIN)
-    chances = expected[:, trials > 0] / trials[trials > 0]
-    if not chances.size:
-        return ""
-    limits = np.finfo(float).tiny, 1 - np.finfo(float).epsneg
-    low, high = logit(np.clip(np.quantile(chances, [0.05, 0.95]), *limits))
-    if high == logit(limits[1]):  # floats end at log odds of 37 above, but reach far below
-        high = max(high, -low)
-    if high - low <= PRIOR_WIDTH_RATIO * 2 * logit(0.95):
-        return ""
-    certain = np.mean(np.minimum(chances, 1 - chances) < _CERTAIN)
+def _contrast(result: PriorReplicates, name: str) -> str:
+    """A statistic of the data, and its central 90% under the priors."""
+    compared, statistic = result.statistics[name], result.observed.measures.worded(name)
+    low, high = np.quantile(compared.replicated, [0.05, 0.95])
+    joint = " round to " if statistic.circle else " to "
     return (
+        f"the {statistic.words(f'`{result.observed.title}`')} is "
+        f"{statistic.show(float(compared.observed))}, and 90% of their replicates give "
+        f"{joint.join(map(statistic.show, (low, high)))}"
+    )
+
+
+def _central(values: Array, failed: float) -> Array:
+    """An interval that holds 90% of the replicates, wherever the failed ones would have lain."""
+    ends = np.clip(np.array([0.05 - failed, 0.95]) / (1 - failed), 0, 1)
+    return np.asarray(np.quantile(values, ends, method="nearest"))
+
+
+def _range(result: PriorReplicates, failed: float) -> str:
+    low, high = map(number, _central(result.sample, failed))
+    return f"90% of their replicates of `{result.observed.title}` lie from {low} to {high}"
+
+
+def _exceeds(ratio: float, tails: Tails) -> bool:
+    tails.settled &= not PRIOR_WIDTH_RATIO / _CLOSE < ratio < PRIOR_WIDTH_RATIO * _CLOSE
+    return ratio > PRIOR_WIDTH_RATIO
+
+
+def _too_wide(result: PriorReplicates, failed: float, tails: Tails) -> tuple[str, Array] | None:
+    """The fault in words, and how much each draw has to do with it."""
+    measures, y = result.observed.measures, result.observed.values
+    if len(y) < _FEWEST_FOR_WIDTH or not measures.on_a_line:
+        return None
+    data, sample = measures.link(y), measures.link(result.sample)
+    ours = measures.width(*np.quantile(data, [0.05, 0.95]))
+    ratio = float(np.ptp(_central(sample, failed)) / ours) if ours else 0.0
+    if not _exceeds(ratio, tails):
+        return None
+    scale = "" if data is y else f" on the {measures.link_name} scale"
+    message = (
+        f"The priors are far too wide: {_range(result, failed)}, {number(round(ratio))} times the "
+        f"data's width{scale}."
+    )
+    return message, np.abs(sample - data.mean()).mean(axis=1)
+
+
+def _too_certain(
+    problem: Problem, parameters: Draws, result: PriorReplicates, tails: Tails
+) -> tuple[str, Array] | None:
+    """Chances cannot leave 0 to 1, so their log odds are set against logistic noise."""
+    observed, trials = result.observed, np.asarray(result.observed.measures.trials)
+    if not (parameters and trials.any()):
+        return None
+    found = []
+    try:
+        expectation = Expectation(problem)
+        for run in blocks(problem, result.rows):
+            made = expectation.at(take(parameters, run)).values[observed.outcome.name]
+            means = observed.select_expected(made)
+            found.append(
+                _quantiles(means[:, trials > 0] / trials[trials > 0] if trials.ndim else means)
+            )
+    except NotDerivableError:
+        return None
+    chances = np.nan_to_num(np.concatenate(found), nan=0.5)
+    limits = np.finfo(float).tiny, 1 - np.finfo(float).epsneg
+    odds = logit(np.clip(chances, *limits))
+    low, high = np.quantile(odds, [0.05, 0.95])
+    if high > 36:  # floats end at log odds of 37 above, but reach far below
+        high = max(high, -low)
+    if not _exceeds((high - low) / (2 * logit(0.95)), tails):
+        return None
+    certain = np.mean(np.minimum(chances, 1 - chances) < _CERTAIN)
+    message = (
         f"The priors are far too wide: they put {share(certain)} of the chances of "
         f"`{observed.title}` within a millionth of 0 or 1."
     )
+    return message, np.abs(odds).mean(axis=1)
 
 
 def _culprit(
@@ -237,7 +290,7 @@ def _culprit(
     effect = _ranks(effect)
     for prior in problem.derivation.priors:
         for name in set(prior.parameters) & set(parameters) if prior.top_level else ():
-            values = parameters[name][rows].reshape(len(rows), -1)[:, :_SAMPLE_ROWS]
+            values = parameters[name][rows].reshape(len(rows), -1)
             if distance:
                 values = np.abs(values - np.median(values, axis=0))
             strength = abs(float(_ranks(values.sum(axis=1)) @ effect))

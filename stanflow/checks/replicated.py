@@ -1,46 +1,98 @@
-"""What the posterior predictive checks keep of the replicates: summaries, never all the values."""
+"""What the posterior predictive checks keep of the replicates: summaries, never all the values.
+
+A pilot of replicates comes first. It fixes what each row and part is expected to be, and how far
+it may stray. The data and the later replicates are then scored against it alike.
+"""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from stanflow.binding.expressions import evaluate
 from stanflow.checks import bins
+from stanflow.checks.measures import Statistic
+from stanflow.checks.neighbours import Neighbours, neighbours
 from stanflow.checks.observed import Observed
-from stanflow.checks.replicates import STATISTICS, Comparison, spaced
+from stanflow.checks.replicates import Comparison, spaced
 from stanflow.inference.draws import Array
-from stanflow.language.tree import Expr, Literal, Unary, Variable
 from stanflow.problem import Problem
 
-FEW_ROWS = 30
 _SAMPLE_ROWS = 1000
-_MOST_PREDICTORS = 12
-_MOST_GROUPS = 10_000
-_STATISTICS = {
-    "single": ("mean",),
-    "binary": ("mean",),
-    "categorical": (),
-    "count": ("mean", "sd", "zeros", "min", "max"),
-    "continuous": ("mean", "sd", "skew", "min", "max"),
-}
+_LARGEST_RESIDUAL = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """Means and sds by part, `(1 + replicates, parts)`, with the data's first."""
+    """The means, or the sds, in the parts of a partition.
+
+    `values` is `(1 + pilot replicates, aspects, parts)`, with the data's first.
+    """
 
     partition: bins.Partition
-    means: Array
-    sds: Array
+    key: str
+    aspects: Sequence[Statistic]
+    values: Array
+
+    @property
+    def name(self) -> str:
+        return f"{self.key} by {self.partition.title}"
+
+    @cached_property
+    def centre(self) -> Array:
+        return np.asarray(self._tested(self.values[1:]).mean(axis=0))
+
+    @cached_property
+    def scale(self) -> Array:
+        return _positive(self._tested(self.values[1:]).std(axis=0), self.centre)
+
+    @cached_property
+    def _bends(self) -> Array:
+        """The partition's contrasts for each aspect, scaled to an sd of 1."""
+        spread = (self.scores(self.values[1:]) @ self.partition.bends).std(axis=0)
+        return np.asarray(self.partition.bends / np.where(spread > 0, spread, np.inf)[:, None])
+
+    def _tested(self, values: Array) -> Array:
+        """Roots of sds are nearer to normal. Angles are written near the pilot's direction."""
+        if circle := self.aspects[0].circle:
+            return circle.near(values, self._direction)
+        return np.sqrt(values) if self.key == "sd" else values
+
+    @cached_property
+    def _direction(self) -> Array:
+        circle = self.aspects[0].circle
+        assert circle is not None
+        return circle.direction(circle.resultant(self.values[1:], 0))
+
+    @property
+    def shown(self) -> Array:
+        """`values`, with no angle on the far side of a cut from its replicates."""
+        return self._tested(self.values) if self.aspects[0].circle else self.values
+
+    def scores(self, values: Array) -> Array:
+        return np.asarray((self._tested(values) - self.centre) / self.scale)
+
+    def discrepancies(self, values: Array) -> Array:
+        """For each data set: all parts together, the worst part, and the sharpest bend if any."""
+        z = self.scores(values)
+        found = [np.cbrt((z * z).mean(axis=(1, 2))), np.abs(z).max(axis=(1, 2))]
+        if self.partition.bends.size:
+            found.append(np.abs(np.einsum("sfp,fpb->sfb", z, self._bends)).max(axis=(1, 2)))
+        return np.column_stack(found)
 
 
 @dataclass(frozen=True, eq=False)
 class Replicated:
     """One outcome against its replicates.
 
-    `frequencies` is `(1 + replicates, bins)`, the data first. `intervals` holds the 5, 25, 50,
-    75 and 95% predictive quantiles of the observations `sampled`. `below`, `above` and `outside`
-    are the shares of replicated values beyond the data's range and beyond the declared bounds.
+    `frequencies`, each of `discrepancies` (one for each of `parts`) and `correlations` (a column
+    for each of `neighbours`) have a row for the data, and then one for each replicate that was
+    scored. `intervals` holds the 5, 25, 50, 75 and 95% predictive quantiles of the observations
+    `sampled`. `below`, `above` and `outside` are the shares of
+    replicated values beyond the data's range and beyond the declared bounds.
     """
 
     observed: Observed
@@ -48,6 +100,10 @@ class Replicated:
     edges: Array
     frequencies: Array
     parts: tuple[Parts, ...]
+    discrepancies: tuple[Array, ...]
+    neighbours: list[Neighbours]
+    correlations: Array
+    sorted_by: str
     sampled: Array
     intervals: Array
     below: float
@@ -61,93 +117,152 @@ class Replicated:
     @property
     def coverage(self) -> float:
         """The share of the sampled observations inside their 90% predictive intervals."""
-        y = self.observed.values[self.sampled]
+        y = self.observed.measures.plain(self.observed.values)[self.sampled]
         return float(np.mean((self.intervals[0] <= y) & (y <= self.intervals[-1])))
 
 
 class Tally:
-    """Takes blocks of replicates and forgets them."""
+    """Takes blocks of replicates and forgets them: the pilot's, then `end_pilot`, then the rest."""
 
-    def __init__(self, problem: Problem, observed: Observed, fitted: Array | None) -> None:
-        self.observed = observed
-        self.partitions = _partitions(observed, fitted)
-        self.bounds = _bounds(problem, observed)
+    def __init__(
+        self, problem: Problem, observed: Observed, fitted: Array | None, others: list[Observed]
+    ) -> None:
+        self.observed, self.measures = observed, observed.measures
         size = len(observed.values)
+        self.names = [n for n in self.measures.checked if size > 1 or n == "mean"]
+        self.partitions = bins.partitions(observed, fitted)
+        self.neighbours, self.sorted_by = neighbours(observed, others)
+        self.bounds = _bounds(problem, observed)
         along = next(iter(observed.predictors.values()), np.arange(size))
         self.sampled = np.argsort(along, kind="stable")[spaced(size, min(size, _SAMPLE_ROWS))]
         self.edges = np.empty(0)
         self.kept: dict[object, list[Array]] = defaultdict(list)
+        self.parts: tuple[Parts, ...] = ()
+        self.sums: Array | float = 0.0
+        self.rows: tuple[Array, Array] | None = None
 
     def add(self, replicates: Array) -> None:
         if not self.kept:
-            self.edges = bins.value_edges(self.observed, replicates)
-            self._add(self.observed.values[None])
-        self._add(replicates)
+            self.edges = self.measures.edges(replicates)
+            self._summarise(self.observed.values[None])
+            self._keep(self._by_part(self.observed.values[None]))
+        self._summarise(replicates)
+        if self.rows:
+            self._score(replicates)
+            return
+        self._keep(self._by_part(replicates))
+        if self.measures.on_a_line:
+            self._keep({"sample": self.measures.plain(replicates)[:, self.sampled]})
+        if self.neighbours:
+            pairs = zip(self.measures.features(replicates), self._origin, strict=True)
+            gaps = (feature - origin for feature, origin in pairs)
+            self.sums = self.sums + np.array([[g.sum(axis=0), (g * g).sum(axis=0)] for g in gaps])
 
-    def _add(self, y: Array) -> None:
-        data, (lower, upper) = self.observed.values, self.bounds
-        summaries: dict[object, Array] = {
-            **{name: STATISTICS[name](y) for name in _STATISTICS[self.observed.kind]},
-            "frequencies": bins.frequencies(y, self.edges),
-            "sample": y[:, self.sampled],
-            "below": (y < data.min()).mean(axis=1),
-            "above": (y > data.max()).mean(axis=1),
-            "outside": ((y < lower) | (y > upper)).mean(axis=1),
-        }
-        for k, partition in enumerate(self.partitions):
-            summaries["means", k], summaries["sds", k] = partition.moments(y)
+    @cached_property
+    def _origin(self) -> Array:
+        """Sums of squares are taken about the data, so that a large offset cannot swamp them."""
+        return np.concatenate(list(self.measures.features(self.observed.values[None])))
+
+    def end_pilot(self) -> None:
+        pilot = sum(map(len, self.kept["frequencies"])) - 1
+        aspects = {"mean": self.measures.aspects}
+        aspects |= {"sd": [self.measures.statistics["sd"]]} if self.measures.has_spread else {}
+        self.parts = tuple(
+            Parts(partition, key, aspects[key], np.concatenate(self.kept.pop((key, k))))
+            for k, partition in enumerate(self.partitions)
+            for key in aspects
+        )
+        self.rows = self._origin, self._origin
+        if self.neighbours:
+            gaps, squares = np.swapaxes(np.asarray(self.sums) / pilot, 0, 1)
+            sds = np.sqrt(np.maximum(squares - gaps * gaps, 0))
+            self.rows = self._origin + gaps, _positive(sds, self._origin)
+        self._score(self.observed.values[None])
+
+    def _keep(self, summaries: dict[object, Array]) -> None:
         for key, values in summaries.items():
             self.kept[key].append(values)
 
+    def _summarise(self, y: Array) -> None:
+        measures, (lower, upper) = self.measures, self.bounds
+        self._keep({name: measures.statistics[name].of(y) for name in self.names})
+        self._keep({"frequencies": measures.frequencies(y, self.edges)})
+        if measures.on_a_line:
+            plain, data = measures.plain(y), measures.plain(self.observed.values)
+            beyond = (plain < data.min(), plain > data.max(), (y < lower) | (y > upper))
+            self._keep({"beyond": np.column_stack([where.mean(axis=1) for where in beyond])})
+
+    @cached_property
+    def _averaging(self) -> csr_array:
+        """From the observations to the mean of each part of every partition."""
+        size, starts = len(self.observed.values), self._starts
+        parts = np.concatenate([p.codes + starts[k] for k, p in enumerate(self.partitions)])
+        weights = np.concatenate([1 / p.counts[p.codes] for p in self.partitions])
+        return csr_array((weights, (parts, np.tile(np.arange(size), len(self.partitions))))).tocsc()
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.cumsum([0, *(len(partition.labels) for partition in self.partitions)])
+
+    def _by_part(self, y: Array) -> dict[object, Array]:
+        if not self.partitions:
+            return {}
+        found = self.measures.by_part(y, lambda values: (self._averaging @ values.T).T)
+        return {
+            (key, k): part
+            for key, values in zip(("mean", "sd"), found, strict=True)
+            if values is not None
+            for k, part in enumerate(np.split(values, self._starts[1:-1], axis=2))
+        }
+
+    def _score(self, y: Array) -> None:
+        values = self._by_part(y)
+        for j, parts in enumerate(self.parts):
+            own = values[parts.key, self.partitions.index(parts.partition)]
+            self._keep({("discrepancies", j): parts.discrepancies(own)})
+        products, squares = np.zeros((2, len(y), len(self.neighbours)))
+        assert self.rows is not None
+        for residuals in self.measures.residuals(y, *self.rows) if self.neighbours else ():
+            z = np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+            z -= z.mean(axis=1, keepdims=True)
+            for k, pairs in enumerate(self.neighbours):
+                a, b = z.take(pairs.before, axis=1), z.take(pairs.after, axis=1)
+                products[:, k] += np.einsum("si,si->s", a, b)
+                squares[:, k] += (np.einsum("si,si->s", a, a) + np.einsum("si,si->s", b, b)) / 2
+        self._keep({"correlations": products / np.where(squares > 0, squares, 1)})
+
     def result(self) -> Replicated:
         kept = {key: np.concatenate(values) for key, values in self.kept.items()}
-        ordered = np.sort(kept["sample"][1:].T)
+        ordered = np.sort(kept.get("sample", np.zeros((1, 0))).T)
         places = np.array([0.05, 0.25, 0.5, 0.75, 0.95]) * (ordered.shape[1] - 1)
-        below, above, outside = (float(kept[k][1:].mean()) for k in ("below", "above", "outside"))
+        statistics = self.measures.statistics
         return Replicated(
             self.observed,
-            {n: Comparison(kept[n][0], kept[n][1:]) for n in _STATISTICS[self.observed.kind]},
+            {name: statistics[name].compare(kept[name][0], kept[name][1:]) for name in self.names},
             self.edges,
             kept["frequencies"],
-            tuple(
-                Parts(p, kept["means", k], kept["sds", k]) for k, p in enumerate(self.partitions)
-            ),
+            self.parts,
+            tuple(kept["discrepancies", j] for j in range(len(self.parts))),
+            self.neighbours,
+            kept["correlations"],
+            self.sorted_by,
             self.sampled,
             ordered[:, places.round().astype(int)].T,
-            below,
-            above,
-            outside,
+            *map(float, kept.get("beyond", np.zeros((2, 3)))[1:].mean(axis=0)),
         )
 
 
-def _partitions(observed: Observed, fitted: Array | None) -> list[bins.Partition]:
-    if observed.kind == "single":
-        return []
-    found = [bins.by_group(g) for g in observed.groupings[:3] if len(g.labels) <= _MOST_GROUPS]
-    if observed.rows and len(observed.values) <= FEW_ROWS and observed.kind != "binary":
-        found.append(bins.by_group(observed.rows, "row"))
-    for title, x in list(observed.predictors.items())[:_MOST_PREDICTORS]:
-        found.append(bins.by_value(title, x, "predictor"))
-    if fitted is not None and np.ptp(fitted) > 1e-9 * np.abs(fitted).max():
-        found.append(bins.by_value("the prediction", fitted, "fitted"))
-    return [partition for partition in found if len(partition.labels) > 1]
+def _positive(sds: Array, sizes: Array) -> Array:
+    """What never varied in the pilot, as a rare event may not, gets the least sd of the rest."""
+    varies = sds > 1e-12 * np.abs(sizes)
+    return np.where(varies, sds, sds[varies].min(initial=np.inf))
 
 
-def _bounds(problem: Problem, observed: Observed) -> tuple[Array | float, Array | float]:
-    """The declared bounds, where they are numbers or data."""
-
-    def value(bound: Expr | None, otherwise: float) -> Array | float:
-        match bound:
-            case Literal(text):
-                return float(text)
-            case Unary("-", Literal(text)):
-                return -float(text)
-            case Variable(name) if name in problem.data:
-                flat = np.ravel(problem.data[name])
-                return flat if flat.size == 1 else flat[observed.kept]
-        return otherwise
-
-    if observed.outcome.transform:
-        return -np.inf, np.inf
-    declared = observed.outcome.declaration.type
-    return value(declared.lower, -np.inf), value(declared.upper, np.inf)
+def _bounds(problem: Problem, observed: Observed) -> list[Array | float]:
+    """The declared bounds, where they can be worked out from the data."""
+    declared, found = observed.outcome.declaration.type, list[Array | float]()
+    for bound, none in ((declared.lower, -np.inf), (declared.upper, np.inf)):
+        value = evaluate(bound, problem.data) if bound and not observed.outcome.transform else None
+        flat = np.ravel(none if value is None else value)
+        found.append(flat if flat.size == 1 else flat.take(observed.kept, mode="wrap"))
+    return found

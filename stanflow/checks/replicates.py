@@ -1,15 +1,16 @@
 """Replicates a block at a time, and statistics set against them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from stanflow.inference import simulate, terms
-from stanflow.inference.draws import Array, count, take
+from stanflow.inference.draws import Array, take
 from stanflow.problem import Problem
 
 _BLOCK_VALUES = 500_000
+_BLOCK_DRAWS = 250
 _FEWEST = 200
 _TIE = 1e-12
 
@@ -61,7 +62,7 @@ def _size(problem: Problem) -> int:
 
 
 def how_many(problem: Problem, *, most: int, values: int) -> int:
-    """As many replicates as `values` numbers allow; large data needs few to show a misfit."""
+    """As many replicates as `values` numbers allow: enough to settle all but a close call."""
     return min(most, max(_FEWEST, values // _size(problem)))
 
 
@@ -72,22 +73,27 @@ def spaced(total: int, wanted: int) -> Array:
 
 def blocks(problem: Problem, rows: Array) -> list[Array]:
     """`rows` in runs whose replicates fit in a few megabytes."""
-    step = max(1, _BLOCK_VALUES // _size(problem))
+    step = int(np.clip(_BLOCK_VALUES // _size(problem), 1, _BLOCK_DRAWS))
     return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+
+def complete(outcomes: Iterable[Array]) -> Array:
+    """The draws that gave a number for every value of every outcome."""
+    return np.asarray(np.all([np.isfinite(y).reshape(len(y), -1).all(axis=1) for y in outcomes], 0))
 
 
 def stream(
     problem: Problem,
     draws: Mapping[str, Array],
-    wanted: int,
+    rows: Array,
     *,
     seed: int,
     forward: bool = False,
     scaled: bool = True,
 ) -> Iterator[tuple[Array, simulate.Simulated]]:
-    """Replicates at `wanted` evenly spaced draws: which draws, and what they gave."""
+    """Replicates at the draws `rows`, a block at a time: which draws, and what they gave."""
     simulator = simulate.Simulator(problem, forward=forward)
-    runs = blocks(problem, spaced(count(draws), wanted))
-    seeds = np.random.default_rng(seed).integers(1, 2**31, len(runs))
-    for rows, own in zip(runs, seeds, strict=True):
-        yield rows, simulator.draw(take(draws, rows), seed=int(own), scaled=scaled, count=len(rows))
+    seeds = np.random.default_rng(seed)
+    for run in blocks(problem, rows):
+        own = int(seeds.integers(1, 2**31))
+        yield run, simulator.draw(take(draws, run), seed=own, scaled=scaled, count=len(run))

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from stanflow.checks.measures import Statistic, measures_of
 from stanflow.checks.observed import incomparable
-from stanflow.checks.replicates import STATISTICS, Comparison, how_many, stream
+from stanflow.checks.replicates import Comparison, stream
 from stanflow.checks.summary import Variables, variables_of
 from stanflow.checks.words import number, plural, share
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.inference import terms
 from stanflow.inference.draws import Array, count, parameters_of
+from stanflow.inference.kinds import laws
 from stanflow.problem import Problem
 
-_MOST_VALUES = 20_000_000
 _WITHOUT_PARAMETERS = 4000
 
 
@@ -55,23 +56,25 @@ def check(
     `y` has the outcome's own shape, type and scale; `params` holds one draw of each variable.
     If the model skips some observations, `y` holds the others, along one axis.
     """
-    function, name = _function(statistic)
     chosen = _outcome(problem, outcome)
-    y = np.asarray(problem.data[chosen.name])
+    y = terms.observed(problem, chosen.name)
     draws = parameters_of(problem, tree.children["posterior"])
-    wanted = how_many(
-        problem, most=count(draws) if draws else _WITHOUT_PARAMETERS, values=_MOST_VALUES
-    )
-    realised = _needs_parameters(function)
+    wanted = count(draws) if draws else _WITHOUT_PARAMETERS
+    function, built_in = statistic, None
+    name = getattr(statistic, "__name__", "") if callable(statistic) else str(statistic)
+    name = name if name.isidentifier() or not callable(statistic) else "the statistic"
+    realised = callable(statistic) and _needs_parameters(statistic)
     variables = {k: v.values for k, v in variables_of(tree).items()}
     observed, replicated, error = [], [], ""
     kept, fixed = None, np.nan
-    for rows, block in stream(problem, draws, wanted, seed=seed, scaled=False):
+    for rows, block in stream(problem, draws, np.arange(wanted), seed=seed, scaled=False):
         error = error or block.error
         good = ~block.failed
         for row, values in zip(rows[good], block.values[chosen.name][good], strict=True):
             if kept is None:
                 kept = _kept(problem, chosen, values)
+                if not callable(statistic):
+                    function, built_in = _built_in(problem, chosen, statistic, y, kept)
                 y = y[kept]
                 fixed = np.nan if realised else _number(function(y.copy()), name)
             extra = [_draw(variables, row)] if realised else []
@@ -84,7 +87,7 @@ def check(
         raise StanflowError(f"{name} of {chosen.name} is never a number. {error}".rstrip())
     return Check(
         ours[known] if realised else fixed,
-        theirs[known],
+        built_in.compare(fixed, theirs[known]).replicated if built_in else theirs[known],
         name,
         chosen.name,
         wanted - int(known.sum()),
@@ -108,16 +111,19 @@ def _kept(problem: Problem, outcome: Outcome, replicate: Array) -> Array | Ellip
     return ... if kept.all() else kept
 
 
-def _function(statistic: Any) -> tuple[Callable[..., Any], str]:
-    if callable(statistic):
-        name = getattr(statistic, "__name__", "")
-        return statistic, name if name.isidentifier() else "the statistic"
-    if isinstance(statistic, str) and statistic in STATISTICS:
-        return lambda y: STATISTICS[statistic](np.reshape(y, (1, -1))), statistic
-    raise StanflowError(
-        f"the statistic must be a function of y, a function of (y, params), or one of "
-        f"{', '.join(STATISTICS)}; not {statistic!r}."
-    )
+def _built_in(
+    problem: Problem, outcome: Outcome, name: Any, y: Array, kept: Array | EllipsisType
+) -> tuple[Callable[[Array], Array], Statistic]:
+    """One of the statistics that suit the outcome's kind, as a function of `y`."""
+    law = laws(problem)[outcome.name].unscaled()
+    measures = measures_of(law, y, np.arange(y.size).reshape(y.shape)[kept].ravel())
+    if not isinstance(name, str) or name not in measures.offered:
+        raise StanflowError(
+            f"the statistic must be a function of y, a function of (y, params), or, for a "
+            f"{law.kind} outcome, one of {', '.join(measures.offered)}; not {name!r}."
+        )
+    statistic = measures.offered[name]
+    return lambda y: statistic.of(np.reshape(y, (1, *measures.data.shape))), statistic
 
 
 def _outcome(problem: Problem, name: str | None) -> Outcome:

@@ -15,48 +15,91 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from stanflow.fit import Fit
+    from stanflow.inference.kinds import Circle, Law
 
 _ROWS_SHOWN = 30
 _ROWS_AT_ONCE = 100
 
 
 def tabulate(fit: Fit, rows: Any, options: Mapping[str, Any], ci_prob: float) -> pd.DataFrame:
-    """New observations beside their expected values."""
-    predictions = _intervals(fit.predict(rows, **options), ci_prob)
+    """New observations beside their expected values. A category has a line for each label."""
+    import pandas as pd
+
+    from stanflow.inference.kinds import laws
+
+    drawn, expected = fit.predict(rows, **options), None
     try:
-        means = _intervals(fit.predict(rows, expected=True, **options), ci_prob)
-        predictions["expected_" + means.columns] = means.to_numpy()
+        expected = fit.predict(rows, expected=True, **options)
     except NotDerivableError as refusal:
         tell(f"Expected values are left out: {refusal}")
-    return predictions.reset_index()
+    tables = {}
+    for name, law in laws(fit.problem).items():
+        means = None if expected is None else expected[name]
+        if law.is_categorical:
+            tables[name] = _probabilities(drawn[name], means, law, ci_prob)
+            continue
+        tables[name] = _intervals(drawn[name], ci_prob, law.circle)
+        if means is not None:
+            more = _intervals(means, ci_prob, law.circle)
+            tables[name]["expected_" + more.columns] = more.to_numpy()
+    return pd.concat(tables, names=["outcome", "row"]).reset_index()
 
 
 def briefly(predictions: pd.DataFrame) -> str:
     """Means and intervals, to three digits of the smallest spread."""
     spreads = predictions.filter(regex="sd$").to_numpy()
     decimals = max(0, 2 - math.floor(math.log10(spreads[spreads > 0].min(initial=100))))
-    shown = predictions.filter(regex="^(outcome|row)$|(mean|lower|upper)$")
+    shown = predictions.filter(regex="^(outcome|row|label|probability)$|(mean|lower|upper)$")
+    decimals = max(decimals, 3) if "probability" in predictions else decimals
     form = f"{{:,.{decimals}f}}".format
-    return str(shown.to_string(index=False, max_rows=_ROWS_SHOWN, float_format=form))
+    return str(shown.to_string(index=False, max_rows=_ROWS_SHOWN, float_format=form, na_rep=""))
 
 
-def _intervals(draws: xr.Dataset, share: float) -> pd.DataFrame:
-    """A line for each element of each outcome, indexed by outcome and row."""
+def _probabilities(
+    drawn: xr.DataArray, chances: xr.DataArray | None, law: Law, share: float
+) -> pd.DataFrame:
+    """Without a formula for the chances, each label's share of the new observations."""
     import numpy as np
     import pandas as pd
 
-    tail, tables = (1 - share) / 2, {}
-    for name, variable in draws.data_vars.items():
-        if failed := int(variable.isnull().sum()):
-            tell(f"{failed:,} of {variable.size:,} draws of {name} failed; their rows are empty.")
-        values = variable.values.reshape(variable.shape[0] * variable.shape[1], -1)
-        lines = []
-        for first in range(0, values.shape[1] or 1, _ROWS_AT_ONCE):
-            block = np.sort(values[:, first : first + _ROWS_AT_ONCE].T.copy())
-            limits = np.quantile(block, [0.5, tail, 1 - tail], axis=1)
-            lines.append(np.column_stack([block.mean(axis=1), block.std(axis=1, ddof=1), *limits]))
-        keys = product(*(variable[dim].values for dim in variable.dims[2:]))
-        labels = [",".join(map(str, key)) if len(key) > 1 else (*key, 1)[0] for key in keys]
-        columns = ["mean", "sd", "median", "lower", "upper"]
-        tables[name] = pd.DataFrame(np.concatenate(lines), labels, columns)
-    return pd.concat(tables, names=["outcome", "row"])
+    rows = _rows(drawn)
+    if chances is None:
+        codes = _by_element(drawn)[..., None]
+        hits = np.where(np.isnan(codes), np.nan, codes == np.arange(1, len(law.labels) + 1))
+        table = pd.DataFrame({"probability": hits.mean(axis=0).ravel()})
+    else:
+        table = _intervals(chances, share).add_prefix("probability_")
+        table = table.rename(columns={"probability_mean": "probability"})
+    table.insert(0, "label", list(law.labels) * len(rows))
+    return table.set_axis([row for row in rows for _ in law.labels])
+
+
+def _intervals(draws: xr.DataArray, share: float, circle: Circle | None = None) -> pd.DataFrame:
+    """A line for each element. An interval of angles runs up from `lower`, round the circle."""
+    import numpy as np
+    import pandas as pd
+
+    tail, values, lines = (1 - share) / 2, _by_element(draws), []
+    for first in range(0, values.shape[1] or 1, _ROWS_AT_ONCE):
+        block = values[:, first : first + _ROWS_AT_ONCE].T.copy()
+        if circle:
+            resultant = circle.resultant(block, 1)
+            mean, sd = circle.direction(resultant), circle.sd(resultant)
+            block = circle.near(block, mean[:, None])
+        else:
+            mean, sd = block.mean(axis=1), block.std(axis=1, ddof=1)
+        limits = np.quantile(np.sort(block), [0.5, tail, 1 - tail], axis=1)
+        lines.append(np.column_stack([mean, sd, *(circle.wrap(limits) if circle else limits)]))
+    columns = ["mean", "sd", "median", "lower", "upper"]
+    return pd.DataFrame(np.concatenate(lines), _rows(draws), columns)
+
+
+def _by_element(draws: xr.DataArray) -> Any:
+    if failed := int(draws.isnull().sum()):
+        tell(f"{failed:,} of {draws.size:,} draws of {draws.name} failed; their rows are empty.")
+    return draws.values.reshape(draws.shape[0] * draws.shape[1], -1)
+
+
+def _rows(draws: xr.DataArray) -> list[Any]:
+    keys = product(*(draws[dim].values for dim in draws.dims[2:]))
+    return [",".join(map(str, key)) if len(key) > 1 else (*key, 1)[0] for key in keys]

@@ -25,7 +25,7 @@ from stanflow.language.walk import map_children, rewrite
 OUTPUTS = ("log_prior", "log_lik", "log_weight")
 OUTPUT_ENDINGS = (
     *("log_lik", "rep", "scaled", "log_mass", "order", "start", "keep"),
-    *("count", "densities", "censored_side", "log_jacobian", "weight"),
+    *("count", "densities", "censored_side", "log_jacobian", "weight", "in_force", "most"),
 )
 
 

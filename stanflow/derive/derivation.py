@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 
-from stanflow.derive import densities, facts, priors, simulator
+from stanflow.derive import clauses, densities, facts, priors, simulator
 from stanflow.derive.assemble import choose_prefix
 from stanflow.derive.flatten import flatten
 from stanflow.derive.observations import Observations
@@ -98,6 +98,7 @@ def _derive(program: Program, seen: Observations) -> Derivation:
         jacobian=attempt(lambda: densities.jacobian(seen.flat)),
         totals=attempt(lambda: densities.totals(seen, prefix)),
         layout=attempt(lambda: densities.layout(seen, prefix), observed),
+        in_force=attempt(lambda: clauses.in_force(seen, prefix), observed),
         pointwise=attempt(lambda: densities.pointwise(seen, prefix), observed),
         masked=attempt(lambda: densities.masked(seen, prefix), observed),
         replicates=attempt(lambda: simulator.replicates(seen, prefix), observed),

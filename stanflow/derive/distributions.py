@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stanflow.derive.build import expr
 from stanflow.language.tree import Call, Expr
@@ -17,6 +17,8 @@ class Family:
 
     `draw` uses only generators that both engines have. Besides the arguments it may name `size`
     (the variate's length) and `trials` (its sum), and call a function of `generators.stan`.
+    `most` is the number of trials or of categories; there, `size` is the last argument's length.
+    `log_total` is the log of the density's integral, where that is not one.
     """
 
     name: str
@@ -27,6 +29,8 @@ class Family:
     discrete: bool = False
     rank: int = 0
     has_cdf: bool = True
+    most: str | None = None
+    log_total: str | None = None
 
     @property
     def arguments(self) -> tuple[tuple[str, str], ...]:
@@ -53,7 +57,13 @@ class Family:
 
 
 def _counts(*row: str | None, has_cdf: bool = True) -> Family:
-    return Family(*row, discrete=True, has_cdf=has_cdf)  # type: ignore[arg-type, misc]
+    family = Family(*row, discrete=True, has_cdf=has_cdf)  # type: ignore[arg-type, misc]
+    return replace(family, most="n") if family.support == "0:n" else family
+
+
+def _categories(name: str, signature: str, most: str, draw: str | None = None) -> Family:
+    """Codes have no mean. What is expected of them is the probability of each."""
+    return replace(_counts(name, signature, "1:", "not_a_number()", draw, has_cdf=False), most=most)
 
 
 def _joint(
@@ -64,6 +74,7 @@ def _joint(
 
 _EULER = "0.5772156649015329"
 _T = "to_vector(mu) + {} * standard_normals_rng(size) * sqrt(nu / chi_square_rng(nu))"
+_T_MEAN = "mu * (nu > 1 ? 1.0 : not_a_number())"
 _WISHART = "multiply_lower_tri_self_transpose"
 
 # fmt: off
@@ -106,7 +117,7 @@ _ALL = (
     Family("std_normal", "", ":", "0"),
     Family("student_t", "nu, mu, sigma", ":", "nu > 1 ? mu : not_a_number()"),
     Family("uniform", "a, b", "a:b", "(a + b) / 2.0"),
-    Family("von_mises", "mu, kappa", ":", None, "circular_rng(mu, kappa)"),
+    Family("von_mises", "mu, kappa", ":", "mu", "circular_rng(mu, kappa)"),
     Family("weibull", "a, sigma", "0:", "sigma * tgamma(1 + inv(a))"),
     _counts("bernoulli", "p", "0:1", "p"),
     _counts("bernoulli_logit", "eta", "0:1", "inv_logit(eta)", has_cdf=False),
@@ -117,8 +128,8 @@ _ALL = (
     _counts("binomial", "int n, p", "0:n", "n * p"),
     _counts("binomial_logit", "int n, eta", "0:n", "n * inv_logit(eta)",
             "binomial_rng(n, inv_logit(eta))", has_cdf=False),
-    _counts("categorical", "vector p", "1:", "mean_category(p)", has_cdf=False),
-    _counts("categorical_logit", "vector eta", "1:", "mean_category(softmax(eta))", has_cdf=False),
+    _categories("categorical", "vector p", "size"),
+    _categories("categorical_logit", "vector eta", "size"),
     _counts("discrete_range", "int a, int b", "a:b", "(a + b) / 2.0",
             "floor(uniform_rng(a, b + 1))"),
     _counts("hypergeometric", "int n, int a, int b", "0:n", "n * a * inv(a + b)",
@@ -126,10 +137,8 @@ _ALL = (
     _counts("neg_binomial", "a, b", "0:", "a * inv(b)", "neg_binomial_2_rng(a * inv(b), a)"),
     _counts("neg_binomial_2", "mu, phi", "0:", "mu"),
     _counts("neg_binomial_2_log", "eta, phi", "0:", "exp(eta)", has_cdf=False),
-    _counts("ordered_logistic", "eta, vector c", "1:", "1 + sum(inv_logit(eta - c))",
-            "logit_category_rng(eta, c)", has_cdf=False),
-    _counts("ordered_probit", "eta, vector c", "1:", "1 + sum(Phi(eta - c))",
-            "probit_category_rng(eta, c)", has_cdf=False),
+    _categories("ordered_logistic", "eta, vector c", "size + 1", "logit_category_rng(eta, c)"),
+    _categories("ordered_probit", "eta, vector c", "size + 1", "probit_category_rng(eta, c)"),
     _counts("poisson", "rate", "0:", "rate"),
     _counts("poisson_log", "eta", "0:", "exp(eta)", has_cdf=False),
     _counts("yule_simon", "a", "1:", "a > 1 ? a * inv(a - 1) : positive_infinity()",
@@ -146,16 +155,20 @@ _ALL = (
     _joint("multi_normal_prec", "vector mu, matrix P", 1,
            "to_vector(mu) + cholesky_decompose(P)' \\ standard_normals_rng(size)", "mu"),
     _joint("multi_student_t", "nu, vector mu, matrix S", 1,
-           _T.format("cholesky_decompose(S)"), "mu"),
+           _T.format("cholesky_decompose(S)"), _T_MEAN),
     _joint("multi_student_t_cholesky", "nu, vector mu, matrix L", 1,
-           _T.format("L"), "mu"),
+           _T.format("L"), _T_MEAN),
     _joint("multi_gp", "matrix S, vector w", 2, "gp_rows_rng(cholesky_decompose(S), w)"),
     _joint("multi_gp_cholesky", "matrix L, vector w", 2, "gp_rows_rng(L, w)"),
     _joint("lkj_corr", "eta", 2, "correlation_rng(size, eta)"),
     _joint("lkj_corr_cholesky", "eta", 2, "correlation_factor_rng(size, eta)"),
-    _joint("lkj_cov", "vector mu, vector sigma, eta", 2,
-           "quad_form_diag(correlation_rng(size, eta),"
-           " exp(mu + sigma .* standard_normals_rng(size)))"),
+    # Stan's density lacks the Jacobian from sds and correlations, the product of 2 sd^size. That
+    # factor moves each log sd up by size * sigma^2.
+    replace(
+        _joint("lkj_cov", "vector mu, vector sigma, eta", 2,
+               "quad_form_diag(correlation_rng(size, eta),"
+               " exp(mu + sigma .* (size * sigma + standard_normals_rng(size))))"),
+        log_total="sum(rep_vector(log(2), size) + size * mu + square(size * sigma) / 2.0)"),
     _joint("wishart", "nu, matrix S", 2,
            f"{_WISHART}(cholesky_decompose(S) * bartlett_rng(size, nu))", "nu * S"),
     _joint("wishart_cholesky", "nu, matrix L", 2, "L * bartlett_rng(size, nu)"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from stanflow.derive import clauses
 from stanflow.derive.build import ONE, ZERO, Body, at
 from stanflow.derive.distributions import density_of
 from stanflow.derive.flow import reads, root
@@ -15,8 +16,8 @@ from stanflow.derive.term import Term
 from stanflow.derive.variates import is_linear
 from stanflow.derive.weights import weight_of
 from stanflow.language import to_stan
-from stanflow.language.tree import Binary, Block, Call, Expr, For, Index, Jump, Node, Variable
-from stanflow.language.walk import find, rewrite, walk
+from stanflow.language.tree import Binary, Block, Call, Expr, For, Jump, Node, Variable
+from stanflow.language.walk import find, walk
 
 
 def outcomes(seen: Observations) -> Iterator[Outcome]:
@@ -26,8 +27,7 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
     limits = [v for t in declared for v in (*shape(t), t.lower, t.upper) if v]
     unlike = _censored_unlike(seen)
     for name in seen.outcomes:
-        terms = [t for t, _ in seen.terms if t.owner and root(t.owner) == name]
-        terms = terms or [t for t, _ in seen.terms if name in flow.sources(t)] or [seen.terms[0][0]]
+        terms = clauses.terms_of(seen, name)
         calls = [
             (node, density)
             for term in terms
@@ -41,7 +41,6 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
             "prior": name in flow.sources(*priors, stop=seen.structure),
         }
         transform = seen.transform_of(name)
-        inputs = flow.sources(*terms, stop=known.summaries) - flow.sources(Variable(name))
         yield Outcome(
             name,
             scope.declarations[name],
@@ -49,19 +48,15 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
             tuple(dict.fromkeys(density.family for _, density in calls)),
             is_int and not any(node.name.endswith("_lpdf") for node, _ in calls),
             seen.unit_ranks[name],
-            to_stan(_without_indices(transform)) if transform else None,
-            tuple(n for n in scope.data if n in inputs and scope.rank(Variable(n))),
+            clauses.written(transform) if transform else None,
+            clauses.predictors(seen, name, terms),
             frozenset(where for where, does in feeds.items() if does),
             any(weight_of(seen, term) and not seen.is_constant(term) for term in terms),
             name in unlike,
             _is_regular(seen, name),
+            tuple(clauses.clauses(seen, name)),
+            frozenset(flow.sources(Variable(name), by_value=True)),
         )
-
-
-def _without_indices(value: Expr) -> Expr:
-    return rewrite(
-        value, lambda n: Variable(str(root(n))) if isinstance(n, Index) and root(n) else None
-    )
 
 
 def _censored_unlike(seen: Observations) -> set[str]:

@@ -31,13 +31,6 @@ functions {
     }
     return k;
   }
-  real mean_category(vector p) {
-    real result = 0;
-    for (k in 1:rows(p)) {
-      result += k * p[k];
-    }
-    return result;
-  }
   real ordinal(real latent, vector cuts) {
     real category = 1;
     for (k in 1:rows(cuts)) {

@@ -12,7 +12,7 @@ from stanflow.derive.build import ONE, ZERO, Body, add_to, at, expr, negate, num
 from stanflow.derive.distributions import Density, density_of
 from stanflow.derive.flow import bodies, expand, located, map_bodies, reads, root
 from stanflow.derive.observations import Observations
-from stanflow.derive.random import OPEN, Sampler, intersect
+from stanflow.derive.random import OPEN, Sampler, intersect, no_mean
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import INT
 from stanflow.derive.term import Term
@@ -177,6 +177,8 @@ class Reader:
             Call("f", density.args)
         ):
             raise unknown_form(span, "this mixture's components describe several values at once")
+        if sampler.means and density.family == "von_mises":
+            raise no_mean(span, "a mixture of angles")
         if window != OPEN and not self.seen.is_bare(density.variate):
             window = OPEN
         inner, outer = sampler.cut(density, intersect(window, own)), sampler.cut(density, own)

@@ -208,7 +208,8 @@ class ForwardPrior:
             def copy(i: list[Expr]) -> Body:
                 return (Assignment(self._place(variate, i), "=", at(drawn.name, i)),)
 
-            return source_line(term), *block((drawn, *each_element(self.scope, variate, copy)))
+            copied = block((drawn, *each_element(self.scope, variate, copy)))
+            return source_line(term), *copied, *add_to(self.weight, sampler.log_total(density))
         own = sampler.cut(density, term.truncation)
         window = sampler.cut(density, intersect(term.truncation, self._bounds(variate)))
         weight: Expr = ZERO

@@ -80,6 +80,22 @@ _SUM_AGAIN = """
         k = {first};
         log_p = {at_first};
       }}"""
+# A running mean, weighted by probabilities that may all be too small for a float.
+_COUNT_MEAN = """
+functions {{
+  real truncated_mean({signature}) {{
+    {kind} k = {first};
+    real log_p = {at_first};
+    real mass = log_p;
+    real value = k;
+    while (log_p > mass - 36{more}) {{
+      {step}
+      mass = log_sum_exp(mass, log_p);
+      value += (k - value) * exp(log_p - mass);
+    }}
+    return value;
+  }}
+}}"""
 # P(k) / P(k - 1). A density at a count that is not known beforehand slows stanli a hundredfold.
 RATIOS = {
     "beta_binomial": "(n - k + 1) / k * (a + k - 1) / (b + n - k)",
@@ -105,6 +121,11 @@ def intersect(first: Slice | None, second: Slice | None) -> Slice:
         return expr(f"a {op} b ? a : b", a=a, b=b)
 
     return Slice(tighter(first.lower, second.lower, ">"), tighter(first.upper, second.upper, "<"))
+
+
+def _drops_zero(family: Family, window: Slice) -> bool:
+    """Whether `window` takes from a count's support its zero, and nothing else."""
+    return family.discrete and family.support.startswith("0") and window == Slice(ONE, None)
 
 
 def no_mean(span: Span, what: str) -> RefusedError:
@@ -166,15 +187,22 @@ class Sampler:
         family = self.family(density)
         if family is None or self.scope.rank(density.variate):
             return False
-        return family.has_cdf or (family.discrete and window == Slice(ONE, None))
+        return family.has_cdf or _drops_zero(family, window)
 
     def log_mass(self, density: Density, window: Slice) -> Expr:
         """The log probability of a window that `cut` has left."""
         family = self.family(density)
         assert family is not None
-        if family.discrete and window == Slice(ONE, None) and family.support.startswith("0"):
+        if _drops_zero(family, window):
             return Call("log1m_exp", (Call(family.density, (ZERO, *density.args)),))
         return log_mass(Call(family.density, (density.variate, *density.args)), window)
+
+    def log_total(self, density: Density) -> Expr:
+        """The log of what a density integrates to."""
+        family = self.family(density)
+        if family is None or family.log_total is None:
+            return ZERO
+        return self._filled(family, family.log_total, density.args, density.variate)
 
     def pick(self, log_weights: Expr, values: Expr) -> Expr:
         return helper("average" if self.means else "pick_rng", log_weights, values)
@@ -192,12 +220,16 @@ class Sampler:
             return self._mean(family, density, window, span)
         if window == OPEN:
             return self._plain(family, density.args, density.variate)
+        return self._within(family, density, window)
+
+    def _within(self, family: Family, density: Density, window: Slice) -> Expr:
+        """A call of the function that draws, or averages, within `window`."""
         ends = [end for end in (window.lower, window.upper) if end]
         name = f"{family.name}_{'_'.join(k for k in ('lower', 'upper') if getattr(window, k))}"
-        name += "_1" if window == Slice(ONE, None) and family.discrete else ""
+        name += "_1" * _drops_zero(family, window) + ("_mean" if self.means else "_rng")
         if name not in self.functions:
-            self.functions[name] = replace(self._truncated(family, window), name=f"<{name}_rng>")
-        return helper(f"{name}_rng", *density.args, *ends)
+            self.functions[name] = replace(self._truncated(family, window), name=f"<{name}>")
+        return helper(name, *density.args, *ends)
 
     def _plain(self, family: Family, args: Sequence[Expr], variate: Expr) -> Expr:
         if family.draw is None:
@@ -215,8 +247,14 @@ class Sampler:
             mean = self._filled(family, family.mean, density.args, density.variate)
             if window == OPEN:
                 return mean
-            if family.discrete and window == Slice(ONE, None):
+            if _drops_zero(family, window):
                 return expr("mean / exp(mass)", mean=mean, mass=self.log_mass(density, window))
+            least, most = family.limits(density.args)
+            if family.name == "discrete_range":
+                ends = (window.lower or least or ZERO, window.upper or most or ZERO)
+                return self._filled(family, family.mean, ends, density.variate)
+            if family.discrete and (family.name in RATIOS or window.upper or most):
+                return self._within(family, density, window)
             if family.name == "normal":
                 mu, sigma = density.args
                 heights = [
@@ -241,7 +279,7 @@ class Sampler:
         least, most = ends.lower or least, ends.upper or most
         call = Call(family.density, (density.variate, *args))
         if family.discrete:
-            whole = window == Slice(ONE, None) and family.support.startswith("0")
+            whole = _drops_zero(family, window)
             ratio = RATIOS.get(family.name) if family is FAMILIES.get(family.name) else None
             at_next = family.fill(f"log_p + log({ratio})", args) if ratio else call
             parts = {
@@ -250,9 +288,13 @@ class Sampler:
                 "step": _STEP.format(at_next=to_stan(at_next)),
                 "more": f" && k < {to_stan(most)}" if most else "",
             }
+            parts["kind"] = "real" if ratio else "int"
+            if self.means:
+                return parse(_COUNT_MEAN.format(signature=", ".join(signature), **parts)).functions[
+                    0
+                ]
             invert = _COUNT.format(
                 mass=to_stan(self.log_mass(density, window) if whole else log_mass(call, ends)),
-                kind="real" if ratio else "int",
                 mend="" if whole else _SUM_AGAIN.format(**parts) if ratio else _GIVE_UP,
                 **parts,
             )

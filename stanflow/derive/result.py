@@ -23,6 +23,22 @@ class RefusedError(Exception):
 
 
 @dataclass(frozen=True)
+class Clause:
+    """One density that the program may give an outcome; the data decide whether it does.
+
+    `family` is None for a term written by hand. `built_on` are Stan's own distributions behind it.
+    It is a density of the bare outcome if `of_outcome`, and otherwise of a test or a `transform`.
+    """
+
+    span: Span
+    predictors: tuple[str, ...]
+    family: str | None = None
+    built_on: tuple[str, ...] = ()
+    of_outcome: bool = True
+    transform: str | None = None
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A data variable that the likelihood describes.
 
@@ -31,7 +47,11 @@ class Outcome:
     variable, such as `log(y)`. `feeds` says where else its values go: "likelihood" (another
     observation's term), "bound" (a parameter's bounds or size) or "prior". `censored` means that
     its replicates are not censored as the data are, so the two must not be compared. `regular`
-    means that every element has one plain density.
+    means that every element has one plain density. `made_of` are the variables that it is
+    computed from, itself included.
+
+    These hold for the program, whatever its data: `inference.kinds` narrows them to the `clauses`
+    that the data reach.
     """
 
     name: str
@@ -46,6 +66,8 @@ class Outcome:
     weighted: bool = False
     censored: bool = False
     regular: bool = False
+    clauses: tuple[Clause, ...] = ()
+    made_of: frozenset[str] = frozenset()
 
     @property
     def is_integer(self) -> bool:
@@ -89,6 +111,7 @@ class Derivation:
     jacobian: str | Refusal
     totals: str | Refusal
     layout: str | Refusal
+    in_force: str | Refusal
     pointwise: str | Refusal
     masked: str | Refusal
     replicates: str | Refusal

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stanflow.derive.assemble import assemble, block, helper, source_line
-from stanflow.derive.build import ONE, Body, add_to, at, expr, reals, tally
+from stanflow.derive.build import ONE, ZERO, Body, add_to, at, expr, reals, tally
 from stanflow.derive.counts import by_mass
 from stanflow.derive.densities import each_element, twin, units
 from stanflow.derive.distributions import FAMILIES, Density
@@ -271,6 +271,8 @@ class _Writer:
             return None
         if seen.unit_ranks[str(root(owner))] > self.scope.rank(density.variate):
             raise unknown_form(first.span, "several terms describe each row together")
+        if self.sampler.log_total(density) != ZERO:
+            raise unknown_form(first.span, f"'{density.family}' does not integrate to one")
         value = self.sampler.value(density, densities[0].truncation, first.span)
         law = None if densities[0].truncation else density
         drawn = (source_line(first), *self._store(density.variate, value, first.span, law))

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stanflow.derive.result import Outcome, Refusal
+from stanflow.derive.result import Refusal
 from stanflow.errors import StanflowError
+from stanflow.inference.kinds import Law, laws
 from stanflow.problem import Problem
 
 _USES = {
@@ -53,9 +54,11 @@ class Explanation:
                     "name": o.name,
                     "line": o.span.line,
                     "families": list(o.families),
-                    "notes": _notes(o),
+                    "kind": str(law.kind),
+                    "notes": _notes(law),
                 }
-                for o in derivation.outcomes
+                for law in laws(self.problem).values()
+                for o in [law.outcome]
             ],
             "priors": [
                 {"parameters": list(p.parameters), "statement": p.text, "line": p.span.line}
@@ -78,8 +81,9 @@ class Explanation:
             + list(problem.binding.notes),
             "Outcomes": [
                 f"line {o.span.line}: {o.transform or o.name} ~ "
-                + "; ".join([", ".join(o.families) or "a density written by hand", *_notes(o)])
-                for o in derivation.outcomes
+                + "; ".join([", ".join(o.families) or "a density written by hand", *_notes(law)])
+                for law in laws(problem).values()
+                for o in [law.outcome]
             ],
             "Priors": [f"line {p.span.line}: {p.text}" for p in derivation.priors]
             + [f"{name}: no statement, so flat" for name in derivation.flat],
@@ -108,8 +112,10 @@ def _refused(refusal: Refusal) -> dict[str, Any]:
     return {"available": False, **where, "reason": refusal.reason, "remedy": refusal.remedy}
 
 
-def _notes(outcome: Outcome) -> list[str]:
+def _notes(law: Law) -> list[str]:
+    outcome = law.outcome
     notes = {
+        "these data reach none of its terms": not law.spans,
         "each row is one observation": outcome.unit_rank > 0,
         f"checked on the scale of {outcome.transform}": outcome.transform is not None,
         "its replicates are one step ahead": "likelihood" in outcome.feeds,

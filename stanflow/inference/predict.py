@@ -2,13 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from stanflow.errors import DataError
-from stanflow.inference import simulate
 from stanflow.inference.draws import by_chain, label, parameters_of
+from stanflow.inference.expectation import Expectation
+from stanflow.inference.kinds import Law, laws
 from stanflow.inference.new_rows import at_new_rows
 from stanflow.inference.predictive import typed
+from stanflow.inference.simulate import Simulator
 from stanflow.problem import Problem
 
 
@@ -22,14 +25,36 @@ def predict(
     seed: int,
     **reading: Any,
 ) -> xr.Dataset:
-    problem.require(problem.derivation.expected if expected else problem.derivation.replicates)
+    fitted = laws(problem)
+    if expected and not all(law.is_categorical for law in fitted.values()):
+        problem.require(problem.derivation.expected)
+    problem.require(problem.derivation.replicates)
     draws = parameters_of(problem, tree["posterior"])
     new, extended = at_new_rows(
         problem, draws, table, new_levels=new_levels, seed=seed + 1, **reading
     )
-    made = simulate.Simulator(new, means=expected).draw(extended, seed=seed)
+    if expected:
+        made = Expectation(new, fitted).at(extended)
+    else:
+        made = Simulator(new, fitted=fitted).draw(extended, seed=seed)
     if made.failed.all():
         raise DataError(f"the model cannot be evaluated at the new rows: {made.error}")
     values = made.values if expected else typed(problem, made.values)
     dataset = label(new, by_chain(values, tree["posterior"].sizes.get("chain", 1)))
+    for law in fitted.values():
+        dataset = _by_label(problem, law, dataset) if expected and law.is_categorical else dataset
     return dataset.assign_attrs(failed_draws=int(made.failed.sum()), failure=made.error)
+
+
+def _by_label(problem: Problem, law: Law, dataset: xr.Dataset) -> xr.Dataset:
+    """The last axis takes the name of the size that counts the categories, where there is one."""
+    name, labels = law.outcome.name, np.array(law.labels)
+    size = problem.binding.indexes.get(name)
+    if size is None or size in dataset[name].dims or problem.data.get(size) != len(labels):
+        size = f"{name}_category"
+    codes = np.arange(1, len(labels) + 1)
+    chances = dataset[name].rename({dataset[name].dims[-1]: size})
+    chances = chances.assign_coords(
+        {size: codes if (labels == codes.astype(str)).all() else labels}
+    )
+    return dataset.assign({name: chances}).drop_vars([dataset[name].dims[-1]])

@@ -10,6 +10,7 @@ from stanflow.derive.result import Outcome, Refusal, RefusedError
 from stanflow.engines import Generated
 from stanflow.inference import terms
 from stanflow.inference.draws import Array, Draws, count, take
+from stanflow.inference.kinds import Law, laws
 from stanflow.inference.own import own_replicates
 from stanflow.language import Source, to_stan
 from stanflow.problem import Problem
@@ -28,11 +29,21 @@ class Simulated:
 
 
 class Simulator:
-    """The derived simulator, built once. The user's own `y_rep` fills in where it is refused."""
+    """The derived simulator, built once. The user's own `y_rep` fills in where it is refused.
 
-    def __init__(self, problem: Problem, *, forward: bool = False, means: bool = False) -> None:
+    Angles are written on the interval of the data, or on that of the `fitted` laws.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        forward: bool = False,
+        means: bool = False,
+        fitted: Mapping[str, Law] | None = None,
+    ) -> None:
         derivation = problem.derivation
-        self.problem, self.prefix = problem, derivation.prefix
+        self.problem, self.prefix, self.laws = problem, derivation.prefix, fitted or laws(problem)
         feeding = any("likelihood" in outcome.feeds for outcome in problem.outcomes)
         self.forward = forward and feeding
         code = derivation.forward if self.forward else derivation.replicates
@@ -72,6 +83,9 @@ class Simulator:
             values = {name: made.values[variable] for name, variable in self.own.items()}
         else:
             values = {o.name: self._outcome(o, made, scaled) for o in self.problem.outcomes}
+        for name, law in self.laws.items():
+            if circle := law.scaled_circle if scaled and not self.own else law.circle:
+                values[name] = circle.wrap(values[name])
         return Simulated(values, made.failed, made.error)
 
     def _outcome(self, outcome: Outcome, made: Generated, scaled: bool) -> Array:
@@ -84,7 +98,7 @@ class Simulator:
                 f"the probabilities of an observation add up to {total:.4g}, not to 1",
                 f"include every constant and weight, or {OWN_RNG}",
             )
-        scaled = scaled and outcome.transform is not None
+        scaled = scaled and self.laws[outcome.name].outcome.transform is not None
         observed = layout.scaled if scaled else layout.observed
         values = made.values.get(f"{stem}_{'scaled' if scaled else 'rep'}")
         if values is None:
@@ -160,11 +174,6 @@ def replicates(
 ) -> Simulated:
     """Outcomes that feed later ones are drawn one step ahead, unless `forward`."""
     return Simulator(problem, forward=forward).draw(draws, seed=seed, scaled=scaled, count=count)
-
-
-def expected(problem: Problem, draws: Mapping[str, Array]) -> Draws:
-    """The mean of each outcome given the parameters."""
-    return Simulator(problem, means=True).draw(draws, seed=1).values
 
 
 def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:

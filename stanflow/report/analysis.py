@@ -7,8 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from stanflow.checks.words import listed, plural
 from stanflow.findings import Finding, Verdict, worst
+from stanflow.inference.kinds import Law, laws
 from stanflow.problem import Problem
 
 if TYPE_CHECKING:
@@ -87,9 +90,10 @@ class Analysis:
     def description(self) -> str:
         """The model in a line, and how much data it saw."""
         problem, binding = self.problem, self.problem.binding
-        statements = dict.fromkeys(problem.source.excerpt(o.span) for o in problem.outcomes)
-        model = listed([f"`{text.rstrip(';')}`" for text in statements if text], 2)
-        shown = [name for o in problem.outcomes for name in (o.name, *o.predictors)]
+        in_force = [law for law in laws(problem).values() if law.spans]
+        statements = dict.fromkeys(_statement(problem, law) for law in in_force)
+        model = listed([f"`{text}`" for text in statements if text], 2)
+        shown = [name for law in in_force for name in (law.outcome.name, *law.outcome.predictors)]
         names = [
             f"{name} is {binding.columns[name].removeprefix('~')}"
             for name in dict.fromkeys(shown)
@@ -97,9 +101,10 @@ class Analysis:
         ]
         sizes = [plural(int(problem.data[binding.rows]), "row")] if binding.rows else []
         sizes += [
-            f"{plural(int(problem.data[size]), 'group')} by {binding.columns.get(name, name)}"
+            f"{plural(len(set(np.ravel(problem.data[name]))), 'group')} by "
+            f"{binding.columns.get(name, name)}"
             for name, size in binding.indexes.items()
-            if size in problem.data
+            if size in problem.data and not any(name in o.made_of for o in problem.outcomes)
         ]
         opening = f"{model}, where {listed(names)}" if model and names else model
         return " ".join(f"{part}." for part in (opening, listed(sizes)) if part)
@@ -109,6 +114,17 @@ class Analysis:
             return finding
         verdict = Verdict.NOTE if finding.verdict == Verdict.PASS else finding.verdict
         return replace(finding, verdict=verdict, message=f"From untrusted draws: {finding.message}")
+
+
+def _statement(problem: Problem, law: Law) -> str:
+    """The user's words, unless they also name a distribution that these data do not reach."""
+    outcome = law.outcome
+    (written,) = (o for o in problem.outcomes if o.name == outcome.name)
+    named = {clause.family for clause in written.clauses if clause.span == outcome.span}
+    if named - {None, *outcome.families}:
+        families = " and ".join(outcome.families) or "a density written by hand"
+        return f"{outcome.transform or outcome.name} ~ {families}"
+    return problem.source.excerpt(outcome.span).rstrip(";")
 
 
 def gravest(findings: tuple[Finding, ...]) -> Finding:

@@ -27,9 +27,10 @@ class Gallery:
             for name, before in check.outcomes.items():
                 self._plan(PRIORS, partial(prior.plan, before, check.failed), f"{name} ")
         if analysis.posterior:
-            blamed = {finding.numbers.get("by", "") for finding in analysis.posterior.findings}
             for name, after in analysis.posterior.outcomes.items():
-                self._plan(FIT, partial(fit.plan, after, blamed), f"{name} ")
+                self._plan(
+                    FIT, partial(fit.plan, after, analysis.posterior.misfits[name]), f"{name} "
+                )
         self._plan(ESTIMATES, partial(posterior.plan, analysis))
         if analysis.sensitivity:
             self._plan(SENSITIVITY, partial(criticism.sensitivity_pictures, analysis.sensitivity))

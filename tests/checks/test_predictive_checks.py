@@ -9,10 +9,11 @@ from scipy.special import expit
 
 import stanflow as sf
 from stanflow import library
-from stanflow.checks.misfit import how_to_truncate, side
+from stanflow.checks.misfit import how_to_truncate
 from stanflow.checks.posterior_check import check_posterior
 from stanflow.checks.prior_check import check_prior
 from stanflow.checks.replicates import Comparison
+from stanflow.checks.tails import side
 from stanflow.findings import Verdict
 
 KINDS = ("normal", "count", "binary", "grouped")

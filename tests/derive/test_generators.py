@@ -10,6 +10,7 @@ from stanflow.derive.distributions import FAMILIES
 from stanflow.derive.random import RATIOS
 from stanflow.engines import Evaluator
 from stanflow.inference import simulate
+from stanflow.inference.expectation import expected
 from stanflow.language import parse_expression, to_stan
 
 UNIVARIATE = {
@@ -113,7 +114,7 @@ def test_generator_follows_the_density(name):
     )
     derived.assert_follows(drawn, lambda v: np.interp(v, grid, below))
     if FAMILIES[name].mean:
-        derived.assert_mean(drawn, simulate.expected(problem, {})["y"][0, 0])
+        derived.assert_mean(drawn, expected(problem, {})["y"][0, 0])
 
 
 @pytest.mark.parametrize(
@@ -195,7 +196,7 @@ def test_vector_generator_has_the_right_moments(name):
     drawn = derived.replicates(problem, {})["y"][:, 0]
     derived.assert_mean(drawn, mean)
     derived.assert_mean(np.einsum("si,sj->sij", drawn - mean, drawn - mean), covariance)
-    np.testing.assert_allclose(simulate.expected(problem, {})["y"][0, 0], mean)
+    np.testing.assert_allclose(expected(problem, {})["y"][0, 0], mean)
 
 
 @pytest.mark.parametrize("name", MATRICES)

@@ -10,7 +10,6 @@ from scipy.special import expit, logsumexp, softmax
 
 from stanflow.engines import stanli_nuts
 from stanflow.engines.columns import to_json
-from stanflow.inference import simulate
 from stanflow.inference.terms import layout
 
 norm, poisson = stats.norm, stats.poisson
@@ -386,7 +385,7 @@ def test_terms_and_replicates_match_scipy(name):
     if case.mean is not None:
         derived.assert_mean(drawn, case.mean)
         if "generator" not in name:
-            means = simulate.expected(problem, derived.repeated(point, 1))[first][0]
+            means = expected(problem, derived.repeated(point, 1))[first][0]
             np.testing.assert_allclose(means, case.mean, rtol=1e-6)
 
 

@@ -1,115 +1,145 @@
-"""Figures of the data against posterior replicates, chosen by the kind of likelihood."""
+"""Figures of the data against posterior replicates, chosen by the outcome's kind.
 
+A dot is red only where a finding blames it.
+"""
+
+import textwrap
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from stanflow.checks.bins import value_labels
-from stanflow.checks.misfit import scores, side
-from stanflow.checks.replicated import FEW_ROWS, Parts, Replicated
+from stanflow.checks.bins import FEW_ROWS
+from stanflow.checks.misfit import Misfit
+from stanflow.checks.replicated import Replicated
 from stanflow.checks.words import number, share
+from stanflow.inference.draws import Array
 from stanflow.report import style
-from stanflow.report.estimates import EXTREMES, MOST_ROWS
-from stanflow.report.figures import marks
+from stanflow.report.figures import marks, parts
+from stanflow.report.figures.marks import LEGEND
 from stanflow.report.page import Picture
 from stanflow.report.text import shorten
 
-_LEGEND = "Dots are the data, red if far out; bars hold 50% and 90% of the replicates."
 _MOST_PREDICTORS = 4
+_MOST_GROUPINGS = 3
+_MOST_LABELS = 30
 
 
-def plan(result: Replicated, blamed: set[str]) -> dict[str, Callable[[], Picture]]:
-    """How to draw each figure, by name, the most telling first. `blamed` partitions get one."""
-    observed = result.observed
-    if observed.kind == "single":
-        return {"distribution": partial(_single, result)}
+def plan(result: Replicated, misfits: list[Misfit]) -> dict[str, Callable[[], Picture]]:
+    """How to draw each figure, by name, the most telling first. What is blamed always gets one."""
+    observed, measures = result.observed, result.observed.measures
+    red = {name: cells for misfit in misfits for name, cells in misfit.marks.items()}
     found: dict[str, Callable[[], Picture]] = {}
-    spread = observed.kind in ("continuous", "count")
-    if spread and len(observed.predictors) == 1 and not observed.groupings:
-        x = next(iter(observed.predictors.values()))
-        if len(np.unique(x)) > 12:
-            found["band"] = partial(_band, result)
-    if observed.kind != "binary":
-        found["distribution"] = partial(_distribution, result)
-    ordered = sorted(result.parts, key=lambda parts: parts.partition.kind != "fitted")
-    if observed.kind == "binary" and ordered and ordered[0].partition.kind == "fitted":
-        binned = ordered.pop(0)
-        found[f"mean by {binned.partition.title}"] = partial(_calibration, result, binned)
-    if spread or not found:
-        found["statistics"] = partial(_statistics, result)
+    if observed.single and not measures.law.labels:
+        return {"distribution": partial(_single, result)}
+    lone = observed.rows and len(observed.predictors) == 1 and not observed.groupings
+    if measures.on_a_line and lone and len(np.unique(list(observed.predictors.values()))) > 12:
+        found["band"] = partial(_band, result)
+    if measures.law.labels:
+        found["distribution"] = partial(_labels, result, red.get("distribution"))
+    elif measures.has_spread:
+        found["distribution"] = partial(_distribution, result, red.get("distribution"))
+    ordered = sorted(result.parts, key=lambda each: each.partition.kind != "fitted")
+    if not found and ordered and ordered[0].partition.kind == "fitted":
+        name = ordered[0].name
+        found[name] = partial(parts.calibration, observed, ordered.pop(0), red.get(name))
+    blamed = {misfit.key for misfit in misfits} & set(result.statistics)
+    if len(result.statistics) > 1 or blamed or not found:
+        found["statistics"] = partial(_statistics, result, blamed)
+    if "neighbours" in red:
+        found["neighbours"] = partial(_neighbours, result, red["neighbours"])
     # A fitted coefficient matches both means of a 0/1 predictor, so those show nothing.
-    along = [
-        p.partition.title
-        for p in ordered
-        if p.partition.kind in ("fitted", "predictor") and len(p.partition.labels) > 2
-    ]
-    most = _MOST_PREDICTORS if len(observed.values) > FEW_ROWS else 0
-    for parts in ordered:
-        partition = parts.partition
-        title = partition.title
-        if partition.kind in ("group", "row"):
-            found[f"mean by {title}"] = partial(_groups, result, parts, "mean")
-            if spread and partition.counts.max() > 1:
-                found[f"sd by {title}"] = partial(_groups, result, parts, "sd")
-        elif title in blamed or title in along[:most]:
-            found[f"mean by {title}"] = partial(_along, result, parts, "mean")
-            if spread and (title in blamed or title in along[:1]):
-                found[f"sd by {title}"] = partial(_along, result, parts, "sd")
+    partitions = list(dict.fromkeys(each.partition for each in ordered))
+    along = [p for p in partitions if p.is_ordered and len(p.labels) > 2]
+    along = along[: _MOST_PREDICTORS if len(observed.values) > FEW_ROWS else 0]
+    groups = [p for p in partitions if p.kind == "group"][:_MOST_GROUPINGS]
+    wanted = {
+        "mean": [*along, *groups, *(p for p in partitions if p.kind == "row")],
+        "sd": [*along[:1], *(p for p in groups if p.counts.max() > 1)],
+    }
+    for each in ordered:
+        if each.name in red or each.partition in wanted[each.key]:
+            draw = parts.along if each.partition.is_ordered else parts.groups
+            found[each.name] = partial(draw, observed, each, red.get(each.name))
     return found
 
 
 @style.styled()
-def _distribution(result: Replicated) -> Picture:
-    observed, edges = result.observed, result.edges
+def _labels(result: Replicated, red: Array | None) -> Picture:
+    observed, labels = result.observed, result.observed.measures.law.labels
+    shares = result.frequencies / result.frequencies.sum(axis=1, keepdims=True)
+    shown, caption = np.arange(len(labels)), f"How much of the data each label has. {LEGEND}"
+    if len(labels) > _MOST_LABELS:
+        gaps = np.abs(np.sqrt(shares[0]) - np.sqrt(shares[1:]).mean(axis=0))
+        shown = np.sort(np.argsort(-gaps)[:_MOST_LABELS])
+        caption += f" Of {len(labels):,} labels, those that lie farthest from their replicates."
+    figure, axes = style.rows_panel(
+        [labels[k] for k in shown], "The data and its replicates", f"share in {observed.title}"
+    )
+    rows = np.arange(len(shown))
+    marks.intervals(axes, rows, np.quantile(shares[1:, shown], marks.BAND, axis=0), across=True)
+    marks.dots(axes, shares[0, shown], rows, None if red is None else red[shown])
+    axes.set_xlim(left=0)
+    return Picture(figure, caption)
+
+
+@style.styled()
+def _distribution(result: Replicated, red: Array | None) -> Picture:
+    measures, edges = result.observed.measures, result.edges
     ours, bands = result.frequencies[0], np.quantile(result.frequencies[1:], marks.BAND, axis=0)
-    figure, axes = style.panel("The data and its replicates", observed.title, "rows")
-    if observed.outcome.discrete:
+    figure, axes = style.panel("The data and its replicates", _axis(result), "rows")
+    if measures.whole:
         at = np.arange(len(ours))
         marks.intervals(axes, at, bands)
-        marks.dots(axes, at, ours, _beyond(result.frequencies))
+        marks.dots(axes, at, ours, red)
         widening = np.ptp(np.diff(edges)) > 0
         step = 1 + len(at) // (12 if edges[-1] < 100 else 7)
         shown = at[(at % step == 0) | (widening & (at < 4))]
         axes.set_xticks(shown, [f"{edges[k] + 0.5:,.0f}" for k in shown])
-        caption = f"How often each value occurs. {_LEGEND}"
+        caption = f"How often each value occurs. {LEGEND}"
         if (np.diff(edges) > 1).any():
-            last = value_labels(edges, True)[-1]
+            last = measures.bin_labels(edges)[-1]
             caption += f" Each bin starts at its label; the last is {last}."
     else:
         if edges[-1] - edges[-2] > 2 * (edges[1] - edges[0]):
             edges = np.log10(edges)
             powers = np.arange(np.ceil(edges[0]), edges[-1], np.ceil(np.ptp(edges) / 6))
             axes.set_xticks(powers, [marks.tick(10**power) for power in powers])
-            axes.set_xlabel(f"{shorten(observed.title, 24)} (logarithmic axis)")
+            axes.set_xlabel(f"{shorten(_axis(result), 24)} (logarithmic axis)")
         for low, high, colour in ((0, 4, style.PALE), (1, 3, style.MID)):
             axes.stairs(bands[high], edges, baseline=bands[low], fill=True, color=colour, lw=0)
         axes.stairs(ours, edges, color=style.INK, linewidth=1.3)
         caption = "The data are in black; the bands hold 50% and 90% of the replicates."
+        caption += marks.round_the_circle(axes.xaxis, measures.law.scaled_circle)
     axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])
     return Picture(figure, caption)
 
 
+def _axis(result: Replicated) -> str:
+    unit, title = result.observed.measures.unit, result.observed.title
+    return title if unit == "value" else f"{title}, as a {unit}"
+
+
 @style.styled()
 def _single(result: Replicated) -> Picture:
-    observed, edges = result.observed, result.edges
+    observed, measures, edges = result.observed, result.observed.measures, result.edges
     figure, axes = style.panel("What the fitted model predicts", observed.title, "probability")
     centres, heights = (edges[1:] + edges[:-1]) / 2, result.frequencies[1:].mean(axis=0)
-    width = np.diff(edges) * (0.8 if observed.outcome.discrete else 1)
-    axes.bar(centres, heights, width, color=style.MID)
-    axes.axvline(observed.values[0], color=style.INK)
-    if observed.outcome.discrete:
+    axes.bar(centres, heights, np.diff(edges) * (0.8 if measures.whole else 1), color=style.MID)
+    axes.axvline(measures.plain(observed.values)[0], color=style.INK)
+    if measures.whole:
         marks.whole_ticks(axes)
     value = number(observed.values[0])
-    return Picture(figure, f"The distribution of replicates. The line marks the data, {value}.")
+    caption = f"The distribution of replicates. The line marks the data, {value}."
+    return Picture(figure, caption + marks.round_the_circle(axes.xaxis, measures.law.scaled_circle))
 
 
 @style.styled()
 def _band(result: Replicated) -> Picture:
     observed = result.observed
     ((title, x),) = observed.predictors.items()
-    x, y = x[result.sampled], observed.values[result.sampled]
-    figure, axes = style.panel("Predictions over the data", title, observed.title)
+    x, y = x[result.sampled], observed.measures.plain(observed.values)[result.sampled]
+    figure, axes = style.panel("Predictions over the data", title, _axis(result))
     # Neighbours are averaged, to calm the noise of simulation; both ends stay where they are.
     starts = np.unique(np.r_[0, np.linspace(1, len(x) - 1, 30).astype(int)])
     sizes = np.diff(starts, append=len(x))
@@ -127,23 +157,23 @@ def _band(result: Replicated) -> Picture:
 
 
 @style.styled()
-def _statistics(result: Replicated) -> Picture:
+def _statistics(result: Replicated, blamed: set[str]) -> Picture:
     """Each statistic has its own scale, with the ends written out."""
     names = list(result.statistics)
     height = 0.45 + 0.49 * len(names)
-    figure, axes = style.panel(f"Statistics of {result.observed.title}", height=height, left=0.6)
+    figure, axes = style.panel(f"Statistics of {result.observed.title}", height=height, left=0.85)
     axes.set(xlim=(-0.1, 1.1), ylim=(len(names) - 0.75, -0.55), xticks=[], yticks=[])
     axes.set_axis_off()
     bands, ours = [], []
     for row, (name, compared) in enumerate(result.statistics.items()):
-        rate = name == "zeros" or result.observed.kind == "binary"
-        show = share if rate else number
+        statistic = result.observed.measures.statistics[name]
+        show = statistic.show
         value, band = float(compared.observed), np.quantile(compared.replicated, marks.BAND)
         low, high = min(value, band[0]), max(value, band[4])
         place = (np.append(band, value) - low) / (high - low) if high > low else np.full(6, 0.5)
         bands.append(place[:5])
         ours.append(place[5])
-        label = "rate" if result.observed.kind == "binary" else name
+        label = textwrap.fill(statistic.noun, 11)
         axes.text(-0.12, row, label, ha="right", va="center", size=8.5)
         axes.text(place[5], row - 0.15, show(value), ha="center", va="bottom", size=8)
         span = " to ".join(dict.fromkeys([show(band[0]), show(band[4])]))
@@ -151,74 +181,16 @@ def _statistics(result: Replicated) -> Picture:
         axes.text(middle, row + 0.16, span, ha="center", va="top", size=7.5, color=style.BLUE)
     rows = np.arange(len(names))
     marks.intervals(axes, rows, np.array(bands).T, across=True)
-    alarming = np.array([side(compared) != 0 for compared in result.statistics.values()])
-    marks.dots(axes, np.array(ours), rows, alarming)
-    return Picture(figure, _LEGEND)
+    marks.dots(axes, np.array(ours), rows, np.array([name in blamed for name in names]))
+    return Picture(figure, LEGEND)
 
 
 @style.styled()
-def _calibration(result: Replicated, parts: Parts) -> Picture:
-    title = result.observed.title
-    figure, axes = style.panel("Calibration", f"predicted chance of {title}", "observed rate")
-    at, bands = parts.partition.places, np.quantile(parts.means[1:], marks.BAND, axis=0)
-    axes.fill_between(at, bands[0], bands[4], color=style.PALE, lw=0)
-    axes.axline((at[0], at[0]), slope=1, color=style.BLUE, linewidth=0.8)
-    axes.plot(at, parts.means[0], color=style.INK, linewidth=0.9)
-    marks.dots(axes, at, parts.means[0], _beyond(parts.means))
-    return Picture(
-        figure,
-        "Rows are binned by their predicted chance. The band holds 90% of replicates, so a "
-        "calibrated model's dots stay mostly inside it.",
-    )
-
-
-@style.styled()
-def _along(result: Replicated, parts: Parts, key: str) -> Picture:
-    partition, title = parts.partition, result.observed.title
-    if key == "mean":
-        values = parts.means - parts.means[1:].mean(axis=0)
-        heading, ylabel = f"Residuals by {partition.title}", "observed less predicted"
-        caption = f"Mean residuals in bins; a curve would mean a missed pattern. {_LEGEND}"
-    else:
-        values, heading, ylabel = parts.sds, f"Spread by {partition.title}", f"sd of {title}"
-        caption = f"The sd within each bin. {_LEGEND}"
-    figure, axes = style.panel(heading, partition.title, ylabel)
-    marks.intervals(axes, partition.places, np.quantile(values[1:], marks.BAND, axis=0))
-    marks.dots(axes, partition.places, values[0], _beyond(values))
-    if len(partition.places) == 2:
-        axes.set_xticks(partition.places, partition.labels)
-        axes.margins(x=0.5)
-    return Picture(figure, caption)
-
-
-@style.styled()
-def _groups(result: Replicated, parts: Parts, key: str) -> Picture:
-    partition, observed = parts.partition, result.observed
-    values = parts.means if key == "mean" else parts.sds
-    order = np.argsort(-parts.means[0], kind="stable")
-    order = order[partition.counts[order] > (key == "sd")]
-    caption = _LEGEND
-    if len(order) > MOST_ROWS:
-        caption += f" Of {len(order):,} groups, those that lie farthest from their replicates."
-        distances = np.abs(scores(values[:, order])[0])
-        order = order[np.sort(np.argsort(-distances)[: 2 * EXTREMES])]
-    labels = [shorten(partition.labels[k], 24) for k in order]
-    if partition.kind == "row":
-        heading, xlabel = "Each observation and its replicates", observed.title
-    else:
-        noun = "rate" if observed.kind == "binary" else key
-        heading = f"{noun.capitalize()} by {partition.title}"
-        xlabel = f"{noun} of {observed.title}"
-        labels = [
-            f"{name} (n = {n:,})" for name, n in zip(labels, partition.counts[order], strict=True)
-        ]
-    figure, axes = style.rows_panel(labels, heading, xlabel)
-    rows, values = np.arange(len(order)), values[:, order]
-    marks.intervals(axes, rows, np.quantile(values[1:], marks.BAND, axis=0), across=True)
-    marks.dots(axes, values[0], rows, _beyond(values))
-    return Picture(figure, caption)
-
-
-def _beyond(values: np.ndarray) -> np.ndarray:
-    """Where the data, in the first row, lie outside every replicate."""
-    return np.asarray((values[0] < values[1:].min(axis=0)) | (values[0] > values[1:].max(axis=0)))
+def _neighbours(result: Replicated, red: Array) -> Picture:
+    orders = [pairs.order.replace("`", "") for pairs in result.neighbours]
+    heading = f"Neighbouring residuals of {result.observed.title}"
+    figure, axes = style.rows_panel(orders, heading, "correlation")
+    rows, bands = np.arange(len(orders)), np.quantile(result.correlations[1:], marks.BAND, axis=0)
+    marks.intervals(axes, rows, bands, across=True)
+    marks.dots(axes, result.correlations[0], rows, red)
+    return Picture(figure, f"The correlation of each row's residual with the next one's. {LEGEND}")

@@ -5,12 +5,15 @@ from collections.abc import Callable
 import numpy as np
 from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
 from stanflow.inference.draws import Array
+from stanflow.inference.kinds import Circle
 from stanflow.report import style
 
 BAND = (0.05, 0.25, 0.5, 0.75, 0.95)
+LEGEND = "Dots are the data, red where a check fails; bars hold 50% and 90% of the replicates."
 
 
 def intervals(axes: Axes, at: Array, quantiles: Array, *, across: bool = False) -> None:
@@ -49,6 +52,20 @@ def density(values: Array) -> tuple[Array, Array]:
 
 def whole_ticks(axis: Axes) -> None:
     axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+
+
+def round_the_circle(axis: Axis, circle: Circle | None) -> str:
+    """Label an axis of angles on the data's interval, and give the caption's word on that."""
+    if circle is None:
+        return ""
+    low, high = axis.get_view_interval()
+    step = np.diff(MaxNLocator(6, steps=[1, 2, 3, 5, 10]).tick_values(0, high - low))[0]
+    end = circle.start + circle.period
+    written = step * np.arange(np.ceil(circle.start / step), end / step - 0.7)
+    places = circle.near(written, np.asarray((low + high) / 2))
+    inside = (low <= places) & (places <= high)
+    axis.set_ticks(places[inside], [f"{angle:z.6g}" for angle in written[inside]])
+    return " The axis runs round the circle."
 
 
 def no_height(axes: Axes) -> None:

@@ -102,7 +102,7 @@ def _intervals(variable: str, rows: pd.DataFrame, grouped: tuple[Parts, str] | N
         parts, outcome = grouped
         partition = parts.partition
         counts, raw = np.zeros(size, int), np.full(size, np.nan)
-        counts[partition.places], raw[partition.places] = partition.counts, parts.means[0]
+        counts[partition.places], raw[partition.places] = partition.counts, parts.values[0, 0]
         if partition.kind == "group":
             heading = f"{variable} by {partition.title}"
             names = zip(rows["label"], counts, strict=True)
@@ -110,7 +110,7 @@ def _intervals(variable: str, rows: pd.DataFrame, grouped: tuple[Parts, str] | N
         caption += " The line is the average of the groups."
         if _is_group_mean(parts, rows["mean"].to_numpy()[partition.places]):
             rows = rows.assign(raw=raw)
-            caption += f" Crosses are each group's raw mean of {outcome}."
+            caption += f" Crosses are each group's raw {parts.aspects[0].words(outcome)}."
     rows = estimates.ends(rows, size if size <= estimates.MOST_ROWS else estimates.EXTREMES)
     if len(rows) < size:
         caption += f" The highest and lowest ten of {size:,}; the rest are in the summary."
@@ -132,6 +132,8 @@ def _intervals(variable: str, rows: pd.DataFrame, grouped: tuple[Parts, str] | N
 
 def _is_group_mean(parts: Parts, means: Array) -> bool:
     """Raw means belong beside a vector only if its elements are what the replicates average to."""
-    replicated = parts.means[1:]
+    if len(parts.aspects) > 1:
+        return False
+    replicated = parts.values[1:, 0]
     error = replicated.std(axis=0) / np.sqrt(len(replicated))
     return bool(np.all(np.abs(replicated.mean(axis=0) - means) < 6 * error))

@@ -6,33 +6,51 @@ from functools import partial
 import numpy as np
 
 from stanflow.checks.prior_check import PriorReplicates
-from stanflow.checks.words import number, share
+from stanflow.checks.words import share
 from stanflow.report import style
 from stanflow.report.figures import marks
 from stanflow.report.page import Picture
 
-_STATISTICS = {
-    "single": {"mean": "value"},
-    "binary": {"mean": "rate"},
-    "categorical": {"mean": "mean", "sd": "sd"},
-}
+_MOST_LABELS = 30
 
 
 def plan(result: PriorReplicates, failed: float) -> dict[str, Callable[[], Picture]]:
     """How to draw each figure, by name."""
-    shown = _STATISTICS.get(result.observed.kind, {"mean": "mean", "max": "maximum"})
-    return {name: partial(_statistic, result, name, noun, failed) for name, noun in shown.items()}
+    if result.observed.measures.law.labels:
+        return {"shares": partial(_shares, result, failed)}
+    shown = [name for name in result.observed.measures.pictured if name in result.statistics]
+    return {name: partial(_statistic, result, name, failed) for name in shown}
+
+
+def _lost(failed: float) -> str:
+    return f" Not shown: the {share(failed)} of draws that overflowed." if failed else ""
 
 
 @style.styled()
-def _statistic(result: PriorReplicates, name: str, noun: str, failed: float) -> Picture:
+def _shares(result: PriorReplicates, failed: float) -> Picture:
+    measures = result.observed.measures
+    labels = measures.law.labels[:_MOST_LABELS]
+    shares = [result.statistics[name] for name in measures.foreseen[:_MOST_LABELS]]
+    heading, xlabel = "What the priors expect: the shares", f"share in {result.observed.title}"
+    figure, axes = style.rows_panel(labels, heading, xlabel)
+    rows, bands = np.arange(len(labels)), [np.quantile(s.replicated, marks.BAND) for s in shares]
+    marks.intervals(axes, rows, np.transpose(bands), across=True)
+    marks.dots(axes, np.array([compared.observed for compared in shares]), rows)
+    axes.set_xlim(left=0)
+    caption = "Dots are the data; bars hold 50% and 90% of data sets simulated from the priors."
+    if len(labels) < len(measures.law.labels):
+        caption += f" Shown: the first {len(labels)} labels."
+    return Picture(figure, caption + _lost(failed))
+
+
+@style.styled()
+def _statistic(result: PriorReplicates, name: str, failed: float) -> Picture:
     compared, title = result.statistics[name], result.observed.title
+    statistic = result.observed.measures.worded(name)
     values, data = compared.replicated[np.isfinite(compared.replicated)], float(compared.observed)
-    shown = share(data) if noun == "rate" else number(data)
+    noun, shown = statistic.noun, statistic.show(data)
     caption = f"Data sets simulated from the priors. The line marks the real one: {shown}."
-    if failed:
-        caption += f" Not shown: the {share(failed)} of draws that overflowed."
-    squeezed = marks.squeeze(values, data)
+    squeezed = None if statistic.circle else marks.squeeze(values, data)
     xlabel = title if noun == "value" else f"{noun} of {title}"
     figure, axes = style.panel(
         f"What the priors expect: the {noun}",
@@ -54,4 +72,5 @@ def _statistic(result: PriorReplicates, name: str, noun: str, failed: float) -> 
         axes.stairs(*np.histogram(values, 36), fill=True, color=style.MID)
     axes.axvline(data, color=style.INK)
     marks.no_height(axes)
-    return Picture(figure, caption)
+    caption += marks.round_the_circle(axes.xaxis, statistic.circle)
+    return Picture(figure, caption + _lost(failed))

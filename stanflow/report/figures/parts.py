@@ -1,0 +1,93 @@
+"""Figures of the data against replicates in each part: by predictor, prediction and group.
+
+`red` marks the cells `(aspects, parts)` that a finding blames.
+"""
+
+import numpy as np
+
+from stanflow.checks.observed import Observed
+from stanflow.checks.replicated import Parts
+from stanflow.inference.draws import Array
+from stanflow.report import style
+from stanflow.report.estimates import EXTREMES, MOST_ROWS
+from stanflow.report.figures import marks
+from stanflow.report.figures.marks import LEGEND
+from stanflow.report.page import Picture
+from stanflow.report.text import shorten
+
+
+def _worst_aspect(parts: Parts, red: Array | None) -> tuple[int, Array | None, str]:
+    """The one aspect to draw, its red marks, and the caption's word on the choice."""
+    aspect = int(np.abs(parts.scores(parts.values[0])).max(axis=1).argmax())
+    note = " Shown is the label that lies farthest from its replicates." * (len(parts.aspects) > 1)
+    return aspect, None if red is None else red[aspect], note
+
+
+@style.styled()
+def calibration(observed: Observed, parts: Parts, red: Array | None) -> Picture:
+    xlabel = f"predicted chance of {observed.title}"
+    figure, axes = style.panel("Calibration", xlabel, "observed rate")
+    at, rates = parts.partition.places, parts.values[:, 0]
+    bands = np.quantile(rates[1:], marks.BAND, axis=0)
+    axes.fill_between(at, bands[0], bands[4], color=style.PALE, lw=0)
+    axes.axline((at[0], at[0]), slope=1, color=style.BLUE, linewidth=0.8)
+    axes.plot(at, rates[0], color=style.INK, linewidth=0.9)
+    marks.dots(axes, at, rates[0], None if red is None else red[0])
+    return Picture(
+        figure,
+        "Rows are binned by their predicted chance. The band holds 90% of replicates, so a "
+        "calibrated model's dots stay mostly inside it.",
+    )
+
+
+@style.styled()
+def along(observed: Observed, parts: Parts, red: Array | None) -> Picture:
+    partition, (aspect, red, note) = parts.partition, _worst_aspect(parts, red)
+    values, noun = parts.shown[:, aspect], parts.aspects[aspect].noun
+    if parts.key == "mean":
+        values = values - values[1:].mean(axis=0)
+        heading, ylabel = f"Residuals by {partition.title}", "observed less predicted"
+        heading = f"Residual {noun} by {partition.title}" if note else heading
+        caption = f"Residuals of the {noun} in bins; a curve would mean a missed pattern."
+    else:
+        heading, ylabel = f"Spread by {partition.title}", f"{noun} of {observed.title}"
+        caption = f"The {noun} within each bin."
+    figure, axes = style.panel(heading, partition.title, ylabel)
+    marks.intervals(axes, partition.places, np.quantile(values[1:], marks.BAND, axis=0))
+    marks.dots(axes, partition.places, values[0], red)
+    if len(partition.places) == 2:
+        axes.set_xticks(partition.places, partition.labels)
+        axes.margins(x=0.5)
+    return Picture(figure, f"{caption} {LEGEND}{note}")
+
+
+@style.styled()
+def groups(observed: Observed, parts: Parts, red: Array | None) -> Picture:
+    partition, (aspect, red, note) = parts.partition, _worst_aspect(parts, red)
+    values, statistic = parts.shown[:, aspect], parts.aspects[aspect]
+    if statistic.circle:
+        middle = statistic.circle.direction(statistic.circle.resultant(values[0]))
+        values = values + (statistic.circle.near(values[0], middle) - values[0])
+    order = np.argsort(-values[0], kind="stable")
+    order = order[partition.counts[order] > (parts.key == "sd")]
+    caption = LEGEND + note
+    if len(order) > MOST_ROWS:
+        caption += f" Of {len(order):,} groups, those that lie farthest from their replicates."
+        distances = np.abs(parts.scores(parts.values[0])[aspect, order])
+        order = order[np.sort(np.argsort(-distances)[: 2 * EXTREMES])]
+    labels = [shorten(partition.labels[k], 24) for k in order]
+    if partition.kind == "row":
+        heading, xlabel = "Each observation and its replicates", observed.title
+        xlabel = f"rate of {xlabel}" if observed.measures.has_chances else xlabel
+    else:
+        noun = statistic.noun
+        heading = f"{noun[0].upper()}{noun[1:]} by {partition.title}"
+        xlabel = statistic.words(observed.title)
+        labels = [
+            f"{name} (n = {n:,})" for name, n in zip(labels, partition.counts[order], strict=True)
+        ]
+    figure, axes = style.rows_panel(labels, heading, xlabel)
+    rows, values = np.arange(len(order)), values[:, order]
+    marks.intervals(axes, rows, np.quantile(values[1:], marks.BAND, axis=0), across=True)
+    marks.dots(axes, values[0], rows, None if red is None else red[order])
+    return Picture(figure, caption + marks.round_the_circle(axes.xaxis, statistic.circle))
