@@ -298,6 +298,7 @@ class Nominal(Measures):
     """Every label is treated alike, so their order and their codes do not matter."""
 
     checked: tuple[str, ...] = ()
+    pictured = ()
     on_a_line = has_order = has_spread = False
     has_chances = whole = True
     resemblance = "how often each label occurs"

@@ -29,6 +29,7 @@ class Misfit:
     advice: str
     by: str = ""
     marks: dict[str, Array] = field(default_factory=dict, compare=False)
+    compared: Comparison | None = None
 
 
 @dataclass(frozen=True)
@@ -212,7 +213,8 @@ def _serial(result: Replicated, tails: Tails, scope: Scope) -> Iterator[Misfit]:
         )
         advice = result.observed.measures.advise("serial")
         marks = {"neighbours": np.isin(np.arange(len(mean)), found)}
-        yield Misfit("neighbours", message, advice, order, marks)
+        compared = Comparison(correlations[0, k], correlations[1:, k])
+        yield Misfit("neighbours", message, advice, order, marks, compared)
 
 
 def _shape(result: Replicated, tails: Tails) -> Iterator[Misfit]:

@@ -144,7 +144,7 @@ def _judge(result: Replicated, found: list[Misfit], scope: Scope) -> Iterator[Fi
     outcome = observed.outcome
     for misfit in found:
         numbers = {"outcome": outcome.name, "statistic": misfit.key, "by": misfit.by}
-        if compared := result.statistics.get(misfit.key):
+        if compared := misfit.compared or result.statistics.get(misfit.key):
             numbers |= {k: getattr(compared, k) for k in ("observed", "p_upper", "p_lower")}
         advice = f"{misfit.advice} on line {outcome.span.line}."
         yield Finding(

@@ -29,13 +29,15 @@ _LARGEST_RESIDUAL = 4
 class Parts:
     """The means, or the sds, in the parts of a partition.
 
-    `values` is `(1 + pilot replicates, aspects, parts)`, with the data's first.
+    `values` is `(1 + pilot replicates, aspects, parts)`, with the data's first. Aspects that
+    are `pooled` tend to move together, so their average is tested too.
     """
 
     partition: bins.Partition
     key: str
     aspects: Sequence[Statistic]
     values: Array
+    pooled: bool
 
     @property
     def name(self) -> str:
@@ -52,7 +54,7 @@ class Parts:
     @cached_property
     def _bends(self) -> Array:
         """The partition's contrasts for each aspect, scaled to an sd of 1."""
-        spread = (self.scores(self.values[1:]) @ self.partition.bends).std(axis=0)
+        spread = (self._pooled(self.scores(self.values[1:])) @ self.partition.bends).std(axis=0)
         return np.asarray(self.partition.bends / np.where(spread > 0, spread, np.inf)[:, None])
 
     def _tested(self, values: Array) -> Array:
@@ -75,9 +77,18 @@ class Parts:
     def scores(self, values: Array) -> Array:
         return np.asarray((self._tested(values) - self.centre) / self.scale)
 
+    def _pooled(self, z: Array) -> Array:
+        if not self.pooled:
+            return z
+        return np.concatenate([z, z.mean(axis=1, keepdims=True) / self._pooled_sd], axis=1)
+
+    @cached_property
+    def _pooled_sd(self) -> Array:
+        return _positive(self.scores(self.values[1:]).mean(axis=1).std(axis=0), np.ones(1))
+
     def discrepancies(self, values: Array) -> Array:
         """For each data set: all parts together, the worst part, and the sharpest bend if any."""
-        z = self.scores(values)
+        z = self._pooled(self.scores(values))
         found = [np.cbrt((z * z).mean(axis=(1, 2))), np.abs(z).max(axis=(1, 2))]
         if self.partition.bends.size:
             found.append(np.abs(np.einsum("sfp,fpb->sfb", z, self._bends)).max(axis=(1, 2)))
@@ -167,8 +178,9 @@ class Tally:
         pilot = sum(map(len, self.kept["frequencies"])) - 1
         aspects = {"mean": self.measures.aspects}
         aspects |= {"sd": [self.measures.statistics["sd"]]} if self.measures.has_spread else {}
+        pooled = self.measures.has_order and len(self.measures.aspects) > 1
         self.parts = tuple(
-            Parts(partition, key, aspects[key], np.concatenate(self.kept.pop((key, k))))
+            Parts(partition, key, aspects[key], np.concatenate(self.kept.pop((key, k))), pooled)
             for k, partition in enumerate(self.partitions)
             for key in aspects
         )

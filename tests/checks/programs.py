@@ -5,6 +5,9 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 import stanflow as sf
+from stanflow.checks.posterior_check import check_posterior
+from stanflow.checks.prior_check import check_prior
+from stanflow.findings import Verdict
 
 REGRESSION = """data {{ int N; vector[N] x; {y} y; }}
 parameters {{ real a; real b; {more} }}
@@ -93,7 +96,7 @@ model {
 parameters { real b; ordered[K - 1] c; }
 model { b ~ normal(0, 1); c ~ normal(0, 1.5); y ~ ordered_logistic(b * x, c); }""",
     "circular": """data { int N; vector[N] x; vector[N] y; }
-parameters { real mu; real b; real<lower=0> kappa; }
+parameters { real<lower=0, upper=2 * pi()> mu; real b; real<lower=0> kappa; }
 model {
   mu ~ normal(3, 0.5); b ~ normal(0, 0.5); kappa ~ lognormal(1, 0.5);
   y ~ von_mises(mu + 2 * atan(b * x), kappa);
@@ -138,3 +141,19 @@ def model(code, data=None, **options):
 
 def fitted(code, data=None, *, seed=1, **options):
     return model(code, data, **options).fit(seed=seed, progress=False)
+
+
+def warnings(findings):
+    return [f for f in findings if f.verdict in (Verdict.WARNING, Verdict.FAIL)]
+
+
+def misfits(fit):
+    return warnings(check_posterior(fit.problem, fit.tree, seed=1).findings)
+
+
+def verdict_on_fit(fit):
+    return check_posterior(fit.problem, fit.tree, seed=1).findings[0]
+
+
+def prior_warnings(code, data, **options):
+    return warnings(check_prior(model(code, data, **options).problem, seed=1).findings)

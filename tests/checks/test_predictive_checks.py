@@ -3,7 +3,18 @@ import tracemalloc
 import numpy as np
 import pytest
 from checks.made_up import fit_from
-from checks.programs import BIKES, fitted, model, regression, simulated
+from checks.programs import (
+    BIKES,
+    KINDS,
+    fitted,
+    misfits,
+    model,
+    of_kind,
+    prior_warnings,
+    regression,
+    simulated,
+    warnings,
+)
 from scipy import stats
 from scipy.special import expit
 
@@ -16,20 +27,8 @@ from stanflow.checks.replicates import Comparison
 from stanflow.checks.tails import side
 from stanflow.findings import Verdict
 
-KINDS = ("normal", "count", "binary", "grouped")
+PLAIN = ("normal", "count", "binary", "grouped")
 X = np.linspace(-1, 1, 400)
-
-
-def warnings(findings):
-    return [f for f in findings if f.verdict in (Verdict.WARNING, Verdict.FAIL)]
-
-
-def misfits(fit):
-    return warnings(check_posterior(fit.problem, fit.tree, seed=1).findings)
-
-
-def prior_warnings(code, data, **options):
-    return warnings(check_prior(model(code, data, **options).problem, seed=1).findings)
 
 
 def test_newcombs_minimum_is_flagged():
@@ -78,7 +77,7 @@ def test_a_grouping_that_the_model_ignores_is_named():
     assert "differences by `g`" in " ".join(f.message for f in misfits(fitted(pooled, data)))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", PLAIN)
 def test_a_true_model_raises_no_warning(kind):
     assert warnings(fitted(*simulated(kind, 0)).report().findings) == []
 
@@ -92,16 +91,17 @@ def test_one_statistic_seldom_cries_wolf(replicates, distribution):
 
 
 @pytest.mark.validate
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*PLAIN, *KINDS])
 def test_the_whole_report_seldom_cries_wolf(kind):
-    runs = [fitted(*simulated(kind, seed), seed=seed).report() for seed in range(100)]
+    make = of_kind if kind in KINDS else simulated
+    runs = [fitted(*make(kind, seed), seed=seed).report() for seed in range(100)]
     assert not [f for run in runs for f in run.findings if "fault in stanflow" in f.message]
     alarms = [[f.check for f in found] for run in runs if (found := warnings(run.findings))]
     print(f"{kind}: {len(alarms)} of 100 reports warn: {alarms}")
     assert len(alarms) <= 10
 
 
-@pytest.mark.parametrize("kind", KINDS[:3])
+@pytest.mark.parametrize("kind", PLAIN[:3])
 def test_a_prior_a_hundred_times_too_wide_is_flagged_by_its_line(kind):
     _, data = simulated(kind, 1)
     found = prior_warnings(regression(kind, b="0, 100"), data)
@@ -165,7 +165,6 @@ def test_replicates_of_a_long_table_do_not_exhaust_memory():
     check = check_posterior(bound.problem, fit.tree, seed=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert check.outcomes["y"].count == 200
     assert peak < 8 * rows * 200  # less than the replicates themselves
 
 

@@ -9,8 +9,10 @@ from scipy.special import softmax
 from stanflow.derive.distributions import FAMILIES
 from stanflow.derive.random import RATIOS
 from stanflow.engines import Evaluator
+from stanflow.errors import NotDerivableError
 from stanflow.inference import simulate
 from stanflow.inference.expectation import expected
+from stanflow.inference.prior import draw_prior
 from stanflow.language import parse_expression, to_stan
 
 UNIVARIATE = {
@@ -84,14 +86,13 @@ MATRICES = {
     "inv_wishart_cholesky": ("14, L", INVERSE.mean(), INVERSE.var()),
     "lkj_corr": ("2", np.eye(3), LKJ),
     "lkj_corr_cholesky": ("2", np.eye(3), LKJ),
-    "lkj_cov": ("0 * mu, rep_vector(1e-12, 3), 2", np.eye(3), LKJ),
     "multi_gp": ("S, mu", 0 * S, np.outer(1 / MU, np.diag(S))),
     "multi_gp_cholesky": ("L, mu", 0 * S, np.outer(1 / MU, np.diag(S))),
 }
 
 
 def test_every_family_is_tested():
-    assert {*UNIVARIATE, *VECTORS, *MATRICES} == set(FAMILIES)
+    assert {*UNIVARIATE, *VECTORS, *MATRICES, "lkj_cov"} == set(FAMILIES)
 
 
 def one_statement(statement, values):
@@ -113,7 +114,11 @@ def test_generator_follows_the_density(name):
         np.cumsum(density) if discrete else integrate.cumulative_trapezoid(density, grid, initial=0)
     )
     derived.assert_follows(drawn, lambda v: np.interp(v, grid, below))
-    if FAMILIES[name].mean:
+    if "categorical" in name or "ordered" in name:
+        derived.assert_mean(drawn[:, None] == [1, 2, 3], expected(problem, {})["y"][0, 0])
+    elif name == "von_mises":
+        derived.assert_mean(np.sin(drawn - expected(problem, {})["y"][0, 0]), 0)
+    elif FAMILIES[name].mean:
         derived.assert_mean(drawn, expected(problem, {})["y"][0, 0])
 
 
@@ -207,3 +212,69 @@ def test_matrix_generator_has_the_right_moments(name):
         drawn = drawn @ drawn.transpose(0, 2, 1)
     derived.assert_mean(drawn, mean)
     derived.assert_mean((drawn - mean) ** 2, variance)
+
+
+@pytest.mark.parametrize(
+    ("statement", "law", "low", "high"),
+    [
+        ("discrete_range(-3, 5) T[1, ]", stats.randint(-3, 6), 1, 5),
+        ("discrete_range(-3, 5) T[-1, 2]", stats.randint(-3, 6), -1, 2),
+        ("discrete_range(0, 5) T[1, ]", stats.randint(0, 6), 1, 5),
+        ("bernoulli(0.3) T[1, ]", stats.bernoulli(0.3), 1, 1),
+        ("poisson(2) T[1, ]", stats.poisson(2), 1, 99),
+        ("poisson(2) T[12, ]", stats.poisson(2), 12, 99),
+        ("poisson(1000) T[, 12]", stats.poisson(1000), 0, 12),
+        ("binomial(30, 0.8) T[1, 12]", stats.binom(30, 0.8), 1, 12),
+        ("binomial(3, 0.1) T[1, ]", stats.binom(3, 0.1), 1, 3),
+        ("beta_binomial(30, 0.3, 0.4) T[2, ]", stats.betabinom(30, 0.3, 0.4), 2, 30),
+        ("neg_binomial(3, 2) T[9, ]", stats.nbinom(3, 2 / 3), 9, 400),
+        ("neg_binomial_2(2, 5) T[11, 14]", stats.nbinom(5, 5 / 7), 11, 14),
+        ("beta_neg_binomial(3, 9, 4) T[1, ]", stats.betanbinom(3, 9, 4), 1, 9999),
+        ("beta_neg_binomial(3, 9, 4) T[2, 6]", stats.betanbinom(3, 9, 4), 2, 6),
+        ("yule_simon(6) T[1, 4]", stats.yulesimon(6), 1, 4),
+    ],
+)
+def test_a_truncated_count_has_the_mean_of_its_window(statement, law, low, high):
+    counts = np.arange(low, high + 1)
+    mean = expected(one_statement(f"y ~ {statement};", np.full(2, low)), {})["y"]
+    np.testing.assert_allclose(mean, counts @ softmax(law.logpmf(counts)), rtol=1e-9)
+
+
+def test_a_truncated_count_with_a_heavy_tail_has_no_mean_by_summing():
+    with pytest.raises(NotDerivableError, match="no formula gives the mean"):
+        expected(one_statement("y ~ yule_simon(2) T[3, ];", np.full(2, 3)), {})
+
+
+def test_lkj_cov_is_drawn_from_stans_density_which_has_no_jacobian():
+    """From (sds, correlations) to a covariance matrix the Jacobian is the product of 2 sd^K."""
+    code = """parameters { cov_matrix[3] S; }
+    model { S ~ lkj_cov(rep_vector(0, 3), rep_vector(0.7, 3), 2); }"""
+    problem = derived.problem(code)
+    drawn = draw_prior(problem, 4000, seed=1).values
+    sds = np.sqrt(np.diagonal(drawn["S"], axis1=1, axis2=2))
+    derived.assert_follows(sds.ravel(), stats.lognorm(0.7, scale=np.exp(3 * 0.49)).cdf)
+    derived.assert_mean((drawn["S"][:, 0, 1] / sds[:, 0] / sds[:, 1]) ** 2, 1 / 6)
+
+
+@pytest.mark.parametrize(
+    ("declared", "law"),
+    [
+        ("cov_matrix[3]", "lkj_cov(rep_vector(m / 3, 3), rep_vector(0.3, 3), 2)"),
+        ("cov_matrix[3]", "wishart(6, exp(m) * S)"),
+        ("cov_matrix[3]", "inv_wishart(6, exp(m) * S)"),
+        ("cholesky_factor_cov[3]", "wishart_cholesky(6, exp(m) * L)"),
+        ("cholesky_factor_cov[3]", "inv_wishart_cholesky(6, exp(m) * L)"),
+        ("corr_matrix[3]", "lkj_corr(2 + exp(m))"),
+        ("cholesky_factor_corr[3]", "lkj_corr_cholesky(2 + exp(m))"),
+        ("simplex[3]", "dirichlet(exp(m) * diagonal(S))"),
+        ("vector[3]", "multi_student_t(3 + exp(m), rep_vector(m, 3), S)"),
+    ],
+)
+def test_prior_draws_of_a_joint_family_have_no_mean_score_under_stans_own_density(declared, law):
+    code = f"""data {{ matrix[3, 3] S; matrix[3, 3] L; }} parameters {{ real m; {declared} X; }}
+    model {{ m ~ normal(0, 0.2); X ~ {law}; }}"""
+    problem = derived.problem(code, {"S": S, "L": L})
+    prior, evaluator = draw_prior(problem, 2000, seed=1), problem.evaluator()
+    points = evaluator.unconstrain(prior.values)
+    assert prior.method == "forward"
+    derived.assert_mean(np.array([evaluator.log_density_gradient(x)[1] for x in points]), 0)

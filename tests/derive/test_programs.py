@@ -10,6 +10,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from stanflow.engines import stanli_nuts
 from stanflow.engines.columns import to_json
+from stanflow.inference import expectation
 from stanflow.inference.terms import layout
 
 norm, poisson = stats.norm, stats.poisson
@@ -270,7 +271,6 @@ CASES = {
         "g ~ categorical_logit_glm(to_matrix(x), [a, -a]', [[b, -b]]);",
         {"g": np.log(CHOICE[np.arange(4), G - 1])},
         lambda v, n: np.cumsum(CHOICE[n])[v.astype(int) - 1],
-        CHOICE @ [1, 2],
     ),
     "outcome as an index": Case(
         "for (n in 1:N) { vector[2] q = softmax([mu[n], -mu[n]]'); target += log(q[g[n]]); }",
@@ -385,7 +385,7 @@ def test_terms_and_replicates_match_scipy(name):
     if case.mean is not None:
         derived.assert_mean(drawn, case.mean)
         if "generator" not in name:
-            means = expected(problem, derived.repeated(point, 1))[first][0]
+            means = expectation.expected(problem, derived.repeated(point, 1))[first][0]
             np.testing.assert_allclose(means, case.mean, rtol=1e-6)
 
 
