@@ -30,6 +30,7 @@ _OVERDISPERSED = {
     "multinomial_logit": "dirichlet_multinomial",
 }
 _SECTORS = 16
+_POINTING = 0.3
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,14 @@ class Statistic:
         return f"{self.noun} {'in' if self.noun.startswith('share') else 'of'} {title}"
 
     def compare(self, observed: float, replicated: Array) -> Comparison:
-        """Angles are cut opposite to where the replicates point, and written near the data's."""
+        """Angles are cut opposite to where the replicates point, and written near the data's.
+
+        Replicates that point nowhere have no far side for the data to lie on.
+        """
         if self.circle:
-            centre = self.circle.direction(self.circle.resultant(replicated))
-            offset = self.circle.turn(observed - centre)
+            resultant = self.circle.resultant(replicated)
+            centre = self.circle.direction(resultant) if abs(resultant) > _POINTING else observed
+            offset = self.circle.turn(np.asarray(observed - centre))
             replicated = observed - offset + self.circle.turn(replicated - centre)
         return Comparison(observed, replicated)
 
@@ -99,6 +104,10 @@ class Measures:
 
     def __init__(self, law: Law, data: Array, trials: Array | float = 1.0) -> None:
         self.law, self.data, self.trials = law, data, trials
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Results pass between processes, and the statistics' closures cannot."""
+        return type(self), (self.law, self.data, self.trials)
 
     @cached_property
     def statistics(self) -> dict[str, Statistic]:
@@ -294,6 +303,11 @@ class Binary(Successes):
         return True
 
 
+def _spoken(label: str) -> str:
+    """A label that is a number must not be read as an amount."""
+    return f"category {label}" if label.isdigit() else label
+
+
 class Nominal(Measures):
     """Every label is treated alike, so their order and their codes do not matter."""
 
@@ -315,8 +329,10 @@ class Nominal(Measures):
         def mean(k: int) -> Callable[[Array], Array]:
             return lambda y: self._portion(y, k).mean(axis=1)
 
-        nouns = [f"share of {label}" for label in self.law.labels]
-        return {noun: Statistic(noun, mean(k), share) for k, noun in enumerate(nouns)}
+        return {
+            f"share of {label}": Statistic(f"share of {_spoken(label)}", mean(k), share)
+            for k, label in enumerate(self.law.labels)
+        }
 
     def _portion(self, y: Array, k: int) -> Array:
         return np.asarray(y == k + 1, float)
@@ -370,7 +386,9 @@ class Ordinal(Nominal):
     @property
     def aspects(self) -> list[Statistic]:
         mean = self._shares[f"share of {self.law.labels[0]}"]
-        return [replace(mean, noun=f"share above {label}") for label in self.law.labels[:-1]]
+        return [
+            replace(mean, noun=f"share above {_spoken(label)}") for label in self.law.labels[:-1]
+        ]
 
     def features(self, y: Array) -> Iterator[Array]:
         return (np.asarray(y > k, float) for k in range(1, len(self.law.labels)))

@@ -45,9 +45,13 @@ def misfits(result: Replicated, tails: Tails, scope: Scope) -> list[Misfit]:
     """The most telling first."""
     sides = {name: tails.side(comparison) for name, comparison in result.statistics.items()}
     found = list(_whole(result, sides))
-    if not (sides.get("mean") or sides.get("sd", 0) > 0):  # these would show in every part
-        found += _by_parts(result, tails, scope)
-    found += _serial(result, tails, scope)
+    if not sides.get("mean"):  # that would show in every part
+        if sides.get("sd", 0) > 0:  # so would this, but a pattern that stands out even so causes it
+            found[:0] = _by_parts(result, tails, scope, "mean", max(result.dispersion, 1))
+        else:
+            found += _by_parts(result, tails, scope, "mean")
+            found += _by_parts(result, tails, scope, "sd")
+    found += _serial(result, tails, scope, any(m.key == "mean by part" for m in found))
     if sides.get("skew") and not any(m.key in ("min", "max", "farthest") for m in found):
         advice = result.observed.measures.advise("skew")
         found.append(Misfit("skew", f"Skewed otherwise: {_contrast(result, 'skew')}.", advice))
@@ -133,22 +137,24 @@ def _standing_out(scores: Array, tails: Tails, limit: float) -> Array:
     return np.asarray(order[ours[order] >= min(ours.max(), np.quantile(theirs, 1 - limit))])
 
 
-def _by_parts(result: Replicated, tails: Tails, scope: Scope) -> Iterator[Misfit]:
-    """The means in every partition share one false-alarm rate, and the sds another."""
-    for key, limit in (("mean", BY_PART_TAIL), ("sd", 2 * PREDICTIVE_TAIL)):
-        tested = [
-            (parts, discrepancies)
-            for parts, discrepancies in zip(result.parts, result.discrepancies, strict=True)
-            if parts.key == key and parts.partition.kind != "row"
-            if scope.by_prediction or parts.partition.kind != "fitted"
-        ]
-        if not tested:
-            continue
-        scores = np.column_stack([_standardised(each).max(axis=1) for _, each in tested])
-        if blamed := [tested[k][0] for k in _standing_out(scores, tails, limit)]:
-            # A named predictor or group says more than the prediction does.
-            blamed.sort(key=lambda parts: parts.partition.kind == "fitted")
-            yield _part_misfit(result, blamed)
+def _by_parts(
+    result: Replicated, tails: Tails, scope: Scope, key: str, dispersion: float = 1
+) -> Iterator[Misfit]:
+    """The means, or the sds, in all the partitions share one false-alarm rate."""
+    tested = {
+        parts: np.vstack([parts.discrepancies(parts.values[:1], dispersion), discrepancies[1:]])
+        for parts, discrepancies in zip(result.parts, result.discrepancies, strict=True)
+        if parts.key == key and parts.partition.kind != "row"
+        if scope.by_prediction or parts.partition.kind != "fitted"
+    }
+    if not tested:
+        return
+    scores = np.column_stack([_standardised(each).max(axis=1) for each in tested.values()])
+    limit = BY_PART_TAIL if key == "mean" else 2 * PREDICTIVE_TAIL
+    if blamed := [list(tested)[k] for k in _standing_out(scores, tails, limit)]:
+        # A named predictor or group says more than the prediction does.
+        blamed.sort(key=lambda parts: parts.partition.kind == "fitted")
+        yield _part_misfit(result, blamed)
 
 
 def _far_out(parts: Parts) -> Array:
@@ -189,7 +195,7 @@ def _named(parts: Parts) -> str:
     return title if parts.partition.kind == "fitted" else f"`{title}`"
 
 
-def _serial(result: Replicated, tails: Tails, scope: Scope) -> Iterator[Misfit]:
+def _serial(result: Replicated, tails: Tails, scope: Scope, patterned: bool) -> Iterator[Misfit]:
     """Residuals against their neighbours', in every order that has a meaning."""
     if not result.neighbours:
         return
@@ -211,6 +217,7 @@ def _serial(result: Replicated, tails: Tails, scope: Scope) -> Iterator[Misfit]:
             f"`{result.observed.title}` have a correlation of {correlations[0, k]:z.2f}, and "
             f"90% of replicates give {low:z.2f} to {high:z.2f}."
         )
+        message += " This and the missed pattern may have one cause." * patterned
         advice = result.observed.measures.advise("serial")
         marks = {"neighbours": np.isin(np.arange(len(mean)), found)}
         compared = Comparison(correlations[0, k], correlations[1:, k])

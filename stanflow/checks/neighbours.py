@@ -1,6 +1,6 @@
 """Which rows are neighbours, so that their residuals can be checked for dependence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,7 +85,7 @@ def _is_sorted(observed: Observed) -> bool:
     pairs = [(before, before + 1) for before in stretches]
     pairs += [(p.before, p.after) for g in observed.groupings for p in [_pairs("", rows, g.codes)]]
     return any(
-        _follows(steps, [x[after] - x[before] for x in keys])
+        _follows(steps, (x[after] - x[before] for x in keys))
         for before, after in pairs
         if len(before) >= _FEWEST_PAIRS / 2
         for steps in observed.measures.steps(before, after)
@@ -111,15 +111,14 @@ def _one_way(steps: Array) -> bool:
     return bool((steps > 0).any() != (steps < 0).any())
 
 
-def _follows(steps: Array, columns: list[Array]) -> bool:
+def _follows(steps: Array, columns: Iterable[Array]) -> bool:
     """Whether steps go one way, or do so between a few returns to the start.
 
     A trend goes one way too, but then a column such as time does, at least as steadily.
     """
     steps = steps if (steps > 0).sum() >= (steps < 0).sum() else -steps
     rises, falls = steps[steps > 0], steps[steps < 0]
-    if any(min((x <= 0).sum(), (x >= 0).sum()) <= len(falls) for x in columns):
-        return False
     seldom = bdtr(len(falls), len(rises) + len(falls), 0.5) < _CHANCE
     restarts = seldom and 2 * len(falls) <= len(rises) and -2 * falls.sum() >= rises.sum()
-    return _one_way(steps) or bool(restarts)
+    trends = (min((x <= 0).sum(), (x >= 0).sum()) <= len(falls) for x in columns)
+    return bool(_one_way(steps) or restarts) and not any(trends)

@@ -173,10 +173,14 @@ def _judge(
 ) -> Finding:
     observed, measures = result.observed, result.observed.measures
     numbers = {"outcome": observed.outcome.name}
-    if measures.has_chances:
-        wide = _too_certain(problem, parameters, result, tails)
-    else:
+    wide, untested = None, ""
+    if not measures.has_chances:
         wide = _too_wide(result, failed, tails)
+    else:
+        try:
+            wide = _too_certain(problem, parameters, result, tails)
+        except NotDerivableError:
+            untested = " Not tested: their width, as the law gives no chances."
     if wide:
         message, extremity = wide
         culprit = _culprit(problem, parameters, result.rows, extremity, distance=True)
@@ -199,7 +203,7 @@ def _judge(
     else:
         name = max(result.linked, key=lambda name: (name != "sd", result.statistics[name].observed))
         allowed = _contrast(result, name)
-    return Finding(CHECK, Verdict.PASS, f"The priors allow the data: {allowed}.")
+    return Finding(CHECK, Verdict.PASS, f"The priors allow the data: {allowed}.{untested}")
 
 
 def _contrast(result: PriorReplicates, name: str) -> str:
@@ -256,16 +260,13 @@ def _too_certain(
     if not (parameters and trials.any()):
         return None
     found = []
-    try:
-        expectation = Expectation(problem)
-        for run in blocks(problem, result.rows):
-            made = expectation.at(take(parameters, run)).values[observed.outcome.name]
-            means = observed.select_expected(made)
-            found.append(
-                _quantiles(means[:, trials > 0] / trials[trials > 0] if trials.ndim else means)
-            )
-    except NotDerivableError:
-        return None
+    expectation = Expectation(problem)
+    for run in blocks(problem, result.rows):
+        made = expectation.at(take(parameters, run)).values[observed.outcome.name]
+        means = observed.select_expected(made)
+        found.append(
+            _quantiles(means[:, trials > 0] / trials[trials > 0] if trials.ndim else means)
+        )
     chances = np.nan_to_num(np.concatenate(found), nan=0.5)
     limits = np.finfo(float).tiny, 1 - np.finfo(float).epsneg
     odds = logit(np.clip(chances, *limits))

@@ -5,7 +5,6 @@ it may stray. The data and the later replicates are then scored against it alike
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +13,7 @@ from scipy.sparse import csr_array
 
 from stanflow.binding.expressions import evaluate
 from stanflow.checks import bins
-from stanflow.checks.measures import Statistic
+from stanflow.checks.measures import Measures, Statistic
 from stanflow.checks.neighbours import Neighbours, neighbours
 from stanflow.checks.observed import Observed
 from stanflow.checks.replicates import Comparison, spaced
@@ -29,15 +28,17 @@ _LARGEST_RESIDUAL = 4
 class Parts:
     """The means, or the sds, in the parts of a partition.
 
-    `values` is `(1 + pilot replicates, aspects, parts)`, with the data's first. Aspects that
-    are `pooled` tend to move together, so their average is tested too.
+    `values` is `(1 + pilot replicates, aspects, parts)`, with the data's first.
     """
 
     partition: bins.Partition
     key: str
-    aspects: Sequence[Statistic]
+    measures: Measures
     values: Array
-    pooled: bool
+
+    @property
+    def aspects(self) -> list[Statistic]:
+        return self.measures.aspects if self.key == "mean" else [self.measures.statistics["sd"]]
 
     @property
     def name(self) -> str:
@@ -78,7 +79,8 @@ class Parts:
         return np.asarray((self._tested(values) - self.centre) / self.scale)
 
     def _pooled(self, z: Array) -> Array:
-        if not self.pooled:
+        """The aspects of an ordered outcome tend to move together, so their average joins them."""
+        if z.shape[1] == 1 or not self.measures.has_order:
             return z
         return np.concatenate([z, z.mean(axis=1, keepdims=True) / self._pooled_sd], axis=1)
 
@@ -86,9 +88,9 @@ class Parts:
     def _pooled_sd(self) -> Array:
         return _positive(self.scores(self.values[1:]).mean(axis=1).std(axis=0), np.ones(1))
 
-    def discrepancies(self, values: Array) -> Array:
+    def discrepancies(self, values: Array, dispersion: float = 1) -> Array:
         """For each data set: all parts together, the worst part, and the sharpest bend if any."""
-        z = self._pooled(self.scores(values))
+        z = self._pooled(self.scores(values)) / np.sqrt(dispersion)
         found = [np.cbrt((z * z).mean(axis=(1, 2))), np.abs(z).max(axis=(1, 2))]
         if self.partition.bends.size:
             found.append(np.abs(np.einsum("sfp,fpb->sfb", z, self._bends)).max(axis=(1, 2)))
@@ -101,7 +103,9 @@ class Replicated:
 
     `frequencies`, each of `discrepancies` (one for each of `parts`) and `correlations` (a column
     for each of `neighbours`) have a row for the data, and then one for each replicate that was
-    scored. `intervals` holds the 5, 25, 50, 75 and 95% predictive quantiles of the observations
+    scored. `dispersion` is the mean square of the data's standardised residuals.
+
+    `intervals` holds the 5, 25, 50, 75 and 95% predictive quantiles of the observations
     `sampled`. `below`, `above` and `outside` are the shares of
     replicated values beyond the data's range and beyond the declared bounds.
     """
@@ -115,6 +119,7 @@ class Replicated:
     neighbours: list[Neighbours]
     correlations: Array
     sorted_by: str
+    dispersion: float
     sampled: Array
     intervals: Array
     below: float
@@ -164,10 +169,9 @@ class Tally:
         self._keep(self._by_part(replicates))
         if self.measures.on_a_line:
             self._keep({"sample": self.measures.plain(replicates)[:, self.sampled]})
-        if self.neighbours:
-            pairs = zip(self.measures.features(replicates), self._origin, strict=True)
-            gaps = (feature - origin for feature, origin in pairs)
-            self.sums = self.sums + np.array([[g.sum(axis=0), (g * g).sum(axis=0)] for g in gaps])
+        pairs = zip(self.measures.features(replicates), self._origin, strict=True)
+        gaps = (feature - origin for feature, origin in pairs)
+        self.sums = self.sums + np.array([[g.sum(axis=0), (g * g).sum(axis=0)] for g in gaps])
 
     @cached_property
     def _origin(self) -> Array:
@@ -176,19 +180,15 @@ class Tally:
 
     def end_pilot(self) -> None:
         pilot = sum(map(len, self.kept["frequencies"])) - 1
-        aspects = {"mean": self.measures.aspects}
-        aspects |= {"sd": [self.measures.statistics["sd"]]} if self.measures.has_spread else {}
-        pooled = self.measures.has_order and len(self.measures.aspects) > 1
         self.parts = tuple(
-            Parts(partition, key, aspects[key], np.concatenate(self.kept.pop((key, k))), pooled)
+            Parts(partition, key, self.measures, np.concatenate(self.kept.pop((key, k))))
             for k, partition in enumerate(self.partitions)
-            for key in aspects
+            for key in ("mean", "sd")
+            if (key, k) in self.kept
         )
-        self.rows = self._origin, self._origin
-        if self.neighbours:
-            gaps, squares = np.swapaxes(np.asarray(self.sums) / pilot, 0, 1)
-            sds = np.sqrt(np.maximum(squares - gaps * gaps, 0))
-            self.rows = self._origin + gaps, _positive(sds, self._origin)
+        gaps, squares = np.swapaxes(np.asarray(self.sums) / pilot, 0, 1)
+        sds = np.sqrt(np.maximum(squares - gaps * gaps, 0))
+        self.rows = self._origin + gaps, _positive(sds, self._origin)
         self._score(self.observed.values[None])
 
     def _keep(self, summaries: dict[object, Array]) -> None:
@@ -248,6 +248,8 @@ class Tally:
         ordered = np.sort(kept.get("sample", np.zeros((1, 0))).T)
         places = np.array([0.05, 0.25, 0.5, 0.75, 0.95]) * (ordered.shape[1] - 1)
         statistics = self.measures.statistics
+        assert self.rows is not None
+        residuals = self.measures.residuals(self.observed.values[None], *self.rows)
         return Replicated(
             self.observed,
             {name: statistics[name].compare(kept[name][0], kept[name][1:]) for name in self.names},
@@ -258,6 +260,7 @@ class Tally:
             self.neighbours,
             kept["correlations"],
             self.sorted_by,
+            float(np.mean(np.square(list(residuals)))),
             self.sampled,
             ordered[:, places.round().astype(int)].T,
             *map(float, kept.get("beyond", np.zeros((2, 3)))[1:].mean(axis=0)),

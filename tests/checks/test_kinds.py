@@ -1,4 +1,7 @@
 """Each outcome is checked, and predicted, by the kind of the law that its data reach."""
+# ruff: noqa: E501  (tables of one-line Stan programs)
+
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -115,12 +118,17 @@ def test_a_true_model_of_each_kind_is_checked_in_full_and_raises_no_warning(kind
     report = fitted(*of_kind(kind, 0)).report()
     assert {f.verdict for f in report.findings} <= {Verdict.PASS, Verdict.NOTE}
     assert "Not drawn" not in report.html and "groups by y" not in report.text
+    sent = pickle.loads(pickle.dumps((report.analysis.prior, report.analysis.posterior)))
+    assert sent[1].outcomes["y"].parts[0].aspects
 
 
-@pytest.mark.parametrize("kind", ["fraction", "nominal", "ordinal", "circular"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_missed_curve_is_named_in_the_outcomes_own_words(kind):
-    first = misfits(fitted(*of_kind(kind, 0, 400, extra=lambda x: 2.5 * x * x - 0.8)))[0]
-    words = {"nominal": MODES, "ordinal": RANKS, "circular": ["mean direction"]}.get(kind, ["mean"])
+    found = misfits(fitted(*of_kind(kind, 0, 400, extra=lambda x: 2.5 * x * x - 0.8)))
+    (first,) = (f for f in found if f.numbers["statistic"] == "mean by part")
+    words = {"nominal": MODES, "ordinal": RANKS, "circular": ["mean direction"]}.get(
+        kind, ["mean", "rate"]
+    )
     assert "pattern along `x`" in first.message
     assert any(word in first.message for word in words)
 
@@ -181,6 +189,14 @@ def test_a_prior_that_points_the_other_way_is_a_conflict():
     y = np.random.default_rng(1).vonmises(3 - np.pi, 4, 100)
     (found,) = prior_warnings(WIND, {"y": y})
     assert "mean direction" in found.message
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_a_prior_that_points_nowhere_allows_any_direction(seed):
+    code = """data { real y; } parameters { real<lower=-pi(), upper=pi()> m; }
+    model { y ~ von_mises(m, 3); }"""
+    check = check_prior(model(code, {"y": 3.0}).problem, seed=seed)
+    assert check.outcomes["y"].linked["mean"].p_upper == pytest.approx(0.5, abs=4 * 0.016)
 
 
 def test_degrees_are_predicted_on_the_interval_of_the_data():

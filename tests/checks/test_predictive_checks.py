@@ -165,6 +165,7 @@ def test_replicates_of_a_long_table_do_not_exhaust_memory():
     check = check_posterior(bound.problem, fit.tree, seed=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    assert check.outcomes["y"].count >= 200
     assert peak < 8 * rows * 200  # less than the replicates themselves
 
 

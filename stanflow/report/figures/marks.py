@@ -59,12 +59,12 @@ def round_the_circle(axis: Axis, circle: Circle | None) -> str:
     if circle is None:
         return ""
     low, high = axis.get_view_interval()
-    step = np.diff(MaxNLocator(6, steps=[1, 2, 3, 5, 10]).tick_values(0, high - low))[0]
-    end = circle.start + circle.period
-    written = step * np.arange(np.ceil(circle.start / step), end / step - 0.7)
+    step = np.diff(MaxNLocator(8, steps=[1, 2, 3, 6, 10]).tick_values(0, high - low))[0]
+    first = step * np.ceil(circle.start / step)
+    written = np.arange(first, min(circle.start, first - step / 2) + circle.period, step)
     places = circle.near(written, np.asarray((low + high) / 2))
     inside = (low <= places) & (places <= high)
-    axis.set_ticks(places[inside], [f"{angle:z.6g}" for angle in written[inside]])
+    axis.set_ticks(places[inside], [f"{round(angle, 9):z.6g}" for angle in written[inside]])
     return " The axis runs round the circle."
 
 
