@@ -1,6 +1,6 @@
 """Which rows are neighbours, so that their residuals can be checked for dependence."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +34,7 @@ def neighbours(observed: Observed, outcomes: Sequence[Observed]) -> tuple[list[N
     groups |= {f" within `{g.title}`": g.codes for g in observed.groupings}
     found: list[Neighbours] = []
     if len(observed.axes) > 1:
-        found += [] if sorted_by else _along_axes(observed)
+        found += _along_axes(observed)[bool(sorted_by) :]
     else:
         for within, codes in groups.items():
             found += [] if sorted_by else [_pairs(f"in row order{within}", rows, codes)]
@@ -61,11 +61,13 @@ def _pairs(order: str, along: Array, within: Array) -> Neighbours:
     return Neighbours(order, ranked[:-1][same], ranked[1:][same])
 
 
-def _along_axes(observed: Observed) -> Iterator[Neighbours]:
+def _along_axes(observed: Observed) -> list[Neighbours]:
+    found = []
     for k, axis in enumerate(observed.axes):
         others = np.array([at for j, at in enumerate(observed.places) if j != k])
         lines = np.unique(others, axis=1, return_inverse=True)[1].ravel()
-        yield _pairs(f"along `{axis}`", observed.places[k], lines)
+        found.append(_pairs(f"along `{axis}`", observed.places[k], lines))
+    return found
 
 
 def _is_clock(steps: Array) -> bool:
@@ -93,18 +95,15 @@ def _is_sorted(observed: Observed) -> bool:
 
 
 def _is_sorted_matrix(observed: Observed) -> bool:
-    """The same for an outcome with several axes: by one line of it, or by its totals."""
-    values = observed.values.reshape(len(observed.values), -1)[:, 0]
-    for pairs, at in zip(_along_axes(observed), observed.places, strict=True):
-        if at.max() < _FEWEST_PAIRS:
-            continue
-        lines = np.split(
-            values[pairs.after] - values[pairs.before],
-            np.flatnonzero(pairs.before[1:] != pairs.after[:-1]) + 1,
-        )
-        if any(_one_way(steps) for steps in (*lines, np.diff(np.bincount(at, values)))):
-            return True
-    return False
+    """The same for an outcome with several axes: its rows follow one column, or their totals."""
+    values, pairs = (
+        observed.values.reshape(len(observed.values), -1)[:, 0],
+        _along_axes(observed)[0],
+    )
+    ends = np.flatnonzero(pairs.before[1:] != pairs.after[:-1]) + 1
+    columns = np.split(values[pairs.after] - values[pairs.before], ends)
+    totals = np.diff(np.bincount(observed.places[0], values))
+    return any(_one_way(steps) for steps in (*columns, totals) if len(steps) >= _FEWEST_PAIRS)
 
 
 def _one_way(steps: Array) -> bool:
