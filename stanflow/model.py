@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,8 +76,8 @@ class Model:
 
     @property
     def data(self) -> dict[str, Any]:
-        """The data as Stan receives it."""
-        return dict(self.problem.data)
+        """A copy of the data as Stan receives it."""
+        return deepcopy(self.problem.data)
 
     def explain(self) -> Explanation:
         """What was read: bindings, outcomes, each prior, and what can be derived or why not."""

@@ -8,7 +8,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from stanflow.binding import declarations, feeds
-from stanflow.binding.columns import Array, Column, MissingValuesError, label
+from stanflow.binding.alignment import Keys, is_default, order_of
+from stanflow.binding.arrangement import Arranger, Groups
+from stanflow.binding.columns import NUMBER, Array, Column, MissingValuesError, label
 from stanflow.binding.conform import (
     check_index,
     conform,
@@ -19,9 +21,11 @@ from stanflow.binding.conform import (
 )
 from stanflow.binding.declarations import extents, is_opaque, leading_size, size_names
 from stanflow.binding.defaults import by_label, compute_default
+from stanflow.binding.expressions import evaluate
 from stanflow.binding.feeds import Feed, Source
-from stanflow.binding.groups import number_groups, order_by_index
-from stanflow.binding.levels import doubts, encode, per_group
+from stanflow.binding.groups import Numbering, number_groups, positions
+from stanflow.binding.index_roles import Role, index_use
+from stanflow.binding.levels import encode
 from stanflow.binding.record import Binding
 from stanflow.binding.review import review, unfed
 from stanflow.binding.tables import ReadOptions, Table, read_table
@@ -96,6 +100,8 @@ class _Binder:
         self.data: dict[str, Any] = {}
         self.labels: dict[str, tuple[str, ...]] = {}
         self.described: dict[str, str] = {}
+        self.groups: dict[tree.Expr, Groups] = {}
+        self.picked: dict[tree.Expr, Keys] = {}
         self.defaulted: list[str] = []
         self.notes = list(table.notes)
 
@@ -112,6 +118,7 @@ class _Binder:
         for name, source in self.sources.items():
             if name not in self.values:
                 self.values[name] = self.convert(self.declared[name], source)
+        self.arrange()
         self.infer_sizes()
         self.require_all()
         self.label_matrices()
@@ -142,7 +149,7 @@ class _Binder:
             if name in self.given or name in table.values:
                 self.data[name] = plain(self.given.get(name, table.values.get(name)))
                 self.described[name] = "given"
-        elif isinstance(self.given.get(name), Mapping):
+        elif isinstance(self.given.get(name), Mapping) and name not in self.indexes:
             pass  # Values by label wait for the labels.
         elif name in self.given:
             self.sources[name] = feeds.interpret(declaration, self.given[name], table)
@@ -151,48 +158,62 @@ class _Binder:
             # A column that varies is no size, whatever its name.
             if name not in self.sizes or table.length is None or _is_constant(source.column):
                 self.sources[name] = source
+        elif other := self.in_another_case(declaration):
+            self.sources[name] = other
+            self.notes.append(f"{name} is fed by {other.column.title}, in another letter case.")
         elif name in self.defaults and not isinstance(self.defaults[name], tree.Expr):
             self.sources[name] = feeds.interpret(declaration, self.defaults[name], table)
             self.defaulted.append(name)
 
-    def from_rows(self, name: str) -> bool:
-        """Whether a variable was given one value for each row of a table."""
-        feed = self.sources[name].feed
-        return bool(feed.formula or feed.columns or (feed.column and self.table.length is not None))
+    def in_another_case(self, declaration: tree.Declaration) -> Source | None:
+        """The column `Mass` for `mass`, if it suits and nothing else could be meant."""
+        name, default = declaration.name, self.defaults.get(declaration.name)
+        key = feeds.column_for(name, self.declared, self.table)
+        if (
+            key is None
+            or name in self.sizes
+            or (isinstance(default, str) and self.table.find(default))
+        ):
+            return None
+        source = feeds.read(Feed(column=key), self.table)
+        if extents(declaration.type):
+            return source if source.column.cells.ndim else None
+        return source if _is_constant(source.column) else None
 
     def code_groups(self) -> None:
-        ordinals = declarations.ordinals(self.program)
-        shared: dict[str, dict[str, Source]] = {}
+        shared: dict[str, list[str]] = {}
         for name, size in self.indexes.items():
             if name in self.sources:
-                shared.setdefault(size or name, {})[name] = self.sources[name]
+                shared.setdefault(size or name, []).append(name)
         for members in shared.values():
-            size = self.indexes[next(iter(members))]
-            known = size in self.sources or any(
-                size in size_names(self.declared[name].type)
-                and source.column.cells.ndim
-                and (name in members or not self.from_rows(name))
-                for name, source in self.sources.items()
+            self.number(members, self.indexes[members[0]])
+
+    def number(self, members: list[str], size: str | None) -> None:
+        """Code the indexes that point into one size, and take the size from them if it is open."""
+        sources = [self.sources[name] for name in members]
+        columns, title = [source.column for source in sources], sources[0].column.title
+        use, numbering = index_use(self.program, members[0]), Numbering()
+        if all(s.column.cells.ndim and not (s.feed.formula or s.feed.columns) for s in sources):
+            single = {
+                n: s.column.cells for n, s in self.sources.items() if s.column.cells.size == 1
+            }
+            named = (evaluate(position, single) for position in use.named)
+            numbering = number_groups(
+                columns,
+                use,
+                size_open=size is not None and not self.is_settled(size, members),
+                named=[int(k.item()) for k in map(np.asarray, named) if k.dtype.kind in "if"],
             )
-            known = known or bool(self.optional & set(members))
-            members, count = number_groups(
-                members, size, size_known=known, ordinal=bool(ordinals & set(members))
-            )
-            self.sources |= members
-            for name, source in members.items():
-                self.values[name] = self.convert(self.declared[name], source)
-            first = next(iter(members.values()))
-            title, levels = first.column.title, first.feed.levels
-            self.notes += doubts(title, levels)
-            if levels[:2] == ("0", "1"):
-                self.notes.append(
-                    f"The values of {title} look zero-based; they are kept as labels."
-                )
-            if size is None or count is None:
-                continue
+        levels, count = numbering.levels, numbering.count
+        self.notes += numbering.notes
+        for name, source in zip(members, sources, strict=True):
+            self.sources[name] = replace(source, feed=replace(source.feed, levels=levels))
+            self.values[name] = self.convert(self.declared[name], self.sources[name])
+        if size is not None and count is not None:
             if size not in self.sources:
                 self.values[size] = np.array(count)
-                self.described[size] = f"the number of groups in {title}"
+                what = "groups" if use.role == Role.EXCHANGEABLE else "steps"
+                self.described[size] = f"the number of {what} in {title}"
             elif (stated := self.sources[size].column.numbers().flat[0]) != count:
                 raise DataError(
                     f"{title} has {counted(count, 'label')}, but {size} is given as {stated:g}. "
@@ -200,20 +221,45 @@ class _Binder:
                 )
             if levels:
                 self.labels[size] = levels
+        codes = {name: self.values[name] for name in members}
+        last = max(int(min(own.max(initial=0), own.size)) for own in codes.values())
+        by_sorting = use.role == Role.EXCHANGEABLE and all(c.categories is None for c in columns)
+        if size is not None:
+            names = levels or positions(last)
+            self.groups[tree.Variable(size)] = Groups(names, codes, bool(levels), by_sorting)
+        elif levels:
+            self.picked |= dict.fromkeys(
+                declarations.lengths_picked(self.program, members[0]), levels
+            )
+
+    def is_settled(self, size: str, members: list[str]) -> bool:
+        """Whether a size is given, or follows from something other than its indexes' values."""
+        if size in self.sources or self.optional & set(members):
+            return True
+        for name, source in self.sources.items():
+            axes = size_names(self.declared[name].type)
+            if (
+                size in axes
+                and source.column.cells.ndim
+                and (name in members or not source.from_rows)
+            ):
+                keys = source.keys[axes.index(size) :]
+                if not (keys and _are_ids(keys[0])):
+                    return True
+        return False
 
     def convert(self, declaration: tree.Declaration, source: Source) -> Array:
         name, feed = declaration.name, source.feed
-        self.described[name] = source.describe()
         if feed.levels:
-            coding = listing((f"{code} = {text}" for code, text in enumerate(feed.levels, 1)), 4)
-            self.described[name] += f", numbered {coding}"
             return encode(source.column, feed.levels)
         values = source.numbers(declaration)
         if feed.formula is not None and values.ndim == 2:
             self.notes += review(self.program, name, feed.formula, values)
-        if self.from_rows(name) and not declarations.may_be_infinite(self.program, name):
+        if np.isinf(values).any() and declarations.must_be_finite(
+            self.program, name, source.from_rows
+        ):
             require_finite(values, source.column)
-        if not extents(declaration.type) and self.from_rows(name) and values.size > 1:
+        if not extents(declaration.type) and source.from_rows and values.size > 1:
             if not _is_constant(source.column):
                 raise DataError(
                     f"{source.column.title} has {len(values)} rows that differ, but "
@@ -221,24 +267,16 @@ class _Binder:
                     "declare an array."
                 )
             return np.asarray(values.flat[0])
-        size = leading_size(declaration.type)
-        index = next((i for i, s in self.indexes.items() if s == size and i in self.values), None)
-        if size is None or index is None or size == leading_size(self.declared[index].type):
-            return values
-        if self.from_rows(name) and self.from_rows(index):
-            codes = self.values[index].astype(int)
-            groups = self.labels.get(size) or [str(j + 1) for j in range(codes.max(initial=0))]
-            values = per_group(source.column, values, codes, groups)
-            column = Column(f"{source.column.title} (by group)", values)
-            self.sources[name] = Source(replace(feed, per_group=index), column, source.headings)
-            self.described[name] += f", one value for each {index}"
-        elif size in self.labels and values.ndim:
-            order = order_by_index(name, source.keys, self.labels[size])
-            if order is not None:
-                return values[order]
-            shown = listing(self.labels[size])
-            self.notes.append(f"The values of {name} are taken in the order {shown}.")
         return values
+
+    def arrange(self) -> None:
+        arranger = Arranger(self.declared, dict(self.sources), self.table, self.groups, self.picked)
+        for name, given in arranger.sources.items():
+            arranged = arranger.arrange(name, self.values[name])
+            self.sources[name], self.values[name] = arranged.source, arranged.values
+            self.notes += arranged.notes
+            shown = given if arranged.source.feed.per_group else arranged.source
+            self.described[name] = shown.describe() + arranged.how
 
     def infer_sizes(self) -> None:
         # A size that stands alone speaks before one with something added to it.
@@ -336,7 +374,7 @@ class _Binder:
 
     def row_size(self) -> str | None:
         """The size of what a table fed. Without a table, the size that most data share."""
-        fed = [n for n, s in self.sources.items() if self.from_rows(n) and not s.feed.per_group]
+        fed = [n for n, s in self.sources.items() if s.from_rows and not s.feed.per_group]
         leading = [leading_size(self.declared[name].type) for name in fed or self.declared]
         uses = Counter(size for size in leading if size is not None and size in self.sizes)
         pointed = set(self.indexes.values())
@@ -346,6 +384,8 @@ class _Binder:
         table = self.table
         if rows is None:
             return None
+        if tree.Variable(rows) in self.groups and rows in self.labels:
+            return self.labels[rows]
         used = {table.find(n) for source in self.sources.values() for n in source.feed.reads()}
         names = table.row_names(used)
         if names is None or len(names) != self.data[rows]:
@@ -357,3 +397,9 @@ class _Binder:
 
 def _is_constant(column: Column) -> bool:
     return len(set(map(label, column.cells.ravel().tolist()))) == 1
+
+
+def _are_ids(keys: Keys) -> bool:
+    """Whether labels are numbers such as 1001 and 1007, rather than positions."""
+    counting = is_default(keys) or order_of(keys, positions(len(keys)))
+    return not counting and all(map(NUMBER.fullmatch, keys))

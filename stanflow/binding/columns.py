@@ -65,6 +65,7 @@ class Column:
     title: str
     cells: Array
     categories: tuple[str, ...] | None = None
+    ordered: bool = False
     notation: Notation = Notation()
     rows: Array | None = None
     lines: Array | None = None
@@ -76,6 +77,7 @@ class Column:
         if isinstance(value, np.ma.MaskedArray):
             value = np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))
         categories = getattr(getattr(value, "dtype", None), "categories", None)
+        ordered = bool(getattr(getattr(value, "dtype", None), "ordered", False))
         if hasattr(value, "isna") and not (
             isinstance(getattr(value, "dtype", None), np.dtype) and value.dtype.kind in "fiu"
         ):
@@ -88,7 +90,8 @@ class Column:
             cells = cells.astype(f"{cells.dtype.kind}8[us]").astype(object)
         elif cells.dtype.kind not in "fiubc":
             cells = np.array(value, dtype=object)
-        return cls(title, cells, None if categories is None else tuple(map(label, categories)))
+        labels = None if categories is None else tuple(map(label, categories))
+        return cls(title, cells, labels, ordered)
 
     def take(self, positions: Array) -> Column:
         """The given rows, which remember where they stood."""

@@ -16,7 +16,11 @@ def extents(declared: tree.Type) -> tuple[tree.Expr, ...]:
 
 def size_names(declared: tree.Type) -> tuple[str | None, ...]:
     """The variable that sizes each axis, where it stands alone."""
-    return tuple(e.name if isinstance(e, tree.Variable) else None for e in extents(declared))
+    return tuple(map(_name, extents(declared)))
+
+
+def _name(expr: tree.Expr | None) -> str | None:
+    return expr.name if isinstance(expr, tree.Variable) else None
 
 
 def leading_size(declared: tree.Type) -> str | None:
@@ -41,14 +45,14 @@ def indexes(program: tree.Program) -> dict[str, str | None]:
     """
     known = sizes(program)
     used: dict[str, set[str | None]] = {}
-    for name, size in _subscripts(program):
-        used.setdefault(name, set()).add(size)
+    for name, extent in _subscripts(program):
+        used.setdefault(name, set()).add(_name(extent))
     found: dict[str, str | None] = {}
     for declaration in program.data:
         name, declared = declaration.name, declaration.type
         if declared.name != "int" or not declared.dims:
             continue
-        upper = declared.upper.name if isinstance(declared.upper, tree.Variable) else None
+        upper = _name(declared.upper)
         from_one = declared.lower == tree.Literal("1")
         if upper in known and (from_one or name in used):
             found[name] = upper
@@ -58,28 +62,40 @@ def indexes(program: tree.Program) -> dict[str, str | None]:
     return found
 
 
-def _subscripts(program: tree.Program) -> Iterator[tuple[str, str | None]]:
+def lengths_picked(program: tree.Program, index: str) -> set[tree.Expr]:
+    """The length of each axis that `index` picks from, as declared."""
+    return {extent for name, extent in _subscripts(program) if name == index}
+
+
+def _subscripts(program: tree.Program) -> Iterator[tuple[str, tree.Expr]]:
     """`(g, J)` for each `a[g]` or `a[g[n]]` in which that axis of `a` has size `J`."""
-    axes = {d.name: size_names(d.type) for d in find(tree.Declaration, program)}
+    axes = {d.name: extents(d.type) for d in find(tree.Declaration, program)}
     blocks = (program.transformed_data, program.transformed_parameters, program.model)
     for use in find(tree.Index, (blocks, program.generated_quantities)):
         if isinstance(use.base, tree.Variable):
             for index, size in zip(use.indices, axes.get(use.base.name, ()), strict=False):
-                if name := _root(index):
+                if name := root(index):
                     yield name, size
 
 
-def _root(expr: tree.Expr) -> str | None:
+def root(expr: tree.Expr) -> str | None:
     while isinstance(expr, tree.Index):
         expr = expr.base
     return expr.name if isinstance(expr, tree.Variable) else None
 
 
-def ordinals(program: tree.Program) -> set[str | None]:
-    """The outcomes whose codes are ranks, so that their order matters."""
-    statements = [(t.distribution, t.variate) for t in find(tree.Tilde, program)]
-    statements += [(c.name, c.args[0]) for c in find(tree.Call, program) if c.args]
-    return {_root(variate) for name, variate in statements if name.startswith("ordered_")}
+def variates(program: tree.Program) -> set[str]:
+    """The variables that some density is written for."""
+    described = [statement.variate for statement in find(tree.Tilde, program)]
+    calls = (call for call in find(tree.Call, program) if call.name.endswith(("pdf", "pmf")))
+    return {name for place in (*described, *(c.args[0] for c in calls)) if (name := _base(place))}
+
+
+def _base(variate: tree.Expr) -> str | None:
+    """`y` for `y[n]` or `log(y)`."""
+    while isinstance(variate, tree.Call) and variate.args:
+        variate = variate.args[0]
+    return root(variate)
 
 
 def adds_to(program: tree.Program, matrix: str) -> bool:
@@ -90,8 +106,18 @@ def adds_to(program: tree.Program, matrix: str) -> bool:
     return matrix in names((sums, glms, calls))
 
 
-def may_be_infinite(program: tree.Program, name: str) -> bool:
-    """Whether a variable serves as a limit, where infinity means that there is none."""
+def must_be_finite(program: tree.Program, name: str, tabular: bool) -> bool:
+    """Whether a variable holds measurements: a table's, an outcome, or one value for each of those.
+
+    A variable that serves as a limit does not, since infinity there means that there is none.
+    """
+    lengths = {d.name: extents(d.type)[:1] for d in program.data}
+    outcomes = variates(program) & lengths.keys()
+    beside = lengths[name] and lengths[name] in (lengths[outcome] for outcome in outcomes)
+    return bool(tabular or name in outcomes or beside) and not _is_limit(program, name)
+
+
+def _is_limit(program: tree.Program, name: str) -> bool:
     bounds = [(t.lower, t.upper) for t in find(tree.Type, program)]
     truncations = [t.truncation for t in find(tree.Tilde, program)]
     tests = [node for node in find(tree.Binary, program) if node.op in ("<", ">", "==", "!=")]
@@ -108,4 +134,4 @@ def may_be_zero(program: tree.Program, index: tree.Declaration) -> bool:
     tested = [side for test in tests for side in (test.left, test.right)]
     tested += [branch.condition for branch in find(tree.If, program)]
     tested += [choice.condition for choice in find(tree.Conditional, program)]
-    return index.name in map(_root, tested)
+    return index.name in map(root, tested)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -44,8 +45,10 @@ class Source:
     feed: Feed
     column: Column
     headings: tuple[str, ...] = ()
-    keys: tuple[str, ...] = ()
-    """The index of a pandas value that was given whole."""
+    keys: tuple[tuple[str, ...], ...] = ()
+    """The labels along each axis of a pandas or xarray value that was given whole."""
+    from_rows: bool = False
+    """Whether it has one value for each row of a table."""
 
     def numbers(self, declaration: tree.Declaration) -> Array:
         name, rank = declaration.name, len(extents(declaration.type))
@@ -68,6 +71,10 @@ class Source:
         return values
 
     def describe(self) -> str:
+        coding = listing((f"{code} = {text}" for code, text in enumerate(self.feed.levels, 1)), 4)
+        return self._origin() + (f", numbered {coding}" if coding else "")
+
+    def _origin(self) -> str:
         formula, cells = self.feed.formula, self.column.cells
         if formula is not None:
             parts = [self.column.title]
@@ -92,6 +99,9 @@ class Source:
 def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source:
     """Read an entry of `bind`."""
     name = declaration.name
+    if isinstance(value, Mapping):
+        column = Column.of(f"the value of {name}", list(value.values()))
+        return Source(Feed(), column, keys=(tuple(map(label, value)),))
     if isinstance(value, str):
         text = value.strip()
         if text.startswith("~"):
@@ -115,8 +125,11 @@ def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source
 
 def _given(feed: Feed, column: Column, value: Any) -> Source:
     headings = tuple(map(label, getattr(value, "columns", ())))
-    keys = tuple(map(label, value.index)) if hasattr(value, "iloc") else ()
-    return Source(feed, column, headings, keys)
+    if hasattr(value, "iloc"):
+        axes = value.axes
+    else:
+        axes = [value.indexes.get(dim, ()) for dim in getattr(value, "dims", ())]
+    return Source(feed, column, headings, tuple(tuple(map(label, axis)) for axis in axes))
 
 
 def read(feed: Feed, table: Table) -> Source:
@@ -126,7 +139,7 @@ def read(feed: Feed, table: Table) -> Source:
         key = table.find(feed.column) or feed.column
         if table.length is None:
             return _given(feed, columns[0], table.values[key])
-        return Source(replace(feed, column=key), columns[0], (key,))
+        return Source(replace(feed, column=key), columns[0], (key,), from_rows=True)
     for column in columns:
         if column.cells.ndim != 1 or len(column.cells) != len(columns[0].cells):
             raise DataError(f"{listing(c.title for c in columns)} must be columns of one length.")
@@ -138,7 +151,17 @@ def read(feed: Feed, table: Table) -> Source:
         advice = " To code labels as columns, give a formula such as ~a+b."
         cells = np.column_stack([column.numbers(advice) for column in columns])
         headings, title = feed.columns, f"columns {listing(map(repr, feed.columns))}"
-    return Source(feed, Column(title, cells, rows=like.rows, lines=like.lines), headings)
+    column = Column(title, cells, rows=like.rows, lines=like.lines)
+    return Source(feed, column, headings, from_rows=True)
+
+
+def column_for(name: str, variables: Collection[str], table: Table) -> str | None:
+    """The column of a variable's name, in another letter case if nothing else could be meant."""
+    if name in table.values:
+        return name
+    alike = [key for key in table.values if key.casefold() == name.casefold()]
+    rivals = [other for other in variables if other.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 and rivals == [name] else None
 
 
 def _length(table: Table) -> int:

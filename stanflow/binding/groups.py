@@ -1,63 +1,184 @@
-"""Deciding which index variables hold labels, and numbering them."""
+"""Numbering the values of an index, in a way that leaves the program's model as it is."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
 
-import numpy as np
-
-from stanflow.binding.columns import label
-from stanflow.binding.feeds import Source
-from stanflow.binding.levels import find_levels
-from stanflow.binding.words import listing
+from stanflow.binding.columns import NUMBER, Column
+from stanflow.binding.index_roles import IndexUse, Role
+from stanflow.binding.levels import doubts, find_levels
+from stanflow.binding.steps import FIRST_YEAR, find_steps
+from stanflow.binding.words import counted, listing
 from stanflow.errors import DataError
+
+_STATE_ORDER = (
+    "Give whole numbers from 1, or a pandas Categorical with its categories in order and "
+    "ordered=True."
+)
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """The label of each position, unless the values are used as they are; how many there are."""
+
+    levels: tuple[str, ...] = ()
+    count: int | None = None
+    notes: tuple[str, ...] = ()
 
 
 def number_groups(
-    members: Mapping[str, Source], size: str | None, *, size_known: bool, ordinal: bool
-) -> tuple[dict[str, Source], int | None]:
-    """Give levels to the indexes that share a size, and the size that follows from them.
+    columns: Sequence[Column], use: IndexUse, *, size_open: bool, named: Collection[int]
+) -> Numbering:
+    """Number the indexes that share a size. `named` are the positions that the program names.
 
-    Text and categoricals are always labels. Numbers are labels only where the size is left open
-    and they are not already 1 to J.
+    Numbers are Stan's own positions unless the size is left open for them to decide.
     """
-    columns = [source.column for source in members.values()]
-    if any(not column.cells.ndim for column in columns) or any(
-        source.feed.formula or source.feed.columns for source in members.values()
-    ):
-        return dict(members), None
-    text = [c for c in columns if c.categories is None and c.has_text()]
-    if text and ordinal:
+    numbers = not any(column.has_text() for column in columns)
+    if use.role == Role.EXCHANGEABLE:
+        numbers = numbers and all(column.categories is None for column in columns)
+    else:
+        numbers = numbers and not any(column.ordered for column in columns)
+    if numbers and not size_open:
+        return Numbering()
+    title, levels = columns[0].title, find_levels(columns)
+    if numbers and "-1" in levels and "0" in levels and "-2" not in levels:
         raise DataError(
-            f"{text[0].title} is an ordered outcome, but its labels "
-            f"({listing(map(repr, find_levels(text)))}) do not say their order. Give the ranks "
-            "1, 2, 3, ..., or a pandas Categorical with its categories in order."
+            f"{title} holds -1 and 0, like zero-based codes in which -1 means missing. "
+            "Give the labels themselves and let stanflow number them."
         )
-    if not text and all(column.categories is None for column in columns):
-        if size_known or size is None:
-            return dict(members), None
-        if ordinal:
-            return dict(members), int(max(np.max(c.numbers(), initial=0) for c in columns))
-    levels = find_levels(columns)
-    if not text and "-1" in levels and "0" in levels and "-2" not in levels:
-        raise DataError(
-            f"{columns[0].title} holds -1 and 0, like zero-based codes in which -1 means "
-            "missing. Give the labels themselves and let stanflow number them."
-        )
-    if levels == tuple(map(label, range(1, len(levels) + 1))):
-        return dict(members), len(levels)
-    numbered = {
-        name: replace(source, feed=replace(source.feed, levels=levels))
-        for name, source in members.items()
-    }
-    return numbered, len(levels)
+    if use.role == Role.EXCHANGEABLE:
+        numbering = _exchangeable(columns, levels, named if numbers else ())
+    elif use.ordinal:
+        numbering = _ranked(columns, levels, use)
+    elif any(column.ordered for column in columns):
+        numbering = _as_stated(columns, levels, use)
+    else:
+        numbering = _in_steps(title, levels, use)
+    if numbering.levels[:2] == ("0", "1"):
+        note = f"The values of {title} look zero-based; they are kept as labels."
+        return replace(numbering, notes=(*numbering.notes, note))
+    return numbering
 
 
-def order_by_index(name: str, keys: Sequence[str], levels: Sequence[str]) -> list[int] | None:
-    """Where each group stands in a pandas index, or None if the index does not name groups."""
-    if sorted(keys) == sorted(levels):
-        position = {key: i for i, key in enumerate(keys)}
-        return [position[level] for level in levels]
-    if list(keys) != list(map(str, range(len(keys)))) and set(keys) & set(levels):
-        odd = listing(map(repr, sorted(set(keys) ^ set(levels)))) or "its repeats"
-        raise DataError(f"the index of {name} must name each group once; look at {odd}.")
-    return None
+def add_levels(
+    levels: tuple[str, ...], unseen: Sequence[str], use: IndexUse, title: str
+) -> tuple[str, ...]:
+    """The labels of a fit with those of new rows. No fitted label changes its position."""
+    if use.role == Role.EXCHANGEABLE:
+        return (*levels, *unseen)
+    steps = find_steps([*levels, *unseen])
+    longer = steps.levels() if steps and steps.is_plausible else ()
+    recoded = _are_numbers(levels) and levels != positions(len(levels))
+    if longer[: len(levels)] == levels and not (use.role == Role.NUMBER and recoded):
+        return longer
+    raise DataError(
+        f"{title}: cannot place {listing(map(repr, unseen))}, since {use.why()}. A new value "
+        f"must lie a whole number of steps after the fitted ones, {listing(levels[-3:])}."
+    )
+
+
+def positions(count: int) -> tuple[str, ...]:
+    """Stan's own numbers, as labels."""
+    return tuple(map(str, range(1, count + 1)))
+
+
+def _are_numbers(levels: Sequence[str]) -> bool:
+    return all(map(NUMBER.fullmatch, levels))
+
+
+def _labelled(levels: tuple[str, ...], notes: Sequence[str] = ()) -> Numbering:
+    return Numbering(() if levels == positions(len(levels)) else levels, len(levels), tuple(notes))
+
+
+def _exchangeable(
+    columns: Sequence[Column], levels: tuple[str, ...], named: Collection[int]
+) -> Numbering:
+    title = columns[0].title
+    if len(columns) > 1 and levels != positions(len(levels)):
+        for labelled, coded in permutations(columns, 2):
+            labels, codes = set(labelled.labels().flat), set(coded.labels().flat)
+            if codes and codes <= set(positions(len(labels))) - labels:
+                raise DataError(
+                    f"{coded.title} holds positions from 1, but {labelled.title}, which points to "
+                    f"the same groups, holds labels such as {min(labels)!r}. Give labels in both."
+                )
+    moved = [k for k in sorted(named) if str(k) in levels and levels.index(str(k)) + 1 != k]
+    if moved and float(levels[0]) >= 1:
+        raise DataError(
+            f"the program names group {moved[0]}, and {title} holds {listing(levels)}, so that "
+            "could be a value or a position. To use the values as they are, give the number of "
+            "groups; otherwise number the groups from 1 without gaps."
+        )
+    return _labelled(levels, doubts(title, levels))
+
+
+def _ranked(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse) -> Numbering:
+    """Ranks keep their values, so that one which nobody chose still counts."""
+    stated = any(column.ordered for column in columns)
+    if _are_numbers(levels):
+        ranks = list(map(float, levels))
+        if not stated or (ranks[0] == 1 and ranks == sorted(ranks)):
+            return Numbering(count=int(max(ranks, default=0)))
+    if not stated:
+        raise DataError(
+            f"{columns[0].title} is an ordered outcome, but its labels "
+            f"({listing(map(repr, levels))}) do not say their order. {_STATE_ORDER}"
+        )
+    return _labelled(_stated_order(columns, levels, use))
+
+
+def _stated_order(
+    columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse
+) -> tuple[str, ...]:
+    for column in columns:
+        if column.ordered and column.categories != levels:
+            raise DataError(
+                f"the categories of {column.title} must list each of {listing(map(repr, levels))} "
+                f"in one order, since {use.why()}."
+            )
+    return levels
+
+
+def _as_stated(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse) -> Numbering:
+    """An ordered Categorical's categories are the steps, unless their own values say otherwise."""
+    steps = find_steps(_stated_order(columns, levels, use))
+    valued = use.role == Role.NUMBER and _are_numbers(levels) and levels != positions(len(levels))
+    if valued or (steps and not steps.is_even and (steps.unit or _are_numbers(levels))):
+        raise DataError(
+            f"{columns[0].title} has the categories {listing(levels)}, and {use.why()}. To keep "
+            "their values and distances, give plain numbers or dates. To take them as steps 1, 2, "
+            "3 and so on, give `.cat.codes + 1`."
+        )
+    return _labelled(levels)
+
+
+def _in_steps(title: str, levels: tuple[str, ...], use: IndexUse) -> Numbering:
+    if not levels:
+        return Numbering(count=0)
+    steps = find_steps(levels)
+    shown = listing(map(repr, levels), 4)
+    if steps is None:
+        raise DataError(
+            f"{title} cannot be numbered: {use.why()}, but its labels ({shown}) do not say their "
+            f"order and distance. {_STATE_ORDER} Years and dates such as 2020-01-31 serve too."
+        )
+    if not steps.is_plausible:
+        raise DataError(
+            f"{title} cannot be numbered: {use.why()}, and from its values ({shown}) that would "
+            f"take {steps.count:,} steps for {len(levels):,} values. Give dates as 2020-01-31, "
+            "or count the steps that you mean from 1."
+        )
+    if use.role == Role.NUMBER and _are_numbers(levels) and steps.first != 1:
+        kind = "years" if steps.first >= FIRST_YEAR else "values"
+        raise DataError(
+            f"{title} picks elements, which count from 1, and {use.why()}, so its {kind} "
+            f"({shown}) cannot be kept. Give a column that counts from 1, or declare one "
+            "variable for the index and another for the number."
+        )
+    notes = [f"One step of {title} is {steps.unit}."] if steps.unit else []
+    if empty := steps.count - len(levels):
+        notes.append(
+            f"The gaps in {title} are kept, since {use.why()}: of its {steps.count} steps, "
+            f"{counted(empty, 'step')} {'has' if empty == 1 else 'have'} no row."
+        )
+    return _labelled(steps.levels(), notes)

@@ -64,13 +64,16 @@ def _loosely(name: str) -> str:
     return "".join(visible.casefold().split()).rstrip(".")
 
 
-def per_group(column: Column, values: Array, codes: Array, groups: Sequence[str]) -> Array:
+def per_group(
+    column: Column, values: Array, codes: Array, groups: Sequence[str], advice: str = ""
+) -> Array:
     """One value for each group, from rows that repeat it."""
     present, first = np.unique(codes, return_index=True)
     if not np.array_equal(present, np.arange(1, len(groups) + 1)):
+        lacking = [repr(groups[k]) for k in np.setdiff1d(range(len(groups)), present - 1)]
         raise DataError(
             f"{column.title} must give a value for each of {len(groups)} groups, but its rows "
-            f"cover groups {listing(present)}. Give one value per group in bind."
+            f"lack {listing(lacking) or 'none, and name others'}. Give one value per group in bind."
         )
     result: Array = values[first]
     differs = np.argwhere(result[codes - 1] != values)
@@ -78,6 +81,6 @@ def per_group(column: Column, values: Array, codes: Array, groups: Sequence[str]
         row = int(differs[0][0])
         raise DataError(
             f"{column.place([row])}: the value differs from an earlier one of group "
-            f"{groups[codes[row] - 1]!r}, but the program takes one value per group."
+            f"{groups[codes[row] - 1]!r}, but the program takes one value per group.{advice}"
         )
     return result

@@ -6,19 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from stanflow.binding import declarations, feeds
-from stanflow.binding.columns import Array, Column, MissingValuesError
-from stanflow.binding.conform import conform, written
+from stanflow.binding.columns import Column, MissingValuesError
+from stanflow.binding.conform import conform, require_finite, written
 from stanflow.binding.declarations import extents, leading_size, size_names
 from stanflow.binding.feeds import Feed, Source
-from stanflow.binding.levels import encode, find_levels, per_group
+from stanflow.binding.new_groups import NewGroups
 from stanflow.binding.record import Binding
 from stanflow.binding.tables import Table
 from stanflow.binding.words import listing
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.language.walk import names
-
-_NEW_GROUP = " To predict for a new group, pass new_levels=True (--new-levels)."
 
 
 def bind_new_rows(
@@ -44,40 +42,23 @@ def _bind(
             "cannot tell which variables belong to a row: the outcome is not sized by a data "
             "variable. Declare `int N;` and use it as the size."
         )
-    table, length = _as_rows(table, rows, [old.feeds.get(d.name, Feed()) for d in by_row], by_row)
+    per_row = [d for d in wanted if d in by_row or old.feeds.get(d.name, Feed()).per_group]
+    table, length = _as_rows(table, rows, [old.feeds.get(d.name, Feed()) for d in per_row], per_row)
     sources = settings | {d.name: _source(old, d, table) for d in by_row}
     data = {name: value for name, value in old.data.items() if name not in skip}
     labels = {size: found for size, found in old.labels.items() if size != rows}
     if rows is not None:
         data[rows] = length
 
-    codes: dict[str, Array] = {}
-    grown: dict[str, tuple[str, ...]] = {}
-    for name, source in sources.items():
-        size, levels = old.indexes.get(name), source.feed.levels
-        if source.feed.formula or source.feed.columns or not source.column.cells.ndim:
-            continue
-        if size is not None and size != rows:
-            numbers = tuple(str(j + 1) for j in range(old.data[size]))
-            levels = grown.get(size) or levels or numbers
-            if not source.feed.levels and not new_levels and not source.column.has_text():
-                continue
-            observed = replace(source.column, categories=None)
-            unseen = sorted(set(observed.labels().flat) - set(levels))
-            if new_levels and unseen:
-                levels += tuple(x for x in find_levels([observed]) if x in unseen)
-                labels[size], grown[size], data[size] = levels, levels, len(levels)
-        if levels:
-            codes[name] = encode(source.column, levels, _NEW_GROUP if size else "")
-
+    groups = NewGroups(old, program, data, new_levels=new_levels)
+    values = {d.name: groups.values(d, sources[d.name]) for d in wanted if d.name in sources}
     for declaration in wanted:
-        name = declaration.name
-        if name in sources:
-            values = codes[name] if name in codes else sources[name].numbers(declaration)
-            data[name] = conform(declaration, values, sources[name].column, data)
-        elif names(extents(declaration.type)) & set(grown):
-            values = _extend(old, declaration, table, codes, grown)
-            data[name] = conform(declaration, values, Column(name, values), data)
+        if (name := declaration.name) in sources:
+            if np.isinf(values[name]).any() and declarations.must_be_finite(program, name, True):
+                require_finite(values[name], sources[name].column)
+            data[name] = conform(declaration, values[name], sources[name].column, data)
+    groups.follow(by_row, [d for d in wanted if d.name not in sources], table)
+    labels |= groups.grown
     return replace(old, data=data, labels=labels, rows=rows, row_labels=None, notes=table.notes)
 
 
@@ -93,11 +74,13 @@ def _settings(
     found = {}
     for declaration in others:
         name = declaration.name
-        key = old.feeds.get(name, Feed()).column or name
-        if name in fixed or key not in table.values:
+        feed = old.feeds.get(name, Feed())
+        key = table.find(feed.column) if feed.column else None
+        key = key or feeds.column_for(name, old.data, table)
+        if name in fixed or key is None:
             continue
         if extents(declaration.type):
-            given_whole = table.length is None and not old.feeds.get(name, Feed()).per_group
+            given_whole = table.length is None and not feed.per_group
             if given_whole and not np.array_equal(table.values[key], old.data[name]):
                 raise DataError(f"{key!r} is not one value per row, so new data cannot change it.")
         else:
@@ -153,31 +136,3 @@ def _source(old: Binding, declaration: tree.Declaration, table: Table) -> Source
     if feed.constant is not None:
         return Source(feed, Column(name, np.array(feed.constant)))
     raise DataError(f"the new data must give {name!r}, for `{written(declaration)}`.")
-
-
-def _extend(
-    old: Binding,
-    declaration: tree.Declaration,
-    table: Table,
-    codes: dict[str, Array],
-    grown: dict[str, tuple[str, ...]],
-) -> Array:
-    """A variable with one value per group, with the new groups' values appended."""
-    name = declaration.name
-    feed = old.feeds.get(name, Feed())
-    if feed.constant is not None:
-        return np.array(feed.constant)
-    if feed.per_group is None:
-        raise DataError(
-            f"cannot add groups: `{written(declaration)}` has no values for them. Fit the model "
-            f"with {name} as a column of the table, so that new rows can bring their own."
-        )
-    known = len(old.data[name])
-    fresh = np.flatnonzero(codes[feed.per_group] > known)
-    source = feeds.read(feed, table)
-    groups = grown[old.indexes[feed.per_group]][known:]
-    values = source.numbers(declaration)[fresh]
-    added = per_group(
-        source.column.take(fresh), values, codes[feed.per_group][fresh] - known, groups
-    )
-    return np.concatenate([old.data[name], added])

@@ -32,8 +32,8 @@ def test_columns_feed_variables_and_sizes_follow():
 
 
 def test_a_similar_name_is_suggested_and_not_used():
-    with pytest.raises(DataError, match="did you mean Y=y"):
-        bound("int N; vector[N] Y;", pd.DataFrame({"y": [1.0]}))
+    with pytest.raises(DataError, match="did you mean rides=ride"):
+        bound("int N; vector[N] rides;", pd.DataFrame({"ride": [1.0]}))
     with pytest.raises(DataError, match="Did you mean 'rides'"):
         bound("int N; vector[N] Y;", pd.DataFrame({"rides": [1.0]}), {"Y": "ride"})
     with pytest.raises(DataError, match=r"no data variable 'y'\. Did you mean 'Y'"):

@@ -1,0 +1,85 @@
+"""Putting the axes of a pandas or xarray value in the order of the groups or rows they name."""
+
+from collections.abc import Iterable, Sequence
+
+from stanflow.binding.columns import NUMBER
+from stanflow.binding.words import listing
+from stanflow.errors import DataError
+
+type Keys = tuple[str, ...]
+type Order = list[int]
+
+
+def is_default(keys: Keys) -> bool:
+    """Whether an axis has no labels, or only pandas's own numbers from 0."""
+    return keys == tuple(map(str, range(len(keys))))
+
+
+def order_of(keys: Keys, labels: Sequence[str]) -> Order | None:
+    """Where each of `labels` stands among `keys`, if each stands there once and nothing else."""
+    position = {key: i for i, key in enumerate(keys)}
+    if len(position) != len(keys) or len(keys) != len(labels) or position.keys() != set(labels):
+        return None
+    return [position[name] for name in labels]
+
+
+def by_groups(what: str, keys: Keys, groups: Sequence[str], *, strict: bool) -> Order | None:
+    """The order that follows an index's groups, or None if the axis does not name groups.
+
+    With `strict`, the only labels that need not name groups are the default ones.
+    """
+    order = order_of(keys, groups)
+    if order is None and not is_default(keys) and (strict or set(keys) & set(groups)):
+        raise _mismatch(what, keys, groups, "group")
+    return order
+
+
+def by_references(what: str, keys: Keys, references: Iterable[Keys]) -> Order | None:
+    """The order that follows the labels of the same rows elsewhere, such as a table's names."""
+    if not keys:
+        return None
+    references = list(references)
+    if keys in references:
+        return None
+    for reference in references:
+        if (order := order_of(keys, reference)) is not None:
+            if not _count_rows(keys):
+                return order
+            raise DataError(
+                f"{what} are the row numbers of the other data in another order, so its values "
+                "could go by label or by position. Make it a column of the table, or give "
+                "`.to_numpy()` to go by position."
+            )
+    words = {key for key in keys if not NUMBER.fullmatch(key)}
+    for reference in references:
+        if words & set(reference) and len(set(reference)) == len(reference):
+            raise _mismatch(what, keys, reference, "row")
+    return None
+
+
+def require_plain_order(what: str, groups: Sequence[str]) -> None:
+    """Values without labels go in sorted order, which must then be the same in any tool."""
+    if list(groups) != sorted(groups) and not all(map(NUMBER.fullmatch, groups)):
+        raise DataError(
+            f"{what} has no labels, and its groups can be sorted in two ways: {listing(groups)}; "
+            f"or {listing(sorted(groups))}. Give it as a column of the table, or as a pandas "
+            "value labelled by group."
+        )
+
+
+def _count_rows(keys: Keys) -> bool:
+    return any(set(keys) == set(map(str, range(k, len(keys) + k))) for k in (0, 1))
+
+
+def _mismatch(what: str, keys: Keys, labels: Sequence[str], noun: str) -> DataError:
+    faults = [
+        f"{fault} {listing(map(repr, sorted(odd)), 5)}"
+        for fault, odd in (("lack", set(labels) - set(keys)), ("add", set(keys) - set(labels)))
+        if odd
+    ]
+    more = ""
+    if noun == "group" and set(keys) > set(labels):
+        more = " To keep groups that have no rows, list them in a pandas Categorical."
+    return DataError(
+        f"{what} must name each {noun} once, but they {' and '.join(faults) or 'repeat one'}.{more}"
+    )

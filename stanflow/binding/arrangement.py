@@ -1,0 +1,178 @@
+"""Putting each variable's values in the order of the groups, rows or columns that they are for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stanflow.binding import alignment
+from stanflow.binding.alignment import Keys, Order, is_default, order_of
+from stanflow.binding.columns import Array, Column, label
+from stanflow.binding.declarations import extents
+from stanflow.binding.feeds import Source
+from stanflow.binding.groups import positions
+from stanflow.binding.levels import per_group
+from stanflow.binding.tables import Table
+from stanflow.binding.words import listing
+from stanflow.errors import DataError
+from stanflow.language import tree
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The positions that some indexes point to, by label or else by Stan's numbers.
+
+    `codes` holds each index as it was given, row by row. `sorted` says that the labels have no
+    order of their own.
+    """
+
+    names: Keys
+    codes: dict[str, Array]
+    labelled: bool
+    sorted: bool
+
+
+@dataclass(frozen=True)
+class Arranged:
+    source: Source
+    values: Array
+    how: str = ""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass
+class Arranger:
+    """An axis follows its index's groups, or the table's rows, or else the first labelled value."""
+
+    declared: Mapping[str, tree.Declaration]
+    sources: Mapping[str, Source]
+    table: Table
+    groups: Mapping[tree.Expr, Groups]
+    first: dict[tree.Expr, Keys]
+
+    def __post_init__(self) -> None:
+        for name, source in self.sources.items():
+            if source.from_rows and len(axes := extents(self.declared[name].type)) == 2:
+                self.first.setdefault(axes[1], source.headings)
+
+    def arrange(self, name: str, values: Array) -> Arranged:
+        source, axes = self.sources[name], extents(self.declared[name].type)
+        if not axes or values.ndim != len(axes) or not values.size:
+            return Arranged(source, values)
+        if index := self.index_beside(name, values):
+            return self.by_group(name, values, index)
+        keys = [*source.keys, *[()] * len(axes)][: len(axes)]
+        if source.from_rows:
+            keys = [self.row_keys(axes[0]), *[source.headings] * (len(axes) - 1)]
+        if len(axes) == 2 and axes[0] == axes[1]:  # the labels on one side serve for both
+            keys = [keys[1 - k] if is_default(keys[k]) else keys[k] for k in (0, 1)]
+        return self.by_labels(name, Arranged(source, values), dict(enumerate(keys)))
+
+    def index_beside(self, name: str, values: Array) -> str | None:
+        """The index in whose rows a variable's one value for each group is repeated."""
+        source, size = self.sources[name], extents(self.declared[name].type)[0]
+        if (groups := self.groups.get(size)) is None:
+            return None
+        for index, codes in groups.codes.items():
+            if codes.shape != values.shape[:1]:
+                continue
+            if extents(self.declared[index].type)[:1] == (size,):
+                continue
+            if source.from_rows and self.sources[index].from_rows:
+                return index
+            if not groups.labelled or (source.keys and order_of(source.keys[0], groups.names)):
+                continue
+            if len(codes) > len(groups.names):
+                return index
+            one_each = len(np.unique(codes)) == len(codes) == len(groups.names)
+            unlabelled = all(map(is_default, source.keys))
+            if one_each and unlabelled and (values[codes - 1] != values).any():
+                raise DataError(
+                    f"{source.column.title} could follow the rows of {index} or its sorted groups "
+                    f"({listing(groups.names)}). Give both as columns of a DataFrame, or give "
+                    f"{name} by label."
+                )
+        return None
+
+    def by_group(self, name: str, values: Array, index: str) -> Arranged:
+        source, axes = self.sources[name], extents(self.declared[name].type)
+        groups = self.groups[axes[0]]
+        codes = groups.codes[index].astype(int)
+        advice = ""
+        if any(name in other.codes for other in self.groups.values()):
+            advice = f" If labels of {index} repeat across {name}, give each a name of its own."
+        values = per_group(source.column, values, codes, groups.names, advice)
+        column = Column(f"{source.column.title} (by group)", values)
+        reduced = replace(source, feed=replace(source.feed, per_group=index), column=column)
+        keys = dict.fromkeys(range(1, len(axes)), source.headings)
+        unnamed = axes[1:] == axes[:1] and not order_of(source.headings, groups.names)
+        if unnamed and groups.labelled and not np.array_equal(codes, np.sort(codes)):
+            raise DataError(
+                f"the columns of {name} could follow the table's rows or the sorted groups "
+                f"({listing(groups.names)}). Name each column after its group."
+            )
+        return self.by_labels(
+            name, Arranged(reduced, values, f", one value for each {index}"), keys
+        )
+
+    def by_labels(self, name: str, given: Arranged, keys: Mapping[int, Keys]) -> Arranged:
+        source, values, how, notes = given.source, given.values, given.how, []
+        for axis, own in keys.items():
+            size = extents(self.declared[name].type)[axis]
+            groups = self.groups.get(size)
+            what = f"the {'column' if axis else 'row'} labels of {name}"
+            if groups and groups.labelled:
+                order = alignment.by_groups(what, own, groups.names, strict=not axis)
+                if order is None and not source.feed.formula and np.ptp(values, axis).any():
+                    if groups.sorted:
+                        alignment.require_plain_order(source.column.title, groups.names)
+                    shown = listing(groups.names)
+                    notes.append(f"The values of {name} are taken in the order {shown}.")
+            elif not (order := order_of(own, positions(len(own))) if groups else None):
+                order = None if source.from_rows else self.by_references(what, own, size)
+            if order and order != sorted(order):
+                source, values = _reordered(name, source, axis, order), values.take(order, axis)
+                how = f"{given.how}, matched by label"
+        return Arranged(source, values, how, tuple(notes))
+
+    def by_references(self, what: str, keys: Keys, size: tree.Expr) -> Order | None:
+        if not keys:
+            return None
+        if any(
+            source.from_rows and extents(self.declared[name].type)[:1] == (size,)
+            for name, source in self.sources.items()
+        ):
+            names = self.table_labels(columns=not is_default(keys))
+            return alignment.by_references(what, keys, names)
+        return alignment.by_references(what, keys, [self.first.setdefault(size, keys)])
+
+    def table_labels(self, *, columns: bool, without: Sequence[str] = ()) -> Iterator[Keys]:
+        """The table's index, and each of its columns, as labels of its rows."""
+        table = self.table
+        others = [value for key, value in table.values.items() if columns and key not in without]
+        for value in others if table.index is None else (table.index, *others):
+            yield tuple(map(label, table.wrap("", value).cells.ravel().tolist()))
+
+    def row_keys(self, size: tree.Expr) -> Keys:
+        """The labels of a table that has one row for each group."""
+        groups = self.groups.get(size)
+        if groups is None or not groups.labelled:
+            return ()
+        indexes = [key for index in groups.codes for key in self.sources[index].feed.reads()]
+        found = self.table_labels(columns=True, without=indexes)
+        return next((keys for keys in found if order_of(keys, groups.names)), ())
+
+
+def _reordered(name: str, source: Source, axis: int, order: Order) -> Source:
+    """The source in its new order, which a list of columns keeps for new rows."""
+    column, feed = source.column, source.feed
+    if not axis:
+        return replace(source, column=column.take(np.array(order)))
+    headings = source.headings and tuple(source.headings[k] for k in order)
+    if feed.formula:
+        raise DataError(
+            f"write the terms of {name} in the order of its groups: {listing(headings)}."
+        )
+    feed = replace(feed, columns=headings) if feed.columns else feed
+    column = replace(column, cells=column.cells.take(order, axis))
+    return replace(source, feed=feed, column=column, headings=headings)

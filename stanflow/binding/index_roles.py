@@ -1,0 +1,413 @@
+"""What a program makes of the positions that an index points to.
+
+Groups are exchangeable when renumbering them leaves the model as it is. That holds if positions
+only ever pick elements and are compared for equality, and no element is told by its neighbour.
+One pass follows the positions, and the containers that they pick from, through the program.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum
+from functools import reduce
+
+from stanflow.binding import declarations
+from stanflow.binding.declarations import extents, root
+from stanflow.derive.summaries import SUMMARIES
+from stanflow.language import tree
+from stanflow.language.walk import find, names, walk
+
+# Stan's functions that go by position: along a container, or up to a size.
+_ALONG = (
+    *("cumulative_sum", "head", "tail", "segment", "block", "sub_col", "sub_row", "reverse"),
+    *("fft", "inv_fft", "hmm_", "gaussian_dlm_obs", "ode_", "integrate_ode", "dae"),
+)
+_UP_TO = ("linspaced_", "csr_")
+_FILLING = ("rep_", "zeros_", "ones_", "identity_matrix")
+_REDUCING = SUMMARIES | {"sum", "prod", "dot_self", "dot_product", "log_sum_exp"}
+_LENGTHS = {"size": 0, "num_elements": 0, "rows": 0, "cols": -1}
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_ONE, _TWO = tree.Literal("1"), tree.Literal("2")
+
+
+class Role(IntEnum):
+    """How much of an index's values the program relies on. Each role implies those before it."""
+
+    EXCHANGEABLE = 0
+    ORDERED = 1
+    NUMBER = 2
+
+
+@dataclass(frozen=True)
+class IndexUse:
+    """`line` shows the role. `named` are the positions that the program singles out, as `a[2]`."""
+
+    role: Role = Role.EXCHANGEABLE
+    line: int = 0
+    named: frozenset[tree.Expr] = frozenset()
+    ordinal: bool = False
+
+    def why(self) -> str:
+        if self.ordinal:
+            return f"line {self.line} takes it as an ordered outcome"
+        does = "uses it as a number" if self.role == Role.NUMBER else "relies on its order"
+        return f"line {self.line} {does}"
+
+
+def index_use(program: tree.Program, index: str) -> IndexUse:
+    """How `program` uses a data variable, any other index into its size, and what they pick."""
+    sizes = declarations.indexes(program)
+    size = sizes.get(index)
+    indexes = [name for name in sizes if sizes[name] == size] if size else [index]
+    axis = [tree.Variable(size)] if size else declarations.lengths_picked(program, index)
+    reader = _Reader(program, indexes, axis)
+    scope: _Scope = {}
+    reader.run((*program.data, *program.transformed_data, *program.parameters), scope)
+    reader.run((*program.transformed_parameters, tree.Block(program.model)), scope)
+    reader.generating = True
+    reader.run(program.generated_quantities, scope)
+    return reader.use
+
+
+class _Length(Enum):
+    OTHER = "unrelated to the groups"
+    WHOLE = "the number of groups"
+    RELATED = "computed from that, as J - 1 is"
+
+
+@dataclass(frozen=True)
+class _Value:
+    """What is known of an expression.
+
+    A position has the role that `reveals` itself if it is used as a number, and lies `shift` from
+    a group's own position; None is a shift that is not known.
+    """
+
+    axes: tuple[_Length, ...] = ()
+    length: _Length = _Length.OTHER
+    reveals: Role | None = None
+    shift: int | None = 0
+
+    @property
+    def by_group(self) -> bool:
+        return any(axis != _Length.OTHER for axis in self.axes)
+
+    def join(self, other: "_Value") -> "_Value":
+        """A value that may be either, or is made of both element by element."""
+        widest = max(self, other, key=lambda value: (len(value.axes), value.by_group))
+        roles = [value.reveals for value in (self, other) if value.reveals is not None]
+        sized = {self.length, other.length} != {_Length.OTHER}
+        return _Value(
+            widest.axes,
+            _Length.RELATED if sized and not roles else _Length.OTHER,
+            max(roles, default=None),
+            self.shift if self.shift == other.shift else None,
+        )
+
+
+type _Scope = dict[str, _Value]
+
+
+class _Reader:
+    def __init__(
+        self, program: tree.Program, indexes: Collection[str], axis: Collection[tree.Expr]
+    ) -> None:
+        self.program, self.indexes, self.axis = program, indexes, tuple(axis)
+        self.data = {declaration.name for declaration in program.data}
+        self.integers: set[str] = set()
+        self.use = IndexUse()
+        self.line = 0
+        self.generating = False
+        self.calls: dict[tuple[object, ...], _Value] = {}
+        self.shifts: dict[str | None, set[int | None]] | None = None
+
+    def note(self, role: Role | None) -> None:
+        if role is not None and role > self.use.role:
+            self.use = replace(self.use, role=role, line=self.line)
+
+    def name(self, position: tree.Expr) -> None:
+        self.use = replace(self.use, named=self.use.named | {position})
+
+    def numbers(self, exprs: Iterable[tree.Expr | None], scope: _Scope) -> None:
+        for expr in filter(None, exprs):
+            self.note(self.value(expr, scope).reveals)
+
+    def run(self, statements: Iterable[tree.Statement], scope: _Scope) -> None:
+        for statement in statements:
+            self.line = statement.span.line
+            match statement:
+                case tree.Declaration():
+                    self.declare(statement, scope)
+                case tree.Assignment(target, op, value):
+                    self.value(target, scope, unordered=True)
+                    result = value if op == "=" else tree.Binary(op[:-1], target, value)
+                    self.assign(root(target), self.value(result, scope), scope)
+                case tree.Tilde(variate, distribution, args, truncation):
+                    self.call(f"{distribution}_lpdf", (variate, *args), scope)
+                    self.numbers((truncation.lower, truncation.upper) if truncation else (), scope)
+                case tree.Increment(_, value):
+                    self.numbers([value], scope)
+                case tree.CallStatement(call) if call.name not in (
+                    "print",
+                    "reject",
+                    "fatal_error",
+                ):
+                    self.value(call, scope)
+                case tree.Return(tree.Expr() as value):
+                    returned = self.value(value, scope)
+                    scope["return"] = scope.get("return", returned).join(returned)
+                case tree.If(condition, then, otherwise):
+                    self.value(condition, scope)
+                    self.run((*then, *otherwise), scope)
+                case tree.For():
+                    self.loop(statement, scope)
+                case tree.ForEach(variable, container, body):
+                    whole = self.value(container, scope)
+                    scope[variable] = replace(whole, axes=whole.axes[1:])
+                    if whole.by_group and self.carries(body):
+                        self.note(Role.ORDERED)
+                    self.run(body, scope)
+                case tree.While(condition, body):
+                    self.value(condition, scope)
+                    self.run(body, scope)
+                case tree.Block(body):
+                    self.run(body, scope)
+
+    def declare(self, declaration: tree.Declaration, scope: _Scope) -> None:
+        name, declared = declaration.name, declaration.type
+        axes = tuple(self.length(extent, scope) for extent in extents(declared))
+        if "ordered" in declared.name and axes[-1] != _Length.OTHER:
+            self.note(Role.ORDERED)
+        self.numbers((declared.lower, declared.upper), scope)
+        value = _Value() if declaration.value is None else self.value(declaration.value, scope)
+        if declared.name != "int":
+            self.integers.discard(name)
+            self.note(value.reveals)
+            scope[name] = _Value(axes)
+            return
+        self.integers.add(name)
+        if name in self.indexes:
+            value = _Value(reveals=Role.NUMBER)
+        elif tree.Variable(name) in self.axis:
+            value = _Value(length=_Length.WHOLE)
+        elif name not in self.data and value.reveals is None and value.length == _Length.OTHER:
+            value = _Value(reveals=Role.EXCHANGEABLE)  # it may come to count positions
+        scope[name] = replace(value, axes=axes)
+
+    def assign(self, name: str | None, value: _Value, scope: _Scope) -> None:
+        if name is None or name not in self.integers or name not in scope:
+            self.note(value.reveals)
+        elif value.length != _Length.OTHER:
+            scope[name] = replace(value, axes=scope[name].axes)
+        else:
+            scope[name] = replace(scope[name].join(value), axes=scope[name].axes)
+
+    def length(self, expr: tree.Expr, scope: _Scope) -> _Length:
+        return _Length.WHOLE if expr in self.axis else self.value(expr, scope).length
+
+    def loop(self, loop: tree.For, scope: _Scope) -> None:
+        over_groups = self.length(loop.upper, scope) != _Length.OTHER
+        moving = any(self.value(end, scope).reveals for end in (loop.lower, loop.upper))
+        if moving:
+            ordered = not (self.generating or _visits_pairs(loop))
+        else:
+            ordered = over_groups and (loop.lower not in (_ONE, _TWO) or self.carries(loop.body))
+        if ordered:
+            self.note(Role.ORDERED)
+        reveals = Role.ORDERED if over_groups or moving else Role.EXCHANGEABLE
+        scope[loop.variable] = _Value(reveals=reveals)
+        outer = self.shifts
+        self.shifts = defaultdict(set) if outer is None else outer
+        self.run(loop.body, scope)
+        self.shifts = outer
+
+    def carries(self, body: Sequence[tree.Statement]) -> bool:
+        """Whether one turn of a loop reads what an earlier turn left, other than to add to it."""
+        fresh = {declaration.name for declaration in find(tree.Declaration, body)}
+        fresh |= self.integers if self.generating else set()  # these only place what is written
+        assigned, read = set[str](), set[str]()
+        for statement in find(tree.Statement, body):
+            parts = [part for part in vars(statement).values() if isinstance(part, tree.Expr)]
+            reads = names((parts, getattr(statement, "args", ())))
+            match statement:
+                case tree.Assignment(tree.Variable(name), op, value):
+                    if op == "=" and name not in names(value) | assigned | read:
+                        fresh.add(name)
+                    assigned.add(name)
+                    reads.discard(name)
+            read |= reads
+        return bool(assigned & read - fresh)
+
+    def value(self, expr: tree.Expr, scope: _Scope, *, unordered: bool = False) -> _Value:
+        """`unordered` says that the elements of `expr` are only summed, or each treated alike."""
+        match expr:
+            case tree.Variable(name):
+                return scope.get(name, _Value())
+            case tree.Index(base, indices):
+                return self.pick(base, indices, scope, unordered)
+            case tree.Call(name, args):
+                return self.call(name, args, scope)
+            case tree.Binary(op, left, right) if op in _COMPARISONS:
+                self.compare(op, left, right, scope)
+            case tree.Binary("&&" | "||", left, right):
+                self.value(left, scope)
+                self.value(right, scope)
+            case tree.Binary():
+                return self.arithmetic(expr, scope)
+            case tree.Unary(op, operand):
+                value = self.value(operand, scope)
+                if op != "!":
+                    return replace(value, axes=value.axes[:: -1 if op == "'" else 1], shift=None)
+            case tree.Conditional(condition, then, otherwise):
+                self.value(condition, scope)
+                return self.value(then, scope).join(self.value(otherwise, scope))
+            case tree.Collection(_, items):
+                value = reduce(_Value.join, (self.value(i, scope) for i in items), _Value())
+                return replace(value, axes=(_Length.OTHER, *value.axes))
+            case tree.Projection(base):
+                return replace(self.value(base, scope), axes=())
+        return _Value()
+
+    def arithmetic(self, expr: tree.Binary, scope: _Scope) -> _Value:
+        left, right = self.value(expr.left, scope), self.value(expr.right, scope)
+        result = replace(left.join(right), shift=None)
+        match expr:
+            case tree.Binary("+" | "-" as op, _, tree.Literal(step)) if step.isdigit():
+                if expr.left in self.axis:
+                    return _Value(length=_Length.RELATED)
+                if left.shift is not None:
+                    return replace(result, shift=left.shift + int(op + step))
+            case tree.Binary("*") if left.axes and right.axes:
+                return replace(result, axes=left.axes[:-1] + right.axes[1:])
+        return result
+
+    def compare(self, op: str, left: tree.Expr, right: tree.Expr, scope: _Scope) -> None:
+        a, b = self.value(left, scope), self.value(right, scope)
+        for position, other, against in ((a, b, right), (b, a, left)):
+            if not position.reveals:
+                continue
+            at_an_end = against in (tree.Literal("0"), _ONE, *self.axis)
+            if position.shift != 0:
+                self.note(Role.ORDERED if other.reveals else position.reveals)
+            elif op in ("==", "!="):
+                self.name(against)
+            elif not at_an_end and not (self.generating and other.reveals):
+                self.note(Role.ORDERED if other.reveals else position.reveals)
+
+    def pick(
+        self, base: tree.Expr, indices: Sequence[tree.Expr], scope: _Scope, unordered: bool
+    ) -> _Value:
+        whole = self.value(base, scope)
+        axes = (*whole.axes, *[_Length.OTHER] * (len(indices) - len(whole.axes)))
+        if isinstance(base, tree.Call) and base.name == "dims":
+            return _Value(length=whole.length)
+        kept: list[_Length] = []
+        for index, axis in zip(indices, axes, strict=False):
+            if isinstance(index, tree.Slice):
+                kept.append(self.slice(index, axis, scope, unordered))
+                continue
+            position = self.value(index, scope)
+            kept += position.axes
+            if axis == _Length.OTHER:
+                looked_up = root(base) in self.data and position.reveals == Role.NUMBER
+                if position.shift != 0 or looked_up:
+                    self.note(position.reveals)
+            elif position.reveals is None:
+                self.name(index)
+            elif axis == _Length.WHOLE and position.shift != 0:
+                self.note(Role.ORDERED)
+            elif self.shifts is not None and position.reveals:
+                # `raw[j - 1]` alone only skips a reference group; beside `raw[j]` it is a lag.
+                self.shifts[root(base)].add(position.shift)
+                if len(self.shifts[root(base)]) > 1:
+                    self.note(Role.ORDERED)
+        return replace(whole, axes=(*kept, *axes[len(indices) :]))
+
+    def slice(self, part: tree.Slice, axis: _Length, scope: _Scope, unordered: bool) -> _Length:
+        """All groups may be taken, or, where order is of no account, all but the first or last."""
+        ends = [self.value(end, scope) for end in (part.lower, part.upper) if end]
+        if axis == _Length.OTHER:
+            self.note(reduce(_Value.join, ends, _Value()).reveals)
+            return axis
+        upper = axis if part.upper is None else self.length(part.upper, scope)
+        if part.lower in (None, _ONE) and upper == axis:
+            return axis
+        if not (unordered and part.lower in (None, _ONE, _TWO) and upper != _Length.OTHER):
+            self.note(Role.ORDERED)
+        return _Length.RELATED
+
+    def call(self, name: str, args: Sequence[tree.Expr], scope: _Scope) -> _Value:
+        match name, args:
+            case "row" | "rank", [container, i]:
+                return self.pick(container, [i], scope, False)
+            case "col", [matrix, j]:
+                return self.pick(matrix, [tree.Slice(None, None), j], scope, False)
+            case "reduce_sum" | "reduce_sum_static", [tree.Variable(partial), sliced, _, *shared]:
+                return self.call(partial, (sliced, _ONE, _ONE, *shared), scope)
+        stem, _, suffix = name.rpartition("_")
+        density = suffix in ("lpdf", "lpmf", "lupdf", "lupmf")
+        spellings = (f"{stem}_lpdf", f"{stem}_lpmf") if density else (name,)
+        own = [
+            function
+            for function in self.program.functions
+            if function.name in spellings and function.body and len(function.arguments) == len(args)
+        ]
+        first_alike = not own and (density or name == "sum")
+        values = [self.value(a, scope, unordered=first_alike and not k) for k, a in enumerate(args)]
+        if own:
+            return reduce(_Value.join, (self.enter(function, values) for function in own))
+        sized = zip(args, values, strict=True)
+        values = [replace(v, length=_Length.WHOLE) if a in self.axis else v for a, v in sized]
+        return self.builtin(name, density, values)
+
+    def enter(self, function: tree.Function, values: Sequence[_Value]) -> _Value:
+        """What a user's function returns. It is read once for each kind of call."""
+        scope: _Scope = {}
+        for argument, value in zip(function.arguments, values, strict=True):
+            if argument.type.name != "int":
+                self.note(value.reveals)
+            scope[argument.name] = replace(value, shift=0 if value.shift == 0 else None)
+        key = (function.span.start, *scope.values())
+        if key not in self.calls:
+            self.calls[key] = _Value()  # what a recursive call finds
+            outside = self.line, self.shifts, self.integers
+            self.shifts, self.integers = None, set()
+            self.run(function.body or (), scope)
+            self.line, self.shifts, self.integers = outside
+            self.calls[key] = scope.get("return", _Value())
+        return self.calls[key]
+
+    def builtin(self, name: str, density: bool, values: Sequence[_Value]) -> _Value:
+        first = values[0] if values else _Value()
+        if name in _LENGTHS:
+            return _Value(length=first.axes[_LENGTHS[name]] if first.axes else _Length.OTHER)
+        if name == "dims":
+            return _Value(length=first.axes[0] if first.axes else _Length.OTHER)
+        if name == "max" and len(values) == 1 and first.reveals:
+            return _Value(length=_Length.WHOLE)
+        if density and name.startswith(("categorical", "ordered_")) and first.shift == 0:
+            if first.reveals and name.startswith("ordered_"):
+                self.note(Role.ORDERED)
+                self.use = replace(self.use, ordinal=True, line=self.line)
+            values = values[1:]
+        sizes = tuple(value.length for value in values if value.length != _Length.OTHER)
+        result = reduce(_Value.join, values, _Value())
+        along = name.startswith(_ALONG) and any(value.by_group for value in values)
+        if along or (name.startswith(_UP_TO) and sizes):
+            self.note(Role.ORDERED)
+        self.note(result.reveals)
+        if name.startswith(_FILLING):
+            return _Value((*first.axes, *sizes))
+        return _Value(() if density or name in _REDUCING else result.axes)
+
+
+def _visits_pairs(loop: tree.For) -> bool:
+    """Whether a loop over a triangle reads a matrix at each pair, as a covariance's does."""
+    pair = {loop.variable, *names((loop.lower, loop.upper))}
+    written = {id(a.target) for a in find(tree.Assignment, loop.body)}
+    return any(
+        isinstance(node, tree.Index)
+        and id(node) not in written
+        and len({i.name for i in node.indices if isinstance(i, tree.Variable)} & pair) == 2
+        for node in walk(loop.body)
+    )

@@ -1,0 +1,135 @@
+"""The groups of new rows: known ones keep their fitted values, and unseen ones add theirs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stanflow.binding import declarations, feeds
+from stanflow.binding.columns import Array, Column
+from stanflow.binding.conform import conform, written
+from stanflow.binding.declarations import extents, leading_size
+from stanflow.binding.feeds import Feed, Source
+from stanflow.binding.groups import add_levels, positions
+from stanflow.binding.index_roles import index_use
+from stanflow.binding.levels import encode, find_levels, per_group
+from stanflow.binding.record import Binding
+from stanflow.binding.tables import Table
+from stanflow.binding.words import number
+from stanflow.errors import DataError
+from stanflow.language import tree
+from stanflow.language.walk import names
+
+_NEW_GROUP = " To predict for a new group, pass new_levels=True (--new-levels)."
+
+
+class NewGroups:
+    """Codes the new rows' indexes into `data`, whose sizes grow with any unseen groups."""
+
+    def __init__(
+        self, old: Binding, program: tree.Program, data: dict[str, Any], *, new_levels: bool
+    ) -> None:
+        self.old, self.program, self.data, self.new_levels = old, program, data, new_levels
+        self.grown: dict[str, tuple[str, ...]] = {}
+
+    def labels(self, size: str) -> tuple[str, ...]:
+        return self.grown.get(size) or self.old.labels.get(size) or positions(self.old.data[size])
+
+    def values(self, declaration: tree.Declaration, source: Source) -> Array:
+        """What a source gives, with an index's labels as the fit's codes."""
+        name, column, feed = declaration.name, source.column, source.feed
+        size = self.old.indexes.get(name)
+        if feed.formula or feed.columns or not column.cells.ndim:
+            return source.numbers(declaration)
+        if size is None or size == self.old.rows:
+            return encode(column, feed.levels) if feed.levels else source.numbers(declaration)
+        may_grow = self.new_levels and not declarations.may_be_zero(self.program, declaration)
+        if not (feed.levels or may_grow or column.has_text()):
+            return source.numbers(declaration)
+        levels = self.grown.get(size) or feed.levels or positions(self.old.data[size])
+        known = set(levels)
+        unseen = [x for x in find_levels([replace(column, categories=None)]) if x not in known]
+        if self.new_levels and unseen:
+            levels = add_levels(levels, unseen, index_use(self.program, name), column.title)
+            self.grown[size], self.data[size] = levels, len(levels)
+        return encode(column, levels, _NEW_GROUP)
+
+    def follow(
+        self, by_row: list[tree.Declaration], others: list[tree.Declaration], table: Table
+    ) -> None:
+        """Settle the variables with one value per group, each index before what it points to."""
+        codes = {d.name: self.data[d.name] for d in by_row if d.name in self.old.indexes}
+        waiting = list(others)
+        while ready := [(d, i) for d in waiting if (i := self.index_of(d, codes))]:
+            declaration, index = min(ready, key=lambda pair: pair[0].name not in self.old.indexes)
+            waiting.remove(declaration)
+            name = declaration.name
+            self.data[name] = self.by_group(declaration, table, index, codes[index])
+            if name in self.old.indexes and codes[index].all():
+                codes[name] = self.data[name][codes[index] - 1]
+        for declaration in others:
+            if names(extents(declaration.type)) & set(self.grown):
+                name, constant = declaration.name, self.feed(declaration).constant
+                if constant is None and declaration in waiting:
+                    raise _no_values(declaration)
+                values = self.data[name] if constant is None else np.array(constant)
+                self.data[name] = conform(declaration, values, Column(name, values), self.data)
+
+    def feed(self, declaration: tree.Declaration) -> Feed:
+        return self.old.feeds.get(declaration.name, Feed())
+
+    def index_of(self, declaration: tree.Declaration, codes: dict[str, Array]) -> str | None:
+        """The index that gives each new row its element of a variable, if one does."""
+        size, feed = leading_size(declaration.type), self.feed(declaration)
+        if feed.constant is not None or size in names(extents(declaration.type)[1:]):
+            return None
+        found = [i for i in codes if self.old.indexes[i] == size and np.ndim(codes[i]) == 1]
+        return next((i for i in found if feed.per_group in (None, i)), None)
+
+    def by_group(
+        self, declaration: tree.Declaration, table: Table, index: str, codes: Array
+    ) -> Array:
+        name, feed, size = declaration.name, self.feed(declaration), self.old.indexes[index]
+        fitted: Array = self.old.data[name]
+        if not (feed.per_group and feed.reads()):
+            by_row = table.length is not None or feed.per_group
+            key = feeds.column_for(name, self.old.data, table) if by_row else None
+            feed = Feed(column=key, levels=feed.levels)
+        if not any(map(table.find, feed.reads())):
+            if size not in self.grown:
+                return fitted
+            if not feed.reads():
+                raise _no_values(declaration)
+        source = feeds.read(feed, table)
+        values = self.values(declaration, source)
+        if values.shape != (len(codes), *fitted.shape[1:]):
+            raise DataError(f"{source.column.title} must give {name} for each new row's {index}.")
+        known = np.flatnonzero((codes >= 1) & (codes <= len(fitted)))
+        expected = fitted[codes[known] - 1]
+        if len(differs := np.argwhere(~np.isclose(values[known], expected, rtol=1e-6, atol=1e-12))):
+            row, was = known[differs[0][0]], expected[tuple(differs[0])]
+            pointed = self.old.indexes.get(name)
+            shown = repr(self.labels(pointed)[was - 1]) if pointed else number(was)
+            raise DataError(
+                f"{source.column.place([row])}: group {self.labels(size)[codes[row] - 1]!r} was "
+                f"fitted with {name} = {shown}, and keeps that value. Leave the column out, or "
+                "name an unseen group and pass new_levels=True (--new-levels)."
+            )
+        if size not in self.grown:
+            return fitted
+        fresh = np.flatnonzero(codes > len(fitted))
+        groups = self.grown[size][len(fitted) :]
+        added = per_group(
+            source.column.take(fresh), values[fresh], codes[fresh] - len(fitted), groups
+        )
+        return np.concatenate([fitted, added])
+
+
+def _no_values(declaration: tree.Declaration) -> DataError:
+    name = declaration.name
+    advice = f"Give the new rows as a table with a column {name!r}."
+    if len(extents(declaration.type)) > 1:
+        advice = f"Fit the model with {name} made from columns, so that new rows can bring theirs."
+    return DataError(
+        f"cannot add groups: `{written(declaration)}` has no values for them. {advice}"
+    )
