@@ -7,7 +7,6 @@ copy of it behaves as the original does.
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from functools import partial
@@ -101,6 +100,7 @@ def _bind(
     from dataclasses import replace
 
     from stanflow import binding
+    from stanflow.binding.formula import column_or_formula
 
     if bind is not None and not isinstance(bind, Mapping):
         raise DataError("bind must map data variables to values, as in bind={'Y': 'rides'}.")
@@ -122,33 +122,31 @@ def _bind(
             raise DataError(f"{name} has no groups. For a varying intercept, use {other}.")
     if "formula" in given and "formula" not in declared and {"X", "y", "X_center"} <= declared:
         given = _regression(given.pop("formula")) | given
+    if "offset" in given and "eta_offset" in declared:
+        if "eta_offset" in given:
+            raise DataError("offset and eta_offset are the same thing. Give only one.")
+        offset = given.pop("offset")
+        given["eta_offset"] = column_or_formula(offset) if isinstance(offset, str) else offset
     bound = binding.bind(program, data, given, defaults=defaults, **reading)
     return replace(bound, notes=notes + bound.notes)
 
 
 def _regression(formula: str) -> dict[str, Any]:
     """`y ~ a + b` as entries of `bind`, for a program that has an intercept of its own."""
-    from stanflow.binding.formula import Formula
+    from stanflow.binding.formula import Formula, column_or_formula
 
     outcome, tilde, predictors = (part.strip() for part in str(formula).partition("~"))
     if not (outcome and tilde and predictors):
         raise DataError(f"cannot read the formula {formula!r}. Write it as 'outcome ~ a + b'.")
-    parsed = Formula.parse(predictors)
+    y, parsed = column_or_formula(outcome), Formula.parse(predictors)
     if not parsed.contrasts:
         raise DataError(
             f"the formula {formula!r} removes the intercept, which the library's regressions "
             "always have. Copy the program with `stanflow models` and edit it."
         )
-    if [f"`{outcome.strip('`')}`"] in parsed.terms:
+    own = Formula.parse(y if y.startswith("~") else f"`{y.strip('`')}`").terms
+    if any(term in parsed.terms for term in own):
         raise DataError(f"the formula {formula!r} has its outcome among its predictors.")
     if not parsed.terms:
-        return {"y": column_or_formula(outcome), "K": 0, "X": 0}
-    predictors = re.sub(r"^1\s*\+\s*|\s*\+\s*1$", "", predictors)
-    return {"y": column_or_formula(outcome), "X": f"~{predictors}"}
-
-
-def column_or_formula(text: str) -> str:
-    """`price` names a column; `log(price)` is computed from one."""
-    if re.fullmatch(r"\w+\(.*\)", text):
-        return f"~{text}"
-    return text
+        return {"y": y, "K": 0, "X": 0}
+    return {"y": y, "X": f"~{parsed.predictors() if parsed.ones else predictors}"}

@@ -13,7 +13,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from stanflow.errors import StanflowError
-from stanflow.library import column_or_formula
 from stanflow.model import Model
 
 if TYPE_CHECKING:
@@ -207,6 +206,5 @@ def regression(
     arguments = dict(locals())
     if family not in get_args(Family):
         raise StanflowError(f"unknown family {family!r}; choose {', '.join(get_args(Family))}.")
-    del arguments["family"], arguments["offset"]
-    arguments["eta_offset"] = column_or_formula(offset) if isinstance(offset, str) else offset
+    del arguments["family"]
     return _model(f"{family}_{'regression' if group is None else 'multilevel'}", arguments)

@@ -1,0 +1,204 @@
+"""The values of a formula's factors on one table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stanflow.binding.columns import Array, Column, label
+from stanflow.binding.formula.arithmetic import (
+    Call,
+    Expression,
+    Keyword,
+    Name,
+    Number,
+    Operation,
+    spell,
+)
+from stanflow.binding.formula.vocabulary import (
+    CONNECTIVES,
+    CONSTANTS,
+    FUNCTIONS,
+    OPERATORS,
+    categorical,
+    function_of,
+    label_test,
+    read_factor,
+)
+from stanflow.binding.levels import encode, find_levels
+from stanflow.binding.memory import BYTES_PER_VALUE, require_room
+from stanflow.binding.tables import Table
+from stanflow.binding.words import listing, suggestion
+from stanflow.errors import DataError
+
+if TYPE_CHECKING:
+    from stanflow.binding.formula.design import Formula
+
+type Block = list[tuple[str, Array]]
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A factor's named columns: all of them, and for labels those that leave out the reference."""
+
+    full: Block
+    reduced: Block | None = None
+
+
+def require_columns(term: str, rows: int, columns: int) -> None:
+    require_room(
+        BYTES_PER_VALUE * rows * columns,
+        f"with {term!r}, the formula's {rows:,} rows and {columns:,} columns",
+        "Each label gets a column: leave that term out, or give it to the program as a group.",
+    )
+
+
+@dataclass
+class Reader:
+    """Evaluates factors. On a formula's first table, it records in the formula what it learns."""
+
+    formula: Formula
+    table: Table
+    length: int
+    used: list[Column] = field(default_factory=list)
+    """The columns of the factor in hand."""
+    standardised: dict[str, Expression] = field(default_factory=dict)
+
+    def code(self, text: str) -> Coding:
+        node, formula = read_factor(text), self.formula
+        self.used.clear()
+        if found := categorical(node):
+            return self.indicators(text, *found)
+        if isinstance(node, Name) and (
+            text in formula.levels if formula.learned else self.column(node.name).is_nominal()
+        ):
+            return self.indicators(text, node.name, None)
+        with np.errstate(all="ignore"):
+            values = self.finite(node)
+        name = spell(node, backticks=False)
+        if isinstance(node, Name) and not formula.learned:
+            self.learn_truths(text, self.used[0], values)
+        if text not in formula.truths:
+            return Coding([(name, values)])
+        no, yes = formula.truths[text]
+        return Coding([(f"{name}={no}", 1 - values), (f"{name}={yes}", values)], [(name, values)])
+
+    def column(self, name: str) -> Column:
+        column = self.table.column(name)
+        if column.cells.shape != (self.length,):
+            raise DataError(
+                f"in the formula {self.formula.text!r}, {name} does not have {self.length} rows."
+            )
+        self.used.append(column)
+        return column
+
+    def learn_truths(self, text: str, column: Column, values: Array) -> None:
+        """A column of yes and no has two labels, as any column of words does."""
+        logical = column.truths() or any(isinstance(c, bool | np.bool_) for c in column.cells[:1])
+        if logical and set(values) == {0, 1}:
+            self.formula.truths[text] = [label(column.cells[values == v][0]) for v in (0, 1)]
+
+    def indicators(self, text: str, name: str, reference: str | None) -> Coding:
+        column = self.column(name)
+        if not self.formula.learned:
+            present = set(column.labels().flat)
+            levels = [level for level in find_levels([column]) if level in present]
+            _require_labels(column, levels, reference)
+            self.formula.levels[text] = sorted(levels, key=lambda level: level != reference)
+        levels = self.formula.levels[text]
+        require_columns(text, self.length, len(levels))
+        codes = encode(column, levels)
+        full: Block = [
+            (f"{name}={level}", (codes == code).astype(float))
+            for code, level in enumerate(levels, 1)
+        ]
+        return Coding(full, full[1:])
+
+    def finite(self, node: Expression) -> Array:
+        values = self.value(node)
+        if not values.ndim:
+            raise DataError(f"in the formula {self.formula.text!r}, {spell(node)} names no column.")
+        self.require(np.isfinite(values), node, values, "not a finite number.")
+        return values
+
+    def require(self, holds: Array, node: Expression, values: Array, fault: str) -> None:
+        if len(bad := np.flatnonzero(~holds)):
+            place = self.used[-1].place([bad[0]]) if values.ndim else self.formula.text
+            raise DataError(f"{place}: {spell(node)} is {values.flat[bad[0]]:g}, {fault}")
+
+    def value(self, node: Expression) -> Array:
+        if test := label_test(node):
+            return self.has_label(*test)
+        match node:
+            case Number(number):
+                values = np.asarray(number)
+            case Name(name) if self.is_constant(name):
+                values = np.asarray(CONSTANTS[name])
+            case Name(name):
+                advice = f" If the column holds labels, write C({spell(node)})."
+                values = self.column(name).numbers(advice)
+            case Keyword(_, argument):
+                values = self.value(argument)
+            case Operation(operator, arguments) if operator in CONNECTIVES:
+                values = CONNECTIVES[operator](*map(self.truth, arguments))
+            case Operation(operator, arguments):
+                values = OPERATORS[operator, len(arguments)](*map(self.value, arguments))
+            case Call(_, arguments) if function_of(node) in FUNCTIONS:
+                values = FUNCTIONS[function_of(node)](*map(self.value, arguments))
+            case Call():
+                values = self.standardise(node)
+        return np.asarray(values, dtype=float)
+
+    def is_constant(self, name: str) -> bool:
+        """A column hides a constant, as in R. New rows follow the first table in this."""
+        if name in CONSTANTS and not self.formula.learned:
+            found = self.table.find(name)
+            if found is None and name not in self.formula.constants:
+                self.formula.constants.append(name)
+            elif found not in (None, name):
+                raise DataError(
+                    f"in the formula {self.formula.text!r}, {name} may be the number or the "
+                    f"column {found!r}. Write np.pi or {found}."
+                )
+        return name in self.formula.constants
+
+    def truth(self, node: Expression) -> Array:
+        values = self.value(node)
+        fault = "but &, | and ! take only true and false, as in I((a > 1) & (b < 2))."
+        self.require((values == 0) | (values == 1), node, values, fault)
+        return values
+
+    def has_label(self, name: str, text: str, equal: bool) -> Array:
+        column, key = self.column(name), f"{name} == {text!r}"
+        if not self.formula.learned:
+            self.formula.levels[key] = list(find_levels([column]))
+            _require_labels(column, self.formula.levels[key], label(text))
+        levels = self.formula.levels[key]
+        same = encode(column, levels) == levels.index(label(text)) + 1
+        return np.asarray(same == equal, dtype=float)
+
+    def standardise(self, call: Call) -> Array:
+        values, key = self.finite(call.arguments[0]), spell(call, backticks=False, carets=False)
+        if self.standardised.setdefault(key, call) != call:
+            raise DataError(
+                f"in the formula {self.formula.text!r}, {spell(self.standardised[key])} and "
+                f"{spell(call)} would both be named {key}. Rename the column in backticks."
+            )
+        if not self.formula.learned:
+            scales = function_of(call) == ("scale", 1)
+            if scales and np.ptp(values) == 0:
+                raise DataError(f"cannot compute {key}: every row has the same value.")
+            spread = float(np.std(values, ddof=1)) if scales else 1.0
+            self.formula.moments[key] = [float(np.mean(values)), spread]
+        centre, spread = self.formula.moments[key]
+        return np.asarray((values - centre) / spread)
+
+
+def _require_labels(column: Column, levels: list[str], sought: str | None) -> None:
+    if sought is not None and sought not in levels:
+        hint = suggestion(sought, levels) or f" It has {listing(map(repr, levels))}."
+        raise DataError(f"{column.title} has no label {sought!r}.{hint}")
+    if len(levels) < 2:
+        raise DataError(f"{column.title} has only one label, so it can predict nothing.")
