@@ -101,6 +101,7 @@ def _bind(
 
     from stanflow import binding
     from stanflow.binding.formula import column_or_formula
+    from stanflow.binding.tables import read_table
 
     if bind is not None and not isinstance(bind, Mapping):
         raise DataError("bind must map data variables to values, as in bind={'Y': 'rides'}.")
@@ -120,25 +121,31 @@ def _bind(
         other = name.replace("_regression", "_multilevel")
         if other in names():
             raise DataError(f"{name} has no groups. For a varying intercept, use {other}.")
+
+    def is_column(text: str) -> bool:
+        options: Any = {key: value for key, value in reading.items() if key != "drop_missing"}
+        return read_table(data, options).find(text) is not None
+
     if "formula" in given and "formula" not in declared and {"X", "y", "X_center"} <= declared:
-        given = _regression(given.pop("formula")) | given
+        given = _regression(given.pop("formula"), is_column) | given
     if "offset" in given and "eta_offset" in declared:
         if "eta_offset" in given:
             raise DataError("offset and eta_offset are the same thing. Give only one.")
         offset = given.pop("offset")
-        given["eta_offset"] = column_or_formula(offset) if isinstance(offset, str) else offset
+        is_text = isinstance(offset, str)
+        given["eta_offset"] = column_or_formula(offset, is_column) if is_text else offset
     bound = binding.bind(program, data, given, defaults=defaults, **reading)
     return replace(bound, notes=notes + bound.notes)
 
 
-def _regression(formula: str) -> dict[str, Any]:
+def _regression(formula: str, is_column: Callable[[str], bool]) -> dict[str, Any]:
     """`y ~ a + b` as entries of `bind`, for a program that has an intercept of its own."""
     from stanflow.binding.formula import Formula, column_or_formula
 
     outcome, tilde, predictors = (part.strip() for part in str(formula).partition("~"))
     if not (outcome and tilde and predictors):
         raise DataError(f"cannot read the formula {formula!r}. Write it as 'outcome ~ a + b'.")
-    y, parsed = column_or_formula(outcome), Formula.parse(predictors)
+    y, parsed = column_or_formula(outcome, is_column), Formula.parse(predictors)
     if not parsed.contrasts:
         raise DataError(
             f"the formula {formula!r} removes the intercept, which the library's regressions "

@@ -1,11 +1,15 @@
 """Design matrices, and coding new rows with what they learned."""
 
+from pathlib import Path
+
 import formulaic
 import numpy as np
 import pandas as pd
 import pytest
 
+import stanflow as sf
 from stanflow.binding import Binding, bind
+from stanflow.binding.formula import Formula
 from stanflow.errors import DataError
 from stanflow.language import parse
 
@@ -74,11 +78,179 @@ def test_columns_are_named_and_ones_come_only_on_request():
         ("~.", "cannot read the formula"),
         ("~log(`my z`)", r"row \d+: .* not a finite number"),
         ("~I(f == 'Q')", "Did you mean 'q'"),
+        ("~x + offset(log(u))", r"offset='log\(u\)'.*'~log\(u\)'"),
+        ("~x %in% f", "b / a"),
+        ("~y ~ x", "no outcome"),
+        ("~'x'", "backticks"),
+        ("~I(1 < x < 2)", r"\(1 < a\) & \(a < 3\)"),
+        ("~I(x & u)", "only true and false"),
+        ("~I(x - mean(x))", r"center\(x\)"),
+        ("~scale(x, scale=FALSE)", r"center\(x\)"),
+        ("~log(x, b=2)", "may use columns"),
+        ("~C(f, Treatment('q'))", r'C\(f, "oak"\)'),
+        ("~relevel(f, ref='q')", r'C\(f, "oak"\)'),
+        ("~poly(x, 2)", r"I\(x\^2\)"),
+        ("~I(f > 'p')", "only == and !="),
+        ("~I(2^3)", "names no column"),
+        ("~exp(center(log(u - 1)))", r"log\(u - 1\) is -inf"),
+        ("~f + C(f, 'q')", "two columns named 'f=r'"),
     ],
 )
 def test_formulas_outside_the_fixed_list_are_refused(formula, message):
     with pytest.raises(DataError, match=message):
         bound(formula)
+
+
+NUMBERS = pd.DataFrame(
+    {"a": [20.0, 35, 50, 4], "b": [1.0, 2, 4, 3], "f": ["^", "q", "^", "(0, 5]"]}
+)
+NUMBERS[["a^b", "a - b", "log(a)", "body.mass", "yield", "log"]] = RNG.uniform(1, 2, (4, 6))
+A, B = NUMBERS.a, NUMBERS.b
+MATRIX = parse("data { int N, K; matrix[N, K] X; }")
+
+
+def design(formula, table=NUMBERS):
+    return bind(MATRIX, table, {"X": f"~{formula}"})
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("I((a - 40)^2)", [400, 25, 100, 1296]),
+        ("I((a / 10)^2)", [4, 12.25, 25, 0.16]),
+        ("I(a^(1/2))", np.sqrt(A)),
+        ("{(a - 40)^2}", (A - 40) ** 2),
+        ("log((a + 1)^2)", 2 * np.log(A + 1)),
+        ("I(center(a)^2)", (A - A.mean()) ** 2),
+        ("scale((a - 40)^2)", ((A - 40) ** 2 - 455.25) / ((A - 40) ** 2).std()),
+        ("I(-a^2)", -(A * A)),
+        ("I((-a)^2)", A * A),
+        ("I(a^-1 * b)", B / A),
+        ("I(2^b^2)", 2 ** (B * B)),
+        ("I((2^b)**2)", 4**B),
+        ("I((a - 40)^2 > 99)", [1, 0, 1, 1]),
+        ("I(`a^b`^2 * (f == '^'))", NUMBERS["a^b"] ** 2 * [1, 0, 1, 0]),
+        ("I(a > 10 & b < 3 | b == 3)", [1, 1, 0, 1]),
+        ("I(!a > 30)", [1, 0, 0, 1]),
+        ("I(~(a > 30) * b)", [1, 0, 0, 3]),
+        ("{'^' != f}", [0, 1, 0, 1]),
+        (r"I(f == '\(0, 5\]')", [0, 0, 0, 1]),
+        ("log(a, 2)", np.log2(A)),
+        ("log(a, base = 10)", np.log10(A)),
+        ("np.sqrt(`a`)", np.sqrt(A)),
+        ("pmax(a - 30, 0)", [0, 5, 20, 0]),
+        ("sin(2 * pi * b / 4)", [1, 0, 0, -1]),
+        ("I(body.mass / yield)", NUMBERS["body.mass"] / NUMBERS["yield"]),
+        ("log(log)", np.log(NUMBERS["log"])),
+        ("I(a^2) + I(a ** 2) + I((a)^2.0)", A * A),
+    ],
+)
+def test_arithmetic_is_read_as_written(formula, expected):
+    np.testing.assert_allclose(design(formula).data["X"].T, [expected], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *("center(a) + center(a)^2", "log(b) + a + a^2 + log(b)", "a + (a)**2", "b * a^2"),
+        *("(a - 40)^2", "(a / b)^2", "(a + b)^0.5", "a^-1", "a^b", "a + a:a", "a * b * a"),
+        *("a + 2", "2 * a", "2:a", "a / 10", "(a - 1):b", "a - b", "-a", "a * --b", "a > 3"),
+    ],
+)
+def test_arithmetic_between_terms_is_refused(formula):
+    with pytest.raises(DataError, match=r"inside I\(\)"):
+        design(formula)
+
+
+# The columns of R 4.6.1's model.matrix, under stanflow's names.
+@pytest.mark.parametrize(
+    ("formula", "names"),
+    [
+        ("1 + x:f", "Intercept x:f=p x:f=q x:f=r"),
+        ("1 + h:k", "Intercept h=s:k=no h=s:k=yes h=t:k=no h=t:k=yes"),
+        ("0 + f + h", "f=p f=q f=r h=t"),
+        ("h + f - 1", "h=s h=t f=q f=r"),
+        ("1 + x + (h - 1)", "x h=s h=t"),
+        ("0 + h + 1", "Intercept h=t"),
+        ("1 + h / f", "Intercept h=t h=s:f=q h=s:f=r h=t:f=q h=t:f=r"),
+        ("1 + x * h - x", "Intercept h=t x:h=s x:h=t"),
+        ("1 + (x + u + h)^2", "Intercept x u h=t x:u x:h=t u:h=t"),
+        ("1 + (x + u)^50", "Intercept x u x:u"),
+        ("1 + x:u + x + u:x + x", "Intercept x x:u"),
+        ("1 + factor(u) + ordinal", "Intercept u=2 ordinal=high"),  # with contr.treatment
+        ("1 + x * k + b", "Intercept x k b x:k"),
+        ("1 + k / x", "Intercept k k=no:x k=yes:x"),
+        ("0 + b + h", "b=False b=True h=t"),
+    ],
+)
+def test_terms_give_the_columns_that_r_gives(formula, names):
+    ordinal = pd.Categorical(["high", "low"] * 12, ["none", "low", "high"], ordered=True)
+    table = TABLE.assign(k=["yes", "no", "no"] * 8, b=TABLE.x > 1.5, ordinal=ordinal)
+    binding = design(formula, table)
+    assert binding.labels["K"] == tuple(names.split())
+    numbers = table.assign(Intercept=1, k=table.k == "yes")
+    for name, values in zip(names.split(), binding.data["X"].T, strict=True):
+        parts = [part.partition("=") for part in name.split(":")]
+        texts = table.assign(u=table.u.astype(int)).astype(str)
+        factors = [texts[key] == level if level else numbers[key] for key, _, level in parts]
+        np.testing.assert_allclose(values, np.prod(factors, axis=0))
+    again = Binding.from_json(binding.to_json()).new_rows(MATRIX, table.iloc[[1]])
+    np.testing.assert_equal(again.data["X"], binding.data["X"][[1]])
+
+
+def test_a_thousand_terms_are_read():
+    assert len(Formula.parse(" + ".join(f"x{k}" for k in range(1000))).terms) == 1000
+
+
+@pytest.mark.parametrize(
+    "formula", ["log(a) + `log(a)`", "{a - b} + `a - b`", "center(a - b) + exp(center(`a - b`))"]
+)
+def test_different_terms_never_share_a_name(formula):
+    with pytest.raises(DataError, match=r"named '?(log\(a\)|a - b|center\(a - b\))"):
+        design(formula)
+
+
+def test_a_reference_must_be_in_the_data():
+    table = pd.DataFrame({"f": pd.Categorical(["p", "q"], ["p", "q", "r"])})
+    with pytest.raises(DataError, match="has no label 'r'"):
+        design("C(f, 'r')", table)
+
+
+def test_pi_is_a_column_only_if_the_first_table_has_one():
+    with_pi = NUMBERS.assign(pi=2.0)
+    np.testing.assert_equal(design("I(pi * b)", with_pi).data["X"][:, 0], 2 * B.values)
+    new = design("I(pi * b)").new_rows(MATRIX, with_pi)
+    np.testing.assert_equal(new.data["X"][:, 0], np.pi * B.values)
+    with pytest.raises(DataError, match="no column 'pi'"):
+        design("I(pi * b)", with_pi).new_rows(MATRIX, NUMBERS)
+    with pytest.raises(DataError, match=r"Write np\.pi or PI"):
+        design("I(pi * b)", NUMBERS.assign(PI=2.0))
+
+
+def test_a_misread_fit_predicts_as_it_was_fitted_and_says_so():
+    """Saved by stanflow 0.1.0, with a = 20, 30, ... 70, b of mean 3.5, and the formula
+
+    ~ 1 + center(b) + center(b)^2 + I((a - 40)^2) + scale((a / 10)^2)
+    """
+    fit = sf.load(Path(__file__).with_name("misread-formula.nc"))
+    with pytest.warns(UserWarning, match=r"I\(\(a - 40\)\^2\).* as ~ .*I\(a - 40 \^ 2\).*again"):
+        predicted = fit.predict({"a": [20], "b": [5]}, expected=True)["y"].values[..., 0]
+    fitted_as = [1, 5 - 3.5, 20 - 1600, (20 - 45) / np.arange(20, 71, 10).std(ddof=1)]
+    np.testing.assert_allclose(predicted, fit.posterior["beta"].values @ fitted_as)
+
+
+@pytest.mark.parametrize(
+    ("text", "terms", "misread"),
+    [
+        ("~ a + I(2*a^2)", [["`a`"], ["I(2 * a ^ 2)"]], False),
+        ("~ I(a+(b^2))", [["I(a + (b ^ 2))"]], False),
+        ("~ I(a^(1/2))", [["I(a ^ 1 / 2)"]], True),
+        ("~ center(a) + center(a)^2", [["center(a)"]], True),
+    ],
+)
+def test_only_misread_formulas_are_reported(text, terms, misread):
+    saved = Formula(text, terms, ones=False, contrasts=True, learned=True)
+    assert (saved.misreading() is not None) == misread
 
 
 @pytest.mark.parametrize("cells", [["1.5", "2.5", "oops"], ["$1", "$2", "$3"], ["2020-01-01"] * 3])

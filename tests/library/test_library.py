@@ -113,6 +113,42 @@ def test_every_route_gives_the_same_data(tmp_path):
     )
 
 
+SIDES = pd.DataFrame(
+    {"post": [4.0, 9, 5, 7], "pre": [1.0, 3, 2, 6], "x": [1.0, 2, 4, 3], "per-capita": [3, 1, 4, 2]}
+).assign(**{"mass(kg)": [2, 7, 1, 8], "growth (%)": [1, 6, 1, 8]})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("log(post)", np.log(SIDES.post)),
+        ("log(post) - log(pre)", np.log(SIDES.post / SIDES.pre)),
+        ("log(post)^2", np.log(SIDES.post) ** 2),
+        ("post - pre", SIDES.post - SIDES.pre),
+        ("post / `per-capita`", SIDES.post / SIDES["per-capita"]),
+        *((name, SIDES[name]) for name in ("per-capita", "mass(kg)", "growth (%)")),
+    ],
+)
+def test_an_outcome_or_an_offset_is_a_column_or_else_arithmetic(text, expected):
+    np.testing.assert_allclose(sf.models.regression(f"{text} ~ x", SIDES).data["y"], expected)
+    model = sf.models.regression("pre ~ x", SIDES, offset=text)
+    np.testing.assert_allclose(model.data["eta_offset"], expected)
+
+
+@pytest.mark.parametrize("predictors", ["1+x+{pre^2}", "x + 1 + I(pre^2)", "(1 + x) + I(pre**2)"])
+def test_an_intercept_may_be_written_anywhere(predictors):
+    model = sf.models.regression(f"post ~ {predictors}", SIDES)
+    np.testing.assert_equal(model.data["X"], np.column_stack([SIDES.x, SIDES.pre**2]))
+
+
+def test_an_offset_in_the_formula_is_refused_with_advice_that_works():
+    with pytest.raises(sf.DataError, match=r"give offset='log\(pre\)'"):
+        sf.models.regression("post ~ x + offset(log(pre))", SIDES, family="poisson")
+    as_in_the_shell = {"formula": "post ~ x", "offset": "log(pre)"}
+    model = sf.Model("poisson_regression", SIDES, bind=as_in_the_shell)
+    np.testing.assert_allclose(model.data["eta_offset"], np.log(SIDES.pre))
+
+
 def test_own_data_never_mix_with_the_users():
     assert sf.Model("beta_binomial", bind={"pi_alpha": 5}).data["Y"] == 9
     with pytest.raises(sf.DataError, match="give n=VALUE"):
@@ -134,6 +170,8 @@ def test_priors_are_stated_and_replaced_by_name():
         (lambda: sf.Model("hierarchical_norml"), "Did you mean hierarchical_normal"),
         (lambda: sf.models.normal(y=[3, 3]), "do not vary"),
         (lambda: sf.models.regression("rides ~ 0 + weekend", BIKES), "removes the intercept"),
+        (lambda: sf.models.regression("log(post) ~ x + log(post)", SIDES), "among its predictors"),
+        (lambda: sf.models.regression("cbind(pre, post - pre) ~ x", SIDES), "trials=COLUMN"),
         (lambda: sf.models.regression("temp_feel", BIKES), "outcome ~"),
         (lambda: sf.models.regression("rides ~ 1", BIKES, family="gamma"), "unknown family"),
         (lambda: sf.models.regression("rides ~ I(0 * humidity)", BIKES), "it is constant"),

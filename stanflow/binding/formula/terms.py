@@ -6,19 +6,20 @@ not a power. Nor does it object when an operator that was meant as arithmetic ha
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from stanflow.binding.formula import arithmetic
-from stanflow.binding.formula.arithmetic import Call, Expression, Name, spell
-from stanflow.binding.formula.vocabulary import as_factor, read_factor
+from stanflow.binding.formula.arithmetic import Call, Expression, Name, Operation, spell
+from stanflow.binding.formula.vocabulary import FUNCTIONS, as_factor, function_of, read_factor
 from stanflow.errors import DataError
 
 _ARITHMETIC = "Arithmetic goes inside I(), as in I(x^2), I(a - b) or I(2 * a)."
 _POWERS = ("^", "**")
-_GROUPS = "it takes predictors only, with no {}. For a varying intercept, give the column as group."
+_GROUPS = "it takes predictors only, with no |. For a varying intercept, give the column as group."
 _REFUSED = {
-    "|": _GROUPS.format("|"),
-    "||": _GROUPS.format("|"),
+    "|": _GROUPS,
+    "||": _GROUPS,
     "~": "it takes predictors only, with no outcome and no second ~.",
     "in": "R and Python read %in% differently. Write b / a for b and a within it, or else a:b.",
     ".": "name each predictor in place of the dot.",
@@ -57,21 +58,19 @@ def write_terms(terms: list[list[str]]) -> str:
     return " + ".join(":".join(map(write, term)) for term in terms)
 
 
-def column_or_formula(text: str) -> str:
-    """An outcome or an offset as an entry of `bind`.
+def column_or_formula(text: str, is_column: Callable[[str], bool]) -> str:
+    """An outcome or an offset as an entry of `bind`: a column, or else arithmetic throughout.
 
-    `price` and `per-capita` name columns. What calls a function or has backticks is arithmetic
-    throughout, so that `log(a) - log(b)` is a difference.
+    `is_column` tells `per-capita` from `post - pre`. It may have to read a file, so it is not
+    asked about a plain name or a call such as `log(price)`.
     """
-    from formulaic.errors import FormulaicError
-    from formulaic.parser.algos.tokenize import tokenize
-
     try:
-        tokens = list(tokenize(text))
-    except FormulaicError:
+        node = arithmetic.parse(text)
+    except DataError:
         return text
-    calls = any(token.kind.value == "python" and token.token.endswith(")") for token in tokens)
-    if text.lstrip().startswith("~") or not (calls or ("`" in text and len(tokens) > 1)):
+    if text.lstrip().startswith("~") or not isinstance(node, Call | Operation):
+        return text
+    if not (isinstance(node, Call) and function_of(node) in FUNCTIONS) and is_column(text):
         return text
     return f"~{write_terms([[spell(as_factor(read_factor(text)))]])}"
 
