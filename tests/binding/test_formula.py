@@ -80,6 +80,7 @@ def test_columns_are_named_and_ones_come_only_on_request():
         ("~I(f == 'Q')", "Did you mean 'q'"),
         ("~x + offset(log(u))", r"offset='log\(u\)'.*'~log\(u\)'"),
         ("~x %in% f", "b / a"),
+        ("~(x + u]", "round brackets"),
         ("~y ~ x", "no outcome"),
         ("~'x'", "backticks"),
         ("~I(1 < x < 2)", r"\(1 < a\) & \(a < 3\)"),

@@ -22,6 +22,8 @@ _REFUSED = {
     "||": _GROUPS,
     "~": "it takes predictors only, with no outcome and no second ~.",
     "in": "R and Python read %in% differently. Write b / a for b and a within it, or else a:b.",
+    "[": "only round brackets group terms.",
+    "]": "only round brackets group terms.",
     ".": "name each predictor in place of the dot.",
 }
 
