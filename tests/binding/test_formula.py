@@ -234,7 +234,7 @@ def test_a_misread_fit_predicts_as_it_was_fitted_and_says_so():
     ~ 1 + center(b) + center(b)^2 + I((a - 40)^2) + scale((a / 10)^2)
     """
     fit = sf.load(Path(__file__).with_name("misread-formula.nc"))
-    with pytest.warns(UserWarning, match=r"I\(\(a - 40\)\^2\).* as ~ .*I\(a - 40 \^ 2\).*again"):
+    with pytest.warns(UserWarning, match=r"I\(\(a - 40\)\^2\).* as ~ 1 .*I\(a - 40 \^ 2\).*again"):
         predicted = fit.predict({"a": [20], "b": [5]}, expected=True)["y"].values[..., 0]
     fitted_as = [1, 5 - 3.5, 20 - 1600, (20 - 45) / np.arange(20, 71, 10).std(ddof=1)]
     np.testing.assert_allclose(predicted, fit.posterior["beta"].values @ fitted_as)

@@ -59,10 +59,11 @@ class Formula:
         with suppress(DataError):
             if Formula.parse(self.text)._meaning() == self._meaning():
                 return None
+        intercept = "1 + " if self.ones else "" if self.contrasts else "0 + "
         return (
-            f"The stanflow that saved this fit read {self.text} as ~ {self.predictors()}. The "
-            "estimates and predictions are those of the latter. If that is not what you meant, "
-            "fit the model again."
+            f"The stanflow that saved this fit read {self.text} as ~ {intercept}"
+            f"{self.predictors()}. The estimates and predictions are those of the latter. If that "
+            "is not what you meant, fit the model again."
         )
 
     def _meaning(self) -> tuple[set[frozenset[Expression]], bool, bool]:
