@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
@@ -29,10 +31,44 @@ class Loo(_Explained, ELPDDataLOO):  # type: ignore[misc]
 
 @dataclass(kw_only=True, repr=False)
 class KFold(_Explained, ELPDDataLOOKFold):  # type: ignore[misc]
-    """K-fold scores; `folds` numbers the fold of each observation from 1."""
+    """K-fold scores. `pointwise`, `folds` and `groups` have a value for each observation.
+
+    `elpd_i` has one for each independent unit, as ArviZ's functions take it to: each group, if
+    there are `groups`. Folds are numbered from 1.
+    """
 
     findings: Sequence[Finding] = ()
+    pointwise: Any = None
     folds: Any = None
+    groups: Any = None
+
+
+def by_unit(values: xr.DataArray, groups: xr.DataArray | None) -> xr.DataArray:
+    """A value for each observation, summed within `groups` if there are any."""
+    if groups is None:
+        return values
+    sums = pd.Series(values.values.ravel()).groupby(groups.values.ravel()).sum()
+    return xr.DataArray(sums.to_numpy(), {"group": sums.index.to_numpy()}, "group", values.name)
+
+
+def pointwise_of(score: Loo | KFold) -> xr.DataArray:
+    """Each observation's score."""
+    values: xr.DataArray = score.pointwise if isinstance(score, KFold) else score.elpd_i
+    return values
+
+
+def standard_error(scores: Array) -> float:
+    """That of the sum of independent scores, or of their differences between two models."""
+    return float(array_stats.loo_summary(scores.ravel(), 0)[1])
+
+
+def rescored[T: (Loo, KFold)](score: T, pointwise: xr.DataArray) -> T:
+    """The result with these scores of its observations, and all that follows from them."""
+    units = by_unit(pointwise, score.groups if isinstance(score, KFold) else None)
+    changes: dict[str, Any] = {"pointwise": pointwise} if isinstance(score, KFold) else {}
+    changes |= {"elpd": float(units.values.sum()), "se": standard_error(units.values)}
+    changes |= {"elpd_i": units, "n_data_points": units.size}
+    return replace(score, **changes)
 
 
 def summed(

@@ -43,10 +43,11 @@ def kfold(
     scores[np.concatenate(held)], findings = refit_log_scores(
         found, tree, held, executor, settings | {"seed": seed}
     )
-    if group_by is not None:
+    groups = None if group_by is None else found.labelled(_groups(found, group_by), "group")
+    if groups is not None:
         message = (
-            f"Whole groups were left out, in {len(held)} folds: each value is scored on its own, "
-            "as one from a new group."
+            f"Whole groups were left out, in {len(held)} folds. Each value is scored as one from a "
+            "new group, and the standard error is over the groups' totals."
         )
         findings.append(Finding("kfold", Verdict.NOTE, message))
     findings = [*distrust(problem, tree), *findings, *found.caveats()]
@@ -54,12 +55,14 @@ def kfold(
         elpd.raise_warnings(findings)
     draws = parameters_of(problem, tree.children["posterior"])
     lppd = log_scores(found, draws, np.arange(found.size))[:, 0]
-    return elpd.KFold(
+    result = elpd.KFold(
         **elpd.summed(found, scores, lppd, count(draws), findings),
         n_folds=len(held),
-        p_kfold_i=found.labelled(lppd - scores, "p_kfold_i"),
+        p_kfold_i=elpd.by_unit(found.labelled(lppd - scores, "p_kfold_i"), groups),
         folds=found.labelled(folds, "fold"),
+        groups=groups,
     )
+    return elpd.rescored(result, result.elpd_i)
 
 
 def assign_folds(found: Observations, k: int, group_by: Any, seed: int) -> list[Array]:
@@ -72,7 +75,8 @@ def assign_folds(found: Observations, k: int, group_by: Any, seed: int) -> list[
         raise StanflowError(f"k must be a whole number of folds, at least 2, not {k!r}")
     if group_by is None and k > found.size:
         raise StanflowError(f"k = {k} folds cannot be made of {found.size} observations")
-    groups = np.arange(found.size) if group_by is None else _groups(found, group_by)
+    units = np.arange(found.size) if group_by is None else _groups(found, group_by)
+    groups = pd.factorize(units)[0]
     if groups.max() == 0:
         raise StanflowError("group_by gives one group: leaving it out would leave no data")
     order = np.random.default_rng(seed).permutation(groups.max() + 1)
@@ -91,21 +95,26 @@ def group_values(problem: Problem, group_by: Any) -> Array:
             f"group_by={group_by!r} is not among the model's data ({', '.join(known)}). "
             f"For another column, pass its values: group_by=table[{group_by!r}]"
         )
-    return np.asarray(problem.data[name])
+    values = np.asarray(problem.data[name])
+    labels = problem.binding.labels.get(problem.binding.indexes.get(name, ""))
+    return np.asarray(labels)[values - 1] if labels else values
 
 
 def _groups(found: Observations, group_by: Any) -> Array:
+    """The group of each observation."""
     values = group_values(found.problem, group_by)
-    codes = pd.factorize(values.ravel())[0].reshape(values.shape)
-    if (codes < 0).any():
-        raise StanflowError(f"group_by has no value at position {np.argmax(codes < 0) + 1}")
+    if (missing := np.asarray(pd.isna(values))).any():
+        raise StanflowError(f"group_by has no value at position {np.argmax(missing) + 1}")
+    if values.dtype == object:  # labels such as pairs, or of mixed types, cannot be sorted
+        codes, labels = pd.factorize(values.ravel())
+        values = np.array([str(label) for label in labels])[codes].reshape(values.shape)
     spread = {}
     for name, _ in found.parts:
         shape = found.shape(name)
-        if not codes.ndim or shape[: codes.ndim] != codes.shape:
+        if not values.ndim or shape[: values.ndim] != values.shape:
             raise StanflowError(
-                f"group_by has shape {codes.shape}, but the observations of {name} have shape "
+                f"group_by has shape {values.shape}, but the observations of {name} have shape "
                 f"{shape}: give one value for each row that was fitted"
             )
-        spread[name] = np.repeat(codes, np.prod(shape[codes.ndim :], dtype=int))
-    return np.asarray(pd.factorize(found.gather(spread))[0])
+        spread[name] = np.repeat(values, np.prod(shape[values.ndim :], dtype=int))
+    return found.gather(spread)

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_stats import compare
-from arviz_stats.base import array_stats
+from scipy.special import ndtr, stdtr, stdtrit
 
 from stanflow.checks.comparable import Adjustment, require_comparable
+from stanflow.checks.elpd import KFold, Loo, pointwise_of, rescored, standard_error
 from stanflow.checks.heldout import Observations, OwnObservations, observations
 from stanflow.checks.kfold import group_values, kfold
 from stanflow.checks.loo import loo
@@ -29,8 +30,8 @@ _LARGEST = 5
 class Ranking:
     """`table` is ArviZ's, best first, and `scores` holds each model's `ELPDData` on one scale.
 
-    `differences` are the best model's scores less the next one's, for each observation, and
-    `largest` names those furthest from zero.
+    `differences` are the best model's scores less the next one's, for each observation. `largest`
+    names those furthest from zero, or the groups if whole groups were left out.
     """
 
     table: pd.DataFrame
@@ -50,6 +51,7 @@ def rank(
     problems = {name: problem for name, (problem, _) in fits.items()}
     adjustments = require_comparable(problems, pointwise=True)
     found = {name: _observations(name, *fit, adjustments[name]) for name, fit in fits.items()}
+    scores: dict[str, Any]
     if k is None and group_by is None:
         scores = {name: loo(*fit, refit=refit, warn=False, **options) for name, fit in fits.items()}
         method = "leave-one-out cross-validation"
@@ -78,13 +80,20 @@ def rank(
     findings.sort(key=lambda finding: -finding.verdict.severity)
 
     best, second = table.index[:2]
-    gaps = scores[best].elpd_i.values.ravel() - scores[second].elpd_i.values.ravel()
-    at = np.argsort(-np.abs(gaps), kind="stable")[:_LARGEST]
-    largest = pd.Series(gaps[at], [found[best].name(i) for i in at], name="difference")
-    sentence = conclude(table, method, len(gaps))
+    gaps = pointwise_of(scores[best]).values.ravel() - pointwise_of(scores[second]).values.ravel()
+    units = scores[best].elpd_i
+    apart = units.values.ravel() - scores[second].elpd_i.values.ravel()
+    at = np.argsort(-np.abs(apart), kind="stable")[:_LARGEST]
+    if group_by is None:
+        groups, unit = None, found[best].unit
+        names = pd.Index([found[best].name(i) for i in at], name="observation")
+    else:
+        groups, unit = units.size, "one group"
+        names = pd.Index(units["group"].values[at].astype(str), name="group")
+    largest = pd.Series(apart[at], names, name="difference")
+    sentence = conclude(table, method, len(gaps), groups)
     if doubted:
         sentence += f" The scores of {listed(doubted)} did not pass all their checks."
-    unit = found[best].unit
     return Ranking(table, scores, sentence, tuple(findings), method, unit, gaps, largest)
 
 
@@ -118,14 +127,17 @@ def _groups(problems: Mapping[str, Problem], group_by: Any) -> Any:
     raise errors[0]
 
 
-def _adjusted(score: Any, adjustment: Adjustment) -> Any:
-    pointwise = score.elpd_i + adjustment.pointwise.reshape(score.elpd_i.shape)
-    total, se, *_ = array_stats.loo_summary(pointwise.values, 0)
-    return replace(score, elpd=float(total), se=float(se), elpd_i=pointwise)
+def _adjusted(score: Loo | KFold, adjustment: Adjustment) -> Loo | KFold:
+    pointwise = pointwise_of(score)
+    return rescored(score, pointwise + adjustment.pointwise.reshape(pointwise.shape))
 
 
 def _table(scores: Mapping[str, Any]) -> pd.DataFrame:
-    """ArviZ's table. Stacking exponentiates the scores, so it gets them relative to the best."""
+    """ArviZ's table. Stacking exponentiates the scores, so it gets them relative to the best.
+
+    ArviZ's `dse` divides by the number of scores, where its `se` divides by one less, and its
+    `p_worse` takes `dse` as known. Both matter when the scores are those of a few groups.
+    """
     flat = {name: score.elpd_i.values.ravel() for name, score in scores.items()}
     best = np.max(list(flat.values()), axis=0)
     relative = {
@@ -133,26 +145,34 @@ def _table(scores: Mapping[str, Any]) -> pd.DataFrame:
         for name, score in scores.items()
     }
     with np.errstate(divide="ignore", invalid="ignore"):
-        return compare(relative, method="stacking", round_to="none")
+        table = compare(relative, method="stacking", round_to="none")
+        table["dse"] = [standard_error(flat[name] - flat[table.index[0]]) for name in table.index]
+        table["p_worse"] = stdtr(len(best) - 1, -table["elpd_diff"] / table["dse"])
+    return table
 
 
-def conclude(table: pd.DataFrame, method: str, size: int) -> str:
-    """The result in a sentence that can be quoted (Sivula et al. 2025 for its limits)."""
+def conclude(table: pd.DataFrame, method: str, size: int, groups: int | None = None) -> str:
+    """The result in a sentence that can be quoted (Sivula et al. 2025 for its limits).
+
+    A clear difference is as improbable under a t distribution as `CLEAR_SES` are under a normal.
+    """
+    units, noun = (size, "observations") if groups is None else (groups, "groups")
+    clear = float(stdtrit(units - 1, ndtr(CLEAR_SES)))
     best, clauses = table.index[0], []
     for name, row in table.iloc[1:].iterrows():
         gap = abs(row.elpd_diff)
         numbers = f"(elpd difference {gap:,.1f}, SE {row.dse:,.1f})"
         if gap < ELPD_NO_DIFFERENCE:
             clauses.append(f"about as well as {name} {numbers}")
-        elif gap < CLEAR_SES * row.dse:
+        elif gap < clear * row.dse:
             clauses.append(f"not clearly better than {name} {numbers}")
         else:
             clauses.append(f"better than {name} {numbers}")
-    sentence = (
-        f"By {method} on {size:,} observations, {best} predicts {listed(clauses, len(clauses))}."
-    )
-    if size < ELPD_FEW_OBSERVATIONS:
+    scored = f"{size:,} observations" + ("" if groups is None else f" in {groups:,} groups")
+    sentence = f"By {method} on {scored}, {best} predicts {listed(clauses, len(clauses))}."
+    if units < ELPD_FEW_OBSERVATIONS:
         sentence += (
-            f" With under {ELPD_FEW_OBSERVATIONS} observations the SE tends to be too small."
+            f" With under {ELPD_FEW_OBSERVATIONS} {noun} the SE tends to be too small, and a clear "
+            f"difference here needs {clear:.1f} SEs."
         )
     return sentence

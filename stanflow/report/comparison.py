@@ -82,7 +82,7 @@ class Comparison:
             "probabilities of the models."
         )
         largest = page.Table(
-            ("observation", "difference"),
+            (str(self.ranking.largest.index.name), "difference"),
             [(name, f"{gap:+,.2f}") for name, gap in self.ranking.largest.items()],
             f"The score of {best} less that of {second}.",
         )

@@ -21,7 +21,7 @@ def test_difference_and_paired_error_match_closed_forms(normal, y):
     assert list(result.table.index) == ["wide", "tight"]
     row = result.table.loc["tight"]
     assert row.elpd_diff == pytest.approx(gaps.sum(), abs=0.15)
-    assert row.dse == pytest.approx(np.sqrt(len(y) * gaps.var()), rel=0.01)
+    assert row.dse == pytest.approx(np.sqrt(len(y) * gaps.var(ddof=1)), rel=0.01)
     assert result.table.weight["wide"] > 0.9
     assert "wide predicts better than tight" in result.sentence
     assert "under 100 observations" in result.sentence
