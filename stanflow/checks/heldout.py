@@ -15,11 +15,11 @@ from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import terms
-from stanflow.inference.draws import Array, Draws, label, parameters_of, take
+from stanflow.inference.draws import Array, Draws, count, label, parameters_of, take
 from stanflow.problem import Problem
 
 _BLOCK = 125
-_SUMMED_DRAWS = 50
+_BATCH_TERMS = 2_000_000
 
 
 def scored(problem: Problem) -> list[tuple[str, Array]]:
@@ -102,6 +102,14 @@ class Observations:
                 )
             start += block.shape[1]
             yield np.ascontiguousarray(block.T)
+
+    def log_lik_by_draw(self, draws: Draws) -> Iterator[Array]:
+        """Batches `(draw, observation)` of the derived terms, finite or not."""
+        step = 1 + _BATCH_TERMS // sum(layout.sites.size for layout in self.layouts.values())
+        for first in range(0, count(draws), step):
+            values = terms.pointwise(self.problem, take(draws, slice(first, first + step)))
+            flat = {name: value.reshape(len(value), -1) for name, value in values.items()}
+            yield np.hstack([flat[name].take(at, axis=1) for name, at in self.parts])
 
     def name(self, index: int) -> str:
         """An observation as its owner knows it: "row 212 (Elisa, popularity 8)"."""
@@ -235,11 +243,10 @@ class OwnObservations(Observations):
         return "one element of your own `log_lik`"
 
     def caveats(self) -> list[Finding]:
-        rows = slice(_SUMMED_DRAWS)
-        summed = self.values[rows].reshape(len(self.values[rows]), -1).sum(axis=1)
+        summed = self.values.reshape(len(self.values), -1).sum(axis=1)
         start = "No pointwise log-likelihood can be derived, so your own `log_lik` is used."
         try:
-            total = terms.totals(self.problem, take(self.draws, rows)).likelihood
+            total = terms.totals(self.problem, self.draws).likelihood
         except NotDerivableError:
             own = Finding("loo", Verdict.NOT_CHECKED, f"{start} It could not be checked.")
         else:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stanflow.checks import loo_pit, psis
+from stanflow.checks import loo_pit, psis, screening
 from stanflow.checks.elpd import Loo, raise_warnings, summed
 from stanflow.checks.heldout import Observations, OwnObservations, observations
 from stanflow.checks.observed import title_of
@@ -21,11 +21,13 @@ from stanflow.problem import DEFAULT_SEED, Problem
 
 FEWEST_DRAWS = 100
 MOST_REFITS = 30
-# The report keeps at least this many draws, and more while draws x observations allows.
-REPORT_DRAWS = 1000
-REPORT_CELLS = 10_000_000
-# It fits a Pareto k to this many observations, and to any others whose weights are uneven.
+# LOO-PIT uses at least this many draws, and more while draws x observations allows.
+PIT_DRAWS = 1000
+PIT_CELLS = 10_000_000
+# The report fits a Pareto k to this many observations, and to any others whose weights are uneven.
 REPORT_SMOOTHED = 200
+# With this share of a thousand replicates beyond it, a value is no outlier among more of them.
+_WELL_INSIDE = 10 * loo_pit.FITTED_TAIL
 _NAMED = 3
 
 
@@ -65,19 +67,20 @@ def loo(
     r_eff = psis.relative_efficiency(draws, tree["posterior"].sizes.get("chain", 1))
     left = psis.LeftOut.join(psis.leave_out(block, r_eff)[0] for block in found.log_lik(draws))
     findings = found.caveats()
-    high = np.flatnonzero(left.pareto_k > pareto_k_limit(total))
+    high = _influential(left, total)
     if refit and high.size:
         if high.size > MOST_REFITS:
             raise StanflowError(
                 f"{high.size:,} observations have a high Pareto k, and each needs a fit of its "
                 f"own. Beyond {MOST_REFITS}, use `kfold()`, which needs ten fits."
             )
+        high = np.sort(high)
         left.elpd[high], refitted = refit_log_scores(
             found, tree, list(high[:, None]), executor, settings
         )
         left.pareto_k[high] = 0
         findings += refitted
-    elif (high := _influential(left, total)).size:
+    elif high.size:
         findings.insert(0, _unreliable(found, left, high, total, Verdict.WARNING))
     findings = distrust(problem, tree) + findings
     if warn:
@@ -86,7 +89,7 @@ def loo(
 
 
 def assess(problem: Problem, tree: xr.DataTree, *, seed: int = DEFAULT_SEED) -> LooCheck:
-    """LOO, its reliability and its calibration in one pass; on a long table, from fewer draws."""
+    """LOO and its reliability, as `loo` finds them, and the calibration of its predictions."""
     try:
         return _assess(problem, tree, seed)
     except NotDerivableError as error:
@@ -100,7 +103,7 @@ def _inputs(problem: Problem, tree: xr.DataTree) -> tuple[Observations, Draws, i
         raise NotDerivableError(
             f"LOO needs at least {FEWEST_DRAWS} draws, and this fit has {count(draws)}: draw more."
         )
-    return found, draws, count(draws) if draws else REPORT_DRAWS
+    return found, draws, count(draws) if draws else PIT_DRAWS
 
 
 def _result(found: Observations, left: psis.LeftOut, draws: int, findings: list[Finding]) -> Loo:
@@ -115,19 +118,15 @@ def _result(found: Observations, left: psis.LeftOut, draws: int, findings: list[
 
 def _assess(problem: Problem, tree: xr.DataTree, seed: int) -> LooCheck:
     found, draws, total = _inputs(problem, tree)
-    chains, derived = (
-        tree["posterior"].sizes.get("chain", 1),
-        not isinstance(found, OwnObservations),
-    )
-    step = max(total // max(REPORT_DRAWS, REPORT_CELLS // found.size), 1) if derived else 1
-    if draws and step > 1:
-        draws = take(draws, np.arange(total).reshape(chains, -1)[:, ::step].ravel())
-    used = count(draws) if draws else total
+    chains = tree["posterior"].sizes.get("chain", 1)
+    simulable = bool(draws) and not isinstance(found, OwnObservations)
+    step = max(total // max(PIT_DRAWS, PIT_CELLS // found.size), 1) if simulable else 1
+    some = take(draws, np.arange(total).reshape(chains, -1)[:, ::step].ravel()) if draws else {}
     signs, unchecked = None, []
     try:
-        if not (derived and draws):
+        if not simulable:
             raise NotDerivableError("it needs parameters and a derived log-likelihood")
-        signs = loo_pit.sides(found, draws, seed=seed)
+        signs = loo_pit.sides(found, some, seed=seed)
     except NotDerivableError as error:
         unchecked = [Finding("loo_pit", Verdict.NOTE, f"LOO-PIT was not computed: {error}")]
 
@@ -136,29 +135,39 @@ def _assess(problem: Problem, tree: xr.DataTree, seed: int) -> LooCheck:
     rng = np.random.default_rng([seed, *b"LOO-PIT"])
     blocks, first = [], 0
     pit, tail = np.full((2, found.size), np.nan)
-    for block in found.log_lik(draws):
+    for block in found.log_lik(some):
         estimates, weights = psis.leave_out(
-            block, r_eff, smoothed=min(REPORT_SMOOTHED / found.size, 1)
+            block, r_eff, smoothed=min(REPORT_SMOOTHED / found.size, 1) if step == 1 else 0
         )
         blocks.append(estimates)
         rows = slice(first, first := first + len(block))
         if signs is not None:
             pit[rows], tail[rows] = loo_pit.locate(signs[rows], weights, rng)
     left = psis.LeftOut.join(blocks)
+    if step > 1:
+        left = screening.leave_out(found, draws, r_eff, left, smoothed=REPORT_SMOOTHED)
+
+    high = _influential(left, total)
+    if signs is None or not high.size:
+        outliers = high[:0]
+    elif step == 1:
+        outliers = loo_pit.unexplained(signs, tail, high)
+    else:
+        equal = np.broadcast_to(1 / count(some), (len(high), count(some)))
+        suspects = high[loo_pit.locate(signs[high], equal, rng)[1] < _WELL_INSIDE]
+        outliers = _outliers(found, draws, r_eff, suspects, rng)
 
     owners = np.repeat([name for name, _ in found.parts], [len(at) for _, at in found.parts])
     names = loo_pit.checkable(found) if signs is not None else []
     pits = {title_of(problem, name): pit[owners == name] for name in names}
-    high = _influential(left, used)
-    outliers = high[:0] if signs is None else loo_pit.unexplained(signs, tail, high)
-    reliability = _reliability(found, left, high, outliers, used)
-    result = _result(found, left, used, [*reliability, *found.caveats()])
+    reliability = _reliability(found, left, high, outliers, total)
+    result = _result(found, left, total, [*reliability, *found.caveats()])
     findings = [
         _headline(found, result, reliability),
         *result.findings,
         *(loo_pit.judge(name, values, len(pits)) for name, values in pits.items()),
         *unchecked,
-        *_shortcuts(left, used, total),
+        *_shortcuts(left, count(some) if pits else total, total),
     ]
     influential = pd.DataFrame(
         {
@@ -175,6 +184,27 @@ def _influential(left: psis.LeftOut, draws: int) -> Array:
     """Observations whose estimate is unreliable, worst first; even weights are harmless."""
     high = np.flatnonzero((left.pareto_k > pareto_k_limit(draws)) & (left.unevenness >= psis.EVEN))
     return high[np.argsort(-left.pareto_k[high], kind="stable")]
+
+
+def _outliers(
+    found: Observations, draws: Draws, r_eff: float, suspects: Array, rng: np.random.Generator
+) -> Array:
+    """Those of `suspects` that the model cannot explain, by a replicate from every draw."""
+    if not suspects.size:
+        return suspects
+    rows = np.sort(suspects)
+    batches = (take(draws, slice(at, at + PIT_DRAWS)) for at in range(0, count(draws), PIT_DRAWS))
+    signs = np.hstack(
+        [loo_pit.sides(found, batch, seed=int(rng.integers(2**31)))[rows] for batch in batches]
+    )
+    tail, first = np.empty(len(rows)), 0
+    for block in found.log_lik(draws, rows):
+        at = slice(first, first := first + len(block))
+        tail[at] = loo_pit.locate(signs[at], psis.leave_out(block, r_eff)[1], rng)[1]
+    # The false alarms are shared among all the observations, not only among these.
+    tail *= found.size / len(rows)
+    outliers = rows[loo_pit.unexplained(signs, tail, np.arange(len(rows)))]
+    return np.asarray(suspects[np.isin(suspects, outliers)])
 
 
 def _reliability(
@@ -232,9 +262,15 @@ def _headline(found: Observations, result: Loo, reliability: list[Finding]) -> F
     return replace(headline, message=f"{message} No observation has undue influence.")
 
 
-def _shortcuts(left: psis.LeftOut, used: int, total: int) -> list[Finding]:
-    taken = [f"uses {used:,} of the {total:,} draws"] if used < total else []
+def _shortcuts(left: psis.LeftOut, pit_draws: int, total: int) -> list[Finding]:
+    notes = []
+    if pit_draws < total:
+        message = f"For speed, LOO-PIT uses {pit_draws:,} of the {total:,} draws; LOO uses all."
+        notes.append(Finding("loo_pit", Verdict.NOTE, message))
     if skipped := np.isnan(left.pareto_k).sum():
-        taken.append(f"fits no Pareto k to {skipped:,} observations whose weights are nearly equal")
-    message = f"For speed, LOO here {' and '.join(taken)}."
-    return [Finding("loo", Verdict.NOTE, message, "`fit.loo()` does it all.")] if taken else []
+        message = (
+            f"For speed, no Pareto k is fitted to {skipped:,} observations that cannot have undue "
+            f"influence, as none of the {total:,} draws has twice their mean weight."
+        )
+        notes.append(Finding("loo", Verdict.PASS, message, "`fit.loo()` gives every k."))
+    return notes

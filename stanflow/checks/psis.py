@@ -11,13 +11,12 @@ from dataclasses import dataclass, fields
 import numpy as np
 from arviz_stats.base import array_stats
 
-from stanflow.inference.draws import Array, Draws
+from stanflow.inference.draws import Array, Draws, count
 
 # While no draw has twice the mean weight, leaving the observation out changes next to nothing.
 EVEN = 2.0
 _CONSTANT = 1e-9
 _TIED_WEIGHT = 0.01
-_ESS_ELEMENTS = 100
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,10 @@ class LeftOut:
         parts = list(blocks)
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
+    def update(self, rows: Array, better: "LeftOut") -> None:
+        for f in fields(self):
+            getattr(self, f.name)[rows] = getattr(better, f.name)
+
 
 def leave_out(log_lik: Array, r_eff: float, *, smoothed: float = 1) -> tuple[LeftOut, Array]:
     """The estimates, and the normalised weights, from finite log-likelihoods.
@@ -52,8 +55,9 @@ def leave_out(log_lik: Array, r_eff: float, *, smoothed: float = 1) -> tuple[Lef
     elpd, unevenness = lowest - np.log(mean), 1 / mean
     exact = highest - lowest < _CONSTANT
     pareto_k = np.where(exact, 0.0, np.nan)
-    least = min(EVEN, np.quantile(unevenness, 1 - smoothed))
-    for i in np.flatnonzero(~exact & (unevenness >= least)):
+    tails = unevenness >= EVEN
+    tails[np.argsort(-unevenness)[: math.ceil(smoothed * len(tails))]] = True
+    for i in np.flatnonzero(tails & ~exact):
         log_weights, pareto_k[i] = _smooth(log_lik[i], r_eff)
         if log_weights is None:  # tied draws leave no tail to fit; many equal weights are safe
             pareto_k[i] = 0.0 if weights[i].max() <= _TIED_WEIGHT else np.inf
@@ -79,15 +83,10 @@ def log_mean_exp(values: Array) -> Array:
 
 
 def relative_efficiency(draws: Draws, chains: int) -> float:
-    """The mean ESS of the parameters over the number of draws, as ArviZ takes it for LOO.
-
-    It only sets the length of the tail, so a hundred elements stand for a larger model.
-    """
+    """The mean ESS of the parameters over the number of draws, as ArviZ takes it for LOO."""
     if chains == 1 or not draws:
         return 1.0
     flat = [value.reshape(chains, len(value) // chains, -1) for value in draws.values()]
-    step = math.ceil(sum(value.shape[2] for value in flat) / _ESS_ELEMENTS)
-    chosen = np.concatenate([value[:, :, ::step] for value in flat], axis=2)
-    ess = array_stats.ess(chosen, chain_axis=0, draw_axis=1, method="mean")
-    ratio = float(np.mean(ess)) / (chains * chosen.shape[1])
+    ess = [array_stats.ess(v, chain_axis=0, draw_axis=1, method="mean") for v in flat if v.size]
+    ratio = float(np.mean(np.concatenate(ess))) / count(draws) if ess else 1.0
     return ratio if math.isfinite(ratio) else 1.0

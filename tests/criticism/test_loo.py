@@ -155,15 +155,6 @@ def test_overdispersed_counts_are_flagged(fit_of):
     assert any(f.verdict == "warning" and "too narrow" in f.message for f in findings)
 
 
-def test_long_table_is_scored_from_fewer_draws_and_says_so(normal):
-    y = np.random.default_rng(2).normal(size=6000)
-    check = assessed(normal.fit(y))
-    variance = 1 / (len(y) - 1 + 1 / 9)
-    exact = stats.norm.logpdf(y, variance * (y.sum() - y), np.sqrt(1 + variance)).sum()
-    assert check.elpd.elpd == pytest.approx(exact, abs=4 * np.sqrt(2 / 2000))
-    assert "2,000 of the 4,000 draws" in check.findings[-1].message
-
-
 def test_program_without_parameters_is_scored_exactly(y):
     code = "data { int N; vector[N] y; } model { y ~ normal(1, 1); }"
     fit = sf.Model.from_code(code, {"y": y}, engine="stanli").fit(progress=False)
