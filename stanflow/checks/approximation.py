@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.checks.words import listed, number, share
+from stanflow.checks.words import listed, number, plural, share
 from stanflow.findings import (
     APPROXIMATION_MEAN_SHIFT,
     APPROXIMATION_SD_CHANGE,
@@ -15,7 +15,8 @@ from stanflow.findings import (
     Verdict,
     pareto_k_limit,
 )
-from stanflow.inference.draws import info_of
+from stanflow.inference import mode
+from stanflow.inference.draws import info_of, parameters_of
 from stanflow.inference.methods import CHAINS
 from stanflow.problem import Problem
 from stanflow.samplers.independent import ROUNDING
@@ -45,6 +46,7 @@ def judge(problem: Problem, tree: xr.DataTree) -> list[Finding]:
     info = info_of(tree)
     checks = _JUDGES.get(tree.attrs["method"], ())
     findings = [finding for check in checks for finding in check(tree, info)]
+    findings += _modes_unsought(problem, tree, info)
     if any(finding.verdict == Verdict.NOT_CHECKED for finding in findings):
         # Lesser checks must not add up to a pass when the main one could not be made.
         return [f for f in findings if f.verdict.severity >= Verdict.NOT_CHECKED.severity]
@@ -92,6 +94,7 @@ def _correction(tree: xr.DataTree, info: Info) -> list[Finding]:
         return [Finding("approximation", Verdict.NOT_CHECKED, message, advice)]
     names, before = _moments(tree["uncorrected"].to_dataset())
     after = _moments(tree["corrected"].to_dataset())[1]
+    left_out = _not_compared(tree, int(np.isnan(before[1]).sum()))
     varies = (after[1] > 1e-12 * np.abs(after[0])) & ~np.isinf(after[3]) & ~np.isnan(before[1])
     names, before, after = names[varies], before[:, varies], after[:, varies]
     if not varies.any():
@@ -103,7 +106,7 @@ def _correction(tree: xr.DataTree, info: Info) -> list[Finding]:
     if (change <= limits).all():
         message = (
             f"Importance correction moves no mean by more than {change[0].max():.2f} sd, and no "
-            f"sd by more than {share(change[1].max())}."
+            f"sd by more than {share(change[1].max())}.{left_out}"
         )
         return [Finding("approximation", Verdict.PASS, message, numbers=numbers)]
     failed = (sure > limits).any()
@@ -117,6 +120,14 @@ def _correction(tree: xr.DataTree, info: Info) -> list[Finding]:
     verdict = Verdict.FAIL if failed else Verdict.WARNING
     numbers |= {"element": names[k]}
     return [Finding("approximation", verdict, message, _advice(tree, info), numbers=numbers)]
+
+
+def _not_compared(tree: xr.DataTree, elements: int) -> str:
+    """A sentence on what has no corrected moments, if anything."""
+    parts = [f"{plural(elements, 'element')} of transformed parameters"] if elements else []
+    if set(tree["posterior"].data_vars) - set(tree["corrected"].data_vars):
+        parts.append("the generated quantities")
+    return f" That leaves out {' and '.join(parts)}." if parts else ""
 
 
 def _heavy_tails(tree: xr.DataTree, info: Info) -> list[Finding]:
@@ -160,6 +171,20 @@ def _one_mode(tree: xr.DataTree, info: Info) -> list[Finding]:
         "away from the one that was fitted."
     )
     return [Finding("modes", Verdict.FAIL, message, _ORDER)]
+
+
+def _modes_unsought(problem: Problem, tree: xr.DataTree, info: Info) -> list[Finding]:
+    if "other_modes" not in info:
+        return []
+    elements = sum(value[0].size for value in parameters_of(problem, tree["posterior"]).values())
+    # Counting the elements, of which some may be tied together, spares small models an evaluator.
+    if elements <= mode.LARGEST or problem.evaluator().size <= mode.LARGEST:
+        return []
+    message = (
+        f"With over {mode.LARGEST} parameters no other mode was sought, and the approximation was "
+        "judged by its own draws, which cannot show mass where they do not go."
+    )
+    return [Finding("modes", Verdict.NOTE, message, "Compare with `nuts`.")]
 
 
 def _visited(tree: xr.DataTree, info: Info) -> list[Finding]:

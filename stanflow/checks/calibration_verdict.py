@@ -70,7 +70,10 @@ class Calibration:
         """The gravest first."""
         found = [self._uniformity(), *_failures(self.results), *_divergences(self.results)]
         if LOG_LIKELIHOOD not in self.quantities:
-            message = "The log-likelihood was not ranked, so a fit that ignores the data may pass."
+            message = (
+                "The log-likelihood was not ranked, so a fit that ignores the data may pass. Nor "
+                "were the parameters that the simulating model lacks."
+            )
             advice = "Give the simulating model every parameter of the fitted one, by name."
             found.append(Finding("calibration", Verdict.NOTE, message, advice))
         alarms = sorted(found, key=lambda f: -max(f.verdict.severity, Verdict.NOTE.severity))

@@ -86,7 +86,7 @@ def _chains(
                 finding, advice=f"{finding.advice} {centred(blamed)}", **at(blamed.span)
             )
         findings.append(finding)
-    return [*_stuck(varying), *findings]
+    return [*_stuck(varying), *findings, *_rough_generated(variables)]
 
 
 def _elements(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame) -> pd.DataFrame:
@@ -186,6 +186,19 @@ def _ess(varying: pd.DataFrame, enough: int) -> Finding:
         else "Reparameterise, or tighten the priors: drawing enough would take very long."
     )
     return Finding("ESS", Verdict.FAIL, message, advice, numbers=numbers)
+
+
+def _rough_generated(variables: pd.DataFrame) -> list[Finding]:
+    """Generated quantities that miss the limits to which only parameters are held."""
+    rough = variables[(variables["block"] == "generated") & (variables["failing"] > RHAT_SHARE)]
+    if rough.empty:
+        return []
+    message = (
+        f"Generated quantities fail only beyond an R-hat of {RHAT_FAIL}, but estimates of "
+        f"{listed([f'`{name}`' for name in rough.index])} are rough: R-hat is up to "
+        f"{rough['r_hat'].max():.3f}, and ESS down to {rough['ess'].min():,.0f}."
+    )
+    return [Finding("generated quantities", Verdict.NOTE, message, "Draw more, if you need them.")]
 
 
 def _missing(table: pd.DataFrame) -> list[Finding]:

@@ -13,7 +13,7 @@ import xarray as xr
 from scipy.special import softmax
 
 from stanflow.checks.comparable import require_comparable
-from stanflow.checks.evidence_integrals import posterior_integral, prior_integral
+from stanflow.checks.evidence_integrals import draws_that_fit, posterior_integral, prior_integral
 from stanflow.checks.options import EVIDENCE_DRAWS, EVIDENCE_MCSE
 from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError, StanflowError
@@ -113,10 +113,13 @@ def evidence(
     joint, notes = posterior_integral(problem, tree, mcse=left, max_draws=max_draws, seed=seed)
     log_value = joint.log_value - prior.log_value + jacobian
     error = math.hypot(joint.mcse, prior.mcse)
+    more = "Raise `max_draws`"
+    if (most := draws_that_fit(problem.evaluator().size)) <= max_draws and error > mcse:
+        more = f"Fit with more than the {most:,} draws that are made of so large a model"
     if not error <= LARGEST_MCSE:
         raise NotDerivableError(
             f"the evidence cannot be estimated: after {joint.draws:,} draws its Monte Carlo error "
-            f"is {error:.2g}, too large to be believed. Raise max_draws, make the posterior more "
+            f"is {error:.2g}, too large to be believed. {more}, make the posterior more "
             "nearly normal (non-centre group effects), or compare by sf.compare instead."
         )
     if math.isnan(log_value):
@@ -125,7 +128,7 @@ def evidence(
         )
     if error > mcse:
         message = f"The Monte Carlo error is {error:.2g}, above the {mcse:.2g} aimed for."
-        notes.append(Finding("evidence", Verdict.NOTE, message, "Raise `max_draws` to lower it."))
+        notes.append(Finding("evidence", Verdict.NOTE, message, f"{more} to lower it."))
     return Evidence(log_value, error, joint.draws, prior.log_value, (*notes, *findings))
 
 

@@ -114,11 +114,16 @@ def posterior_integral(
     return integral, notes
 
 
+def draws_that_fit(size: int) -> int:
+    """The most new draws of `size` parameters that are held in memory."""
+    return _MOST_NUMBERS // max(size, 1)
+
+
 def _more(draws: int, excess: float, max_draws: int, size: int) -> int:
     """The draws that should divide an error by `excess`; `draws` again if there is no gain."""
     if excess <= 1:
         return draws
-    most = min(max_draws, _MOST_NUMBERS // max(size, 1))
+    most = min(max_draws, draws_that_fit(size))
     wanted = math.ceil(min(draws * max(1.5 * excess**2, 2), most))
     return wanted if wanted > 1.2 * draws else draws
 
@@ -185,8 +190,11 @@ def _restore_radii(
 
 
 def _dropped(problem: Problem, evaluator: Evaluator, points: Array, *, likelihood: bool) -> float:
-    """The constants that Stan drops from the evaluator's log density."""
-    some = points[:: max(len(points) // 50, 1)]
+    """The constants that Stan drops from the evaluator's log density.
+
+    Every draw is tried, since a branch that few of them take may drop other constants.
+    """
+    some = points[np.isfinite(points).all(axis=1)]
     totals = terms.totals(problem, evaluator.constrain(some))
     full = totals.prior.sum(axis=1) + terms.log_jacobian(problem, some)
     if likelihood:

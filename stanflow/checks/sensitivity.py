@@ -21,16 +21,12 @@ from stanflow.derive.result import Prior
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import SENSITIVITY_LIMIT, Finding, Verdict
 from stanflow.inference import terms
-from stanflow.inference.draws import Array, count, parameters_of, take
+from stanflow.inference.draws import Array, count, parameters_of
 from stanflow.problem import Problem
 
 ALPHAS = (0.99, 1.01)
 FEWEST_DRAWS = 100
-# With many parameters, at least this many draws are used, and more while the cells allow.
-_DRAWS = 1000
-_CELLS = 2_000_000
 _CHUNK = 500
-_FINDINGS = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,9 +65,7 @@ def sensitivity(
         raise NotDerivableError(
             f"power-scaling needs parameters, and at least {FEWEST_DRAWS} draws of them"
         )
-    total, width = count(draws), sum(value[0].size for value in draws.values())
-    step = max(total // max(_DRAWS, _CELLS // width), 1) if most else 1
-    totals = terms.totals(problem, take(draws, slice(None, None, step)))
+    totals = terms.totals(problem, draws)
     top = [i for i, prior in enumerate(problem.derivation.priors) if prior.top_level]
     priors, log_priors = [problem.derivation.priors[i] for i in top], totals.prior[:, top]
     log_prior = log_priors.sum(axis=1)
@@ -80,7 +74,7 @@ def sensitivity(
             f"cannot power-scale: the model's density is not finite at {broken:,} of its draws"
         )
 
-    elements = _Elements(problem, tree, step)
+    elements = _Elements(problem, tree)
     pulls = elements.pulls(np.column_stack([log_prior, log_priors]))
     varying = np.flatnonzero(np.isfinite(pulls[:, 0]))
     if not varying.size:
@@ -109,13 +103,8 @@ def sensitivity(
     order = np.argsort(-table["prior"].to_numpy(), kind="stable")
     table = table.iloc[order]
     findings = _judge(table, [blamed[i] for i in order], prior_conflict, np.ptp(log_prior) > 0)
-    if len(chosen) < len(varying):
-        message = (
-            f"Of {len(varying):,} elements, the {len(chosen):,} were measured whose mean or sd "
-            f"the priors move most, from {len(log_prior):,} draws."
-        )
-        advice = "`fit.sensitivity(most=None)` measures all."
-        findings.append(Finding("sensitivity", Verdict.NOTE, message, advice))
+    if np.ptp(log_prior) > 0:
+        findings[0] = _scoped(findings[0], len(chosen), len(varying), elements.has_generated)
     return Sensitivity(tuple(findings), table)
 
 
@@ -129,17 +118,16 @@ def diagnosed_sensitivity(problem: Problem, tree: xr.DataTree, *, most: int | No
 class _Elements:
     """The elements of the parameters and transformed parameters, numbered in one sequence."""
 
-    def __init__(self, problem: Problem, tree: xr.DataTree, step: int) -> None:
+    def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
         generated = {getattr(s, "name", "") for s in problem.program.generated_quantities}
         variables = {
             name: variable
             for name, variable in variables_of(tree).items()
             if name.partition(".")[0] not in generated and variable.size
         }
+        self.has_generated = len(variables) < sum(v.size > 0 for v in variables_of(tree).values())
         self.names = [e for item in variables.items() for e in element_names(*item)]
-        self.flat = [
-            v.values.reshape(v.shape[0] * v.shape[1], -1)[::step] for v in variables.values()
-        ]
+        self.flat = [v.values.reshape(v.shape[0] * v.shape[1], -1) for v in variables.values()]
 
     def draws(self, chosen: Array) -> Array:
         columns = [column for values in self.flat for column in values.T]
@@ -183,6 +171,20 @@ def _weights(log_term: Array, alpha: float) -> Array:
     return np.asarray(np.exp(log_weights))
 
 
+def _scoped(finding: Finding, measured: int, varying: int, generated: bool) -> Finding:
+    """The leading finding, which may be all that is read, with what was not measured."""
+    message, advice = finding.message, finding.advice
+    if measured < varying:
+        message += (
+            f" Of {varying:,} elements, only the {measured:,} were measured whose mean or sd the "
+            "priors move most."
+        )
+        advice = f"{advice} `fit.sensitivity(most=None)` measures all.".lstrip()
+    if generated:
+        message += " Generated quantities were not measured."
+    return replace(finding, message=message, advice=advice)
+
+
 def _judge(
     table: pd.DataFrame, blamed: list[Prior | None], conflict: bool, scalable: bool
 ) -> list[Finding]:
@@ -199,7 +201,7 @@ def _judge(
     culprits = {prior.span: prior for prior in blamed if prior}
     return [
         _blame(prior, table[[other is prior for other in blamed]], conflict)
-        for prior in list(culprits.values())[:_FINDINGS]
+        for prior in culprits.values()
     ]
 
 

@@ -105,13 +105,17 @@ def _constant(gap: Array, tolerance: Array) -> bool:
     return bool(np.all(np.abs(gap - gap[best]) <= tolerance + tolerance[best]))
 
 
+def _verified_rows(draws: Mapping[str, Array]) -> Array:
+    return np.unique(np.linspace(0, count(draws) - 1, FIT_POINTS).astype(int))
+
+
 def verified(problem: Problem, tree: xr.DataTree) -> Problem:
     """The problem itself if its derivations reproduce this fit's density, or with them withheld."""
     problem = problem.under_seed(int(tree.attrs["seed"]))
     if isinstance(problem.derivation.totals, Refusal):
         return problem
     draws = parameters_of(problem, tree["posterior"])
-    rows = np.unique(np.linspace(0, count(draws) - 1, FIT_POINTS).astype(int))
+    rows = _verified_rows(draws)
     stats = tree["sample_stats"] if "sample_stats" in tree.children else xr.DataTree()
     lp = np.ravel(stats["lp"])[rows] if "lp" in stats and keeps_lp(problem) else None
     try:
@@ -142,8 +146,11 @@ def findings(problem: Problem, tree: xr.DataTree) -> list[Finding]:
         verdict = Verdict.WARNING if problem.withheld else Verdict.NOT_CHECKED
         found = [_finding("derivation", verdict, totals)]
     else:
-        message = "The derived log prior and log-likelihood add up to the program's log density."
-        found = [Finding("derivation", Verdict.PASS, message)]
+        message = "The derived log prior and log-likelihood add up to the program's log density"
+        draws = parameters_of(problem, tree["posterior"])
+        if (tried := len(_verified_rows(draws))) < count(draws):
+            message += f" at the {tried} of {count(draws):,} draws that were tried"
+        found = [Finding("derivation", Verdict.PASS, f"{message}.")]
     found += (_finding("jacobian", Verdict.WARNING, w) for w in problem.derivation.warnings)
     return [
         *found,

@@ -55,7 +55,7 @@ def test_one_sensitive_element_among_many_is_found_and_its_statement_blamed(fit_
     assert (result.table.index[0], result.table.line.iloc[0]) == ("b", 4)
     assert (len(result.table), len(everything.table)) == (10, 301)
     assert list(everything.table.query("prior > 0.05").index) == ["b"]
-    assert "Of 301 elements, the 10" in str(result)
+    assert "Of 301 elements, only the 10" in result.findings[0].message
     assert sensitivity_pictures(result)["sensitivity"].address
 
 
