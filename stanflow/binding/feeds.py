@@ -105,7 +105,13 @@ def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source
     if isinstance(value, str):
         text = value.strip()
         if text.startswith("~"):
-            return read(Feed(formula=Formula.parse(text)), table)
+            formula = Formula.parse(text)
+            if not formula.contrasts and len(extents(declaration.type)) < 2:
+                raise DataError(
+                    f"in {name}={text}, 0 or - 1 removes an intercept, but {name} is not a matrix. "
+                    "Leave it out, or put arithmetic inside I(), as in I(a - 1)."
+                )
+            return read(Feed(formula=formula), table)
         if "," not in text or table.find(text.strip("`")):
             return read(Feed(column=text.strip("`")), table)
         value = [part.strip().strip("`") for part in text.split(",")]

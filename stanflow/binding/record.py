@@ -93,6 +93,9 @@ class Binding:
         fields["labels"] = _tuples(fields["labels"])
         for name, feed in fields["feeds"].items():
             feed["formula"] = feed["formula"] and Formula(**feed["formula"])
+            note = feed["formula"] and feed["formula"].misreading()
+            if note and note not in fields["notes"]:
+                fields["notes"].append(note)
             fields["feeds"][name] = Feed(**_tuples(feed))
         return cls(**_tuples(fields))
 

@@ -297,3 +297,13 @@ def test_new_rows_of_stan_json_go_by_variable_name():
     )
     with pytest.raises(DataError, match="no column 'x'"):
         binding.new_rows(program, {"z": [1]}, skip=["y"])
+
+
+def test_a_misread_fit_says_so_in_its_report():
+    fit = sf.load(Path(__file__).with_name("misread-formula.nc"))
+    assert "fit the model again" in fit.report().html
+
+
+def test_one_is_not_silently_dropped_from_a_vector():
+    with pytest.raises(DataError, match=r"I\(a - 1\)"):
+        bind(PROGRAM, TABLE, {"X": "x", "w": "~x - 1"})
