@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -31,30 +32,23 @@ class Loo(_Explained, ELPDDataLOO):  # type: ignore[misc]
 
 @dataclass(kw_only=True, repr=False)
 class KFold(_Explained, ELPDDataLOOKFold):  # type: ignore[misc]
-    """K-fold scores. `pointwise`, `folds` and `groups` have a value for each observation.
+    """K-fold scores. `folds` numbers the fold of each observation from 1.
 
-    `elpd_i` has one for each independent unit, as ArviZ's functions take it to: each group, if
-    there are `groups`. Folds are numbered from 1.
+    If whole groups were left out, `groups` names each observation's, and `se` is over their totals.
     """
 
     findings: Sequence[Finding] = ()
-    pointwise: Any = None
     folds: Any = None
     groups: Any = None
 
 
-def by_unit(values: xr.DataArray, groups: xr.DataArray | None) -> xr.DataArray:
-    """A value for each observation, summed within `groups` if there are any."""
-    if groups is None:
-        return values
-    sums = pd.Series(values.values.ravel()).groupby(groups.values.ravel()).sum()
-    return xr.DataArray(sums.to_numpy(), {"group": sums.index.to_numpy()}, "group", values.name)
-
-
-def pointwise_of(score: Loo | KFold) -> xr.DataArray:
-    """Each observation's score."""
-    values: xr.DataArray = score.pointwise if isinstance(score, KFold) else score.elpd_i
-    return values
+def independent_scores(score: Loo | KFold) -> xr.DataArray:
+    """The score of each observation, or the total of each group if whole groups were left out."""
+    pointwise: xr.DataArray = score.elpd_i
+    if not isinstance(score, KFold) or score.groups is None:
+        return pointwise
+    sums = pd.Series(pointwise.values.ravel()).groupby(score.groups.values.ravel()).sum()
+    return xr.DataArray(sums.to_numpy(), {"group": sums.index.to_numpy()}, "group", pointwise.name)
 
 
 def standard_error(scores: Array) -> float:
@@ -64,11 +58,11 @@ def standard_error(scores: Array) -> float:
 
 def rescored[T: (Loo, KFold)](score: T, pointwise: xr.DataArray) -> T:
     """The result with these scores of its observations, and all that follows from them."""
-    units = by_unit(pointwise, score.groups if isinstance(score, KFold) else None)
-    changes: dict[str, Any] = {"pointwise": pointwise} if isinstance(score, KFold) else {}
-    changes |= {"elpd": float(units.values.sum()), "se": standard_error(units.values)}
-    changes |= {"elpd_i": units, "n_data_points": units.size}
-    return replace(score, **changes)
+    result = copy(score)
+    result.elpd_i = pointwise
+    units = independent_scores(result).values
+    result.elpd, result.se = float(units.sum()), standard_error(units)
+    return result
 
 
 def summed(

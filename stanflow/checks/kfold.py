@@ -58,7 +58,7 @@ def kfold(
     result = elpd.KFold(
         **elpd.summed(found, scores, lppd, count(draws), findings),
         n_folds=len(held),
-        p_kfold_i=elpd.by_unit(found.labelled(lppd - scores, "p_kfold_i"), groups),
+        p_kfold_i=found.labelled(lppd - scores, "p_kfold_i"),
         folds=found.labelled(folds, "fold"),
         groups=groups,
     )

@@ -11,7 +11,7 @@ from arviz_stats import compare
 from scipy.special import ndtr, stdtr, stdtrit
 
 from stanflow.checks.comparable import Adjustment, require_comparable
-from stanflow.checks.elpd import KFold, Loo, pointwise_of, rescored, standard_error
+from stanflow.checks.elpd import KFold, Loo, independent_scores, rescored, standard_error
 from stanflow.checks.heldout import Observations, OwnObservations, observations
 from stanflow.checks.kfold import group_values, kfold
 from stanflow.checks.loo import loo
@@ -80,9 +80,9 @@ def rank(
     findings.sort(key=lambda finding: -finding.verdict.severity)
 
     best, second = table.index[:2]
-    gaps = pointwise_of(scores[best]).values.ravel() - pointwise_of(scores[second]).values.ravel()
-    units = scores[best].elpd_i
-    apart = units.values.ravel() - scores[second].elpd_i.values.ravel()
+    gaps = scores[best].elpd_i.values.ravel() - scores[second].elpd_i.values.ravel()
+    units = independent_scores(scores[best])
+    apart = units.values.ravel() - independent_scores(scores[second]).values.ravel()
     at = np.argsort(-np.abs(apart), kind="stable")[:_LARGEST]
     if group_by is None:
         groups, unit = None, found[best].unit
@@ -128,8 +128,7 @@ def _groups(problems: Mapping[str, Problem], group_by: Any) -> Any:
 
 
 def _adjusted(score: Loo | KFold, adjustment: Adjustment) -> Loo | KFold:
-    pointwise = pointwise_of(score)
-    return rescored(score, pointwise + adjustment.pointwise.reshape(pointwise.shape))
+    return rescored(score, score.elpd_i + adjustment.pointwise.reshape(score.elpd_i.shape))
 
 
 def _table(scores: Mapping[str, Any]) -> pd.DataFrame:
@@ -138,10 +137,10 @@ def _table(scores: Mapping[str, Any]) -> pd.DataFrame:
     ArviZ's `dse` divides by the number of scores, where its `se` divides by one less, and its
     `p_worse` takes `dse` as known. Both matter when the scores are those of a few groups.
     """
-    flat = {name: score.elpd_i.values.ravel() for name, score in scores.items()}
+    flat = {name: independent_scores(score).values.ravel() for name, score in scores.items()}
     best = np.max(list(flat.values()), axis=0)
     relative = {
-        name: replace(score, elpd_i=xr.DataArray(flat[name] - best))
+        name: replace(score, elpd_i=xr.DataArray(flat[name] - best), n_data_points=len(best))
         for name, score in scores.items()
     }
     with np.errstate(divide="ignore", invalid="ignore"):

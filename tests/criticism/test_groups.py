@@ -1,6 +1,5 @@
 """Where whole groups are left out, the group is the independent unit."""
 
-import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,8 +41,7 @@ def totals(table):
 def test_standard_error_is_over_the_totals_of_groups(table, k):
     result, exact = fits_of(table)["up"].kfold(k, group_by=table.school), totals(table).up
     assert (result.elpd, result.se) == pytest.approx((exact.sum(), np.sqrt(6) * exact.std()))
-    assert result.elpd_i.to_series().to_dict() == pytest.approx(exact.to_dict())
-    np.testing.assert_allclose(result.pointwise, stats.norm.logpdf(table.y, 0.5))
+    np.testing.assert_allclose(result.elpd_i, stats.norm.logpdf(table.y, 0.5))
     assert list(result.groups.values) == list(table.school)
 
 
@@ -71,14 +69,6 @@ def test_groups_may_be_pairs_of_labels(table):
     pairs = pd.Series([(school, 1) for school in table.school])
     result = sf.compare(fits_of(table), group_by=pairs)
     assert result.table.se["up"] == pytest.approx(np.sqrt(6) * totals(table).up.std())
-
-
-def test_arviz_compares_groups_too(table):
-    scores = {name: fit.kfold(group_by=table.school) for name, fit in fits_of(table).items()}
-    exact = totals(table)
-    theirs = azs.compare(scores, round_to="none").loc["down"]
-    assert theirs.dse == pytest.approx(np.sqrt(6) * (exact.up - exact.down).std(ddof=0))
-    assert theirs.diag_diff == "N < 100"
 
 
 def test_jacobian_of_a_transformed_column_is_summed_by_group(table):

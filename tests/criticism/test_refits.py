@@ -37,11 +37,10 @@ def test_other_processes_give_the_same_numbers(normal, y, monkeypatch):
 def test_left_out_group_is_predicted_from_its_prior(y):
     result = grouped("theta ~ normal(1, 1);", y).kfold(group_by="school")
     assert result.n_folds == 4
-    assert list(result.elpd_i.group.values) == list("abcd")
     assert np.ptp(result.folds.values.reshape(4, 3), axis=1).max() == 0
     # The likelihood's coefficient of variation is under 1.3 here, with 2,000 effective draws.
     exact = stats.norm.logpdf(y[:12], 1, np.sqrt(2))
-    np.testing.assert_allclose(result.pointwise, exact, atol=4 * 1.3 / np.sqrt(2000))
+    np.testing.assert_allclose(result.elpd_i, exact, atol=4 * 1.3 / np.sqrt(2000))
 
 
 def test_refit_whose_computation_fails_does_not_pass_silently(y):
