@@ -24,7 +24,7 @@ from stanflow.binding.defaults import by_label, compute_default
 from stanflow.binding.expressions import evaluate
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.groups import Numbering, number_groups, positions
-from stanflow.binding.index_roles import Role, index_use
+from stanflow.binding.index_roles import Role, index_use, row_use
 from stanflow.binding.levels import encode
 from stanflow.binding.record import Binding
 from stanflow.binding.review import review, unfed
@@ -71,11 +71,23 @@ def bind(
     if not gaps:
         return binding
     dropped = np.sort(np.concatenate([rows for _, rows in gaps]))
+    if binding.rows and table.kept is not None:
+        _refuse_closed_gaps(program, binding.rows, table.kept)
     note = (
         f"Dropped {counted(len(dropped), 'row')} with missing values in "
         f"{listing(title for title, _ in gaps)}: {listing(dropped)}."
     )
     return replace(binding, notes=(note, *binding.notes))
+
+
+def _refuse_closed_gaps(program: tree.Program, rows: str, kept: Array) -> None:
+    within = np.setdiff1d(np.arange(kept[0], kept[-1]), kept) + 1
+    if len(within) and (use := row_use(program, rows)).role != Role.EXCHANGEABLE:
+        raise DataError(
+            f"cannot drop row{'s' * (len(within) > 1)} {listing(within)}: line {use.line} relies "
+            "on the order of the rows, so those on either side would become neighbours. Give the "
+            "program a time index, which keeps its gaps; or, if they may, remove the rows yourself."
+        )
 
 
 class _Binder:

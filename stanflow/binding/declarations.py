@@ -39,7 +39,7 @@ def sizes(program: tree.Program) -> set[str]:
 
 
 def indexes(program: tree.Program) -> dict[str, str | None]:
-    """Each integer array of the data that picks elements, and the size that it points into.
+    """Each integer array of the data that picks elements or categories, and their size.
 
     The declared upper bound tells, or else the use. The size is None where it has no name.
     """
@@ -47,6 +47,7 @@ def indexes(program: tree.Program) -> dict[str, str | None]:
     used: dict[str, set[str | None]] = {}
     for name, extent in _subscripts(program):
         used.setdefault(name, set()).add(_name(extent))
+    categories = variates(program, ("categorical", "ordered_"))
     found: dict[str, str | None] = {}
     for declaration in program.data:
         name, declared = declaration.name, declaration.type
@@ -56,6 +57,8 @@ def indexes(program: tree.Program) -> dict[str, str | None]:
         from_one = declared.lower == tree.Literal("1")
         if upper in known and (from_one or name in used):
             found[name] = upper
+        elif name in categories and name not in used:
+            found[name] = None
         elif name in used:
             targets = used[name] & known
             found[name] = targets.pop() if len(targets) == 1 else None
@@ -84,11 +87,12 @@ def root(expr: tree.Expr) -> str | None:
     return expr.name if isinstance(expr, tree.Variable) else None
 
 
-def variates(program: tree.Program) -> set[str]:
-    """The variables that some density is written for."""
-    described = [statement.variate for statement in find(tree.Tilde, program)]
+def variates(program: tree.Program, families: str | tuple[str, ...] = "") -> set[str]:
+    """The variables that a density is written for, of those whose name starts with `families`."""
+    statements = [(s.distribution, s.variate) for s in find(tree.Tilde, program)]
     calls = (call for call in find(tree.Call, program) if call.name.endswith(("pdf", "pmf")))
-    return {name for place in (*described, *(c.args[0] for c in calls)) if (name := _base(place))}
+    statements += [(call.name, call.args[0]) for call in calls]
+    return {name for own, y in statements if own.startswith(families) and (name := _base(y))}
 
 
 def _base(variate: tree.Expr) -> str | None:

@@ -60,13 +60,12 @@ def index_use(program: tree.Program, index: str) -> IndexUse:
     size = sizes.get(index)
     indexes = [name for name in sizes if sizes[name] == size] if size else [index]
     axis = [tree.Variable(size)] if size else declarations.lengths_picked(program, index)
-    reader = _Reader(program, indexes, axis)
-    scope: _Scope = {}
-    reader.run((*program.data, *program.transformed_data, *program.parameters), scope)
-    reader.run((*program.transformed_parameters, tree.Block(program.model)), scope)
-    reader.generating = True
-    reader.run(program.generated_quantities, scope)
-    return reader.use
+    return _Reader(program, indexes, axis).read()
+
+
+def row_use(program: tree.Program, size: str) -> IndexUse:
+    """Whether `program` relies on the order of the rows that `size` counts, as a series does."""
+    return _Reader(program, (), [tree.Variable(size)]).read()
 
 
 class _Length(Enum):
@@ -105,7 +104,7 @@ class _Value:
         )
 
 
-type _Scope = dict[str, _Value]
+_Scope = dict[str, _Value]
 
 
 class _Reader:
@@ -120,6 +119,14 @@ class _Reader:
         self.generating = False
         self.calls: dict[tuple[object, ...], _Value] = {}
         self.shifts: dict[str | None, set[int | None]] | None = None
+
+    def read(self) -> IndexUse:
+        program, scope = self.program, _Scope()
+        self.run((*program.data, *program.transformed_data, *program.parameters), scope)
+        self.run((*program.transformed_parameters, tree.Block(program.model)), scope)
+        self.generating = True
+        self.run(program.generated_quantities, scope)
+        return self.use
 
     def note(self, role: Role | None) -> None:
         if role is not None and role > self.use.role:
@@ -224,7 +231,8 @@ class _Reader:
     def carries(self, body: Sequence[tree.Statement]) -> bool:
         """Whether one turn of a loop reads what an earlier turn left, other than to add to it."""
         fresh = {declaration.name for declaration in find(tree.Declaration, body)}
-        fresh |= self.integers if self.generating else set()  # these only place what is written
+        if self.generating or not self.indexes:  # there a counter only places what is written
+            fresh |= self.integers
         assigned, read = set[str](), set[str]()
         for statement in find(tree.Statement, body):
             parts = [part for part in vars(statement).values() if isinstance(part, tree.Expr)]

@@ -63,7 +63,8 @@ def own_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
         if each.shape == own.shape:
             ours, theirs = np.sort(each), np.sort(own)
     if np.allclose(ours, theirs, rtol=1e-4, atol=1e-4):
-        yield _about(problem, "log_lik", Verdict.PASS, "Your log_lik agrees with the model block.")
+        message = f"Your log_lik agrees with the model block, at the {len(rows)} draws compared."
+        yield _about(problem, "log_lik", Verdict.PASS, message)
         return
     shifted = np.allclose(ours - theirs, (ours - theirs)[:1], atol=1e-4 * np.abs(ours).max())
     sums = [float(np.mean(v.reshape(len(v), -1).sum(axis=1))) for v in (theirs, ours)]
@@ -105,4 +106,5 @@ def own_y_rep(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
             advice = "Check its generator and arguments; the checks use the derived replicates."
             yield _about(problem, name, Verdict.WARNING, message, advice)
         else:
-            yield _about(problem, name, Verdict.PASS, f"Your {name} agrees with the model block.")
+            message = f"Your {name} agrees with the model block, at the {len(rows)} draws compared."
+            yield _about(problem, name, Verdict.PASS, message)

@@ -6,7 +6,7 @@ import pytest
 
 from stanflow import library
 from stanflow.binding.declarations import indexes
-from stanflow.binding.index_roles import Role, index_use
+from stanflow.binding.index_roles import Role, index_use, row_use
 from stanflow.language import parse
 
 LIKELIHOOD = "y ~ normal(a[g], 1);"
@@ -123,6 +123,11 @@ def test_a_literal_size_is_followed_too():
 def test_the_librarys_groups_are_exchangeable():
     programs = [parse(library.path(name).read_text()) for name in library.names()]
     assert {index_use(p, name).role for p in programs for name in indexes(p)} == {Role.EXCHANGEABLE}
+
+
+def test_the_librarys_rows_may_lie_in_any_order():
+    programs = [parse(library.path(name).read_text()) for name in library.names()]
+    assert {row_use(program, "N").role for program in programs} == {Role.EXCHANGEABLE}
 
 
 def test_a_long_sum_is_read():

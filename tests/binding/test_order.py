@@ -129,6 +129,27 @@ def test_an_ordinal_model_written_by_hand_is_ordered_too():
         bind(parse(code), pd.DataFrame({"y": ["low", "medium", "high"]}))
 
 
+def test_an_ordinal_outcome_may_have_a_literal_number_of_labels():
+    code = """data { int N; array[N] int<lower=1, upper=3> y; } parameters { ordered[2] c; }
+    model { for (n in 1:N) target += ordered_probit_lpmf(y[n] | 0, c); }"""
+    words = pd.Series(["low", "high", "medium"], dtype="category")
+    with pytest.raises(sf.DataError, match="do not say their order"):
+        bind(parse(code), pd.DataFrame({"y": words}))
+    stated = words.cat.reorder_categories(["low", "medium", "high"], ordered=True)
+    assert bind(parse(code), pd.DataFrame({"y": stated})).data["y"].tolist() == [1, 3, 2]
+
+
+def test_dropping_a_missing_row_closes_no_gap():
+    series = parse("data { int N; vector[N] y; } model { y[2:] ~ normal(y[:(N - 1)], 1); }")
+    with pytest.raises(sf.DataError, match="cannot drop row 3: line 1 relies on the order"):
+        bind(series, pd.DataFrame({"y": [1, 2, None, 4]}), drop_missing=True)
+    assert bind(series, pd.DataFrame({"y": [None, 2, 3, None]}), drop_missing=True).data["N"] == 2
+    indexed = bind(
+        parse(WALK), pd.DataFrame({"t": [1, 2, 3], "y": [1, None, 3]}), drop_missing=True
+    )
+    assert indexed.data["t"].tolist() == [1, 3]
+
+
 def test_a_later_year_is_as_many_steps_ahead():
     table = pd.DataFrame({"t": 2000 + TIMES, "y": Y})
     fit = sf.Model.from_code(STEPS, table, engine="stanli").fit()
