@@ -8,9 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from stanflow.binding import declarations, feeds
-from stanflow.binding.alignment import Keys, is_default, order_of
-from stanflow.binding.arrangement import Arranger, Groups
-from stanflow.binding.columns import NUMBER, Array, Column, MissingValuesError, label
+from stanflow.binding.columns import Array, Column, MissingValuesError, label
 from stanflow.binding.conform import (
     check_index,
     conform,
@@ -21,10 +19,13 @@ from stanflow.binding.conform import (
 )
 from stanflow.binding.declarations import extents, is_opaque, leading_size, size_names
 from stanflow.binding.defaults import by_label, compute_default
-from stanflow.binding.expressions import evaluate
 from stanflow.binding.feeds import Feed, Source
-from stanflow.binding.groups import Numbering, number_groups, positions
-from stanflow.binding.index_roles import Role, index_use, row_use
+from stanflow.binding.indexes.alignment import Keys
+from stanflow.binding.indexes.arrangement import Arranger, Groups
+from stanflow.binding.indexes.numbering import positions
+from stanflow.binding.indexes.roles import row_use
+from stanflow.binding.indexes.shared import SharedIndexes, number_indexes
+from stanflow.binding.indexes.traits import Role
 from stanflow.binding.levels import encode
 from stanflow.binding.record import Binding
 from stanflow.binding.review import review, unfed
@@ -126,7 +127,8 @@ class _Binder:
                 )
         for declaration in self.program.data:
             self.choose_source(declaration)
-        self.code_groups()
+        for shared in list(number_indexes(self.program, self.sources)):
+            self.code(shared)
         for name, source in self.sources.items():
             if name not in self.values:
                 self.values[name] = self.convert(self.declared[name], source)
@@ -192,30 +194,11 @@ class _Binder:
             return source if source.column.cells.ndim else None
         return source if _is_constant(source.column) else None
 
-    def code_groups(self) -> None:
-        shared: dict[str, list[str]] = {}
-        for name, size in self.indexes.items():
-            if name in self.sources:
-                shared.setdefault(size or name, []).append(name)
-        for members in shared.values():
-            self.number(members, self.indexes[members[0]])
-
-    def number(self, members: list[str], size: str | None) -> None:
-        """Code the indexes that point into one size, and take the size from them if it is open."""
+    def code(self, shared: SharedIndexes) -> None:
+        """Code the indexes into one size, and take the size from them if it is open."""
+        members, size, numbering = shared.members, shared.size, shared.numbering
         sources = [self.sources[name] for name in members]
         columns, title = [source.column for source in sources], sources[0].column.title
-        use, numbering = index_use(self.program, members[0]), Numbering()
-        if all(s.column.cells.ndim and not (s.feed.formula or s.feed.columns) for s in sources):
-            single = {
-                n: s.column.cells for n, s in self.sources.items() if s.column.cells.size == 1
-            }
-            named = (evaluate(position, single) for position in use.named)
-            numbering = number_groups(
-                columns,
-                use,
-                size_open=size is not None and not self.is_settled(size, members),
-                named=[int(k.item()) for k in map(np.asarray, named) if k.dtype.kind in "if"],
-            )
         levels, count = numbering.levels, numbering.count
         self.notes += numbering.notes
         for name, source in zip(members, sources, strict=True):
@@ -224,7 +207,7 @@ class _Binder:
         if size is not None and count is not None:
             if size not in self.sources:
                 self.values[size] = np.array(count)
-                what = "groups" if use.role == Role.EXCHANGEABLE else "steps"
+                what = "groups" if shared.role == Role.EXCHANGEABLE else "steps"
                 self.described[size] = f"the number of {what} in {title}"
             elif (stated := self.sources[size].column.numbers().flat[0]) != count:
                 raise DataError(
@@ -235,7 +218,7 @@ class _Binder:
                 self.labels[size] = levels
         codes = {name: self.values[name] for name in members}
         last = max(int(min(own.max(initial=0), own.size)) for own in codes.values())
-        by_sorting = use.role == Role.EXCHANGEABLE and all(c.categories is None for c in columns)
+        by_sorting = shared.role == Role.EXCHANGEABLE and all(c.categories is None for c in columns)
         if size is not None:
             names = levels or positions(last)
             self.groups[tree.Variable(size)] = Groups(names, codes, bool(levels), by_sorting)
@@ -243,22 +226,6 @@ class _Binder:
             self.picked |= dict.fromkeys(
                 declarations.lengths_picked(self.program, members[0]), levels
             )
-
-    def is_settled(self, size: str, members: list[str]) -> bool:
-        """Whether a size is given, or follows from something other than its indexes' values."""
-        if size in self.sources or self.optional & set(members):
-            return True
-        for name, source in self.sources.items():
-            axes = size_names(self.declared[name].type)
-            if (
-                size in axes
-                and source.column.cells.ndim
-                and (name in members or not source.from_rows)
-            ):
-                keys = source.keys[axes.index(size) :]
-                if not (keys and _are_ids(keys[0])):
-                    return True
-        return False
 
     def convert(self, declaration: tree.Declaration, source: Source) -> Array:
         name, feed = declaration.name, source.feed
@@ -409,9 +376,3 @@ class _Binder:
 
 def _is_constant(column: Column) -> bool:
     return len(set(map(label, column.cells.ravel().tolist()))) == 1
-
-
-def _are_ids(keys: Keys) -> bool:
-    """Whether labels are numbers such as 1001 and 1007, rather than positions."""
-    counting = is_default(keys) or order_of(keys, positions(len(keys)))
-    return not counting and all(map(NUMBER.fullmatch, keys))

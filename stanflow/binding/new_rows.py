@@ -10,7 +10,7 @@ from stanflow.binding.columns import Column, MissingValuesError
 from stanflow.binding.conform import conform, require_finite, written
 from stanflow.binding.declarations import extents, leading_size, size_names
 from stanflow.binding.feeds import Feed, Source
-from stanflow.binding.new_groups import NewGroups
+from stanflow.binding.indexes.new_groups import NewGroups
 from stanflow.binding.record import Binding
 from stanflow.binding.tables import Table
 from stanflow.binding.words import listing

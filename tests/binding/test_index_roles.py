@@ -6,7 +6,8 @@ import pytest
 
 from stanflow import library
 from stanflow.binding.declarations import indexes
-from stanflow.binding.index_roles import Role, index_use, row_use
+from stanflow.binding.indexes.roles import index_use, row_use
+from stanflow.binding.indexes.traits import Role
 from stanflow.language import parse
 
 LIKELIHOOD = "y ~ normal(a[g], 1);"

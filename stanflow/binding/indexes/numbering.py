@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from stanflow.binding.columns import NUMBER, Column
-from stanflow.binding.index_roles import IndexUse, Role
+from stanflow.binding.indexes.roles import IndexUse
+from stanflow.binding.indexes.steps import FIRST_YEAR, find_steps
+from stanflow.binding.indexes.traits import Role
 from stanflow.binding.levels import doubts, find_levels
-from stanflow.binding.steps import FIRST_YEAR, find_steps
 from stanflow.binding.words import counted, listing
 from stanflow.errors import DataError
 

@@ -10,8 +10,8 @@ from stanflow.binding.columns import Array, Column
 from stanflow.binding.conform import conform, written
 from stanflow.binding.declarations import extents, leading_size
 from stanflow.binding.feeds import Feed, Source
-from stanflow.binding.groups import add_levels, positions
-from stanflow.binding.index_roles import index_use
+from stanflow.binding.indexes.numbering import add_levels, positions
+from stanflow.binding.indexes.roles import index_use
 from stanflow.binding.levels import encode, find_levels, per_group
 from stanflow.binding.record import Binding
 from stanflow.binding.tables import Table

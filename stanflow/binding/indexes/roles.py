@@ -8,11 +8,11 @@ One pass follows the positions, and the containers that they pick from, through 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, IntEnum
 from functools import reduce
 
 from stanflow.binding import declarations
 from stanflow.binding.declarations import extents, root
+from stanflow.binding.indexes.traits import Length, Role, Traits
 from stanflow.derive.summaries import SUMMARIES
 from stanflow.language import tree
 from stanflow.language.walk import find, names, walk
@@ -28,14 +28,6 @@ _REDUCING = SUMMARIES | {"sum", "prod", "dot_self", "dot_product", "log_sum_exp"
 _LENGTHS = {"size": 0, "num_elements": 0, "rows": 0, "cols": -1}
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _ONE, _TWO = tree.Literal("1"), tree.Literal("2")
-
-
-class Role(IntEnum):
-    """How much of an index's values the program relies on. Each role implies those before it."""
-
-    EXCHANGEABLE = 0
-    ORDERED = 1
-    NUMBER = 2
 
 
 @dataclass(frozen=True)
@@ -68,43 +60,7 @@ def row_use(program: tree.Program, size: str) -> IndexUse:
     return _Reader(program, (), [tree.Variable(size)]).read()
 
 
-class _Length(Enum):
-    OTHER = "unrelated to the groups"
-    WHOLE = "the number of groups"
-    RELATED = "computed from that, as J - 1 is"
-
-
-@dataclass(frozen=True)
-class _Value:
-    """What is known of an expression.
-
-    A position has the role that `reveals` itself if it is used as a number, and lies `shift` from
-    a group's own position; None is a shift that is not known.
-    """
-
-    axes: tuple[_Length, ...] = ()
-    length: _Length = _Length.OTHER
-    reveals: Role | None = None
-    shift: int | None = 0
-
-    @property
-    def by_group(self) -> bool:
-        return any(axis != _Length.OTHER for axis in self.axes)
-
-    def join(self, other: "_Value") -> "_Value":
-        """A value that may be either, or is made of both element by element."""
-        widest = max(self, other, key=lambda value: (len(value.axes), value.by_group))
-        roles = [value.reveals for value in (self, other) if value.reveals is not None]
-        sized = {self.length, other.length} != {_Length.OTHER}
-        return _Value(
-            widest.axes,
-            _Length.RELATED if sized and not roles else _Length.OTHER,
-            max(roles, default=None),
-            self.shift if self.shift == other.shift else None,
-        )
-
-
-_Scope = dict[str, _Value]
+_Scope = dict[str, Traits]
 
 
 class _Reader:
@@ -117,7 +73,7 @@ class _Reader:
         self.use = IndexUse()
         self.line = 0
         self.generating = False
-        self.calls: dict[tuple[object, ...], _Value] = {}
+        self.calls: dict[tuple[object, ...], Traits] = {}
         self.shifts: dict[str | None, set[int | None]] | None = None
 
     def read(self) -> IndexUse:
@@ -183,37 +139,37 @@ class _Reader:
     def declare(self, declaration: tree.Declaration, scope: _Scope) -> None:
         name, declared = declaration.name, declaration.type
         axes = tuple(self.length(extent, scope) for extent in extents(declared))
-        if "ordered" in declared.name and axes[-1] != _Length.OTHER:
+        if "ordered" in declared.name and axes[-1] != Length.OTHER:
             self.note(Role.ORDERED)
         self.numbers((declared.lower, declared.upper), scope)
-        value = _Value() if declaration.value is None else self.value(declaration.value, scope)
+        value = Traits() if declaration.value is None else self.value(declaration.value, scope)
         if declared.name != "int":
             self.integers.discard(name)
             self.note(value.reveals)
-            scope[name] = _Value(axes)
+            scope[name] = Traits(axes)
             return
         self.integers.add(name)
         if name in self.indexes:
-            value = _Value(reveals=Role.NUMBER)
+            value = Traits(reveals=Role.NUMBER)
         elif tree.Variable(name) in self.axis:
-            value = _Value(length=_Length.WHOLE)
-        elif name not in self.data and value.reveals is None and value.length == _Length.OTHER:
-            value = _Value(reveals=Role.EXCHANGEABLE)  # it may come to count positions
+            value = Traits(length=Length.WHOLE)
+        elif name not in self.data and value.reveals is None and value.length == Length.OTHER:
+            value = Traits(reveals=Role.EXCHANGEABLE)  # it may come to count positions
         scope[name] = replace(value, axes=axes)
 
-    def assign(self, name: str | None, value: _Value, scope: _Scope) -> None:
+    def assign(self, name: str | None, value: Traits, scope: _Scope) -> None:
         if name is None or name not in self.integers or name not in scope:
             self.note(value.reveals)
-        elif value.length != _Length.OTHER:
+        elif value.length != Length.OTHER:
             scope[name] = replace(value, axes=scope[name].axes)
         else:
             scope[name] = replace(scope[name].join(value), axes=scope[name].axes)
 
-    def length(self, expr: tree.Expr, scope: _Scope) -> _Length:
-        return _Length.WHOLE if expr in self.axis else self.value(expr, scope).length
+    def length(self, expr: tree.Expr, scope: _Scope) -> Length:
+        return Length.WHOLE if expr in self.axis else self.value(expr, scope).length
 
     def loop(self, loop: tree.For, scope: _Scope) -> None:
-        over_groups = self.length(loop.upper, scope) != _Length.OTHER
+        over_groups = self.length(loop.upper, scope) != Length.OTHER
         moving = any(self.value(end, scope).reveals for end in (loop.lower, loop.upper))
         if moving:
             ordered = not (self.generating or _visits_pairs(loop))
@@ -222,7 +178,7 @@ class _Reader:
         if ordered:
             self.note(Role.ORDERED)
         reveals = Role.ORDERED if over_groups or moving else Role.EXCHANGEABLE
-        scope[loop.variable] = _Value(reveals=reveals)
+        scope[loop.variable] = Traits(reveals=reveals)
         outer = self.shifts
         self.shifts = defaultdict(set) if outer is None else outer
         self.run(loop.body, scope)
@@ -246,11 +202,11 @@ class _Reader:
             read |= reads
         return bool(assigned & read - fresh)
 
-    def value(self, expr: tree.Expr, scope: _Scope, *, unordered: bool = False) -> _Value:
+    def value(self, expr: tree.Expr, scope: _Scope, *, unordered: bool = False) -> Traits:
         """`unordered` says that the elements of `expr` are only summed, or each treated alike."""
         match expr:
             case tree.Variable(name):
-                return scope.get(name, _Value())
+                return scope.get(name, Traits())
             case tree.Index(base, indices):
                 return self.pick(base, indices, scope, unordered)
             case tree.Call(name, args):
@@ -270,19 +226,19 @@ class _Reader:
                 self.value(condition, scope)
                 return self.value(then, scope).join(self.value(otherwise, scope))
             case tree.Collection(_, items):
-                value = reduce(_Value.join, (self.value(i, scope) for i in items), _Value())
-                return replace(value, axes=(_Length.OTHER, *value.axes))
+                value = reduce(Traits.join, (self.value(i, scope) for i in items), Traits())
+                return replace(value, axes=(Length.OTHER, *value.axes))
             case tree.Projection(base):
                 return replace(self.value(base, scope), axes=())
-        return _Value()
+        return Traits()
 
-    def arithmetic(self, expr: tree.Binary, scope: _Scope) -> _Value:
+    def arithmetic(self, expr: tree.Binary, scope: _Scope) -> Traits:
         left, right = self.value(expr.left, scope), self.value(expr.right, scope)
         result = replace(left.join(right), shift=None)
         match expr:
             case tree.Binary("+" | "-" as op, _, tree.Literal(step)) if step.isdigit():
                 if expr.left in self.axis:
-                    return _Value(length=_Length.RELATED)
+                    return Traits(length=Length.RELATED)
                 if left.shift is not None:
                     return replace(result, shift=left.shift + int(op + step))
             case tree.Binary("*") if left.axes and right.axes:
@@ -304,25 +260,25 @@ class _Reader:
 
     def pick(
         self, base: tree.Expr, indices: Sequence[tree.Expr], scope: _Scope, unordered: bool
-    ) -> _Value:
+    ) -> Traits:
         whole = self.value(base, scope)
-        axes = (*whole.axes, *[_Length.OTHER] * (len(indices) - len(whole.axes)))
+        axes = (*whole.axes, *[Length.OTHER] * (len(indices) - len(whole.axes)))
         if isinstance(base, tree.Call) and base.name == "dims":
-            return _Value(length=whole.length)
-        kept: list[_Length] = []
+            return Traits(length=whole.length)
+        kept: list[Length] = []
         for index, axis in zip(indices, axes, strict=False):
             if isinstance(index, tree.Slice):
                 kept.append(self.slice(index, axis, scope, unordered))
                 continue
             position = self.value(index, scope)
             kept += position.axes
-            if axis == _Length.OTHER:
+            if axis == Length.OTHER:
                 looked_up = root(base) in self.data and position.reveals == Role.NUMBER
                 if position.shift != 0 or looked_up:
                     self.note(position.reveals)
             elif position.reveals is None:
                 self.name(index)
-            elif axis == _Length.WHOLE and position.shift != 0:
+            elif axis == Length.WHOLE and position.shift != 0:
                 self.note(Role.ORDERED)
             elif self.shifts is not None and position.reveals:
                 # `raw[j - 1]` alone only skips a reference group; beside `raw[j]` it is a lag.
@@ -331,20 +287,20 @@ class _Reader:
                     self.note(Role.ORDERED)
         return replace(whole, axes=(*kept, *axes[len(indices) :]))
 
-    def slice(self, part: tree.Slice, axis: _Length, scope: _Scope, unordered: bool) -> _Length:
+    def slice(self, part: tree.Slice, axis: Length, scope: _Scope, unordered: bool) -> Length:
         """All groups may be taken, or, where order is of no account, all but the first or last."""
         ends = [self.value(end, scope) for end in (part.lower, part.upper) if end]
-        if axis == _Length.OTHER:
-            self.note(reduce(_Value.join, ends, _Value()).reveals)
+        if axis == Length.OTHER:
+            self.note(reduce(Traits.join, ends, Traits()).reveals)
             return axis
         upper = axis if part.upper is None else self.length(part.upper, scope)
         if part.lower in (None, _ONE) and upper == axis:
             return axis
-        if not (unordered and part.lower in (None, _ONE, _TWO) and upper != _Length.OTHER):
+        if not (unordered and part.lower in (None, _ONE, _TWO) and upper != Length.OTHER):
             self.note(Role.ORDERED)
-        return _Length.RELATED
+        return Length.RELATED
 
-    def call(self, name: str, args: Sequence[tree.Expr], scope: _Scope) -> _Value:
+    def call(self, name: str, args: Sequence[tree.Expr], scope: _Scope) -> Traits:
         match name, args:
             case "row" | "rank", [container, i]:
                 return self.pick(container, [i], scope, False)
@@ -363,12 +319,12 @@ class _Reader:
         first_alike = not own and (density or name == "sum")
         values = [self.value(a, scope, unordered=first_alike and not k) for k, a in enumerate(args)]
         if own:
-            return reduce(_Value.join, (self.enter(function, values) for function in own))
+            return reduce(Traits.join, (self.enter(function, values) for function in own))
         sized = zip(args, values, strict=True)
-        values = [replace(v, length=_Length.WHOLE) if a in self.axis else v for a, v in sized]
+        values = [replace(v, length=Length.WHOLE) if a in self.axis else v for a, v in sized]
         return self.builtin(name, density, values)
 
-    def enter(self, function: tree.Function, values: Sequence[_Value]) -> _Value:
+    def enter(self, function: tree.Function, values: Sequence[Traits]) -> Traits:
         """What a user's function returns. It is read once for each kind of call."""
         scope: _Scope = {}
         for argument, value in zip(function.arguments, values, strict=True):
@@ -377,36 +333,36 @@ class _Reader:
             scope[argument.name] = replace(value, shift=0 if value.shift == 0 else None)
         key = (function.span.start, *scope.values())
         if key not in self.calls:
-            self.calls[key] = _Value()  # what a recursive call finds
+            self.calls[key] = Traits()  # what a recursive call finds
             outside = self.line, self.shifts, self.integers
             self.shifts, self.integers = None, set()
             self.run(function.body or (), scope)
             self.line, self.shifts, self.integers = outside
-            self.calls[key] = scope.get("return", _Value())
+            self.calls[key] = scope.get("return", Traits())
         return self.calls[key]
 
-    def builtin(self, name: str, density: bool, values: Sequence[_Value]) -> _Value:
-        first = values[0] if values else _Value()
+    def builtin(self, name: str, density: bool, values: Sequence[Traits]) -> Traits:
+        first = values[0] if values else Traits()
         if name in _LENGTHS:
-            return _Value(length=first.axes[_LENGTHS[name]] if first.axes else _Length.OTHER)
+            return Traits(length=first.axes[_LENGTHS[name]] if first.axes else Length.OTHER)
         if name == "dims":
-            return _Value(length=first.axes[0] if first.axes else _Length.OTHER)
+            return Traits(length=first.axes[0] if first.axes else Length.OTHER)
         if name == "max" and len(values) == 1 and first.reveals:
-            return _Value(length=_Length.WHOLE)
+            return Traits(length=Length.WHOLE)
         if density and name.startswith(("categorical", "ordered_")) and first.shift == 0:
             if first.reveals and name.startswith("ordered_"):
                 self.note(Role.ORDERED)
                 self.use = replace(self.use, ordinal=True, line=self.line)
             values = values[1:]
-        sizes = tuple(value.length for value in values if value.length != _Length.OTHER)
-        result = reduce(_Value.join, values, _Value())
+        sizes = tuple(value.length for value in values if value.length != Length.OTHER)
+        result = reduce(Traits.join, values, Traits())
         along = name.startswith(_ALONG) and any(value.by_group for value in values)
         if along or (name.startswith(_UP_TO) and sizes):
             self.note(Role.ORDERED)
         self.note(result.reveals)
         if name.startswith(_FILLING):
-            return _Value((*first.axes, *sizes))
-        return _Value(() if density or name in _REDUCING else result.axes)
+            return Traits((*first.axes, *sizes))
+        return Traits(() if density or name in _REDUCING else result.axes)
 
 
 def _visits_pairs(loop: tree.For) -> bool:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stanflow.binding import alignment
-from stanflow.binding.alignment import Keys, Order, is_default, order_of
 from stanflow.binding.columns import Array, Column, label
 from stanflow.binding.declarations import extents
 from stanflow.binding.feeds import Source
-from stanflow.binding.groups import positions
+from stanflow.binding.indexes import alignment
+from stanflow.binding.indexes.alignment import Keys, Order, is_default, order_of
+from stanflow.binding.indexes.numbering import positions
 from stanflow.binding.levels import per_group
 from stanflow.binding.tables import Table
 from stanflow.binding.words import listing

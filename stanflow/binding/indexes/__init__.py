@@ -1,0 +1,1 @@
+"""Indexes: what the program makes of them, how they are numbered, and what follows them."""

@@ -1,0 +1,70 @@
+"""The indexes that point into one size, numbered together."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanflow.binding import declarations
+from stanflow.binding.columns import NUMBER
+from stanflow.binding.expressions import evaluate
+from stanflow.binding.feeds import Source
+from stanflow.binding.indexes.alignment import Keys, is_default, order_of
+from stanflow.binding.indexes.numbering import Numbering, number_groups, positions
+from stanflow.binding.indexes.roles import index_use
+from stanflow.binding.indexes.traits import Role
+from stanflow.language import tree
+
+
+@dataclass(frozen=True)
+class SharedIndexes:
+    """`size` is None where the program gives it no name."""
+
+    members: tuple[str, ...]
+    size: str | None
+    role: Role
+    numbering: Numbering
+
+
+def number_indexes(program: tree.Program, sources: Mapping[str, Source]) -> Iterator[SharedIndexes]:
+    sizes = declarations.indexes(program)
+    shared: dict[str, list[str]] = {}
+    for name in sizes:
+        if name in sources:
+            shared.setdefault(sizes[name] or name, []).append(name)
+    single = {name: s.column.cells for name, s in sources.items() if s.column.cells.size == 1}
+    for members in shared.values():
+        size, use, numbering = sizes[members[0]], index_use(program, members[0]), Numbering()
+        own = [sources[name] for name in members]
+        if all(s.column.cells.ndim and not (s.feed.formula or s.feed.columns) for s in own):
+            named = (np.asarray(evaluate(position, single)) for position in use.named)
+            numbering = number_groups(
+                [source.column for source in own],
+                use,
+                size_open=size is not None and not _is_settled(program, size, members, sources),
+                named=[k.item() for k in named if k.size == 1 and k.dtype.kind == "i"],
+            )
+        yield SharedIndexes(tuple(members), size, use.role, numbering)
+
+
+def _is_settled(
+    program: tree.Program, size: str, members: list[str], sources: Mapping[str, Source]
+) -> bool:
+    """Whether a size is given, or must follow from something other than its indexes' values."""
+    for declaration in program.data:
+        name, axes = declaration.name, declarations.size_names(declaration.type)
+        if (source := sources.get(name)) is None:
+            continue
+        if name == size or (name in members and declarations.may_be_zero(program, declaration)):
+            return True
+        if size in axes and source.column.cells.ndim and (name in members or not source.from_rows):
+            keys = source.keys[axes.index(size) :]
+            if not (keys and _are_ids(keys[0])):
+                return True
+    return False
+
+
+def _are_ids(keys: Keys) -> bool:
+    """Whether labels are numbers such as 1001 and 1007, rather than positions."""
+    counting = is_default(keys) or order_of(keys, positions(len(keys)))
+    return not counting and all(map(NUMBER.fullmatch, keys))
