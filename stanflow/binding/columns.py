@@ -5,8 +5,8 @@ from __future__ import annotations
 import datetime
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -14,22 +14,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stanflow.binding.words import counted, listing
+from stanflow.binding.notation import GROUPED, NUMBER, Notation
+from stanflow.binding.words import counted, listing, number
 from stanflow.errors import DataError
+
+__all__ = [
+    "MISSING",
+    "NUMBER",
+    "Array",
+    "Coded",
+    "Column",
+    "MissingValuesError",
+    "Unreadable",
+    "is_scale",
+    "label",
+]
 
 type Array = NDArray[Any]
 
-NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
 MISSING = frozenset(
     ["", "na", "n/a", "#n/a", "#na", "<na>", "n.a.", "nan", "null", "none", "\\n", ".", "-", "?"]
 )
 _TRUTHS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t")]
-_GROUPED = {
-    ".": re.compile(r"[+-]?[1-9]\d{0,2}([, ']\d{3})+(\.\d+)?"),
-    ",": re.compile(r"[+-]?[1-9]\d{0,2}([. ']\d{3})+(,\d+)?"),
-}
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?")
-_QUANTITY = re.compile(r"[-+(<>]?\s?[$€£¥]?\s?-?\d[\d.,\s']*[%$€£¥)]?")
+_QUANTITY = re.compile(r"[-+(<>]?\s?[$€£¥]?\s?-?\d[\d.,\s']*[%$€£¥)-]?")
+_SHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)")
 
 
 class MissingValuesError(DataError):
@@ -40,22 +49,32 @@ class MissingValuesError(DataError):
 
 
 @dataclass(frozen=True)
-class Notation:
-    """How a file writes numbers. `mark` is None where the file does not show it."""
+class Coded:
+    """A number with a value label, as Stata and SPSS keep them.
 
-    mark: str | None = "."
-    stated: bool = False
+    `quantity` is what it is worth as a number: its code, NaN where the label says that there was
+    no answer, or None where the code may be no point of the column's scale.
+    """
 
-    def read(self, text: str) -> float | None:
-        text = text.replace("\N{MINUS SIGN}", "-")
-        if self.mark is None:
-            if _GROUPED[","].fullmatch(text):
-                return None
-        elif self.stated and _GROUPED[self.mark].fullmatch(spaced := " ".join(text.split())):
-            text = re.sub(rf"[^-\d{self.mark}]", "", spaced)
-        if self.mark == ",":
-            text = "" if "." in text else text.replace(",", ".")
-        return float(text) if NUMBER.fullmatch(text) else None
+    code: float
+    text: str
+    quantity: float | None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def is_scale(cells: Collection[Coded]) -> bool:
+    """Whether rising codes are all quantities, and evenly spaced."""
+    steps = set(np.diff([cell.code for cell in cells]))
+    return len(steps) == 1 and all(cell.quantity == cell.code for cell in cells)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A value in a file that is an error only if it is used. `reason` follows its name."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -65,17 +84,23 @@ class Column:
     title: str
     cells: Array
     categories: tuple[str, ...] | None = None
-    notation: Notation = Notation()
+    ordered: bool = False
+    notation: Notation = field(default_factory=Notation)
     rows: Array | None = None
     lines: Array | None = None
     tabular: bool = False
+    scale: tuple[str, ...] = ()
+    """The value labels that are in order once the rows with no answer are left out."""
 
     @classmethod
     def of(cls, title: str, value: Any) -> Column:
         """Take any Python, NumPy or pandas value by position."""
+        if isinstance(value, Unreadable):
+            raise DataError(f"{title} {value.reason}")
         if isinstance(value, np.ma.MaskedArray):
             value = np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))
         categories = getattr(getattr(value, "dtype", None), "categories", None)
+        ordered = categories is not None and bool(value.dtype.ordered)
         if hasattr(value, "isna") and not (
             isinstance(getattr(value, "dtype", None), np.dtype) and value.dtype.kind in "fiu"
         ):
@@ -88,13 +113,20 @@ class Column:
             cells = cells.astype(f"{cells.dtype.kind}8[us]").astype(object)
         elif cells.dtype.kind not in "fiubc":
             cells = np.array(value, dtype=object)
-        return cls(title, cells, None if categories is None else tuple(map(label, categories)))
+        names = None if categories is None else tuple(map(label, categories))
+        coded = [c for c in (() if categories is None else categories) if isinstance(c, Coded)]
+        answers = [cell for cell in coded if not _is_missing(cell.quantity or 0)]
+        scale = tuple(map(label, answers)) if is_scale(answers) else ()
+        return cls(title, cells, names, ordered, scale=scale)
 
     def take(self, positions: Array) -> Column:
         """The given rows, which remember where they stood."""
         rows = np.arange(1, len(self.cells) + 1) if self.rows is None else self.rows
         lines = None if self.lines is None else self.lines[positions]
-        return replace(self, cells=self.cells[positions], rows=rows[positions], lines=lines)
+        taken = replace(self, cells=self.cells[positions], rows=rows[positions], lines=lines)
+        if self.scale and set(map(label, taken._coded())) <= set(self.scale):
+            return replace(taken, categories=self.scale, ordered=True)
+        return taken
 
     def place(self, index: Iterable[int | np.integer]) -> str:
         """`column 'y', row 2 (line 3)` for a zero-based index."""
@@ -115,15 +147,20 @@ class Column:
         texts = {cell.strip() for cell in self.cells.flat if isinstance(cell, str)}
         return {text for text in texts if text.casefold() not in MISSING}
 
+    def _coded(self) -> list[Coded]:
+        """The distinct cells that have a value label, in the order of their codes."""
+        cells = self.cells.flat if self.cells.dtype == object else ()
+        return sorted({c for c in cells if isinstance(c, Coded)}, key=lambda cell: cell.code)
+
     def truths(self) -> dict[str, float]:
-        """The coding of a column that holds only TRUE and FALSE, or yes and no."""
+        """The numbers that words stand for: TRUE and FALSE, yes and no, or value labels."""
         words = self._words()
         for pair in _TRUTHS:
             if words and all(word.casefold() in pair for word in words):
                 if len(pair[0]) == 1 and len({word.casefold() for word in words}) == 1:
                     break  # A column of nothing but F is as likely to mean female.
                 return {word: float(pair.index(word.casefold())) for word in sorted(words)}
-        return {}
+        return {cell.text: cell.code for cell in self._coded()}
 
     def has_text(self) -> bool:
         """Whether any cell is a date or a word, rather than a number."""
@@ -164,13 +201,16 @@ class Column:
                         absent = text.casefold() in MISSING
                         known[text] = np.nan if absent else self.notation.read(text)
                     value = known[text]
+                elif isinstance(cell, Coded):
+                    value = cell.quantity
                 elif _is_missing(cell):
                     value = np.nan
                 elif isinstance(cell, Real | Decimal | np.bool_):
                     value = float(cell)
                 if value is None:
                     self._refuse_mixed_truths(cell)
-                    raise DataError(f"{self.place(index)}: {self._fault(cell, advice)}")
+                    fault = self._fault(cell, advice) + self._units_hint(index)
+                    raise DataError(f"{self.place(index)}: {fault}")
                 values[index] = value
         self._require(np.isnan(values))
         return values
@@ -187,10 +227,25 @@ class Column:
                             "as other cells are. Mend it, or empty it to mark it as missing."
                         )
 
+    def _units_hint(self, index: tuple[int, ...]) -> str:
+        """Advice, if the cell below a file's header is the only text among numbers."""
+        below = replace(self, cells=self.cells[1:]) if index == (0,) else self
+        if self.lines is None or not below.cells.size or below.has_text():
+            return ""
+        return f" If line {self.lines[0]} holds units or descriptions, remove it."
+
     def _fault(self, cell: object, advice: str) -> str:
         text = str(cell).strip()
+        if isinstance(cell, Coded):
+            return (
+                f"{number(cell.code)} has the label {text!r}, so it may be a code and no quantity. "
+                "Declare it missing in the file, or remove its label if it is a true value."
+                f"{advice}"
+            )
+        if _SHEET_ERROR.fullmatch(text):
+            return f"{text!r} is a spreadsheet's error. Mend its formula, or empty the cell."
         if isinstance(cell, datetime.date | datetime.time | datetime.timedelta) or (
-            _DATE.fullmatch(text) and not _GROUPED[","].fullmatch(text)
+            _DATE.fullmatch(text) and not GROUPED[","].fullmatch(text)
         ):
             return (
                 f"{text!r} is a date or a time, not a number. Convert it to the unit you mean, "
@@ -202,6 +257,8 @@ class Column:
                 "settle. Mend the cell, or state the decimal mark with decimal=',' or "
                 "decimal='.' (--decimal)."
             )
+        if _QUANTITY.fullmatch(text) and text.endswith((")", "-")):
+            return f"{text!r} is not a plain number. If it is negative, put a minus sign in front."
         if _QUANTITY.fullmatch(text):
             return f"{text!r} is not a plain number. Remove the unit or sign around it."
         return f"{text!r} is not a number.{advice}"
@@ -210,6 +267,10 @@ class Column:
         """Each cell as a label. `NA`, `None` and `007` are labels like any other."""
         labels = [label(cell) for cell in self.cells.ravel().tolist()]
         words = {text for text in set(labels) if text.casefold() not in MISSING}
+        if errors := set(filter(_SHEET_ERROR.fullmatch, words)):
+            first = min(map(labels.index, errors))
+            place = self.place(np.unravel_index(first, self.cells.shape))
+            raise DataError(f"{place}: {self._fault(labels[first], '')}")
         whole = all(re.fullmatch(r"-?(0|[1-9]\d*)(\.0)?", word) for word in words)
         if self.categories is None and words and whole:  # Among these, NA can only be a gap.
             labels = [text.removesuffix(".0") if text in words else "" for text in labels]
@@ -223,9 +284,12 @@ class Column:
         if self.cells.ndim == 0:
             raise DataError(f"{self.title} is missing.")
         positions = np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1))
+        gaps = replace(self, cells=self.cells[missing])._coded()
+        codes = listing(f"{number(cell.code)} = {cell.text!r}" for cell in gaps)
         error = MissingValuesError(
             f"{self.title} has {counted(int(missing.sum()), 'missing value')}, in "
-            f"row{'s' * (len(positions) > 1)} {listing(map(self._row, positions.tolist()), 5)}. "
+            f"row{'s' * (len(positions) > 1)} {listing(map(self._row, positions.tolist()), 5)}"
+            f"{codes and f', counting the codes {codes}'}. "
             "Stan takes no missing values: fill them in, or leave those rows out with "
             "drop_missing=True (--drop-missing)."
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 from stanflow.errors import DataError
 
 BYTES_PER_VALUE = 32  # a double, and the copies made in arranging it and passing it on
+SMALLER_TABLE = "Keep only the rows and columns that the model uses."
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ALWAYS_FITS = 100e6
 

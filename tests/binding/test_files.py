@@ -1,6 +1,8 @@
 """Files as people save them give what the clean file gives, or a message that names the cause."""
 
 import json
+import sys
+from datetime import datetime
 
 import numpy as np
 import openpyxl
@@ -8,6 +10,7 @@ import pandas as pd
 import pytest
 
 from stanflow.binding import bind
+from stanflow.binding.dates import read_dates
 from stanflow.errors import DataError
 from stanflow.language import parse
 
@@ -60,6 +63,13 @@ FORMS = {
     "spaces and case": CLEAN.replace(",", " , ").replace("weight", "Weight"),
     "yes and no": CLEAN.replace(",1\n", ",Yes\n").replace(",0\n", ",no\n"),
     "decomposed accents": CLEAN.replace("ü", "u\u0308"),
+    "group names above the header": "Place,Measured,\n" + CLEAN,
+    "totals that add up": CLEAN + "Total,1237.25,2\n",
+    "thousands commas": CLEAN.replace("1234", '"1,234.0"'),
+    "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234,0"),
+    "thousands spaces": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1\xa0234,0"),
+    "quoted decimal commas": CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"'),
+    "full-width digits": CLEAN.replace("1.5", "１．５"),
     "pandas index": FRAME.to_csv(),
 }
 
@@ -80,6 +90,7 @@ def test_other_containers(tmp_path, saved):
         tmp_path / "t.parquet",
         tmp_path / "t.xlsx",
         saved("\ufeff" + json.dumps(FRAME.to_dict("list")), "t.json"),
+        saved(FRAME.to_json(orient="records"), "rows.json"),
     ):
         assert_clean(data)
 
@@ -108,7 +119,18 @@ def test_an_encoding_is_named_and_not_guessed(saved, encoding):
         ('x,y\n1,"2\n1,2\n', "quotation mark"),
         ("y,y\n1,2\n", "more than one column named 'y'"),
         ("1,2\n3,4\n", "numbers where the column names belong"),
-        ("x,y\na,1\nb,2\nTotal,3\n", "looks like a total"),
+        ("x,y\na,1\nb,2\nTotal,4\n", "looks like a total"),
+        ("x,y\na,1\nb,2\nc,4\n,7\n", "line 5: the last row looks like a total"),
+        ("g,x,y\na,1,1\nb,5,2\nc,2,4\nGesamt,8,7\n", "looks like a total"),
+        ('x,y\n1.5,"1,234"\n', "'1,234' has a decimal or thousands mark"),
+        ('x,y\n"1,234.5","1,23"\n', "'1,23' has a decimal or thousands mark"),
+        ("x;y\n1,5;1.234\n", "'1.234' has a decimal or thousands mark"),
+        ("x,y\n1,(2.5)\n", "put a minus sign in front"),
+        ("x,y\n1,2.5-\n", "put a minus sign in front"),
+        ("x,y\n1,10²\n", "not a"),
+        ("x,y\n1,#DIV/0!\n", "spreadsheet's error"),
+        ("x,y\ncm,kg\n1,2\n", "If line 2 holds units"),
+        ("x,y\n1,2\n1,2\n```\n", "line 4: 1 cell, starting with '```'"),
         ("a,b\nx,y\n1,2\n", "skip_rows"),
         ("x,y\n", "no rows"),
         ("", "is empty"),
@@ -158,6 +180,13 @@ def test_one_of_several_sheets_must_be_chosen(tmp_path):
         ("t.json", '{"y": [1,]}', "line 1, column"),
         ("t.json", '{"y": [[1], [1, 2]]}', "different lengths"),
         ("t.json", "[1]", "one object"),
+        ("t.json", '// weights\n{"y": [1]}', "at '// weights'.*no comments"),
+        ("t.json", '[{"y": 1}, {"x": 2}]', "1 missing value, in row 2"),
+        ("t.rds", "text", "was not saved by R"),
+        ("t.RData", "", "was not saved by R"),
+        ("t.dta", "text", "not a Stata data file"),
+        ("t.dta", "", "not a Stata data file"),
+        ("t.sav", "text", "as an SPSS data file"),
     ],
 )
 def test_damaged_files(saved, name, content, message):
@@ -168,3 +197,91 @@ def test_damaged_files(saved, name, content, message):
 def test_stan_json_spells_infinity(saved):
     path = saved('{"y": ["-Inf", 1, "Infinity"]}', "t.json")
     assert bind(ONE_COLUMN, path).data["y"].tolist() == [-np.inf, 1, np.inf]
+
+
+def test_a_spreadsheet_error_is_no_label(saved):
+    with pytest.raises(DataError, match=r"row 2 \(line 3\): '#REF!' is a spreadsheet's error"):
+        bind(PROGRAM, saved("g,y,b\noak,1,1\n#REF!,1,1\n"))
+
+
+def test_counts_that_add_up_by_chance_are_kept(saved):
+    binding = bind(ONE_COLUMN, saved("g,y\na,1\nb,1\nc,0\nd,2\n"))
+    assert binding.data["y"].tolist() == [1, 1, 0, 2]
+
+
+def test_a_first_row_of_gaps_is_not_taken_for_the_header(saved):
+    with pytest.raises(DataError, match="1 missing value, in row 1"):
+        bind(ONE_COLUMN, saved("g,,y\na,b,NA\nc,d,2\ne,f,3\n"))
+
+
+def test_a_list_in_quotes_does_not_change_the_decimal_mark(saved):
+    assert bind(ONE_COLUMN, saved('x,y\n"1,2",1.234\n')).data["y"].tolist() == [1.234]
+
+
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize("thousands", ["", "other mark", " ", "'"])
+def test_numbers_survive_each_notation(saved, mark, thousands):
+    values = np.round(np.random.default_rng(1).normal(size=90) * np.logspace(-1, 8, 90), 2)
+    between = {".": ",", ",": "."}[mark] if thousands == "other mark" else thousands
+    marks = {ord(","): between, ord("."): mark}
+    cells = [f"{value:,.2f}".removesuffix(".00").translate(marks) for value in [*values, 1234]]
+    path = saved("x;y\n" + "".join(f"a;{cell}\n" for cell in cells))
+    assert bind(ONE_COLUMN, path).data["y"].tolist() == [*values, 1234]
+
+
+def workbook(path, sheets, merged=None):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    if merged:
+        sheet.merge_cells(merged)
+    book.save(path / "t.xlsx")
+    return path / "t.xlsx"
+
+
+@pytest.mark.parametrize("titles", [("Notes", "Data"), ("Data", "Notes")])
+def test_a_sheet_of_notes_is_passed_over(tmp_path, titles):
+    sheets = {"Notes": [["Read me"], ["y", "the weight in kg"]], "Data": [["y"], ["1,5"], [2]]}
+    binding = bind(ONE_COLUMN, workbook(tmp_path, {title: sheets[title] for title in titles}))
+    assert binding.data["y"].tolist() == [1.5, 2]
+    assert "found on sheet 'Data'" in binding.notes[0]
+
+
+def test_a_sheet_of_words_under_the_same_header_may_be_the_data(tmp_path):
+    sheets = {"Raw": [["g", "y"], ["a", "yes"]], "Counts": [["g", "y"], ["a", 1]]}
+    with pytest.raises(DataError, match="sheets 'Raw', 'Counts'"):
+        bind(ONE_COLUMN, workbook(tmp_path, sheets))
+
+
+def test_a_label_merged_down_a_column_stands_for_each_row(tmp_path):
+    rows = [["g", "y", "b"], ["oak", 1, 0], [None, 2, 0], ["ash", 3, 1]]
+    assert bind(PROGRAM, workbook(tmp_path, {"Data": rows}, "A2:A3")).data["g"].tolist() == [
+        2,
+        2,
+        1,
+    ]
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%d-%b-%y"]
+)
+def test_typed_dates_are_read_where_one_of_them_settles_the_form(form):
+    days = [datetime(2024, 2, 1), datetime(2023, 5, 31), datetime(2024, 1, 2)]
+    typed = {day.strftime(form): day for day in days}
+    assert read_dates(typed) == typed
+
+
+@pytest.mark.parametrize("labels", [["01/02/2024"], ["13/01/2024", "01/13/2024"], ["1-2-3"], ["a"]])
+def test_unclear_dates_are_not_guessed(labels):
+    assert read_dates(labels) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"), [("t.rds", "rdata", "r"), ("t.sav", "pyreadstat", "spss")]
+)
+def test_a_missing_extra_is_named_with_its_command(saved, monkeypatch, name, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(DataError, match=rf'pip install "\.\[{extra}\]"'):
+        bind(ONE_COLUMN, saved("", name))

@@ -1,0 +1,119 @@
+"""Numbers with value labels: which codes are points of a scale, and which only stand for words."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from stanflow.binding.columns import Array, Coded, is_scale, label
+from stanflow.binding.notation import NUMBER
+
+_NO_ANSWER = re.compile(
+    r"\b(refus\w*|declined?|missing|unknown|skipped|(do(es)? ?n.?t|do(es)? not) (know|apply)"
+    r"|can.?t (say|choose)|prefer not|not sure|no (answer|response|opinion|data)|inapplicable"
+    r"|not (applicable|answered|asked|ascertained|available|known|recorded|stated)|n/a)\b"
+    r"|^(dk|na|iap|niu)$",
+    re.IGNORECASE,
+)
+_SET_ASIDE = re.compile(r"-\d+|9*[6-9]|9+\d|([5-8])\1+")  # -1, 8, 98, 995, 77
+_LONGEST_RATING = 10  # steps, as from 0 to 10
+
+
+def with_value_labels(values: Any, labels: Mapping[Any, str]) -> Any:
+    """A column that gives its labels where labels are wanted, and its codes as numbers.
+
+    Where most codes have a label it is a Categorical in the order of the codes, and an ordered
+    one if they are evenly spaced points of a scale. Otherwise it is a column of numbers.
+    """
+    import pandas as pd
+
+    if not labels:
+        return values
+    texts = _distinct(labels)
+    if all(isinstance(code, str) for code in labels):
+        named = pd.Series(values).map(lambda code: texts.get(code, code) or None)
+        return pd.Categorical(named, list(dict.fromkeys([*texts.values(), *named.dropna()])))
+    codes = np.asarray(values, dtype=float)
+    seen = set(np.unique(codes[~np.isnan(codes)]).tolist())
+    if not seen & set(texts):
+        return codes
+    texts = {float(code): text for code, text in texts.items()}
+    bare = seen - set(texts)
+    rating = _rating(bare, texts)
+    points = {*seen, *texts, *rating}
+    answers = {code for code in points if not _is_no_answer(code, texts)}
+    scale = answers - _standing_apart(answers)
+    categorical = 2 * len(scale & set(texts)) > len(scale)
+    if not categorical and scale != {0, 1}:
+        scale = answers & {*bare, *rating, *(c for c in texts if _spells_code(c, texts[c]))}
+
+    def cell(code: float) -> Coded:
+        text = texts.get(code, label(code))
+        if code not in answers:
+            return Coded(code, text, math.nan)
+        other_number = NUMBER.fullmatch(text) and float(text) != code  # as Stata's encode leaves
+        return Coded(code, text, code if code in scale and not other_number else None)
+
+    if not categorical:
+        return _numbers(codes, [cell(code) for code in seen - scale])
+    levels = sorted(seen | scale)
+    positions = np.where(np.isnan(codes), -1, np.searchsorted(levels, codes))
+    cells = pd.Index(map(cell, levels), dtype=object)
+    return pd.Categorical.from_codes(positions, cells, is_scale(cells))
+
+
+def _distinct(labels: Mapping[Any, str]) -> dict[Any, str]:
+    """Labels that tell their codes apart."""
+    texts = {code: label(text) or label(code) for code, text in labels.items()}
+    uses = Counter(texts.values())
+    return {c: text if uses[text] == 1 else f"{text} ({label(c)})" for c, text in texts.items()}
+
+
+def _numbers(codes: Array, doubtful: Collection[Coded]) -> Array:
+    cells = codes.astype(object) if doubtful else codes
+    for cell in doubtful:
+        cells[codes == cell.code] = cell
+    return cells
+
+
+def _is_no_answer(code: float, texts: Mapping[float, str]) -> bool:
+    """Of two outcomes, such as accepted and refused, each is an answer."""
+    binary = set(texts) in ({0, 1}, {1, 2})
+    return not binary and bool(_NO_ANSWER.search(texts.get(code, "")))
+
+
+def _spells_code(code: float, text: str) -> bool:
+    """As in 89 = '89 or older', or 0 = 'none'."""
+    words = set(re.findall(r"-?\d+(?:\.\d+)?|\w+|\+", text.casefold()))
+    if _SET_ASIDE.fullmatch(label(code)) and len(words) > 1:
+        # Some surveys begin every label with its code, whatever it stands for.
+        return label(code) in words and bool({"+", "or", "and", "over"} & words)
+    return label(code) in words or (code == 0 and bool({"none", "never", "zero"} & words))
+
+
+def _rating(bare: Collection[float], texts: Mapping[float, str]) -> list[float]:
+    """The points of a rating scale whose labelled ends enclose the codes without a label."""
+    if not bare or not all(code.is_integer() for code in (*bare, *texts)):
+        return []
+    ends = [code for code in texts if not _is_no_answer(code, texts)]
+    low = max((code for code in ends if code < min(bare)), default=-math.inf)
+    high = min((code for code in ends if code > max(bare)), default=math.inf)
+    near = max(min(bare) - low, high - max(bare)) <= 3
+    if (near and high - low <= _LONGEST_RATING) or (low, high) == (0, 100):
+        return [float(point) for point in range(int(low), int(high) + 1)]
+    return []
+
+
+def _standing_apart(codes: set[float]) -> set[float]:
+    """Codes such as -9 and 99, where a gap parts them from the rest."""
+    apart = {code for code in codes if _SET_ASIDE.fullmatch(label(code))}
+    scale = codes - apart
+    if len(scale) < 2:
+        return set()
+    step = np.diff(sorted(scale)).min()
+    while joining := {code for code in apart if {code - step, code + step} & scale}:
+        scale, apart = scale | joining, apart - joining
+    return apart

@@ -1,0 +1,53 @@
+"""How a file writes its numbers: the decimal mark, and marks between thousands."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
+GROUPED = {
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}([,\s'’])\d{3}(\1\d{3})*(\.\d+)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}([.\s'’])\d{3}(\1\d{3})*(,\d+)?"),
+}
+_DECIMAL = re.compile(r"[+-]?\d+([.,])\d+([eE][+-]?\d+)?")
+_FULL_WIDTH = {ord(sign) + 0xFEE0: sign for sign in "0123456789+-.,"}
+_TO_ASCII = _FULL_WIDTH | {ord("\N{MINUS SIGN}"): "-"}
+
+
+@dataclass(frozen=True)
+class Notation:
+    """`mark` is None where the file does not show it. `grouped` admits marks between thousands."""
+
+    mark: str | None = "."
+    grouped: bool = False
+
+    @classmethod
+    def shown_by(cls, cells: Iterable[str], usual: str | None) -> Notation:
+        """What a file's own numbers prove. `1,234` and `1.234` prove nothing; `1,234.5` does."""
+        proven, possible, grouped = set(), set(), False
+        for cell in map(str.strip, cells):
+            groupings = [mark for mark, pattern in GROUPED.items() if pattern.fullmatch(cell)]
+            if decimal := _DECIMAL.fullmatch(cell):
+                possible.add(decimal[1])
+                if not groupings:
+                    proven.add(decimal[1])
+            elif len(groupings) == 1:
+                proven.add(groupings[0])
+                grouped = True
+        if len(proven) != 1 or (usual in possible - proven and not grouped):
+            return cls(usual)
+        return cls(proven.pop(), grouped)
+
+    def read(self, text: str) -> float | None:
+        if not text.isascii():
+            text = text.translate(_TO_ASCII)
+        if self.mark is None:
+            if GROUPED[","].fullmatch(text):
+                return None
+        elif self.grouped and GROUPED[self.mark].fullmatch(text):
+            text = re.sub(rf"[^-\d{self.mark}]", "", text)
+        if self.mark == ",":
+            text = "" if "." in text else text.replace(",", ".")
+        return float(text) if NUMBER.fullmatch(text) else None
