@@ -11,6 +11,7 @@ GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}([,\s'’])\d{3}(\1\d{3})*(\.\d+)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}([.\s'’])\d{3}(\1\d{3})*(,\d+)?"),
 }
+_SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([\s'’]\d{3})+")
 _DECIMAL = re.compile(r"[+-]?\d+([.,])\d+([eE][+-]?\d+)?")
 _FULL_WIDTH = {ord(sign) + 0xFEE0: sign for sign in "0123456789+-.,"}
 _TO_ASCII = _FULL_WIDTH | {ord("\N{MINUS SIGN}"): "-"}
@@ -24,25 +25,28 @@ class Notation:
     grouped: bool = False
 
     @classmethod
-    def shown_by(cls, cells: Iterable[str], usual: str | None) -> Notation:
-        """What a file's own numbers prove. `1,234` and `1.234` prove nothing; `1,234.5` does."""
-        proven, possible, grouped = set(), set(), False
+    def shown_by(cls, cells: Iterable[str], *, commas_separate: bool = False) -> Notation:
+        """What a file's own numbers prove. `1,234` and `1.234` prove nothing; `1,234.5` does.
+
+        Between commas, a point is the decimal mark unless the numbers show otherwise.
+        """
+        proven, grouped = set(), False
         for cell in map(str.strip, cells):
-            groupings = [mark for mark, pattern in GROUPED.items() if pattern.fullmatch(cell)]
             if decimal := _DECIMAL.fullmatch(cell):
-                possible.add(decimal[1])
-                if not groupings:
+                if not GROUPED["," if decimal[1] == "." else "."].fullmatch(cell):
                     proven.add(decimal[1])
-            elif len(groupings) == 1:
-                proven.add(groupings[0])
+            elif len(marks := [m for m, form in GROUPED.items() if form.fullmatch(cell)]) == 1:
+                proven.add(marks[0])
                 grouped = True
-        if len(proven) != 1 or (usual in possible - proven and not grouped):
-            return cls(usual)
-        return cls(proven.pop(), grouped)
+        if len(proven) == 1:
+            return cls(proven.pop(), grouped)
+        return cls("." if commas_separate else None)
 
     def read(self, text: str) -> float | None:
         if not text.isascii():
             text = text.translate(_TO_ASCII)
+        if _SPACED.fullmatch(text):
+            return float(re.sub(r"[^-\d]", "", text))
         if self.mark is None:
             if GROUPED[","].fullmatch(text):
                 return None

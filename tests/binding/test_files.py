@@ -69,6 +69,7 @@ FORMS = {
     "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234,0"),
     "thousands spaces": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1\xa0234,0"),
     "quoted decimal commas": CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"'),
+    "thousands spaces in whole numbers": CLEAN.replace("1234", "1 234"),
     "full-width digits": CLEAN.replace("1.5", "１．５"),
     "pandas index": FRAME.to_csv(),
 }
@@ -108,6 +109,8 @@ def test_an_encoding_is_named_and_not_guessed(saved, encoding):
     [
         ('x,y\n1,1.5\n1,2.5\n1,"3,5"\n', r"column 'y', row 3 \(line 4\): '3,5'"),
         ("x;y\n1;1.234\n", "'1.234' has a decimal or thousands mark"),
+        ("x\ty\n1\t1.234\n", "'1.234' has a decimal or thousands mark"),
+        ('x,y\n"1,5",1.234\n', "'1.234' has a decimal or thousands mark"),
         ("x;y\n1;1,234\n", "'1,234' has a decimal or thousands mark"),
         ("y\n1,5\n2,5\n", "'1,5' has a decimal or thousands mark"),
         ("y\n1\n\n3\n", r"1 missing value, in row 2 \(line 3\)"),
@@ -215,7 +218,7 @@ def test_a_first_row_of_gaps_is_not_taken_for_the_header(saved):
 
 
 def test_a_list_in_quotes_does_not_change_the_decimal_mark(saved):
-    assert bind(ONE_COLUMN, saved('x,y\n"1,2",1.234\n')).data["y"].tolist() == [1.234]
+    assert bind(ONE_COLUMN, saved('x,y\n"1,2",1.234\n3,2.5\n')).data["y"].tolist() == [1.234, 2.5]
 
 
 @pytest.mark.parametrize("mark", ".,")
@@ -247,6 +250,13 @@ def test_a_sheet_of_notes_is_passed_over(tmp_path, titles):
     binding = bind(ONE_COLUMN, workbook(tmp_path, {title: sheets[title] for title in titles}))
     assert binding.data["y"].tolist() == [1.5, 2]
     assert "found on sheet 'Data'" in binding.notes[0]
+
+
+def test_text_in_a_sheet_does_not_say_whether_a_point_marks_thousands(tmp_path):
+    path = workbook(tmp_path, {"Data": [["y"], [1.234], ["1.500"]]})
+    with pytest.raises(DataError, match=r"row 2 .* '1\.500' has a decimal or thousands mark"):
+        bind(ONE_COLUMN, path)
+    assert bind(ONE_COLUMN, path, decimal=",").data["y"].tolist() == [1.234, 1500]
 
 
 def test_a_sheet_of_words_under_the_same_header_may_be_the_data(tmp_path):

@@ -30,7 +30,7 @@ def read_delimited(text: str, name: str, options: ReadOptions) -> Table:
     if (separator == "," and '"' not in text) or all(len(cells) < 2 for _, cells in rows):
         notation = Notation()
     else:
-        notation = Notation.shown_by(texts(rows), usual=None if separator == ";" else ".")
+        notation = Notation.shown_by(texts(rows), commas_separate=separator == ",")
     return from_rows(rows, name, notation, options)
 
 

@@ -123,27 +123,30 @@ def _ends_in_totals(body: Sequence[Row], name: str, notation: Notation) -> bool:
     if len(above) < 2:
         return False
 
-    def column(i: int) -> list[str]:
-        return [label(cells[i]) for _, cells in above if i < len(cells)]
+    def column(i: int) -> list[Any]:
+        return [cells[i] for _, cells in above if i < len(cells)]
+
+    def amount(cell: Any) -> float | None:
+        if isinstance(cell, str):
+            return notation.read(cell.strip())
+        return cell if isinstance(cell, int | float) else None
 
     def is_sum(i: int, total: float) -> bool:
-        parts = [part for part in map(notation.read, column(i)) if part]
+        parts = [part for part in map(amount, column(i)) if part]
         return len(parts) > 1 and math.isclose(sum(parts), total)
 
-    cells = list(enumerate(map(label, last)))
     called = any(
-        text.casefold().rstrip(":") in _SUMMARIES and text not in column(i) for i, text in cells
+        text.casefold().rstrip(":") in _SUMMARIES and text not in map(label, column(i))
+        for i, text in enumerate(map(label, last))
     )
-    totals = {i: total for i, text in cells if (total := notation.read(text))}
+    totals = {i: total for i, cell in enumerate(last) if (total := amount(cell))}
     adds_up = bool(totals) and all(is_sum(i, total) for i, total in totals.items())
     if called and adds_up:
         return True
-    # A few small counts add up by chance, so sums alone must be borne out.
-    if called or (
-        adds_up
-        and len(above) > 2
-        and (len(totals) > 1 or any(not text and all(column(i) or [""]) for i, text in cells))
-    ):
+    # A few small counts add up by chance, so a sum needs a second one or an empty label.
+    blanks = (i for i, cell in enumerate(last) if not label(cell))
+    unlabelled = (all(map(label, column(i) or [None])) for i in blanks)
+    if called or (adds_up and len(above) > 2 and (len(totals) > 1 or any(unlabelled))):
         remedy = "give it another label" if called else "move it up"
         raise DataError(
             f"{name}, line {line}: the last row looks like a total, not an observation. "

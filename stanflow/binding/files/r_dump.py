@@ -78,7 +78,7 @@ def _definitions(parsed: Tree[Token]) -> dict[str, RObject]:
     objects = {}
     for definition in parsed.children:
         match definition:
-            case Tree(_, [Token() as key, Tree() as value]):
+            case Tree(children=[Token() as key, Tree() as value]):
                 if _unquoted(key) in objects:
                     raise _MisfitError(key, f"{_unquoted(key)!r} is given more than once.")
                 objects[_unquoted(key)] = _evaluate(value)
@@ -97,32 +97,32 @@ def _numbers(token: Token) -> Array:
 
 
 def _evaluate(node: Tree[Token]) -> RObject:
-    match node:
-        case Tree("numbers", [Token() as token]) if "," not in token:  # c(3) is an array of one.
+    match node.data, node.children:
+        case "numbers", [Token() as token] if "," not in token:  # c(3) is an array of one.
             return RObject(_numbers(token), {"dim": RObject(np.ones(1))})
-        case Tree("number" | "numbers", [Token() as token]):
+        case "number" | "numbers", [Token() as token]:
             return RObject(_numbers(token))
-        case Tree("sequence", [Token() as first, Token() as last]):
+        case "sequence", [Token() as first, Token() as last]:
             start, stop = _numbers(first)[0], _numbers(last)[0]
             length = abs(stop - start) + 1
             require_room(
                 BYTES_PER_VALUE * length, f"the sequence {first}:{last}", "Check its ends."
             )
             return RObject(start + np.sign(stop - start) * np.arange(int(length)))
-        case Tree("string", [Token() as token]):
+        case "string", [Token() as token]:
             return RObject(np.array([_unquoted(token)], dtype=object))
-        case Tree("constant", [Token() as token]) if token in _CONSTANTS:
+        case "constant", [Token() as token] if token in _CONSTANTS:
             return RObject(np.array([_CONSTANTS[token]]))
-        case Tree("constant", [Token() as token]) if token != "NULL":
+        case "constant", [Token() as token] if token != "NULL":
             raise _MisfitError(token, f"{token} is a name, not a value. {_NO_SCRIPT}")
-        case Tree("call", [Token() as function, *arguments]):
+        case "call", [Token() as function, *arguments]:
             return _call(function, [_argument(argument) for argument in arguments])
     return RObject(None)
 
 
 def _argument(node: Tree[Token] | Token) -> tuple[str, RObject]:
     match node:
-        case Tree(_, [key, Tree() as value]):
+        case Tree(children=[key, Tree() as value]):
             return _unquoted(key) if isinstance(key, Token) else "", _evaluate(value)
     raise AssertionError(node)
 

@@ -45,7 +45,7 @@ def read_spss(path: Path, options: ReadOptions) -> Table:
         )
         require_room(8 * (meta.number_rows or 0) * meta.number_columns, str(path), SMALLER_TABLE)
         frame, _ = pyreadstat.read_sav(source, encoding=encoding)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+    except pyreadstat.ReadstatError as error:
         raise DataError(f"cannot read {path} as an SPSS data file: {error}.") from error
     labels = {
         key: {

@@ -28,7 +28,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
         )
     rows = sheets[title]
     name = f"sheet {title!r} of {path}" if len(filled) > 1 else str(path)
-    table = from_rows(rows, name, Notation.shown_by(texts(rows), usual="."), options)
+    table = from_rows(rows, name, Notation.shown_by(texts(rows)), options)
     if len(filled) > 1 and not options.get("sheet"):
         return replace(table, notes=(f"The data were found on {name}.", *table.notes))
     return table
