@@ -38,7 +38,8 @@ def read_stata(path: Path) -> Table:
 
 def read_spss(path: Path, options: ReadOptions) -> Table:
     pyreadstat = import_extra("pyreadstat", "spss", path)
-    source, encoding = str(path.resolve(strict=True)), options.get("encoding")
+    path.open("rb").close()  # The system says why a file cannot be opened; pyreadstat does not.
+    source, encoding = str(path), options.get("encoding")
     try:
         _, meta = pyreadstat.read_sav(
             source, metadataonly=True, user_missing=True, encoding=encoding
