@@ -70,7 +70,8 @@ def resolve(program: str | os.PathLike[str] | Source) -> tuple[Source, Callable[
     if "{" in name and ";" in name:
         raise ProgramError("this is Stan source, not a path. Use Model.from_code(text, ...).")
     file = Path(name).expanduser()
-    if file.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".json"):
+    tables = ".csv .tsv .xlsx .parquet .json .r .rdump .rds .rdata .rda .dta .sav"
+    if file.suffix.lower() in tables.split():
         raise ProgramError(f"{name} looks like data. Give the program first, then its data.")
     if name in names() and not file.is_file():
         source = Source.from_code(path(name).read_text(encoding="utf-8"), name=f"{name}.stan")

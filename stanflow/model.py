@@ -33,7 +33,7 @@ class Model:
     program
         The path of a `.stan` file, or the name of a program in the library.
     data
-        A DataFrame, a mapping, or the path of a CSV, TSV, xlsx, Parquet or Stan JSON file.
+        A DataFrame, a mapping, or the path of a CSV, xlsx, Parquet, JSON, R, Stata or SPSS file.
     bind
         Data variable -> a column, a literal, a list of columns, or a `~formula`.
     outcomes

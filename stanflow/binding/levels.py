@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stanflow.binding.columns import MISSING, NUMBER, Array, Column
+from stanflow.binding.dates import read_dates
 from stanflow.binding.words import listing, suggestion
 from stanflow.errors import DataError
 
@@ -18,6 +19,8 @@ def find_levels(columns: Sequence[Column]) -> tuple[str, ...]:
     seen = {name for column in columns for name in column.labels().flat}
     if all(NUMBER.fullmatch(name) for name in seen):
         rest = sorted(seen, key=lambda name: (float(name), name))
+    elif days := read_dates(seen):
+        rest = sorted(seen, key=lambda name: (days[name], name))
     else:
         rest = sorted(seen, key=_natural)
     return tuple(dict.fromkeys(declared + rest))

@@ -295,3 +295,8 @@ def test_a_missing_extra_is_named_with_its_command(saved, monkeypatch, name, mod
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(DataError, match=rf'pip install "\.\[{extra}\]"'):
         bind(ONE_COLUMN, saved("", name))
+
+
+@pytest.mark.parametrize("days", [("31/01/2024", "02/02/2024"), ("9 May 2024", "1 Jun 2024")])
+def test_groups_that_are_typed_dates_go_in_order_of_time(saved, days):
+    assert bind(PROGRAM, saved(f"g,y,b\n{days[1]},1,1\n{days[0]},1,1\n")).labels["J"] == days

@@ -55,6 +55,7 @@ def test_gaps_in_a_time_index_count_in_the_evidence():
         (np.array([f"week {k}" for k in range(1, 11)]), "week 4"),
         (pd.date_range("2019-12-29", periods=10), "2020-01-01"),
         (pd.date_range("2020-02-26", periods=10).strftime("%Y-%m-%d"), "2020-02-29"),
+        (pd.date_range("2020-01-29", periods=10).strftime("%d/%m/%Y"), "2020-02-01"),
         (pd.date_range("2020-01-06", periods=10, freq="7D"), "2020-01-27"),
         (pd.date_range("2019-11-01", periods=10, freq="MS"), "2020-02-01"),
         (pd.date_range("2019-11-01", periods=10, freq="ME"), "2020-02-29"),

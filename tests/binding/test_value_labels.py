@@ -146,3 +146,11 @@ def test_labels_of_text_codes_state_no_order(tmp_path):
     pyreadstat.write_sav(frame, tmp_path / "t.sav", variable_value_labels={"y": labels})
     column = read_table(tmp_path / "t.sav", {}).column("y")
     assert column.cells.tolist() == ["male", None, "female", "x"] and not column.ordered
+
+
+def test_no_answer_is_a_missing_rank(labelled):
+    path = labelled([3, 9, 1], LEVELS | {9: "Refused"})
+    with pytest.raises(DataError, match="9 = 'Refused'"):
+        bind(ORDINAL, path)
+    data = bind(ORDINAL, path, drop_missing=True).data
+    assert (data["K"], data["y"].tolist()) == (3, [3, 1])

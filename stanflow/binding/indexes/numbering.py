@@ -121,6 +121,9 @@ def _ranked(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse) -
         if not stated or (ranks[0] == 1 and ranks == sorted(ranks)):
             return Numbering(count=int(max(ranks, default=0)))
     if not stated:
+        for column in columns:
+            if column.scale:
+                column.numbers()  # Its codes for no answer are missing values.
         raise DataError(
             f"{columns[0].title} is an ordered outcome, but its labels "
             f"({listing(map(repr, levels))}) do not say their order. {_STATE_ORDER}"

@@ -4,11 +4,13 @@ import calendar
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
 
 from stanflow.binding.columns import NUMBER, label
+from stanflow.binding.dates import read_dates
 
 FIRST_YEAR, _LAST_YEAR = 1000, 9999
 _MOST_STEPS = 10_000
@@ -100,12 +102,15 @@ def _parts(pattern: str, labels: Iterable[str]) -> dict[str, tuple[str, ...]] | 
 
 
 def _dates(labels: Sequence[str]) -> Steps | None:
-    """ISO dates and times. A step is the longest usual period that passes through them all."""
-    try:
-        times = {text: datetime.fromisoformat(text) for text in labels}
-        start = min(times.values())
-    except (ValueError, TypeError):
+    """Dates and times. A step is the longest usual period that passes through them all."""
+    times = {}
+    for text in labels:
+        with suppress(ValueError):
+            times[text] = datetime.fromisoformat(text)
+    times |= read_dates([text for text in labels if text not in times]) or {}
+    if len(times) < len(labels) or len({time.tzinfo is None for time in times.values()}) > 1:
         return None
+    start = min(times.values())
     if len({time.time() for time in times.values()}) > 1:
         tick = timedelta(microseconds=1)
         step = tick * math.gcd(*((time - start) // tick for time in times.values()))
