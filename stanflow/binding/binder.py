@@ -26,7 +26,7 @@ from stanflow.binding.indexes.numbering import positions
 from stanflow.binding.indexes.roles import row_use
 from stanflow.binding.indexes.shared import SharedIndexes, number_indexes
 from stanflow.binding.indexes.traits import Role
-from stanflow.binding.levels import encode
+from stanflow.binding.levels import encode, refuse_slips
 from stanflow.binding.record import Binding
 from stanflow.binding.review import review, unfed
 from stanflow.binding.tables import ReadOptions, Table, read_table
@@ -229,6 +229,9 @@ class _Binder:
 
     def convert(self, declaration: tree.Declaration, source: Source) -> Array:
         name, feed = declaration.name, source.feed
+        if not self.table.exact_labels:
+            for levels in (feed.levels, *(feed.formula.levels.values() if feed.formula else ())):
+                refuse_slips(source.column.title, levels)
         if feed.levels:
             return encode(source.column, feed.levels)
         values = source.numbers(declaration)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -46,20 +46,24 @@ def encode(column: Column, levels: Sequence[str], advice: str = "") -> Array:
 
 
 def doubts(title: str, levels: Sequence[str]) -> list[str]:
-    """Notes on labels that may not have been meant as groups of their own."""
-    notes = []
-    if odd := [name for name in levels if name.casefold() in MISSING]:
-        notes.append(
-            f"In {title}, {listing(map(repr, odd))} is taken as a label. "
-            "If it means missing, empty those cells."
-        )
-    spellings = Counter(map(_loosely, levels))
-    if alike := [name for name in levels if spellings[_loosely(name)] > 1]:
-        notes.append(
-            f"In {title}, {listing(map(repr, alike))} are spelled almost alike but kept apart. "
-            "If they mean the same, mend the table."
-        )
-    return notes
+    """A note on labels that may have been meant as missing values."""
+    odd = listing(repr(name) for name in levels if name.casefold() in MISSING)
+    note = f"In {title}, {odd} is taken as a label. If it means missing, empty those cells."
+    return [note] if odd else []
+
+
+def refuse_slips(title: str, levels: Sequence[str], *, known: int = 0) -> None:
+    """Refuse labels that may be one label typed in two ways. The first `known` are settled."""
+    spellings = defaultdict(list)
+    for name in levels:
+        spellings[_loosely(name)].append(name)
+    for name in levels[known:]:
+        if len(alike := spellings[_loosely(name)]) > 1:
+            raise DataError(
+                f"in {title}, the labels {listing(map(repr, alike))} are spelled almost alike. "
+                "If they mean the same, mend the table. If they differ, as AA and Aa may, pass "
+                "exact_labels=True (--exact-labels)."
+            )
 
 
 def _loosely(name: str) -> str:

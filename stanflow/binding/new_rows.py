@@ -50,14 +50,14 @@ def _bind(
     if rows is not None:
         data[rows] = length
 
-    groups = NewGroups(old, program, data, new_levels=new_levels)
+    groups = NewGroups(old, program, table, data, new_levels)
     values = {d.name: groups.values(d, sources[d.name]) for d in wanted if d.name in sources}
     for declaration in wanted:
         if (name := declaration.name) in sources:
             if np.isinf(values[name]).any() and declarations.must_be_finite(program, name, True):
                 require_finite(values[name], sources[name].column)
             data[name] = conform(declaration, values[name], sources[name].column, data)
-    groups.follow(by_row, [d for d in wanted if d.name not in sources], table)
+    groups.follow(by_row, [d for d in wanted if d.name not in sources])
     labels |= groups.grown
     return replace(old, data=data, labels=labels, rows=rows, row_labels=None, notes=table.notes)
 

@@ -25,6 +25,7 @@ class ReadOptions(TypedDict, total=False):
     decimal: str | None
     sheet: str | None
     skip_rows: int | None
+    exact_labels: bool | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Table:
     index: Any = None
     kept: Array | None = None
     notes: tuple[str, ...] = ()
+    exact_labels: bool = False
 
     def find(self, name: str) -> str | None:
         """The column that the user means by `name`. Letter case matters only where it must."""
@@ -111,8 +113,8 @@ def read_table(data: Any, options: ReadOptions) -> Table:
     if options.get("decimal") not in (None, ".", ","):
         raise DataError("decimal must be '.' or ','.")
     if data is None:
-        return Table()
-    if isinstance(data, Mapping):
+        table = Table()
+    elif isinstance(data, Mapping):
         table = Table(values={label(key): value for key, value in data.items()})
     elif isinstance(data, str | os.PathLike):
         from stanflow.binding.files import read_file
@@ -125,6 +127,7 @@ def read_table(data: Any, options: ReadOptions) -> Table:
             f"cannot use a {type(data).__name__} as data. Give a DataFrame, a mapping of names "
             "to values, or the path of a file. Values for one variable go by its name."
         )
+    table = replace(table, exact_labels=bool(options.get("exact_labels")))
     mark = options.get("decimal")
     return replace(table, notation=Notation(mark, grouped=True)) if mark else table
 

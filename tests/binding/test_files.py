@@ -157,9 +157,9 @@ def test_na_among_ids_is_missing(saved):
         bind(PROGRAM, saved("g,y,b\n1001,1,1\nNA,1,1\n"))
 
 
-def test_labels_that_are_nearly_alike_are_noted(saved):
-    binding = bind(PROGRAM, saved("g,y,b\nOak,1,1\noak.,1,1\n"))
-    assert binding.data["J"] == 2 and "spelled almost alike" in binding.notes[0]
+def test_labels_that_are_nearly_alike_are_refused(saved):
+    with pytest.raises(DataError, match="spelled almost alike"):
+        bind(PROGRAM, saved("g,y,b\nOak,1,1\noak.,1,1\n"))
 
 
 def test_one_of_several_sheets_must_be_chosen(tmp_path):

@@ -270,3 +270,18 @@ def test_an_infinite_measurement_is_refused_in_json_as_in_a_table(tmp_path, name
     file.write_text(json.dumps({"x": [1, 2], "y": [1, 2]} | {name: [1, infinity]}))
     with pytest.raises(sf.DataError, match=f"'{name}', row 2: inf is not a finite number"):
         bound("int N; vector[N] x, y;", file, "model { y ~ normal(x, 1); }")
+
+
+@pytest.mark.parametrize("slip", ["Oak", "oak.", "o ak", "ｏａｋ", "oak\0"])
+def test_labels_that_may_be_slips_are_kept_apart_only_on_request(slip):
+    program = parse(f"data {{ {INDEX} int K; matrix[N, K] X; }} parameters {{ vector[J] a; }}")
+    clean = ROWS.assign(f=ROWS.g)
+    for column in "gf":
+        table = clean.assign(**{column: [*TREES, slip]})
+        with pytest.raises(sf.DataError, match="spelled almost alike"):
+            bind(program, table, {"X": "~ 0 + f"})
+        data = bind(program, table, {"X": "~ 0 + f"}, exact_labels=True).data
+        assert data["J"] + data["K"] == 7
+    fitted = bind(program, clean, {"X": "~ f"})
+    with pytest.raises(sf.DataError, match="spelled almost alike"):
+        fitted.new_rows(program, {"g": [slip], "f": ["oak"]}, new_levels=True)

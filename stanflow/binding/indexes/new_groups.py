@@ -1,6 +1,6 @@
 """The groups of new rows: known ones keep their fitted values, and unseen ones add theirs."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from stanflow.binding.declarations import extents, leading_size
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.indexes.numbering import add_levels, positions
 from stanflow.binding.indexes.roles import index_use
-from stanflow.binding.levels import encode, find_levels, per_group
+from stanflow.binding.levels import encode, find_levels, per_group, refuse_slips
 from stanflow.binding.record import Binding
 from stanflow.binding.tables import Table
 from stanflow.binding.words import number
@@ -23,14 +23,16 @@ from stanflow.language.walk import names
 _NEW_GROUP = " To predict for a new group, pass new_levels=True (--new-levels)."
 
 
+@dataclass
 class NewGroups:
     """Codes the new rows' indexes into `data`, whose sizes grow with any unseen groups."""
 
-    def __init__(
-        self, old: Binding, program: tree.Program, data: dict[str, Any], *, new_levels: bool
-    ) -> None:
-        self.old, self.program, self.data, self.new_levels = old, program, data, new_levels
-        self.grown: dict[str, tuple[str, ...]] = {}
+    old: Binding
+    program: tree.Program
+    table: Table
+    data: dict[str, Any]
+    new_levels: bool
+    grown: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def labels(self, size: str) -> tuple[str, ...]:
         return self.grown.get(size) or self.old.labels.get(size) or positions(self.old.data[size])
@@ -50,13 +52,13 @@ class NewGroups:
         known = set(levels)
         unseen = [x for x in find_levels([replace(column, categories=None)]) if x not in known]
         if self.new_levels and unseen:
+            if not self.table.exact_labels:
+                refuse_slips(column.title, (*levels, *unseen), known=len(levels))
             levels = add_levels(levels, unseen, index_use(self.program, name), column.title)
             self.grown[size], self.data[size] = levels, len(levels)
         return encode(column, levels, _NEW_GROUP)
 
-    def follow(
-        self, by_row: list[tree.Declaration], others: list[tree.Declaration], table: Table
-    ) -> None:
+    def follow(self, by_row: list[tree.Declaration], others: list[tree.Declaration]) -> None:
         """Settle the variables with one value per group, each index before what it points to."""
         codes = {d.name: self.data[d.name] for d in by_row if d.name in self.old.indexes}
         waiting = list(others)
@@ -64,7 +66,7 @@ class NewGroups:
             declaration, index = min(ready, key=lambda pair: pair[0].name not in self.old.indexes)
             waiting.remove(declaration)
             name = declaration.name
-            self.data[name] = self.by_group(declaration, table, index, codes[index])
+            self.data[name] = self.by_group(declaration, index, codes[index])
             if name in self.old.indexes and codes[index].all():
                 codes[name] = self.data[name][codes[index] - 1]
         for declaration in others:
@@ -86,11 +88,9 @@ class NewGroups:
         found = [i for i in codes if self.old.indexes[i] == size and np.ndim(codes[i]) == 1]
         return next((i for i in found if feed.per_group in (None, i)), None)
 
-    def by_group(
-        self, declaration: tree.Declaration, table: Table, index: str, codes: Array
-    ) -> Array:
+    def by_group(self, declaration: tree.Declaration, index: str, codes: Array) -> Array:
         name, feed, size = declaration.name, self.feed(declaration), self.old.indexes[index]
-        fitted: Array = self.old.data[name]
+        table, fitted = self.table, np.asarray(self.old.data[name])
         if not (feed.per_group and feed.reads()):
             by_row = table.length is not None or feed.per_group
             key = feeds.column_for(name, self.old.data, table) if by_row else None
