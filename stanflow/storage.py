@@ -1,20 +1,20 @@
 """A fit as one NetCDF file: ArviZ's groups, and a group `stanflow` that says what was fitted.
 
 Nothing in the file is code that Python runs. Derivations are not stored; they are made again.
-A checksum follows the NetCDF content, where other readers ignore it: HDF5 does not notice a changed
-draw, and can loop for ever on damaged text.
+A checksum follows the NetCDF content in every format, where other readers ignore it. HDF5 sees no
+byte until that holds: it does not notice a changed draw, and can crash or hang on a damaged file.
 """
 
 import hashlib
 import io
 import json
 import os
+import re
 import secrets
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import xarray as xr
 
@@ -25,6 +25,8 @@ from stanflow.problem import Problem
 
 FORMAT = 1
 _GROUP = "stanflow"
+_SEAL = re.compile(rb"\nsha256 [0-9a-f]{64}\n")
+_SEAL_BYTES = 73
 
 
 def save(problem: Problem, tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
@@ -52,7 +54,8 @@ def save(problem: Problem, tree: xr.DataTree, path: str | os.PathLike[str]) -> N
     try:
         if path.exists() and not (path.is_file() and _replaceable(path)):
             raise StanflowError(
-                f"{path} exists and is not a stanflow fit. Save under another name, or remove it."
+                f"{path} exists and is not a stanflow fit, or is a damaged one. "
+                "Save under another name, or remove it."
             )
         write_atomically(path, buffer.getbuffer())
     except OSError as error:
@@ -86,35 +89,29 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
 
 
 def _replaceable(path: Path) -> bool:
-    if not h5py.is_hdf5(path):
-        return path.stat().st_size == 0
-    try:
-        with h5py.File(path, locking=False) as file:
-            return _GROUP in file
-    except OSError:
-        return False
+    """Whether the file is empty, or ends as only a fit does."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _SEAL_BYTES))
+        ending = file.read()
+    return not ending or _SEAL.fullmatch(ending) is not None
 
 
 def _read(content: bytes, path: Path) -> tuple[Problem, xr.DataTree]:
     damaged = DataError(
         f"{path} is not a fit as stanflow saved it: it is damaged, edited or another kind of "
-        "file. Copy it again from where it came, or run the fit again."
+        "file. Copy it again from where it came, or run the fit again. A NetCDF file that was "
+        "not saved by stanflow holds no program; open that with arviz.from_netcdf."
     )
+    if not content.endswith(_seal(memoryview(content)[:-_SEAL_BYTES])):
+        raise damaged
     try:
-        with h5py.File(io.BytesIO(content)) as opened:
-            if _GROUP not in opened:
-                raise DataError(
-                    f"{path} was not saved by stanflow, so it holds no program. "
-                    "Open it with arviz.from_netcdf."
-                )
-            version = int(np.asarray(opened[_GROUP].attrs["format"]).item())
+        with xr.open_dataset(io.BytesIO(content), engine="h5netcdf", group=_GROUP) as record:
+            version = int(np.asarray(record.attrs["format"]).item())
         if version > FORMAT:
             raise DataError(
                 f"{path} is in format {version}, and this stanflow reads formats up to {FORMAT}. "
                 "Upgrade stanflow to open it."
             )
-        if not content.endswith(_seal(memoryview(content)[: -len(_seal(b""))])):
-            raise damaged
         with xr.open_datatree(io.BytesIO(content), engine="h5netcdf", decode_times=False) as stored:
             whole = stored.load()
         return _problem(whole[_GROUP].attrs), whole.drop_nodes(_GROUP)

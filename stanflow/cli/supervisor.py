@@ -1,6 +1,8 @@
 """Ending cleanly: on Ctrl-C, on SIGTERM, and after a crash in native code."""
 
+import faulthandler
 import os
+import re
 import signal
 import sys
 import time
@@ -13,6 +15,8 @@ from stanflow.cli.text import Status, tell
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
 _GRACE_SECONDS = 5
+_INNERMOST_FRAME = re.compile(r'^(Current thread|Thread) .*\n  File "(.*)", line (\d+)', re.M)
+_CALLS_STANLI = re.compile(r"/((stanli|bridgestan)/\w+|stanflow/engines/interpreter)\.py$")
 
 
 @contextmanager
@@ -47,14 +51,16 @@ def supervise() -> None:
     import fcntl
 
     lifeline, held = os.pipe()
+    stacks = os.memfd_create("stacks")
     if child := os.fork():
-        os._exit(_watch(child))
+        os._exit(_watch(child, stacks))
+    faulthandler.enable(stacks)
     os.close(held)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # SIGIO ends us if the parent is killed
 
 
-def _watch(child: int) -> int:
+def _watch(child: int, stacks: int) -> int:
     """Pass signals on, insist if the child is stuck in native code, and give the exit code."""
     asked: list[int] = []
 
@@ -74,13 +80,24 @@ def _watch(child: int) -> int:
         return 128 + asked[0]
     name = signal.Signals(-status).name
     if name in _CRASHES:
-        tell(
-            f"error: native code crashed ({name}), most likely in stanli, the Stan interpreter. "
-            "Earlier results are intact. Write the program another way, or report it to "
-            "stanli's authors."
-        )
+        written = os.pread(stacks, os.fstat(stacks).st_size, 0).decode()
+        tell(f"error: native code crashed ({name}){_blame(written)} Earlier results are intact.")
     elif name == "SIGKILL":
         tell("error: the process was killed, probably for lack of memory. Ask for fewer draws.")
     else:
         return 128 - status
     return Status.COULD_NOT_RUN
+
+
+def _blame(stacks: str) -> str:
+    """Where the crash was and what to do, from the stacks that faulthandler wrote last."""
+    frames = _INNERMOST_FRAME.findall(stacks.rpartition("Fatal Python error")[2])
+    crashed = [frame for frame in frames if frame[0] == "Current thread"]
+    # A library's own threads have no stack here, but the thread that waits for them has.
+    if any(_CALLS_STANLI.search(file) for _, file, _ in crashed or frames):
+        return (
+            " in stanli, the Stan interpreter. "
+            "Write the program another way, or report it to stanli's authors."
+        )
+    place = "".join(f" in a call from {file}, line {line}" for _, file, line in crashed)
+    return f"{place}. If it happens again, report it to stanflow's authors."

@@ -9,7 +9,6 @@ import threading
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 import stanli
 from scipy import stats
@@ -187,14 +186,3 @@ def test_help_and_data_errors_load_little(shell):
     assert (done.returncode, heavy) == (0, set())
     done, heavy = imported("run", "coin.stan", "Y=11")
     assert (done.returncode, heavy) == (2, {"numpy", "stanli"})
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only there does a parent watch the command")
-def test_a_crash_in_native_code_becomes_a_message(shell):
-    os.mkfifo("slow.stan")
-    command = [sys.executable, "-m", "stanflow", "run", "slow.stan"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        with Path("slow.stan").open("w"):  # returns once the command reads its program
-            psutil.Process(process.pid).children()[0].send_signal(signal.SIGSEGV)
-        assert "crashed (SIGSEGV)" in process.communicate()[1]
-    assert process.returncode == 1

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -76,19 +77,47 @@ def test_plain_arviz_opens_it(fit, saved):
     np.testing.assert_allclose(means, fit.posterior["a"].mean(("chain", "draw")))
 
 
-def test_a_newer_format_is_refused(saved):
-    with h5py.File(saved, "r+") as file:
-        file["stanflow"].attrs["format"] = storage.FORMAT + 1
+def test_a_newer_format_is_refused(fit, saved, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT", storage.FORMAT + 1)
+        fit.save(saved)
     with pytest.raises(sf.DataError, match="Upgrade stanflow"):
         sf.load(saved)
 
 
-@pytest.mark.parametrize("keep", [0, 0.01, 0.5, 0.999])
-def test_a_file_cut_short_is_refused(saved, keep):
+def damaged_copies(content):
+    """Cut short, with a byte changed, with a block of zeros, with a piece lost, and with more."""
+    places = random.Random(1).sample(range(len(content) - 100), 40)
+    for at in (0, 1, 8, *places, len(content) - 73, len(content) - 1):
+        yield content[:at]
+        yield content[:at] + bytes([content[at] ^ 0xFF]) + content[at + 1 :]
+        yield content[:at] + bytes(512) + content[at + 512 :] + b"\n"
+        yield content[:at] + content[at + 50 :]
+
+
+def test_a_damaged_file_never_reaches_hdf5(fit, saved, monkeypatch):
     content = saved.read_bytes()
-    saved.write_bytes(content[: int(keep * len(content))])
-    with pytest.raises(sf.DataError, match="damaged"):
-        sf.load(saved)
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", lambda *_, **__: None)
+    for owner, name in ((h5py.h5f, "open"), (h5py.h5f, "is_hdf5")):
+        monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("HDF5 was given the file"))
+    for damaged in damaged_copies(content):
+        saved.write_bytes(damaged)
+        with pytest.raises(sf.DataError, match="damaged"):
+            sf.load(saved)
+        with suppress(sf.StanflowError):
+            fit.save(saved)
+
+
+def test_a_fit_replaces_a_damaged_one_only_if_that_is_known_for_a_fit(fit, saved):
+    content = saved.read_bytes()
+    for known in (b"", bytes(1000) + content[1000:]):
+        saved.write_bytes(known)
+        fit.save(saved)
+        xr.testing.assert_identical(sf.load(saved).tree, fit.tree)
+    saved.write_bytes(content[:1000])
+    with pytest.raises(sf.StanflowError, match="or is a damaged one"):
+        fit.save(saved)
+    assert saved.read_bytes() == content[:1000]
 
 
 def test_a_changed_draw_label_or_datum_is_noticed(fit, saved):
