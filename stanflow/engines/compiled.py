@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -10,9 +11,14 @@ from stanflow.engines.cmdstan import Session, exceptions, failure, session
 from stanflow.engines.columns import Array, Shapes, regroup, to_json
 from stanflow.engines.output import Table, read_table
 from stanflow.engines.processes import Ended
+from stanflow.engines.toolchain import Toolchain
+from stanflow.errors import EngineError
 
 _BATCH_CELLS = 2_000_000
 _BATCH_ROWS = 1000
+_ECHO = "parameters { vector[3] x; } model { target += dot_self(x) / 2; }"  # its gradient is x
+
+type Order = Literal["C", "F"]
 
 
 class Compiled:
@@ -62,8 +68,7 @@ class Compiled:
 
     def _densities(self, points: Array) -> Array:
         def method(run: Session, batch: Array) -> str:
-            file = run.write("points.json", to_json({"params_r": batch}))
-            return f"log_prob unconstrained_params={file}"
+            return _log_prob(run, batch, _order(run.toolchain) if min(batch.shape) > 1 else "F")
 
         rows, _ = self._each(points, 1 + points.shape[1], method, lambda start: self._seed)
         rows[np.isnan(rows[:, 0]), 0] = -np.inf
@@ -130,6 +135,30 @@ class Compiled:
                     failures[int(batch[len(done)])] = thrown[-1]
                 waiting = waiting[len(done) + stopped :]
         return rows, failures
+
+
+def _log_prob(run: Session, points: Array, order: Order) -> str:
+    """The method that evaluates `points`, for a CmdStan that fills its batch in `order`."""
+    laid_out = points.ravel(order).reshape(points.shape, order="F")  # JSON is read by columns
+    file = run.write("points.json", to_json({"params_r": laid_out}))
+    return f"log_prob unconstrained_params={file}"
+
+
+@cache
+def _order(toolchain: Toolchain) -> Order:
+    """How this CmdStan fills a batch of points: by columns, or by rows as 2.37 and 2.38 do."""
+    points = np.arange(6.0).reshape(2, 3)
+    with session(_ECHO, "{}") as run:
+        for order in ("F", "C"):
+            table, ended = _call(run, 1, _log_prob(run, points, order))
+            if ended.status:
+                raise failure("CmdStan", ended)
+            if np.array_equal(table.rows[:, 1:], points):
+                return order
+    raise EngineError(
+        f"CmdStan {toolchain.version} in {toolchain.cmdstan} gives wrong log densities for a "
+        "batch of points. Unset CMDSTAN and run `stanflow setup` to use stanflow's own."
+    )
 
 
 def _call(run: Session, seed: int, method: str) -> tuple[Table, Ended]:
