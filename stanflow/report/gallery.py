@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from matplotlib.figure import Figure
+
 from stanflow import overlap
 from stanflow.findings import Finding
 from stanflow.report.analysis import COMPUTATION, FIT, PREDICTION, PRIORS, SENSITIVITY, Analysis
@@ -39,6 +41,14 @@ class Gallery:
 
     def blocks(self, section: str) -> list[Block]:
         return [*self.pictures.get(section, {}).values(), *self.faults.get(section, ())]
+
+    @styled()
+    def figure(self, section: str, name: str) -> Figure:
+        """A picture's figure. One that stayed in another process is drawn again here."""
+        if not hasattr(self.pictures[section][name], "figure"):
+            planned = {(s, n): each for s, n, each in self._planned}[section, name]
+            self.pictures[section][name] = planned if isinstance(planned, Picture) else planned()
+        return self.pictures[section][name].figure
 
     def illustrating(self, finding: Finding | None) -> Picture | None:
         """The figure that shows a problem; with none, the one that best shows the fit."""

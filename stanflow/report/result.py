@@ -54,9 +54,9 @@ class Report:
     def figures(self) -> dict[str, Figure]:
         """Every figure, under a name such as "Fit to the data: y distribution"."""
         return {
-            f"{section}: {name}": picture.figure
+            f"{section}: {name}": self._gallery.figure(section, name)
             for section, pictures in self._gallery.pictures.items()
-            for name, picture in pictures.items()
+            for name in pictures
         }
 
     @property
