@@ -1,7 +1,7 @@
 BIN := .venv/bin
 UV := .uv/bin/uv
 
-.PHONY: help install setup demo test course lint bench validate wheel clean
+.PHONY: help install setup demo test course lint bench validate wheel lowest clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' Makefile
@@ -51,6 +51,9 @@ validate: setup ## Run the slow statistical studies
 
 wheel: setup ## Build the wheel, install it elsewhere, and run it there
 	UV="$(CURDIR)/$(UV)" bash .ci/wheel
+
+lowest: setup ## Run the main job and the tests with each dependency at its lowest version
+	UV="$(CURDIR)/$(UV)" bash .ci/lowest
 
 clean: ## Remove environments, caches and outputs; the toolchain stays
 	rm -rf .venv .uv out dist .*_cache .hypothesis

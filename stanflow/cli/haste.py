@@ -3,19 +3,23 @@
 import atexit
 import gc
 import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 
 from stanflow import overlap
 
+_UNNEEDED = ("dask", "distributed", "pytest")  # xarray and NumPy import these if they find them
 
-class _Without:
-    """Hides packages that are slow to import, from libraries that only look whether they exist."""
 
-    def __init__(self, *names: str) -> None:
-        self._names = names
+class _WithoutUnneeded(PathFinder):
+    """Finds modules as Python does where those packages are not installed."""
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in self._names:
-            raise ModuleNotFoundError(f"{name} is hidden from this command", name=name)
+    @classmethod
+    def find_spec(
+        cls, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return None if fullname in _UNNEEDED else super().find_spec(fullname, path, target)
 
 
 def hasten() -> None:
@@ -23,4 +27,4 @@ def hasten() -> None:
     atexit.register(gc.freeze)
     overlap.may_fork = sys.platform == "linux"
     if not any(argument.startswith("--scheduler") for argument in sys.argv):
-        sys.meta_path.insert(0, _Without("dask", "pytest"))  # sought by xarray and by NumPy
+        sys.meta_path[:] = [_WithoutUnneeded if f is PathFinder else f for f in sys.meta_path]
