@@ -1,19 +1,24 @@
 """`run` and `report`: the commands that fill a folder with a fit and its report."""
 
+import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Argument, Option
 
 import stanflow
 from stanflow.cli import options as o
-from stanflow.cli.folder import Folder, show_paths
+from stanflow.cli.folder import FIT, WAITING_FIT, Folder, checksum, show_paths
 from stanflow.cli.request import Request, start_build
+from stanflow.cli.saved import folder_of, model_checksum, newest_fit
 from stanflow.cli.text import show, tell, to_csv, to_json, verdict
 from stanflow.errors import StanflowError
 
-FIT = "fit.nc"
-WAITING_FIT = "fit.unreported.nc"
+if TYPE_CHECKING:
+    from stanflow.problem import Problem
+
 REPORTS = ("report.html", "summary.csv", "results.json")
 FILES = (*REPORTS, FIT)
 
@@ -37,18 +42,23 @@ def run(
     request = Request(program, inputs, model)
     settings = o.read_settings(settings, seed)
     folder, key = Folder(request.folder(output)), request.key(method, settings)
-    if not force and (result := folder.recall(FILES, key)):
+    settled = not (force or (folder.path / WAITING_FIT).exists())
+    if settled and (result := folder.recall(FILES, key)):
         tell(f"{folder.path} is up to date.")
     else:
         bound = request.model()
         with folder.claim((*FILES, WAITING_FIT)):
-            saved = [n for n in (WAITING_FIT, FIT) if not force and folder.holds(n, key)]
+            saved = [n for n in (WAITING_FIT, FIT) if not force and folder.key_of(n) == key]
             if saved:
                 tell(f"Using the fit saved in {folder.path / saved[0]}.")
-                result = _report(stanflow.load(folder.path / saved[0]), folder, saved[0], key)
+                fit, name = stanflow.load(folder.path / saved[0]), saved[0]
             else:
                 start_build(bound, method)
-                result = _save_and_report(bound.fit(method, **settings), folder, key)
+                fit = bound.fit(method, **settings)
+                name = _keep(fit.save, bound.problem, folder, key)
+            if name == FIT:
+                folder.retire(WAITING_FIT)  # this request has overtaken it
+            result = _report(fit, folder, name, key)
     _finish(folder, result)
 
 
@@ -71,37 +81,35 @@ def report(
     if cmdstan_output:
         request = Request(source, inputs, model)
         fit, folder = request.model().adopt(cmdstan_output), Folder(request.folder(output))
+        write: Callable[[Path], object] = fit.save
     elif inputs or model or source.endswith(".stan"):
         raise StanflowError(
             "a saved fit holds its own program and data, so give it alone. To report on "
             "CmdStan's output, give the program, its data and --from DIR."
         )
     else:
-        file = saved_fit(source)
-        fit, folder = stanflow.load(file), Folder(output or folder_of(file))
-        if (folder.path / FIT).resolve() == file.resolve():
-            with folder.claim(REPORTS):
-                _finish(folder, _report(fit, folder, FIT, ""))
+        file = newest_fit(source)
+        folder = Folder(output or folder_of(file))
+        for name in (FIT, WAITING_FIT):
+            if file.exists() and file.resolve() == (folder.path / name).resolve():
+                # The fit is read under the lock, so that no run replaces it meanwhile.
+                with folder.claim(REPORTS if name == FIT else FILES):
+                    key = folder.key_of(name) or ""
+                    _finish(folder, _report(stanflow.load(file), folder, name, key))
+        fit, write = stanflow.load(file), partial(shutil.copyfile, file)
     with folder.claim((*FILES, WAITING_FIT)):
-        _finish(folder, _save_and_report(fit, folder, ""))
+        _finish(folder, _report(fit, folder, _keep(write, fit.problem, folder, ""), ""))
 
 
-def saved_fit(path: str) -> Path:
-    """A fit may be named by its folder."""
-    return Path(path, FIT) if Path(path).is_dir() else Path(path)
+def _keep(write: Callable[[Path], object], problem: "Problem", folder: Folder, key: str) -> str:
+    """Make a fit safe before any check runs, and give its name in the folder.
 
-
-def folder_of(file: Path) -> Path:
-    """Where what follows from a saved fit is written by default."""
-    return file.parent if file.name in (FIT, WAITING_FIT) else Path("out", file.stem)
-
-
-def _save_and_report(fit: "stanflow.Fit", folder: Folder, key: str) -> dict[str, Any]:
-    """The fit is safe before any check runs, and earlier results stay until the new are whole."""
-    name = WAITING_FIT if any((folder.path / n).exists() for n in FILES) else FIT
-    fit.save(folder.draft(FIT))
-    folder.publish({name: folder.draft(FIT)}, key)
-    return _report(fit, folder, name, key)
+    Earlier results stay until the new ones are whole.
+    """
+    name = WAITING_FIT if any((folder.path / n).exists() for n in (*FILES, WAITING_FIT)) else FIT
+    write(folder.draft(FIT))
+    folder.publish({name: folder.draft(FIT)}, key, model=partial(model_checksum, problem))
+    return name
 
 
 def _report(fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str) -> dict[str, Any]:
@@ -113,7 +121,8 @@ def _report(fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str) -> dic
         if saved_as != FIT:
             files[FIT] = folder.path / saved_as
         result = {"text": made.text, "ok": bool(made.ok)}
-        folder.publish(files, key, result)
+        sources, model = [checksum(folder.path / saved_as)], partial(model_checksum, fit.problem)
+        folder.publish(files, key, result, sources=sources, model=model)
     except BaseException:
         tell(f"The report was not made, but the fit is saved in {folder.path / saved_as}.")
         raise

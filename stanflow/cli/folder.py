@@ -2,6 +2,8 @@
 
 `.stanflow/ledger.json` maps the checksum of each file to the request that made it. The ledger is
 written before the files move in, so at no moment does it vouch for a mixture of two runs.
+It also lists the sources of each result: the checksums of the fits, or of the program and data,
+that it follows from. A result whose sources do not include the folder's fit is set aside.
 """
 
 from __future__ import annotations
@@ -20,6 +22,9 @@ from typing import Any
 from stanflow.cli.text import show, tell
 from stanflow.errors import StanflowError
 
+FIT = "fit.nc"
+WAITING_FIT = "fit.unreported.nc"
+PREDICTIONS = "predictions.csv"
 _PRIVATE = ".stanflow"
 
 
@@ -39,9 +44,9 @@ class Folder:
         self._ledger = path / _PRIVATE / "ledger.json"
         self._drafts = path / _PRIVATE / "drafts"
 
-    def holds(self, name: str, key: str) -> bool:
-        """Whether the file is just as it was written for the request `key`."""
-        return self._key_of(name, self._read()) == key
+    def key_of(self, name: str) -> str | None:
+        """The request that the file was written for, if it is still just as it was written."""
+        return self._key_of(name, self._read())
 
     def recall(self, names: Sequence[str], key: str) -> Any:
         """What was noted when all these files were published for `key`; else None."""
@@ -87,10 +92,23 @@ class Folder:
                 (self._drafts / name).write_bytes(text.encode(errors="backslashreplace"))
         return self._drafts / name
 
-    def publish(self, files: Mapping[str, Path], key: str = "", note: Any = None) -> None:
-        """Move files in, by name. One that was changed since stanflow wrote it is kept aside."""
+    def publish(
+        self,
+        files: Mapping[str, Path],
+        key: str = "",
+        note: Any = None,
+        *,
+        sources: Sequence[str] = (),
+        model: Callable[[], str] = str,
+    ) -> None:
+        """Move files in, by name. One that was changed since stanflow wrote it is kept aside.
+
+        `sources` are those of the new files. Where the folder's fit is new, `model` gives the
+        checksum of its program and data.
+        """
         key = key or secrets.token_hex()
         ledger = self._read()
+        outdated = self._update_sources(ledger, files, sources, model)
         changed = []
         for name, file in files.items():
             present = checksum(self.path / name)
@@ -104,12 +122,43 @@ class Folder:
         draft = self.draft(".ledger", json.dumps(ledger))
         with self._writing():
             for path in changed:
-                _keep_aside(path)
+                _keep_aside(path, "changed", "was changed after stanflow wrote it")
+            for name in outdated:
+                self.retire(name)
             draft.replace(self._ledger)
             try:
                 self._move_in(files)
             finally:  # an interrupt between two moves must not leave half of each run
                 self._move_in(files)
+
+    def retire(self, name: str) -> None:
+        """Give a file, if it is there, a name that nobody takes for current."""
+        if os.path.lexists(self.path / name):
+            with self._writing():
+                _keep_aside(self.path / name, "outdated", f"does not go with the present {FIT}")
+
+    def _update_sources(
+        self,
+        ledger: dict[str, Any],
+        files: Mapping[str, Path],
+        sources: Sequence[str],
+        model: Callable[[], str],
+    ) -> list[str]:
+        """Record the sources of `files`; forget and return the results that are outdated."""
+        fit = checksum(files.get(FIT, self.path / FIT))
+        kept = {name: of for name, of in ledger["sources"].items() if name not in files}
+        outdated = [name for name, of in kept.items() if fit and fit not in of]
+        if outdated:
+            fitted = model()
+            outdated = [name for name in outdated if fitted not in kept[name]]
+        for name in outdated:
+            del kept[name]
+            ledger["files"].pop(name, None)
+        if sources:
+            kept |= {name: sources for name in files if name not in (FIT, WAITING_FIT)}
+        # What was put beside this fit, or may stay beside it, stays for as long as the fit does.
+        ledger["sources"] = {name: sorted({*of, fit} - {""}) for name, of in kept.items()}
+        return outdated
 
     def _move_in(self, files: Mapping[str, Path]) -> None:
         for name, file in files.items():
@@ -140,18 +189,23 @@ class Folder:
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             ledger = json.loads(self._ledger.read_bytes())
             files = {name: dict(known) for name, known in ledger["files"].items()}
-            return {"files": files, "notes": dict(ledger["notes"])}
-        return {"files": {}, "notes": {}}
+            # Where no sources are listed, predictions are taken to be those of the fit beside them.
+            presumed = {PREDICTIONS: files.get(FIT, ())} if PREDICTIONS in files else {}
+            sources = {name: list(of) for name, of in ledger.get("sources", presumed).items()}
+            return {"files": files, "notes": dict(ledger["notes"]), "sources": sources}
+        return {"files": {}, "notes": {}, "sources": {}}
 
 
-def _keep_aside(path: Path) -> None:
-    places = (path.with_stem(f"{path.stem}.changed-{n}") for n in count(1))
+def _keep_aside(path: Path, mark: str, why: str) -> None:
+    places = (path.with_stem(f"{path.stem}.{mark}-{n}") for n in count(1))
     aside = path.rename(next(place for place in places if not os.path.lexists(place)))
-    tell(f"{path} was changed after stanflow wrote it, so it is kept as {aside.name}.")
+    tell(f"{path} {why}, so it is kept as {aside.name}.")
 
 
 @contextmanager
-def outputs(target: Path, *names: str) -> Iterator[Callable[..., Path]]:
+def outputs(
+    target: Path, *names: str, sources: Sequence[str] = ()
+) -> Iterator[Callable[..., Path]]:
     """`Folder.draft`, to write `names` with; they move into `target` if the block ends well.
 
     A `target` with the suffix of one of the names is that one file, and the others are dropped.
@@ -161,8 +215,14 @@ def outputs(target: Path, *names: str) -> Iterator[Callable[..., Path]]:
         target, public = target.parent, {same[0]: target.name}
     folder = Folder(target)
     with folder.claim(list(public.values())):
+        if PREDICTIONS in public.values() and checksum(target / FIT) not in ("", *sources):
+            raise StanflowError(
+                f"{target / FIT} is another fit, and {PREDICTIONS} beside it would pass for its "
+                "predictions. Name another folder, or a file such as other.csv, with -o."
+            )
         yield folder.draft
-        folder.publish({final: folder.draft(name) for name, final in public.items()})
+        drafts = {final: folder.draft(name) for name, final in public.items()}
+        folder.publish(drafts, sources=sources)
     show_paths(target, list(public.values()))
 
 

@@ -1,5 +1,7 @@
 """`explain`, `prior`, `calibrate` and `methods`: questions about a program and its data."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +11,7 @@ import stanflow
 from stanflow.cli import options as o
 from stanflow.cli.folder import Folder, outputs
 from stanflow.cli.request import Request, start_build
+from stanflow.cli.saved import model_checksum
 from stanflow.cli.text import show, tell, to_csv, to_json, verdict
 
 _USUAL_METHODS = ("nuts", "metropolis", "laplace", "importance")
@@ -49,7 +52,7 @@ def prior(
     """Check what the priors imply about the data, without fitting."""
     request = Request(program, inputs, model)
     bound = request.model()
-    with outputs(request.folder(output), "prior.html", "prior.json") as write:
+    with _outputs(bound, request.folder(output), "prior.html", "prior.json") as write:
         report = bound.prior_report(draws=draws, **o.seeded(seed))
         write("prior.html", report.html)
         write("prior.json", to_json(report.to_dict()))
@@ -78,7 +81,7 @@ def calibrate(
     request = Request(program, inputs, model)
     settings = o.read_settings(settings, seed)
     bound = request.model()
-    with outputs(request.folder(output), "calibration.html", "calibration.json") as write:
+    with _outputs(bound, request.folder(output), "calibration.html", "calibration.json") as write:
         with dask_executor(scheduler) as executor:
             result = bound.calibrate(
                 simulations=simulations, executor=executor, method=method, **settings
@@ -106,9 +109,16 @@ def methods(
     names = [name.strip() for name in ",".join(method or _USUAL_METHODS).split(",")]
     request = Request(program, inputs, model)
     bound = request.model()
-    with outputs(request.folder(output), "methods.html", "methods.csv") as write:
+    with _outputs(bound, request.folder(output), "methods.html", "methods.csv") as write:
         start_build(bound, *names)
         result = stanflow.compare_methods(bound, names, **o.seeded(seed))
         show(result)
         result.report(write("methods.html"))
         write("methods.csv", to_csv(result.table.reset_index()))
+
+
+def _outputs(
+    model: "stanflow.Model", target: Path, *names: str
+) -> AbstractContextManager[Callable[..., Path]]:
+    """These results stay beside any fit of the same program and data, and beside no other."""
+    return outputs(target, *names, sources=[model_checksum(model.problem)])

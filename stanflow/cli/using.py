@@ -11,10 +11,10 @@ from typer import Argument, Option
 
 import stanflow
 from stanflow.cli import options as o
-from stanflow.cli.fitting import folder_of, saved_fit
-from stanflow.cli.folder import outputs
+from stanflow.cli.folder import PREDICTIONS, checksum, outputs
 from stanflow.cli.predictions import briefly, tabulate
 from stanflow.cli.request import read_assignments, split_inputs
+from stanflow.cli.saved import folder_of, saved_fit
 from stanflow.cli.text import show, tell, to_csv, to_json, verdict
 from stanflow.errors import StanflowError
 
@@ -56,10 +56,10 @@ def predict(
     }
     options: o.Given = {"new_levels": new_levels, **o.seeded(seed), **reading}
     file = saved_fit(fit)
-    loaded = stanflow.load(file)
-    with outputs(output or folder_of(file), "predictions.csv") as write:
+    sources, loaded = [checksum(file)], stanflow.load(file)
+    with outputs(output or folder_of(file), PREDICTIONS, sources=sources) as write:
         predictions = tabulate(loaded, rows, options, ci_prob)
-        write("predictions.csv", to_csv(predictions))
+        write(PREDICTIONS, to_csv(predictions))
         show(f"New observations and their expected values, with {100 * ci_prob:g}% intervals:\n")
         show(briefly(predictions))
     raise verdict(_trusted({fit: loaded}))
@@ -97,14 +97,17 @@ def compare(
     folds = kfold is not None or group_by is not None
     if refit + folds + bayes_factor > 1:
         raise StanflowError("choose one of --refit, --kfold (or --group-by) and --bayes-factor.")
-    loaded = {name: stanflow.load(file) for name, file in _named(fits).items()}
+    files = _named(fits)
+    sources = [checksum(file) for file in files.values()]
+    loaded = {name: stanflow.load(file) for name, file in files.items()}
     target = output or Path("out", "comparison")
     if bayes_factor:
-        with outputs(target, "evidence.csv") as write:
+        with outputs(target, "evidence.csv", sources=sources) as write:
             write("evidence.csv", to_csv(_weigh(loaded).rename_axis("model").reset_index()))
         raise verdict(_trusted(loaded))
     options: o.Given = {"k": kfold, "group_by": group_by} if folds else {"refit": refit}
-    with outputs(target, "comparison.html", "comparison.csv", "comparison.json") as write:
+    names = "comparison.html", "comparison.csv", "comparison.json"
+    with outputs(target, *names, sources=sources) as write:
         with dask_executor(scheduler) as executor:
             result = stanflow.compare(loaded, executor=executor, warn=False, **options)
         show(result)

@@ -1,0 +1,51 @@
+"""Which saved fit a command means, and what names the things that results follow from."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stanflow.cli.folder import FIT, WAITING_FIT
+from stanflow.cli.text import tell
+from stanflow.errors import StanflowError
+
+if TYPE_CHECKING:
+    from stanflow.problem import Problem
+
+
+def saved_fit(name: str) -> Path:
+    """A fit's file. Its folder may name it, unless a newer fit waits there for its report."""
+    path = Path(name)
+    file = path / FIT if path.is_dir() else path
+    waiting = file.parent / WAITING_FIT
+    if file.name == FIT and waiting.exists():
+        if path.is_dir():
+            raise StanflowError(
+                f"{path} holds a newer fit than {FIT}, whose report is not finished: {waiting}. "
+                f"Finish it with `stanflow report {shlex.quote(name)}`, or name the file that "
+                "you mean."
+            )
+        tell(f"Using {file}, although a newer fit waits beside it: {waiting}.")
+    return file
+
+
+def newest_fit(name: str) -> Path:
+    """As `saved_fit`, but a folder stands for the fit that waits there, if one does."""
+    if (waiting := Path(name, WAITING_FIT)).exists():
+        tell(f"Using the newer fit, saved in {waiting}.")
+        return waiting
+    return saved_fit(name)
+
+
+def folder_of(file: Path) -> Path:
+    """Where what follows from a saved fit is written by default."""
+    return file.parent if file.name in (FIT, WAITING_FIT) else Path("out", file.stem)
+
+
+def model_checksum(problem: Problem) -> str:
+    """Of the program with its data: the same for every fit of them, by any engine or method."""
+    parts = problem.source.text, problem.binding.to_json(), problem.chosen_outcomes
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
