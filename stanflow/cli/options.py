@@ -114,7 +114,7 @@ def takes(**groups: Mapping[str, Any]) -> Callable[[Command], Command]:
             command(**typed)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
-        own = inspect.signature(command).parameters.values()
+        own = inspect.signature(command, eval_str=True).parameters.values()
         parameters = [p for p in own if p.name not in groups] + [
             inspect.Parameter(name, keyword, default=None, annotation=annotation)
             for options in groups.values()
