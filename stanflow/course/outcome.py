@@ -22,7 +22,15 @@ class Outcome:
 
     @property
     def misses(self) -> list[Check]:
-        return [check for check in self.checks if not check.ok]
+        """What failed. A reference that is too rough is excused if a sharp one tests its value."""
+        tested = {check.quantity for check in self.checks if isinstance(check, Row) and check.sharp}
+        return [
+            check
+            for check in self.checks
+            if not (
+                check.ok or (isinstance(check, Row) and check.within and check.quantity in tested)
+            )
+        ]
 
     @property
     def ok(self) -> bool:
@@ -57,7 +65,7 @@ def cells_of(row: Row) -> list[str]:
         row.reference,
         f"{row.ours.value:z.{max(digits, min(row.decimals, digits + 1))}f}",
         f"{tolerance:.{digits}f}",
-        "yes" if row.ok else "NO",
+        "yes" if row.ok else "too rough" if row.within else "NO",
         f"{row.source.kind}: {row.source.name}",
     ]
 
@@ -69,7 +77,7 @@ def _left_out(outcomes: Sequence[Outcome]) -> str:
 
 def _tally(checks: Sequence[Check]) -> str:
     """Such as "4 published and 9 computed values"."""
-    counts = Counter(check.source.kind for check in checks if isinstance(check, Row))
+    counts = Counter(check.source.kind for check in checks if isinstance(check, Row) and check.ok)
     *most, last = [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
     noun = "value" if counts.total() == 1 else "values"
     return f"{', '.join(most)} and {last} {noun}" if most else f"{last} {noun}"

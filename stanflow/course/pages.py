@@ -15,7 +15,7 @@ from stanflow.report.page import Block, Code, Section, Table
 
 _RULE = (
     f"A tolerance is {STANDARD_ERRORS} standard errors, ours and the reference's combined, plus "
-    "the reference's rounding."
+    "the reference's rounding. One that even zero would meet is too rough to count as agreement."
 )
 _KINDS = (
     "Published values were printed by others, and each page says where they were read. Computed "
@@ -70,7 +70,8 @@ def _cell(cell: Cell) -> Section:
 def _references(outcome: Outcome) -> list[Block]:
     rows = [check for check in outcome.checks if isinstance(check, Row)]
     order = {name: k for k, name in enumerate(dict.fromkeys(row.quantity for row in rows))}
-    rows.sort(key=lambda row: (row.ok, order[row.quantity]))
+    misses = outcome.misses
+    rows.sort(key=lambda row: (row not in misses, order[row.quantity]))
     claims = [_said(check) for check in outcome.checks if not isinstance(check, Row)]
     sources = [_source(source) for source in dict.fromkeys(row.source for row in rows)]
     return [*claims, Table(COLUMNS, list(map(cells_of, rows)), _RULE), Section("Sources", sources)]

@@ -38,8 +38,9 @@ class Course:
             for miss in outcome.misses:
                 if isinstance(miss, Row):
                     quantity, reference, ours, tolerance, *_, source = cells_of(miss)
+                    how = "and nonsense too would be" if miss.within else "not"
                     lines.append(
-                        f"    {quantity} is {ours}, not {reference} ± {tolerance} ({source})"
+                        f"    {quantity} is {ours}, {how} {reference} ± {tolerance} ({source})"
                     )
                 else:
                     lines.append(f"    not so: {miss.statement}")

@@ -41,8 +41,21 @@ class Row:
         return -int(Decimal(self.reference).as_tuple().exponent)
 
     @property
-    def ok(self) -> bool:
+    def within(self) -> bool:
         return abs(self.ours.value - float(self.reference)) <= self.tolerance < math.inf
+
+    @property
+    def sharp(self) -> bool:
+        """Whether nonsense would fail: zero, or draws too few to place a value in their spread."""
+        size, error = abs(float(self.reference)), STANDARD_ERRORS * self.ours.error
+        if self.ours.spread and error >= self.ours.spread / 2:
+            return False
+        return self.tolerance < size if size else bool(self.ours.spread or not error)
+
+    @property
+    def ok(self) -> bool:
+        """Agreement within a tolerance that is not sharp shows nothing."""
+        return self.within and self.sharp
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The runner, its pages and the files that it hands out. `make course` runs every example."""
 
 import ast
+import os
 import re
 import shutil
 import subprocess
@@ -158,6 +159,36 @@ def test_the_pages_can_be_browsed_on_a_phone(site):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         source = page.get_by_role("cell", name="computed: closed form").first.bounding_box()
         assert source["x"] + source["width"] <= 360
+
+
+def command(*arguments, one_core=False):
+    """In a process of its own, which alone takes the command line's short cuts."""
+
+    def pin():
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+    line = [sys.executable, "-m", "stanflow", "course", *arguments]
+    done = subprocess.run(
+        line, capture_output=True, text=True, preexec_fn=pin if one_core else None
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_an_example_that_shows_a_reports_figures_passes_alone(tmp_path):
+    assert "The example agrees" in command("bikes", "--engine", "stanli", "-o", tmp_path)
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", course.NAMES)
+def test_each_example_passes_alone(name, tmp_path):
+    assert "The example agrees" in command(name, "-o", tmp_path)
+
+
+@pytest.mark.validate
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot keep to one core")
+def test_the_whole_course_passes_on_one_core(tmp_path):
+    assert f"All {len(course.NAMES)} examples agree" in command("-o", tmp_path, one_core=True)
 
 
 @pytest.mark.validate

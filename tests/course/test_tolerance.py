@@ -1,9 +1,11 @@
 """The tolerance rule, and the standard errors that it rests on."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal, stats
@@ -11,6 +13,7 @@ from scipy import signal, stats
 from stanflow.course import estimates
 from stanflow.course.estimates import Estimate
 from stanflow.course.outcome import Outcome, cells_of
+from stanflow.course.references.chains import ESS_SDS
 from stanflow.course.tolerance import Kind, Source
 
 EXACT = Source(Kind.COMPUTED, "formula", "")
@@ -39,6 +42,53 @@ def test_an_exact_value_is_refused_two_last_digits_away(value, decimals):
 )
 def test_what_is_not_a_number_never_agrees(ours):
     assert cells_of(row(EXACT, "1.0", ours))[4] == "NO"
+
+
+@settings(derandomize=True, max_examples=200, database=None)
+@given(st.floats(0.01, 1e4), st.floats(0, 1e4), st.floats(0, 1e5), st.sampled_from([EXACT, BOOK]))
+def test_zero_never_agrees_with_a_reference_that_is_not_zero(reference, error, spread, source):
+    assert not Outcome("x", [row(source, f"{reference:.2f}", Estimate(0, error, spread))]).ok
+
+
+@pytest.mark.parametrize(
+    ("reference", "ours"),
+    [
+        ("468.9", Estimate(419, 125)),  # within 564
+        ("64.0", Estimate(60, 1, 2)),  # a chain worth four draws
+        ("0.0", Estimate(3, 1, 2)),
+        ("0.0", Estimate(3, 1)),
+    ],
+)
+def test_a_tolerance_that_nonsense_would_meet_fails_its_example(reference, ours):
+    rough = row(EXACT, reference, ours)
+    assert rough.within
+    assert Outcome("x", [rough]).misses == [rough]
+
+
+def test_a_rough_reference_beside_a_sharp_one_is_not_counted_but_can_still_miss():
+    ours = Estimate(-2.05, 0.13, 17)
+    rough, sharp = row(BOOK, "-2", ours), row(EXACT, "-2.11", ours)
+    assert cells_of(rough)[4] == "too rough"
+    assert Outcome("x", [rough, sharp]).finding.message == "It agrees with 1 computed value."
+    assert not Outcome("x", [row(BOOK, "7", ours), sharp]).ok
+
+
+def test_a_reference_of_zero_is_met_by_a_precise_estimate():
+    assert row(EXACT, "0.0000", Estimate(0.01, 0.02, 1)).ok
+    assert row(EXACT, "0.0000", 1e-17).ok
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize(("width", "stated"), ESS_SDS.items())
+def test_the_stated_errors_of_an_ess_are_those_of_simulated_chains(width, stated):
+    runs, rng = 400, np.random.default_rng(1)
+    chains = np.full((50_000, runs), 0.01)
+    for here, after in itertools.pairwise(chains):
+        there = np.clip(rng.normal(here, width), 0, 1)
+        ratio = (there / here) ** 14 * ((1 - there) / (1 - here)) ** 6
+        after[:] = np.where(rng.random(runs) < ratio, there, here)
+    found = estimates.sd([array_stats.ess(chain[None], method="mean") for chain in chains.T])
+    assert found.value == pytest.approx(stated, abs=4 * found.error * math.sqrt(1 + runs / 1000))
 
 
 def test_references_must_match_the_values_in_number():

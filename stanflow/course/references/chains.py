@@ -45,6 +45,8 @@ _HOFF = Source(
     "Hoff (2009), page 95, as readers quote it and as their reruns repeat it.",
     draws=1000,
 )
+# By proposal width, the sd of one chain's estimated ESS over 1,000 simulated chains.
+ESS_SDS = {0.02: 57, 0.2: 396, 2: 140}
 _MIDGES = Source(Kind.COMPUTED, "quadrature", "The precision on a grid.")
 
 
@@ -65,7 +67,8 @@ def proposal_widths(v: Any) -> Checks:
         pi = fit.posterior["pi"].values[0]
         yield from CLOSED_FORM.gives("0.68182", describe(f"width {width}", pi, "mean"))
         rate = linearised(fit.info["acceptance_rate"], np.diff(pi) != 0)
-        for label, estimate in (("accepted", rate), ("ESS of the mean", _effective_size(fit))):
+        size = _effective_size(fit, ESS_SDS[width])
+        for label, estimate in (("accepted", rate), ("ESS of the mean", size)):
             # The references are one chain like ours, so they have our error.
             spread = estimate.error * math.sqrt(len(pi))
             ours[f"width {width}: {label}"] = replace(estimate, spread=spread)
@@ -119,12 +122,13 @@ def burn_in(v: Any) -> Checks:
         yield from against(name, v.fits[name].posterior["lambda"], GAMMA_13_3)
 
 
-def _effective_size(fit: Any) -> Estimate:
+def _effective_size(fit: Any, most_error: float) -> Estimate:
     """The ESS of one chain's mean, with the error of a sum of its autocorrelations.
 
-    Summed over M lags either way of N draws, the relative variance is about 2 (2M + 1) / N.
+    Summed over M lags either way of N draws, the relative variance is about 2 (2M + 1) / N. That
+    overstates it where a slow chain's autocorrelations stay above zero by chance, hence the limit.
     """
     pi, summary = fit.posterior["pi"].values[0], fit.summary().loc["pi"]
     size = (summary["sd"] / summary["mcse_mean"]) ** 2
     lags = np.argmax(array_stats.autocorr(pi) <= 0)
-    return Estimate(size, size * math.sqrt(2 * (2 * lags + 1) / len(pi)))
+    return Estimate(size, min(size * math.sqrt(2 * (2 * lags + 1) / len(pi)), most_error))
