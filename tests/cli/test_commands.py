@@ -139,6 +139,7 @@ def test_doctor_exits_1_for_a_missing_cmdstan(shell, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
+        ("report", "Missing argument"),
         ("compare wide.nc", "two or more"),
         ("compare wide.nc wide.nc", "two fits are called 'wide'"),
         ("compare wide.nc tight.nc --refit --kfold 5", "choose one"),
