@@ -23,7 +23,7 @@ from stanflow.errors import DataError, StanflowError
 from stanflow.language import Source
 from stanflow.problem import Problem
 
-FORMAT = 1
+FORMAT = 2
 _GROUP = "stanflow"
 _SEAL = re.compile(rb"\nsha256 [0-9a-f]{64}\n")
 _SEAL_BYTES = 73

@@ -63,8 +63,9 @@ READING = _panel(
     separator=(str, "What stands between cells, if the file does not make it plain."),
     decimal=(str, "The decimal mark: . or ,"),
     encoding=(str, "Such as cp1252; the default is UTF-8."),
-    sheet=(str, "The sheet of an xlsx file."),
+    sheet=(str, "The sheet of an xlsx file, or the object in an R file."),
     skip_rows=(int, "Lines above the header."),
+    exact_labels=(bool, "Take labels such as AA and Aa as different, not as slips."),
 )
 MODEL = READING | _panel(
     "Model",
