@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,7 @@ class Model:
     program
         The path of a `.stan` file, or the name of a program in the library.
     data
-        A DataFrame, a mapping, or the path of a CSV, TSV, xlsx, Parquet or Stan JSON file.
+        A DataFrame, a mapping, or the path of a CSV, xlsx, Parquet, JSON, R, Stata or SPSS file.
     bind
         Data variable -> a column, a literal, a list of columns, or a `~formula`.
     outcomes
@@ -75,8 +76,8 @@ class Model:
 
     @property
     def data(self) -> dict[str, Any]:
-        """The data as Stan receives it."""
-        return dict(self.problem.data)
+        """A copy of the data as Stan receives it."""
+        return deepcopy(self.problem.data)
 
     def explain(self) -> Explanation:
         """What was read: bindings, outcomes, each prior, and what can be derived or why not."""

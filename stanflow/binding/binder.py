@@ -20,8 +20,13 @@ from stanflow.binding.conform import (
 from stanflow.binding.declarations import extents, is_opaque, leading_size, size_names
 from stanflow.binding.defaults import by_label, compute_default
 from stanflow.binding.feeds import Feed, Source
-from stanflow.binding.groups import number_groups, order_by_index
-from stanflow.binding.levels import doubts, encode, per_group
+from stanflow.binding.indexes.alignment import Keys
+from stanflow.binding.indexes.arrangement import Arranger, Groups
+from stanflow.binding.indexes.numbering import positions
+from stanflow.binding.indexes.roles import row_use
+from stanflow.binding.indexes.shared import SharedIndexes, number_indexes
+from stanflow.binding.indexes.traits import Role
+from stanflow.binding.levels import encode, refuse_slips
 from stanflow.binding.record import Binding
 from stanflow.binding.review import review, unfed
 from stanflow.binding.tables import ReadOptions, Table, read_table
@@ -67,11 +72,23 @@ def bind(
     if not gaps:
         return binding
     dropped = np.sort(np.concatenate([rows for _, rows in gaps]))
+    if binding.rows and table.kept is not None:
+        _refuse_closed_gaps(program, binding.rows, table.kept)
     note = (
         f"Dropped {counted(len(dropped), 'row')} with missing values in "
         f"{listing(title for title, _ in gaps)}: {listing(dropped)}."
     )
     return replace(binding, notes=(note, *binding.notes))
+
+
+def _refuse_closed_gaps(program: tree.Program, rows: str, kept: Array) -> None:
+    within = np.setdiff1d(np.arange(kept[0], kept[-1]), kept) + 1
+    if len(within) and (use := row_use(program, rows)).role != Role.EXCHANGEABLE:
+        raise DataError(
+            f"cannot drop row{'s' * (len(within) > 1)} {listing(within)}: line {use.line} relies "
+            "on the order of the rows, so those on either side would become neighbours. Give the "
+            "program a time index, which keeps its gaps; or, if they may, remove the rows yourself."
+        )
 
 
 class _Binder:
@@ -96,6 +113,8 @@ class _Binder:
         self.data: dict[str, Any] = {}
         self.labels: dict[str, tuple[str, ...]] = {}
         self.described: dict[str, str] = {}
+        self.groups: dict[tree.Expr, Groups] = {}
+        self.picked: dict[tree.Expr, Keys] = {}
         self.defaulted: list[str] = []
         self.notes = list(table.notes)
 
@@ -108,10 +127,12 @@ class _Binder:
                 )
         for declaration in self.program.data:
             self.choose_source(declaration)
-        self.code_groups()
+        for shared in list(number_indexes(self.program, self.sources)):
+            self.code(shared)
         for name, source in self.sources.items():
             if name not in self.values:
                 self.values[name] = self.convert(self.declared[name], source)
+        self.arrange()
         self.infer_sizes()
         self.require_all()
         self.label_matrices()
@@ -142,7 +163,7 @@ class _Binder:
             if name in self.given or name in table.values:
                 self.data[name] = plain(self.given.get(name, table.values.get(name)))
                 self.described[name] = "given"
-        elif isinstance(self.given.get(name), Mapping):
+        elif isinstance(self.given.get(name), Mapping) and name not in self.indexes:
             pass  # Values by label wait for the labels.
         elif name in self.given:
             self.sources[name] = feeds.interpret(declaration, self.given[name], table)
@@ -151,48 +172,43 @@ class _Binder:
             # A column that varies is no size, whatever its name.
             if name not in self.sizes or table.length is None or _is_constant(source.column):
                 self.sources[name] = source
+        elif other := self.in_another_case(declaration):
+            self.sources[name] = other
+            self.notes.append(f"{name} is fed by {other.column.title}, in another letter case.")
         elif name in self.defaults and not isinstance(self.defaults[name], tree.Expr):
             self.sources[name] = feeds.interpret(declaration, self.defaults[name], table)
             self.defaulted.append(name)
 
-    def from_rows(self, name: str) -> bool:
-        """Whether a variable was given one value for each row of a table."""
-        feed = self.sources[name].feed
-        return bool(feed.formula or feed.columns or (feed.column and self.table.length is not None))
+    def in_another_case(self, declaration: tree.Declaration) -> Source | None:
+        """The column `Mass` for `mass`, if it suits and nothing else could be meant."""
+        name, default = declaration.name, self.defaults.get(declaration.name)
+        key = feeds.column_for(name, self.declared, self.table)
+        if (
+            key is None
+            or name in self.sizes
+            or (isinstance(default, str) and self.table.find(default))
+        ):
+            return None
+        source = feeds.read(Feed(column=key), self.table)
+        if extents(declaration.type):
+            return source if source.column.cells.ndim else None
+        return source if _is_constant(source.column) else None
 
-    def code_groups(self) -> None:
-        ordinals = declarations.ordinals(self.program)
-        shared: dict[str, dict[str, Source]] = {}
-        for name, size in self.indexes.items():
-            if name in self.sources:
-                shared.setdefault(size or name, {})[name] = self.sources[name]
-        for members in shared.values():
-            size = self.indexes[next(iter(members))]
-            known = size in self.sources or any(
-                size in size_names(self.declared[name].type)
-                and source.column.cells.ndim
-                and (name in members or not self.from_rows(name))
-                for name, source in self.sources.items()
-            )
-            known = known or bool(self.optional & set(members))
-            members, count = number_groups(
-                members, size, size_known=known, ordinal=bool(ordinals & set(members))
-            )
-            self.sources |= members
-            for name, source in members.items():
-                self.values[name] = self.convert(self.declared[name], source)
-            first = next(iter(members.values()))
-            title, levels = first.column.title, first.feed.levels
-            self.notes += doubts(title, levels)
-            if levels[:2] == ("0", "1"):
-                self.notes.append(
-                    f"The values of {title} look zero-based; they are kept as labels."
-                )
-            if size is None or count is None:
-                continue
+    def code(self, shared: SharedIndexes) -> None:
+        """Code the indexes into one size, and take the size from them if it is open."""
+        members, size, numbering = shared.members, shared.size, shared.numbering
+        sources = [self.sources[name] for name in members]
+        columns, title = [source.column for source in sources], sources[0].column.title
+        levels, count = numbering.levels, numbering.count
+        self.notes += numbering.notes
+        for name, source in zip(members, sources, strict=True):
+            self.sources[name] = replace(source, feed=replace(source.feed, levels=levels))
+            self.values[name] = self.convert(self.declared[name], self.sources[name])
+        if size is not None and count is not None:
             if size not in self.sources:
                 self.values[size] = np.array(count)
-                self.described[size] = f"the number of groups in {title}"
+                what = "groups" if shared.role == Role.EXCHANGEABLE else "steps"
+                self.described[size] = f"the number of {what} in {title}"
             elif (stated := self.sources[size].column.numbers().flat[0]) != count:
                 raise DataError(
                     f"{title} has {counted(count, 'label')}, but {size} is given as {stated:g}. "
@@ -200,20 +216,32 @@ class _Binder:
                 )
             if levels:
                 self.labels[size] = levels
+        codes = {name: self.values[name] for name in members}
+        last = max(int(min(own.max(initial=0), own.size)) for own in codes.values())
+        by_sorting = shared.role == Role.EXCHANGEABLE and all(c.categories is None for c in columns)
+        if size is not None:
+            names = levels or positions(last)
+            self.groups[tree.Variable(size)] = Groups(names, codes, bool(levels), by_sorting)
+        elif levels:
+            self.picked |= dict.fromkeys(
+                declarations.lengths_picked(self.program, members[0]), levels
+            )
 
     def convert(self, declaration: tree.Declaration, source: Source) -> Array:
         name, feed = declaration.name, source.feed
-        self.described[name] = source.describe()
+        if not self.table.exact_labels:
+            for levels in (feed.levels, *(feed.formula.levels.values() if feed.formula else ())):
+                refuse_slips(source.column.title, levels)
         if feed.levels:
-            coding = listing((f"{code} = {text}" for code, text in enumerate(feed.levels, 1)), 4)
-            self.described[name] += f", numbered {coding}"
             return encode(source.column, feed.levels)
         values = source.numbers(declaration)
         if feed.formula is not None and values.ndim == 2:
             self.notes += review(self.program, name, feed.formula, values)
-        if self.from_rows(name) and not declarations.may_be_infinite(self.program, name):
+        if np.isinf(values).any() and declarations.must_be_finite(
+            self.program, name, source.from_rows
+        ):
             require_finite(values, source.column)
-        if not extents(declaration.type) and self.from_rows(name) and values.size > 1:
+        if not extents(declaration.type) and source.from_rows and values.size > 1:
             if not _is_constant(source.column):
                 raise DataError(
                     f"{source.column.title} has {len(values)} rows that differ, but "
@@ -221,24 +249,16 @@ class _Binder:
                     "declare an array."
                 )
             return np.asarray(values.flat[0])
-        size = leading_size(declaration.type)
-        index = next((i for i, s in self.indexes.items() if s == size and i in self.values), None)
-        if size is None or index is None or size == leading_size(self.declared[index].type):
-            return values
-        if self.from_rows(name) and self.from_rows(index):
-            codes = self.values[index].astype(int)
-            groups = self.labels.get(size) or [str(j + 1) for j in range(codes.max(initial=0))]
-            values = per_group(source.column, values, codes, groups)
-            column = Column(f"{source.column.title} (by group)", values)
-            self.sources[name] = Source(replace(feed, per_group=index), column, source.headings)
-            self.described[name] += f", one value for each {index}"
-        elif size in self.labels and values.ndim:
-            order = order_by_index(name, source.keys, self.labels[size])
-            if order is not None:
-                return values[order]
-            shown = listing(self.labels[size])
-            self.notes.append(f"The values of {name} are taken in the order {shown}.")
         return values
+
+    def arrange(self) -> None:
+        arranger = Arranger(self.declared, dict(self.sources), self.table, self.groups, self.picked)
+        for name, given in arranger.sources.items():
+            arranged = arranger.arrange(name, self.values[name])
+            self.sources[name], self.values[name] = arranged.source, arranged.values
+            self.notes += arranged.notes
+            shown = given if arranged.source.feed.per_group else arranged.source
+            self.described[name] = shown.describe() + arranged.how
 
     def infer_sizes(self) -> None:
         # A size that stands alone speaks before one with something added to it.
@@ -336,7 +356,7 @@ class _Binder:
 
     def row_size(self) -> str | None:
         """The size of what a table fed. Without a table, the size that most data share."""
-        fed = [n for n, s in self.sources.items() if self.from_rows(n) and not s.feed.per_group]
+        fed = [n for n, s in self.sources.items() if s.from_rows and not s.feed.per_group]
         leading = [leading_size(self.declared[name].type) for name in fed or self.declared]
         uses = Counter(size for size in leading if size is not None and size in self.sizes)
         pointed = set(self.indexes.values())
@@ -346,6 +366,8 @@ class _Binder:
         table = self.table
         if rows is None:
             return None
+        if tree.Variable(rows) in self.groups and rows in self.labels:
+            return self.labels[rows]
         used = {table.find(n) for source in self.sources.values() for n in source.feed.reads()}
         names = table.row_names(used)
         if names is None or len(names) != self.data[rows]:

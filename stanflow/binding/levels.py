@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from stanflow.binding.columns import MISSING, NUMBER, Array, Column
+from stanflow.binding.dates import read_dates
 from stanflow.binding.words import listing, suggestion
 from stanflow.errors import DataError
 
@@ -18,6 +19,8 @@ def find_levels(columns: Sequence[Column]) -> tuple[str, ...]:
     seen = {name for column in columns for name in column.labels().flat}
     if all(NUMBER.fullmatch(name) for name in seen):
         rest = sorted(seen, key=lambda name: (float(name), name))
+    elif days := read_dates(seen):
+        rest = sorted(seen, key=lambda name: (days[name], name))
     else:
         rest = sorted(seen, key=_natural)
     return tuple(dict.fromkeys(declared + rest))
@@ -43,20 +46,24 @@ def encode(column: Column, levels: Sequence[str], advice: str = "") -> Array:
 
 
 def doubts(title: str, levels: Sequence[str]) -> list[str]:
-    """Notes on labels that may not have been meant as groups of their own."""
-    notes = []
-    if odd := [name for name in levels if name.casefold() in MISSING]:
-        notes.append(
-            f"In {title}, {listing(map(repr, odd))} is taken as a label. "
-            "If it means missing, empty those cells."
-        )
-    spellings = Counter(map(_loosely, levels))
-    if alike := [name for name in levels if spellings[_loosely(name)] > 1]:
-        notes.append(
-            f"In {title}, {listing(map(repr, alike))} are spelled almost alike but kept apart. "
-            "If they mean the same, mend the table."
-        )
-    return notes
+    """A note on labels that may have been meant as missing values."""
+    odd = listing(repr(name) for name in levels if name.casefold() in MISSING)
+    note = f"In {title}, {odd} is taken as a label. If it means missing, empty those cells."
+    return [note] if odd else []
+
+
+def refuse_slips(title: str, levels: Sequence[str], *, known: int = 0) -> None:
+    """Refuse labels that may be one label typed in two ways. The first `known` are settled."""
+    spellings = defaultdict(list)
+    for name in levels:
+        spellings[_loosely(name)].append(name)
+    for name in levels[known:]:
+        if len(alike := spellings[_loosely(name)]) > 1:
+            raise DataError(
+                f"in {title}, the labels {listing(map(repr, alike))} are spelled almost alike. "
+                "If they mean the same, mend the table. If they differ, as AA and Aa may, pass "
+                "exact_labels=True (--exact-labels)."
+            )
 
 
 def _loosely(name: str) -> str:
@@ -64,13 +71,16 @@ def _loosely(name: str) -> str:
     return "".join(visible.casefold().split()).rstrip(".")
 
 
-def per_group(column: Column, values: Array, codes: Array, groups: Sequence[str]) -> Array:
+def per_group(
+    column: Column, values: Array, codes: Array, groups: Sequence[str], advice: str = ""
+) -> Array:
     """One value for each group, from rows that repeat it."""
     present, first = np.unique(codes, return_index=True)
     if not np.array_equal(present, np.arange(1, len(groups) + 1)):
+        lacking = [repr(groups[k]) for k in np.setdiff1d(range(len(groups)), present - 1)]
         raise DataError(
             f"{column.title} must give a value for each of {len(groups)} groups, but its rows "
-            f"cover groups {listing(present)}. Give one value per group in bind."
+            f"lack {listing(lacking) or 'none, and name others'}. Give one value per group in bind."
         )
     result: Array = values[first]
     differs = np.argwhere(result[codes - 1] != values)
@@ -78,6 +88,6 @@ def per_group(column: Column, values: Array, codes: Array, groups: Sequence[str]
         row = int(differs[0][0])
         raise DataError(
             f"{column.place([row])}: the value differs from an earlier one of group "
-            f"{groups[codes[row] - 1]!r}, but the program takes one value per group."
+            f"{groups[codes[row] - 1]!r}, but the program takes one value per group.{advice}"
         )
     return result

@@ -63,8 +63,9 @@ READING = _panel(
     separator=(str, "What stands between cells, if the file does not make it plain."),
     decimal=(str, "The decimal mark: . or ,"),
     encoding=(str, "Such as cp1252; the default is UTF-8."),
-    sheet=(str, "The sheet of an xlsx file."),
+    sheet=(str, "The sheet of an xlsx file, or the object in an R file."),
     skip_rows=(int, "Lines above the header."),
+    exact_labels=(bool, "Take labels such as AA and Aa as different, not as slips."),
 )
 MODEL = READING | _panel(
     "Model",
@@ -114,7 +115,7 @@ def takes(**groups: Mapping[str, Any]) -> Callable[[Command], Command]:
             command(**typed)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
-        own = inspect.signature(command).parameters.values()
+        own = inspect.signature(command, eval_str=True).parameters.values()
         parameters = [p for p in own if p.name not in groups] + [
             inspect.Parameter(name, keyword, default=None, annotation=annotation)
             for options in groups.values()
