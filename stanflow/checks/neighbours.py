@@ -43,10 +43,8 @@ def neighbours(observed: Observed, outcomes: Sequence[Observed]) -> tuple[list[N
     distinct: dict[bytes, Neighbours] = {}
     for pairs in found:
         if len(pairs.before) >= _FEWEST_PAIRS:
-            both = np.sort(
-                np.minimum(pairs.before, pairs.after) * len(rows)
-                + np.maximum(pairs.before, pairs.after)
-            )
+            low, high = np.sort([pairs.before, pairs.after], axis=0)
+            both = np.sort(low * len(rows) + high)
             distinct.setdefault(both.tobytes(), pairs)
     return list(distinct.values()), sorted_by if len(rows) > _FEWEST_PAIRS else ""
 
@@ -96,10 +94,8 @@ def _is_sorted(observed: Observed) -> bool:
 
 def _is_sorted_matrix(observed: Observed) -> bool:
     """The same for an outcome with several axes: its rows follow one column, or their totals."""
-    values, pairs = (
-        observed.values.reshape(len(observed.values), -1)[:, 0],
-        _along_axes(observed)[0],
-    )
+    values = observed.values.reshape(len(observed.values), -1)[:, 0]
+    pairs = _along_axes(observed)[0]
     ends = np.flatnonzero(pairs.before[1:] != pairs.after[:-1]) + 1
     columns = np.split(values[pairs.after] - values[pairs.before], ends)
     totals = np.diff(np.bincount(observed.places[0], values))

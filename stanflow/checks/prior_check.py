@@ -19,6 +19,7 @@ from stanflow.findings import (
     Finding,
     Verdict,
 )
+from stanflow.inference import terms
 from stanflow.inference.draws import Array, Draws, count, take
 from stanflow.inference.expectation import Expectation
 from stanflow.inference.prior import draw_prior
@@ -289,7 +290,7 @@ def _culprit(
     """The top-level prior whose draws, or their `distance` from the middle, track `effect`."""
     best, culprit = 0.0, None
     effect = _ranks(effect)
-    for prior in problem.derivation.priors:
+    for prior in _in_force(problem, parameters):
         for name in set(prior.parameters) & set(parameters) if prior.top_level else ():
             values = parameters[name][rows].reshape(len(rows), -1)
             if distance:
@@ -298,6 +299,14 @@ def _culprit(
             if strength > best:
                 best, culprit = strength, prior
     return culprit
+
+
+def _in_force(problem: Problem, parameters: Draws) -> list[Prior]:
+    """A statement in a branch that these data do not take adds exactly nothing at any draw."""
+    if not parameters:
+        return []
+    shares = terms.totals(problem, take(parameters, slice(20))).prior
+    return [p for p, own in zip(problem.derivation.priors, shares.T, strict=True) if own.any()]
 
 
 def _ranks(values: Array) -> Array:

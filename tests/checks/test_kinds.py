@@ -105,6 +105,13 @@ def test_the_headline_and_advice_follow_the_branch_that_is_taken(statement):
     assert finding.line == 12 + statement.count("\n")
 
 
+def test_a_prior_in_a_branch_that_is_not_taken_is_not_blamed():
+    code = """data { int N; int tight; vector[N] y; } parameters { real m; }
+    model { if (tight) m ~ normal(0, 1); else m ~ normal(0, 1000); y ~ normal(m, 1); }"""
+    (found,) = prior_warnings(code, {"y": np.linspace(-2, 2, 9), "tight": 0})
+    assert "normal(0, 1000)" in found.advice
+
+
 def test_a_transform_in_a_branch_that_is_not_taken_is_not_checked():
     code = """data { int N; int logs; vector[N] y; } parameters { real m; }
     model { m ~ normal(5, 1); if (logs) log(y) ~ normal(m, 1); else y ~ normal(m, 1); }"""
