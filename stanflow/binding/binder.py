@@ -73,7 +73,7 @@ def bind(
         return binding
     dropped = np.sort(np.concatenate([rows for _, rows in gaps]))
     if binding.rows and table.kept is not None:
-        _refuse_closed_gaps(program, binding.rows, table.kept)
+        _refuse_moved_rows(program, binding, dropped[dropped <= table.kept[-1]], table.kept[0])
     note = (
         f"Dropped {counted(len(dropped), 'row')} with missing values in "
         f"{listing(title for title, _ in gaps)}: {listing(dropped)}."
@@ -81,13 +81,21 @@ def bind(
     return replace(binding, notes=(note, *binding.notes))
 
 
-def _refuse_closed_gaps(program: tree.Program, rows: str, kept: Array) -> None:
-    within = np.setdiff1d(np.arange(kept[0], kept[-1]), kept) + 1
-    if len(within) and (use := row_use(program, rows)).role != Role.EXCHANGEABLE:
+def _refuse_moved_rows(program: tree.Program, binding: Binding, dropped: Array, first: int) -> None:
+    """Rows after the `dropped` ones move up, which changes a model that goes by their positions."""
+    use = row_use(program, str(binding.rows))
+    pointers = [name for name, size in binding.indexes.items() if size == binding.rows]
+    if pointers:
+        why = f"{listing(pointers)} points to rows by their numbers"
+    else:
+        why = f"line {use.line} relies on the order of the rows"
+        if use.role != Role.NUMBER:  # a series may start later, but not close a gap
+            dropped = dropped[(dropped > first) & (use.role == Role.ORDERED)]
+    if len(dropped):
         raise DataError(
-            f"cannot drop row{'s' * (len(within) > 1)} {listing(within)}: line {use.line} relies "
-            "on the order of the rows, so those on either side would become neighbours. Give the "
-            "program a time index, which keeps its gaps; or, if they may, remove the rows yourself."
+            f"cannot drop row{'s' * (len(dropped) > 1)} {listing(dropped)}: {why}, and the later "
+            "ones would move up. Give the program a time index, which keeps its gaps; or, if they "
+            "may move, remove the rows yourself."
         )
 
 

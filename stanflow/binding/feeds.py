@@ -30,6 +30,8 @@ class Feed:
     levels: tuple[str, ...] = ()
     per_group: str | None = None
     """The index by which the rows were reduced to one per group."""
+    named: tuple[str, ...] = ()
+    """The name of a Series, or the columns of a DataFrame, that was given whole."""
 
     def reads(self) -> list[str]:
         """The names of the columns that it needs."""
@@ -133,6 +135,8 @@ def _given(feed: Feed, column: Column, value: Any) -> Source:
     headings = tuple(map(label, getattr(value, "columns", ())))
     if hasattr(value, "iloc"):
         axes = value.axes
+        name = label(value.name) if len(axes) == 1 else ""
+        feed = replace(feed, named=headings or ((name,) if name else ()))
     else:
         axes = [value.indexes.get(dim, ()) for dim in getattr(value, "dims", ())]
     return Source(feed, column, headings, tuple(tuple(map(label, axis)) for axis in axes))

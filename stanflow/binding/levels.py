@@ -80,7 +80,8 @@ def per_group(
         lacking = [repr(groups[k]) for k in np.setdiff1d(range(len(groups)), present - 1)]
         raise DataError(
             f"{column.title} must give a value for each of {len(groups)} groups, but its rows "
-            f"lack {listing(lacking) or 'none, and name others'}. Give one value per group in bind."
+            f"lack {listing(lacking) or 'none, and name others'}. "
+            "Give it in bind, as a Series labelled by group."
         )
     result: Array = values[first]
     differs = np.argwhere(result[codes - 1] != values)

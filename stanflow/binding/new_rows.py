@@ -10,6 +10,8 @@ from stanflow.binding.columns import Column, MissingValuesError
 from stanflow.binding.conform import conform, require_finite, written
 from stanflow.binding.declarations import extents, leading_size, size_names
 from stanflow.binding.feeds import Feed, Source
+from stanflow.binding.indexes.alignment import Keys, is_default
+from stanflow.binding.indexes.arrangement import Arranger
 from stanflow.binding.indexes.new_groups import NewGroups
 from stanflow.binding.record import Binding
 from stanflow.binding.tables import Table
@@ -42,8 +44,10 @@ def _bind(
             "cannot tell which variables belong to a row: the outcome is not sized by a data "
             "variable. Declare `int N;` and use it as the size."
         )
-    per_row = [d for d in wanted if d in by_row or old.feeds.get(d.name, Feed()).per_group]
-    table, length = _as_rows(table, rows, [old.feeds.get(d.name, Feed()) for d in per_row], per_row)
+    fed = [(d, old.feeds.get(d.name, Feed())) for d in wanted]
+    keys = [k for d, feed in fed if d in by_row or feed.per_group for k in (d.name, *feed.reads())]
+    keys += [key for d, feed in fed if d not in by_row for key in feed.named if key not in old.data]
+    table, length = _as_rows(table, rows, keys)
     sources = settings | {d.name: _source(old, d, table) for d in by_row}
     data = {name: value for name, value in old.data.items() if name not in skip}
     labels = {size: found for size, found in old.labels.items() if size != rows}
@@ -52,14 +56,27 @@ def _bind(
 
     groups = NewGroups(old, program, table, data, new_levels)
     values = {d.name: groups.values(d, sources[d.name]) for d in wanted if d.name in sources}
+    fitted: dict[tree.Expr, Keys] = {tree.Variable(size): keys for size, keys in labels.items()}
+    given = {name: source for name, source in sources.items() if source.keys}
+    arranger = Arranger({d.name: d for d in wanted}, given, table, {}, fitted)
     for declaration in wanted:
-        if (name := declaration.name) in sources:
+        if (name := declaration.name) in given:
+            _require_fitted_columns(old, declaration, given[name])
+            values[name] = arranger.arrange(name, values[name]).values
+        if name in sources:
             if np.isinf(values[name]).any() and declarations.must_be_finite(program, name, True):
                 require_finite(values[name], sources[name].column)
             data[name] = conform(declaration, values[name], sources[name].column, data)
     groups.follow(by_row, [d for d in wanted if d.name not in sources])
     labels |= groups.grown
     return replace(old, data=data, labels=labels, rows=rows, row_labels=None, notes=table.notes)
+
+
+def _require_fitted_columns(old: Binding, declaration: tree.Declaration, source: Source) -> None:
+    fitted = old.labels.get(str(size_names(declaration.type)[-1]), ())
+    own = source.keys[1] if len(source.keys) == 2 else ()
+    if not (is_default(own) or is_default(fitted) or set(own) == set(fitted)):
+        raise DataError(f"{declaration.name} must have the columns {listing(fitted, 20)}.")
 
 
 def _settings(
@@ -92,14 +109,11 @@ def _settings(
     return found
 
 
-def _as_rows(
-    table: Table, rows: str | None, fed: list[Feed], by_row: list[tree.Declaration]
-) -> tuple[Table, int]:
+def _as_rows(table: Table, rows: str | None, keys: list[str]) -> tuple[Table, int]:
     """The number of new rows. In a mapping, a single value stands for every row."""
     if table.length is not None:
         length = table.length
     else:
-        keys = [key for feed in fed for key in feed.reads()] + [d.name for d in by_row]
         keys = [key for key in keys if key in table.values]
         shapes = {key: table.column(key).cells.shape for key in keys or table.values}
         lengths = [shape[0] for shape in shapes.values() if shape]
@@ -119,13 +133,7 @@ def _source(old: Binding, declaration: tree.Declaration, table: Table) -> Source
     own = name in table.values and name not in reads
     # A column named like the variable is not the formula's result, so only a mapping may say so.
     if own and not (reads and (all(map(table.find, reads)) or (feed.formula and table.length))):
-        source = feeds.read(Feed(column=name, levels=feed.levels), table)
-        size = size_names(declaration.type)[-1]
-        if len(source.headings) > 1 and source.headings != old.labels.get(
-            str(size), source.headings
-        ):
-            raise DataError(f"{name} must have the columns {listing(old.labels[str(size)], 20)}.")
-        return source
+        return feeds.read(Feed(column=name, levels=feed.levels), table)
     if reads or feed.formula:
         if feed.formula and not reads and table.length is None:
             table = replace(table, length=max(np.size(v) for v in table.values.values()))

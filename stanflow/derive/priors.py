@@ -287,7 +287,8 @@ class ForwardPrior:
     def _is_global(self, name: str) -> bool:
         return self.scope.is_constant(name) or name in self.scope.parameters
 
-    def _order(self) -> list[str]:
+    def order(self) -> list[str]:
+        """The drawn parameters, each after those that it depends on."""
         needs = {}
         for name, terms in self.terms.items():
             declared = self.scope.declarations[name].type
@@ -326,7 +327,7 @@ class ForwardPrior:
 
     def program(self, *, transformed_too: bool = True) -> str:
         flat = self.seen.flat
-        draws = [statement for name in self._order() for statement in self._parameter(name)]
+        draws = [statement for name in self.order() for statement in self._parameter(name)]
         given = [d for d in flat.program.parameters if d.name not in self.drawn]
 
         def weigh(term: Term) -> Body:
@@ -349,10 +350,16 @@ class ForwardPrior:
         )
 
     def is_exchangeable(self) -> bool:
-        """Whether the drawn parameters are free of each other and of all but their own terms."""
+        """Whether each drawn element is free of its fellows, and of all but its own term.
+
+        It may depend on another drawn parameter, as a room's effect does on its school's.
+        """
+        owners = {id(term): name for name, terms in self.terms.items() for term, _ in terms}
         for term in find(Term, self.body):
-            inputs = term.density.args if id(term) in self.used and term.density else (term,)
-            if self.known.parameters(*inputs) & {*self.drawn}:
+            if term.density and id(term) in owners:
+                if owners[id(term)] in self.known.parameters(*term.density.args):
+                    return False
+            elif self.known.parameters(term) & {*self.drawn}:
                 return False
         kinds = {self.scope.declarations[name].type.name for name in self.drawn}
         return all(self.terms.values()) and kinds <= {"real", "vector", "row_vector", "matrix"}

@@ -139,8 +139,13 @@ def _with_new_levels(problem: Problem, new: Problem, draws: Draws, seed: int) ->
         return draws
     span = problem.declarations[effects[0]].span
     try:
-        prior = ForwardPrior(observe(new.program, new.chosen_outcomes), "new_levels_", effects)
-        code, coverage = prior.program(transformed_too=False), prior.coverage()
+        seen = observe(new.program, new.chosen_outcomes)
+        prior = ForwardPrior(seen, "new_levels_", effects)
+        order, coverage = prior.order(), prior.coverage()
+        codes = [
+            ForwardPrior(seen, "new_levels_", order[k:]).program(transformed_too=False)
+            for k in range(len(order))
+        ]
         independent = prior.is_exchangeable()
     except RefusedError:
         independent = False
@@ -154,7 +159,10 @@ def _with_new_levels(problem: Problem, new: Problem, draws: Draws, seed: int) ->
                 f"give it one statement such as `{effects[0]} ~ normal(mu, tau);`",
             )
         )
-    made = new.evaluator(code).generate(draws, seed=seed, draws=count(draws)).values
-    for name in effects:
-        made[name][tuple(map(slice, draws[name].shape))] = draws[name]
-    return draws | {name: made[name] for name in effects}
+    # One at a time, so that a new room in a known school is drawn about the school's fitted effect.
+    seeds = np.random.default_rng(seed).integers(1, 2**31, len(order)).tolist()
+    for name, code, own in zip(order, codes, seeds, strict=True):
+        made = new.evaluator(code).generate(draws, seed=own, draws=count(draws)).values[name]
+        made[tuple(map(slice, draws[name].shape))] = draws[name]
+        draws = draws | {name: made}
+    return draws

@@ -10,6 +10,7 @@ from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import simulate, terms
 from stanflow.inference.draws import count, parameters_of, take
+from stanflow.inference.kinds import laws
 from stanflow.inference.own import own_replicates
 from stanflow.language.tree import Declaration
 from stanflow.problem import Problem
@@ -94,6 +95,8 @@ def own_y_rep(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
     for outcome, name in own.items():
         theirs = np.asarray(tree["posterior"][name])
         theirs = theirs.reshape(-1, *theirs.shape[2:])[rows]
+        if circle := laws(problem)[outcome].circle:
+            theirs = circle.wrap(theirs)
         a, b = first[outcome], second[outcome]
         worst = 0.0
         for signs in (np.sign(theirs - a), np.sign(np.abs(theirs - b) - np.abs(a - b))):

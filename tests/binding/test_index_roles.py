@@ -55,6 +55,10 @@ EXCHANGEABLE = {
     "a check": {"setup": 'for (n in 1:N) if (g[n] < 1 || g[n] > J) reject("bad", g[n]);'},
     "a function": {"functions": "real at(vector v, int k) { return v[k]; }", "model": "for (n in 1:N) y[n] ~ normal(at(a, g[n]), 1);"},
     "threads": {"functions": "real part(array[] int s, int i, int j, vector a, vector y) { return normal_lpdf(y[i:j] | a[s], 1); }", "model": "target += reduce_sum(part, g, 1, a, y);"},
+    "a reference, written ahead": from_raw("a[1] = 0; for (j in 1:(J - 1)) a[j + 1] = z[j];"),
+    "a prior on the tail": {"model": "tail(a, J - 1) ~ normal(0, 1);"},
+    "differences from the first": {"generated": "vector[J - 1] d = a[2:J] - a[1];"},
+    "the best": {"generated": "real top = a[1]; int best = 1; for (j in 2:J) if (a[j] > top) { top = a[j]; best = j; }"},
     "a sum along rows": {"model": "y ~ normal(cumulative_sum(a[g]) + mean(a), 1);"},
 }  # fmt: skip
 
@@ -85,6 +89,12 @@ ORDERED = {
     "an ordered vector": {"parameters": "ordered[J] a;"},
     "a density of one's own": {"functions": "real walk_lpdf(vector v) { real t = 0; for (i in 2:rows(v)) t += -square(v[i] - v[i - 1]); return t; }", "model": "a ~ walk();"},
     "a column": {"parameters": "vector[J] a; matrix[2, J] m;", "model": "for (k in 1:2) m[k, 2:] ~ normal(m[k, :(J - 1)], 1);"},
+    "a state in a vector": from_raw("vector[2] u = [1, 0]'; for (s in 1:J) { u[1] += u[2] + z[s]; a[s] = u[1]; }", "J"),
+    "a walk, written ahead": from_raw("a[1] = 0; for (s in 1:(J - 1)) a[s + 1] = a[s] + z[s];"),
+    "a walk with a padded start": {**from_raw("a = append_row(b, z);"), "model": "for (s in 1:(J - 1)) z[s] ~ normal(a[s], 1);"},
+    "survival": {"model": "matrix[N, J] p; for (n in 1:N) for (s in 1:g[n]) target += bernoulli_lpmf(s == g[n] | p[n, s]);"},
+    "differences afterwards": {"generated": "vector[J - 1] d = a[2:J] - a[1:(J - 1)];"},
+    "a first passage": {"generated": "real total = 0; int first = 0; for (s in 1:J) { if (total < 9) first = s; total += a[s]; }"},
     "changes afterwards": {"generated": "vector[J - 1] d; for (s in 2:J) d[s - 1] = a[s] - a[s - 1];"},
     "ranks": {"parameters": "vector[J] a; vector[J - 1] c;", "model": "g ~ ordered_probit(y, c);"},
 }  # fmt: skip

@@ -99,6 +99,46 @@ def test_values_that_cannot_be_matched_to_groups_are_refused(table, u, reason):
         bound(f"{INDEX} vector[J] u;", table, u=u)
 
 
+def test_a_square_matrix_is_never_moved_along_one_side_alone():
+    with pytest.raises(sf.DataError, match="both sides the same labels"):
+        bound(f"{INDEX} matrix[J, J] W;", ROWS, W=W.set_axis(["V1", "V2", "V3"], axis=1))
+
+
+def test_names_that_match_none_of_the_tables_are_refused():
+    table = pd.DataFrame({"tree": ["Oak", "Ash", "Elm"], "y": [1, 2, 3]})
+    with pytest.raises(sf.DataError, match="must name each row once"):
+        bound("int N; vector[N] y; matrix[N, N] W;", table, W=W)
+
+
+@pytest.mark.parametrize("apart", ["g", "u"])
+def test_a_series_finds_its_rows_before_they_are_reduced_to_groups(apart):
+    table = pd.DataFrame({"g": np.repeat(TREES, 2), "u": np.repeat([3, 1, 2], 2)}, list("pqrstu"))
+    rest = table.sort_values("g").drop(columns=apart).assign(y=0)
+    binding = bound(f"{INDEX} vector[N] y; vector[J] u;", rest, **{apart: table[apart]})
+    assert binding.data["u"].tolist() == [1, 2, 3]
+
+
+def test_a_table_of_areas_follows_the_labels_of_their_edges():
+    declared = "int J, E; vector[J] y; array[E] int<lower=1, upper=J> a, b;"
+    table = pd.DataFrame({"id": [2, 0, 1], "y": [30, 10, 20]})
+    assert bound(declared, table, a=[0, 1], b=[1, 2]).data["y"].tolist() == [10, 20, 30]
+    with pytest.raises(sf.DataError, match="Sort the table"):
+        bound(declared, table.assign(id=[3, 1, 2]), a=[1, 2], b=[2, 3])
+    with pytest.raises(sf.DataError, match="lack 'elm' and add 'Elm'"):
+        bound(declared, table.assign(id=["oak", "ash", "Elm"]), a=TREES[:2], b=TREES[1:])
+
+
+def test_new_rows_in_a_mapping_go_by_their_labels_too():
+    program = parse("data { int N, K; matrix[N, K] X; vector[N] w, y; }")
+    x = pd.DataFrame({"p": [1, 2], "q": [3, 4]}, ["a", "b"])
+    fitted = bind(program, {"X": x, "w": [0, 0], "y": [0, 0]})
+    new = {"X": x[["q", "p"]], "w": pd.Series({"b": 6, "a": 5})}
+    data = fitted.new_rows(program, new, skip=["y"]).data
+    assert data["X"].tolist() == [[1, 3], [2, 4]] and data["w"].tolist() == [5, 6]
+    with pytest.raises(sf.DataError, match="must have the columns p, q"):
+        fitted.new_rows(program, new | {"X": x.set_axis(["r", "s"], axis=1)}, skip=["y"])
+
+
 def test_row_numbers_in_another_order_are_refused():
     table = pd.DataFrame({"y": [1, 2, 3]})
     with pytest.raises(sf.DataError, match="by label or by position"):
@@ -190,6 +230,16 @@ def test_a_predictor_that_was_given_by_label_is_kept_too():
     assert new.data["u"].tolist() == [2, 3, 1, 7]
     with pytest.raises(sf.DataError, match="'oak' was fitted with u = 1"):
         fitted.new_rows(program, rows[:1].assign(u=100), skip=["y"])
+
+
+@pytest.mark.parametrize("column", ["uranium", "u"])
+def test_a_predictor_is_known_by_each_name_that_it_had(column):
+    program = parse(f"data {{ {INDEX} vector[J] u; vector[N] y; }}")
+    table = ROWS.assign(y=0, uranium=[1, 2, 3, 1])
+    for u in ("uranium", table.groupby("g").uranium.first()):
+        fitted = bind(program, table, {"u": u})
+        with pytest.raises(sf.DataError, match="'oak' was fitted with u = 1"):
+            fitted.new_rows(program, pd.DataFrame({"g": ["oak"], column: 100}), skip=["y"])
 
 
 SPATIAL = """data {

@@ -87,6 +87,7 @@ def test_small_numbers_are_the_programs_own_positions():
         (WALK, ["01/02/2020", "02/02/2020"], "do not say their order"),
         (WALK, ["2009-10", "2010-11"], "do not say their order"),
         (WALK, [0.5, 1.0, 2.5], "do not say their order"),
+        (WALK, [101, 102, 205], "205 steps for 3 values"),
         (WALK, [202011, 202012, 202101], "91 steps for 3 values"),
         (WALK, pd.Categorical([2001, 2002, 2009], ordered=True), "plain numbers or dates"),
         (TREND, [2001, 2002, 2003], "line 4 uses it as a number"),
@@ -104,8 +105,16 @@ def test_a_named_group_must_be_a_position_or_a_value_but_not_either():
     code = f"{DATA} parameters {{ vector[T] a; }} model {{ y ~ normal(a[t] - a[3], 1); }}"
     assert bound(code, [101, 205, 309]).data["t"].tolist() == [1, 2, 3]
     assert bound(code, [1, 3, 7], T=7).data["t"].tolist() == [1, 3, 7]
-    with pytest.raises(sf.DataError, match="names group 3"):
+    with pytest.raises(sf.DataError, match="the value 3 is at position 2"):
         bound(code, [1, 3, 7])
+
+
+def test_a_time_given_as_data_is_not_left_behind_when_years_are_counted():
+    code = WALK.replace("vector[N] y;", "vector[N] y; int t0;")
+    code = code.replace("level[s - 1]", "level[s - 1] + (s > t0)")
+    assert bound(code, [1, 2, 4], t0=2).data["T"] == 4
+    with pytest.raises(sf.DataError, match="t0 holds 2002"):
+        bound(code, [2001, 2002, 2004], t0=2002)
 
 
 def test_an_ordinal_outcome_needs_an_order_that_was_stated():
@@ -149,6 +158,38 @@ def test_dropping_a_missing_row_closes_no_gap():
         parse(WALK), pd.DataFrame({"t": [1, 2, 3], "y": [1, None, 3]}), drop_missing=True
     )
     assert indexed.data["t"].tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("declared", "rest", "gap"),
+    [
+        ("array[N] int<lower=0, upper=N> before;", "model { target += y[before]; }", 1),
+        ("", "model { for (n in 1:N) y[n] ~ normal(n % 4, 1); }", 0),
+    ],
+)
+def test_no_row_is_dropped_where_rows_go_by_their_numbers(declared, rest, gap):
+    program = parse(f"data {{ int N; vector[N] y; {declared} }} {rest}")
+    table = pd.DataFrame({"y": np.where(np.arange(3) == gap, np.nan, 1), "before": [0, 1, 2]})
+    with pytest.raises(sf.DataError, match=f"cannot drop row {gap + 1}"):
+        bind(program, table, drop_missing=True)
+
+
+def in_order(*labels):
+    return pd.Categorical(labels, categories=MONTHS[: MONTHS.index(labels[-1]) + 1], ordered=True)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "new", "codes"),
+    [
+        (["31/01/2020", "01/02/2020", "04/02/2020"], ["02/02/2020", "06/02/2020"], [3, 7]),
+        (["week 01", "week 02", "week 04"], ["week 03", "week 90"], [3, 90]),
+        (in_order("Jan", "Mar"), in_order("Feb", "May"), [2, 5]),
+    ],
+)
+def test_new_times_are_placed_as_the_table_spells_them(fitted, new, codes):
+    rows = pd.DataFrame({"t": new})
+    binding = bound(STEPS, fitted).new_rows(parse(STEPS), rows, skip=["y"], new_levels=True)
+    assert binding.data["t"].tolist() == codes and binding.data["T"] == codes[-1]
 
 
 def test_a_later_year_is_as_many_steps_ahead():

@@ -30,12 +30,17 @@ def by_groups(what: str, keys: Keys, groups: Sequence[str], *, strict: bool) -> 
     """
     order = order_of(keys, groups)
     if order is None and not is_default(keys) and (strict or set(keys) & set(groups)):
-        raise _mismatch(what, keys, groups, "group")
+        raise mismatch(what, keys, groups, "group")
     return order
 
 
-def by_references(what: str, keys: Keys, references: Iterable[Keys]) -> Order | None:
-    """The order that follows the labels of the same rows elsewhere, such as a table's names."""
+def by_references(
+    what: str, keys: Keys, references: Iterable[Keys], *, strict: bool
+) -> Order | None:
+    """The order that follows the labels of the same rows elsewhere, such as a table's names.
+
+    With `strict`, names on both sides must match even if they have none in common.
+    """
     if not keys:
         return None
     references = list(references)
@@ -50,11 +55,16 @@ def by_references(what: str, keys: Keys, references: Iterable[Keys]) -> Order | 
                 "could go by label or by position. Make it a column of the table, or give "
                 "`.to_numpy()` to go by position."
             )
-    words = {key for key in keys if not NUMBER.fullmatch(key)}
-    for reference in references:
-        if words & set(reference) and len(set(reference)) == len(reference):
-            raise _mismatch(what, keys, reference, "row")
+    names = [other for other in references if are_names(other) and are_names(keys)]
+    nearest = max(names, key=lambda other: len(set(other) & set(keys)), default=None)
+    if nearest and (strict or set(nearest) & set(keys)):
+        raise mismatch(what, keys, nearest, "row")
     return None
+
+
+def are_names(keys: Keys) -> bool:
+    """Whether labels are words, of which none repeats."""
+    return len(set(keys)) == len(keys) and not all(map(NUMBER.fullmatch, keys))
 
 
 def require_plain_order(what: str, groups: Sequence[str]) -> None:
@@ -71,13 +81,13 @@ def _count_rows(keys: Keys) -> bool:
     return any(set(keys) == set(map(str, range(k, len(keys) + k))) for k in (0, 1))
 
 
-def _mismatch(what: str, keys: Keys, labels: Sequence[str], noun: str) -> DataError:
+def mismatch(what: str, keys: Keys, labels: Sequence[str], noun: str) -> DataError:
     faults = [
         f"{fault} {listing(map(repr, sorted(odd)), 5)}"
         for fault, odd in (("lack", set(labels) - set(keys)), ("add", set(keys) - set(labels)))
         if odd
     ]
-    more = ""
+    more = " Mend the labels, or give `.to_numpy()` to go by position." if noun == "row" else ""
     if noun == "group" and set(keys) > set(labels):
         more = " To keep groups that have no rows, list them in a pandas Categorical."
     return DataError(

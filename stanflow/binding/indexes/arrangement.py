@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stanflow.binding.columns import Array, Column, label
+from stanflow.binding.columns import Array, Column, Unreadable, label
 from stanflow.binding.declarations import extents
 from stanflow.binding.feeds import Source
 from stanflow.binding.indexes import alignment
@@ -63,7 +63,7 @@ class Arranger:
             return self.by_group(name, values, index)
         keys = [*source.keys, *[()] * len(axes)][: len(axes)]
         if source.from_rows:
-            keys = [self.row_keys(axes[0]), *[source.headings] * (len(axes) - 1)]
+            keys = [self.row_keys(name, axes[0]), *[source.headings] * (len(axes) - 1)]
         if len(axes) == 2 and axes[0] == axes[1]:  # the labels on one side serve for both
             keys = [keys[1 - k] if is_default(keys[k]) else keys[k] for k in (0, 1)]
         return self.by_labels(name, Arranged(source, values), dict(enumerate(keys)))
@@ -97,7 +97,9 @@ class Arranger:
     def by_group(self, name: str, values: Array, index: str) -> Arranged:
         source, axes = self.sources[name], extents(self.declared[name].type)
         groups = self.groups[axes[0]]
-        codes = groups.codes[index].astype(int)
+        rows = extents(self.declared[index].type)[0]
+        codes = self.in_row_order(index, groups.codes[index].astype(int), rows)
+        values = self.in_row_order(name, values, rows)
         advice = ""
         if any(name in other.codes for other in self.groups.values()):
             advice = f" If labels of {index} repeat across {name}, give each a name of its own."
@@ -115,10 +117,16 @@ class Arranger:
             name, Arranged(reduced, values, f", one value for each {index}"), keys
         )
 
+    def in_row_order(self, name: str, values: Array, rows: tree.Expr) -> Array:
+        keys = self.sources[name].keys
+        order = self.by_references(f"the row labels of {name}", keys[0] if keys else (), rows)
+        return values if order is None else values[order]
+
     def by_labels(self, name: str, given: Arranged, keys: Mapping[int, Keys]) -> Arranged:
         source, values, how, notes = given.source, given.values, given.how, []
+        axes, unmatched = extents(self.declared[name].type), []
         for axis, own in keys.items():
-            size = extents(self.declared[name].type)[axis]
+            size = axes[axis]
             groups = self.groups.get(size)
             what = f"the {'column' if axis else 'row'} labels of {name}"
             if groups and groups.labelled:
@@ -133,6 +141,13 @@ class Arranger:
             if order and order != sorted(order):
                 source, values = _reordered(name, source, axis, order), values.take(order, axis)
                 how = f"{given.how}, matched by label"
+            unmatched += [own] if order is None else []
+        square = len(keys) == 2 and axes[0] == axes[1]
+        if square and unmatched and how != given.how and set(keys[0]) != set(keys[1]):
+            raise DataError(
+                f"the rows of {name} are labelled {listing(keys[0], 4)}, but its columns "
+                f"{listing(keys[1], 4)}. Give both sides the same labels."
+            )
         return Arranged(source, values, how, tuple(notes))
 
     def by_references(self, what: str, keys: Keys, size: tree.Expr) -> Order | None:
@@ -143,24 +158,38 @@ class Arranger:
             for name, source in self.sources.items()
         ):
             names = self.table_labels(columns=not is_default(keys))
-            return alignment.by_references(what, keys, names)
-        return alignment.by_references(what, keys, [self.first.setdefault(size, keys)])
+            return alignment.by_references(what, keys, names, strict=True)
+        first = self.first.setdefault(size, keys)
+        return alignment.by_references(what, keys, [first], strict=False)
 
     def table_labels(self, *, columns: bool, without: Sequence[str] = ()) -> Iterator[Keys]:
         """The table's index, and each of its columns, as labels of its rows."""
         table = self.table
         others = [value for key, value in table.values.items() if columns and key not in without]
         for value in others if table.index is None else (table.index, *others):
+            if isinstance(value, Unreadable):
+                continue
             yield tuple(map(label, table.wrap("", value).cells.ravel().tolist()))
 
-    def row_keys(self, size: tree.Expr) -> Keys:
+    def row_keys(self, name: str, size: tree.Expr) -> Keys:
         """The labels of a table that has one row for each group."""
-        groups = self.groups.get(size)
-        if groups is None or not groups.labelled:
+        if (groups := self.groups.get(size)) is None:
             return ()
-        indexes = [key for index in groups.codes for key in self.sources[index].feed.reads()]
-        found = self.table_labels(columns=True, without=indexes)
-        return next((keys for keys in found if order_of(keys, groups.names)), ())
+        used = [key for source in self.sources.values() for key in source.feed.reads()]
+        found = list(self.table_labels(columns=True, without=used))
+        names = groups.names if groups.labelled else positions(self.table.length or 0)
+        matches = [keys for keys in dict.fromkeys(found) if order_of(keys, names)]
+        matches = [keys for keys in matches if not is_default(keys)] or matches
+        if not groups.labelled and matches and names not in matches:
+            raise DataError(
+                f"the table's rows are numbered {listing(matches[0])}, so {listing(groups.codes)} "
+                "could point to those numbers or to the rows' positions. Sort the table by those "
+                "numbers, or remove them."
+            )
+        if groups.labelled and not matches and (words := list(filter(alignment.are_names, found))):
+            nearest = max(words, key=lambda keys: len(set(keys) & set(names)))
+            raise alignment.mismatch(f"the names of the rows of {name}", nearest, names, "group")
+        return matches[0] if groups.labelled and matches else ()
 
 
 def _reordered(name: str, source: Source, axis: int, order: Order) -> Source:
@@ -173,6 +202,6 @@ def _reordered(name: str, source: Source, axis: int, order: Order) -> Source:
         raise DataError(
             f"write the terms of {name} in the order of its groups: {listing(headings)}."
         )
-    feed = replace(feed, columns=headings) if feed.columns else feed
+    feed = replace(feed, columns=feed.columns and headings, named=feed.named and headings)
     column = replace(column, cells=column.cells.take(order, axis))
     return replace(source, feed=feed, column=column, headings=headings)

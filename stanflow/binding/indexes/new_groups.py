@@ -10,12 +10,13 @@ from stanflow.binding.columns import Array, Column
 from stanflow.binding.conform import conform, written
 from stanflow.binding.declarations import extents, leading_size
 from stanflow.binding.feeds import Feed, Source
-from stanflow.binding.indexes.numbering import add_levels, positions
-from stanflow.binding.indexes.roles import index_use
+from stanflow.binding.indexes.numbering import place_unseen, positions
+from stanflow.binding.indexes.roles import IndexUse, index_use
+from stanflow.binding.indexes.traits import Role
 from stanflow.binding.levels import encode, find_levels, per_group, refuse_slips
 from stanflow.binding.record import Binding
 from stanflow.binding.tables import Table
-from stanflow.binding.words import number
+from stanflow.binding.words import listing, number
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.language.walk import names
@@ -51,11 +52,15 @@ class NewGroups:
         levels = self.grown.get(size) or feed.levels or positions(self.old.data[size])
         known = set(levels)
         unseen = [x for x in find_levels([replace(column, categories=None)]) if x not in known]
-        if self.new_levels and unseen:
-            if not self.table.exact_labels:
+        use = index_use(self.program, name) if unseen else IndexUse()
+        if unseen and (self.new_levels or use.role != Role.EXCHANGEABLE):
+            if use.role == Role.EXCHANGEABLE and not self.table.exact_labels:
                 refuse_slips(column.title, (*levels, *unseen), known=len(levels))
-            levels = add_levels(levels, unseen, index_use(self.program, name), column.title)
-            self.grown[size], self.data[size] = levels, len(levels)
+            longer, same = place_unseen(levels, unseen, column, use)
+            cells = [same.get(text, text) for text in column.labels().flat]
+            column = replace(column, cells=np.array(cells, object).reshape(column.cells.shape))
+            if self.new_levels and len(longer) > len(levels):
+                self.grown[size], self.data[size], levels = longer, len(longer), longer
         return encode(column, levels, _NEW_GROUP)
 
     def follow(self, by_row: list[tree.Declaration], others: list[tree.Declaration]) -> None:
@@ -73,7 +78,7 @@ class NewGroups:
             if names(extents(declaration.type)) & set(self.grown):
                 name, constant = declaration.name, self.feed(declaration).constant
                 if constant is None and declaration in waiting:
-                    raise _no_values(declaration)
+                    raise _no_values(declaration, self.feed(declaration))
                 values = self.data[name] if constant is None else np.array(constant)
                 self.data[name] = conform(declaration, values, Column(name, values), self.data)
 
@@ -88,19 +93,31 @@ class NewGroups:
         found = [i for i in codes if self.old.indexes[i] == size and np.ndim(codes[i]) == 1]
         return next((i for i in found if feed.per_group in (None, i)), None)
 
+    def feed_in_new_rows(self, declaration: tree.Declaration) -> Feed | None:
+        """The new rows' columns for a group-level variable, under any name that it has had."""
+        feed, table = self.feed(declaration), self.table
+        if feed.per_group and any(map(table.find, feed.reads())):
+            return feed
+        key = feeds.column_for(declaration.name, self.old.data, table)
+        if key and (table.length is not None or feed.per_group):
+            return Feed(column=key, levels=feed.levels)
+        taken = {key for other in self.old.feeds.values() for key in other.reads()}
+        taken |= self.old.data.keys()
+        if not any(table.find(key) for key in feed.named if key not in taken):
+            return None
+        if len(extents(declaration.type)) > 1:
+            return Feed(columns=feed.named)
+        return Feed(column=feed.named[0], levels=feed.levels)
+
     def by_group(self, declaration: tree.Declaration, index: str, codes: Array) -> Array:
-        name, feed, size = declaration.name, self.feed(declaration), self.old.indexes[index]
-        table, fitted = self.table, np.asarray(self.old.data[name])
-        if not (feed.per_group and feed.reads()):
-            by_row = table.length is not None or feed.per_group
-            key = feeds.column_for(name, self.old.data, table) if by_row else None
-            feed = Feed(column=key, levels=feed.levels)
-        if not any(map(table.find, feed.reads())):
-            if size not in self.grown:
-                return fitted
-            if not feed.reads():
-                raise _no_values(declaration)
-        source = feeds.read(feed, table)
+        name, size = declaration.name, self.old.indexes[index]
+        fitted: Array = self.old.data[name]
+        feed = self.feed_in_new_rows(declaration)
+        if feed is None:
+            if size in self.grown:
+                raise _no_values(declaration, self.feed(declaration))
+            return fitted
+        source = feeds.read(feed, self.table)
         values = self.values(declaration, source)
         if values.shape != (len(codes), *fitted.shape[1:]):
             raise DataError(f"{source.column.title} must give {name} for each new row's {index}.")
@@ -125,10 +142,11 @@ class NewGroups:
         return np.concatenate([fitted, added])
 
 
-def _no_values(declaration: tree.Declaration) -> DataError:
+def _no_values(declaration: tree.Declaration, feed: Feed) -> DataError:
     name = declaration.name
-    advice = f"Give the new rows as a table with a column {name!r}."
-    if len(extents(declaration.type)) > 1:
+    columns = (feed.reads() if feed.per_group else feed.named) or [name]
+    advice = f"Give the new rows as a table with {listing(map(repr, columns))}."
+    if columns == [name] and len(extents(declaration.type)) > 1:
         advice = f"Fit the model with {name} made from columns, so that new rows can bring theirs."
     return DataError(
         f"cannot add groups: `{written(declaration)}` has no values for them. {advice}"

@@ -1,12 +1,12 @@
 """Numbering the values of an index, in a way that leaves the program's model as it is."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 
 from stanflow.binding.columns import NUMBER, Column
 from stanflow.binding.indexes.roles import IndexUse
-from stanflow.binding.indexes.steps import FIRST_YEAR, find_steps
+from stanflow.binding.indexes.steps import FIRST_YEAR, Steps, find_steps
 from stanflow.binding.indexes.traits import Role
 from stanflow.binding.levels import doubts, find_levels
 from stanflow.binding.words import counted, listing
@@ -28,9 +28,9 @@ class Numbering:
 
 
 def number_groups(
-    columns: Sequence[Column], use: IndexUse, *, size_open: bool, named: Collection[int]
+    columns: Sequence[Column], use: IndexUse, *, size_open: bool, named: Mapping[str, str]
 ) -> Numbering:
-    """Number the indexes that share a size. `named` are the positions that the program names.
+    """Number the indexes that share a size. `named` are positions that the program singles out.
 
     Numbers are Stan's own positions unless the size is left open for them to decide.
     """
@@ -48,33 +48,44 @@ def number_groups(
             "Give the labels themselves and let stanflow number them."
         )
     if use.role == Role.EXCHANGEABLE:
-        numbering = _exchangeable(columns, levels, named if numbers else ())
+        numbering = _exchangeable(columns, levels)
     elif use.ordinal:
         numbering = _ranked(columns, levels, use)
     elif any(column.ordered for column in columns):
         numbering = _as_stated(columns, levels, use)
     else:
         numbering = _in_steps(title, levels, use)
+    if numbers:
+        _refuse_moved(title, numbering.levels, named)
     if numbering.levels[:2] == ("0", "1"):
-        note = f"The values of {title} look zero-based; they are kept as labels."
+        note = f"In {title}, the values look zero-based; they are kept as labels."
         return replace(numbering, notes=(*numbering.notes, note))
     return numbering
 
 
-def add_levels(
-    levels: tuple[str, ...], unseen: Sequence[str], use: IndexUse, title: str
-) -> tuple[str, ...]:
-    """The labels of a fit with those of new rows. No fitted label changes its position."""
+def place_unseen(
+    levels: tuple[str, ...], unseen: Sequence[str], column: Column, use: IndexUse
+) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The labels of a fit with those of new rows, and the label that each unseen one stands for.
+
+    No fitted label changes its position.
+    """
     if use.role == Role.EXCHANGEABLE:
-        return (*levels, *unseen)
-    steps = find_steps([*levels, *unseen])
-    longer = steps.levels() if steps and steps.is_plausible else ()
+        return (*levels, *unseen), {}
+    steps = find_steps([*levels, *unseen], distinct=False)
     recoded = _are_numbers(levels) and levels != positions(len(levels))
-    if longer[: len(levels)] == levels and not (use.role == Role.NUMBER and recoded):
-        return longer
+    if steps and steps.is_plausible and not (use.role == Role.NUMBER and recoded):
+        places = [steps.places[name] - steps.first for name in levels]
+        if places == list(range(len(levels))):
+            longer = (*levels, *steps.levels()[len(levels) :])
+            return longer, {name: longer[steps.places[name] - steps.first] for name in unseen}
+    stated = column.categories if column.ordered and column.categories else ()
+    if stated[: len(levels)] == levels and not (steps and _is_measured(steps, stated)):
+        return stated[: 1 + max(map(stated.index, unseen))], {}
     raise DataError(
-        f"{title}: cannot place {listing(map(repr, unseen))}, since {use.why()}. A new value "
-        f"must lie a whole number of steps after the fitted ones, {listing(levels[-3:])}."
+        f"{column.title}: cannot place {listing(map(repr, unseen))}, since {use.why()}. A new "
+        f"value must lie a whole number of steps after the fitted ones, {listing(levels[-3:])}, "
+        "or follow them in an ordered Categorical."
     )
 
 
@@ -87,13 +98,30 @@ def _are_numbers(levels: Sequence[str]) -> bool:
     return all(map(NUMBER.fullmatch, levels))
 
 
+def _is_measured(steps: Steps, levels: Sequence[str]) -> bool:
+    return bool(steps.unit) or _are_numbers(levels)
+
+
+def _refuse_moved(title: str, levels: tuple[str, ...], named: Mapping[str, str]) -> None:
+    """A number that is both a label and a position, of two different groups, has two readings.
+
+    A literal in a program that counts from 1 is never a zero-based label.
+    """
+    for position, level in enumerate(levels, 1):
+        given = named.get(level)
+        if given is not None and level != str(position) and (given or float(levels[0]) >= 1):
+            raise DataError(
+                f"{f'{given} holds' if given else 'the program names'} {level}, which is taken as "
+                f"a position, but in {title} the value {level} is at position {position}. Count "
+                "both from 1; or give the number of groups, to use the values as they are."
+            )
+
+
 def _labelled(levels: tuple[str, ...], notes: Sequence[str] = ()) -> Numbering:
     return Numbering(() if levels == positions(len(levels)) else levels, len(levels), tuple(notes))
 
 
-def _exchangeable(
-    columns: Sequence[Column], levels: tuple[str, ...], named: Collection[int]
-) -> Numbering:
+def _exchangeable(columns: Sequence[Column], levels: tuple[str, ...]) -> Numbering:
     title = columns[0].title
     if len(columns) > 1 and levels != positions(len(levels)):
         for labelled, coded in permutations(columns, 2):
@@ -103,13 +131,6 @@ def _exchangeable(
                     f"{coded.title} holds positions from 1, but {labelled.title}, which points to "
                     f"the same groups, holds labels such as {min(labels)!r}. Give labels in both."
                 )
-    moved = [k for k in sorted(named) if str(k) in levels and levels.index(str(k)) + 1 != k]
-    if moved and float(levels[0]) >= 1:
-        raise DataError(
-            f"the program names group {moved[0]}, and {title} holds {listing(levels)}, so that "
-            "could be a value or a position. To use the values as they are, give the number of "
-            "groups; otherwise number the groups from 1 without gaps."
-        )
     return _labelled(levels, doubts(title, levels))
 
 
@@ -147,7 +168,7 @@ def _as_stated(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse
     """An ordered Categorical's categories are the steps, unless their own values say otherwise."""
     steps = find_steps(_stated_order(columns, levels, use))
     valued = use.role == Role.NUMBER and _are_numbers(levels) and levels != positions(len(levels))
-    if valued or (steps and not steps.is_even and (steps.unit or _are_numbers(levels))):
+    if valued or (steps and not steps.is_even and _is_measured(steps, levels)):
         raise DataError(
             f"{columns[0].title} has the categories {listing(levels)}, and {use.why()}. To keep "
             "their values and distances, give plain numbers or dates. To take them as steps 1, 2, "
@@ -166,11 +187,11 @@ def _in_steps(title: str, levels: tuple[str, ...], use: IndexUse) -> Numbering:
             f"{title} cannot be numbered: {use.why()}, but its labels ({shown}) do not say their "
             f"order and distance. {_STATE_ORDER} Years and dates such as 2020-01-31 serve too."
         )
-    if not steps.is_plausible:
+    if steps.may_be_ids or not steps.is_plausible:
         raise DataError(
             f"{title} cannot be numbered: {use.why()}, and from its values ({shown}) that would "
             f"take {steps.count:,} steps for {len(levels):,} values. Give dates as 2020-01-31, "
-            "or count the steps that you mean from 1."
+            "or count the steps that you mean from 1. If the values are those steps, give the size."
         )
     if use.role == Role.NUMBER and _are_numbers(levels) and steps.first != 1:
         kind = "years" if steps.first >= FIRST_YEAR else "values"

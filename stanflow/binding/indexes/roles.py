@@ -12,14 +12,15 @@ from functools import reduce
 
 from stanflow.binding import declarations
 from stanflow.binding.declarations import extents, root
+from stanflow.binding.indexes.loops import carried, visits_pairs
 from stanflow.binding.indexes.traits import Length, Role, Traits
 from stanflow.derive.summaries import SUMMARIES
 from stanflow.language import tree
-from stanflow.language.walk import find, names, walk
+from stanflow.language.walk import find, names
 
 # Stan's functions that go by position: along a container, or up to a size.
 _ALONG = (
-    *("cumulative_sum", "head", "tail", "segment", "block", "sub_col", "sub_row", "reverse"),
+    *("cumulative_sum", "tail", "segment", "block", "sub_col", "sub_row", "reverse"),
     *("fft", "inv_fft", "hmm_", "gaussian_dlm_obs", "ode_", "integrate_ode", "dae"),
 )
 _UP_TO = ("linspaced_", "csr_")
@@ -73,6 +74,7 @@ class _Reader:
         self.use = IndexUse()
         self.line = 0
         self.generating = False
+        self.cuts: set[bool] = set()  # for each partial slice, whether it leaves out the first
         self.calls: dict[tuple[object, ...], Traits] = {}
         self.shifts: dict[str | None, set[int | None]] | None = None
 
@@ -80,7 +82,7 @@ class _Reader:
         program, scope = self.program, _Scope()
         self.run((*program.data, *program.transformed_data, *program.parameters), scope)
         self.run((*program.transformed_parameters, tree.Block(program.model)), scope)
-        self.generating = True
+        self.generating, self.cuts = True, set()
         self.run(program.generated_quantities, scope)
         return self.use
 
@@ -127,7 +129,7 @@ class _Reader:
                 case tree.ForEach(variable, container, body):
                     whole = self.value(container, scope)
                     scope[variable] = replace(whole, axes=whole.axes[1:])
-                    if whole.by_group and self.carries(body):
+                    if whole.by_group and self.carries(variable, body):
                         self.note(Role.ORDERED)
                     self.run(body, scope)
                 case tree.While(condition, body):
@@ -172,35 +174,28 @@ class _Reader:
         over_groups = self.length(loop.upper, scope) != Length.OTHER
         moving = any(self.value(end, scope).reveals for end in (loop.lower, loop.upper))
         if moving:
-            ordered = not (self.generating or _visits_pairs(loop))
+            bounds = names((loop.lower, loop.upper))
+            counters = {n for n in bounds if n in scope and scope[n].reveals and not scope[n].axes}
+            ordered = not (counters and (self.generating or visits_pairs(loop, counters)))
         else:
-            ordered = over_groups and (loop.lower not in (_ONE, _TWO) or self.carries(loop.body))
+            ordered = over_groups and (
+                loop.lower not in (_ONE, _TWO) or self.carries(loop.variable, loop.body)
+            )
         if ordered:
             self.note(Role.ORDERED)
-        reveals = Role.ORDERED if over_groups or moving else Role.EXCHANGEABLE
-        scope[loop.variable] = Traits(reveals=reveals)
+            self.name(loop.lower)
+        counts = Role.ORDERED if self.indexes else Role.NUMBER  # a row's number is its own value
+        along = over_groups or moving
+        scope[loop.variable] = Traits(reveals=counts if along else Role.EXCHANGEABLE)
         outer = self.shifts
         self.shifts = defaultdict(set) if outer is None else outer
         self.run(loop.body, scope)
         self.shifts = outer
 
-    def carries(self, body: Sequence[tree.Statement]) -> bool:
-        """Whether one turn of a loop reads what an earlier turn left, other than to add to it."""
-        fresh = {declaration.name for declaration in find(tree.Declaration, body)}
-        if self.generating or not self.indexes:  # there a counter only places what is written
-            fresh |= self.integers
-        assigned, read = set[str](), set[str]()
-        for statement in find(tree.Statement, body):
-            parts = [part for part in vars(statement).values() if isinstance(part, tree.Expr)]
-            reads = names((parts, getattr(statement, "args", ())))
-            match statement:
-                case tree.Assignment(tree.Variable(name), op, value):
-                    if op == "=" and name not in names(value) | assigned | read:
-                        fresh.add(name)
-                    assigned.add(name)
-                    reads.discard(name)
-            read |= reads
-        return bool(assigned & read - fresh)
+    def carries(self, counter: str, body: Sequence[tree.Statement]) -> bool:
+        # In generated quantities, and along a table's rows, an integer only places what is written.
+        ignored = self.integers if self.generating or not self.indexes else ()
+        return bool(carried(counter, body, extremes=not self.generating) - {*ignored})
 
     def value(self, expr: tree.Expr, scope: _Scope, *, unordered: bool = False) -> Traits:
         """`unordered` says that the elements of `expr` are only summed, or each treated alike."""
@@ -210,7 +205,7 @@ class _Reader:
             case tree.Index(base, indices):
                 return self.pick(base, indices, scope, unordered)
             case tree.Call(name, args):
-                return self.call(name, args, scope)
+                return self.call(name, args, scope, unordered=unordered)
             case tree.Binary(op, left, right) if op in _COMPARISONS:
                 self.compare(op, left, right, scope)
             case tree.Binary("&&" | "||", left, right):
@@ -235,6 +230,8 @@ class _Reader:
     def arithmetic(self, expr: tree.Binary, scope: _Scope) -> Traits:
         left, right = self.value(expr.left, scope), self.value(expr.right, scope)
         result = replace(left.join(right), shift=None)
+        if expr.op == "-" and bool(left.reveals) != bool(right.reveals):
+            self.name(expr.right if left.reveals else expr.left)
         match expr:
             case tree.Binary("+" | "-" as op, _, tree.Literal(step)) if step.isdigit():
                 if expr.left in self.axis:
@@ -251,11 +248,10 @@ class _Reader:
             if not position.reveals:
                 continue
             at_an_end = against in (tree.Literal("0"), _ONE, *self.axis)
-            if position.shift != 0:
-                self.note(Role.ORDERED if other.reveals else position.reveals)
-            elif op in ("==", "!="):
+            harmless = op in ("==", "!=") or at_an_end or (self.generating and other.reveals)
+            if not other.reveals:
                 self.name(against)
-            elif not at_an_end and not (self.generating and other.reveals):
+            if position.shift != 0 or not harmless:
                 self.note(Role.ORDERED if other.reveals else position.reveals)
 
     def pick(
@@ -272,36 +268,49 @@ class _Reader:
                 continue
             position = self.value(index, scope)
             kept += position.axes
+            written_aside = unordered and position.shift is not None
             if axis == Length.OTHER:
                 looked_up = root(base) in self.data and position.reveals == Role.NUMBER
                 if position.shift != 0 or looked_up:
                     self.note(position.reveals)
             elif position.reveals is None:
                 self.name(index)
-            elif axis == Length.WHOLE and position.shift != 0:
+            elif axis == Length.WHOLE and position.shift != 0 and not written_aside:
                 self.note(Role.ORDERED)
             elif self.shifts is not None and position.reveals:
-                # `raw[j - 1]` alone only skips a reference group; beside `raw[j]` it is a lag.
-                self.shifts[root(base)].add(position.shift)
-                if len(self.shifts[root(base)]) > 1:
+                # `a[j + 1] = raw[j]` only skips a reference. Beside `a[j]` it is a lag.
+                shifts = self.shifts[None if axis == Length.WHOLE else root(base)]
+                shifts.add(position.shift)
+                if len(shifts) > 1:
                     self.note(Role.ORDERED)
         return replace(whole, axes=(*kept, *axes[len(indices) :]))
 
     def slice(self, part: tree.Slice, axis: Length, scope: _Scope, unordered: bool) -> Length:
         """All groups may be taken, or, where order is of no account, all but the first or last."""
         ends = [self.value(end, scope) for end in (part.lower, part.upper) if end]
+        for end in filter(None, (part.lower, part.upper) if axis != Length.OTHER else ()):
+            if not isinstance(end, tree.Literal):
+                self.name(end)
         if axis == Length.OTHER:
             self.note(reduce(Traits.join, ends, Traits()).reveals)
             return axis
         upper = axis if part.upper is None else self.length(part.upper, scope)
         if part.lower in (None, _ONE) and upper == axis:
             return axis
-        if not (unordered and part.lower in (None, _ONE, _TWO) and upper != Length.OTHER):
+        self.cuts.add(part.lower == _TWO)
+        alone = unordered or (self.generating and len(self.cuts) == 1)
+        if not (alone and part.lower in (None, _ONE, _TWO) and upper != Length.OTHER):
             self.note(Role.ORDERED)
         return Length.RELATED
 
-    def call(self, name: str, args: Sequence[tree.Expr], scope: _Scope) -> Traits:
+    def call(
+        self, name: str, args: Sequence[tree.Expr], scope: _Scope, *, unordered: bool = False
+    ) -> Traits:
         match name, args:
+            case "head", [container, count]:
+                return self.pick(container, [tree.Slice(None, count)], scope, unordered)
+            case "tail", [container, count] if self.length(count, scope) == Length.RELATED:
+                return self.pick(container, [tree.Slice(_TWO, None)], scope, unordered)
             case "row" | "rank", [container, i]:
                 return self.pick(container, [i], scope, False)
             case "col", [matrix, j]:
@@ -320,9 +329,22 @@ class _Reader:
         values = [self.value(a, scope, unordered=first_alike and not k) for k, a in enumerate(args)]
         if own:
             return reduce(Traits.join, (self.enter(function, values) for function in own))
+        if density and self.lags(args[0], args[1:], scope):
+            self.note(Role.ORDERED)
         sized = zip(args, values, strict=True)
         values = [replace(v, length=Length.WHOLE) if a in self.axis else v for a, v in sized]
         return self.builtin(name, density, values)
+
+    def lags(self, variate: tree.Expr, args: Sequence[tree.Expr], scope: _Scope) -> bool:
+        """Whether elements of a shorter vector are each told by an unknown of the full length."""
+        own = scope.get(str(root(variate)), Traits()).axes
+        counters = {name for name in names(variate) if scope.get(name, Traits()).reveals}
+        return Length.RELATED in own and any(
+            root(picked) not in self.data
+            and Length.WHOLE in scope.get(str(root(picked)), Traits()).axes
+            and names(picked.indices) & counters
+            for picked in find(tree.Index, args)
+        )
 
     def enter(self, function: tree.Function, values: Sequence[Traits]) -> Traits:
         """What a user's function returns. It is read once for each kind of call."""
@@ -360,18 +382,8 @@ class _Reader:
         if along or (name.startswith(_UP_TO) and sizes):
             self.note(Role.ORDERED)
         self.note(result.reveals)
+        if name.startswith("append_") and self.generating and self.cuts:
+            self.note(Role.ORDERED)  # a slice that is padded again has been shifted
         if name.startswith(_FILLING):
             return Traits((*first.axes, *sizes))
         return Traits(() if density or name in _REDUCING else result.axes)
-
-
-def _visits_pairs(loop: tree.For) -> bool:
-    """Whether a loop over a triangle reads a matrix at each pair, as a covariance's does."""
-    pair = {loop.variable, *names((loop.lower, loop.upper))}
-    written = {id(a.target) for a in find(tree.Assignment, loop.body)}
-    return any(
-        isinstance(node, tree.Index)
-        and id(node) not in written
-        and len({i.name for i in node.indices if isinstance(i, tree.Variable)} & pair) == 2
-        for node in walk(loop.body)
-    )

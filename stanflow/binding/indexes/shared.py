@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from stanflow.binding import declarations
-from stanflow.binding.columns import NUMBER
-from stanflow.binding.expressions import evaluate
+from stanflow.binding.columns import NUMBER, label
 from stanflow.binding.feeds import Source
 from stanflow.binding.indexes.alignment import Keys, is_default, order_of
 from stanflow.binding.indexes.numbering import Numbering, number_groups, positions
-from stanflow.binding.indexes.roles import index_use
+from stanflow.binding.indexes.roles import IndexUse, index_use
 from stanflow.binding.indexes.traits import Role
 from stanflow.language import tree
+from stanflow.language.walk import find
 
 
 @dataclass(frozen=True)
@@ -32,19 +30,25 @@ def number_indexes(program: tree.Program, sources: Mapping[str, Source]) -> Iter
     for name in sizes:
         if name in sources:
             shared.setdefault(sizes[name] or name, []).append(name)
-    single = {name: s.column.cells for name, s in sources.items() if s.column.cells.size == 1}
     for members in shared.values():
         size, use, numbering = sizes[members[0]], index_use(program, members[0]), Numbering()
         own = [sources[name] for name in members]
         if all(s.column.cells.ndim and not (s.feed.formula or s.feed.columns) for s in own):
-            named = (np.asarray(evaluate(position, single)) for position in use.named)
             numbering = number_groups(
                 [source.column for source in own],
                 use,
                 size_open=size is not None and not _is_settled(program, size, members, sources),
-                named=[k.item() for k in named if k.size == 1 and k.dtype.kind == "i"],
+                named=_named(use, {n: s for n, s in sources.items() if n not in members}),
             )
         yield SharedIndexes(tuple(members), size, use.role, numbering)
+
+
+def _named(use: IndexUse, others: Mapping[str, Source]) -> dict[str, str]:
+    """Each value that the program takes for a position, and the data variable that gives it."""
+    named = {literal.text: "" for literal in find(tree.Literal, use.named)}
+    for name in sorted({str(declarations.root(position)) for position in use.named} & {*others}):
+        named |= dict.fromkeys(map(label, others[name].column.cells.ravel().tolist()), name)
+    return named
 
 
 def _is_settled(

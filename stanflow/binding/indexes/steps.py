@@ -46,9 +46,13 @@ class Steps:
     def is_plausible(self) -> bool:
         """False for codes such as 202012 and 202101, and for more steps than a table could mean."""
         coded = not self.unit and self.first > _LAST_YEAR and self.has_gaps
-        return not coded and self.count <= max(
-            _MOST_STEPS, _MOST_STEPS_PER_LABEL * len(self.places)
-        )
+        most = max(_MOST_STEPS, _MOST_STEPS_PER_LABEL * len(self.places))
+        return not coded and self.count <= most
+
+    @property
+    def may_be_ids(self) -> bool:
+        """True for numbers such as 101 and 205, which leave nearly all of their steps empty."""
+        return not self.unit and self.count > _MOST_STEPS_PER_LABEL * len(self.places)
 
     def levels(self) -> tuple[str, ...]:
         given = {place: text for text, place in self.places.items()}
@@ -57,10 +61,11 @@ class Steps:
         )
 
 
-def find_steps(labels: Sequence[str]) -> Steps | None:
-    """The one scale that all of `labels` lie on, each at a step of its own."""
+def find_steps(labels: Sequence[str], *, distinct: bool = True) -> Steps | None:
+    """The one scale that all of `labels` lie on. With `distinct`, each has a step of its own."""
     steps = labels and (_numbered(labels) or _periods(labels) or _dates(labels))
-    return steps if steps and len(set(steps.places.values())) == len(labels) else None
+    shared = steps and distinct and len(set(steps.places.values())) < len(labels)
+    return steps if steps and not shared else None
 
 
 def _numbered(labels: Sequence[str]) -> Steps | None:
@@ -106,7 +111,7 @@ def _dates(labels: Sequence[str]) -> Steps | None:
     times = {}
     for text in labels:
         with suppress(ValueError):
-            times[text] = datetime.fromisoformat(text)
+            times[text] = datetime.fromisoformat(text.partition("/")[0])  # a week is start/end
     times |= read_dates([text for text in labels if text not in times]) or {}
     if len(times) < len(labels) or len({time.tzinfo is None for time in times.values()}) > 1:
         return None
