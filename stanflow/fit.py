@@ -42,8 +42,8 @@ class Fit:
 
     @property
     def posterior(self) -> xr.Dataset:
-        """The draws, `(chain, draw, ...)`, with labelled dimensions."""
-        return self.tree["posterior"].to_dataset()
+        """A copy of the draws, `(chain, draw, ...)`, with labelled dimensions."""
+        return self.tree["posterior"].to_dataset().copy(deep=True)
 
     @property
     def method(self) -> str:

@@ -53,6 +53,7 @@ class Binding:
 
     def coordinates(self, dim: str, length: int) -> Array:
         """The labels along a dimension, or Stan's numbers from 1."""
+        dim = dim.removesuffix("__")
         while dim.endswith(_AGAIN) and dim not in self.data:
             dim = dim.removesuffix(_AGAIN)
         labels = self.labels.get(dim, ())

@@ -16,7 +16,7 @@ from stanflow.findings import (
     pareto_k_limit,
 )
 from stanflow.inference import mode
-from stanflow.inference.draws import info_of, parameters_of
+from stanflow.inference.draws import declared_name, info_of, parameters_of
 from stanflow.inference.methods import CHAINS
 from stanflow.problem import Problem
 from stanflow.samplers.independent import ROUNDING
@@ -147,7 +147,7 @@ def _moments(group: xr.Dataset) -> tuple[Any, Any]:
     """The elements' names, and their mean, sd and the errors of both as four rows."""
     from stanflow.checks.summary import element_names, elements
 
-    variables = {str(name): v.expand_dims("chain") for name, v in group.data_vars.items()}
+    variables = {declared_name(name): v.expand_dims("chain") for name, v in group.data_vars.items()}
     names = [element for name, v in variables.items() for element in element_names(name, v)]
     values = np.concatenate([elements(variable)[:, 0] for variable in variables.values()])
     return np.array(names, dtype=object), values.T

@@ -21,7 +21,7 @@ from stanflow.checks.summary import element_names
 from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, NotDerivableError, StanflowError
 from stanflow.inference import methods, simulate, terms
-from stanflow.inference.draws import Draws, label, take
+from stanflow.inference.draws import Draws, label, stored_name, take
 from stanflow.inference.many import run_all
 from stanflow.inference.prior import draw_prior
 from stanflow.problem import DEFAULT_SEED, Problem
@@ -76,7 +76,7 @@ def calibrate(
     unsimulated = Ranked(failure="could not be simulated", error=simulated.error)
 
     variables = label(problem, {name: value[None, :1] for name, value in known.items()})
-    names = [each for name in known for each in element_names(name, variables[name])]
+    names = [each for name in known for each in element_names(name, variables[stored_name(name)])]
     names = [name for name, varies in zip(names, varying, strict=True) if varies]
     return Calibration(
         (*names, *[LOG_LIKELIHOOD] * likelihood),

@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter1d
 from stanflow.checks import convergence
 from stanflow.checks.approximation import is_chain
 from stanflow.errors import StanflowError
-from stanflow.inference.draws import SAMPLE_DIMS, Array, info_of
+from stanflow.inference.draws import SAMPLE_DIMS, Array, declared_name, info_of
 from stanflow.problem import Problem
 
 ESTIMATES = ("mean", "sd", "median", "mode", "q25", "q75")
@@ -67,7 +67,8 @@ def summarise(
 
 
 def variables_of(tree: xr.DataTree) -> dict[str, xr.DataArray]:
-    return {str(name): v for name, v in tree["posterior"].to_dataset().data_vars.items()}
+    variables = tree["posterior"].to_dataset().data_vars
+    return {declared_name(name): variable for name, variable in variables.items()}
 
 
 def element_names(name: str, variable: xr.DataArray) -> list[str]:

@@ -1,7 +1,7 @@
 """Between plain arrays of draws and the labelled tree that every method returns."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -17,6 +17,16 @@ type Draws = dict[str, Array]
 SAMPLE_DIMS = ("chain", "draw")
 
 
+def stored_name(name: str) -> str:
+    """A variable's name in a Dataset, where an axis's name is taken. No Stan name ends in `__`."""
+    return f"{name}__" if name in SAMPLE_DIMS else name
+
+
+def declared_name(stored: Hashable) -> str:
+    name = str(stored).removesuffix("__")
+    return name if name in SAMPLE_DIMS else str(stored)
+
+
 def label(
     problem: Problem, values: Mapping[str, Array], leading: Sequence[str] = SAMPLE_DIMS
 ) -> xr.Dataset:
@@ -30,9 +40,11 @@ def label(
         axes = []
         for k, length in enumerate(shape):
             fits = k < len(declared) and lengths.get(declared[k], length) == length
-            axes.append(declared[k] if fits else f"{name}_dim_{k}")
+            axis = declared[k] if fits else f"{name}_dim_{k}"
+            axes.append(f"{axis}__" if axis in values and axis not in problem.data else axis)
             lengths[axes[-1]] = length
-        variables[name] = ((*leading, *axes), np.asarray(value))
+        own = np.may_share_memory(value, problem.data.get(name, 0))
+        variables[stored_name(name)] = ((*leading, *axes), np.array(value, copy=own or None))
     coordinates = {
         dim: np.asarray(problem.binding.coordinates(dim, n)) for dim, n in lengths.items()
     }
@@ -72,11 +84,11 @@ def parameters_of(problem: Problem, group: xr.Dataset | xr.DataTree | xr.DataArr
     """The parameters block as `(chain * draw, ...)` arrays, one chain after another."""
     declared = {declaration.name for declaration in problem.program.parameters}
     return {
-        str(name): variable.values.reshape(
+        declared_name(name): variable.values.reshape(
             variable.shape[0] * variable.shape[1], *variable.shape[2:]
         )
         for name, variable in group.data_vars.items()
-        if str(name).partition(".")[0] in declared
+        if declared_name(name).partition(".")[0] in declared
     }
 
 

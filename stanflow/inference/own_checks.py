@@ -9,7 +9,7 @@ from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import simulate, terms
-from stanflow.inference.draws import count, parameters_of, take
+from stanflow.inference.draws import count, parameters_of, stored_name, take
 from stanflow.inference.kinds import laws
 from stanflow.inference.own import own_replicates
 from stanflow.language.tree import Declaration
@@ -27,8 +27,8 @@ def _about(
 
 def failed_quantities(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
     declared = (s for s in problem.program.generated_quantities if isinstance(s, Declaration))
-    names = [d.name for d in declared if d.name in tree["posterior"].data_vars]
-    rows = [np.asarray(tree["posterior"][name]) for name in names]
+    names = [d.name for d in declared if stored_name(d.name) in tree["posterior"].data_vars]
+    rows = [np.asarray(tree["posterior"][stored_name(name)]) for name in names]
     failed = np.all([np.isnan(v).reshape(*v.shape[:2], -1).all(axis=2) for v in rows], axis=0)
     if names and failed.any():
         yield Finding(

@@ -12,7 +12,7 @@ from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Verdict
 from stanflow.inference import simulate, terms
-from stanflow.inference.draws import Array, Draws, by_chain, label, parameters_of
+from stanflow.inference.draws import Array, Draws, by_chain, label, parameters_of, stored_name
 from stanflow.inference.own_checks import own_log_lik
 from stanflow.inference.prior import draw_prior
 from stanflow.problem import DEFAULT_SEED, Problem
@@ -82,7 +82,7 @@ def log_likelihood(problem: Problem, tree: xr.DataTree) -> xr.Dataset:
             if finding.verdict == Verdict.WARNING:
                 raise NotDerivableError(f"line {finding.line}: {finding.message} {finding.advice}")
         name = problem.outcomes[0].name if len(problem.outcomes) == 1 else "log_lik"
-        return xr.Dataset({name: tree["posterior"]["log_lik"]})
+        return xr.Dataset({stored_name(name): tree["posterior"]["log_lik"]})
     chains, draws = _sample_shape(tree)
     parameters = parameters_of(problem, tree["posterior"]) or {"": np.zeros(chains * draws)}
     return label(problem, by_chain(terms.pointwise(problem, parameters), chains))
@@ -90,7 +90,7 @@ def log_likelihood(problem: Problem, tree: xr.DataTree) -> xr.Dataset:
 
 def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
     """Elements of weight 0 or with no term, such as the start of a series, are left out."""
-    groups = {name: node.to_dataset() for name, node in tree.children.items()}
+    groups = {name: node.to_dataset().copy(deep=True) for name, node in tree.children.items()}
     with suppress(NotDerivableError):
         groups["log_likelihood"] = log_likelihood(problem, tree)
     with suppress(NotDerivableError):
@@ -122,10 +122,11 @@ def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
                 "prior_predictive",
             ):
                 kept = counted | (drawn.get(name, False) & (group != "log_likelihood"))
-                if name in groups.get(group, ()) and not kept.all():
-                    groups[group] = _modelled(groups[group], name, kept)
+                if stored_name(name) in groups.get(group, ()) and not kept.all():
+                    groups[group] = _modelled(groups[group], stored_name(name), kept)
     constant = {k: np.asarray(v) for k, v in problem.data.items() if np.ndim(v) and np.size(v)}
-    others = {k: v for k, v in constant.items() if k not in groups.get("observed_data", ())}
+    observed = groups.get("observed_data", ())
+    others = {k: v for k, v in constant.items() if stored_name(k) not in observed}
     groups["constant_data"] = label(problem, others, leading=())
     result = xr.DataTree.from_dict(groups)
     result.attrs = dict(tree.attrs)

@@ -168,6 +168,17 @@ def test_a_fit_of_the_first_format_still_predicts_and_reports():
     assert "Malmö" in fit.report().html
 
 
+def test_a_fit_of_the_second_format_still_predicts_and_reports():
+    """Never make this file again either."""
+    fit = sf.load(Path(__file__).with_name("format-2.nc"))
+    assert fit.posterior["b"].mean() == pytest.approx(0.25182806051925444, rel=1e-12)
+    z, b = fit.posterior["z"].sel(T=["2001", "2002", "2003"]).values, fit.posterior["b"].values
+    new = {"year": [2003], "age": [20], "smoker": ["yes"]}
+    predicted = fit.predict(new, expected=True)["y"].values[..., 0]
+    np.testing.assert_allclose(predicted, z.sum(axis=-1) + b @ [4, 0, 1])
+    assert "I(((age - 40) / 10) ^ 2)" in fit.report().html
+
+
 def test_a_stored_formula_is_never_run_as_python(tmp_path):
     problem, tree = storage.load(Path(__file__).with_name("format-1.nc"))
     python = f"open({(tmp_path / 'ran').as_posix()!r}, 'w')"
