@@ -130,8 +130,8 @@ def _errors_of(law: Law, observed: Array, batches: Batches, total: int) -> Array
         centre = circle.direction(average(circle.vectors))
         observed = circle.near(observed, centre)
     elif law.kind == Kind.ORDINAL:
-        ranks = np.arange(1, len(law.labels))[:, None, None]
-        centre = 1 + (average(lambda y: y <= ranks) < 0.5).sum(axis=0)
+        ranks = np.array(law.codes[:-1])[:, None, None]
+        centre = law.codes[0] + (average(lambda y: y <= ranks) < 0.5).sum(axis=0)
     else:
         with suppress(NotDerivableError):  # expected values have far less noise than replicates
             centre = average(np.asarray, means=True)

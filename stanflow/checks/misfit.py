@@ -176,7 +176,10 @@ def _part_misfit(result: Replicated, blamed: list[Parts]) -> Misfit:
     )
     if parts.key == "sd":
         message = f"The spread changes with {by}"
-        advice = result.observed.measures.advise("spread by").format(by)
+        measures = result.observed.measures
+        advice = measures.advise("spread by").format(by)
+        if measures.wider:  # this family has no dispersion to vary
+            advice = f"Try `{measures.wider}`, with a dispersion that may depend on {by},"
     elif partition.kind == "group":
         message, advice = f"The model misses differences by {by}", f"Add an effect of {by}"
     else:

@@ -1,6 +1,6 @@
 """Which rows are neighbours, so that their residuals can be checked for dependence."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from stanflow.inference.draws import Array
 
 _FEWEST_PAIRS = 10
 _CHANCE = 0.001
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +24,12 @@ class Neighbours:
 
 
 def neighbours(observed: Observed, outcomes: Sequence[Observed]) -> tuple[list[Neighbours], str]:
-    """The orders to check, and the title of the outcome that the rows are sorted by, if any.
+    """The orders to check, and the outcome, or function of one, that the rows are sorted by.
 
     Residuals that are sorted by an outcome resemble their neighbours under any model.
     """
     alike = (o for o in outcomes if o.axes[:1] == observed.axes[:1])
-    sorted_by = next((o.title for o in alike if _is_sorted(o)), "")
+    sorted_by = next(filter(None, map(_sorted_by, alike)), "")
     keys, rows = _keys(observed), np.arange(len(observed.values))
     groups = {"": np.zeros_like(rows)}
     groups |= {f" within `{g.title}`": g.codes for g in observed.groupings}
@@ -50,7 +51,8 @@ def neighbours(observed: Observed, outcomes: Sequence[Observed]) -> tuple[list[N
 
 
 def _keys(observed: Observed) -> dict[str, Array]:
-    return {grouping.title: grouping.codes for grouping in observed.groupings} | observed.predictors
+    """The columns that may have ordered the rows. Mere row numbers follow any order."""
+    return {g.title: g.codes for g in observed.groupings if not g.names_rows} | observed.predictors
 
 
 def _pairs(order: str, along: Array, within: Array) -> Neighbours:
@@ -69,8 +71,42 @@ def _along_axes(observed: Observed) -> list[Neighbours]:
 
 
 def _is_clock(steps: Array) -> bool:
-    """Whether a column runs as time does: without ties, and often by its smallest step."""
-    return bool(steps.size and steps.min() > 0 and np.quantile(steps, 0.25) < 1.2 * steps.min())
+    """Whether a column runs as time does: without ties, and by its smallest step or multiples."""
+    if not (steps.size and steps.min() > 0):
+        return False
+    ticks = steps / steps.min()
+    return bool(np.quantile(ticks, 0.25) < 1.2 or np.allclose(ticks, ticks.round(), 0, 1e-6))
+
+
+def _sorted_by(observed: Observed) -> str:
+    """The outcome, or a rate, a change or a standardised value that is made of it."""
+    if _is_sorted(observed):
+        return observed.title
+    if len(observed.axes) > 1 or not observed.measures.on_a_line:
+        return ""
+    rows, keys = np.arange(len(observed.values)), _keys(observed).values()
+    orders = [
+        _pairs("", rows, codes) for codes in (0 * rows, *(g.codes for g in observed.groupings))
+    ]
+    for title, values in _against_predictors(observed):
+        for pairs in (pairs for pairs in orders if len(pairs.before) >= _FEWEST_PAIRS):
+            steps = values[pairs.after] - values[pairs.before]
+            steps[np.abs(steps) <= _ROUNDING * np.abs(values[pairs.after])] = 0
+            moves = (x[pairs.after] - x[pairs.before] for x in keys)
+            if np.isfinite(steps).all() and _one_way(steps) and _follows(steps, moves):
+                return title
+    return ""
+
+
+def _against_predictors(observed: Observed) -> Iterator[tuple[str, Array]]:
+    """A predictor may be a baseline, a standard error, an exposure or the logarithm of one."""
+    y, name = observed.values, observed.title
+    for title, x in observed.predictors.items():
+        yield f"{name} - {title}", y - x
+        if x.min() > 0:
+            yield f"{name} / {title}", y / x
+        if y.min() >= 0:
+            yield f"{name} / exp({title})", y * np.exp(x.min() - x)
 
 
 def _is_sorted(observed: Observed) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stanflow.binding.indexes.roles import index_use
+from stanflow.binding.indexes.traits import Role
 from stanflow.checks.measures import Measures, measures_of
 from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
@@ -16,12 +18,16 @@ from stanflow.problem import Problem
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """Each observation's group, numbered from 0. `size` is the Stan variable that counts them."""
+    """Each observation's group, numbered from 0. `size` is the Stan variable that counts them.
+
+    `names_rows` says that each row is a group, and that the program sees no order in them.
+    """
 
     title: str
     size: str
     codes: Array
     labels: tuple[str, ...]
+    names_rows: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +130,7 @@ def _observe(problem: Problem, measures: Measures, shape: tuple[int, ...], kept:
         labels = tuple(names[k] if names else f"row {k + 1}" for k in at)
         rows = Grouping("row", axis, np.arange(len(at)), labels)
     title = title_of(problem, outcome.name)
-    if outcome.transform:
+    if outcome.transform and not measures.law.is_categorical:
         title = outcome.transform.replace(f"({outcome.name})", f"({title})")
     return Observed(title, measures, kept, axes, places, predictors, tuple(groupings), rows)
 
@@ -143,7 +149,9 @@ def _grouping(problem: Problem, name: str, index: Array) -> Grouping:
     size = problem.binding.indexes[name]
     count = int(problem.data.get(size, index.max()))
     labels = tuple(map(str, problem.binding.coordinates(size, count)))
-    return Grouping(title_of(problem, name), size, index - 1, labels)
+    unique = len(np.unique(index)) == len(index)
+    names_rows = unique and index_use(problem.program, name).role == Role.EXCHANGEABLE
+    return Grouping(title_of(problem, name), size, index - 1, labels, names_rows)
 
 
 def _columns(problem: Problem, name: str, values: Array) -> dict[str, Array]:

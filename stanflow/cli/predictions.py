@@ -65,7 +65,7 @@ def _probabilities(
     rows = _rows(drawn)
     if chances is None:
         codes = _by_element(drawn)[..., None]
-        hits = np.where(np.isnan(codes), np.nan, codes == np.arange(1, len(law.labels) + 1))
+        hits = np.where(np.isnan(codes), np.nan, codes == np.array(law.codes))
         table = pd.DataFrame({"probability": hits.mean(axis=0).ravel()})
     else:
         table = _intervals(chances, share).add_prefix("probability_")

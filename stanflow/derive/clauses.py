@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from stanflow.derive.assemble import assemble, block
 from stanflow.derive.build import ONE, UNKNOWN, Body, at, expr, tally
+from stanflow.derive.codes import readings
 from stanflow.derive.densities import twin, units
 from stanflow.derive.distributions import FAMILIES, Density, density_of
 from stanflow.derive.elements import length
 from stanflow.derive.flow import expand, guards, located, map_bodies, prune, root
 from stanflow.derive.observations import Observations
-from stanflow.derive.result import Clause
+from stanflow.derive.result import Clause, Reading
 from stanflow.derive.scalarise import without_glm
 from stanflow.derive.term import Term
 from stanflow.derive.variates import DRAW, resolve
@@ -73,8 +74,9 @@ def written(variate: Expr) -> str:
 def clauses(seen: Observations, outcome: str) -> Iterator[Clause]:
     for place in _places(seen, outcome):
         read, density = predictors(seen, outcome, [place.term]), place.density
+        used, ordered = _readings(seen, outcome, place.term), _ordered(seen, place.term)
         if density is None:
-            yield Clause(place.term.span, read)
+            yield Clause(place.term.span, read, readings=used, ordered=ordered)
             continue
         transform, variate = seen.transform(density.variate), None
         if transform and transform.inverse != DRAW and not seen.known.varies(density.variate):
@@ -87,7 +89,26 @@ def clauses(seen: Observations, outcome: str) -> Iterator[Clause]:
             built_on,
             bare or density.kind != "density",
             variate,
+            used,
+            ordered,
         )
+
+
+def _readings(seen: Observations, outcome: str, term: Term) -> frozenset[Reading]:
+    def is_outcome(node: Node) -> bool:
+        return isinstance(node, Index | Variable) and root(node) == outcome
+
+    values = seen.known.feeding(term.value)
+    return frozenset(r for value in values for r in readings(seen.scope, value, is_outcome))
+
+
+def _ordered(seen: Observations, term: Term) -> tuple[str, ...]:
+    read = seen.flow.sources(term)
+    return tuple(
+        name
+        for name in seen.scope.parameters
+        if name in read and seen.scope.declarations[name].type.name.endswith("ordered")
+    )
 
 
 def in_force(seen: Observations, prefix: str) -> str:

@@ -1,8 +1,11 @@
 """Drawing a count by adding up its own terms over one candidate value after another."""
 
 from dataclasses import replace
+from functools import partial
+from operator import eq
 
 from stanflow.derive.build import ONE, ZERO, Body, add_to, code, expr, reals
+from stanflow.derive.codes import readings
 from stanflow.derive.distributions import FAMILIES, density_of
 from stanflow.derive.flow import (
     all_written,
@@ -13,7 +16,7 @@ from stanflow.derive.flow import (
     root,
 )
 from stanflow.derive.observations import Observations
-from stanflow.derive.result import RefusedError
+from stanflow.derive.result import Reading, RefusedError
 from stanflow.derive.term import Term
 from stanflow.derive.variates import resolve
 from stanflow.language.tree import (
@@ -48,14 +51,15 @@ def by_mass(seen: Observations, owner: Expr, site: Body, *, means: bool) -> tupl
     ]
     indices = [index for place in find(Index, terms) for index in place.indices]
     category = any(d.variate == k and FAMILIES[d.family].support == "1:" for d in densities)
+    picks = any(Reading.CODE in readings(scope, s, partial(eq, k)) for s in terms)
     codes = [b.right for b in find(Binary, terms) if b.op in ("==", "!=") and b.left == k]
-    if not (least or densities or k in indices) and set(codes) - {ZERO}:
+    if not (least or densities or picks) and set(codes) - {ZERO}:
         raise RefusedError(
             declaration.span,
             f"cannot tell which values '{declaration.name}' can take",
             "declare its bounds, as in `int<lower=1, upper=2>`",
         )
-    least = least or (ONE if category or k in indices else ZERO)
+    least = least or (ONE if category or picks else ZERO)
     test = "below < 1 - 1e-9"
     if not densities and k.name not in names(indices):
         # A formula that lacks its constant can be exactly one at the first value, so see a second.

@@ -135,9 +135,14 @@ def for_new_rows(
     unread = data - read - {size} | {
         o.name for o in outcomes if "multinomial" not in "".join(o.families)
     }
-    loose = [
-        replace(d, type=plain(d.type)) if d.name in {size, *unread} else d for d in frozen.data
-    ]
+    # Bounds that hold for any rows stay on a count, since they say which values it can take.
+    bounded = {
+        o.name
+        for o in outcomes
+        if o.is_integer and not names((o.declaration.type.lower, o.declaration.type.upper)) & data
+    }
+    free = {size, *unread} - bounded
+    loose = [replace(d, type=plain(d.type)) if d.name in free else d for d in frozen.data]
     return NewRows(replace(frozen, data=tuple(loose)), size, copies, frozenset(unread & data))
 
 

@@ -190,6 +190,8 @@ class Reader:
                 span, f"'{density.family}' has no distribution function to cut it by"
             )
         masses = [sampler.log_mass(density, inner), negate(sampler.log_mass(density, outer))]
+        if self.scope.kind(density.variate) == INT:  # zero trials, or no exposure, leave no count
+            draw = expr("mass > negative_infinity() ? draw : 0", mass=masses[0], draw=draw)
         return Law(total(masses), draw)
 
     def _scale(self, variate: Expr) -> Expr | None:

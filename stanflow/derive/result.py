@@ -1,6 +1,7 @@
 """What deriving yields: facts about a program, derived Stan programs, and refusals."""
 
 from dataclasses import dataclass, fields, replace
+from enum import Enum, auto
 
 from stanflow.language.tree import Declaration, Span
 
@@ -22,12 +23,20 @@ class RefusedError(Exception):
         self.refusal = Refusal(span, reason, remedy)
 
 
+class Reading(Enum):
+    """A code picks an element, as in `p[y]`; an amount enters arithmetic."""
+
+    CODE = auto()
+    AMOUNT = auto()
+
+
 @dataclass(frozen=True)
 class Clause:
     """One density that the program may give an outcome; the data decide whether it does.
 
     `family` is None for a term written by hand. `built_on` are Stan's own distributions behind it.
     It is a density of the bare outcome if `of_outcome`, and otherwise of a test or a `transform`.
+    `readings` are its ways of using the outcome, and `ordered` the ordered vectors that it reads.
     """
 
     span: Span
@@ -36,6 +45,8 @@ class Clause:
     built_on: tuple[str, ...] = ()
     of_outcome: bool = True
     transform: str | None = None
+    readings: frozenset[Reading] = frozenset()
+    ordered: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Expectation:
         if outcome.name not in problem.data or outcome.feeds:
             raise self._refuse(law, "it is computed, or its values enter other terms")
         y, modelled = problem.data[outcome.name], terms.layout(problem)[outcome.name].modelled
-        codes = (np.where(modelled, k + 1, y) for k in range(len(law.labels)))
+        codes = (np.where(modelled, code, y) for code in law.codes)
         return [problem.with_data(**{outcome.name: c if c.ndim else int(c)}) for c in codes]
 
     def _chances(self, name: str, draws: Mapping[str, Array]) -> Array:

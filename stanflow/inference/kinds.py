@@ -7,7 +7,8 @@ from enum import StrEnum
 import numpy as np
 
 from stanflow.binding.expressions import evaluate
-from stanflow.derive.result import Clause, Outcome, Refusal
+from stanflow.derive.build import expr
+from stanflow.derive.result import Clause, Outcome, Reading, Refusal
 from stanflow.errors import EngineError
 from stanflow.inference import terms
 from stanflow.inference.draws import Array
@@ -84,6 +85,7 @@ class Law:
 
     `outcome` is narrowed to the clauses that they reach, which stand at `spans`; there are none if
     its likelihood is switched off. `labels` name the categories, or the parts of a composition.
+    `codes` are the outcome's own values for the categories: 0 is the first under `y + 1 ~ ...`.
     `circle` is on the outcome's own scale, and `scaled_circle` on that of its transform.
     """
 
@@ -91,6 +93,7 @@ class Law:
     kind: Kind
     spans: tuple[Span, ...]
     labels: tuple[str, ...] = ()
+    codes: tuple[int, ...] = ()
     trials: Array | None = None
     circle: Circle | None = None
     scaled_circle: Circle | None = None
@@ -105,7 +108,7 @@ class Law:
             return self
         plain = Kind.COUNT if self.outcome.discrete else Kind.CONTINUOUS
         outcome, kind = replace(self.outcome, transform=None), self.kind if self.circle else plain
-        return replace(self, outcome=outcome, kind=kind, scaled_circle=self.circle)
+        return replace(self, outcome=outcome, kind=kind, labels=(), scaled_circle=self.circle)
 
 
 def laws(problem: Problem) -> dict[str, Law]:
@@ -144,7 +147,7 @@ def _law(problem: Problem, outcome: Outcome, marks: dict[str, Array]) -> Law:
             return replace(law, kind=Kind.BINARY)
         return replace(law, trials=most)
     if law.is_categorical:
-        return replace(law, labels=_categories(problem, outcome, most))
+        return _with_categories(problem, law, most)
     if kind == Kind.COMPOSITION:
         axis = problem.binding.axes(outcome.declaration)[-1]
         parts = problem.binding.coordinates(axis, terms.observed(problem, outcome.name).shape[-1])
@@ -175,18 +178,23 @@ def _telling(outcome: Outcome) -> list[Clause]:
 
 
 def _kind(problem: Problem, outcome: Outcome, clause: Clause) -> Kind:
-    """By Stan's distribution; a law that has none behind it goes by its declared range."""
+    """By Stan's distribution; a law that has none behind it goes by its range and its use."""
     plain = Kind.COUNT if outcome.discrete else Kind.CONTINUOUS
     if clause.built_on:
         kind = min((_KIND_OF.get(name, plain) for name in clause.built_on), key=list(Kind).index)
-        # The law of `y + 1`, or of `y > 0`, has codes or trials that are not those of `y`.
+        if kind in (Kind.NOMINAL, Kind.ORDINAL) and _recoding(problem, outcome, clause.transform):
+            return kind
+        # The law of `2 * y`, or of `y > 0`, has codes or trials that are not those of `y`.
         coded = kind in (Kind.NOMINAL, Kind.ORDINAL, Kind.SUCCESSES, Kind.BINARY)
         if coded and not (outcome.discrete and clause.of_outcome):
             return plain
         return kind
     lower, upper = _bounds(problem, outcome)
     if outcome.discrete:
-        if outcome.name in problem.binding.indexes or (lower == 1 and upper < np.inf):
+        readings = {reading for each in outcome.clauses for reading in each.readings}
+        ranged = lower == 1 and upper < np.inf and readings != {Reading.AMOUNT}
+        picks = lower in (1, -np.inf) and readings == {Reading.CODE}
+        if outcome.name in problem.binding.indexes or ranged or picks:
             return Kind.NOMINAL
         return Kind.BINARY if (lower, upper) == (0, 1) else plain
     if abs(upper - lower - TURN) < _ROUNDING and not outcome.transform:
@@ -205,16 +213,36 @@ def _bounds(problem: Problem, outcome: Outcome) -> tuple[float, float]:
     )
 
 
-def _categories(problem: Problem, outcome: Outcome, most: Array) -> tuple[str, ...]:
-    """The table's labels, or else the codes from 1."""
-    binding, known = problem.binding, most[~np.isnan(most)]
+def _recoding(problem: Problem, outcome: Outcome, transform: str | None) -> tuple[int, int] | None:
+    """The sign and shift of a transform that only renumbers categories, such as `y + 1`."""
+    if not (transform and outcome.is_integer):
+        return None
+    at = [evaluate(expr(transform), problem.data | {outcome.name: y}) for y in range(3)]
+    if any(value is None or np.ndim(value) for value in at):
+        return None
+    steps = set(np.diff(np.array(at)))
+    return (int(steps.pop()), int(at[0] or 0)) if steps in ({1}, {-1}) else None
+
+
+def _with_categories(problem: Problem, law: Law, most: Array) -> Law:
+    """The table's labels, or else the codes. A law with a cutpoint between each two is ordinal."""
+    outcome, binding, known = law.outcome, problem.binding, most[~np.isnan(most)]
     feed, upper = binding.feeds.get(outcome.name), _bounds(problem, outcome)[1]
-    labels = binding.labels.get(binding.indexes.get(outcome.name, ""), feed.levels if feed else ())
+    named = binding.labels.get(binding.indexes.get(outcome.name, ""), feed.levels if feed else ())
+    sign, shift = _recoding(problem, outcome, outcome.transform) or (1, 0)
     if known.size:
         count = int(known.max())
+    elif upper < np.inf and sign > 0:
+        count = int(upper) + shift
     else:
-        count = int(upper if upper < np.inf else np.max(terms.observed(problem, outcome.name)))
-    return (*labels[:count], *map(str, range(len(labels) + 1, count + 1)))
+        count = int(np.max(sign * terms.observed(problem, outcome.name))) + shift
+    codes = tuple(sign * (k - shift) for k in range(1, count + 1))
+    first = min(*codes, 1)
+    labels = tuple(named[c - first] if c - first < len(named) else str(c) for c in codes)
+    vectors = (problem.declarations[name].type for c in outcome.clauses for name in c.ordered)
+    cut = any(evaluate(vector.sizes[0], problem.data) == count - 1 for vector in vectors)
+    ranked = sign > 0 and (law.kind == Kind.ORDINAL or cut)
+    return replace(law, kind=Kind.ORDINAL if ranked else Kind.NOMINAL, labels=labels, codes=codes)
 
 
 def _on_circle(problem: Problem, law: Law) -> Law:

@@ -52,7 +52,7 @@ def _by_label(problem: Problem, law: Law, dataset: xr.Dataset) -> xr.Dataset:
     size = problem.binding.indexes.get(name)
     if size is None or size in dataset[name].dims or problem.data.get(size) != len(labels):
         size = f"{name}_category"
-    codes = np.arange(1, len(labels) + 1)
+    codes = np.array(law.codes)
     chances = dataset[name].rename({dataset[name].dims[-1]: size})
     chances = chances.assign_coords(
         {size: codes if (labels == codes.astype(str)).all() else labels}

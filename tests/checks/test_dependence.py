@@ -169,6 +169,42 @@ def test_a_table_sorted_by_groups_passes(by):
     assert misfits(fitted(GROUPED, table[["g", "y"]])) == []
 
 
+@pytest.mark.parametrize(
+    ("key", "likelihood"),
+    [
+        ("y - x", "to_vector(y) ~ normal(a + x, 3)"),
+        ("y / x", "y ~ poisson(exp(a) * x)"),
+        ("y / exp(x)", "y ~ poisson_log(a + x)"),
+    ],
+)
+def test_a_table_sorted_by_a_rate_or_a_change_passes_and_says_so(key, likelihood):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(1, 4, 100)
+    draws = [rng.normal(x, 3), rng.poisson(3 * x), rng.poisson(np.exp(x))]
+    table = pd.DataFrame({"x": x, "y": draws[key.count("/") + key.count("exp")]})
+    code = f"""data {{ int N; vector[N] x; array[N] {"int" if "/" in key else "real"} y; }}
+    parameters {{ real a; }} model {{ {likelihood}; }}"""
+    finding = verdict_on_fit(fitted(code, table.iloc[np.argsort(table.eval(key).values)]))
+    assert finding.verdict == Verdict.PASS and f"sorted by `{key}`" in finding.message
+
+
+def test_rows_that_were_numbered_after_sorting_do_not_look_dependent():
+    code = """data { int N; int J; array[N] int<lower=1, upper=J> id; array[N] int y; }
+    parameters { real a; vector[J] e; } model { e ~ normal(0, 0.3); y ~ poisson_log(a + e[id]); }"""
+    rng = np.random.default_rng(1)
+    y = np.sort(rng.poisson(rng.lognormal(1.5, 0.3, 80)))
+    finding = verdict_on_fit(fitted(code, pd.DataFrame({"id": np.arange(1, 81), "y": y})))
+    assert finding.verdict == Verdict.PASS and "sorted by `y`" in finding.message
+
+
+def test_a_shuffled_series_with_many_gaps_is_checked_along_its_time():
+    rng = np.random.default_rng(1)
+    days = rng.choice(1000, 100, replace=False)
+    data = {"x": days / 500, "y": series(rng, 1000, 0.97)[days]}
+    (found,) = dependence(fitted(regression("normal"), data))
+    assert found.numbers["by"] == "along `x`"
+
+
 def test_a_table_sorted_by_a_predictor_passes_with_its_order_checked():
     code, data = simulated("count", 2)
     finding = verdict_on_fit(fitted(code, pd.DataFrame(data).sort_values("x")))

@@ -1,0 +1,43 @@
+"""Whether a law that is written by hand reads a whole number as a code or as an amount."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import eq
+
+from stanflow.derive.result import Reading
+from stanflow.derive.scope import Scope
+from stanflow.language.tree import Binary, Call, Index, Node, Variable
+from stanflow.language.walk import children
+
+_TESTS = ("==", "!=", "<", "<=", ">", ">=")
+
+
+def readings(
+    scope: Scope, node: Node, is_value: Callable[[Node], bool], within: tuple[str, ...] = ()
+) -> Iterator[Reading]:
+    """How `node` reads a value, also in the user's functions, of which it is inside `within`.
+
+    A test of the value, or an index that is computed from it, suits a code and an amount alike.
+    """
+    match node:
+        case _ if is_value(node):
+            yield Reading.AMOUNT
+            return
+        case Index(base, indices):
+            if any(map(is_value, indices)):
+                yield Reading.CODE
+            others: list[Node] = [base]
+        case Binary(op) if op in _TESTS:
+            others = []
+        case Call(name, args) if name not in within and scope.overloads(name):
+            for function in scope.overloads(name):
+                for given, own in zip(args, function.arguments, strict=False):
+                    if is_value(given):
+                        is_own = partial(eq, Variable(own.name))
+                        for statement in function.body or ():
+                            yield from readings(scope, statement, is_own, (*within, name))
+            others = [argument for argument in args if not is_value(argument)]
+        case _:
+            others = list(children(node))
+    for other in others:
+        yield from readings(scope, other, is_value, within)
