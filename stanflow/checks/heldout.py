@@ -15,7 +15,7 @@ from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import terms
-from stanflow.inference.draws import Array, Draws, count, label, parameters_of, take
+from stanflow.inference.draws import Array, Draws, count, label, parameters_of, stored_name, take
 from stanflow.problem import Problem
 
 _BLOCK = 125
@@ -154,7 +154,8 @@ class Observations:
         name, positions = self.parts[0]
         shape = self.shape(name)
         if len(self.parts) == 1 and shape and len(positions) == np.prod(shape):
-            return label(self.problem, {name: values.reshape(shape)}, ())[name].rename(title)
+            dataset = label(self.problem, {name: values.reshape(shape)}, ())
+            return dataset[stored_name(name)].rename(title)
         names = [f"{name}[{at + 1}]" for name, positions in self.parts for at in positions]
         return xr.DataArray(values, {"observation": names}, "observation", title)
 

@@ -25,6 +25,7 @@ def tabulate(fit: Fit, rows: Any, options: Mapping[str, Any], ci_prob: float) ->
     """New observations beside their expected values. A category has a line for each label."""
     import pandas as pd
 
+    from stanflow.inference.draws import stored_name
     from stanflow.inference.kinds import laws
 
     drawn, expected = fit.predict(rows, **options), None
@@ -34,11 +35,12 @@ def tabulate(fit: Fit, rows: Any, options: Mapping[str, Any], ci_prob: float) ->
         tell(f"Expected values are left out: {refusal}")
     tables = {}
     for name, law in laws(fit.problem).items():
-        means = None if expected is None else expected[name]
+        stored = stored_name(name)
+        means = None if expected is None else expected[stored]
         if law.is_categorical:
-            tables[name] = _probabilities(drawn[name], means, law, ci_prob)
+            tables[name] = _probabilities(drawn[stored], means, law, ci_prob)
             continue
-        tables[name] = _intervals(drawn[name], ci_prob, law.circle)
+        tables[name] = _intervals(drawn[stored], ci_prob, law.circle)
         if means is not None:
             more = _intervals(means, ci_prob, law.circle)
             tables[name]["expected_" + more.columns] = more.to_numpy()

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from stanflow.errors import DataError
-from stanflow.inference.draws import by_chain, label, parameters_of
+from stanflow.inference.draws import by_chain, label, parameters_of, stored_name
 from stanflow.inference.expectation import Expectation
 from stanflow.inference.kinds import Law, laws
 from stanflow.inference.new_rows import at_new_rows
@@ -48,10 +48,10 @@ def predict(
 
 def _by_label(problem: Problem, law: Law, dataset: xr.Dataset) -> xr.Dataset:
     """The last axis takes the name of the size that counts the categories, where there is one."""
-    name, labels = law.outcome.name, np.array(law.labels)
-    size = problem.binding.indexes.get(name)
+    name, labels = stored_name(law.outcome.name), np.array(law.labels)
+    size = problem.binding.indexes.get(law.outcome.name)
     if size is None or size in dataset[name].dims or problem.data.get(size) != len(labels):
-        size = f"{name}_category"
+        size = f"{law.outcome.name}_category"
     codes = np.array(law.codes)
     chances = dataset[name].rename({dataset[name].dims[-1]: size})
     chances = chances.assign_coords(

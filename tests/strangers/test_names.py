@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import stanflow as sf
+from stanflow.cli.predictions import tabulate
 
 CODE = """
 data {{ int N; vector[N] {x}; array[N] int<lower=0, upper=1> {y}; }}
@@ -80,3 +81,16 @@ def test_changing_what_is_handed_out_changes_no_saved_fit(tmp_path):
     fit.save(tmp_path / "after.nc")
     assert (tmp_path / "after.nc").read_bytes() == (tmp_path / "before.nc").read_bytes()
     assert fit.loo().elpd == sf.load(tmp_path / "before.nc").loo().elpd
+
+
+def test_the_shell_predicts_a_category_that_is_named_like_an_axis():
+    code = """
+    data { int N; int K; array[N] int<lower=1, upper=K> draw; vector[N] x; }
+    parameters { vector[K] b; }
+    model { b ~ std_normal(); for (n in 1:N) draw[n] ~ categorical_logit(b * x[n]); }
+    """
+    table = pd.DataFrame({"draw": list("abcabcaab"), "x": np.linspace(-1, 1, 9)})
+    fit = sf.Model.from_code(code, table, engine="stanli").fit(draws=100)
+    lines = tabulate(fit, {"x": [0.0]}, {}, 0.9)
+    assert list(lines["outcome"]) == ["draw"] * 3
+    np.testing.assert_allclose(lines["probability"], 1 / 3)
