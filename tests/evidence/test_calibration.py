@@ -138,7 +138,9 @@ def test_dask_workers_build_once_each_and_one_may_die(tmp_path, monkeypatch):
         return {"cls": Nanny, "options": options | {"local_directory": str(tmp_path / name)}}
 
     def builds():
-        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/models/*.digest")}
+        """When each build ended. A digest that is still empty is being written."""
+        digests = {path: path.stat() for path in tmp_path.glob("*/models/*.digest")}
+        return {path: stat.st_mtime_ns for path, stat in digests.items() if stat.st_size}
 
     subject = model(MEAN, {"y": Y}, engine="cmdstan")
     options = {"simulations": 24, **QUICK}
