@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 
-from stanflow.derive import clauses, densities, facts, priors, simulator
-from stanflow.derive.assemble import choose_prefix
-from stanflow.derive.flatten import flatten
-from stanflow.derive.observations import Observations
-from stanflow.derive.patterns import simplify
+from stanflow.derive.emit import clauses, densities, forward, priors, simulator
+from stanflow.derive.emit.assemble import choose_prefix
+from stanflow.derive.normalize.flatten import flatten
+from stanflow.derive.normalize.patterns import simplify
+from stanflow.derive.recognize import facts
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.roles import UndecidedError, assign_roles
 from stanflow.derive.result import Derivation, Refusal, RefusedError
-from stanflow.derive.roles import UndecidedError, assign_roles
 from stanflow.derive.scope import Scope
 from stanflow.derive.term import Term
 from stanflow.language.tree import Program, Span
@@ -103,7 +104,7 @@ def _derive(program: Program, seen: Observations) -> Derivation:
         masked=attempt(lambda: densities.masked(seen, prefix), observed),
         replicates=attempt(lambda: simulator.replicates(seen, prefix), observed),
         expected=attempt(lambda: simulator.replicates(seen, prefix, means=True), observed),
-        forward=attempt(lambda: simulator.forward(seen, prefix), observed),
+        forward=attempt(lambda: forward.forward(seen, prefix), observed),
         prior_only=attempt(lambda: densities.prior_only(seen), proper),
         prior_draws=attempt(lambda: priors.ForwardPrior(seen, prefix).program(), proper),
         prior_coverage=attempt(lambda: priors.ForwardPrior(seen, prefix).coverage(), proper),

@@ -59,7 +59,8 @@ class Outcome:
     observation's term), "bound" (a parameter's bounds or size) or "prior". `censored` means that
     its replicates are not censored as the data are, so the two must not be compared. `regular`
     means that every element has one plain density. `made_of` are the variables that it is
-    computed from, itself included.
+    computed from, itself included. `joint` means that one density describes all of it. Each
+    element's term is then its conditional, given the others, and those do not add up to the total.
 
     These hold for the program, whatever its data: `inference.kinds` narrows them to the `clauses`
     that the data reach.
@@ -79,6 +80,7 @@ class Outcome:
     regular: bool = False
     clauses: tuple[Clause, ...] = ()
     made_of: frozenset[str] = frozenset()
+    joint: bool = False
 
     @property
     def is_integer(self) -> bool:

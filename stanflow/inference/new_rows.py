@@ -7,8 +7,8 @@ import numpy as np
 
 from stanflow.binding import Binding
 from stanflow.derive.derivation import observe
-from stanflow.derive.freeze import NewRows, for_new_rows
-from stanflow.derive.priors import ForwardPrior
+from stanflow.derive.emit.freeze import NewRows, for_new_rows
+from stanflow.derive.emit.priors import ForwardPrior
 from stanflow.derive.result import Refusal, RefusedError
 from stanflow.derive.scope import shape
 from stanflow.errors import DataError, StanflowError

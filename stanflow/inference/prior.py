@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stanflow import engines
-from stanflow.derive.priors import MEASURED
+from stanflow.derive.emit.priors import MEASURED
 from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, StanflowError
 from stanflow.findings import RHAT_FAIL, Finding, Verdict

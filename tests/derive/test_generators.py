@@ -7,7 +7,7 @@ from scipy import integrate, stats
 from scipy.special import softmax
 
 from stanflow.derive.distributions import FAMILIES
-from stanflow.derive.random import RATIOS
+from stanflow.derive.emit.random import RATIOS
 from stanflow.engines import Evaluator
 from stanflow.errors import NotDerivableError
 from stanflow.inference import simulate

@@ -14,7 +14,7 @@ from stanflow.binding import declarations
 from stanflow.binding.declarations import extents, root
 from stanflow.binding.indexes.loops import carried, visits_pairs
 from stanflow.binding.indexes.traits import Length, Role, Traits
-from stanflow.derive.summaries import SUMMARIES
+from stanflow.derive.normalize.summaries import SUMMARIES
 from stanflow.language import tree
 from stanflow.language.walk import find, names
 

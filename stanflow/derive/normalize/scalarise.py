@@ -8,7 +8,7 @@ from stanflow.derive.elements import element, length
 from stanflow.derive.flat import local
 from stanflow.derive.scope import Scope
 from stanflow.derive.term import Term
-from stanflow.language.tree import Block, Call, Expr, For, Statement, Variable
+from stanflow.language.tree import Call, Expr, For, Statement, Variable
 from stanflow.language.walk import map_children, names
 
 
@@ -86,4 +86,4 @@ def scalarise(scope: Scope, term: Term, depth: int = 0) -> Body:
     )
     body = scalarise(scope, replace(term, value=inner, truncation=window), depth + 1)
     loop = For(i.name, ONE, length(scope, containers[0]), body, span=term.span)
-    return (Block((*hoisted, loop), span=term.span),) if hoisted else (loop,)
+    return *hoisted, loop

@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from stanflow.derive.flow import Flow, all_written, located, prune, reads, rename, root, written
+from stanflow.derive.normalize.summaries import SUMMARIES
+from stanflow.derive.recognize.variates import indices_of, places
 from stanflow.derive.result import Derivation, Outcome, Refusal, RefusedError
 from stanflow.derive.scope import Scope, plain, shape
-from stanflow.derive.summaries import SUMMARIES
-from stanflow.derive.variates import indices_of, places
 from stanflow.language import parse
 from stanflow.language.tree import Binary, Call, Declaration, Node, Program, Variable
 from stanflow.language.walk import find, names, rewrite

@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from stanflow.derive.assemble import assemble, block, mark_helpers, source_line, unshifted
 from stanflow.derive.build import (
     ONE,
     ZERO,
@@ -23,17 +22,26 @@ from stanflow.derive.build import (
     tally,
     total,
 )
-from stanflow.derive.densities import amounts, each_element, twin
 from stanflow.derive.elements import length, select
+from stanflow.derive.emit.assemble import (
+    assemble,
+    block,
+    exposed,
+    mark_helpers,
+    source_line,
+    unshifted,
+)
+from stanflow.derive.emit.densities import amounts, each_element, twin
+from stanflow.derive.emit.random import Sampler, intersect
 from stanflow.derive.flow import Path, calls, expand, guards, is_check, located, loops, prune, root
-from stanflow.derive.observations import Observations
-from stanflow.derive.random import OPEN, Sampler, intersect
+from stanflow.derive.normalize.scalarise import scalarise
+from stanflow.derive.recognize.dependence import Dependence
+from stanflow.derive.recognize.latents import imputed
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.variates import indices_of
 from stanflow.derive.result import RefusedError
-from stanflow.derive.roles import Dependence
-from stanflow.derive.scalarise import scalarise, without_glm
 from stanflow.derive.scope import shape
 from stanflow.derive.term import Term
-from stanflow.derive.variates import indices_of
 from stanflow.language.tree import (
     Assignment,
     Call,
@@ -83,28 +91,6 @@ def flat_parameters(seen: Observations) -> tuple[str, ...]:
     described = [[v for v in known.variates(t) if known.varies(v)] or [t.value] for t in terms]
     reached = known.parameters(*(value for values in described for value in values))
     return tuple(name for name in seen.scope.parameters if name not in reached | seen.empty)
-
-
-def imputed(seen: Observations) -> Declaration | None:
-    """A parameter that stands for censored data: nothing reads it, so only its bounds count."""
-    known, sampler = seen.known, Sampler(seen.scope)
-    terms = list(find(Term, seen.flat.body))
-    families = {t.density.family for t in terms if t.is_likelihood and t.density}
-    for term in terms:
-        density = without_glm(term).density
-        if term.is_likelihood or term.truncation or not density or not known.varies(*density.args):
-            continue
-        name = str(root(density.variate))
-        if name not in seen.scope.parameters or name in seen.empty:
-            continue
-        declared = seen.scope.declarations[name].type
-        bounds = sampler.cut(density, Slice(declared.lower, declared.upper))
-        alike = bounds != OPEN and density.family in families
-        if alike or (known.data(bounds, containers=True) and seen.scope.rank(Variable(name))):
-            others = (t for t in terms if not (t.density and root(t.density.variate) == name))
-            if name not in known.parameters(*others, *density.args):
-                return seen.scope.declarations[name]
-    return None
 
 
 def require_proper(seen: Observations) -> None:
@@ -338,7 +324,7 @@ class ForwardPrior:
         transformed = expand(self.transformed, Term, weigh)
         model = prune(expand(self.model, Term, weigh), [self.weight.name], is_check)
         declared = unshifted(d for d in flat.program.parameters if d.name in self.drawn)
-        rest: Body = (*transformed, *block(model))
+        rest: Body = (*exposed(flat, transformed), *block(model))
         if not transformed_too:
             rest = block(prune((*transformed, *model), [self.weight.name]))
         return assemble(

@@ -1,48 +1,45 @@
 """The program that draws new outcomes, or gives their means, from the parameters."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from stanflow.derive.assemble import assemble, block, helper, source_line
-from stanflow.derive.build import ONE, ZERO, Body, add_to, at, expr, reals, tally
-from stanflow.derive.counts import by_mass
-from stanflow.derive.densities import each_element, twin, units
+from stanflow.derive.build import ONE, ZERO, Body, add_to, at, reals, tally
 from stanflow.derive.distributions import FAMILIES, Density
 from stanflow.derive.elements import length, select
+from stanflow.derive.emit.assemble import assemble, block, helper, source_line
+from stanflow.derive.emit.counts import by_mass
+from stanflow.derive.emit.densities import each_element, twin, units
+from stanflow.derive.emit.laws import Censoring, Reader, censoring, unknown_form
+from stanflow.derive.emit.random import Sampler, mean_through, no_mean
 from stanflow.derive.flow import (
     all_written,
     expand,
     header,
     located,
     prune,
-    rename,
     root,
 )
-from stanflow.derive.laws import Censoring, Reader, censoring, unknown_form
-from stanflow.derive.observations import Observations
-from stanflow.derive.random import Sampler, mean_through, no_mean
+from stanflow.derive.normalize.scalarise import without_glm
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.variates import DRAW, indices_of, is_linear
 from stanflow.derive.result import RefusedError
-from stanflow.derive.scalarise import without_glm
-from stanflow.derive.scope import INT, plain, shape
+from stanflow.derive.scope import INT, shape
 from stanflow.derive.term import Term
-from stanflow.derive.variates import DRAW, indices_of, is_linear
 from stanflow.language.tree import (
     Assignment,
     Block,
     Call,
     Declaration,
     Expr,
-    Node,
     Span,
     Statement,
     Type,
     Variable,
 )
-from stanflow.language.walk import find, rewrite
+from stanflow.language.walk import find
 
 
 def replicates(seen: Observations, prefix: str, *, means: bool = False) -> str:
-    writer = _Writer(seen, prefix, means=means)
+    writer = Writer(seen, prefix, means=means)
     outputs, body = writer.write()
     if not means:
         body = _vectorised(seen, prefix) or body
@@ -76,59 +73,7 @@ def _vectorised(seen: Observations, prefix: str) -> Body | None:
     return expand(seen.roles.flat.body, Term, lambda term: draws.get(id(term), ()))
 
 
-def forward(seen: Observations, prefix: str) -> str:
-    """Outcomes that feed later ones start from given values, and each draw takes its place.
-
-    Passing the result in again, with the same seed, settles on a forward simulation.
-    """
-    scope, flat = seen.scope, seen.flat
-    if not seen.feeding:
-        return replicates(seen, prefix)
-    computed = seen.tainted - seen.known.summaries - seen.structure - set(seen.outcomes)
-    again = prune(flat.setup, computed, given=set(scope.transformed_data) - computed)
-    live = {
-        name: scope.fresh(f"{name}_now") for name in (*seen.outcomes, *sorted(all_written(again)))
-    }
-    writer = _Writer(seen, prefix, live=live)
-    outputs, body = writer.write()
-    starts: list[Declaration] = []
-    copies: list[Statement] = []
-    for y in seen.outcomes:
-        declared = plain(scope.declarations[y].type)
-        start = reals(f"{prefix}{y}_start", shape(declared))
-        starts.append(start)
-
-        def copy(indices: list[Expr], y: str = y, start: str = start.name) -> Body:
-            return (writer.keep(at(y, indices), at(start, indices)),)
-
-        copies += [Declaration(declared, live[y]), *each_element(scope, Variable(y), copy)]
-        outputs.append(tally(f"{prefix}{y}_order", shape(declared)))
-    body = tuple(rewrite(statement, _in_step) for statement in body)
-    renamed = tuple(rename(statement, live) for statement in (*again, *body))
-    steps = (reals(writer.steps.name, zero=True), *copies, *renamed)
-    program = replace(flat.program, parameters=(*flat.program.parameters, *starts))
-    return assemble(
-        replace(flat, program=program),
-        "new outcomes, each from those drawn before it",
-        writer.sampler.functions.values(),
-        generated_quantities=(*outputs, *block(prune(steps, [output.name for output in outputs]))),
-    )
-
-
-def _in_step(node: Node) -> Node | None:
-    """A Bernoulli draw that uses a random number even at probability 0, as Stan's does not.
-
-    Otherwise each such change shifts all later draws, and independent series settle one by one.
-    """
-    match node:
-        case Call("bernoulli_rng", (chance,)):
-            return expr("bernoulli_rng(p + 1e-300)", p=chance)
-        case Call("bernoulli_logit_rng", (odds,)):
-            return expr("bernoulli_rng(inv_logit(x) + 1e-300)", x=odds)
-    return None
-
-
-class _Writer:
+class Writer:
     def __init__(
         self,
         seen: Observations,

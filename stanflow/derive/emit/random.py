@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stanflow.derive.assemble import helper, mark_helpers
 from stanflow.derive.build import ONE, ZERO, expr, number, total
 from stanflow.derive.distributions import FAMILIES, Density, Family
 from stanflow.derive.elements import length
+from stanflow.derive.emit.assemble import helper, mark_helpers
+from stanflow.derive.recognize.variates import DRAW, is_linear
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import Scope, kind_of
 from stanflow.derive.term import log_mass
-from stanflow.derive.variates import DRAW, is_linear
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import Call, Expr, Function, Slice, Span, Variable
 from stanflow.language.walk import find, names, rewrite, substitute

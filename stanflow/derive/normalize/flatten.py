@@ -1,14 +1,19 @@
-"""Reading a program into terms. Functions that add to the target are written out where called."""
+"""Reading a program into terms. Functions that add to the target are written out where called.
+
+    y ~ normal(mu, s);                      target += normal_lpdf(y | mu, s);
+    target += w * (bell_lpdf(a | s) - c);   target += w * normal_lpdf(a | 0, s);
+                                            target += -w * c;
+
+Every variable gets a name of its own, so braces that only hide one are dropped.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from stanflow.derive.build import ONE, ZERO, Body, expr, number
-from stanflow.derive.collectors import without_collectors
 from stanflow.derive.distributions import density_of, is_discrete
 from stanflow.derive.elements import element, length
-from stanflow.derive.exits import exits_last, returns_last, without_last
 from stanflow.derive.flat import Flat, local
 from stanflow.derive.flow import (
     bodies,
@@ -17,9 +22,12 @@ from stanflow.derive.flow import (
     map_bodies,
     root,
 )
+from stanflow.derive.normalize.collectors import without_collectors
+from stanflow.derive.normalize.exits import exits_last, returns_last, without_last
+from stanflow.derive.normalize.summaries import name_summaries
+from stanflow.derive.normalize.versions import versioned
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import INT, REAL, Kind, Scope, kind_of
-from stanflow.derive.summaries import name_summaries
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Assignment,
@@ -78,7 +86,10 @@ def flatten(program: Program) -> Flat:
     def split(value: Expr, like: Term) -> Body:
         return reader.terms(value, like, _Frame(counters=counters, span=like.span))
 
-    return name_summaries(without_collectors(flat, split))
+    flat = without_collectors(flat, split).map(lambda body: versioned(flat.scope, body))
+    setup = versioned(flat.scope, flat.setup)
+    flat.scope.transformed_data = tuple(s.name for s in setup if isinstance(s, Declaration))
+    return name_summaries(replace(flat, setup=setup))
 
 
 def _with_constants(node: Node) -> Node | None:
@@ -181,7 +192,7 @@ class _Reader:
             )
             statement = replace(statement, body=without_last(exits_last(statement.body)))
         elif isinstance(statement, Block):
-            statement = replace(statement, profile=None)
+            return self.read(statement.body, frame)
         return (map_bodies(statement, lambda body: self.read(body, frame)),)
 
     def terms(self, value: Expr, like: Term, frame: _Frame) -> Body:
@@ -210,7 +221,7 @@ class _Reader:
                 density = density_of(value)
                 if density and density.kind == "density" and not self._is_partial_sum(value):
                     like = replace(like, within=like.within or density.variate)
-                if inlined := self._inline(value, frame, like):
+                if (inlined := self._inline(value, frame, like)) is not None:
                     return inlined
         return () if number(value) == 0 else (replace(like, value=value),)
 
@@ -266,7 +277,7 @@ class _Reader:
                 value = Variable(held.name)
             values[argument.name] = value
         inner = _Frame(values, frame.counters, result, (*frame.callers, function.name), frame.span)
-        return (Block((*bound, *self.read(function.body or (), inner)), span=frame.span or Span()),)
+        return *bound, *self.read(function.body or (), inner)
 
 
 def _is_divided(name: str, function: Function) -> bool:

@@ -10,6 +10,7 @@ from stanflow.derive.flat import Flat
 from stanflow.derive.flow import as_locals, calls, map_bodies
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import (
+    Assignment,
     Block,
     Call,
     Comment,
@@ -19,6 +20,7 @@ from stanflow.language.tree import (
     Node,
     Program,
     Statement,
+    Variable,
 )
 from stanflow.language.walk import map_children, rewrite
 
@@ -40,7 +42,7 @@ def choose_prefix(taken: set[str]) -> str:
 
 @cache
 def _generators() -> dict[str, Function]:
-    text = files("stanflow.derive").joinpath("generators.stan").read_text(encoding="utf-8")
+    text = files("stanflow.derive.emit").joinpath("generators.stan").read_text(encoding="utf-8")
     return {function.name: function for function in parse(text).functions}
 
 
@@ -67,6 +69,21 @@ def source_line(statement: Statement) -> Comment:
 def block(body: Body) -> Body:
     """Statements whose variables are local."""
     return (Block(as_locals(body)),) if any(isinstance(s, Declaration) for s in body) else body
+
+
+def exposed(flat: Flat, body: Body) -> Body:
+    """The transformed parameters as outputs, with any other variable of theirs kept local."""
+    declared = [s for s in body if isinstance(s, Declaration)]
+    outputs = [s for s in declared if s.name in flat.scope.transformed]
+    if len(outputs) == len(declared):
+        return body
+    inner: list[Statement] = []
+    for statement in body:
+        if not isinstance(statement, Declaration) or statement.name not in flat.scope.transformed:
+            inner.append(statement)
+        elif statement.value:
+            inner.append(Assignment(Variable(statement.name), "=", statement.value))
+    return *(replace(s, value=None) for s in outputs), Block(as_locals(tuple(inner)))
 
 
 def unshifted(declarations: Iterable[Declaration]) -> tuple[Declaration, ...]:

@@ -21,12 +21,21 @@ from stanflow.derive.flow import (
     reads,
     root,
 )
+from stanflow.derive.normalize.scalarise import scalarise
+from stanflow.derive.recognize.dependence import Dependence
+from stanflow.derive.recognize.roles import Roles
+from stanflow.derive.recognize.variates import (
+    DRAW,
+    Transform,
+    indices_of,
+    invert,
+    places,
+    resolve,
+    variates,
+)
 from stanflow.derive.result import Refusal
-from stanflow.derive.roles import Dependence, Roles
-from stanflow.derive.scalarise import scalarise
 from stanflow.derive.scope import INT, Scope, shape
 from stanflow.derive.term import Term
-from stanflow.derive.variates import DRAW, Transform, indices_of, invert, places, resolve, variates
 from stanflow.language.tree import Expr, For, If, Statement, Variable
 from stanflow.language.walk import find, names, substitute
 

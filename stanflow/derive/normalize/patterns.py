@@ -8,7 +8,7 @@ from stanflow.derive.distributions import Density, density_of
 from stanflow.derive.elements import length, select
 from stanflow.derive.flat import Flat
 from stanflow.derive.flow import Flow, expand, map_bodies, reads, root, written
-from stanflow.derive.scalarise import scalarise, vectorised, without_glm
+from stanflow.derive.normalize.scalarise import scalarise, vectorised, without_glm
 from stanflow.derive.scope import INT, Scope, shape
 from stanflow.derive.term import Term
 from stanflow.language.tree import (

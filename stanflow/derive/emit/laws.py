@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 
 from stanflow.derive.build import ONE, ZERO, Body, add_to, at, expr, negate, number, reals, total
 from stanflow.derive.distributions import Density, density_of
+from stanflow.derive.emit.random import OPEN, Sampler, intersect, no_mean
 from stanflow.derive.flow import bodies, expand, located, map_bodies, reads, root
-from stanflow.derive.observations import Observations
-from stanflow.derive.random import OPEN, Sampler, intersect, no_mean
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.variates import indices_of, resolve, variates
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import INT
 from stanflow.derive.term import Term
-from stanflow.derive.variates import indices_of, resolve, variates
 from stanflow.language.tree import (
     Assignment,
     Binary,

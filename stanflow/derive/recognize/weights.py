@@ -3,7 +3,7 @@
 from stanflow.derive.build import UNKNOWN, expr
 from stanflow.derive.distributions import density_of
 from stanflow.derive.flow import root
-from stanflow.derive.observations import Observations
+from stanflow.derive.recognize.observations import Observations
 from stanflow.derive.term import Term
 from stanflow.language.tree import Binary, Call, Expr
 from stanflow.language.walk import children, walk

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from stanflow.derive import clauses
 from stanflow.derive.build import ONE, ZERO, Body, at
 from stanflow.derive.distributions import density_of
+from stanflow.derive.emit import clauses
+from stanflow.derive.emit.laws import censoring
 from stanflow.derive.flow import reads, root
-from stanflow.derive.laws import censoring
-from stanflow.derive.observations import Observations
-from stanflow.derive.priors import imputed
+from stanflow.derive.normalize.scalarise import without_glm
+from stanflow.derive.recognize.latents import imputed
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.variates import is_linear
+from stanflow.derive.recognize.weights import weight_of
 from stanflow.derive.result import Outcome, Prior, Refusal
-from stanflow.derive.scalarise import without_glm
 from stanflow.derive.scope import shape
 from stanflow.derive.term import Term
-from stanflow.derive.variates import is_linear
-from stanflow.derive.weights import weight_of
 from stanflow.language import to_stan
 from stanflow.language.tree import Binary, Block, Call, Expr, For, Jump, Node, Variable
 from stanflow.language.walk import find, walk

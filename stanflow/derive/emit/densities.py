@@ -3,20 +3,20 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
-from stanflow.derive.assemble import assemble, block, source_line, unshifted
 from stanflow.derive.build import ONE, UNKNOWN, ZERO, Body, add_to, at, expr, negate, reals, tally
 from stanflow.derive.distributions import density_of
 from stanflow.derive.elements import length, select
+from stanflow.derive.emit.assemble import assemble, block, exposed, source_line, unshifted
+from stanflow.derive.emit.laws import censoring
 from stanflow.derive.flat import Flat
 from stanflow.derive.flow import as_locals, expand, is_check, prune, reads, root
-from stanflow.derive.laws import censoring
-from stanflow.derive.observations import Observations
+from stanflow.derive.normalize.scalarise import counter, scalarise
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.variates import DRAW, indices_of, resolve
+from stanflow.derive.recognize.weights import weight_of
 from stanflow.derive.result import RefusedError
-from stanflow.derive.scalarise import counter, scalarise
 from stanflow.derive.scope import INT, Scope, plain, shape
 from stanflow.derive.term import Term
-from stanflow.derive.variates import DRAW, indices_of, resolve
-from stanflow.derive.weights import weight_of
 from stanflow.language.tree import (
     Assignment,
     Declaration,
@@ -239,7 +239,9 @@ def _sampled(
 
         return add
 
-    transformed = expand(flat.transformed, Term, adding(lambda a: add_to(gathered, a)))
+    transformed = exposed(
+        flat, expand(flat.transformed, Term, adding(lambda a: add_to(gathered, a)))
+    )
     model = expand(flat.model, Term, adding(lambda a: (Increment("target", a),)))
     if any(find(Term, flat.transformed)):
         transformed = (reals(gathered.name, zero=True), *transformed)

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stanflow.derive.assemble import assemble, block
 from stanflow.derive.build import ONE, UNKNOWN, Body, at, expr, tally
-from stanflow.derive.codes import readings
-from stanflow.derive.densities import twin, units
 from stanflow.derive.distributions import FAMILIES, Density, density_of
 from stanflow.derive.elements import length
+from stanflow.derive.emit.assemble import assemble, block
+from stanflow.derive.emit.densities import twin, units
 from stanflow.derive.flow import expand, guards, located, map_bodies, prune, root
-from stanflow.derive.observations import Observations
+from stanflow.derive.normalize.scalarise import without_glm
+from stanflow.derive.recognize.codes import readings
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.variates import DRAW, resolve
 from stanflow.derive.result import Clause, Reading
-from stanflow.derive.scalarise import without_glm
 from stanflow.derive.term import Term
-from stanflow.derive.variates import DRAW, resolve
 from stanflow.language import to_stan
 from stanflow.language.tree import (
     Assignment,

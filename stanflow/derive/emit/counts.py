@@ -5,7 +5,6 @@ from functools import partial
 from operator import eq
 
 from stanflow.derive.build import ONE, ZERO, Body, add_to, code, expr, reals
-from stanflow.derive.codes import readings
 from stanflow.derive.distributions import FAMILIES, density_of
 from stanflow.derive.flow import (
     all_written,
@@ -15,10 +14,11 @@ from stanflow.derive.flow import (
     rename,
     root,
 )
-from stanflow.derive.observations import Observations
+from stanflow.derive.recognize.codes import readings
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.variates import resolve
 from stanflow.derive.result import Reading, RefusedError
 from stanflow.derive.term import Term
-from stanflow.derive.variates import resolve
 from stanflow.language.tree import (
     Binary,
     Block,

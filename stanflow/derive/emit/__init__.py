@@ -1,0 +1,1 @@
+"""Stan programs written from what was recognized."""

@@ -1,0 +1,1 @@
+"""A program rewritten, with the same log density, into few and plain forms."""

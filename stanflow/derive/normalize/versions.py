@@ -1,0 +1,178 @@
+"""Each assignment of a whole variable makes a new version of it, so that a name has one meaning.
+
+    vector[N] z = y;                        vector[N] z_2 = y;
+    z -= mean(z);                           vector[N] z = z_2 - mean(z_2);
+    for (t in 2:N) {                        for (t in 2:N) {
+      err = y[t] - b * err;                   real err_2 = y[t] - b * err;
+      err ~ normal(0, s);                     err_2 ~ normal(0, s);
+    }                                         err = err_2;
+                                            }
+
+The last version keeps the name. What a loop carries round, or a branch chooses, is left with
+several definitions, and no later pass writes such a variable out.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stanflow.derive.build import ONE, Body, at
+from stanflow.derive.flow import all_written, map_bodies, rename, written
+from stanflow.derive.scope import SIZE_FUNCTIONS, Scope, plain, shape
+from stanflow.language.tree import (
+    Assignment,
+    Binary,
+    Call,
+    Declaration,
+    Expr,
+    For,
+    If,
+    Index,
+    Jump,
+    Node,
+    Statement,
+    Type,
+    Variable,
+    While,
+)
+from stanflow.language.walk import find, names, rewrite, substitute, walk
+
+
+def versioned(scope: Scope, body: Body) -> Body:
+    """`body` with its versions, whose declarations `scope` learns."""
+    writes = Counter(name for node in walk(body) if _assigns(node) for name in written(node))
+    return _Versions(scope, writes, {}).read(body)
+
+
+def _assigns(node: Node) -> bool:
+    return isinstance(node, Assignment) or (isinstance(node, Declaration) and bool(node.value))
+
+
+class _Versions:
+    """The versions in one body. `types` are those of the variables declared around it."""
+
+    def __init__(self, scope: Scope, writes: Counter[str], types: dict[str, Type]) -> None:
+        self.scope, self.writes, self.types = scope, writes, dict(types)
+        self.own: set[str] = set()
+        self.has_value: set[str] = set()
+        self.current: dict[str, Expr] = {}
+
+    def read(self, body: Body) -> Body:
+        last_read = {name: k for k, statement in enumerate(body) for name in names(statement)}
+        leaves_early = any(find(Jump, body))
+        result: list[Statement] = []
+        for k, statement in enumerate(body):
+            assigned = all_written(statement) & self.types.keys()
+            renewed = sorted(
+                name
+                for name in assigned
+                if name in self.has_value
+                or (name not in self.own and not leaves_early and last_read.get(name, k) > k)
+            )
+            result += self._statement(statement, renewed)
+            self.has_value |= {name for name in assigned if name in self.own}
+        return self._closed(result)
+
+    def _statement(self, statement: Statement, renewed: list[str]) -> Iterator[Statement]:
+        match statement:
+            case Declaration(_, name, value):
+                statement = substitute(statement, self.current)
+                self.own.add(name)
+                self.has_value |= {name} if value else set()
+                if not statement.type.slots and all(
+                    self.writes[n] < 2 for n in names(shape(statement.type))
+                ):
+                    self.types[name] = plain(statement.type)
+                yield statement
+                return
+            case Assignment(Variable(name), op, value) if name in renewed:
+                value = value if op == "=" else Binary(op[:-1], Variable(name), value)
+                value = substitute(value, self.current)
+                yield replace(self._renew(name), value=value, span=statement.span)
+                return
+        for name in renewed:
+            if _overwrites((statement,), name):
+                yield self._renew(name)
+        if isinstance(statement, For):
+            for name in sorted(all_written(statement) & self.own & self.types.keys()):
+                if self.writes[name] > 1 and self._maps_over(statement, name):
+                    before = self.current.get(name, Variable(name)) if name in renewed else None
+                    if before:
+                        yield self._renew(name)
+                    statement = self._by_element(statement, name, before)
+        yield self._inside(statement)
+
+    def _renew(self, name: str) -> Declaration:
+        declaration = Declaration(self.types[name], self.scope.fresh(name))
+        self.current[name] = Variable(declaration.name)
+        self.types[declaration.name] = declaration.type
+        return declaration
+
+    def _inside(self, statement: Statement) -> Statement:
+        statement = substitute(statement, self.current)
+        if isinstance(statement, While):
+            return statement
+        seen = {name: self.types[name] for name in all_written(statement) & self.types.keys()}
+        return map_bodies(
+            statement, lambda body: _Versions(self.scope, self.writes, seen).read(body)
+        )
+
+    def _maps_over(self, loop: For, name: str) -> bool:
+        """Whether each turn of a loop touches its own element of a variable, and no other."""
+        element = at(name, [Variable(loop.variable)])
+        rest = rewrite(loop, lambda node: ONE if node == element or _is_size(node) else None)
+        whole = (loop.lower, (loop.upper,)) == (ONE, shape(self.types[name]))
+        return whole and name not in names(rest) and not any(find(Jump, loop))
+
+    def _by_element(self, loop: For, name: str, before: Expr | None) -> For:
+        """The loop with a scalar for the element, which starts from that of the earlier version."""
+        counter = Variable(loop.variable)
+        element, scalar = at(name, [counter]), Variable(self.scope.fresh(f"{name}_{counter.name}"))
+        body = tuple(rewrite(s, lambda n: scalar if n == element else None) for s in loop.body)
+        start = None if not before or _overwrites(body, scalar.name) else Index(before, (counter,))
+        kind = Type("int" if self.types[name].name == "int" else "real")
+        # The earlier version must not be taken for the new one, which may come to have its name.
+        start = start and rename(start, {name: _EARLIER + name})
+        self.current[_EARLIER + name] = Variable(name)
+        declared = Declaration(kind, scalar.name, start, span=loop.span)
+        stored = Assignment(element, "=", scalar, span=loop.span)
+        return replace(loop, body=(declared, *body, stored))
+
+    def _closed(self, result: list[Statement]) -> Body:
+        """Each variable's own name goes to its last version, or takes that version's value."""
+        last = {
+            n: v.name
+            for n, v in self.current.items()
+            if n in self.types and isinstance(v, Variable)
+        }
+        swaps = {a: b for n in last.keys() & self.own for a, b in ((n, last[n]), (last[n], n))}
+        first = {s.name: s for s in result if isinstance(s, Declaration)}
+        closed: list[Statement] = []
+        for statement in result:
+            if isinstance(statement, Declaration) and statement.name in swaps:
+                other = first[swaps[statement.name]]
+                statement = replace(statement, type=other.type)
+            closed.append(rename(statement, swaps) if swaps else statement)
+            if isinstance(declared := closed[-1], Declaration):
+                self.scope.add(declared)
+        outer = sorted(last.keys() - self.own)
+        return *closed, *(Assignment(Variable(name), "=", Variable(last[name])) for name in outer)
+
+
+_EARLIER = "<earlier>"
+
+
+def _is_size(node: Node) -> bool:
+    return isinstance(node, Call) and node.name in SIZE_FUNCTIONS
+
+
+def _overwrites(body: Body, name: str) -> bool:
+    """Whether every path gives all of a variable a value before reading it."""
+    match next((statement for statement in body if name in names(statement)), None):
+        case Assignment(Variable(target), "=", value):
+            return target == name and name not in names(value)
+        case If(test, then, otherwise):
+            return (
+                name not in names(test) and _overwrites(then, name) and _overwrites(otherwise, name)
+            )
+    return False

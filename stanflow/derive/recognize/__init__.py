@@ -1,0 +1,1 @@
+"""What the terms of a plain program mean: outcomes, roles, sites and their laws."""
