@@ -1,14 +1,16 @@
 """What stanflow derives from every Stan program in a folder, and what it refuses and why.
 
-    python benchmarks/sweep.py FOLDER [NAME[=OUTCOME] ...]
+    python benchmarks/sweep.py FOLDER [NAME[=OUTCOME[,OUTCOME]] ...] [--outcomes FILE] [--quick]
 
 A program's data is the file of the same name ending in .json, .data.json or .csv, or, in a copy
 of posteriordb, the smallest data set that a posterior pairs it with. Each program gets a short
 chain, so that what is derived is verified, and run, at values that the sampler visits.
 """
 
+import argparse
 import json
 import sys
+import time
 import warnings
 import zipfile
 from collections import Counter
@@ -25,7 +27,8 @@ from stanflow.inference import prior, simulate, terms, verify
 from stanflow.inference.draws import parameters_of, to_tree
 from stanflow.language import Source, parse, to_stan
 
-SECONDS_EACH = 900
+SHORT = engines.Sampler(chains=1, warmup=60, draws=10, max_treedepth=6, seed=1)
+SHORTEST = engines.Sampler(chains=1, warmup=25, draws=4, max_treedepth=3, seed=1)
 
 
 def find_data(folder: Path, program: Path) -> Any:
@@ -50,15 +53,15 @@ def attempt(step: Callable[[], str]) -> str:
         return f"refused at line {where.split(':')[0]}: {reason} -> {lines[-1].lstrip(' |^')}"
 
 
-def examine(folder: Path, program: Path, outcome: str | None) -> dict[str, str]:
+def examine(folder: Path, program: Path, outcomes: list[str], quick: bool) -> dict[str, str]:
     warnings.simplefilter("ignore")
     tree = parse(Source.from_file(program))
     results = {"round trip": "yes" if parse(to_stan(tree)) == tree else "DIFFERS"}
     data = find_data(folder, program)
     if data is None and tree.data:
         return results | {"data": "missing"}
-    problem = sf.Model(program, data, outcomes=outcome or None).problem
-    short = engines.Sampler(chains=1, warmup=60, draws=10, max_treedepth=6, seed=1)
+    problem = sf.Model(program, data, outcomes=outcomes or None).problem
+    short = SHORTEST if quick else SHORT
     run = engines.sample(problem.source.text, problem.data, short, engine="stanli", progress=False)
     fit = to_tree(problem, run.draws, run.stats, method="nuts", seed=1, info=run.info)
     problem, draws = verify.verified(problem, fit), parameters_of(problem, fit["posterior"])
@@ -80,28 +83,50 @@ def examine(folder: Path, program: Path, outcome: str | None) -> dict[str, str]:
         drawn = prior.draw_prior(problem, 100, seed=1)
         return f"yes, {drawn.method}" + ("" if drawn.trusted else f" ({drawn.findings[0]})")
 
-    steps = {"log-likelihood": log_likelihood, "replicates": replicates, "prior": prior_draws}
+    steps = {"log-likelihood": log_likelihood, "replicates": replicates}
+    steps |= {} if quick else {"prior": prior_draws}
     return results | {name: attempt(step) for name, step in steps.items()}
 
 
-def main(folder: Path, names: dict[str, str]) -> int:
-    programs = [p for p in sorted(folder.rglob("*.stan")) if not names or p.stem in names]
+def outcomes_by_name(entries: list[str]) -> dict[str, list[str]]:
+    pairs = (entry.partition("=") for entry in entries)
+    return {name: outcomes.split(",") if outcomes else [] for name, _, outcomes in pairs}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("folder", type=Path)
+    add("names", nargs="*", metavar="NAME[=OUTCOME[,OUTCOME]]", help="only these programs")
+    add("--outcomes", type=Path, metavar="FILE", help="a file of NAME=OUTCOME[,OUTCOME] lines")
+    add("--quick", action="store_true", help="a shorter chain, and no prior draws")
+    add("--seconds", type=float, default=900, help="the time limit for each program")
+    options = parser.parse_intermixed_args()
+    chosen = outcomes_by_name(options.names)
+    listed = outcomes_by_name(options.outcomes.read_text().split() if options.outcomes else [])
+    programs = [p for p in sorted(options.folder.rglob("*.stan")) if not chosen or p.stem in chosen]
     counts: Counter[str] = Counter()
     for program in programs:
-        pool = loky.get_reusable_executor(max_workers=1)
+        outcomes = chosen.get(program.stem) or listed.get(program.stem, [])
+        pool, start = loky.get_reusable_executor(max_workers=1, timeout=60), time.monotonic()
         try:
-            results = pool.submit(examine, folder, program, names.get(program.stem)).result(
-                SECONDS_EACH
-            )
+            job = pool.submit(examine, options.folder, program, outcomes, options.quick)
+            results = job.result(options.seconds)
+        except TimeoutError:
+            pool.shutdown(kill_workers=True)
+            results = {"out of time": "yes"}
         except Exception as error:
             pool.shutdown(kill_workers=True)
             results = {"crash": f"yes, {error!r} {str(error.__cause__ or '')[-600:]}"}
-        print(program.stem, *(f"  {k}: {v}" for k, v in results.items()), sep="\n", flush=True)
+        named = f", outcomes {', '.join(outcomes)}" if outcomes else ""
+        title = f"{program.stem} ({time.monotonic() - start:.0f} s{named})"
+        print(title, *(f"  {k}: {v}" for k, v in results.items()), sep="\n", flush=True)
         counts.update(name for name, result in results.items() if result.startswith("yes"))
-        counts["improper prior"] += "the prior is improper" in results.get("prior", "")
+        if "the prior is improper" in results.get("prior", ""):
+            counts["improper prior"] += 1
     print(f"\n{len(programs)} programs:", ", ".join(f"{k} {n}" for k, n in counts.items()))
-    return int(counts["crash"] > 0)
+    return int(counts["crash"] + counts["out of time"] > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), dict(a.partition("=")[::2] for a in sys.argv[2:])))
+    sys.exit(main())
