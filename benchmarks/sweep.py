@@ -15,6 +15,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from stanflow.inference.draws import parameters_of, to_tree
 from stanflow.language import Source, parse, to_stan
 
 SHORT = engines.Sampler(chains=1, warmup=60, draws=10, max_treedepth=6, seed=1)
-SHORTEST = engines.Sampler(chains=1, warmup=25, draws=4, max_treedepth=3, seed=1)
+SHORTEST = engines.Sampler(chains=1, warmup=60, draws=4, max_treedepth=5, seed=1)
 
 
 def find_data(folder: Path, program: Path) -> Any:
@@ -62,7 +63,11 @@ def examine(folder: Path, program: Path, outcomes: list[str], quick: bool) -> di
         return results | {"data": "missing"}
     problem = sf.Model(program, data, outcomes=outcomes or None).problem
     short = SHORTEST if quick else SHORT
-    run = engines.sample(problem.source.text, problem.data, short, engine="stanli", progress=False)
+    sample = partial(engines.sample, problem.source.text, problem.data, short, progress=False)
+    try:
+        run = sample(engine="stanli")
+    except sf.EngineError:
+        run = sample(engine="cmdstan")
     fit = to_tree(problem, run.draws, run.stats, method="nuts", seed=1, info=run.info)
     problem, draws = verify.verified(problem, fit), parameters_of(problem, fit["posterior"])
 
