@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from stanflow import engines
 from stanflow.binding import Binding
@@ -17,6 +17,10 @@ from stanflow.errors import NotDerivableError, ProgramError, StanflowError
 from stanflow.language import Source, parse
 from stanflow.language.tree import Call, Declaration, Program, Span
 from stanflow.language.walk import find
+
+if TYPE_CHECKING:
+    from stanflow.derive.measure.candidates import Probe
+    from stanflow.derive.recognize.recognized import Recognized
 
 DEFAULT_SEED = 84735
 ENGINES = ("cmdstan", "stanli")
@@ -62,16 +66,35 @@ class Problem:
     def derivation(self) -> Derivation:
         from stanflow.derive.derivation import derive, refuse_all
 
-        empty = [
+        try:
+            derivation = derive(self.program, self.chosen_outcomes, self._empty, self.probe)
+        except Exception as error:  # the fit itself is sound, and must not be lost to this
+            derivation = refuse_all(self._fault(f"{type(error).__name__}: {error}"))
+        return derivation.withhold(self.withheld) if self.withheld else derivation
+
+    def observations(self) -> Recognized:
+        """What the derived programs are written from. Raises the refusal of them all, if any."""
+        from stanflow.derive.derivation import observe
+
+        return observe(self.program, self.chosen_outcomes, self._empty, self.probe)
+
+    @property
+    def probe(self) -> Probe:
+        from stanflow.probe import EngineProbe
+
+        fallback = self.engine == "cmdstan"
+        return self.remember(
+            "probe", lambda: EngineProbe(self.program, self.data, self.data_seed, fallback)
+        )
+
+    @property
+    def _empty(self) -> list[str]:
+        """The parameters that have no elements with these data."""
+        return [
             declaration.name
             for declaration in self.program.parameters
             if any(evaluate(size, self.data) == 0 for size in shape(declaration.type))
         ]
-        try:
-            derivation = derive(self.program, self.chosen_outcomes, empty)
-        except Exception as error:  # the fit itself is sound, and must not be lost to this
-            derivation = refuse_all(self._fault(f"{type(error).__name__}: {error}"))
-        return derivation.withhold(self.withheld) if self.withheld else derivation
 
     @property
     def data(self) -> dict[str, Any]:

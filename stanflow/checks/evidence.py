@@ -195,6 +195,8 @@ def _evidences(fits: Mapping[str, Fitted], options: Mapping[str, Any]) -> list[E
 def _screen(problem: Problem) -> list[Finding]:
     """Refuse what has no evidence, and note what makes it mean less than it seems to."""
     problem.require(problem.derivation.totals)
+    if refusal := problem.derivation.unnormalised:
+        raise problem.error(replace(refusal, reason=f"no evidence: {refusal.reason}."))
     own = {f.name[:-5] for f in problem.program.functions if f.name.endswith(("_lpdf", "_lpmf"))}
     notes = []
     for outcome in problem.outcomes:
@@ -207,11 +209,7 @@ def _screen(problem: Problem) -> list[Finding]:
             reason = f"no evidence: '{name}' sets a parameter's bounds, so the prior is not known."
             remedy = "declare the parameter with bounds that hold before the data are seen"
             raise problem.error(Refusal(outcome.span, reason, remedy))
-        if not outcome.families:
-            reason = f"no evidence: the likelihood of '{name}' may lack its constants."
-            remedy = "use one of Stan's densities, or a `_lpdf` function that keeps every constant"
-            raise problem.error(Refusal(outcome.span, reason, remedy))
-        if own & set(outcome.families):
+        if own & set(outcome.families) and outcome.unit_rank:
             message = f"The density of `{name}` is the program's own, and is taken as written."
             notes.append(Finding("evidence", Verdict.NOTE, message, "It must keep its constants."))
         if "prior" in outcome.feeds:

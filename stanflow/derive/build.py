@@ -12,6 +12,7 @@ from stanflow.language.tree import (
     Expr,
     Index,
     Literal,
+    Slice,
     Statement,
     Type,
     Unary,
@@ -23,6 +24,7 @@ type Body = tuple[Statement, ...]
 
 ZERO = Literal("0")
 ONE = Literal("1")
+OPEN = Slice(None, None)
 UNKNOWN = Call("not_a_number", ())
 
 _expression = cache(parse_expression)

@@ -4,25 +4,51 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 
-from stanflow.derive.emit import clauses, densities, forward, priors, simulator
+from stanflow.derive.emit import clauses, densities, forward, layout, priors, probes, simulator
 from stanflow.derive.emit.assemble import choose_prefix
+from stanflow.derive.measure.candidates import Probe
+from stanflow.derive.measure.placing import place
 from stanflow.derive.normalize.flatten import flatten
 from stanflow.derive.normalize.patterns import simplify
-from stanflow.derive.recognize import facts
-from stanflow.derive.recognize.observations import Observations
-from stanflow.derive.recognize.roles import UndecidedError, assign_roles
-from stanflow.derive.result import Derivation, Refusal, RefusedError
+from stanflow.derive.recognize import facts, laws
+from stanflow.derive.recognize.dependence import Dependence
+from stanflow.derive.recognize.outcomes import UndecidedError, find_outcomes
+from stanflow.derive.recognize.recognized import Recognized
+from stanflow.derive.recognize.roles import assign_roles
+from stanflow.derive.recognize.sites import is_named
+from stanflow.derive.result import Derivation, HandWritten, Refusal, RefusedError
 from stanflow.derive.scope import Scope
-from stanflow.derive.term import Term
+from stanflow.derive.term import Role, Term
 from stanflow.language.tree import Program, Span
 from stanflow.language.walk import find
 
+_MOST_CANDIDATES = 8
+
 
 def observe(
-    program: Program, outcomes: Sequence[str] | None, empty: Collection[str] = ()
-) -> Observations:
-    """The program as terms, with their roles and observations."""
-    return Observations(assign_roles(simplify(flatten(program)), outcomes), empty)
+    program: Program, chosen: Sequence[str] | None, empty: Collection[str], probe: Probe
+) -> Recognized:
+    """The program as terms, with their roles, observations and laws.
+
+    Where its form does not say what is observed, that is the one variable, if there is just one,
+    whose terms make a law that adds up to one.
+    """
+    flat = simplify(flatten(program))
+    known = Dependence(flat)
+    try:
+        outcomes = find_outcomes(flat, known, chosen)
+    except UndecidedError as error:
+        fitting = []
+        for name in error.candidates if len(error.candidates) <= _MOST_CANDIDATES else ():
+            with suppress(RefusedError):
+                seen = observe(program, [name], empty, probe)
+                mass = seen.masses[name]
+                if mass.is_checked and not (mass.refusal or seen.joint or seen.unplaced):
+                    fitting.append(seen)
+        if len(fitting) != 1:
+            raise
+        return fitting[0]
+    return place(assign_roles(flat, known, outcomes), outcomes, empty, probe)
 
 
 def refuse_all(refusal: Refusal) -> Derivation:
@@ -31,15 +57,15 @@ def refuse_all(refusal: Refusal) -> Derivation:
 
 
 def derive(
-    program: Program, outcomes: Sequence[str] | None = None, empty: Collection[str] = ()
+    program: Program, outcomes: Sequence[str] | None, empty: Collection[str], probe: Probe
 ) -> Derivation:
     try:
-        return _derive(program, observe(program, outcomes, empty))
+        return _derive(program, observe(program, outcomes, empty, probe))
     except RefusedError as error:
         nothing = refuse_all(error.refusal)
         candidates = error.candidates if isinstance(error, UndecidedError) else []
     with suppress(RefusedError):
-        seen = observe(program, candidates, empty) if candidates else None
+        seen = observe(program, candidates, empty, probe) if candidates else None
         if seen and _prior_is_plain(seen):
             known = _derive(program, seen)
             kept = [f.name for f in fields(Derivation) if f.name.startswith(("prior", "prefix"))]
@@ -47,7 +73,7 @@ def derive(
     return nothing
 
 
-def _prior_is_plain(seen: Observations) -> bool:
+def _prior_is_plain(seen: Recognized) -> bool:
     """Whether the prior is the same whichever variable is observed: every parameter has a density,
     and just one other statement joins them with a table of data."""
     terms = list(find(Term, seen.flat.body))
@@ -59,7 +85,7 @@ def _prior_is_plain(seen: Observations) -> bool:
     )
 
 
-def _derive(program: Program, seen: Observations) -> Derivation:
+def _derive(program: Program, seen: Recognized) -> Derivation:
     prefix = choose_prefix(Scope(program).taken)
     names = frozenset(seen.scope.taken)
 
@@ -98,7 +124,7 @@ def _derive(program: Program, seen: Observations) -> Derivation:
         warnings=tuple(facts.warnings(seen)),
         jacobian=attempt(lambda: densities.jacobian(seen.flat)),
         totals=attempt(lambda: densities.totals(seen, prefix)),
-        layout=attempt(lambda: densities.layout(seen, prefix), observed),
+        layout=attempt(lambda: layout.layout(seen, prefix), observed),
         in_force=attempt(lambda: clauses.in_force(seen, prefix), observed),
         pointwise=attempt(lambda: densities.pointwise(seen, prefix), observed),
         masked=attempt(lambda: densities.masked(seen, prefix), observed),
@@ -111,4 +137,26 @@ def _derive(program: Program, seen: Observations) -> Derivation:
         prior_sampled=attempt(lambda: densities.prior_of(seen, entangled()), proper),
         prior_rest=attempt(rest, proper),
         prefix=prefix,
+        by_hand=tuple(
+            HandWritten(y, probes.extents(seen, y), probes.candidates(seen, y))
+            for y, sites in seen.sites.of.items()
+            if any(isinstance(site.law, laws.ByHand) for site in sites)
+        ),
+        unnormalised=_unnormalised(seen),
+    )
+
+
+def _unnormalised(seen: Recognized) -> Refusal | None:
+    """A term that belongs to no one observation must be a named density, or be marked."""
+    strays = [
+        t
+        for t, _ in seen.terms
+        if not (t.owner or seen.is_jacobian(t) or t.presumed == Role.LIKELIHOOD)
+    ]
+    for term in strays:
+        if not (term.density or term.tail) or not is_named(seen, [term]):
+            why = "cannot check that this term makes the likelihood a density, with its constants"
+            return Refusal(term.span, why, "write the likelihood as one term for each observation")
+    return seen.unplaced or next(
+        filter(None, (mass.refusal for mass in seen.masses.values())), None
     )

@@ -195,6 +195,23 @@ GLMS = {
     "poisson_log_glm": ("poisson_log", "X a b", ("a + X * b",)),
 }
 
+# Families on a link scale have no distribution function in Stan; their plain twins do.
+_UNLINKED = {
+    "bernoulli_logit": ("bernoulli", "inv_logit(eta)"),
+    "binomial_logit": ("binomial", "n", "inv_logit(eta)"),
+    "neg_binomial_2_log": ("neg_binomial_2", "exp(eta)", "phi"),
+    "poisson_log": ("poisson", "exp(eta)"),
+}
+
+# The log density of each element given the others, from the residuals r. See `generators.stan`.
+CONDITIONALS = {
+    "multi_normal": "normal_conditionals(r, inverse_spd(S))",
+    "multi_normal_cholesky": "normal_conditionals(r, precision_of(L))",
+    "multi_normal_prec": "normal_conditionals(r, P)",
+    "multi_student_t": "student_conditionals(r, inverse_spd(S), nu)",
+    "multi_student_t_cholesky": "student_conditionals(r, precision_of(L), nu)",
+}
+
 
 @dataclass(frozen=True)
 class Density:
@@ -216,6 +233,15 @@ def density_of(value: object) -> Density | None:
         kind = match[2] if match[2].endswith("cdf") else "density"
         return Density(match[1], kind, value.args[0], value.args[1:])
     return None
+
+
+def with_cdf(density: Density) -> Density:
+    """The same distribution, from a family that has a distribution function if there is one."""
+    if density.family not in _UNLINKED:
+        return density
+    family, *templates = _UNLINKED[density.family]
+    args = (FAMILIES[density.family].fill(template, density.args) for template in templates)
+    return replace(density, family=family, args=tuple(args))
 
 
 def is_discrete(family: str) -> bool:

@@ -4,7 +4,17 @@ from collections.abc import Callable, Sequence
 
 from stanflow.derive.build import ONE, expr
 from stanflow.derive.scope import INT, Scope, is_elementwise, shape
-from stanflow.language.tree import Binary, Call, Expr, Index, Slice, Unary, Variable
+from stanflow.language.tree import (
+    Binary,
+    Call,
+    Collection,
+    Expr,
+    Index,
+    Literal,
+    Slice,
+    Unary,
+    Variable,
+)
 from stanflow.language.walk import find, names
 
 type Hoist = Callable[[Expr], Expr]
@@ -59,6 +69,8 @@ def element(scope: Scope, value: Expr, i: Expr, hoist: Hoist = _keep) -> Expr:
     match value:
         case Variable():
             return Index(value, (i,))
+        case Collection("[" | "{", items) if isinstance(i, Literal):
+            return items[int(i.text) - 1]
         case Index(base, (first, *rest)) if not scope.is_single(first):
             inner = element(scope, base, _position(scope, first, i, hoist), hoist)
             return select(scope, inner, rest, hoist)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 
 from stanflow.derive.build import Body
 from stanflow.derive.scope import SIZE_FUNCTIONS, plain
@@ -79,11 +80,12 @@ def header(statement: Statement) -> list[Expr]:
 def guards(path: Path) -> list[Expr]:
     """All that decides whether, and how often, a statement at `path` runs."""
     deciding = [value for statement in path for value in header(statement)]
-    for loop in loops(path):
-        for statement, inner in located((loop,)):
-            if isinstance(statement, Jump):
-                deciding += (value for around in inner for value in header(around))
-    return deciding
+    return deciding + [value for loop in loops(path) for value in _exits(loop)]
+
+
+def _exits(loop: Statement) -> list[Expr]:
+    jumps = (inner for statement, inner in located((loop,)) if isinstance(statement, Jump))
+    return [value for inner in jumps for around in inner for value in header(around)]
 
 
 def loops(path: Path) -> list[Statement]:
@@ -95,6 +97,12 @@ def root(place: Expr) -> str | None:
     while isinstance(place, Index | Projection):
         place = place.base
     return place.name if isinstance(place, Variable) else None
+
+
+def indices_of(place: Expr) -> tuple[Expr, ...]:
+    if isinstance(place, Index):
+        return (*indices_of(place.base), *place.indices)
+    return ()
 
 
 def written(statement: Node) -> set[str]:
@@ -138,45 +146,65 @@ class Definition:
     op: str
     value: Expr
     path: Path
-    order: int
+    statement: Statement
 
 
 class Flow:
-    """Dependence between whole variables, whatever the order of the statements."""
+    """Dependence between whole variables. Versions have given most of them one definition."""
 
     def __init__(self, body: Body) -> None:
-        self.definitions: dict[str, list[Definition]] = defaultdict(list)
+        self.body = body
+        self.definitions: dict[str, list[Definition]] = {}
         self.declared_at: dict[str, Path] = {}
         self._all: dict[str, set[str]] = defaultdict(set)
         self._values: dict[str, set[str]] = defaultdict(set)
-        for order, (statement, path) in enumerate(located(body)):
+        deciding: dict[int, set[str]] = {}
+        for statement, path in located(body):
             if isinstance(statement, Declaration):
                 self.declared_at[statement.name] = path
-                if statement.value is None:
-                    continue
-                statement = Assignment(Variable(statement.name), "=", statement.value)
-            if isinstance(statement, Assignment):
-                target, value = statement.target, statement.value
-                for name in written(statement):
-                    self.definitions[name].append(
-                        Definition(target, statement.op, value, path, order)
-                    )
-                    self._all[name] |= reads([target, value, *guards(path)])
-                    self._values[name] |= reads([value], by_value=True)
+            if not isinstance(statement, Assignment | Declaration) or statement.value is None:
+                continue
+            if isinstance(statement, Declaration):
+                defined = Definition(
+                    Variable(statement.name), "=", statement.value, path, statement
+                )
+            else:
+                defined = Definition(
+                    statement.target, statement.op, statement.value, path, statement
+                )
+            if (around := id(path[-1]) if path else 0) not in deciding:
+                deciding[around] = reads(guards(path))
+            for name in written(statement):
+                self.definitions.setdefault(name, []).append(defined)
+                self._all[name] |= reads([defined.target, defined.value]) | deciding[around]
+                self._values[name] |= reads([defined.value], by_value=True)
 
     def sources(
         self, *values: Node, by_value: bool = False, stop: Collection[str] = ()
     ) -> set[str]:
         """The variables that `values` read, directly or through any but those in `stop`."""
         edges = self._values if by_value else self._all
-        found = reads(values, by_value=by_value)
-        stack = list(found)
-        while stack:
-            if (name := stack.pop()) not in stop:
-                new = edges.get(name, set()) - found
-                found |= new
-                stack += new
-        return found
+        return _reached(reads(values, by_value=by_value), edges, stop)
+
+    def dependants(
+        self, start: Iterable[str], *, by_value: bool = False, stop: Collection[str] = ()
+    ) -> set[str]:
+        """`start`, and the variables that read them, directly or through any not in `stop`."""
+        edges = defaultdict(set)
+        for name, sources in (self._values if by_value else self._all).items():
+            for source in sources if name not in stop else ():
+                edges[source].add(name)
+        return _reached(set(start), edges, ())
+
+
+def _reached(found: set[str], edges: dict[str, set[str]], stop: Collection[str]) -> set[str]:
+    stack = list(found)
+    while stack:
+        if (name := stack.pop()) not in stop:
+            new = edges.get(name, set()) - found
+            found |= new
+            stack += new
+    return found
 
 
 def is_check(statement: Statement) -> bool:
@@ -195,32 +223,30 @@ def prune(
 
     The variables in `given` already have their values.
     """
-    needed = set(wanted) - set(given)
+    # A statement is known by its number, and needs other statements and variables.
+    needs: dict[str, set[str]] = defaultdict(set)
+    start, around = set(wanted), list[str]()
+    for k, (statement, path) in enumerate(located(body)):
+        own, around = str(k), around[: len(path)]
+        needs[own] = {*around[-1:], *written(statement)}
+        needs[own] |= names(header(statement) if bodies(statement) else statement)
+        for name in written(statement):
+            needs[name].add(own)
+        if isinstance(statement, Jump):
+            needs[around[max(j for j, s in enumerate(path) if loops((s,)))]].add(own)
+        if not bodies(statement) and keep(statement):
+            start.add(own)
+        around.append(own)
+    needed, numbers = _reached(start, needs, given), map(str, count())
 
     def kept(statements: Body) -> Body:
-        result: list[Statement] = []
+        result = []
         for statement in statements:
-            if bodies(statement):
-                statement = map_bodies(statement, kept)
-                inner = [s for s, _ in located((statement,)) if not bodies(s)]
-                leaves = (Comment, Jump) if loops((statement,)) else Comment
-                if all(isinstance(s, leaves) for s in inner):
-                    continue
-            elif not (
-                keep(statement)
-                or written(statement) & needed
-                or isinstance(statement, Jump | Comment)
-            ):
-                continue
-            result.append(statement)
+            is_needed, inner = next(numbers) in needed, map_bodies(statement, kept)
+            result += [inner] * (is_needed or isinstance(statement, Comment))
         return tuple(result)
 
-    while True:
-        result = kept(body)
-        more = (names(result) | all_written(result)) - needed - set(given)
-        if not more:
-            return result
-        needed |= more
+    return kept(body)
 
 
 def as_locals(body: Body) -> Body:

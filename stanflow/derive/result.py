@@ -56,11 +56,12 @@ class Outcome:
     `unit_rank` counts the trailing axes that make up one observation: 1 for rows under a
     multivariate density. `transform` is the variate as written where it is not the bare
     variable, such as `log(y)`. `feeds` says where else its values go: "likelihood" (another
-    observation's term), "bound" (a parameter's bounds or size) or "prior". `censored` means that
-    its replicates are not censored as the data are, so the two must not be compared. `regular`
+    observation's term), "bound" (a parameter's bounds or size), "prior" or "trials" (its own).
+    `censored` means that its replicates are not censored as the data are, so the two must not be compared. `regular`
     means that every element has one plain density. `made_of` are the variables that it is
     computed from, itself included. `joint` means that one density describes all of it. Each
     element's term is then its conditional, given the others, and those do not add up to the total.
+    `vouched` says why each observation's law adds up to one.
 
     These hold for the program, whatever its data: `inference.kinds` narrows them to the `clauses`
     that the data reach.
@@ -81,6 +82,7 @@ class Outcome:
     clauses: tuple[Clause, ...] = ()
     made_of: frozenset[str] = frozenset()
     joint: bool = False
+    vouched: str = ""
 
     @property
     def is_integer(self) -> bool:
@@ -110,11 +112,21 @@ class Prior:
 
 
 @dataclass(frozen=True)
+class HandWritten:
+    """The programs through which an outcome's laws written by hand are drawn; see `probes`."""
+
+    outcome: str
+    extents: str
+    candidates: str
+
+
+@dataclass(frozen=True)
 class Derivation:
     """Each program is Stan text, or the refusal to derive it.
 
     Where `prior_draws` cannot draw every parameter forward, NUTS runs `prior_sampled` for those
-    that it cannot, and `prior_rest` draws the others from those.
+    that it cannot, and `prior_rest` draws the others from those. `unnormalised` says why the total
+    log-likelihood may not be a density of the outcomes, as the evidence needs.
     """
 
     outcomes: tuple[Outcome, ...]
@@ -136,6 +148,8 @@ class Derivation:
     prior_sampled: str | Refusal
     prior_rest: str | Refusal
     prefix: str = ""
+    by_hand: tuple[HandWritten, ...] = ()
+    unnormalised: Refusal | None = None
 
     def programs(self) -> dict[str, str | Refusal]:
         """The derived programs by name."""

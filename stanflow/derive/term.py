@@ -1,18 +1,27 @@
 """A term of the log density: one summand of what a statement adds to the target."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from stanflow.derive.build import ZERO, expr, negate, total
 from stanflow.derive.distributions import Density, density_of
 from stanflow.language.tree import Binary, Call, Expr, Slice, Statement
 
 
+class Role(StrEnum):
+    PRIOR = "prior"
+    LIKELIHOOD = "likelihood"
+
+
 @dataclass(frozen=True, eq=False)
 class Term(Statement):
     """`target += weight * value`, or minus that. Its span is the user's statement.
 
-    `within` is the variate of the user's density whose body the term comes from. `share` is the
-    term's place among the priors, or None in the likelihood; there, `owner` is its observation.
+    `within` is the variate of the user's density whose body the term comes from, and `key` tells
+    the term, and its elements, from all others. One with no `role` is loose: its value will place
+    it, and failing that it has the `presumed` role, if any. `share` is a prior's place among the
+    priors, and `owner` the observation that a term of the likelihood belongs to. It `completes` an
+    outcome if it is what that law lacks in order to add up to one.
     """
 
     value: Expr
@@ -20,8 +29,12 @@ class Term(Statement):
     weight: Expr | None = None
     truncation: Slice | None = None
     within: Expr | None = None
+    key: int = 0
+    role: Role | None = None
+    presumed: Role | None = None
     share: int | None = None
     owner: Expr | None = None
+    completes: str | None = None
 
     @property
     def call(self) -> Density | None:
@@ -42,7 +55,7 @@ class Term(Statement):
 
     @property
     def is_likelihood(self) -> bool:
-        return self.share is None
+        return self.role == Role.LIKELIHOOD
 
     def amount(self, *, bounded: bool = False) -> Expr:
         """All that the term adds. A truncated one must be scalar; `bounded` tests its limits."""

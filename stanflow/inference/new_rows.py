@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from stanflow.binding import Binding
-from stanflow.derive.derivation import observe
 from stanflow.derive.emit.freeze import NewRows, for_new_rows
 from stanflow.derive.emit.priors import ForwardPrior
 from stanflow.derive.result import Refusal, RefusedError
@@ -139,7 +138,7 @@ def _with_new_levels(problem: Problem, new: Problem, draws: Draws, seed: int) ->
         return draws
     span = problem.declarations[effects[0]].span
     try:
-        seen = observe(new.program, new.chosen_outcomes)
+        seen = new.observations()
         prior = ForwardPrior(seen, "new_levels_", effects)
         order, coverage = prior.order(), prior.coverage()
         codes = [

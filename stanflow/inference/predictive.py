@@ -26,7 +26,7 @@ def typed(problem: Problem, values: Mapping[str, Array]) -> Draws:
     """Replicates of integers as integers, unless a failed draw has left NaN among them."""
 
     def is_whole(name: str, value: Array) -> bool:
-        declared = problem.declarations[name].type.name == "int"
+        declared = any(o.is_integer for o in problem.outcomes if o.name == name)
         return declared and bool(np.all(np.abs(value) < 2**62) and np.all(value == np.rint(value)))
 
     return {k: v.astype(np.int64) if is_whole(k, v) else v for k, v in values.items()}

@@ -11,6 +11,7 @@ from stanflow.engines import Generated
 from stanflow.inference import terms
 from stanflow.inference.draws import Array, Draws
 from stanflow.inference.forward import Forward
+from stanflow.inference.inversion import Inversion
 from stanflow.inference.kinds import Law, laws
 from stanflow.inference.own import own_replicates
 from stanflow.language import Source, to_stan
@@ -54,7 +55,8 @@ class Simulator:
             self.evaluator = problem.evaluator()
             return
         self.own = {}
-        self.evaluator = problem.evaluator(code)
+        self.evaluator, self.means = problem.evaluator(code), means
+        self.inversions = [Inversion(problem, written) for written in derivation.by_hand]
         for outcome in problem.outcomes:
             if terms.layout(problem)[outcome.name].sites.max(initial=0) > 1:
                 raise self._refuse(outcome, "an element of it has more than one density", OWN_RNG)
@@ -84,6 +86,9 @@ class Simulator:
             values = {name: made.values[variable] for name, variable in self.own.items()}
         else:
             values = {o.name: self._outcome(o, made, scaled) for o in self.problem.outcomes}
+            for k, inversion in enumerate(self.inversions):
+                name, own = inversion.outcome.name, None if self.means else seed + k
+                values[name] = inversion.fill(values[name], draws, own)
         for name, law in self.laws.items():
             if circle := law.scaled_circle if scaled and not self.own else law.circle:
                 values[name] = circle.wrap(values[name])

@@ -1,5 +1,6 @@
 """One method for each rule of the grammar, turning Lark's tree into ours."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,7 @@ BLOCKS = (
     "model",
     "generated_quantities",
 )
+_ROLE = re.compile(r"[ \t;]*//[ \t]*@(prior|likelihood)\b")
 
 
 def _sequence(*statements: t.Statement | Body) -> Body:
@@ -56,6 +58,10 @@ class Builder:
 
     def _refuse(self, span: t.Span, message: str, hint: str) -> ProgramError:
         return ProgramError(self.source.render(span, message, hint))
+
+    def _role(self, span: t.Span) -> str | None:
+        found = _ROLE.match(self.source.text, span.end)
+        return found[1] if found else None
 
     # Programs
 
@@ -151,11 +157,11 @@ class Builder:
 
     def assignment(self, span: t.Span, target: t.Expr, op: str, value: t.Expr) -> t.Node:
         if op == "+=" and isinstance(target, t.Variable) and target.name in ("target", "jacobian"):
-            return t.Increment(target.name, value, span=span)
+            return t.Increment(target.name, value, self._role(span), span=span)
         return t.Assignment(target, op, value, span=span)
 
     def tilde(self, span: t.Span, variate: t.Expr, call: t.Call, cut: t.Slice | None) -> t.Node:
-        return t.Tilde(variate, call.name, call.args, cut, span=span)
+        return t.Tilde(variate, call.name, call.args, cut, self._role(span), span=span)
 
     def truncation(self, span: t.Span, name: str, *ends: t.Expr | None) -> t.Node:
         if name != "T":
@@ -163,7 +169,7 @@ class Builder:
         return t.Slice(*ends, span=span)
 
     def call_statement(self, span: t.Span, call: t.Call) -> t.Node:
-        return t.CallStatement(call, span=span)
+        return t.CallStatement(call, self._role(span), span=span)
 
     def return_statement(self, span: t.Span, value: t.Expr | None) -> t.Node:
         return t.Return(value, span=span)

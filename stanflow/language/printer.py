@@ -75,6 +75,10 @@ def _statement(node: t.Node, indent: int) -> Iterable[str]:
             if definition is None:
                 return [lay_out(Row(head, ";"), indent)]
             return _braced(Row(head, " "), definition, indent)
+        case (
+            t.Tilde(role=str(role)) | t.Increment(role=str(role)) | t.CallStatement(role=str(role))
+        ):
+            return [f"{lay_out(Row(_simple_statement(node), ';'), indent)} // @{role}"]
     return [lay_out(Row(_simple_statement(node), ";"), indent)]
 
 

@@ -191,12 +191,16 @@ class Assignment(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Tilde(Statement):
-    """`variate ~ distribution(args) T[lower, upper];`, with the truncation held as a slice."""
+    """`variate ~ distribution(args) T[lower, upper];`, with the truncation held as a slice.
+
+    `role` is the word of a comment `// @prior` or `// @likelihood` that follows the statement.
+    """
 
     variate: Expr
     distribution: str
     args: tuple[Expr, ...]
     truncation: Slice | None = None
+    role: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +209,7 @@ class Increment(Statement):
 
     accumulator: str
     value: Expr
+    role: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,6 +217,7 @@ class CallStatement(Statement):
     """A void call; `print`, `reject` and `fatal_error` too."""
 
     call: Call
+    role: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from stanflow.derive.flow import expand, guards, located, map_bodies, prune, roo
 from stanflow.derive.normalize.scalarise import without_glm
 from stanflow.derive.recognize.codes import readings
 from stanflow.derive.recognize.observations import Observations
-from stanflow.derive.recognize.variates import DRAW, resolve
+from stanflow.derive.recognize.variates import DRAW
 from stanflow.derive.result import Clause, Reading
 from stanflow.derive.term import Term
 from stanflow.language import to_stan
@@ -50,7 +50,7 @@ class _Place:
 
 def terms_of(seen: Observations, outcome: str) -> list[Term]:
     """An outcome's own terms, or else those that read it."""
-    terms = [term for term, _ in seen.terms]
+    terms = [term for term, _ in seen.terms if not term.completes]
     own = [term for term in terms if term.owner and root(term.owner) == outcome]
     return own or [term for term in terms if outcome in seen.flow.sources(term)] or terms[:1]
 
@@ -80,7 +80,7 @@ def clauses(seen: Observations, outcome: str) -> Iterator[Clause]:
             continue
         transform, variate = seen.transform(density.variate), None
         if transform and transform.inverse != DRAW and not seen.known.varies(density.variate):
-            variate = written(resolve(seen.scope, seen.flow, density.variate, seen.outcomes))
+            variate = written(seen.references.meaning(density.variate))
         built_on, bare = _built_on(seen, density), seen.is_bare(density.variate)
         yield Clause(
             place.term.span,

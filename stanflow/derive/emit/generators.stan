@@ -137,6 +137,22 @@ functions {
     matrix[rows(L), rows(L)] A = bartlett_rng(rows(L), nu);
     return crossprod(mdivide_left_tri_low(A, L'));
   }
+  matrix precision_of(matrix L) {
+    return crossprod(mdivide_left_tri_low(L, diag_matrix(rep_vector(1, rows(L)))));
+  }
+  // The log density of each element given all the others, from the residuals and the precision.
+  vector normal_conditionals(vector r, matrix P) {
+    vector[rows(r)] d = diagonal(P);
+    return (log(d) - log(2 * pi()) - square(P * r) ./ d) / 2;
+  }
+  vector student_conditionals(vector r, matrix P, real nu) {
+    vector[rows(r)] d = diagonal(P);
+    vector[rows(r)] own = square(P * r) ./ d;
+    vector[rows(r)] others = nu + dot_product(r, P * r) - own;
+    real half = (nu + rows(r)) / 2;
+    return lgamma(half) - lgamma(half - 0.5) - log(pi() * others ./ d) / 2
+           - half * log1p(own ./ others);
+  }
   matrix gp_rows_rng(matrix L, vector precisions) {
     matrix[rows(precisions), rows(L)] y;
     for (k in 1:rows(precisions)) {

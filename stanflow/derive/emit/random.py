@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stanflow.derive.build import ONE, ZERO, expr, number, total
+from stanflow.derive.build import ONE, OPEN, ZERO, expr, number, total
 from stanflow.derive.distributions import FAMILIES, Density, Family
 from stanflow.derive.elements import length
 from stanflow.derive.emit.assemble import helper, mark_helpers
@@ -14,8 +14,6 @@ from stanflow.derive.term import log_mass
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import Call, Expr, Function, Slice, Span, Variable
 from stanflow.language.walk import find, names, rewrite, substitute
-
-OPEN = Slice(None, None)
 
 # Plain draws are tried first. If none falls inside, the distribution function is inverted, so a
 # far tail costs a bounded time.

@@ -28,7 +28,7 @@ from stanflow.derive.normalize.summaries import name_summaries
 from stanflow.derive.normalize.versions import versioned
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import INT, REAL, Kind, Scope, kind_of
-from stanflow.derive.term import Term
+from stanflow.derive.term import Role, Term
 from stanflow.language.tree import (
     Assignment,
     Binary,
@@ -64,6 +64,7 @@ class _Frame:
     result: Term | Expr | None = None
     callers: tuple[str, ...] = ()
     span: Span | None = None
+    role: Role | None = None
 
 
 def flatten(program: Program) -> Flat:
@@ -144,7 +145,11 @@ class _Reader:
         statement = substitute(statement, frame.values)
         here = replace(frame, span=frame.span or statement.span)
         outer = frame.result if isinstance(frame.result, Term) else Term(ZERO)
-        base = Term(ZERO, within=outer.within, span=here.span or statement.span)
+        if isinstance(statement, Tilde | Increment | CallStatement) and statement.role:
+            here = replace(here, role=Role(statement.role))
+        elif isinstance(statement, Increment) and statement.accumulator == "jacobian":
+            here = replace(here, role=Role.PRIOR)
+        base = Term(ZERO, within=outer.within, presumed=here.role, span=here.span or statement.span)
         match statement:
             case Declaration():
                 return self._defined(statement, frame)
@@ -163,7 +168,8 @@ class _Reader:
                     return (Assignment(frame.result, "=", value, span=base.span),)
                 return ()
             case CallStatement(call) if self.adds_to_target(call):
-                return self._inline(call, here, None) or (statement,)
+                inlined = self._inline(call, here, None)
+                return (statement,) if inlined is None else inlined
             case Assignment(target, "=", Call() as call) if self.adds_to_target(call):
                 return self._inline(call, here, target) or (statement,)
             case Assignment(target, "=", Binary("+", left, right)) if left == target:
@@ -276,7 +282,9 @@ class _Reader:
                 bound.append(held := local(self.scope, argument.name, value))
                 value = Variable(held.name)
             values[argument.name] = value
-        inner = _Frame(values, frame.counters, result, (*frame.callers, function.name), frame.span)
+        inner = replace(
+            frame, values=values, result=result, callers=(*frame.callers, function.name)
+        )
         return *bound, *self.read(function.body or (), inner)
 
 

@@ -1,43 +1,52 @@
-"""Idioms rewritten in a plainer form that adds the same to the target."""
+"""Idioms rewritten in a plainer form that adds the same to the target.
 
-from collections.abc import Iterator
+target += normal_lpdf(y[n] | mu, s);    y[n] ~ normal(mu, s) T[0, ];
+target += -normal_lccdf(0 | mu, s);
+target += C * normal_lccdf(U | mu, s);  target += normal_lccdf(y_censored | mu, s);
+target += (y[n] > 0) * log(p);          if (y[n] > 0) target += log(p);
+"""
+
+from collections.abc import Container
 from dataclasses import replace
 
-from stanflow.derive.build import ONE, ZERO, Body, at, expr, reals
+from stanflow.derive.build import ONE, ZERO, Body, at, expr
 from stanflow.derive.distributions import Density, density_of
-from stanflow.derive.elements import length, select
+from stanflow.derive.elements import length
 from stanflow.derive.flat import Flat
-from stanflow.derive.flow import Flow, expand, map_bodies, reads, root, written
-from stanflow.derive.normalize.scalarise import scalarise, vectorised, without_glm
-from stanflow.derive.scope import INT, Scope, shape
-from stanflow.derive.term import Term
+from stanflow.derive.flow import Flow, expand, map_bodies, reads, root
+from stanflow.derive.meanings import Meanings
+from stanflow.derive.normalize.pieces import split_pieces
+from stanflow.derive.normalize.scalarise import vectorised, without_glm
+from stanflow.derive.scope import INT, Scope
+from stanflow.derive.tails import log_chance
+from stanflow.derive.term import Role, Term
 from stanflow.language.tree import (
-    Assignment,
     Binary,
     Call,
+    Conditional,
     Declaration,
     Expr,
     For,
     If,
-    Index,
-    Slice,
     Statement,
     Type,
+    Unary,
     Variable,
 )
-from stanflow.language.walk import find, names
+from stanflow.language.walk import children, find, names
 
 
 def simplify(flat: Flat) -> Flat:
-    flat = _split_missing(flat)
-    flat = flat.map(lambda body: expand(body, Term, lambda term: _unflag(flat.scope, term)))
-    flow = Flow(flat.setup + flat.body)
-    transformed, model = (_fold(flat.scope, flow, b) for b in (flat.transformed, flat.model))
-    return _count_censored(replace(flat, transformed=transformed, model=model))
+    flat = split_pieces(flat)
+    meanings = Meanings(flat.scope, flow := Flow(flat.setup + flat.body))
+    flat = flat.map(lambda body: expand(body, Term, lambda term: _unflag(meanings, term)))
+    censored = {term.tail.law for term in find(Term, flat.body) if term.tail}
+    unknown = flow.dependants(flat.scope.parameters)
+    return _count_censored(flat.map(lambda body: _fold(flat.scope, unknown, censored, body)))
 
 
-def _unflag(scope: Scope, term: Term) -> Body:
-    """A weight that is declared to be 0 or 1 is a condition."""
+def _unflag(meanings: Meanings, term: Term) -> Body:
+    """A weight that can only be 0 or 1 is a condition."""
     match term.weight:
         case Binary("-", one, flag) if one == ONE:
             test = "flag == 0"
@@ -45,36 +54,35 @@ def _unflag(scope: Scope, term: Term) -> Body:
             test = "flag == 1"
         case _:
             return (term,)
-    declared = scope.declarations[name].type if (name := root(flag)) in scope.data else None
-    if declared and (declared.name, declared.lower, declared.upper) == ("int", ZERO, ONE):
-        return (If(expr(test, flag=flag), (replace(term, weight=None),), span=term.span),)
-    return (term,)
+    scope = meanings.scope
+    match meanings.of(flag, meanings.flow.definitions):
+        case Binary("==" | "!=" | "<" | "<=" | ">" | ">=") | Unary("!"):
+            pass
+        case Conditional(_, then, otherwise) if {then, otherwise} == {ZERO, ONE}:
+            pass
+        case _:
+            declared = scope.declarations[name].type if (name := root(flag)) in scope.data else None
+            if not declared or (declared.name, declared.lower, declared.upper) != (
+                "int",
+                ZERO,
+                ONE,
+            ):
+                return (term,)
+    return (If(expr(test, flag=flag), (replace(term, weight=None),), span=term.span),)
 
 
-def normaliser(term: Term) -> tuple[Density, Slice] | None:
-    """The distribution and the window of a term that subtracts a log probability."""
-    call, value = term.call, term.value
-    if not term.negative:
-        return None
-    if call and call.kind != "density":
-        return call, Slice(call.variate, None) if call.kind == "lccdf" else Slice(
-            None, call.variate
-        )
-    if isinstance(value, Call) and value.name == "log_diff_exp":
-        first, second = map(density_of, value.args)
-        if first and second and first.law == second.law and first.kind == second.kind != "density":
-            ends = (second.variate, first.variate)
-            return first, Slice(*(ends if first.kind == "lcdf" else reversed(ends)))
-    return None
+def _fold(scope: Scope, unknown: set[str], censored: Container[object], body: Body) -> Body:
+    """A density of data, less its own tail probability, is that density truncated.
 
-
-def _fold(scope: Scope, flow: Flow, body: Body) -> Body:
-    """A density of data, less its own tail probability, is that density truncated."""
-    result = [map_bodies(statement, lambda inner: _fold(scope, flow, inner)) for statement in body]
-    for term in [s for s in result if isinstance(s, Term)]:
-        if (found := normaliser(term)) is None:
+    Only Stan's log tails give the very same number, so other spellings are left to their values.
+    """
+    result = [map_bodies(s, lambda inner: _fold(scope, unknown, censored, inner)) for s in body]
+    for term in [s for s in result if isinstance(s, Term) and s.negative and not s.presumed]:
+        chance = log_chance(term.value)
+        exact = term.call or all(map(density_of, children(term.value)))
+        if not chance or not exact or chance.density.law in censored:
             continue
-        tail, window = found
+        tail, window = chance.density, chance.window
         for k, other in enumerate(result):
             if not isinstance(other, Term) or other.truncation:
                 continue
@@ -83,7 +91,7 @@ def _fold(scope: Scope, flow: Flow, body: Body) -> Body:
             if (
                 density
                 and density.law == tail.law
-                and not flow.sources(density.variate) & set(scope.parameters)
+                and reads([density.variate]).isdisjoint(unknown)
                 and _as_often(scope, plain, density, term, tail)
             ):
                 assert isinstance(plain.value, Call)
@@ -121,9 +129,16 @@ def _count_censored(flat: Flat) -> Flat:
 
     def censored(term: Term, count: Expr, index: tuple[Expr, ...] = ()) -> Term | None:
         tail = term.tail
-        if not tail or tail.family not in observed or scope.rank(tail.variate):
+        if (
+            not tail
+            or tail.family not in observed
+            or scope.rank(tail.variate)
+            or term.presumed == Role.PRIOR
+        ):
             return None
-        if not all(map(scope.is_constant, names([count, tail.variate]))):
+        if not all(map(scope.is_constant, names([count, tail.variate]))) or observed[
+            tail.family
+        ] in names(tail.variate):
             return None
         if scope.kind(count) != INT or not flow.sources(*tail.args) & set(scope.parameters):
             return None
@@ -141,8 +156,9 @@ def _count_censored(flat: Flat) -> Flat:
         match statement:
             case Term(weight=weight) if tail := statement.tail:
                 containers = vectorised(scope, tail)
-                if bool(weight) != bool(containers):
-                    return censored(statement, weight or length(scope, containers[0])) or statement
+                if not (weight and containers):
+                    count = weight or (length(scope, containers[0]) if containers else ONE)
+                    return censored(statement, count) or statement
             case For(n, lower, upper, (Term(weight=None) as term,)) if lower == ONE:
                 if each := censored(term, upper, (Variable(n),)):
                     return replace(statement, body=(each,))
@@ -150,84 +166,3 @@ def _count_censored(flat: Flat) -> Flat:
 
     model = tuple(map(change, flat.model))
     return replace(flat, setup=tuple(setup), model=model)
-
-
-def _split_missing(flat: Flat) -> Flat:
-    """Give each element of a vector filled from data and parameters the term of its source."""
-    for term in find(Term, flat.body):
-        name = root(term.density.variate) if term.density else None
-        if name and (sources := _copied_from(flat, name)):
-            return _split_missing(_trace(flat, name, *sources))
-    return flat
-
-
-def _parts(value: Expr) -> list[Expr]:
-    if isinstance(value, Call) and value.name in ("append_row", "append_array", "to_vector"):
-        return [part for argument in value.args for part in _parts(argument)]
-    return [value]
-
-
-def _copied_from(flat: Flat, name: str) -> tuple[str, str] | None:
-    scope = flat.scope
-    definitions = Flow(flat.body).definitions.get(name, [])
-    roots = {root(part) if d.op == "=" else None for d in definitions for part in _parts(d.value)}
-    data, unknown = roots & set(scope.data), roots & set(scope.parameters)
-    if len(roots) == 2 and len(data) == len(unknown) == 1:
-        both = (str(data.pop()), str(unknown.pop()))
-        if all(scope.rank(Variable(variable)) == 1 for variable in (name, *both)):
-            return both
-    return None
-
-
-def _trace(flat: Flat, name: str, data: str, unknown: str) -> Flat:
-    """Follow each copy into `name` with the row it came from, negative for a parameter's."""
-    scope, setup = flat.scope, list(flat.setup)
-    origin = scope.fresh(f"{name}_origin")
-    numbers = {}
-    for source, sign in ((data, ""), (unknown, "-")):
-        (size,) = shape(scope.declarations[source].type)
-        rows = scope.add(Declaration(Type("int", dims=(size,)), scope.fresh(f"{source}_rows")))
-        i = Variable(scope.fresh("row"))
-        fill = Assignment(at(rows.name, [i]), "=", expr(f"{sign}i", i=i))
-        setup += [rows, For(i.name, ONE, size, (fill,))]
-        scope.transformed_data += (rows.name,)
-        numbers[source] = rows.name
-
-    def numbered(value: Expr, names: dict[str, str]) -> Expr:
-        if isinstance(value, Index):
-            return replace(value, base=numbered(value.base, names))
-        if isinstance(value, Call):
-            parts = tuple(numbered(argument, names) for argument in value.args)
-            return Call("append_array", parts) if len(parts) == 2 else parts[0]
-        return Variable(names[str(root(value))])
-
-    def by_source(term: Term) -> Iterator[Statement]:
-        assert term.density and isinstance(term.value, Call)
-        row = numbered(term.density.variate, {name: origin})
-        branches = (
-            (replace(term, value=Call(term.value.name, (variate, *term.density.args))),)
-            for variate in (
-                select(scope, Variable(data), [row]),
-                select(scope, Variable(unknown), [expr("-row", row=row)]),
-            )
-        )
-        yield If(expr("row > zero", row=row, zero=ZERO), *branches, span=term.span)
-
-    def change(statement: Statement) -> Body:
-        if isinstance(statement, Term):
-            if not statement.density or root(statement.density.variate) != name:
-                return (statement,)
-            return expand(scalarise(scope, statement), Term, by_source)
-        if isinstance(statement, Declaration) and statement.name == name:
-            declared = replace(reals(origin, shape(statement.type)).type, name="int")
-            value = statement.value and numbered(statement.value, numbers)
-            return statement, scope.add(Declaration(declared, origin, value))
-        if isinstance(statement, Assignment) and name in written(statement):
-            target = numbered(statement.target, {name: origin})
-            return statement, Assignment(target, "=", numbered(statement.value, numbers))
-        return (map_bodies(statement, lambda inner: expand(inner, Statement, change)),)
-
-    transformed, model = (
-        expand(body, Statement, change) for body in (flat.transformed, flat.model)
-    )
-    return Flat(flat.program, scope, tuple(setup), transformed, model)

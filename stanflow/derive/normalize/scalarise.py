@@ -33,7 +33,7 @@ def without_glm(term: Term) -> Term:
 
 def ranks(scope: Scope, call: Density) -> tuple[int, ...]:
     """The rank of each argument, the variate first, in a call that is not vectorised."""
-    if call.family in FAMILIES and not _is_users(scope, call):
+    if call.family in FAMILIES and not is_users(scope, call):
         return FAMILIES[call.family].ranks
     if call.family == "categorical_logit_glm":
         return 0, 1, 1, 2
@@ -41,7 +41,8 @@ def ranks(scope: Scope, call: Density) -> tuple[int, ...]:
     return tuple(0 if call.family in UNDRAWN else scope.rank(value) for value in given)
 
 
-def _is_users(scope: Scope, call: Density) -> bool:
+def is_users(scope: Scope, call: Density) -> bool:
+    """Whether a call reaches a density that the program defines."""
     args = (call.variate, *call.args)
     return any(scope.function(Call(call.family + end, args)) for end in ("_lpdf", "_lpmf"))
 

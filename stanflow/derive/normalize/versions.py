@@ -18,11 +18,12 @@ from dataclasses import replace
 
 from stanflow.derive.build import ONE, Body, at
 from stanflow.derive.flow import all_written, map_bodies, rename, written
-from stanflow.derive.scope import SIZE_FUNCTIONS, Scope, plain, shape
+from stanflow.derive.scope import INT, SIZE_FUNCTIONS, Scope, plain, shape
 from stanflow.language.tree import (
     Assignment,
     Binary,
     Call,
+    Conditional,
     Declaration,
     Expr,
     For,
@@ -55,13 +56,14 @@ class _Versions:
         self.scope, self.writes, self.types = scope, writes, dict(types)
         self.own: set[str] = set()
         self.has_value: set[str] = set()
+        self.was_read: set[str] = set()
         self.current: dict[str, Expr] = {}
 
     def read(self, body: Body) -> Body:
         last_read = {name: k for k, statement in enumerate(body) for name in names(statement)}
         leaves_early = any(find(Jump, body))
         result: list[Statement] = []
-        for k, statement in enumerate(body):
+        for k, statement in enumerate(map(self._chosen, body)):
             assigned = all_written(statement) & self.types.keys()
             renewed = sorted(
                 name
@@ -70,8 +72,22 @@ class _Versions:
                 or (name not in self.own and not leaves_early and last_read.get(name, k) > k)
             )
             result += self._statement(statement, renewed)
+            self.was_read |= names(statement) - assigned
             self.has_value |= {name for name in assigned if name in self.own}
         return self._closed(result)
+
+    def _chosen(self, statement: Statement) -> Statement:
+        """A branch that only picks a whole number, such as an indicator, as one assignment."""
+        match statement:
+            case If(test, (Assignment(target, "=", then),), (Assignment(other, "=", otherwise),)):
+                pass
+            case If(test, (Assignment(Variable() as target, "=", then),), ()):
+                other = otherwise = target
+            case _:
+                return statement
+        if other != target or self.scope.kind(target) != INT:
+            return statement
+        return Assignment(target, "=", Conditional(test, then, otherwise), span=statement.span)
 
     def _statement(self, statement: Statement, renewed: list[str]) -> Iterator[Statement]:
         match statement:
@@ -93,17 +109,19 @@ class _Versions:
         for name in renewed:
             if _overwrites((statement,), name):
                 yield self._renew(name)
-        if isinstance(statement, For):
-            for name in sorted(all_written(statement) & self.own & self.types.keys()):
-                if self.writes[name] > 1 and self._maps_over(statement, name):
-                    before = self.current.get(name, Variable(name)) if name in renewed else None
-                    if before:
-                        yield self._renew(name)
-                    statement = self._by_element(statement, name, before)
+            elif name in self.own and name in self.was_read and not shape(self.types[name]):
+                before = self.current.get(name, Variable(name))
+                yield replace(self._renew(name), value=before)
+        for name in sorted(all_written(statement) & self.own & self.types.keys()):
+            if isinstance(statement, For) and self._maps_over(statement, name):
+                earlier = self.current.get(name, Variable(name)) if name in renewed else None
+                if earlier:
+                    yield self._renew(name)
+                statement = self._by_element(statement, name, earlier)
         yield self._inside(statement)
 
     def _renew(self, name: str) -> Declaration:
-        declaration = Declaration(self.types[name], self.scope.fresh(name))
+        declaration = self.scope.add(Declaration(self.types[name], self.scope.fresh(name)))
         self.current[name] = Variable(declaration.name)
         self.types[declaration.name] = declaration.type
         return declaration
@@ -119,10 +137,11 @@ class _Versions:
 
     def _maps_over(self, loop: For, name: str) -> bool:
         """Whether each turn of a loop touches its own element of a variable, and no other."""
+        if self.writes[name] < 2 or (loop.lower, (loop.upper,)) != (ONE, shape(self.types[name])):
+            return False
         element = at(name, [Variable(loop.variable)])
         rest = rewrite(loop, lambda node: ONE if node == element or _is_size(node) else None)
-        whole = (loop.lower, (loop.upper,)) == (ONE, shape(self.types[name]))
-        return whole and name not in names(rest) and not any(find(Jump, loop))
+        return name not in names(rest) and not any(find(Jump, loop))
 
     def _by_element(self, loop: For, name: str, before: Expr | None) -> For:
         """The loop with a scalar for the element, which starts from that of the earlier version."""
@@ -134,7 +153,7 @@ class _Versions:
         # The earlier version must not be taken for the new one, which may come to have its name.
         start = start and rename(start, {name: _EARLIER + name})
         self.current[_EARLIER + name] = Variable(name)
-        declared = Declaration(kind, scalar.name, start, span=loop.span)
+        declared = self.scope.add(Declaration(kind, scalar.name, start, span=loop.span))
         stored = Assignment(element, "=", scalar, span=loop.span)
         return replace(loop, body=(declared, *body, stored))
 

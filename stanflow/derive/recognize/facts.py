@@ -2,30 +2,33 @@
 
 from collections.abc import Iterator
 
-from stanflow.derive.build import ONE, ZERO, Body, at
+from stanflow.derive.build import ONE, ZERO, at
 from stanflow.derive.distributions import density_of
 from stanflow.derive.emit import clauses
-from stanflow.derive.emit.laws import censoring
 from stanflow.derive.flow import reads, root
 from stanflow.derive.normalize.scalarise import without_glm
+from stanflow.derive.recognize import laws
 from stanflow.derive.recognize.latents import imputed
 from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.variates import is_linear
 from stanflow.derive.recognize.weights import weight_of
 from stanflow.derive.result import Outcome, Prior, Refusal
 from stanflow.derive.scope import shape
+from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Term
 from stanflow.language import to_stan
-from stanflow.language.tree import Binary, Block, Call, Expr, For, Jump, Node, Variable
+from stanflow.language.tree import Binary, Call, For, Jump, Node, Variable
 from stanflow.language.walk import find, walk
 
 
-def outcomes(seen: Observations) -> Iterator[Outcome]:
+def outcomes(seen: Recognized) -> Iterator[Outcome]:
     scope, known, flow = seen.scope, seen.known, seen.flow
     priors = [t for t in find(Term, seen.flat.body) if not t.is_likelihood]
     declared = [scope.declarations[name].type for name in scope.parameters]
     limits = [v for t in declared for v in (*shape(t), t.lower, t.upper) if v]
     unlike = _censored_unlike(seen)
+    bounding, scaling = flow.sources(*limits), flow.sources(*priors, stop=seen.structure)
     for name in seen.outcomes:
         terms = clauses.terms_of(seen, name)
         calls = [
@@ -37,8 +40,9 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
         is_int = scope.kind(Variable(name)).base == "int"
         feeds = {
             "likelihood": name in seen.feeding,
-            "bound": name in flow.sources(*limits),
-            "prior": name in flow.sources(*priors, stop=seen.structure),
+            "bound": name in bounding,
+            "prior": name in scaling,
+            "trials": any(site.sets_trials for site in seen.sites.of[name]),
         }
         transform = seen.transform_of(name)
         yield Outcome(
@@ -47,7 +51,7 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
             terms[0].span,
             tuple(dict.fromkeys(density.family for _, density in calls)),
             is_int and not any(node.name.endswith("_lpdf") for node, _ in calls),
-            seen.unit_ranks[name],
+            0 if name in seen.conditional else seen.unit_ranks[name],
             clauses.written(transform) if transform else None,
             clauses.predictors(seen, name, terms),
             frozenset(where for where, does in feeds.items() if does),
@@ -56,31 +60,29 @@ def outcomes(seen: Observations) -> Iterator[Outcome]:
             _is_regular(seen, name),
             tuple(clauses.clauses(seen, name)),
             frozenset(flow.sources(Variable(name), by_value=True)),
+            name in seen.conditional,
+            seen.masses[name].vouched,
         )
 
 
-def _censored_unlike(seen: Observations) -> set[str]:
+def _censored_unlike(seen: Recognized) -> set[str]:
     """The outcomes whose censoring is not known for every row, or kept in another variable."""
-    unlike: set[str] = set()
+    unlike = {name for name, mass in seen.masses.items() if mass.has_tails}
     apart: set[str] = set()
 
     def has_tail(term: Term) -> bool:
-        calls = filter(None, map(density_of, find(Call, seen.known.feeding(term.value))))
-        tails = [call for call in calls if call.kind != "density"]
-        data = any(not seen.known.varies(tail.variate) for tail in tails)
-        return data and term.is_likelihood and not term.negative
+        chances = filter(None, map(log_chance, find(Call, seen.known.feeding(term.value))))
+        data = any(not seen.known.varies(chance.window) for chance in chances)
+        return data and term.is_likelihood and not (term.negative or term.completes)
 
-    def look(owner: Expr, site: Body) -> Body:
-        censored = censoring(seen, owner, site)
-        if censored and censored.limits is None:
-            unlike.add(str(root(owner)))
-            if not any(term.density for term in find(Term, site)):
-                apart.add(censored.density.family)
-        elif not censored and any(map(has_tail, find(Term, site))):
-            unlike.add(str(root(owner)))
-        return site
-
-    seen.rewrite_sites(seen.flat.body, look)
+    for name, sites in seen.sites.of.items():
+        for site in sites:
+            if isinstance(site.law, laws.Censored):
+                unlike.add(name)
+                if not any(term.density for term in find(Term, site.own)):
+                    apart.add(site.law.family.density.family)
+            elif not seen.masses[name].is_checked and any(map(has_tail, find(Term, site.own))):
+                unlike.add(name)
     if imputed(seen) or any(term.owner is None and has_tail(term) for term, _ in seen.terms):
         return set(seen.outcomes)
     beside = (t for t, _ in seen.terms if t.owner and t.density and t.density.family in apart)
@@ -91,11 +93,12 @@ def _is_regular(seen: Observations, name: str) -> bool:
     terms = [(t, path) for t, path in seen.terms if t.owner and root(t.owner) == name]
     if len(terms) != 1 or name not in seen.scope.data or seen.joint:
         return False
+    if name in seen.conditional:
+        return not terms[0][1]
     term, path = terms[0]
-    around = [statement for statement in path if not isinstance(statement, Block)]
-    loops = [loop for loop in around if isinstance(loop, For) and loop.lower == ONE]
+    loops = [loop for loop in path if isinstance(loop, For) and loop.lower == ONE]
     return (
-        len(loops) == len(around)
+        len(loops) == len(path)
         and not any(find(Jump, path[:1]))
         and term.density is not None
         and term.weight is None

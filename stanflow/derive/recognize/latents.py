@@ -1,35 +1,41 @@
 """Parameters that stand for data which were not seen."""
 
-from stanflow.derive.emit.random import OPEN, Sampler
+from stanflow.derive.distributions import FAMILIES
 from stanflow.derive.flow import root
 from stanflow.derive.normalize.scalarise import without_glm
 from stanflow.derive.recognize.observations import Observations
-from stanflow.derive.term import Term
-from stanflow.language.tree import (
-    Declaration,
-    Slice,
-    Variable,
-)
+from stanflow.derive.recognize.variates import is_linear
+from stanflow.derive.term import Role, Term
+from stanflow.language.tree import Declaration, Expr
 from stanflow.language.walk import find
 
 
 def imputed(seen: Observations) -> Declaration | None:
-    """A parameter that stands for censored data: nothing reads it, so only its bounds count."""
-    known, sampler = seen.known, Sampler(seen.scope)
-    terms = list(find(Term, seen.flat.body))
+    """A parameter that stands for censored data: no other density reads it, and it has a range.
+
+    Its statement then integrates to the probability of that range, which is a likelihood.
+    """
+    known, terms = seen.known, list(find(Term, seen.flat.body))
     families = {t.density.family for t in terms if t.is_likelihood and t.density}
+    given = [t for t in terms if t.is_likelihood or not t.density]
+    given = [t for t in given if t.is_likelihood or known.variates(t)]
+    read = known.parameters(*given, *(a for t in terms if t.density for a in t.density.args))
     for term in terms:
         density = without_glm(term).density
-        if term.is_likelihood or term.truncation or not density or not known.varies(*density.args):
+        if term.is_likelihood or term.presumed == Role.PRIOR or term.truncation or not density:
             continue
-        name = str(root(density.variate))
-        if name not in seen.scope.parameters or name in seen.empty:
-            continue
-        declared = seen.scope.declarations[name].type
-        bounds = sampler.cut(density, Slice(declared.lower, declared.upper))
-        alike = bounds != OPEN and density.family in families
-        if alike or (known.data(bounds, containers=True) and seen.scope.rank(Variable(name))):
-            others = (t for t in terms if not (t.density and root(t.density.variate) == name))
-            if name not in known.parameters(*others, *density.args):
+        for name in sorted(known.parameters(density.variate) - read - seen.empty):
+            declared = seen.scope.declarations[name].type
+            ends: list[Expr | None] = [declared.lower, declared.upper]
+            if root(density.variate) == name and density.family in FAMILIES:
+                own = FAMILIES[density.family].limits(density.args)
+                ends = [end for end, limit in zip(ends, own, strict=True) if end != limit]
+            bent = not all(is_linear(v, known.unknown) for v in known.feeding(density.variate))
+            by_data = known.data(*filter(None, ends), density.variate, containers=True)
+            if (
+                (any(ends) or bent)
+                and known.varies(*density.args)
+                and (density.family in families or by_data)
+            ):
                 return seen.scope.declarations[name]
     return None

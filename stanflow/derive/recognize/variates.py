@@ -1,14 +1,14 @@
 """What stands left of `~`: which data it is, and by what transform."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 from stanflow.derive.build import ZERO, expr, total
 from stanflow.derive.distributions import density_of
-from stanflow.derive.elements import select
-from stanflow.derive.flow import Flow, loops, reads, root
+from stanflow.derive.flow import Flow, indices_of, reads, root
 from stanflow.derive.scope import INT, SIZE_FUNCTIONS, Scope
-from stanflow.language.tree import Binary, Call, Expr, For, Index, Node, Unary, Variable
+from stanflow.language.tree import Binary, Call, Collection, Expr, Index, Node, Unary, Variable
 from stanflow.language.walk import Nodes, children, find, rewrite, substitute, walk
 
 # For each step: its inverse at z, and the log of its absolute derivative at x. c is the constant.
@@ -44,17 +44,16 @@ class Transform:
     """An invertible function of one element of data. `inverse` is written in terms of `DRAW`."""
 
     place: Expr
+    value: Expr
     inverse: Expr
     log_jacobian: Expr
 
+    def at(self, place: Expr) -> Expr:
+        """The same function of another element."""
+        return rewrite(self.value, lambda node: place if node == self.place else None)
+
     def undo(self, value: Expr) -> Expr:
         return substitute(self.inverse, {DRAW.name: value})
-
-
-def indices_of(place: Expr) -> tuple[Expr, ...]:
-    if isinstance(place, Index):
-        return (*indices_of(place.base), *place.indices)
-    return ()
 
 
 def places(value: Node) -> Iterator[Expr]:
@@ -83,55 +82,28 @@ def variates(scope: Scope, nodes: Nodes, callers: tuple[str, ...] = ()) -> Itera
                 yield from (value for argument, value in pairs if argument.name in reached)
 
 
-def is_summary(scope: Scope, flow: Flow, name: str) -> bool:
-    """Whether a variable is one number computed from many data, such as a mean."""
-    if name not in flow.definitions or scope.rank(Variable(name)):
-        return False
-    return name in scope.transformed_data and any(
-        scope.rank(Variable(source)) for source in flow.sources(Variable(name), by_value=True)
-    )
+def parts(value: Expr) -> tuple[Expr, ...]:
+    """The elements of a vector that is written out, such as `[x[n], y[n]]'`; otherwise none."""
+    match value:
+        case Unary("'", inner) | Call("to_vector" | "to_row_vector", (inner,)):
+            return parts(inner)
+        case Collection("[" | "{", items):
+            return items
+    return ()
 
 
-def resolve(scope: Scope, flow: Flow, value: Expr, stop: Collection[str] = ()) -> Expr:
-    """`value` with each variable that has one elementwise definition written out."""
-
-    def rule(node: Node) -> Node | None:
-        if isinstance(node, Call) and node.name in SIZE_FUNCTIONS:
-            return node
-        name = root(node) if isinstance(node, Index | Variable) else None
-        if name is None or not isinstance(node, Expr):
-            return None
-        definitions = flow.definitions.get(name, [])
-        if name in stop or len(definitions) != 1 or is_summary(scope, flow, name):
-            return node
-        (definition,) = definitions
-        written, wanted = indices_of(definition.target), indices_of(node)
-        inner = definition.path[len(flow.declared_at[name]) :]
-        counters = [Variable(loop.variable) for loop in loops(inner) if isinstance(loop, For)]
-        if (
-            definition.op != "="
-            or name in flow.sources(definition.value)
-            or len(inner) != len(counters)
-            or len(wanted) < len(written)
-            or sorted(map(repr, written)) != sorted(map(repr, counters))
-            or not all(map(scope.is_single, wanted[: len(written)]))
-        ):
-            return node
-        bound = {str(root(w)): index for w, index in zip(written, wanted, strict=False)}
-        meaning = select(scope, substitute(definition.value, bound), wanted[len(written) :])
-        return rewrite(meaning, rule)
-
-    return rewrite(value, rule)
-
-
-def invert(scope: Scope, value: Expr, outcome: str, unknown: Collection[str]) -> Transform | None:
-    """`value` as an invertible function of one element of `outcome`, if it is one.
+def invert(scope: Scope, value: Expr, place: Expr, unknown: Container[str]) -> Transform | None:
+    """`value` as an invertible function of the scalar `place`, if it is one.
 
     The constants of the function may shift by `unknown` variables, but not scale by them.
     """
-    inverse: Expr = DRAW
+
+    def varies(part: Expr) -> bool:
+        return any(name in unknown for name in reads([part]))
+
+    whole, inverse = value, cast(Expr, DRAW)
     slopes = []
-    while not (root(value) == outcome and not scope.rank(value)):
+    while value != place:
         constant: Expr = ZERO
         match value:
             case Call(name, (inner,)) if name in _FUNCTIONS:
@@ -139,32 +111,32 @@ def invert(scope: Scope, value: Expr, outcome: str, unknown: Collection[str]) ->
             case Unary("-" | "+" as op, inner):
                 step = (f"{op}z", "0")
             case Binary("+" | "-" | "*" | "/" as op, left, right):
-                first = outcome in reads([left])
+                first = place in places(left)
                 inner, constant = (left, right) if first else (right, left)
                 step = _OPERATIONS[f"x {op} c" if first else f"c {op} x"]
-                scales = op in "*/" and (scope.kind(value) == INT or reads([constant]) & {*unknown})
-                if outcome in reads([constant]) or scales or scope.rank(value):
+                scales = op in "*/" and (scope.kind(value) == INT or varies(constant))
+                if place in places(constant) or scales or scope.rank(value):
                     return None
             case _:
                 return None
-        if any(reads([inner]) & {*unknown}) and step[1] != "0":
+        if varies(inner) and step[1] != "0":
             return None
         inverse = expr(step[0], z=inverse, c=constant)
         slopes.append(expr(step[1], x=inner, c=constant))
         value = inner
-    if outcome in reads(indices_of(value)):
+    if scope.rank(place) or root(place) in reads(indices_of(place)):
         return None
-    return Transform(value, inverse, total(slopes))
+    return Transform(place, whole, inverse, total(slopes))
 
 
-def is_linear(value: Expr, unknown: Collection[str]) -> bool:
+def is_linear(value: Expr, unknown: Container[str]) -> bool:
     """Whether `value` is linear in the `unknown` variables, so that its Jacobian is constant."""
     reshaping = ("to_", "append_", "rep_", "sub_")
     linear = {"sum", "mean", "head", "tail", "segment", "col", "row", "diagonal", "transpose"}
     linear |= {"cumulative_sum", "reverse", "block", *SIZE_FUNCTIONS}
 
     def varies(node: Node) -> bool:
-        return bool(reads([node], by_value=True) & {*unknown})
+        return any(name in unknown for name in reads([node], by_value=True))
 
     for node in walk(value):
         match node:

@@ -1,0 +1,106 @@
+"""Laws written by hand, evaluated at values of our choosing."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stanflow.derive.emit.probes import PROBE, ROWS, SLOTS, WIDTH
+
+type Array = NDArray[Any]
+type Draws = Mapping[str, Array]
+type Run = Callable[[Draws], dict[str, Array]]
+
+_ITERATIONS_AT_ONCE = 20_000  # stanli unrolls loops, so building takes time in proportion
+
+
+class UnmeasuredError(Exception):
+    """The engine cannot run a probe, or finds no parameters at which the model has a density."""
+
+
+class Probe(Protocol):
+    """Runs derived programs on the data at hand."""
+
+    def points(self) -> Draws:
+        """A few values of the parameters at which the model's density is finite."""
+
+    def build(self, code: str, data: Mapping[str, Any]) -> Run:
+        """A program, with more data. Its outputs are NaN at the draws that Stan rejects."""
+
+
+def slotted(shape: tuple[int, ...], rows: Array, width: int = 1) -> dict[str, Any]:
+    """The data that choose the observations with the flat indices `rows`."""
+    slots = np.zeros(shape, int)
+    slots.flat[rows] = np.arange(1, len(rows) + 1)
+    return {SLOTS: slots, ROWS: len(rows), WIDTH: width}
+
+
+class Candidates:
+    """The program of `probes.candidates`, on some observations of an outcome of this `shape`."""
+
+    def __init__(self, probe: Probe, code: str, shape: tuple[int, ...], rows: Array) -> None:
+        self.probe, self.code, self.shape, self.rows = probe, code, shape, rows
+        self._built: dict[object, Run] = {}
+
+    def _run(self, key: object, width: int, **data: Array) -> Run:
+        if key not in self._built:
+            more = {PROBE + name: value for name, value in data.items()}
+            self._built[key] = self.probe.build(
+                self.code, slotted(self.shape, self.rows, width) | more
+            )
+        return self._built[key]
+
+    def at_reals(self, draws: Draws, count: int, values: Array) -> Array:
+        """The log density at `values`, which broadcast to `(count, rows, any number)`.
+
+        Stan rejects a whole evaluation for one value, so each takes few and neighbouring values.
+        """
+        size, width = values.shape[-1], int(np.clip(2000 // len(self.rows), 1, 8))
+        values = np.broadcast_to(values, (count, len(self.rows), size))
+        blocks = -(-size // width)
+        padded = values[..., np.minimum(np.arange(blocks * width), size - 1)]
+        given = (
+            padded.reshape(count, -1, blocks, width)
+            .swapaxes(1, 2)
+            .reshape(count * blocks, -1, width)
+        )
+        repeated = {name: np.repeat(value, blocks, axis=0) for name, value in draws.items()}
+        logs = self._run("reals", width)({**repeated, f"{PROBE}values": given})[
+            f"{PROBE}log_density"
+        ]
+        return (
+            logs.reshape(count, blocks, -1, width)
+            .swapaxes(1, 2)
+            .reshape(count, -1, blocks * width)[..., :size]
+        )
+
+    def sweep(self, lower: Array, upper: Array, centre: int, reach: int) -> Iterator["Block"]:
+        """Blocks of whole numbers within the ends, going out from `centre` by turns up and down."""
+        start, done, width = np.clip(centre, lower, upper), 0, 16
+        while done < reach:
+            for way, near in ((1, start + done), (-1, start - done - 1)):
+                ends = np.sort([near, near + way * (width - 1)], axis=0)
+                first, last = np.maximum(ends[0], lower), np.minimum(ends[1], upper)
+                if np.any(first <= last):
+                    yield Block(self, (way, done), first.astype(int), last.astype(int), width)
+            done += width
+            width = min(2 * width, max(16, _ITERATIONS_AT_ONCE // len(self.rows)))
+
+
+class Block:
+    """For each row, the whole numbers from `first` to `last`. `way` is 1 upward and -1 downward."""
+
+    def __init__(
+        self, source: Candidates, key: tuple[int, int], first: Array, last: Array, width: int
+    ) -> None:
+        self.way, self.values = key[0], first[:, None] + np.arange(width)
+        self._inside = self.values <= last[:, None]
+        self._run = lambda: source._run(
+            (key, first.tobytes(), last.tobytes()), width, first=first, last=last
+        )
+
+    def log_masses(self, draws: Draws) -> Array:
+        """`(draws, rows, width)`; NaN at the draws that Stan rejects."""
+        logs = self._run()(draws)[f"{PROBE}log_density"]
+        return np.where(self._inside, logs, -np.inf)

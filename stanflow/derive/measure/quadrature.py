@@ -1,0 +1,134 @@
+"""Integrating and inverting many one-dimensional densities at once, from their values alone.
+
+The support is mapped to the whole line. There each density's peak is found by zooming in, and
+the trapezoid rule is applied on a grid that widens as sinh does, so that it reaches heavy tails.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Array = NDArray[np.float64]
+type LogDensity = Callable[[Array], Array]
+
+_ZOOMS, _ZOOM_NODES = 12, 15
+
+
+@dataclass(frozen=True)
+class Support:
+    """The ends for each row, which may be infinite, with a last axis of length one."""
+
+    lower: Array
+    upper: Array
+
+    def values(self, line: Array) -> tuple[Array, Array]:
+        """The values that points of the line stand for, and the log of that map's slope."""
+        below, above = np.isfinite(self.lower), np.isfinite(self.upper)
+        inner, width = np.clip(line, -300, 300), self.upper - self.lower
+        share = -np.logaddexp(0, -inner)
+        cases = [below & above, below, above]
+        values = [
+            self.lower + width * np.exp(share),
+            self.lower + np.exp(inner),
+            self.upper - np.exp(-inner),
+        ]
+        slopes = [np.log(width) + 2 * share - inner, inner, -inner]
+        return np.select(cases, values, line), np.select(cases, slopes, 0.0)
+
+    def wide_grid(self) -> Array:
+        reach = np.where(np.isfinite(self.lower) | np.isfinite(self.upper), 0.2, 1.0)
+        return np.asarray(np.sinh(reach * np.linspace(-28, 28, 57)))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Densities, as `logs` of the mass for each step along `grid`, and masses at the two ends."""
+
+    support: Support
+    centre: Array
+    scale: Array
+    grid: Array
+    logs: Array
+    atoms: Array
+
+    @property
+    def log_mass(self) -> Array:
+        return np.asarray(np.logaddexp.reduce(np.concatenate([self.logs, self.atoms], -1), -1))
+
+    def quantile(self, chance: Array) -> Array:
+        """The inverse of each distribution function. Between nodes the log density is linear."""
+        logs = np.maximum(self.logs - self.log_mass[..., None], -600)
+        left, slope = logs[..., :-1], np.diff(logs, axis=-1) + 1e-9
+        ends = np.exp(self.atoms - self.log_mass[..., None])
+        between = np.exp(left) * np.expm1(slope) / slope
+        between *= (1 - ends.sum(-1, keepdims=True)) / between.sum(-1, keepdims=True)
+        below, chance = ends[..., :1] + np.cumsum(between, -1), chance[..., None]
+        k = np.minimum((below < chance).sum(-1, keepdims=True), slope.shape[-1] - 1)
+        below, between, slope = (np.take_along_axis(a, k, -1) for a in (below, between, slope))
+        step = np.log1p(np.clip(1 - (below - chance) / between, 0, 1) * np.expm1(slope)) / slope
+        position = self.grid[k] + step * (self.grid[1] - self.grid[0])
+        inside = self.support.values(self.centre + self.scale * np.sinh(position))[0]
+        at_ends = [chance < ends[..., :1], chance > 1 - ends[..., 1:]]
+        return np.select(at_ends, [self.support.lower, self.support.upper], inside)[..., 0]
+
+
+def tabulate(log_density: LogDensity, support: Support, reach: float, nodes: int) -> Table:
+    """`log_density` takes values `(..., rows, nodes)`, and gives NaN or -inf where there is none."""
+
+    def on_line(line: Array) -> Array:
+        values, log_slope = support.values(line)
+        inside = (support.lower < values) & (values < support.upper)
+        logs = log_density(values) + log_slope
+        return np.where(inside & (logs < np.inf), logs, -np.inf)
+
+    centre, scale = _peak(on_line, support.wide_grid())
+    grid = np.linspace(-reach, reach, nodes)
+    logs = on_line(centre + scale * np.sinh(grid)) + np.log(
+        scale * np.cosh(grid) * (grid[1] - grid[0])
+    )
+    atoms = [_atom(log_density, end, way) for end, way in ((support.lower, 1), (support.upper, -1))]
+    atoms = [np.broadcast_to(atom, centre.shape) for atom in atoms]
+    return Table(support, centre, scale, grid, logs, np.concatenate(atoms, -1))
+
+
+def _peak(on_line: LogDensity, line: Array) -> tuple[Array, Array]:
+    """Each density's mode, and about how far from it the log density has fallen by a half."""
+    logs = on_line(line)
+    scale = np.full((*logs.shape[:-1], 1), np.nan)
+    for _ in range(_ZOOMS):
+        line, k = np.broadcast_to(line, logs.shape), logs.argmax(-1, keepdims=True)
+        near = np.clip(k + np.arange(-1, 2), 0, logs.shape[-1] - 1)
+        line, logs = np.take_along_axis(line, near, -1), np.take_along_axis(logs, near, -1)
+        fall = logs[..., 1:2] - logs[..., ::2].mean(-1, keepdims=True)
+        gap = (line[..., 2:] - line[..., :1]) / 2
+        found = np.isnan(scale) & ~(fall > 2)
+        scale = np.where(found, gap / np.sqrt(2 * np.fmax(fall, 0.005)), scale)
+        if not np.isnan(scale).any():
+            break
+        inner = line[..., :1] + 2 * gap * np.linspace(0, 1, _ZOOM_NODES)
+        line, logs = inner, on_line(inner)
+    centre = np.take_along_axis(line, logs.argmax(-1, keepdims=True), -1)
+    return centre, np.where(np.isnan(scale), gap, scale)
+
+
+def _atom(log_density: LogDensity, end: Array, inward: int) -> Array:
+    """The log mass at an end of the support, if the value there is not the density's own limit."""
+    if not np.isfinite(end).all():
+        return np.full(end.shape, -np.inf)
+    at_end, beside = (log_density(end + inward * step * (1 + np.abs(end))) for step in (0, 1e-12))
+    return np.where(np.isfinite(at_end) & ~(np.abs(at_end - beside) < 1e-6), at_end, -np.inf)
+
+
+def log_height(log_density: LogDensity, support: Support) -> Array:
+    """The limit that a function falls from, if it is monotone as a tail probability is, or NaN."""
+    line = support.wide_grid()
+    return monotone_top(log_density(support.values(line * np.where(np.abs(line) > 99, 2, 1))[0]))
+
+
+def monotone_top(logs: Array) -> Array:
+    logs = np.where(np.isfinite(logs), logs, np.nan)
+    steps, top = np.diff(logs, axis=-1), np.fmax.reduce(logs, -1)
+    rises, falls = (steps > 1e-9).any(-1), (steps < -1e-9).any(-1)
+    return np.where(rises != falls, top, np.nan)
