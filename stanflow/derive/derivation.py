@@ -138,7 +138,7 @@ def _derive(program: Program, seen: Recognized) -> Derivation:
         prior_rest=attempt(rest, proper),
         prefix=prefix,
         by_hand=tuple(
-            HandWritten(y, probes.extents(seen, y), probes.candidates(seen, y))
+            HandWritten(y, probes.extents(seen, y), probes.candidates(seen, y, completed=True))
             for y, sites in seen.sites.of.items()
             if any(isinstance(site.law, laws.ByHand) for site in sites)
         ),

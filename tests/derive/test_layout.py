@@ -76,8 +76,13 @@ def test_a_test_or_total_of_counts_is_not_compared_with_the_counts(statement):
 
 
 def test_categories_are_not_guessed_to_start_at_zero():
-    coded = problem(f"{EACH} target += log_inv_logit(k[n] == 1 ? a : -a);", outcomes=["k"])
-    assert "which values 'k' can take" in coded.derivation.replicates.reason
+    statement = f"{EACH} target += log_inv_logit(k[n] == 1 ? a : -a);"
+    coded = problem(statement, outcomes=["k"])
+    assert "not to 1" in coded.derivation.replicates.reason
+    drawn = derived.replicates(
+        derived.problem(coded.source.text, coded.data | {"k": [1, 2, 1]}), {"a": 0, "s": 1}
+    )
+    derived.assert_mean(drawn["k"], 1.5)
 
 
 def test_censored_values_as_parameters_are_not_prior():

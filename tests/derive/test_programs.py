@@ -1,11 +1,11 @@
 """Programs as people write them, term by term against SciPy, constants included."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import derived
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import signal, stats
 from scipy.special import expit, logsumexp, softmax
 
 from stanflow.engines import stanli_nuts
@@ -117,7 +117,28 @@ def counts(model, **options):
     return Case(model, terms, lambda v, n: poisson.cdf(v, RATE[n]), RATE, **options)
 
 
+def tobit(model):
+    terms = np.where(Y0 == 0, norm.logcdf(0, MU, s), norm.logpdf(Y0, MU, s))
+    mean = MU * norm.cdf(MU / s) + s * norm.pdf(MU / s)
+    return Case(model, {"y": terms}, lambda v, n: norm.cdf(v, MU[n], s), mean, data={"y": Y0})
+
+
+def two_parts(model, **options):
+    terms = np.log(np.where(Y0 == 0, p, (1 - p) * stats.gamma.pdf(Y0, 2, scale=1 / s)))
+
+    def cdf(v, n):
+        return p + (1 - p) * stats.gamma.cdf(v, 2, scale=1 / s)
+
+    return Case(model, {"y": terms}, cdf, (1 - p) * 2 / s, data={"y": Y0}, **options)
+
+
+def by_hand(case):
+    """Arithmetic on reals gives draws, but no mean."""
+    return replace(case, mean=None)
+
+
 Y0 = np.array([0, 1.7, 0, 0.9])
+ERRORS = signal.lfilter([1], [1, b], Y - a)
 AR = np.r_[0, norm.logpdf(Y[1:], a + b * Y[:-1], s)]
 CHOICE = softmax(np.c_[MU, -MU], axis=1)
 ZIP = """real zip_lpmf(int k, real eta, real zi) {
@@ -204,12 +225,9 @@ CASES = {
         {"y": np.where(FLAG, -((Y / RATE) ** s), stats.weibull_min.logpdf(Y, s, scale=RATE))},
         lambda v, n: stats.weibull_min.cdf(v, s, scale=RATE[n]),
     ),
-    "censored at a limit": Case(
+    "censored at a limit": tobit(
         "for (n in 1:N) target += y[n] <= 0 ? normal_lcdf(0 | mu[n], s)"
-        " : normal_lpdf(y[n] | mu[n], s);",
-        {"y": np.where(Y0 == 0, norm.logcdf(0, MU, s), norm.logpdf(Y0, MU, s))},
-        lambda v, n: norm.cdf(v, MU[n], s) * (v >= 0),
-        data={"y": Y0},
+        " : normal_lpdf(y[n] | mu[n], s);"
     ),
     "censored and counted": Case(
         "y ~ normal(a, s); target += C * normal_lccdf(4 | a, s);",
@@ -254,13 +272,188 @@ CASES = {
         "for (n in 1:N) { (k[n] == 0) ~ bernoulli(p);"
         " if (k[n] > 0) k[n] ~ poisson(exp(mu[n])) T[1, ]; }"
     ),
-    "continuous hurdle": Case(
+    "continuous hurdle": two_parts(
         "for (n in 1:N) if (y[n] == 0) target += log(p);"
-        " else target += log1m(p) + gamma_lpdf(y[n] | 2, s);",
-        {"y": np.log(np.where(Y0 == 0, p, (1 - p) * stats.gamma.pdf(Y0, 2, scale=1 / s)))},
-        lambda v, n: p + (1 - p) * stats.gamma.cdf(v, 2, scale=1 / s),
-        (1 - p) * 2 / s,
+        " else target += log1m(p) + gamma_lpdf(y[n] | 2, s);"
+    ),
+    "scratch variables": normal(
+        "real c; real d; for (n in 1:N) { c = a; d = b * x[n]; c += d; d = s; y[n] ~ normal(c, d); }"
+    ),
+    "residual": normal("y - mu ~ normal(0, s);"),
+    "standardised residual": by_hand(normal("(y - mu) / s ~ std_normal(); target += -N * log(s);")),
+    "normal by hand": by_hand(
+        normal(
+            "target += -0.5 * N * log(2 * pi()); for (n in 1:N) target += -log(s);"
+            " for (n in 1:N) { real z = (y[n] - mu[n]) / s; target += -z^2 / 2; }"
+        )
+    ),
+    "own density without a generator": by_hand(
+        normal(
+            "for (n in 1:N) y[n] ~ bell(mu[n], s);",
+            functions="real bell_lpdf(real y, real m, real s) {"
+            " return -0.5 * square((y - m) / s) - log(s * sqrt(2 * pi())); }",
+        )
+    ),
+    "Laplace by hand": Case(
+        "for (n in 1:N) target += -log(2 * s) - abs(y[n] - mu[n]) / s;",
+        {"y": stats.laplace.logpdf(Y, MU, s)},
+        lambda v, n: stats.laplace.cdf(v, MU[n], s),
+    ),
+    "Cauchy by hand": Case(
+        "for (n in 1:N) target += -log(pi() * s * (1 + square((y[n] - mu[n]) / s)));",
+        {"y": stats.cauchy.logpdf(Y, MU, s)},
+        lambda v, n: stats.cauchy.cdf(v, MU[n], s),
+    ),
+    "gamma by hand": Case(
+        "for (n in 1:N) target += (p - 1) * log(y[n]) - s * y[n]; target += N * (p * log(s) - lgamma(p));",
+        {"y": stats.gamma.logpdf(Y, p, scale=1 / s)},
+        lambda v, n: stats.gamma.cdf(v, p, scale=1 / s),
+    ),
+    "geometric": Case(
+        "for (n in 1:N) target += log((1 - p)^(k[n] - 1) * p);",
+        {"k": stats.geom.logpmf(K + 1, p)},
+        lambda v, n: stats.geom.cdf(v, p),
+        1 / p,
+        data={"k": K + 1},
+    ),
+    "binomial by hand": Case(
+        "for (n in 1:N) target += lchoose(g[n], k[n]) + k[n] * log(p) + (g[n] - k[n]) * log1m(p);",
+        {"k": stats.binom.logpmf(K, K + G, p)},
+        lambda v, n: stats.binom.cdf(v, (K + G)[n], p),
+        (K + G) * p,
+        data={"g": K + G},
+        outcomes=["k"],
+    ),
+    "rounded": Case(
+        "for (n in 1:N) target += log(Phi((k[n] + 0.5 - mu[n]) / s) - Phi((k[n] - 0.5 - mu[n]) / s));",
+        {"k": np.log(norm.cdf(G + 0.5, MU, s) - norm.cdf(G - 0.5, MU, s))},
+        lambda v, n: norm.cdf(v + 0.5, MU[n], s),
+        MU,
+        data={"k": G},
+    ),
+    "top-coded count": Case(
+        "for (n in 1:N) if (k[n] < 3) k[n] ~ poisson(s); else target += poisson_lccdf(2 | s);",
+        {"k": np.where(K < 3, poisson.logpmf(K, s), poisson.logsf(2, s))},
+        lambda v, n: np.where(v < 3, poisson.cdf(v, s), 1),
+        poisson.sf([0, 1, 2], s).sum(),
+        data={"k": np.minimum(K, 3)},
+    ),
+    "normaliser in its own loop": truncated(
+        "y ~ normal(mu, s); for (i in 1:N) target += -log(Phi(mu[i] / s));", low=0
+    ),
+    "normaliser summed, at a limit of its own": truncated(
+        "target += -sum(log(Phi((3.5 - mu) / s))); y ~ normal(mu, s);", high=3.5
+    ),
+    "half-normal constant": Case(
+        "y ~ normal(0, s); target += N * log(2); target += -log(s);",
+        {"y": stats.halfnorm.logpdf(Y, scale=s)},
+        lambda v, n: stats.halfnorm.cdf(v, scale=s),
+        s * np.sqrt(2 / np.pi),
+        prior=-np.log(s),
+    ),
+    "zero-truncated, normaliser counted": Case(
+        "k ~ poisson_log(a); target += -size(k) * log1m_exp(-exp(a));",
+        {"k": poisson.logpmf(K + 1, np.exp(a)) - poisson.logsf(0, np.exp(a))},
+        lambda v, n: 1 - poisson.sf(v, np.exp(a)) / poisson.sf(0, np.exp(a)),
+        np.exp(a) / poisson.sf(0, np.exp(a)),
+        data={"k": K + 1},
+    ),
+    "mixture with its weights apart": Case(
+        "for (n in 1:N) target += log_sum_exp(normal_lpdf(y[n] | a, s), normal_lpdf(y[n] | 5, s));"
+        " target += -N * log(2);",
+        {"y": np.log(norm.pdf(Y, a, s) / 2 + norm.pdf(Y, 5, s) / 2)},
+        mean=(a + 5) / 2,
+    ),
+    "tobit with Phi": tobit(
+        "for (n in 1:N) if (y[n] == 0) target += log(Phi(-mu[n] / s)); else y[n] ~ normal(mu[n], s);"
+    ),
+    "tobit in two loops": tobit(
+        "for (n in 1:N) if (y[n] > 0) y[n] ~ normal(mu[n], s);"
+        " for (i in 1:N) if (y[i] <= 0) target += normal_lcdf(y[i] | mu[i], s);"
+    ),
+    "tobit by hand": by_hand(
+        tobit(
+            "for (n in 1:N) if (y[n] == 0) target += log1m(Phi(mu[n] / s));"
+            " else target += -0.5 * square((y[n] - mu[n]) / s) - log(s * sqrt(2 * pi()));"
+        )
+    ),
+    "two limits": Case(
+        "for (n in 1:N) if (y[n] <= 0) target += normal_lcdf(0 | mu[n], s);"
+        " else if (y[n] >= 1.7) target += normal_lccdf(1.7 | mu[n], s); else y[n] ~ normal(mu[n], s);",
+        {
+            "y": np.select(
+                [Y0 == 0, Y0 == 1.7],
+                [norm.logcdf(0, MU, s), norm.logsf(1.7, MU, s)],
+                norm.logpdf(Y0, MU, s),
+            )
+        },
+        lambda v, n: np.where(v < 1.7, norm.cdf(v, MU[n], s), 1),
         data={"y": Y0},
+    ),
+    "two parts": two_parts(
+        "z ~ bernoulli(p); for (n in 1:N) if (y[n] > 0) y[n] ~ gamma(2, s);",
+        setup="array[N] int z; for (n in 1:N) z[n] = y[n] == 0;",
+    ),
+    "two parts, indicator by a branch": two_parts(
+        "for (n in 1:N) if (z[n] == 1) y[n] ~ gamma(2, s); z ~ bernoulli(1 - p);",
+        setup="array[N] int z = rep_array(0, N); for (n in 1:N) if (y[n] > 0) z[n] = 1;",
+    ),
+    "two parts as products": Case(
+        "for (n in 1:N) target += (y[n] == 0) * log(p) + (y[n] > 0) * (log1m(p) + exponential_lpdf(y[n] | s));",
+        {"y": np.log(np.where(Y0 == 0, p, (1 - p) * stats.expon.pdf(Y0, scale=1 / s)))},
+        mean=(1 - p) / s,
+        data={"y": Y0},
+    ),
+    "censored by a flag, with delayed entry": Case(
+        "for (n in 1:N) { if (flag[n]) target += weibull_lccdf(y[n] | s, 2); else y[n] ~ weibull(s, 2);"
+        " target += -weibull_lccdf(w[n] | s, 2); }",
+        {
+            "y": np.where(FLAG, -((Y / 2) ** s), stats.weibull_min.logpdf(Y, s, scale=2))
+            + (W / 20) ** s
+        },
+        lambda v, n: -np.expm1((W[n] / 20) ** s - (v / 2) ** s),
+        data={"w": W / 10},
+    ),
+    "censored in intervals": Case(
+        "for (n in 1:N) target += log(normal_cdf(w[n] | mu[n], s) - normal_cdf(y[n] | mu[n], s));",
+        {"y": np.log(norm.cdf(Y + W, MU, s) - norm.cdf(Y, MU, s))},
+        lambda v, n: norm.cdf(v, MU[n], s),
+        data={"w": Y + W},
+    ),
+    "successes and failures": Case(
+        "k ~ binomial(trials, p);",
+        {"k": stats.binom.logpmf(K, K + G, p)},
+        mean=(K + G) * p,
+        setup="array[N] int trials; for (n in 1:N) trials[n] = k[n] + g[n];",
+    ),
+    "standardised in place": Case(
+        "z ~ normal(mu, s);",
+        {"y": norm.logpdf((Y - Y.mean()) / Y.std(ddof=1), MU, s)},
+        mean=Y.mean() + Y.std(ddof=1) * MU,
+        setup="real c = mean(y); vector[N] z = y; for (n in 1:N) z[n] -= c; c = sd(z); z /= c; c = 9;",
+    ),
+    "penalty in the data's loop": normal(
+        "u[1] ~ std_normal(); for (n in 1:N) { if (n > 1) target += -0.5 * square(u[n] - u[n - 1]); y[n] ~ normal(mu[n], s); }",
+        parameters="vector[N] u;",
+        point={"u": X},
+        prior=norm.logpdf(X[0]) - 0.5 * np.sum(np.diff(X) ** 2),
+    ),
+    "a prior's Jacobian in the data's loop": normal(
+        "for (n in 1:N) { log(u[n]) ~ std_normal(); y[n] ~ normal(mu[n], s); target += -log(u[n]); }",
+        parameters="vector<lower=0>[N] u;",
+        point={"u": W},
+        prior=stats.lognorm.logpdf(W, 1).sum(),
+    ),
+    "autoregression with a running error": Case(
+        "real e = y[1] - a; e ~ normal(0, s); for (n in 2:N) { e = y[n] - a - b * e; e ~ normal(0, s); }",
+        {"y": norm.logpdf(ERRORS, 0, s)},
+        mean=Y - ERRORS,
+    ),
+    "autoregression with a vector of errors": Case(
+        "vector[N] nu; vector[N] e; nu[1] = a; e[1] = y[1] - nu[1];"
+        " for (n in 2:N) { nu[n] = a + b * e[n - 1]; e[n] = y[n] - nu[n]; } e ~ normal(0, s);",
+        {"y": norm.logpdf(ERRORS, 0, s)},
+        mean=Y - ERRORS,
     ),
     "own mass function": counts(
         "for (n in 1:N) k[n] ~ tally(exp(mu[n]));",
@@ -413,7 +606,12 @@ def test_censoring_is_noticed_however_it_is_written(model):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in CASES if "autoregression" not in n and n != "standardised"]
+    "name",
+    [
+        n
+        for n in CASES
+        if not n.startswith(("autoregression", "standardised", "successes", "binomial"))
+    ],
 )
 def test_other_observed_values_give_the_same_replicates(name):
     case = CASES[name]

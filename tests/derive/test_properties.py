@@ -9,6 +9,8 @@ import pytest
 
 import stanflow as sf
 from stanflow import engines, library
+from stanflow.derive.derivation import derive
+from stanflow.derive.measure.candidates import UnmeasuredError
 from stanflow.language import parse, to_stan
 
 MEANS = ["a + b * x", "u[g] - a", "x .* u[g] / s", "rep_vector(b, N)", "(m * u)", "reverse(x) * a"]
@@ -38,7 +40,8 @@ PRIORS = [
 @pytest.mark.parametrize("seed", range(25))
 def test_generated_programs_verify(seed):
     choose, rng = random.Random(seed), np.random.default_rng(seed)
-    statements = [s.replace("MEAN", choose.choice(MEANS)) for s in choose.sample(LIKELIHOODS, 2)]
+    chosen = choose.choice(LIKELIHOODS[:7]), choose.choice(LIKELIHOODS[7:])
+    statements = [s.replace("MEAN", choose.choice(MEANS)) for s in chosen]
     statements += choose.sample(PRIORS, 4)
     choose.shuffle(statements)
     shift = choose.choice(["", "<offset=a, multiplier=s>", "<lower=-15, upper=s + 9>"])
@@ -56,10 +59,17 @@ def test_generated_programs_verify(seed):
             engines.validate(text)
 
 
+class NoData:
+    """With nothing to run probes on, whatever needs them is refused."""
+
+    def points(self, *_):
+        raise UnmeasuredError
+
+    build = points
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_mutated_programs_are_derived_or_refused(seed):
-    from stanflow.derive.derivation import derive
-
     choose = random.Random(seed)
     text = to_stan(parse(library.path(choose.choice(library.names())).read_text()))
     head, model = text.split("model {")
@@ -74,7 +84,7 @@ def test_mutated_programs_are_derived_or_refused(seed):
         except sf.ProgramError:
             continue
         valid += 1
-        for derived_text in set(derive(parse(code)).programs().values()):
+        for derived_text in set(derive(parse(code), None, (), NoData()).programs().values()):
             if isinstance(derived_text, str):
                 engines.validate(derived_text)
     assert valid

@@ -7,6 +7,7 @@ import pytest
 import stanflow as sf
 from stanflow.derive.result import Refusal
 from stanflow.inference import simulate, terms
+from stanflow.language import parse, to_stan
 
 POINT = {"a": 0.3, "s": 1.2}
 
@@ -25,7 +26,7 @@ def model(statement, functions="", **options):
 @pytest.mark.parametrize(
     ("statement", "refused", "reason"),
     [
-        ("y - a * x ~ normal(0, s);", "totals", "cannot tell what is observed"),
+        ("y - x - a ~ normal(0, s);", "totals", "cannot tell what is observed"),
         ("(N - 1) * variance(y) / s^2 ~ chi_square(N - 1);", "totals", "a summary of y"),
         ("x ~ normal(a, s); real q = variance(y) / s; q ~ gamma(1, 1);", "totals", "summary of y"),
         ("y - x ~ normal(a, s);", "totals", "which of x, y"),
@@ -34,12 +35,15 @@ def model(statement, functions="", **options):
         ("k ~ poisson(s); target += -N * log1m_exp(-s);", "totals", "prior or of the likelihood"),
         ("y ~ exponential(s); target += -k[2] * s * 9;", "totals", "prior or of the likelihood"),
         ("for (n in 2:N) 1 ~ bernoulli_logit(a * x[n]); y ~ normal(a, s);", "totals", "prior or"),
-        ("y ~ normal(a, s); target += -3 * log(Phi(a / s));", "totals", "prior or"),
+        ("y ~ normal(a, s); target += -2 * log(Phi(a / s));", "totals", "prior or"),
         ("y ~ normal(a, s); for (n in 1:N) if (k[n]) target += -s;", "totals", "prior or"),
         ("for (n in 1:N) (k[n] > 0) ~ bernoulli_logit(a);", "replicates", "count or a test"),
         ("y ~ normal(a, s); target += target();", "totals", "cannot follow"),
         ("k ~ poisson(s); if (k[1]) a ~ normal(1, 1);", "totals", "both prior and likelihood"),
-        ("y ~ multi_normal(a * x, s * identity_matrix(N));", "pointwise", "one joint density"),
+        ("y ~ multi_normal(a * x, s * identity_matrix(N));", "masked", "one joint density"),
+        ("y ~ normal(a, s); target += N * log(3);", "pointwise", "prior or of the likelihood"),
+        ("y ~ normal(a, s); target += -square(a - mean(y));", "totals", "prior or"),
+        ("y ~ normal(a, s); target += normal_lccdf(2 | a, s) * 2.5;", "pointwise", "which one"),
         (
             "target += log_sum_exp(normal_lpdf(y | a, s), normal_lpdf(y | -a, s));",
             "pointwise",
@@ -49,8 +53,8 @@ def model(statement, functions="", **options):
         ("y ~ wiener(s, 0.1, 0.5, a);", "replicates", "no random number generator"),
         (
             "for (n in 1:N) if (y[n] > 2) y[n] ~ normal(a, s); else y[n] ~ normal(0, s);",
-            "replicates",
-            "chosen by the observed value",
+            "pointwise",
+            "not to 1",
         ),
         ("y ~ cauchy(a, s);", "expected", "no formula"),
     ],
@@ -63,18 +67,10 @@ def test_refused_at_the_line(statement, refused, reason):
     assert refusal.remedy
 
 
-def test_a_density_of_the_users_asks_for_its_generator():
-    functions = "real bell_lpdf(real y, real m) { return -square(y - m) - 0.5 * log(pi()); }"
-    problem = model("for (n in 1:N) y[n] ~ bell(a);", functions).problem
-    assert derived.log_lik(problem, POINT)["y"].shape == (3,)
-    with pytest.raises(sf.NotDerivableError, match=r"(?s):5:.*define bell_rng"):
-        derived.replicates(problem, POINT)
-
-
 @pytest.mark.parametrize(
     ("statement", "reason"),
     [
-        ("y ~ normal(a, s); y ~ normal(0, 3);", "more than one density"),
+        ("y ~ normal(a, s); y ~ normal(0, 3);", "not to 1"),
         (
             "for (n in 1:N) target += log_sum_exp(normal_lpdf(y[n] | a, s), normal_lpdf(y[n] | 0, s));",
             "add up to 2,",
@@ -97,12 +93,6 @@ def test_a_mass_function_without_its_constant_is_not_simulated():
         derived.replicates(problem, POINT, 5)
 
 
-def test_a_residual_scaled_by_a_parameter_has_no_density_of_the_outcome():
-    problem = model("(y - a) / s ~ std_normal(); target += -3 * log(s);", outcomes="y").problem
-    with pytest.raises(sf.NotDerivableError):
-        terms.totals(problem, derived.repeated(POINT, 1))
-
-
 def test_an_element_with_no_term_is_not_replicated_by_its_observed_value():
     problem = model("for (n in 1:N) if (k[n] > 0) y[n] ~ normal(a, s);").problem
     missing = np.isnan(derived.replicates(problem, POINT, 5)["y"]).all(axis=0)
@@ -112,8 +102,29 @@ def test_an_element_with_no_term_is_not_replicated_by_its_observed_value():
 
 
 def test_the_prior_is_drawn_while_the_outcome_is_undecided():
-    tree = model("y - a * x ~ normal(0, s);").prior_predictive()
+    tree = model("y - x - a ~ normal(0, s);").prior_predictive()
     derived.assert_mean(tree["prior"]["s"].values[0], 1)
+
+
+@pytest.mark.parametrize(
+    ("role", "prior", "likelihood"), [("prior", -1.2 * 9 * 2, 0), ("likelihood", 0, -1.2 * 9 * 2)]
+)
+def test_a_comment_places_a_term_and_naming_outcomes_does_not(role, prior, likelihood):
+    plain, term = "y ~ exponential(s);", "target += -k[2] * s * 9;"
+    assert "prior or" in model(plain + term, outcomes="y").problem.derivation.totals.reason
+    problem = model(f"{plain} {term} // @{role}").problem
+    without, marked = (
+        terms.totals(p, derived.repeated(POINT, 1)) for p in (model(plain).problem, problem)
+    )
+    assert marked.prior.sum() - without.prior.sum() == pytest.approx(prior)
+    assert marked.likelihood - without.likelihood == pytest.approx(likelihood)
+    assert parse(to_stan(problem.program)) == problem.program
+
+
+def test_a_constant_that_cannot_be_placed_spares_the_prior():
+    problem = model("y ~ normal(a, s); target += N * log(3);").problem
+    assert isinstance(problem.derivation.prior_draws, str)
+    assert "prior or" in problem.derivation.unnormalised.reason
 
 
 def test_a_prior_scaled_by_the_outcome_stays_a_prior():

@@ -45,6 +45,8 @@ class Composites:
         self.mixtures = seen.sites.mixtures
         readable = filter(self.mixtures.is_readable, sorted(self.mixtures.holders))
         self.twins = {name: self.scope.fresh(f"{name}_draw") for name in readable}
+        for name, twin in self.twins.items():
+            self.scope.add(replace(self.scope.declarations[name], name=twin, value=None))
 
     def family(self, law: laws.Family, span: Span, window: Slice = OPEN) -> tuple[Expr, Expr]:
         """The log mass that a family has within `window` and the support, and a draw from there."""
@@ -140,7 +142,7 @@ class Composites:
         """Keep a draw beside each variable that holds log densities of an observation."""
         if isinstance(statement, Declaration) and statement.name in self.twins:
             yield replace(statement, value=None)
-            yield self.scope.add(replace(statement, name=self.twins[statement.name], value=None))
+            yield replace(statement, name=self.twins[statement.name], value=None)
             if statement.value is None:
                 return
             own = Variable(statement.name)
@@ -153,13 +155,13 @@ class Composites:
             mass, draw = self.part(law, statement.span)
             twin = at(self.twins[str(root(statement.target))], indices_of(statement.target))
             yield from self._assigned(replace(statement, value=mass))
-            yield from self._assigned(Assignment(twin, "=", draw), like=statement.target)
+            yield from self._assigned(Assignment(twin, "=", draw))
         else:
             yield statement
 
-    def _assigned(self, assignment: Assignment, like: Expr | None = None) -> Body:
+    def _assigned(self, assignment: Assignment) -> Body:
         """The same with a vector turned into the kind of container that it is assigned to."""
-        kind = self.scope.kind(like or assignment.target)
+        kind = self.scope.kind(assignment.target)
         turn = "to_array_1d" if kind.dims else f"to_{kind.base}"
         value = Call(turn, (assignment.value,)) if kind.rank == 1 else assignment.value
         return (replace(assignment, value=value),)

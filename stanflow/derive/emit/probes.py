@@ -61,6 +61,13 @@ def _slotted(seen: Recognized, outcome: str) -> Body:
     return Declaration(Type("int"), ROWS), Declaration(Type("int"), WIDTH), slots
 
 
+def _share(seen: Recognized, term: Term) -> Expr:
+    """What a term adds, less a weight that its whole statement has."""
+    others = (t for t, _ in seen.terms if term.weight and t.span == term.span and not t.completes)
+    shared = term.weight in [weight_of(seen, other) for other in others]
+    return (replace(term, weight=None) if shared else term).amount()
+
+
 def survey(seen: Recognized, outcome: str, values: Iterable[Expr]) -> str:
     """For each observation, the number of its `site` and what each `term_KEY` adds to it.
 
@@ -68,7 +75,6 @@ def survey(seen: Recognized, outcome: str, values: Iterable[Expr]) -> str:
     """
     scope, sizes, sites = seen.scope, units(seen, outcome), seen.sites.of[outcome]
     own = [term for term, _ in seen.terms if term.owner and root(term.owner) == outcome]
-    weights = {term.span: weight_of(seen, term) for term in own if not term.completes}
 
     def number(site: Site) -> Body:
         k = next(k for k, other in enumerate(sites, 1) if other is site)
@@ -77,8 +83,7 @@ def survey(seen: Recognized, outcome: str, values: Iterable[Expr]) -> str:
     def add(term: Term) -> Body:
         if not term.owner or root(term.owner) != outcome:
             return ()
-        bare = replace(term, weight=None) if term.weight == weights.get(term.span) else term
-        return add_to(_of(f"term_{term.key}", term.owner), bare.amount())
+        return add_to(_of(f"term_{term.key}", term.owner), _share(seen, term))
 
     outputs = [tally(f"{PROBE}site", sizes)]
     outputs += [reals(f"{PROBE}term_{k}", sizes, zero=True) for k in sorted({t.key for t in own})]
@@ -140,10 +145,11 @@ def extents(seen: Recognized, outcome: str) -> str:
     return _program(seen.flat, f"where {outcome} has a law written by hand", outputs, body)
 
 
-def candidates(seen: Recognized, outcome: str) -> str:
+def candidates(seen: Recognized, outcome: str, *, completed: bool = False) -> str:
     """The `log_density` of each law written by hand, at up to `width` other values.
 
     Whole numbers run from `first` to `last`, which are data. Real `values` are parameters.
+    The terms that complete a law count only if it is to be `completed`.
     """
     scope, table = seen.scope, (Variable(ROWS), Variable(WIDTH))
     whole = scope.kind(Variable(outcome)).base == "int"
@@ -163,10 +169,17 @@ def candidates(seen: Recognized, outcome: str) -> str:
             Declaration(Type("int" if whole else "real"), value.name, given),
             reals(log_p.name, zero=True),
             Block(tuple(rename(statement, local) for statement in add_terms(terms, log_p))),
-            Assignment(at(f"{PROBE}log_density", [slot, k]), "=", log_p),
+            *add_to(at(f"{PROBE}log_density", [slot, k]), log_p),
         )
         count = expr("last - first + 1", first=first, last=last) if whole else table[1]
         return (If(expr("slot > 0", slot=slot), (For(k.name, ONE, count, step),)),)
+
+    def complete(term: Term) -> Body:
+        if not (completed and term.completes == outcome and term.owner):
+            return ()
+        slot = at(SLOTS, indices_of(term.owner))
+        step = add_to(at(f"{PROBE}log_density", [slot, k]), _share(seen, term))
+        return (If(expr("slot > 0", slot=slot), (For(k.name, ONE, table[1], step),)),)
 
     data, parameters = _slotted(seen, outcome), ()
     if whole:
@@ -176,7 +189,8 @@ def candidates(seen: Recognized, outcome: str) -> str:
     else:
         parameters = (reals(f"{PROBE}values", table),)
     output = reals(f"{PROBE}log_density", table, zero=True)
-    body, purpose = _each_site(seen, outcome, evaluate), f"the law of {outcome} at other values"
+    body = expand(_each_site(seen, outcome, evaluate), Term, complete)
+    purpose = f"the law of {outcome} at other values"
     return _program(seen.flat, purpose, [output], body, data=data, parameters=parameters)
 
 

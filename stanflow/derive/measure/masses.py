@@ -16,7 +16,7 @@ import numpy as np
 from stanflow.derive.build import ONE, ZERO, expr, negate, number
 from stanflow.derive.emit import probes
 from stanflow.derive.emit.probes import PROBE
-from stanflow.derive.flow import root
+from stanflow.derive.flow import guards, root
 from stanflow.derive.measure import quadrature
 from stanflow.derive.measure.candidates import Array, Candidates, Probe, UnmeasuredError, slotted
 from stanflow.derive.recognize import laws
@@ -24,6 +24,7 @@ from stanflow.derive.recognize.recognized import Mass, Recognized
 from stanflow.derive.recognize.sites import OWN_GENERATOR, is_named
 from stanflow.derive.result import Refusal, RefusedError
 from stanflow.derive.scope import shape
+from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Term
 from stanflow.language.tree import Expr, Literal, Slice, Variable
 from stanflow.language.walk import find
@@ -116,12 +117,7 @@ class Measurer:
             if others is None or not self._holds(others, keys).all():
                 return None
         tails = ~self._holds(replace(sample, height=np.full_like(sample.height, np.nan)), keys)
-        if (
-            tails.all()
-            and len(tails)
-            and all(site.by_hand for site in self.sites)
-            and not self._names_tails
-        ):
+        if tails.all() and len(tails) and (keys or not self._names_tails):
             return None
         why = f"some rows give only a tail of the distribution of '{self.outcome}'"
         remedy = "give the events a named density and the censored rows its `_lccdf`"
@@ -131,7 +127,7 @@ class Measurer:
 
     @property
     def _names_tails(self) -> bool:
-        return any(term.tail for term in self.terms) and not self.completing
+        return any(log_chance(term.value) for term in self.terms if not term.completes)
 
     def _failed(self, sample: _Measured, keys: tuple[int, ...], *, steady: bool) -> Mass:
         wrong = np.flatnonzero(~self._holds(sample, keys))
@@ -172,10 +168,9 @@ class Measurer:
     @cached_property
     def _may_be_tail(self) -> Array:
         """Only a law that reads another column can be a density in one row and a tail in the next."""
-        known = self.seen.known
-        others = known.data(
-            *self.terms, *(s for site in self.sites for s in site.own), containers=True
-        )
+        paths = (path for term, path in self.seen.terms if root(term.owner or ZERO) == self.outcome)
+        tests = [test for path in paths for test in guards(path)]
+        others = self.seen.known.data(*self.terms, *tests, containers=True)
         return self._is(
             lambda site: site.by_hand and (others - {self.outcome} or self._names_tails)
         )

@@ -46,7 +46,9 @@ def place(flat: Flat, outcomes: Sequence[str], empty: Collection[str], probe: Pr
         tried = {key: y for key in free if seen.known.parameters(loose[key][0]) <= own}
         trial = Recognized(_assigned(flat, {}, tried), outcomes, empty) if tried else seen
         masses[y], keys = Measurer(trial, y, probe).measure()
-        if _is_guessed(seen, y, masses[y].support) and Role.PRIOR in map(settled.get, keys):
+        if tried and not keys:
+            masses[y], _ = Measurer(seen, y, probe).measure()
+        elif _is_guessed(seen, y, masses[y].support) and Role.PRIOR in map(settled.get, keys):
             doubtful.update(keys)
         else:
             completes |= dict.fromkeys(keys, y)

@@ -206,6 +206,9 @@ class Sites:
         found = [*filter(None, (term.density for term in terms)), *(c.density for c in chances)]
         if not chances or len(found) < len(leaves) or len({density.law for density in found}) > 1:
             return None
+        hazards = (term for term, _ in self.seen.terms if term.completes == root(owner))
+        if len(chances) == len(found) and any(not term.negative for term in hazards):
+            return None
         tests = [statement.condition for statement in find(If, own)]
         alternatives = (own, *(body for statement in find(If, own) for body in bodies(statement)))
         plain = ([s for s in body if isinstance(s, Term) and not s.weight] for body in alternatives)
