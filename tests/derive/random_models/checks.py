@@ -45,7 +45,7 @@ class Verdicts:
 class Case:
     def __init__(self, seed):
         self.seed, (self.kind, self.draft, self.truth) = seed, generate(seed)
-        self.points, self.rng = self.draft.points, np.random.default_rng(seed)
+        self.points, self.rng = self.draft.points, self.draft.rng
         self.values = [self.draft.values(point) for point in (0, 1)]
         self.rows = np.arange(N) + 1 >= self.draft.first_row
         of_y = self.truth.log_lik or (lambda v: self.truth.law(v).log_density(v["y"])[self.rows])
