@@ -9,7 +9,7 @@ import numpy as np
 
 from stanflow import engines
 from stanflow.derive.measure.candidates import Array, Draws, Run, UnmeasuredError
-from stanflow.errors import DataError, EngineError
+from stanflow.errors import DataError, EngineError, ProgramError
 from stanflow.language import to_stan
 from stanflow.language.tree import Program
 
@@ -60,5 +60,5 @@ class EngineProbe:
             return engines.Evaluator(
                 code, {**self.data, **data}, seed=self.seed, fallback=self.fallback
             )
-        except (DataError, EngineError):
+        except (DataError, EngineError, ProgramError):
             raise UnmeasuredError from None

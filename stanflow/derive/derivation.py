@@ -138,9 +138,13 @@ def _derive(program: Program, seen: Recognized) -> Derivation:
         prior_rest=attempt(rest, proper),
         prefix=prefix,
         by_hand=tuple(
-            HandWritten(y, probes.extents(seen, y), probes.candidates(seen, y, completed=True))
-            for y, sites in seen.sites.of.items()
-            if any(isinstance(site.law, laws.ByHand) for site in sites)
+            HandWritten(
+                y,
+                probes.extents(seen, y),
+                probes.candidates(seen, y, whole=mass.whole, completed=True),
+            )
+            for y, mass in seen.masses.items()
+            if any(isinstance(site.law, laws.ByHand) for site in seen.sites.of[y])
         ),
         unnormalised=_unnormalised(seen),
     )

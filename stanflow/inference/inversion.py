@@ -30,6 +30,8 @@ class Inversion:
         lower, upper = (np.asarray(ends.get(PROBE + end, ())) for end in ("lower", "upper"))
         self.rows = np.flatnonzero(~np.isnan(lower))
         self.lower, self.upper = lower.ravel()[self.rows], upper.ravel()[self.rows]
+        if self.outcome.discrete:
+            self.lower, self.upper = np.ceil(self.lower), np.floor(self.upper)
         self.candidates = Candidates(problem.probe, written.candidates, lower.shape, self.rows)
 
     def fill(self, values: Array, draws: Mapping[str, Array], seed: int | None) -> Array:
@@ -42,7 +44,7 @@ class Inversion:
             chances = rng.uniform(size=(len(flat[chunk]), len(self.rows)))
             try:
                 with np.errstate(all="ignore"):
-                    if self.outcome.is_integer:
+                    if self.outcome.discrete:
                         flat[chunk, self.rows] = self._counts(given, chances, means=seed is None)
                     else:
                         flat[chunk, self.rows] = self._reals(given, chances)

@@ -14,6 +14,7 @@ from stanflow.derive.build import ZERO, Body, add_to, at, expr, negate, reals, t
 from stanflow.derive.distributions import density_of, with_cdf
 from stanflow.derive.emit.random import OPEN, Sampler, intersect
 from stanflow.derive.flow import expand, indices_of, map_bodies, root
+from stanflow.derive.normalize.scalarise import vectorised
 from stanflow.derive.recognize import laws
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.sites import OWN_GENERATOR
@@ -133,7 +134,10 @@ class Composites:
             density = density_of(inner)
             if density and density.kind == "density":
                 elements = self.seen.references.elements(density.variate)
-                return expr("0.0") if all(map(self.seen.is_bare, elements)) else None
+                repeats = vectorised(self.scope, density) and not self.scope.rank(density.variate)
+                return (
+                    expr("0.0") if all(map(self.seen.is_bare, elements)) and not repeats else None
+                )
             return None
 
         return rewrite(node, rule)

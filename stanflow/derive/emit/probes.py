@@ -145,14 +145,14 @@ def extents(seen: Recognized, outcome: str) -> str:
     return _program(seen.flat, f"where {outcome} has a law written by hand", outputs, body)
 
 
-def candidates(seen: Recognized, outcome: str, *, completed: bool = False) -> str:
+def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool = False) -> str:
     """The `log_density` of each law written by hand, at up to `width` other values.
 
-    Whole numbers run from `first` to `last`, which are data. Real `values` are parameters.
+    Numbers that are `whole` run from `first` to `last`, which are data. Real `values` are parameters.
     The terms that complete a law count only if it is to be `completed`.
     """
     scope, table = seen.scope, (Variable(ROWS), Variable(WIDTH))
-    whole = scope.kind(Variable(outcome)).base == "int"
+    kind = Type("int" if scope.kind(Variable(outcome)).base == "int" else "real")
     k, value, log_p = (Variable(scope.fresh(stem)) for stem in ("k", "value", "log_p"))
 
     def evaluate(site: Site) -> Body:
@@ -166,7 +166,7 @@ def candidates(seen: Recognized, outcome: str, *, completed: bool = False) -> st
         terms = tuple(substitute(s, {CANDIDATE.name: value}) for s in site.by_hand.statements)
         local = {d.name: scope.fresh(d.name) for d in find(Declaration, terms)}
         step = (
-            Declaration(Type("int" if whole else "real"), value.name, given),
+            Declaration(kind, value.name, given),
             reals(log_p.name, zero=True),
             Block(tuple(rename(statement, local) for statement in add_terms(terms, log_p))),
             *add_to(at(f"{PROBE}log_density", [slot, k]), log_p),

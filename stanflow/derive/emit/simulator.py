@@ -133,7 +133,7 @@ class Writer:
                 if self.live or self.seen.transform_of(str(root(site.owner))):
                     why = "a density written by hand is drawn only for the bare, given outcome"
                     raise RefusedError(span, why, OWN_GENERATOR)
-                if means and self.scope.kind(site.owner) != INT:
+                if means and not self.seen.masses[str(root(site.owner))].whole:
                     raise no_mean(span, "a density written by hand")
                 return ()
             case laws.Family() | laws.Censored():

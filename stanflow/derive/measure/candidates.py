@@ -103,4 +103,5 @@ class Block:
     def log_masses(self, draws: Draws) -> Array:
         """`(draws, rows, width)`; NaN at the draws that Stan rejects."""
         logs = self._run()(draws)[f"{PROBE}log_density"]
-        return np.where(self._inside, logs, -np.inf)
+        rejected = np.isnan(logs).all(axis=(1, 2), keepdims=True)
+        return np.where(rejected, np.nan, np.where(self._inside & ~np.isnan(logs), logs, -np.inf))

@@ -55,9 +55,9 @@ class Measurer:
         self.sites = seen.sites.of[outcome]
         self.terms = [t for t, _ in seen.terms if t.owner and root(t.owner) == outcome]
         self.completing = sorted({term.key for term in self.terms if term.completes})
-        self.whole = seen.scope.kind(Variable(outcome)).base == "int"
+        self.whole = self.is_integer = seen.scope.kind(Variable(outcome)).base == "int"
         self.by_hand = any(site.by_hand for site in self.sites)
-        self.tolerance = QUADRATURE if self.by_hand and not self.whole else EXACT
+        self.tolerance = QUADRATURE if self.by_hand and not self.is_integer else EXACT
 
     def measure(self) -> tuple[Mass, tuple[int, ...]]:
         """The outcome's mass, and the keys of the loose terms that complete its laws."""
@@ -69,7 +69,7 @@ class Measurer:
         opaque = [site for site in self.sites if isinstance(site.law, laws.Opaque)]
         with suppress(UnmeasuredError), np.errstate(all="ignore"):
             if all(probes.is_integrable(self.seen, site) for site in opaque):
-                return self._search()
+                return self._on_either_scale()
         why = f"cannot check that the probabilities of '{self.outcome}' add up to 1"
         refusal = Refusal(self.sites[0].span, why, f"use Stan's densities, or {OWN_GENERATOR}")
         if is_named(self.seen, [term for term in self.terms if not term.completes]):
@@ -79,6 +79,17 @@ class Measurer:
                 is_checked=False,
             ), ()
         return Mass(refusal=refusal, undrawn=refusal, steady=False), ()
+
+    def _on_either_scale(self) -> tuple[Mass, tuple[int, ...]]:
+        """Counts may be declared as reals. A law by hand that is no density is then summed."""
+        observed = self._survey["value_0"][0]
+        if self.whole or not self.by_hand or np.any(observed != np.round(observed)):
+            return self._search()
+        with suppress(UnmeasuredError):
+            if not (found := self._search())[0].refusal:
+                return found
+        self.whole = True
+        return self._search()
 
     def _search(self) -> tuple[Mass, tuple[int, ...]]:
         """Loose terms that make the laws add up to one are preferred to none."""
@@ -123,7 +134,9 @@ class Measurer:
         remedy = "give the events a named density and the censored rows its `_lccdf`"
         undrawn = Refusal(self.sites[0].span, why, remedy) if tails.any() else None
         vouched = f"it adds up to one in {'a sample of rows' if self.by_hand else 'every row'}"
-        return Mass(vouched, support, undrawn=undrawn, has_tails=bool(tails.any()))
+        return Mass(
+            vouched, support, undrawn=undrawn, has_tails=bool(tails.any()), whole=self.whole
+        )
 
     @property
     def _names_tails(self) -> bool:
@@ -188,7 +201,7 @@ class Measurer:
         nodes = [self.terms, [site.own for site in self.sites]]
         read = [v for v in find(Variable, nodes) if scope.is_constant(v.name)]
         alike = [v for v in read if shape(scope.declarations[v.name].type) in ((), shape(own))]
-        numbers = [n for n in find(Literal, nodes) if number(n) and not self.whole]
+        numbers = [n for n in find(Literal, nodes) if number(n) and not self.is_integer]
         found = [
             own.lower,
             own.upper,
@@ -197,7 +210,7 @@ class Measurer:
             *(v for v in alike if v.name not in self.seen.tainted),
         ]
         found += [*numbers, *map(negate, numbers)]
-        kinds = ("int",) if self.whole else ("int", "real", "vector", "row_vector", "matrix")
+        kinds = ("int",) if self.is_integer else ("int", "real", "vector", "row_vector", "matrix")
         return [
             v
             for v in dict.fromkeys(found)
@@ -288,8 +301,13 @@ class Measurer:
                 for end, far in ends
             )
             candidates = Candidates(
-                self.probe, probes.candidates(seen, self.outcome), self._shape, rows[by_hand]
+                self.probe,
+                probes.candidates(seen, self.outcome, whole=self.whole),
+                self._shape,
+                rows[by_hand],
             )
+            if self.whole:
+                lower, upper = np.ceil(lower), np.floor(upper)
             measure = _summed if self.whole else _integrated
             mass[:, by_hand], height[:, by_hand] = measure(candidates, len(mass), lower, upper)
         return _Measured(rows, mass, height)

@@ -50,7 +50,8 @@ def outcomes(seen: Recognized) -> Iterator[Outcome]:
             scope.declarations[name],
             terms[0].span,
             tuple(dict.fromkeys(density.family for _, density in calls)),
-            is_int and not any(node.name.endswith("_lpdf") for node, _ in calls),
+            seen.masses[name].whole
+            or (is_int and not any(node.name.endswith("_lpdf") for node, _ in calls)),
             0 if name in seen.conditional else seen.unit_ranks[name],
             clauses.written(transform) if transform else None,
             clauses.predictors(seen, name, terms),

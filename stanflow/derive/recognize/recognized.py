@@ -22,6 +22,7 @@ class Mass:
     log-likelihood, and `undrawn` the replicates. The total is `steady` if it is the same at all
     parameters, so that the laws lack no term that depends on them. `has_tails` means that some
     rows give the probability of a tail. A total that no identity reaches is not `is_checked`.
+    `whole` means that it is a sum over whole numbers.
     """
 
     vouched: str = ""
@@ -31,6 +32,7 @@ class Mass:
     steady: bool = True
     has_tails: bool = False
     is_checked: bool = True
+    whole: bool = False
 
 
 class Recognized(Observations):

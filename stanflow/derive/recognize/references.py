@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from stanflow.derive.build import ONE
 from stanflow.derive.elements import select
-from stanflow.derive.flow import Definition, Path, header, indices_of, loops, reads, root
+from stanflow.derive.flow import Definition, Path, header, indices_of, located, loops, reads, root
 from stanflow.derive.recognize.dependence import Dependence
 from stanflow.derive.recognize.variates import DRAW, Transform, invert, parts, places, variates
 from stanflow.derive.scope import shape
-from stanflow.language.tree import Binary, Declaration, Expr, For, Variable
+from stanflow.language.tree import Assignment, Binary, Declaration, Expr, For, Statement, Variable
 from stanflow.language.walk import find, names, substitute
 
 ANY = Variable("<any>")
@@ -140,8 +140,18 @@ class References:
         for loop in (loop for loop in loops(site) if id(loop) not in inside):
             counter = loop.variable if isinstance(loop, For) else ""
             turn = {index for index in indices_of(place) if counter in names(index)}
-            for definition in self.flow.definitions[name]:
-                own = {index for index in indices_of(definition.target) if counter in names(index)}
-                if id(loop) in map(id, definition.path) and not (turn and own == turn):
+            within = [d for d in self.flow.definitions[name] if id(loop) in map(id, d.path)]
+            written = [{i for i in indices_of(d.target) if counter in names(i)} for d in within]
+            if turn or any(written):
+                if any(own != turn for own in written):
                     return True
+            elif within and not _starts_afresh(name, loop):
+                return True
         return False
+
+
+def _starts_afresh(name: str, loop: Statement) -> bool:
+    """Whether each turn assigns to a scratch variable, whatever the data, before reading it."""
+    first, path = next((s, path) for s, path in located((loop,)) if name in names(header(s)))
+    assigns = isinstance(first, Assignment) and first.op == "=" and root(first.target) == name
+    return assigns and name not in names(header(first)[1:]) and path == tuple(loops(path))

@@ -285,7 +285,10 @@ class Sites:
 
 def is_named(seen: Observations, terms: list[Term]) -> bool:
     """Whether terms read the outcomes' values only within named densities, which keep constants."""
-    values = [value for term in terms for value in seen.known.feeding(term.value)]
-    bare = [rewrite(v, lambda node: ZERO if density_of(node) else None) for v in values]
-    computed = seen.known.unknown | seen.structure
-    return seen.flow.sources(*bare, by_value=True, stop=computed).isdisjoint(seen.outcomes)
+    values, read = [term.value for term in terms], set[str]()
+    while values:
+        bare = rewrite(values.pop(), lambda node: ZERO if density_of(node) else None)
+        for name in reads([bare], by_value=True) - read - seen.structure:
+            read.add(name)
+            values += (definition.value for definition in seen.flow.definitions.get(name, ()))
+    return read.isdisjoint(seen.outcomes)
