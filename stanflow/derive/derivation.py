@@ -146,6 +146,9 @@ def _derive(program: Program, seen: Recognized) -> Derivation:
             for y, mass in seen.masses.items()
             if any(isinstance(site.law, laws.ByHand) for site in seen.sites.of[y])
         ),
+        by_rows=tuple(
+            y for y, sites in seen.sites.of.items() if laws.Row() in (s.law for s in sites)
+        ),
         unnormalised=_unnormalised(seen),
     )
 

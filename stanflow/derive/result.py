@@ -125,7 +125,8 @@ class Derivation:
     """Each program is Stan text, or the refusal to derive it.
 
     Where `prior_draws` cannot draw every parameter forward, NUTS runs `prior_sampled` for those
-    that it cannot, and `prior_rest` draws the others from those. `unnormalised` says why the total
+    that it cannot, and `prior_rest` draws the others from those. Outcomes `by_rows` are drawn
+    by listing each row's values. `unnormalised` says why the total
     log-likelihood may not be a density of the outcomes, as the evidence needs.
     """
 
@@ -149,6 +150,7 @@ class Derivation:
     prior_rest: str | Refusal
     prefix: str = ""
     by_hand: tuple[HandWritten, ...] = ()
+    by_rows: tuple[str, ...] = ()
     unnormalised: Refusal | None = None
 
     def programs(self) -> dict[str, str | Refusal]:

@@ -13,6 +13,7 @@ from stanflow.inference.draws import Array, Draws
 from stanflow.inference.forward import Forward
 from stanflow.inference.inversion import Inversion
 from stanflow.inference.kinds import Law, laws
+from stanflow.inference.listing import Listing
 from stanflow.inference.own import own_replicates
 from stanflow.language import Source, to_stan
 from stanflow.problem import Problem
@@ -56,7 +57,10 @@ class Simulator:
             return
         self.own = {}
         self.evaluator, self.means = problem.evaluator(code), means
-        self.inversions = [Inversion(problem, written) for written in derivation.by_hand]
+        self.inversions: list[Inversion | Listing] = [
+            *(Inversion(problem, written) for written in derivation.by_hand),
+            *(Listing(problem, name) for name in derivation.by_rows),
+        ]
         for outcome in problem.outcomes:
             if terms.layout(problem)[outcome.name].sites.max(initial=0) > 1:
                 raise self._refuse(outcome, "an element of it has more than one density", OWN_RNG)

@@ -106,7 +106,7 @@ def masses(seen: Recognized, outcome: str) -> str:
         match site.law:
             case _ if site.by_hand:
                 return ()
-            case laws.ByHand() | laws.Opaque():
+            case laws.ByHand() | laws.Row() | laws.Opaque():
                 body = add_terms(tuple(map(composites.integrated, site.own)), output)
             case laws.Censored(law) | law:
                 body = composites.statements(law, site.span, output, Variable(unused.name))

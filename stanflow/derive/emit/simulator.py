@@ -5,7 +5,7 @@
                                               y_rep[n] = exp(y_scaled[n]);
                                             }
 
-It leaves out the laws that are written by hand, which are drawn by inversion outside Stan.
+It leaves out laws written by hand, and those of whole rows, which are inverted outside Stan.
 """
 
 from collections.abc import Iterator
@@ -129,11 +129,13 @@ class Writer:
         match law := site.law:
             case laws.Opaque(refusal):
                 raise RefusedError(span, refusal.reason, refusal.remedy)
-            case laws.ByHand():
+            case laws.ByHand() | laws.Row():
                 if self.live or self.seen.transform_of(str(root(site.owner))):
                     why = "a density written by hand is drawn only for the bare, given outcome"
                     raise RefusedError(span, why, OWN_GENERATOR)
-                if means and not self.seen.masses[str(root(site.owner))].whole:
+                if means and not (
+                    self.seen.masses[str(root(site.owner))].whole or self.scope.rank(site.owner)
+                ):
                     raise no_mean(span, "a density written by hand")
                 return ()
             case laws.Family() | laws.Censored():

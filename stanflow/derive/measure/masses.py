@@ -66,7 +66,7 @@ class Measurer:
             isinstance(s.law, named) and not s.by_hand for s in self.sites
         ):
             return Mass("it is one of Stan's distributions"), ()
-        opaque = [site for site in self.sites if isinstance(site.law, laws.Opaque)]
+        opaque = [site for site in self.sites if isinstance(site.law, laws.Row | laws.Opaque)]
         with suppress(UnmeasuredError), np.errstate(all="ignore"):
             if all(probes.is_integrable(self.seen, site) for site in opaque):
                 return self._on_either_scale()

@@ -89,6 +89,11 @@ class ByHand:
 
 
 @dataclass(frozen=True)
+class Row:
+    """Terms that together describe a row of bounded whole numbers, whose values can be listed."""
+
+
+@dataclass(frozen=True)
 class Opaque:
     """Not understood well enough to be drawn."""
 
@@ -97,7 +102,7 @@ class Opaque:
 
 type Part = Family | Weighted | Components | Stored | Mixture
 type Composite = Part | Steps | Branch | PointMasses
-type Law = Composite | Censored | ByHand | Opaque
+type Law = Composite | Censored | ByHand | Row | Opaque
 
 
 @dataclass(frozen=True, eq=False)

@@ -159,6 +159,10 @@ class Sites:
                 terms, f"the model describes only a count or a test of '{root(owner)}'"
             )
         if self.scope.rank(owner):
+            declared = self.scope.declarations[str(root(owner))].type
+            bounded = declared.name == "int" and declared.lower and declared.upper
+            if bounded and isinstance(owner, Index) and root(owner) in self.scope.data:
+                return laws.Row()
             return self._opaque(terms, f"several terms describe a whole row of '{root(owner)}'")
         if outer_writes(own):
             return self._opaque(terms, "the terms of one observation also change other variables")
