@@ -11,6 +11,7 @@ from stanflow.checks.observed import Grouping, Observed
 from stanflow.inference.draws import Array
 
 FEW_ROWS = 30
+FEW_PARAMETERS = 30
 _MOST_PARTS = 10
 
 

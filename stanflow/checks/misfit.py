@@ -7,7 +7,7 @@ import numpy as np
 
 from stanflow.checks.replicated import Parts, Replicated
 from stanflow.checks.replicates import Comparison
-from stanflow.checks.tails import UPPER, Tails
+from stanflow.checks.tails import UPPER, Tails, standardised, standing_out
 from stanflow.checks.words import listed, number, share
 from stanflow.derive.distributions import FAMILIES
 from stanflow.findings import BY_PART_TAIL, PREDICTIVE_TAIL, SERIAL_TAIL
@@ -120,23 +120,6 @@ def _bounded(result: Replicated, name: str) -> Misfit:
     return Misfit(name, message, advice)
 
 
-def _standardised(values: Array) -> Array:
-    """Over the data and the replicates together, so that neither is favoured, and by the upper
-    tail, so that a skewed column does not drown the others."""
-    middle, upper = np.quantile(values, [0.5, 0.97], axis=0)
-    scale = np.maximum(upper - middle, values[1:].std(axis=0))
-    return np.asarray((values - middle) / np.where(scale > 0, scale, np.inf))
-
-
-def _standing_out(scores: Array, tails: Tails, limit: float) -> Array:
-    """The columns in which the data stand out, the worst first. They share one `limit`."""
-    ours, theirs = scores[0], scores[1:].max(axis=1)
-    if not tails.side(Comparison(ours.max(), theirs), limit, UPPER):
-        return np.empty(0, int)
-    order = np.argsort(-ours, kind="stable")
-    return np.asarray(order[ours[order] >= min(ours.max(), np.quantile(theirs, 1 - limit))])
-
-
 def _by_parts(
     result: Replicated, tails: Tails, scope: Scope, key: str, dispersion: float = 1
 ) -> Iterator[Misfit]:
@@ -149,9 +132,9 @@ def _by_parts(
     }
     if not tested:
         return
-    scores = np.column_stack([_standardised(each).max(axis=1) for each in tested.values()])
+    scores = np.column_stack([standardised(each).max(axis=1) for each in tested.values()])
     limit = BY_PART_TAIL if key == "mean" else 2 * PREDICTIVE_TAIL
-    if blamed := [list(tested)[k] for k in _standing_out(scores, tails, limit)]:
+    if blamed := [list(tested)[k] for k in standing_out(scores, tails, limit)]:
         # A named predictor or group says more than the prediction does.
         blamed.sort(key=lambda parts: parts.partition.kind == "fitted")
         yield _part_misfit(result, blamed)
@@ -206,12 +189,12 @@ def _serial(result: Replicated, tails: Tails, scope: Scope, patterned: bool) -> 
     mean, sd = correlations[1:].mean(axis=0), correlations[1:].std(axis=0)
     sd = np.where(sd > 0, sd, np.inf)
     scores = (correlations - mean) / sd
-    found = _standing_out(scores, tails, SERIAL_TAIL)
+    found = standing_out(scores, tails, SERIAL_TAIL)
     if not found.size and scope.alternation:
         # Uncertain parameters raise the replicates' correlation by as much as fitting them lowers
         # the data's.
         scores[0] += 2 * np.maximum(mean + 1 / len(result.observed.values), 0) / sd
-        found = _standing_out(-scores, tails, PREDICTIVE_TAIL)
+        found = standing_out(-scores, tails, PREDICTIVE_TAIL)
     for k in found[:1]:
         order = result.neighbours[k].order
         low, high = np.quantile(correlations[1:, k], [0.05, 0.95])

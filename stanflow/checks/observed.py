@@ -10,7 +10,7 @@ from stanflow.checks.measures import Measures, measures_of
 from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
 from stanflow.inference.draws import Array
-from stanflow.inference.kinds import laws
+from stanflow.inference.kinds import Law, laws
 from stanflow.inference.own import own_replicates
 from stanflow.inference.terms import layout
 from stanflow.problem import Problem
@@ -76,22 +76,26 @@ def observe(problem: Problem) -> list[Observed]:
     own = not isinstance(problem.derivation.replicates, str)  # the user's `y_rep` is never scaled
     if own and not own_replicates(problem):
         problem.require(problem.derivation.replicates)
-    found = []
-    for name, law in laws(problem).items():
-        laid, law = layout(problem)[name], law.unscaled() if own else law
-        values = laid.scaled if law.outcome.transform else laid.observed
-        modelled = np.asarray(laid.modelled)
-        modelled = modelled.reshape(modelled.shape + (1,) * (values.ndim - modelled.ndim))
-        kept = np.flatnonzero(np.broadcast_to(modelled, values.shape))
-        if len(kept):
-            found.append(_observe(problem, measures_of(law, values, kept), values.shape, kept))
-    if not found:
+    each = (observe_law(problem, law.unscaled() if own else law) for law in laws(problem).values())
+    if not (found := [observed for observed in each if observed]):
         raise NotDerivableError("the program has no observations to compare with.")
     return found
 
 
+def observe_law(problem: Problem, law: Law) -> Observed | None:
+    """One outcome on the scale of `law`, if it has a modelled value."""
+    laid = layout(problem)[law.outcome.name]
+    values = laid.scaled if law.outcome.transform else laid.observed
+    modelled = np.asarray(laid.modelled)
+    modelled = modelled.reshape(modelled.shape + (1,) * (values.ndim - modelled.ndim))
+    kept = np.flatnonzero(np.broadcast_to(modelled, values.shape))
+    if not len(kept):
+        return None
+    return _observe(problem, measures_of(law, values, kept), values.shape, kept)
+
+
 def incomparable(outcome: Outcome) -> str:
-    """Why the outcome's replicates must not be set against its data, if that is so."""
+    """Why the outcome's replicates must not be set against its data as they are, if that is so."""
     if outcome.censored:
         return f"`{outcome.name}` is censored and its replicates are not"
     if outcome.weighted:

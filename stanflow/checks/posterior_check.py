@@ -1,17 +1,22 @@
 """Does the fitted model reproduce its data?"""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import xarray as xr
 
+from stanflow.checks.bins import FEW_PARAMETERS
+from stanflow.checks.censored import Censored, Unchecked, read_censored
+from stanflow.checks.hazards import Hazards
 from stanflow.checks.misfit import Misfit, Scope, how_to_truncate, misfits
 from stanflow.checks.observed import Observed, incomparable, observe
 from stanflow.checks.replicated import Replicated, Tally
-from stanflow.checks.replicates import complete, how_many, spaced, stream
+from stanflow.checks.replicates import Comparison, complete, how_many, spaced, stream
+from stanflow.checks.survival import Survival, survival
 from stanflow.checks.tails import Tails, is_clear
 from stanflow.checks.words import at, listed, number, plural, share
+from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
 from stanflow.findings import FAILED_REPLICATES, Finding, Verdict
 from stanflow.inference.draws import Array, Draws, count, parameters_of, take
@@ -22,17 +27,20 @@ CHECK = "posterior predictive"
 MOST_REPLICATES = 4000
 _PILOT = 100
 _FITTED_DRAWS = 40
-_FEW_PARAMETERS = 30
 _ROWS_A_PARAMETER = 10
 
 
 @dataclass(frozen=True, eq=False)
 class PosteriorCheck:
-    """A misfit's `numbers` name its `outcome`, its `statistic` and the partition `by` which."""
+    """A misfit's `numbers` name its `outcome`, its `statistic` and the partition `by` which.
+
+    Outcomes that are set against replicates by their Kaplan-Meier curves are in `censored`.
+    """
 
     findings: tuple[Finding, ...]
-    outcomes: dict[str, Replicated]
-    misfits: dict[str, list[Misfit]]
+    outcomes: dict[str, Replicated] = field(default_factory=dict)
+    misfits: dict[str, list[Misfit]] = field(default_factory=dict)
+    censored: dict[str, Survival] = field(default_factory=dict)
 
 
 def check_posterior(problem: Problem, tree: xr.DataTree, *, seed: int) -> PosteriorCheck:
@@ -42,46 +50,85 @@ def check_posterior(problem: Problem, tree: xr.DataTree, *, seed: int) -> Poster
     """
     draws = parameters_of(problem, tree.children["posterior"])
     everything = observe(problem)
-    findings = [
-        Finding(CHECK, Verdict.NOT_CHECKED, f"Not checked, because {reason}.", **at(o.outcome.span))
-        for o in everything
-        if (reason := incomparable(o.outcome))
-    ]
-    outcomes = {o.outcome.name: o for o in everything if not incomparable(o.outcome)}
-    if not outcomes:
-        return PosteriorCheck(tuple(findings), {}, {})
-    fitted = _fitted(problem, draws, list(outcomes.values()))
+    quantities = list(read_censored(problem, draws, seed=seed))
+    taken = {outcome.name for quantity in quantities for outcome in quantity.outcomes}
+    others = [o for o in everything if o.outcome.name not in taken]
+    unchecked = [quantity for quantity in quantities if isinstance(quantity, Unchecked)]
+    unchecked += [Unchecked((o.outcome,), why) for o in others if (why := incomparable(o.outcome))]
+    plain = [o for o in others if not incomparable(o.outcome)]
+    censored = [quantity for quantity in quantities if isinstance(quantity, Censored)]
+    first = _check_plain(problem, draws, plain, everything, seed) if plain else PosteriorCheck(())
+    second = _check_censored(problem, draws, censored, seed) if censored else PosteriorCheck(())
+    findings = (*first.findings, *second.findings, *map(_not_checked, unchecked))
+    return replace(first, findings=findings, censored=second.censored)
+
+
+def _check_plain(
+    problem: Problem, draws: Draws, plain: list[Observed], everything: list[Observed], seed: int
+) -> PosteriorCheck:
+    outcomes, fitted = {o.outcome.name: o for o in plain}, _fitted(problem, draws, plain)
     tallies = {n: Tally(problem, o, fitted.get(n), everything) for n, o in outcomes.items()}
     parameters = sum(value[0].size for value in draws.values())
     scopes = {name: _scope(observed, parameters) for name, observed in outcomes.items()}
-    single = all(o.single for o in outcomes.values())
-    wanted = how_many(problem, most=MOST_REPLICATES if single else 1000, values=2_000_000)
-    supply = _Supply(problem, draws, tallies, seed)
-    with np.errstate(over="ignore", invalid="ignore"):
-        supply.fill(max(_PILOT, wanted // 2))
-        for tally in tallies.values():
-            tally.end_pilot()
-        while True:
-            supply.fill(wanted)
-            results, tails = {name: tally.result() for name, tally in tallies.items()}, Tails()
-            found = {name: misfits(results[name], tails, scopes[name]) for name in results}
-            if supply.is_spent or (tails.settled and supply.is_clear):
-                break
-            wanted = 2 * supply.used
-    failures = _failures(supply)
+
+    def judge(tails: Tails) -> tuple[dict[str, Replicated], dict[str, list[Misfit]]]:
+        results = {name: tally.result() for name, tally in tallies.items()}
+        return results, {name: misfits(results[name], tails, scopes[name]) for name in results}
+
+    supply = _Supply(problem, draws, list(tallies.values()), seed=seed, scaled=True)
+    results, found = supply.settle(judge, MOST_REPLICATES if all(o.single for o in plain) else 1000)
     judged = [f for name in results for f in _judge(results[name], found[name], scopes[name])]
-    if supply.failed > FAILED_REPLICATES * supply.tried:  # the rest cannot speak for the model
-        judged, failures = [*failures, *(f for f in judged if f.verdict != Verdict.PASS)], []
-    return PosteriorCheck((*judged, *findings, *failures), results, found)
+    return PosteriorCheck(_with_failures(judged, supply), results, found)
+
+
+def _check_censored(
+    problem: Problem, draws: Draws, censored: list[Censored], seed: int
+) -> PosteriorCheck:
+    tallies = [Hazards(data, seed) for data in censored]
+    supply = _Supply(problem, draws, tallies, seed=seed, scaled=False)
+    departures = supply.settle(lambda tails: [tally.departures(tails) for tally in tallies], 1000)
+    results = {r.data.outcome.name: r for r in map(survival, tallies, departures)}
+    judged = []
+    for name, result in results.items():
+        judged += [
+            _warning(result.data.outcome, m, m.compared, result.data.lines) for m in result.misfits
+        ]
+        if not result.misfits:
+            numbers = {"outcome": name, "replicates": result.count}
+            judged.append(Finding(CHECK, Verdict.PASS, result.agreement, numbers=numbers))
+    return PosteriorCheck(_with_failures(judged, supply), censored=results)
 
 
 class _Supply:
     """Hands replicates to the tallies, from draws in random order, and counts those that fail."""
 
-    def __init__(self, problem: Problem, draws: Draws, tallies: dict[str, Tally], seed: int):
+    def __init__(
+        self,
+        problem: Problem,
+        draws: Draws,
+        tallies: Sequence[Tally | Hazards],
+        *,
+        seed: int,
+        scaled: bool,
+    ) -> None:
         order = np.random.default_rng([seed, *b"replicates"]).permutation(count(draws))
-        self.blocks = stream(problem, draws, np.resize(order, MOST_REPLICATES), seed=seed)
+        rows = np.resize(order, MOST_REPLICATES)
+        self.problem, self.blocks = problem, stream(problem, draws, rows, seed=seed, scaled=scaled)
         self.tallies, self.tried, self.failed, self.error = tallies, 0, 0, ""
+
+    def settle[T](self, judge: Callable[[Tails], T], most: int) -> T:
+        """What `judge` says once more replicates could not change it. It starts with `most`."""
+        wanted = how_many(self.problem, most=most, values=2_000_000)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.fill(max(_PILOT, wanted // 2))
+            for tally in self.tallies:
+                tally.end_pilot()
+            while True:
+                self.fill(wanted)
+                answer = judge(tails := Tails())
+                if self.is_spent or (tails.settled and self.is_clear):
+                    return answer
+                wanted = 2 * self.used
 
     @property
     def used(self) -> int:
@@ -99,12 +146,12 @@ class _Supply:
         """Go on to `wanted` replicates, and by at least a pilot's worth."""
         first = self.used
         for rows, block in self.blocks:
-            values = {n: t.observed.select(block.values[n]) for n, t in self.tallies.items()}
-            good = complete(values.values())
+            values = [tally.select(block.values) for tally in self.tallies]
+            good = complete(values)
             self.tried, self.failed = self.tried + len(rows), self.failed + int((~good).sum())
             self.error = self.error or block.error
-            for name, tally in self.tallies.items() if good.any() else ():
-                tally.add(values[name] if good.all() else values[name][good])
+            for tally, own in zip(self.tallies, values, strict=True) if good.any() else ():
+                tally.add(own if good.all() else own[good])
             if self.used >= max(wanted, first + _PILOT):
                 return
         if self.used < 2 * _PILOT and self.used - first < _PILOT / 2:
@@ -114,7 +161,7 @@ class _Supply:
 
 def _scope(observed: Observed, parameters: int) -> Scope:
     return Scope(
-        by_prediction=parameters <= _FEW_PARAMETERS and not observed.groupings,
+        by_prediction=parameters <= FEW_PARAMETERS and not observed.groupings,
         alternation=parameters * _ROWS_A_PARAMETER <= len(observed.values),
     )
 
@@ -139,19 +186,32 @@ def _fitted(problem: Problem, draws: Draws, outcomes: list[Observed]) -> dict[st
     return {name: mean for name, mean in means.items() if np.isfinite(mean).all()}
 
 
+def _not_checked(unchecked: Unchecked) -> Finding:
+    span, message = unchecked.outcomes[0].span, f"Not checked, because {unchecked.reason}."
+    advice = unchecked.remedy and f"Line {span.line}: {unchecked.remedy}."
+    return Finding(CHECK, Verdict.NOT_CHECKED, message, advice, **at(span))
+
+
+def _warning(
+    outcome: Outcome, misfit: Misfit, compared: Comparison | None, lines: list[int]
+) -> Finding:
+    numbers = {"outcome": outcome.name, "statistic": misfit.key, "by": misfit.by}
+    if compared:
+        numbers |= {k: getattr(compared, k) for k in ("observed", "p_upper", "p_lower")}
+    advice = f"{misfit.advice} on line{'s' * (len(lines) > 1)} {listed(list(map(str, lines)))}."
+    return Finding(
+        CHECK, Verdict.WARNING, misfit.message, advice, **at(outcome.span), numbers=numbers
+    )
+
+
 def _judge(result: Replicated, found: list[Misfit], scope: Scope) -> Iterator[Finding]:
     observed = result.observed
     outcome = observed.outcome
     for misfit in found:
-        numbers = {"outcome": outcome.name, "statistic": misfit.key, "by": misfit.by}
-        if compared := misfit.compared or result.statistics.get(misfit.key):
-            numbers |= {k: getattr(compared, k) for k in ("observed", "p_upper", "p_lower")}
-        advice = f"{misfit.advice} on line {outcome.span.line}."
-        yield Finding(
-            CHECK, Verdict.WARNING, misfit.message, advice, **at(outcome.span), numbers=numbers
-        )
+        compared = misfit.compared or result.statistics.get(misfit.key)
+        yield _warning(outcome, misfit, compared, [outcome.span.line])
     if not found:
-        numbers = {"outcome": outcome.name, "replicates": result.count}  # type: ignore[dict-item]
+        numbers = {"outcome": outcome.name, "replicates": result.count}
         yield Finding(
             CHECK, Verdict.PASS, _agreement(result) + _unseen(result, scope), numbers=numbers
         )
@@ -208,10 +268,13 @@ def _unseen(result: Replicated, scope: Scope) -> str:
     return f" Not tested: {'; '.join(skipped)}." if skipped else ""
 
 
-def _failures(supply: _Supply) -> list[Finding]:
+def _with_failures(judged: list[Finding], supply: _Supply) -> tuple[Finding, ...]:
+    """If many draws gave no replicate, the rest cannot speak for the model, and earn no pass."""
     failed, tried = supply.failed, supply.tried
     if not failed:
-        return []
-    verdict = Verdict.WARNING if failed > FAILED_REPLICATES * tried else Verdict.NOTE
+        return tuple(judged)
     message = f"{failed:,} of {tried:,} posterior draws gave no replicate, and are left out."
-    return [Finding(CHECK, verdict, message, supply.error, numbers={"failed": failed / tried})]
+    note = Finding(CHECK, Verdict.NOTE, message, supply.error, numbers={"failed": failed / tried})
+    if failed <= FAILED_REPLICATES * tried:
+        return *judged, note
+    return replace(note, verdict=Verdict.WARNING), *(f for f in judged if f.verdict != Verdict.PASS)

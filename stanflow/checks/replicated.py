@@ -17,7 +17,7 @@ from stanflow.checks.measures import Measures, Statistic
 from stanflow.checks.neighbours import Neighbours, neighbours
 from stanflow.checks.observed import Observed
 from stanflow.checks.replicates import Comparison, spaced
-from stanflow.inference.draws import Array
+from stanflow.inference.draws import Array, Draws
 from stanflow.problem import Problem
 
 _SAMPLE_ROWS = 1000
@@ -156,6 +156,9 @@ class Tally:
         self.parts: tuple[Parts, ...] = ()
         self.sums: Array | float = 0.0
         self.rows: tuple[Array, Array] | None = None
+
+    def select(self, replicates: Draws) -> Array:
+        return self.observed.select(replicates[self.observed.outcome.name])
 
     def add(self, replicates: Array) -> None:
         if not self.kept:

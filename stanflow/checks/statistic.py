@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from stanflow.checks import kaplan_meier
+from stanflow.checks.censored import Censored, read_censored
 from stanflow.checks.measures import Statistic, measures_of
 from stanflow.checks.observed import incomparable
 from stanflow.checks.replicates import Comparison, stream
@@ -17,7 +19,7 @@ from stanflow.checks.words import number, plural, share
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.inference import terms
-from stanflow.inference.draws import Array, count, parameters_of
+from stanflow.inference.draws import Array, Draws, count, parameters_of
 from stanflow.inference.kinds import laws
 from stanflow.problem import Problem
 
@@ -37,7 +39,9 @@ class Check(Comparison):
     one_step_ahead: bool
 
     def __repr__(self) -> str:
-        low, middle, high = map(number, np.quantile(self.replicated, [0.05, 0.5, 0.95]))
+        method: Any = "linear" if np.isfinite(self.replicated).all() else "nearest"
+        quantiles = np.quantile(self.replicated, [0.05, 0.5, 0.95], method=method)
+        low, middle, high = map(number, quantiles)
         kind = "one-step-ahead replicate" if self.one_step_ahead else "replicate"
         average = " on average" if np.ndim(self.observed) else ""
         lost = f" {plural(self.failed, 'draw')} gave no number." if self.failed else ""
@@ -48,39 +52,51 @@ class Check(Comparison):
         )
 
 
+@dataclass(frozen=True, eq=False)
+class _View:
+    """`of` gives the statistic of `data`, or of one replicate, and of a draw if it needs one."""
+
+    data: Array
+    of: Callable[..., Any]
+    built_in: Statistic | None = None
+    name: str = ""
+
+
 def check(
     problem: Problem, tree: xr.DataTree, statistic: Any, *, outcome: str | None = None, seed: int
 ) -> Check:
     """Set a built-in statistic, or a function of `y` or `(y, params)`, against its replicates.
 
     `y` has the outcome's own shape, type and scale; `params` holds one draw of each variable.
-    If the model skips some observations, `y` holds the others, along one axis.
+    If the model skips some observations, `y` holds the others, along one axis. If it is censored,
+    `y` holds each row's value or limit along one axis, and the replicates are censored alike.
     """
-    chosen = _outcome(problem, outcome)
-    y = terms.observed(problem, chosen.name)
     draws = parameters_of(problem, tree.children["posterior"])
+    chosen, censored = _outcome(problem, draws, outcome, seed)
     wanted = count(draws) if draws else _WITHOUT_PARAMETERS
-    function, built_in = statistic, None
     name = getattr(statistic, "__name__", "") if callable(statistic) else str(statistic)
     name = name if name.isidentifier() or not callable(statistic) else "the statistic"
     realised = callable(statistic) and _needs_parameters(statistic)
     variables = {k: v.values for k, v in variables_of(tree).items()}
     observed, replicated, error = [], [], ""
-    kept, fixed = None, np.nan
+    view, fixed, rng = None, np.nan, np.random.default_rng([seed, *b"censoring"])
     for rows, block in stream(problem, draws, np.arange(wanted), seed=seed, scaled=False):
         error = error or block.error
         good = ~block.failed
-        for row, values in zip(rows[good], block.values[chosen.name][good], strict=True):
-            if kept is None:
-                kept = _kept(problem, chosen, values)
-                if not callable(statistic):
-                    function, built_in = _built_in(problem, chosen, statistic, y, kept)
-                y = y[kept]
-                fixed = np.nan if realised else _number(function(y.copy()), name)
+        made = censored.select(block.values) if censored else block.values[chosen.name]
+        made = np.stack(censored.censor(made[good], rng), axis=1) if censored else made[good]
+        for row, values in zip(rows[good], made, strict=True):
+            if view is None:
+                if censored:
+                    view = _censored_view(censored, statistic)
+                else:
+                    view = _plain_view(problem, chosen, statistic, values)
+                name = view.name or name
+                fixed = np.nan if realised else _number(view.of(view.data), name)
             extra = [_draw(variables, row)] if realised else []
-            replicate = np.asarray(values)[kept].astype(y.dtype)
-            replicated.append(_number(function(replicate, *extra), name))
-            observed.append(_number(function(y.copy(), *extra), name) if realised else fixed)
+            replicated.append(_number(view.of(values, *extra), name))
+            observed.append(_number(view.of(view.data, *extra), name) if realised else fixed)
+    built_in = view.built_in if view else None
     ours, theirs = np.array(observed), np.array(replicated)
     known = ~(np.isnan(ours) | np.isnan(theirs))
     if not known.any():
@@ -93,6 +109,44 @@ def check(
         wanted - int(known.sum()),
         "likelihood" in chosen.feeds,
     )
+
+
+def _plain_view(problem: Problem, outcome: Outcome, statistic: Any, replicate: Array) -> _View:
+    y, kept = terms.observed(problem, outcome.name), _kept(problem, outcome, replicate)
+    function, built_in = statistic, None
+    if not callable(statistic):
+        function, built_in = _built_in(problem, outcome, statistic, y, kept)
+    return _View(
+        y, lambda each, *draw: function(np.asarray(each)[kept].astype(y.dtype), *draw), built_in
+    )
+
+
+def _censored_view(data: Censored, statistic: Any) -> _View:
+    """A data set is its times above its events. The named statistics allow for the censoring."""
+    side, last, pair = data.side, data.times.max(), np.stack([data.times, data.events])
+    if callable(statistic):
+        return _View(pair, lambda each, *draw: statistic(data.recorded(*each), *draw))
+    offered: dict[str, tuple[str, Callable[[Array, Array], Array]]] = {
+        "median": ("Kaplan-Meier median", lambda *each: side * kaplan_meier.median(*each)),
+        "mean": (
+            f"mean (restricted to {number(side * last)})",
+            lambda *each: side * kaplan_meier.restricted_mean(*each, horizon=last),
+        ),
+        "censored": ("censored share", lambda _, events: 1 - events.mean()),
+    }
+    if not isinstance(statistic, str) or statistic not in offered:
+        raise StanflowError(
+            "the statistic must be a function of y, a function of (y, params), or, for a "
+            f"censored outcome, one of {', '.join(offered)}; not {statistic!r}."
+        )
+    name, function = offered[statistic]
+    view = _View(pair, lambda each: function(each[:1], each[1:] > 0), name=name)
+    if np.isinf(view.of(pair)).any():
+        raise StanflowError(
+            f"the Kaplan-Meier curve of {data.outcome.name} never falls to a half, so it has no "
+            'median. Check "mean", which is restricted to the range of the data.'
+        )
+    return view
 
 
 def _kept(problem: Problem, outcome: Outcome, replicate: Array) -> Array | EllipsisType:
@@ -126,18 +180,26 @@ def _built_in(
     return lambda y: statistic.of(np.reshape(y, (1, *measures.data.shape))), statistic
 
 
-def _outcome(problem: Problem, name: str | None) -> Outcome:
+def _outcome(
+    problem: Problem, draws: Draws, name: str | None, seed: int
+) -> tuple[Outcome, Censored | None]:
+    """Variables that hold the events and the censored values of one quantity are one outcome."""
     outcomes = {outcome.name: outcome for outcome in problem.outcomes}
     if not outcomes:
         problem.require(problem.derivation.replicates)
         raise NotDerivableError("the program has no observations to check.")
-    if name is None and len(outcomes) == 1:
-        (name,) = outcomes
+    quantities = {o.name: q for q in read_censored(problem, draws, seed=seed) for o in q.outcomes}
+    separate = [n for n in outcomes if n not in quantities or quantities[n].outcomes[0].name == n]
+    if name is None and len(separate) == 1:
+        (name,) = separate
     if name not in outcomes:
-        raise StanflowError(f"give outcome= one of: {', '.join(outcomes)}.")
-    if reason := incomparable(outcomes[name]):
+        raise StanflowError(f"give outcome= one of: {', '.join(separate)}.")
+    quantity = quantities.get(name)
+    if isinstance(quantity, Censored):
+        return quantity.outcome, quantity
+    if reason := quantity.reason if quantity else incomparable(outcomes[name]):
         raise NotDerivableError(f"cannot check {name}: {reason}.")
-    return outcomes[name]
+    return outcomes[name], None
 
 
 def _needs_parameters(function: Callable[..., Any]) -> bool:

@@ -6,6 +6,7 @@ from scipy.special import bdtr, bdtrc
 
 from stanflow.checks.replicates import Comparison
 from stanflow.findings import PREDICTIVE_TAIL
+from stanflow.inference.draws import Array
 
 BOTH, UPPER = (1, -1), (1,)
 _DOUBT = 0.001
@@ -49,6 +50,23 @@ class Tails:
             gross = not share and _beyond(comparison, sign, limit / _GROSS)
             self.settled &= gross or is_clear(share, len(comparison.replicated), limit)
         return side(comparison, limit, signs)
+
+
+def standardised(values: Array) -> Array:
+    """Over the data and the replicates together, so that neither is favoured, and by the upper
+    tail, so that a skewed column does not drown the others."""
+    middle, upper = np.quantile(values, [0.5, 0.97], axis=0)
+    scale = np.maximum(upper - middle, values[1:].std(axis=0))
+    return np.asarray((values - middle) / np.where(scale > 0, scale, np.inf))
+
+
+def standing_out(scores: Array, tails: Tails, limit: float) -> Array:
+    """The columns in which the data stand out, the worst first. They share one `limit`."""
+    ours, theirs = scores[0], scores[1:].max(axis=1)
+    if not tails.side(Comparison(ours.max(), theirs), limit, UPPER):
+        return np.empty(0, int)
+    order = np.argsort(-ours, kind="stable")
+    return np.asarray(order[ours[order] >= min(ours.max(), np.quantile(theirs, 1 - limit))])
 
 
 def _share(comparison: Comparison, sign: int) -> float:

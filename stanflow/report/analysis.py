@@ -91,7 +91,7 @@ class Analysis:
         """The model in a line, and how much data it saw."""
         problem, binding = self.problem, self.problem.binding
         in_force = [law for law in laws(problem).values() if law.spans]
-        statements = dict.fromkeys(_statement(problem, law) for law in in_force)
+        statements = dict.fromkeys(text for law in in_force for text in _statements(problem, law))
         model = listed([f"`{text}`" for text in statements if text], 2)
         shown = [name for law in in_force for name in (law.outcome.name, *law.outcome.predictors)]
         names = [
@@ -116,15 +116,19 @@ class Analysis:
         return replace(finding, verdict=verdict, message=f"From untrusted draws: {finding.message}")
 
 
-def _statement(problem: Problem, law: Law) -> str:
-    """The user's words, unless they also name a distribution that these data do not reach."""
+def _statements(problem: Problem, law: Law) -> list[str]:
+    """The user's words, unless they also name a distribution that these data do not reach.
+
+    A censored outcome needs both its density and its tail.
+    """
     outcome = law.outcome
     (written,) = (o for o in problem.outcomes if o.name == outcome.name)
     named = {clause.family for clause in written.clauses if clause.span == outcome.span}
     if named - {None, *outcome.families}:
         families = " and ".join(outcome.families) or "a density written by hand"
-        return f"{outcome.transform or outcome.name} ~ {families}"
-    return problem.source.excerpt(outcome.span).rstrip(";")
+        return [f"{outcome.transform or outcome.name} ~ {families}"]
+    spans = law.spans if outcome.censored else (outcome.span,)
+    return [problem.source.excerpt(span).rstrip(";") for span in spans]
 
 
 def gravest(findings: tuple[Finding, ...]) -> Finding:

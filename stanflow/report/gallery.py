@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from stanflow import overlap
 from stanflow.findings import Finding
 from stanflow.report.analysis import COMPUTATION, FIT, PREDICTION, PRIORS, SENSITIVITY, Analysis
-from stanflow.report.figures import chains, criticism, fit, posterior, prior
+from stanflow.report.figures import chains, criticism, fit, posterior, prior, survival
 from stanflow.report.page import Block, Picture
 from stanflow.report.style import styled
 
@@ -33,6 +33,8 @@ class Gallery:
                 self._plan(
                     FIT, partial(fit.plan, after, analysis.posterior.misfits[name]), f"{name} "
                 )
+            for name, curves in analysis.posterior.censored.items():
+                self._plan(FIT, partial(survival.plan, curves), f"{name} ")
         self._plan(ESTIMATES, partial(posterior.plan, analysis))
         if analysis.sensitivity:
             self._plan(SENSITIVITY, partial(criticism.sensitivity_pictures, analysis.sensitivity))
