@@ -163,9 +163,11 @@ def _obstacle(seen: Observations, members: list[_Member]) -> tuple[str, str] | N
     if latent := imputed(seen):
         reason = f"the censored values `{latent.name}` are parameters"
         return reason, "integrate them out with `_lccdf` or `_lcdf`"
+    if any(term.owner is None and _has_tail(seen, term) for term, _ in seen.terms):
+        return "a tail probability in the likelihood belongs to no one row", flag
     if any((member.weights != 1).any() for member in members):
         return f"the likelihood of {name} is weighted and its replicates are not", ""
-    if any(_is_given_entry(seen, term) for term in own):
+    if any(term.truncation or (term.negative and _has_tail(seen, term)) for term in own):
         return f"{name} is truncated or enters late, so its rows are not all at risk at first", ""
     if outcome.unit_rank or "likelihood" in outcome.feeds:
         return f"{name} is censored, and its values depend on each other", ""
@@ -185,10 +187,9 @@ def _obstacle(seen: Observations, members: list[_Member]) -> tuple[str, str] | N
     return None
 
 
-def _is_given_entry(seen: Observations, term: Term) -> bool:
-    """Whether a term truncates its density, or takes a tail probability away."""
+def _has_tail(seen: Observations, term: Term) -> bool:
     calls = filter(None, map(density_of, find(Call, seen.known.feeding(term.value))))
-    return bool(term.truncation) or (term.negative and any(c.kind != "density" for c in calls))
+    return any(call.kind != "density" for call in calls)
 
 
 def _read(

@@ -20,6 +20,7 @@ from stanflow.inference.draws import Array, Draws
 _EVENTS_A_PERIOD = 5
 _MOST_PERIODS = 20
 _MOST_CELLS = 2000
+_LEAST_SD = 0.01  # replicates with no event all score alike, and the data must still stand out
 _SHAPES = ("level", "slope", "bend", "period")
 
 
@@ -137,6 +138,8 @@ class Hazards:
         shape gives parts that last longer another slope."""
         whole, *by_part = map(np.concatenate, zip(*self.scores, strict=True))
         overall = list(_overall(whole, tails))
+        if overall and overall[0].shape == "level":  # that would show in every part
+            return overall
         found = list(self._by_part("level", [z[:, 0] for z in by_part], tails, BY_PART_TAIL))
         if not overall:
             found += self._by_part("slope", [z[:, 1] for z in by_part], tails, 2 * PREDICTIVE_TAIL)
@@ -153,7 +156,7 @@ class Hazards:
             if partition.bends.size:
                 bends = z @ partition.bends
                 found.append(np.abs(bends / (bends.std(axis=0) + 1e-9)).max(axis=1))
-            worst.append(standardised(np.column_stack(found)).max(axis=1))
+            worst.append(standardised(np.column_stack(found), _LEAST_SD).max(axis=1))
         blamed = standing_out(np.column_stack(worst), tails, limit) if worst else ()
         # A named predictor or group says more than the prediction does.
         for k in sorted(blamed, key=lambda k: partitions[k].kind == "fitted")[:1]:
@@ -163,6 +166,6 @@ class Hazards:
 
 def _overall(scores: Array, tails: Tails) -> Iterator[Departure]:
     """Any wrong shape shows in some period too, so a period is blamed last."""
-    blamed = standing_out(standardised(np.abs(scores)), tails, BY_PART_TAIL)
+    blamed = standing_out(standardised(np.abs(scores), _LEAST_SD), tails, BY_PART_TAIL)
     for k in sorted(blamed, key=lambda k: _SHAPES[k] == "period")[:1]:
         yield Departure(_SHAPES[k], int(np.sign(scores[0, k])))

@@ -75,8 +75,8 @@ class Survival:
         censored = int((~data.events).sum())
         return (
             f"{plural(self.count, 'replicate')}, censored alike, resemble `{data.title}` in their "
-            f"Kaplan-Meier curves{by}; {censored:,} of {plural(len(data.times), 'value')} "
-            f"{'is' if censored == 1 else 'are'} censored. Not tested: the order of the rows, and "
+            f"Kaplan-Meier curves{by}, with {censored:,} of {plural(len(data.times), 'value')} "
+            f"censored. Not tested: the order of the rows, and "
             f"the model {'above' if data.side > 0 else 'below'} "
             f"{number(data.side * data.times.max())}, where the data end."
         )
@@ -156,6 +156,9 @@ def _misfit(data: Censored, departure: Departure, curve: Curve) -> Misfit:
         advice = f"Let the distribution's shape or spread depend on {by}"
     elif partition.kind == "group":
         fault, advice = f"The model misses differences by {by}", f"Add an effect of {by}"
+    elif len(partition.labels) == 2:
+        fault = f"The model misses a difference by {by}"
+        advice = f"Look for a prior that is too tight on the effect of {by}"
     else:
         fault = f"The model misses a pattern along {by}"
         advice = f"Add a curve in {by}, or another predictor,"

@@ -52,11 +52,11 @@ class Tails:
         return side(comparison, limit, signs)
 
 
-def standardised(values: Array) -> Array:
+def standardised(values: Array, least: float = 0) -> Array:
     """Over the data and the replicates together, so that neither is favoured, and by the upper
-    tail, so that a skewed column does not drown the others."""
+    tail, so that a skewed column does not drown the others. No scale is under `least`."""
     middle, upper = np.quantile(values, [0.5, 0.97], axis=0)
-    scale = np.maximum(upper - middle, values[1:].std(axis=0))
+    scale = np.maximum(upper - middle, values[1:].std(axis=0)).clip(least)
     return np.asarray((values - middle) / np.where(scale > 0, scale, np.inf))
 
 

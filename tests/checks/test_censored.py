@@ -141,7 +141,7 @@ def test_the_right_model_passes_and_the_curve_is_scipys(right):
     check, data = checked(right), right.problem.data
     (finding,) = check.findings
     assert finding.verdict == Verdict.PASS
-    assert f"overall and by `x`; {data['cens'].sum()} of 150 values are censored" in finding.message
+    assert f"overall and by `x`, with {data['cens'].sum()} of 150 values" in finding.message
     curve = pickle.loads(pickle.dumps(check)).censored["t"].overall
     wanted = stats.ecdf(stats.CensoredData.right_censored(data["t"], data["cens"] == 1)).sf
     np.testing.assert_allclose(curve.observed, wanted.evaluate(curve.grid), atol=1e-12)
@@ -170,6 +170,12 @@ def test_a_hazard_that_rises_and_falls_is_named_and_the_advice_mends_it():
     (finding,) = misfits(fitted(flagged(WEIBULL), data))
     assert finding.advice.startswith("Try `lognormal`")
     assert not misfits(fitted(flagged(LOGNORMAL), data))
+
+
+@pytest.mark.parametrize(("a", "hazard"), [(30.0, "higher"), (-30.0, "lower")])
+def test_replicates_that_all_outlast_the_data_or_end_at_once_do_not_pass(a, hazard):
+    (finding,) = misfits(at_a_point(*weibull(1), a=a))
+    assert finding.message.startswith(f"The hazard is {hazard} than the model's:")
 
 
 def test_a_missed_group_is_named():
@@ -232,7 +238,7 @@ def test_counted_rows_join_the_observed_ones():
     fit = fitted(COUNTED, {"y": y[y <= 0.5], "C": (y > 0.5).sum(), "U": 0.5})
     (finding,) = checked(fit).findings
     assert finding.verdict == Verdict.PASS
-    assert f"{(y > 0.5).sum()} of 200 values are censored" in finding.message
+    assert f"{(y > 0.5).sum()} of 200 values censored" in finding.message
     assert (fit.check(np.max).replicated == 0.5).all()
 
 
