@@ -14,12 +14,12 @@ from stanflow.checks import bins
 from stanflow.checks.kaplan_meier import Censor
 from stanflow.checks.observed import Observed, observe_law
 from stanflow.checks.replicates import complete, stream
-from stanflow.derive import derivation
-from stanflow.derive.distributions import density_of
+from stanflow.derive.distributions import Density, density_of
 from stanflow.derive.flow import root
 from stanflow.derive.recognize.latents import imputed
 from stanflow.derive.recognize.observations import Observations
 from stanflow.derive.result import Outcome, Refusal
+from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Term
 from stanflow.errors import NotDerivableError
 from stanflow.inference import terms
@@ -107,7 +107,7 @@ def read_censored(problem: Problem, draws: Draws, *, seed: int) -> Iterator[Cens
     """Each quantity whose replicates are not censored as its data are."""
     if not any(outcome.censored for outcome in problem.outcomes):
         return
-    seen = derivation.observe(problem.program, problem.chosen_outcomes)
+    seen = problem.observations()
     for members in _quantities(problem, seen):
         outcomes, refusal = tuple(m.observed.outcome for m in members), problem.derivation.pointwise
         if obstacle := _obstacle(seen, members):
@@ -123,7 +123,7 @@ def read_censored(problem: Problem, draws: Draws, *, seed: int) -> Iterator[Cens
 def _member(problem: Problem, seen: Observations, name: str) -> _Member | None:
     """Its predictors are what its distribution reads, which a flag or a limit is not."""
     own = [term for term, _ in seen.terms if term.owner and root(term.owner) == name]
-    arguments = [value for term in own if term.call for value in term.call.args]
+    arguments = [value for term in own for call in _calls(seen, term) for value in call.args]
     law, read = laws(problem)[name].unscaled(), seen.flow.sources(*arguments)
     predictors = tuple(each for each in law.outcome.predictors if each in read)
     observed = observe_law(
@@ -167,16 +167,17 @@ def _obstacle(seen: Observations, members: list[_Member]) -> tuple[str, str] | N
         return "a tail probability in the likelihood belongs to no one row", flag
     if any((member.weights != 1).any() for member in members):
         return f"the likelihood of {name} is weighted and its replicates are not", ""
-    if any(term.truncation or (term.negative and _has_tail(seen, term)) for term in own):
+    normalisers = (term for term in own if term.negative or term.completes)
+    if any(term.truncation for term in own) or any(_has_tail(seen, t) for t in normalisers):
         return f"{name} is truncated or enters late, so its rows are not all at risk at first", ""
     if outcome.unit_rank or "likelihood" in outcome.feeds:
         return f"{name} is censored, and its values depend on each other", ""
     if first.observed.measures.law.kind == Kind.CIRCULAR:
         return f"{name} is censored, and angles have no order", ""
     if (~mass & (sides != 0)).any():
-        reason = f"{name} has a hazard beside its tail, so its events are not known"
+        reason = f"{name} is written with a hazard, so its events are not known"
         return reason, "give the events a density, and only the censored rows a tail"
-    if not outcome.discrete and (mass & (sides == 0)).any():
+    if (np.abs(sides) > 1).any() or (not outcome.discrete and (mass & (sides == 0)).any()):
         return f"some rows of {name} have neither a density nor one tail, as in an interval", ""
     if (sides > 0).any() and (sides < 0).any():
         return f"{name} is censored on both sides, and a Kaplan-Meier curve allows one", ""
@@ -187,9 +188,16 @@ def _obstacle(seen: Observations, members: list[_Member]) -> tuple[str, str] | N
     return None
 
 
+def _calls(seen: Observations, term: Term) -> Iterator[Density]:
+    """The densities and the tail probabilities that a term is made of."""
+    for call in find(Call, seen.known.feeding(term.value)):
+        chance = log_chance(call)
+        if density := chance.density if chance else density_of(call):
+            yield density
+
+
 def _has_tail(seen: Observations, term: Term) -> bool:
-    calls = filter(None, map(density_of, find(Call, seen.known.feeding(term.value))))
-    return any(call.kind != "density" for call in calls)
+    return any(call.kind != "density" for call in _calls(seen, term))
 
 
 def _read(

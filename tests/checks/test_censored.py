@@ -265,7 +265,7 @@ UNFIT = {
     "enters late": f"{CENSORED} else {EVENT}; target += -{TAIL.format('c[n]')};",
     "interval": f"if (cens[n]) target += log_diff_exp({TAIL.format('c[n]')},"
     f" {TAIL.format('t[n]')}); else {EVENT};",
-    "hazard beside": f"target += {TAIL.format('t[n]')}"
+    "with a hazard": f"target += {TAIL.format('t[n]')}"
     " + (1 - cens[n]) * (log(s) + (s - 1) * log(t[n]) - s * mu[n]);",
 }
 
