@@ -156,7 +156,6 @@ def _obstacle(seen: Observations, members: list[_Member]) -> tuple[str, str] | N
     """A reason and a remedy, unless these are independent rows that are censored on one side."""
     first, *others = members
     outcome, name = first.observed.outcome, f"`{first.observed.outcome.name}`"
-    own = [term for member in members for term in member.terms]
     sides = np.concatenate([member.sides for member in members])
     mass = np.concatenate([member.mass for member in members])
     flag = "keep the events and the censored values in one variable, with a flag"
@@ -167,8 +166,7 @@ def _obstacle(seen: Observations, members: list[_Member]) -> tuple[str, str] | N
         return "a tail probability in the likelihood belongs to no one row", flag
     if any((member.weights != 1).any() for member in members):
         return f"the likelihood of {name} is weighted and its replicates are not", ""
-    normalisers = (term for term in own if term.negative or term.completes)
-    if any(term.truncation for term in own) or any(_has_tail(seen, t) for t in normalisers):
+    if any(_is_truncated(seen, member) for member in members):
         return f"{name} is truncated or enters late, so its rows are not all at risk at first", ""
     if outcome.unit_rank or "likelihood" in outcome.feeds:
         return f"{name} is censored, and its values depend on each other", ""
@@ -186,6 +184,14 @@ def _obstacle(seen: Observations, members: list[_Member]) -> tuple[str, str] | N
     if any(not m.sides.all() or m.parameters != first.parameters for m in others):
         return f"stanflow cannot tell which censored values go with {name}", flag
     return None
+
+
+def _is_truncated(seen: Observations, member: _Member) -> bool:
+    """Whether it has `T[ , ]`, a tail taken away, or any other normaliser that is no constant."""
+    name = member.observed.outcome.name
+    completing = [term.value for term, _ in seen.terms if term.completes == name]
+    cut = (term.truncation or (term.negative and _has_tail(seen, term)) for term in member.terms)
+    return any(cut) or seen.known.varies(*completing)
 
 
 def _calls(seen: Observations, term: Term) -> Iterator[Density]:

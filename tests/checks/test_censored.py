@@ -263,6 +263,7 @@ UNFIT = {
     "weighted": f"if (cens[n]) target += c[n] * {TAIL.format('t[n]')};"
     " else target += c[n] * weibull_lpdf(t[n] | s, exp(mu[n]));",
     "enters late": f"{CENSORED} else {EVENT}; target += -{TAIL.format('c[n]')};",
+    "not all at risk": f"{CENSORED} else {EVENT}; target += (c[n] / exp(mu[n]))^s;",
     "interval": f"if (cens[n]) target += log_diff_exp({TAIL.format('c[n]')},"
     f" {TAIL.format('t[n]')}); else {EVENT};",
     "with a hazard": f"target += {TAIL.format('t[n]')}"
