@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from stanflow.checks.options import EVIDENCE_DRAWS, EVIDENCE_MCSE, MEASURED, RefitSettings
 from stanflow.errors import StanflowError
+from stanflow.inference.certificates.results import Result
 from stanflow.problem import DEFAULT_SEED, Problem
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from stanflow.checks.evidence import BayesFactor, Evidence
     from stanflow.checks.sensitivity import Sensitivity
     from stanflow.checks.statistic import Check
+    from stanflow.inference.certificates.register import Certificates
     from stanflow.report.comparison import Comparison
     from stanflow.report.result import Report
 
@@ -39,6 +41,16 @@ class Fit:
         from stanflow.inference.verify import verified
 
         return verified(self._problem, self.tree)
+
+    @cached_property
+    def _certificates(self) -> Certificates:
+        from stanflow.inference.certificates.register import Certificates
+
+        return Certificates(self.problem, self.tree)
+
+    def _certified(self, *results: Result) -> Problem:
+        """The problem, with these results withheld unless their identities hold."""
+        return self._certificates.problem(*results)
 
     @property
     def posterior(self) -> xr.Dataset:
@@ -80,13 +92,13 @@ class Fit:
         """Groups `posterior_predictive` and `observed_data`."""
         from stanflow.inference.predictive import posterior_predictive
 
-        return posterior_predictive(self.problem, self.tree, seed=seed)
+        return posterior_predictive(self._certified(Result.REPLICATES), self.tree, seed=seed)
 
     def log_likelihood(self) -> xr.Dataset:
         """One term for each observation and draw, constants included."""
         from stanflow.inference.predictive import log_likelihood
 
-        return log_likelihood(self.problem, self.tree)
+        return log_likelihood(self._certified(Result.POINTWISE), self.tree)
 
     def check(
         self, statistic: Any, *, outcome: str | None = None, seed: int = DEFAULT_SEED
@@ -94,7 +106,8 @@ class Fit:
         """A posterior predictive check of a function of `y`, or of `(y, params)`."""
         from stanflow.checks.statistic import check
 
-        return check(self.problem, self.tree, statistic, outcome=outcome, seed=seed)
+        problem = self._certified(Result.REPLICATES)
+        return check(problem, self.tree, statistic, outcome=outcome, seed=seed)
 
     def predict(
         self,
@@ -113,7 +126,7 @@ class Fit:
         from stanflow.inference.predict import predict
 
         return predict(
-            self.problem,
+            self._certified(Result.EXPECTED if expected else Result.REPLICATES),
             self.tree,
             new_data,
             new_levels=new_levels,
@@ -133,7 +146,8 @@ class Fit:
         """Leave-one-out cross-validation, as ArviZ's `ELPDData`."""
         from stanflow.checks.loo import loo
 
-        return loo(self.problem, self.tree, refit=refit, executor=executor, warn=warn, **settings)
+        problem = self._certified(*_scores(refits=refit))
+        return loo(problem, self.tree, refit=refit, executor=executor, warn=warn, **settings)
 
     def kfold(
         self,
@@ -147,8 +161,9 @@ class Fit:
         """K-fold cross-validation, as ArviZ's `ELPDData`."""
         from stanflow.checks.kfold import kfold
 
+        problem = self._certified(*_scores(refits=True))
         return kfold(
-            self.problem, self.tree, k, group_by=group_by, executor=executor, warn=warn, **settings
+            problem, self.tree, k, group_by=group_by, executor=executor, warn=warn, **settings
         )
 
     def accuracy(
@@ -162,15 +177,15 @@ class Fit:
         """Median absolute error and interval coverage of the posterior predictions."""
         from stanflow.checks.accuracy import accuracy
 
-        return accuracy(
-            self.problem, self.tree, k=k, group_by=group_by, executor=executor, **settings
-        )
+        refits = () if k is None else (Result.MASKED,)
+        problem = self._certified(Result.EXPECTED, *refits)
+        return accuracy(problem, self.tree, k=k, group_by=group_by, executor=executor, **settings)
 
     def sensitivity(self, *, most: int | None = MEASURED) -> Sensitivity:
         """How far power-scaling the priors and the likelihood moves each estimate."""
         from stanflow.checks.sensitivity import diagnosed_sensitivity
 
-        return diagnosed_sensitivity(self.problem, self.tree, most=most)
+        return diagnosed_sensitivity(self._certified(Result.TOTALS), self.tree, most=most)
 
     def evidence(
         self,
@@ -182,19 +197,20 @@ class Fit:
         """The marginal likelihood: `.log_value` and `.mcse`."""
         from stanflow.checks.evidence import evidence
 
-        return evidence(self.problem, self.tree, mcse=mcse, max_draws=max_draws, seed=seed)
+        problem = self._certified(Result.JACOBIAN)
+        return evidence(problem, self.tree, mcse=mcse, max_draws=max_draws, seed=seed)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
         """The report: written to `path` if one is given, and shown inline in a notebook."""
         from stanflow import workflow
 
-        return workflow.report(self.problem, self.tree, path)
+        return workflow.report(self._certificates, self.tree, path)
 
     def to_arviz(self) -> xr.DataTree:
         """The draws with every group that can be derived, for ArviZ's own functions."""
         from stanflow.inference.predictive import to_arviz
 
-        return to_arviz(self.problem, self.tree)
+        return to_arviz(self._certified(Result.REPLICATES), self.tree)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one NetCDF file, which `stanflow.load` and plain ArviZ both open."""
@@ -228,8 +244,9 @@ def compare(
     """Compare models of the same observations by cross-validation."""
     from stanflow.report.comparison import compare
 
+    scored = _unpack(fits, *_scores(refits=refit or k is not None or group_by is not None))
     return compare(
-        _unpack(fits), refit=refit, k=k, group_by=group_by, executor=executor, warn=warn, **settings
+        scored, refit=refit, k=k, group_by=group_by, executor=executor, warn=warn, **settings
     )
 
 
@@ -245,7 +262,10 @@ def bayes_factor(
     from stanflow.checks.evidence import bayes_factor
 
     return bayes_factor(
-        *_unpack({"a": a, "b": b}).values(), mcse=mcse, max_draws=max_draws, seed=seed
+        *_unpack({"a": a, "b": b}, Result.JACOBIAN).values(),
+        mcse=mcse,
+        max_draws=max_draws,
+        seed=seed,
     )
 
 
@@ -261,11 +281,16 @@ def model_probabilities(
     from stanflow.checks.evidence import model_probabilities
 
     return model_probabilities(
-        _unpack(fits), prior=prior, mcse=mcse, max_draws=max_draws, seed=seed
+        _unpack(fits, Result.JACOBIAN), prior=prior, mcse=mcse, max_draws=max_draws, seed=seed
     )
 
 
-def _unpack(fits: Mapping[str, Fit]) -> dict[str, tuple[Problem, xr.DataTree]]:
+def _scores(*, refits: bool) -> tuple[Result, ...]:
+    """What cross-validation rests on."""
+    return Result.JACOBIAN, Result.MASKED if refits else Result.POINTWISE
+
+
+def _unpack(fits: Mapping[str, Fit], *results: Result) -> dict[str, tuple[Problem, xr.DataTree]]:
     if not isinstance(fits, Mapping) or not all(isinstance(f, Fit) for f in fits.values()):
         raise StanflowError("give fits by name, such as {'a': model_a.fit(), 'b': model_b.fit()}")
-    return {str(name): (fit.problem, fit.tree) for name, fit in fits.items()}
+    return {str(name): (fit._certified(*results), fit.tree) for name, fit in fits.items()}

@@ -13,12 +13,14 @@ from weakref import WeakKeyDictionary
 from stanflow import engines, overlap
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding
+from stanflow.inference.certificates.results import Result
 from stanflow.problem import DEFAULT_SEED, Problem
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from stanflow.checks.prior_check import PriorCheck
+    from stanflow.inference.certificates.register import Certificates
     from stanflow.report.result import Report
 
 _CACHE_SECONDS = 0.2
@@ -39,13 +41,15 @@ def fit(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.Data
 
 
 def report(
-    problem: Problem, tree: xr.DataTree, path: str | os.PathLike[str] | None = None
+    certificates: Certificates, tree: xr.DataTree, path: str | os.PathLike[str] | None = None
 ) -> Report:
     """Run every check on a fit. A step that is refused, or that fails, does not stop the rest."""
     from stanflow.inference import verify
     from stanflow.report import analysis as topics
 
     seed, steps = int(tree.attrs["seed"]), _Steps()
+    problem = certificates.problem(Result.EXPECTED)
+    comparable = certificates.problem(Result.REPLICATES, Result.JACOBIAN)
 
     def simulate() -> tuple[Any, ...]:
         from stanflow.checks.posterior_check import check_posterior
@@ -73,7 +77,7 @@ def report(
             "sensitivity",
             lambda: sensitivity(problem, tree, prior_conflict=conflict),
         )
-        loo = own.run(topics.PREDICTION, "loo", lambda: assess(problem, tree, seed=seed))
+        loo = own.run(topics.PREDICTION, "loo", lambda: assess(comparable, tree, seed=seed))
         return own.areas, scaled, loo
 
     with overlap.beside(reweigh, problem.data) as reweighed:
@@ -81,7 +85,11 @@ def report(
         import_module(_SLOW_IMPORTS[-1])
         weighted, scaled, loo = reweighed()
     steps.areas |= predictive | weighted
-    steps.run(topics.DERIVATION, "verification", lambda: verify.findings(problem, tree))
+    steps.run(
+        topics.DERIVATION,
+        "verification",
+        lambda: verify.findings(problem, tree, certificates.findings()),
+    )
     analysis = topics.Analysis(
         problem, seed, steps.areas, prior, tree, diagnosis, posterior, loo, scaled
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 from stanflow.derive.result import Refusal
 from stanflow.errors import StanflowError
+from stanflow.inference.certificates.results import IDENTITIES, Result
 from stanflow.inference.kinds import Law, laws
 from stanflow.problem import Problem
 
@@ -17,6 +18,13 @@ _USES = {
     "expected": "expected values",
     "prior_only": "prior draws",
     "masked": "k-fold and refits",
+}
+_CERTIFIED = {
+    "totals": Result.TOTALS,
+    "pointwise": Result.POINTWISE,
+    "replicates": Result.REPLICATES,
+    "expected": Result.EXPECTED,
+    "masked": Result.MASKED,
 }
 _GENERATED = "// Derived by stanflow"
 
@@ -66,7 +74,7 @@ class Explanation:
             ],
             "flat": list(derivation.flat),
             "derived": {
-                name: _refused(text) if isinstance(text, Refusal) else {"available": True}
+                name: _refused(text) if isinstance(text, Refusal) else _available(name)
                 for name in _USES
                 for text in [derived[name]]
             },
@@ -95,7 +103,8 @@ class Explanation:
             if isinstance(text, Refusal):
                 refused.setdefault(text, []).append(use)
             else:
-                sections["Derived"].append(use)
+                proof = _identity(name)
+                sections["Derived"].append(f"{use}, if on the fit {proof}" if proof else use)
         for refusal, uses in refused.items():
             sections[f"Not derived: {', '.join(uses)}"] = str(problem.error(refusal)).splitlines()
         sections["Warnings"] = [
@@ -105,6 +114,15 @@ class Explanation:
         return "\n\n".join([problem.source.name, *parts])
 
     __repr__ = __str__
+
+
+def _identity(program: str) -> str:
+    """What must hold on a fit before the results of a derived program are handed out."""
+    return IDENTITIES[_CERTIFIED[program]] if program in _CERTIFIED else ""
+
+
+def _available(program: str) -> dict[str, Any]:
+    return {"available": True} | ({"identity": words} if (words := _identity(program)) else {})
 
 
 def _refused(refusal: Refusal) -> dict[str, Any]:

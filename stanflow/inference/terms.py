@@ -113,9 +113,12 @@ def _pointwise_evaluator(problem: Problem) -> engines.Evaluator:
     return problem.remember("pointwise", lambda: problem.evaluator(problem.derivation.pointwise))
 
 
-def pointwise(problem: Problem, draws: Mapping[str, Array]) -> Draws:
-    """Each outcome's log-likelihood, `(draws, ...)`; zero where an element has no term."""
-    values = _pointwise_evaluator(problem).generate(draws, draws=count(draws)).values
+def pointwise(problem: Problem, draws: Mapping[str, Array], *, on: Problem | None = None) -> Draws:
+    """Each outcome's log-likelihood, `(draws, ...)`; zero where an element has no term.
+
+    `on` is the same problem with other values for its outcomes, whose layout is then not needed.
+    """
+    values = _pointwise_evaluator(on or problem).generate(draws, draws=count(draws)).values
     prefix = problem.derivation.prefix
     return {
         name: values.get(f"{prefix}{name}_log_lik", np.zeros((count(draws), *shape.sites.shape)))

@@ -1,10 +1,11 @@
 """Checking what was derived against the program's own log density.
 
 Log prior + log-likelihood + the log Jacobian of the declared constraints must differ from `lp__`
-by a constant. That cannot vouch for roles, for constants, or for the split into observations.
+by a constant. That cannot vouch for roles, for constants, or for the split into observations:
+each result has a further identity in `certificates`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +31,11 @@ FIT_POINTS = 40
 DISPERSED_POINTS = 10
 
 
+def original(problem: Problem) -> Evaluator:
+    """The user's own program, built once."""
+    return problem.remember("original", problem.evaluator)
+
+
 def mismatch(problem: Problem, original: Evaluator, draws: Mapping[str, Array]) -> str | None:
     """What is wrong with the derived terms at these draws and around them, if anything."""
     points = original.unconstrain(draws) if draws else np.zeros((1, 0))
@@ -52,10 +58,11 @@ def mismatch(problem: Problem, original: Evaluator, draws: Mapping[str, Array]) 
     values = take(values, finite) or {"": points}
     totals = terms.totals(problem, values)
     parts = np.column_stack([totals.prior, totals.likelihood, terms.log_jacobian(problem, points)])
-    tolerance = _relative_tolerance(problem) * (1 + np.abs(parts).sum(axis=1) + np.abs(expected))
-    if not _constant(parts.sum(axis=1) - expected, tolerance):
+    tolerance = relative_tolerance(problem) * (1 + np.abs(parts).sum(axis=1) + np.abs(expected))
+    if not is_constant(parts.sum(axis=1) - expected, tolerance):
         return "they do not add up to the program's log density"
-    if not isinstance(problem.derivation.pointwise, Refusal):
+    conditionals = any(outcome.joint for outcome in problem.outcomes)
+    if not (conditionals or isinstance(problem.derivation.pointwise, Refusal)):
         each = terms.pointwise(problem, values).values()
         summed = np.sum([v.reshape(len(v), -1).sum(axis=1) for v in each], axis=0)
         if not np.all(np.abs(summed - totals.likelihood) <= tolerance):
@@ -70,7 +77,7 @@ def _has_solver(problem: Problem) -> bool:
     return any(call.name.startswith(solvers) for call in find(Call, program))
 
 
-def _relative_tolerance(problem: Problem) -> float:
+def relative_tolerance(problem: Problem) -> float:
     return VERIFICATION_TOLERANCE_WITH_SOLVERS if _has_solver(problem) else VERIFICATION_TOLERANCE
 
 
@@ -95,17 +102,17 @@ def follows_lp(
     rounding = 10.0 ** (2 - digits) * (
         size + (np.abs(gradients) * (1 + np.abs(points))).sum(axis=1)
     )
-    return _constant(expected - lp, _relative_tolerance(problem) * size + rounding)
+    return is_constant(expected - lp, relative_tolerance(problem) * size + rounding)
 
 
-def _constant(gap: Array, tolerance: Array) -> bool:
+def is_constant(gap: Array, tolerance: Array) -> bool:
     if not np.isfinite(gap).all():
         return False
     best = np.argmin(tolerance)
     return bool(np.all(np.abs(gap - gap[best]) <= tolerance + tolerance[best]))
 
 
-def _verified_rows(draws: Mapping[str, Array]) -> Array:
+def verified_rows(draws: Mapping[str, Array]) -> Array:
     return np.unique(np.linspace(0, count(draws) - 1, FIT_POINTS).astype(int))
 
 
@@ -115,14 +122,14 @@ def verified(problem: Problem, tree: xr.DataTree) -> Problem:
     if isinstance(problem.derivation.totals, Refusal):
         return problem
     draws = parameters_of(problem, tree["posterior"])
-    rows = _verified_rows(draws)
+    rows = verified_rows(draws)
     stats = tree["sample_stats"] if "sample_stats" in tree.children else xr.DataTree()
     lp = np.ravel(stats["lp"])[rows] if "lp" in stats and keeps_lp(problem) else None
     try:
-        original, draws = problem.evaluator(), take(draws, rows)
-        why = mismatch(problem, original, draws)
+        program, draws = original(problem), take(draws, rows)
+        why = mismatch(problem, program, draws)
         digits = int(info_of(tree).get("sig_figs", 17))
-        if lp is not None and not follows_lp(problem, original, draws, lp, digits):
+        if lp is not None and not follows_lp(problem, program, draws, lp, digits):
             why = "they do not add up to the sampler's lp__"
     except (EngineError, NotDerivableError) as error:
         why = f"they cannot be evaluated ({str(error).strip().splitlines()[0]})"
@@ -139,19 +146,22 @@ def verified(problem: Problem, tree: xr.DataTree) -> Problem:
     )
 
 
-def findings(problem: Problem, tree: xr.DataTree) -> list[Finding]:
-    """On a problem that `verified` has returned."""
+def findings(
+    problem: Problem, tree: xr.DataTree, certified: Iterable[Finding] = ()
+) -> list[Finding]:
+    """On a problem that `verified` has returned, with what its certificates have found."""
     totals = problem.derivation.totals
     if isinstance(totals, Refusal):
         verdict = Verdict.WARNING if problem.withheld else Verdict.NOT_CHECKED
-        found = [_finding("derivation", verdict, totals)]
+        found = [finding("derivation", verdict, totals)]
     else:
         message = "The derived log prior and log-likelihood add up to the program's log density"
         draws = parameters_of(problem, tree["posterior"])
-        if (tried := len(_verified_rows(draws))) < count(draws):
+        if (tried := len(verified_rows(draws))) < count(draws):
             message += f" at the {tried} of {count(draws):,} draws that were tried"
         found = [Finding("derivation", Verdict.PASS, f"{message}.")]
-    found += (_finding("jacobian", Verdict.WARNING, w) for w in problem.derivation.warnings)
+    found += certified
+    found += (finding("jacobian", Verdict.WARNING, w) for w in problem.derivation.warnings)
     return [
         *found,
         *failed_quantities(problem, tree),
@@ -160,6 +170,6 @@ def findings(problem: Problem, tree: xr.DataTree) -> list[Finding]:
     ]
 
 
-def _finding(check: str, verdict: Verdict, refusal: Refusal) -> Finding:
+def finding(check: str, verdict: Verdict, refusal: Refusal) -> Finding:
     reason, remedy = (text[0].upper() + text[1:] + "." for text in (refusal.reason, refusal.remedy))
     return Finding(check, verdict, reason, remedy, refusal.span.line or None, refusal.span.file)

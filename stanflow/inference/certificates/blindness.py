@@ -1,0 +1,92 @@
+"""An observation's law must not read its own value, as a running mean that includes it would.
+
+A law that has not changed gives the same replicate from the same random numbers. Summaries of all
+the values, such as `mean(y)`, are held fixed, and so are a count's trials and a row's total.
+"""
+
+import re
+from functools import partial
+
+import numpy as np
+
+from stanflow.derive.result import Outcome
+from stanflow.inference.certificates.changes import altered, differ, first_accepted, rearranged
+from stanflow.inference.certificates.trial import FailedError, Tested, Trial
+from stanflow.inference.draws import Array, Draws, count, take
+from stanflow.problem import Problem
+
+_CONDITIONED = re.compile(r"(beta_)?binomial|(dirichlet_)?multinomial|hypergeometric")
+_STREAMS = 16
+
+
+def ignore_their_own_values(trial: Trial) -> Tested:
+    problem = trial.problem
+    outcomes = [
+        outcome
+        for outcome in trial.outcomes
+        if outcome.name in problem.data and not outcome.joint and "bound" not in outcome.feeds
+        if not any(_CONDITIONED.match(name) for c in outcome.clauses for name in c.built_on)
+    ]
+    feeding = [outcome for outcome in outcomes if "likelihood" in outcome.feeds]
+    tested = _ignore_all(trial, [outcome for outcome in outcomes if outcome not in feeding])
+    for outcome in feeding:
+        tested |= _ignore_own(trial, outcome)
+    return tested
+
+
+def _drawn(trial: Trial, code: str, problem: Problem) -> Draws:
+    """What a simulator gives from fixed random numbers, with 0 where it gives no number."""
+    draws = take(trial.draws, np.arange(_STREAMS) % count(trial.draws))
+    made = problem.evaluator(code).generate(draws, draws=_STREAMS, restart=True)
+    drawn = {"failed": np.where(made.failed, np.nan, 0)[None]}
+    for name in (outcome.name for outcome in trial.outcomes):
+        values = made.values[f"{problem.derivation.prefix}{name}_rep"]
+        drawn[name] = np.nan_to_num(values, posinf=0, neginf=0).reshape(
+            _STREAMS, *trial.values(name).shape
+        )
+    return drawn
+
+
+def _ignore_all(trial: Trial, outcomes: list[Outcome]) -> Tested:
+    drawn = partial(_drawn, trial, trial.problem.require(trial.problem.derivation.replicates))
+    ways = {o.name: rearranged(trial.values(o.name), trial.rows(o.name)) for o in outcomes}
+    change, after = first_accepted(trial, ways, drawn)
+    before = drawn(trial.problem) if change else {}
+    if not change or np.isnan(before["failed"]).any():
+        return {}
+    for outcome in trial.outcomes:
+        if differ(before[outcome.name], after[outcome.name]).any():
+            raise FailedError(outcome, "its distribution changes with the observed values")
+    return dict.fromkeys(change, "its distribution does not read the observed values")
+
+
+def _ignore_own(trial: Trial, outcome: Outcome) -> Tested:
+    """Exchanging `y[i]` with a later value keeps summaries, and changing it alone keeps the others.
+
+    A law that moves under both reads `y[i]` itself.
+    """
+    name, derivation, tested = outcome.name, trial.problem.derivation, dict[str, str]()
+    values, rows = trial.values(name), trial.rows(name)
+    for code in (c for c in (derivation.replicates, derivation.expected) if isinstance(c, str)):
+        drawn = partial(_drawn, trial, code)
+        before = drawn(trial.problem)
+        if np.isnan(before["failed"]).any():
+            continue
+        for row in np.unique(rows[[len(rows) // 3, len(rows) // 2]]):
+            later = rows[(rows > row) & (values[rows] != values[row]).any(axis=1)][-1:]
+            for ways in (rearranged(values, np.r_[row, later]), altered(values, np.r_[row])):
+                _, after = first_accepted(trial, {name: ways}, drawn)
+                moved = {key: differ(before[key], value) for key, value in after.items()}
+                if not moved or (code == derivation.replicates and _slipped(moved, name, row)):
+                    break
+                if not moved[name][row]:
+                    tested[name] = "an observation's distribution does not read its own value"
+                    break
+            else:
+                raise FailedError(outcome, "an observation's distribution reads its own value")
+    return tested
+
+
+def _slipped(moved: dict[str, Array], name: str, row: int) -> bool:
+    """Whether an earlier draw may have changed, and so used more or fewer random numbers."""
+    return any((each[:row] if key == name else each).any() for key, each in moved.items())

@@ -1,0 +1,173 @@
+"""Replicates land on or beside each observation as often as its term says.
+
+This is the probability integral transform, taken over a short interval. It needs no other data, so
+it holds as well for a series drawn one step ahead, for heavy tails, for a support that moves with
+the parameters, and for a single observation.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanflow.derive.result import Outcome, Refusal
+from stanflow.errors import StanflowError
+from stanflow.inference import terms
+from stanflow.inference.certificates.transforms import neighbours, transformed
+from stanflow.inference.certificates.trial import EFFORTS, Trial
+from stanflow.inference.draws import Array
+from stanflow.inference.kinds import laws
+
+_WINDOW = 0.05  # the probability on each side of a value, at the least effort
+_CURVATURE = 0.02  # a density's relative change within a window that is put down to its shape
+_SUSPICION = 0.01
+_ENOUGH_HITS = 20
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """One cell for each observation and draw of the parameters.
+
+    `hits` has a row for the window below the value and one for that above; a point mass is in both.
+    `place` is the value's rank among other replicates, from 0 to 1, and `lean` says whether those
+    hit it more often than expected. Where they all lay to one side, it is `beyond`.
+    """
+
+    hits: Array
+    expected: Array
+    place: Array
+    lean: Array
+    beyond: Array
+
+
+def agree(trial: Trial, outcome: Outcome, *, up_to_a_constant: bool = False) -> bool | None:
+    """Whether the frequencies are the terms'; None if too few replicates are due to tell.
+
+    A disagreement must persist in more replicates and narrower windows.
+    """
+    derivation = trial.problem.derivation
+    refused = any(isinstance(c, Refusal) for c in (derivation.pointwise, derivation.replicates))
+    if refused or outcome.joint or (outcome.unit_rank and not outcome.discrete):
+        return None
+    for stage, effort in enumerate(EFFORTS):
+        parts = [vars(part) for part in _cells(trial, outcome, effort, _WINDOW / 3**stage)]
+        if not parts:
+            return None
+        cells = _Cells(*(np.concatenate([p[key] for p in parts], axis=-1) for key in parts[0]))
+        if not _disagree(cells, up_to_a_constant):
+            return True if cells.expected[~cells.beyond].sum() >= _ENOUGH_HITS else None
+    return False
+
+
+def _cells(trial: Trial, outcome: Outcome, effort: int, window: float) -> Iterator[_Cells]:
+    name = outcome.name
+    layout, y = trial.layout(name), trial.values(name)
+    if circle := laws(trial.problem)[name].circle:
+        y = circle.wrap(y)
+    for point in trial.points:
+        drawn = trial.replicates(point, effort)[name]
+        # The pilot sets the windows, so that these do not depend on the replicates in them.
+        pilot, first = drawn[: len(drawn) // 4, :, 0], len(drawn) // 4
+        if first < 10:
+            continue
+        with np.errstate(all="ignore"):
+            term = trial.terms[name][point] / layout.weight.ravel()
+            on = (np.abs(drawn - y) <= 1e-12 * np.abs(y)).all(axis=2)
+            mass = layout.mass.ravel() | on.any(axis=0)
+            height = np.exp(term + np.where(mass, 0, layout.log_jacobian.ravel()))
+            room = np.minimum(y[:, 0] - pilot.min(axis=0), pilot.max(axis=0) - y[:, 0])
+            beyond = ~mass & ~(room > 0)
+            width = np.minimum(window / height, np.where(beyond, np.inf, 2 * window * room))
+            gap = (drawn - y)[..., 0]
+            near = np.abs(gap) <= width
+            if outcome in transformed(trial):
+                near &= _on_the_branch(trial, name, point, effort, drawn, width)
+            hits = np.where(mass, on, np.stack([near & (gap < 0), near & (gap > 0)]))
+            chance = np.where(mass, height, height * width)
+        usable = layout.modelled.ravel() & np.isfinite(chance)
+        usable &= _is_comparable(trial, outcome, room)
+        yield _Cells(
+            hits[:, first:].sum(axis=1)[:, usable],
+            (len(drawn) - first) * chance[usable],
+            ((pilot < y[:, 0]).mean(axis=0) + on[:first].mean(axis=0) / 2)[usable],
+            (hits[:, :first].mean(axis=(0, 1)) > chance)[usable],
+            beyond[usable],
+        )
+
+
+def _on_the_branch(
+    trial: Trial, name: str, point: int, effort: int, drawn: Array, width: Array
+) -> Array:
+    """The replicates that are near on the model's scale too, as a negative root's square is not."""
+    scaled = trial.replicates(point, effort, scaled=True)[name]
+    observed = trial.layout(name).scaled.reshape(drawn.shape[1:])
+    reach = 3 * width * neighbours(observed, scaled, drawn).slope[:, 0]
+    return np.asarray(~(np.abs(scaled - observed)[..., 0] > reach))
+
+
+def _is_comparable(trial: Trial, outcome: Outcome, room: Array) -> Array:
+    """A tail is the chance of its value only if censoring follows from the value, not from a flag.
+
+    Even then the value may be a code, which no replicate comes near.
+    """
+    layout = trial.layout(outcome.name)
+    tails = layout.censored.ravel() != 0
+    if outcome.weighted and outcome.transform:
+        return np.asarray(~tails & (layout.weight.ravel() == 1))
+    if tails.any() and (not outcome.censored or _censors_by_value(trial, outcome, tails)):
+        return np.asarray(~tails | (room >= 0))
+    return np.asarray(~tails)
+
+
+def _censors_by_value(trial: Trial, outcome: Outcome, tails: Array) -> bool:
+    """Whether the censored rows cease to be so when they are given an uncensored value."""
+    name, values = outcome.name, trial.values(outcome.name).copy()
+    plain = trial.layout(name).modelled.ravel() & ~tails
+    if name in trial.problem.data and plain.any():
+        values[tails] = values[plain][0]
+        with suppress(StanflowError):
+            return not terms.layout(trial.changed({name: values}))[name].censored.any()
+    return False
+
+
+def _disagree(cells: _Cells, up_to_a_constant: bool) -> bool:
+    """Whether a cell or a pool of cells has too many hits, or too few, on both sides.
+
+    One side alone may hold an edge of the support or a narrow peak. Beyond the replicates a window
+    can be very wide, so only a lack of hits tells there, and only if it is so for most values.
+    """
+    hits, expected, inside = cells.hits, cells.expected, ~cells.beyond
+    if up_to_a_constant and expected[inside].sum() > 0:
+        expected = expected * hits[:, inside].mean(axis=0).sum() / expected[inside].sum()
+    fifths = np.minimum(5 * cells.place, 4).astype(int)
+    pools = [
+        *(inside & (fifths == k) for k in range(5)),
+        *(
+            inside & side
+            for side in (cells.lean, ~cells.lean, cells.place < 0.5, cells.place > 0.5)
+        ),
+        inside,
+    ]
+    capped = np.minimum(hits, expected + 5 * np.sqrt(expected) + 5)
+    pooled = np.array([[*capped[:, pool].sum(axis=1), expected[pool].sum()] for pool in pools]).T
+    lacking = cells.beyond.sum() > inside.sum() and _is_surprising(
+        np.minimum(hits, expected)[:, ~inside].sum(axis=1),
+        expected[~inside].sum() / 2,
+        excess=False,
+    )
+    return (
+        bool(lacking)
+        or _is_surprising(pooled[:2], pooled[2])
+        or _is_surprising(hits[:, inside], expected[inside])
+    )
+
+
+def _is_surprising(hits: Array, expected: Array, *, excess: bool = True) -> bool:
+    """By the Chernoff bound for a sum of independent trials, shared out among the tests."""
+    allowed = np.clip(hits, (1 - _CURVATURE) * expected, (1 + _CURVATURE) * expected)
+    with np.errstate(all="ignore"):
+        exponent = np.where(hits > 0, hits * np.log(hits / allowed), 0) - hits + allowed
+    far = exponent > np.log(max(1, np.size(expected)) / _SUSPICION)
+    few, many = ((far & side).all(axis=0).any() for side in (hits < allowed, hits > allowed))
+    return bool(few or (many and excess))
