@@ -15,7 +15,7 @@ from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import StanflowError
 from stanflow.inference import terms
 from stanflow.inference.certificates.transforms import neighbours, transformed
-from stanflow.inference.certificates.trial import EFFORTS, Trial
+from stanflow.inference.certificates.trial import EFFORTS, FailedError, Trial
 from stanflow.inference.draws import Array
 from stanflow.inference.kinds import laws
 
@@ -50,8 +50,8 @@ def agree(trial: Trial, outcome: Outcome, *, up_to_a_constant: bool = False) -> 
     refused = any(isinstance(c, Refusal) for c in (derivation.pointwise, derivation.replicates))
     if refused or outcome.joint or (outcome.unit_rank and not outcome.discrete):
         return None
-    for stage, effort in enumerate(EFFORTS):
-        parts = [vars(part) for part in _cells(trial, outcome, effort, _WINDOW / 3**stage)]
+    for effort in EFFORTS:
+        parts = [vars(part) for part in _cells(trial, outcome, effort, _WINDOW / np.sqrt(effort))]
         if not parts:
             return None
         cells = _Cells(*(np.concatenate([p[key] for p in parts], axis=-1) for key in parts[0]))
@@ -86,7 +86,7 @@ def _cells(trial: Trial, outcome: Outcome, effort: int, window: float) -> Iterat
             hits = np.where(mass, on, np.stack([near & (gap < 0), near & (gap > 0)]))
             chance = np.where(mass, height, height * width)
         usable = layout.modelled.ravel() & np.isfinite(chance)
-        usable &= _is_comparable(trial, outcome, room)
+        usable &= _is_comparable(trial, outcome, drawn, room)
         yield _Cells(
             hits[:, first:].sum(axis=1)[:, usable],
             (len(drawn) - first) * chance[usable],
@@ -106,18 +106,21 @@ def _on_the_branch(
     return np.asarray(~(np.abs(scaled - observed)[..., 0] > reach))
 
 
-def _is_comparable(trial: Trial, outcome: Outcome, room: Array) -> Array:
+def _is_comparable(trial: Trial, outcome: Outcome, drawn: Array, room: Array) -> Array:
     """A tail is the chance of its value only if censoring follows from the value, not from a flag.
 
-    Even then the value may be a code, which no replicate comes near.
+    Even then the value may be a code, which no replicate comes near. Otherwise it is the limit.
     """
     layout = trial.layout(outcome.name)
-    tails = layout.censored.ravel() != 0
+    side, tails = layout.censored.ravel(), layout.censored.ravel() != 0
     if outcome.weighted and outcome.transform:
         return np.asarray(~tails & (layout.weight.ravel() == 1))
-    if tails.any() and (not outcome.censored or _censors_by_value(trial, outcome, tails)):
-        return np.asarray(~tails | (room >= 0))
-    return np.asarray(~tails)
+    if not tails.any() or (outcome.censored and not _censors_by_value(trial, outcome, tails)):
+        return np.asarray(~tails)
+    y = trial.values(outcome.name)[:, 0]
+    if np.any((room >= 0) & (side * (drawn[..., 0] - y) > 1e-9 * (1 + np.abs(y)))):
+        raise FailedError(outcome, "they pass the limit at which its values are censored")
+    return np.asarray(~tails | (room >= 0))
 
 
 def _censors_by_value(trial: Trial, outcome: Outcome, tails: Array) -> bool:

@@ -64,4 +64,4 @@ def _is_off(gaps: Array) -> bool:
 def _is_light(values: Array) -> Array:
     squares = (values - values.mean(axis=0)) ** 2
     share = max(_LARGEST_SHARE, 10 / len(values))
-    return np.asarray(squares.max(axis=0) < share * squares.sum(axis=0))
+    return np.asarray((np.ptp(values, axis=0) > 0) & (squares.max(axis=0) < share * squares.sum(0)))

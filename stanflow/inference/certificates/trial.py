@@ -15,7 +15,7 @@ from stanflow.language.tree import Variable
 from stanflow.problem import Problem
 
 SAMPLED_ROWS = 100
-EFFORTS = (1, 6, 36)
+EFFORTS = (1, 4, 16)
 """A statistical identity fails only if it does so on fresh draws at each of these sizes."""
 
 _SIMULATED_VALUES = 60_000
