@@ -43,7 +43,7 @@ class Law:
         data = made if isinstance(made, dict) else {"y": made}
         problem = derived.problem(code, {"N": rows, "x": x} | data)
         spread = 0.5 / np.sqrt(rows + 8)
-        draws = {k: v * np.exp(spread * rng.normal(size=(1, 20))) for k, v in point.items()}
+        draws = {k: v * np.exp(spread * rng.normal(size=(1, 100))) for k, v in point.items()}
         draws["p"] = np.minimum(draws["p"], 0.99)
         return sf.Fit(problem, to_tree(problem, draws, {}, method="nuts", seed=1, info={}))
 

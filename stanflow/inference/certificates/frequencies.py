@@ -19,9 +19,10 @@ from stanflow.inference.certificates.trial import EFFORTS, FailedError, Trial
 from stanflow.inference.draws import Array
 from stanflow.inference.kinds import laws
 
-_WINDOW = 0.05  # the probability on each side of a value, at the least effort
+_WINDOWS = (0.06, 0.02, 0.006)  # the probability on each side of a value, at each effort
 _CURVATURE = 0.02  # a density's relative change within a window that is put down to its shape
 _SUSPICION = 0.01
+_ALIKE = 2.5
 _ENOUGH_HITS = 20
 
 
@@ -29,9 +30,9 @@ _ENOUGH_HITS = 20
 class _Cells:
     """One cell for each observation and draw of the parameters.
 
-    `hits` has a row for the window below the value and one for that above; a point mass is in both.
-    `place` is the value's rank among other replicates, from 0 to 1, and `lean` says whether those
-    hit it more often than expected. Where they all lay to one side, it is `beyond`.
+    `hits` has a row for the window below the value and one for that above. A point mass has
+    half of the replicates for each. `place` is the value's rank in a pilot, from 0 to 1, and `lean`
+    says whether the pilot hit it more often than expected. Outside the pilot it is `beyond`.
     """
 
     hits: Array
@@ -50,8 +51,8 @@ def agree(trial: Trial, outcome: Outcome, *, up_to_a_constant: bool = False) -> 
     refused = any(isinstance(c, Refusal) for c in (derivation.pointwise, derivation.replicates))
     if refused or outcome.joint or (outcome.unit_rank and not outcome.discrete):
         return None
-    for effort in EFFORTS:
-        parts = [vars(part) for part in _cells(trial, outcome, effort, _WINDOW / np.sqrt(effort))]
+    for effort, window in zip(EFFORTS, _WINDOWS, strict=True):
+        parts = [vars(part) for part in _cells(trial, outcome, effort, window)]
         if not parts:
             return None
         cells = _Cells(*(np.concatenate([p[key] for p in parts], axis=-1) for key in parts[0]))
@@ -83,8 +84,9 @@ def _cells(trial: Trial, outcome: Outcome, effort: int, window: float) -> Iterat
             near = np.abs(gap) <= width
             if outcome in transformed(trial):
                 near &= _on_the_branch(trial, name, point, effort, drawn, width)
-            hits = np.where(mass, on, np.stack([near & (gap < 0), near & (gap > 0)]))
-            chance = np.where(mass, height, height * width)
+            odd = (np.arange(len(drawn)) % 2 == 1)[:, None]
+            hits = np.where(mass, [on & odd, on & ~odd], [near & (gap < 0), near & (gap > 0)])
+            chance = np.where(mass, height / 2, height * width)
         usable = layout.modelled.ravel() & np.isfinite(chance)
         usable &= _is_comparable(trial, outcome, drawn, room)
         yield _Cells(
@@ -163,7 +165,14 @@ def _disagree(cells: _Cells, up_to_a_constant: bool) -> bool:
         bool(lacking)
         or _is_surprising(pooled[:2], pooled[2])
         or _is_surprising(hits[:, inside], expected[inside])
+        or _err_together(hits[:, inside], expected[inside])
     )
+
+
+def _err_together(hits: Array, expected: Array) -> bool:
+    """Small errors that differ from cell to cell still make a cell's two counts err alike."""
+    below, above = np.clip((hits - expected) / np.sqrt(1 + expected), -4, 4)
+    return bool(below @ above > _ALIKE * np.sqrt(1 + np.sum((below * above) ** 2)))
 
 
 def _is_surprising(hits: Array, expected: Array, *, excess: bool = True) -> bool:
@@ -171,6 +180,6 @@ def _is_surprising(hits: Array, expected: Array, *, excess: bool = True) -> bool
     allowed = np.clip(hits, (1 - _CURVATURE) * expected, (1 + _CURVATURE) * expected)
     with np.errstate(all="ignore"):
         exponent = np.where(hits > 0, hits * np.log(hits / allowed), 0) - hits + allowed
-    far = exponent > np.log(max(1, np.size(expected)) / _SUSPICION)
+    far = 2 * exponent > np.log(max(1, np.size(expected)) / _SUSPICION)
     few, many = ((far & side).all(axis=0).any() for side in (hits < allowed, hits > allowed))
     return bool(few or (many and excess))

@@ -15,10 +15,10 @@ from stanflow.language.tree import Variable
 from stanflow.problem import Problem
 
 SAMPLED_ROWS = 100
-EFFORTS = (1, 4, 16)
+EFFORTS = (1, 5, 25)
 """A statistical identity fails only if it does so on fresh draws at each of these sizes."""
 
-_SIMULATED_VALUES = 60_000
+_SIMULATED_VALUES = 100_000
 _FEWEST_REPLICATES, _MOST_REPLICATES = 60, 1000
 
 type Tested = dict[str, str]
