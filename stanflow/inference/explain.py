@@ -64,6 +64,7 @@ class Explanation:
                     "families": list(o.families),
                     "kind": str(law.kind),
                     "notes": _notes(law),
+                    "vouched": o.vouched,
                 }
                 for law in laws(self.problem).values()
                 for o in [law.outcome]
@@ -105,6 +106,9 @@ class Explanation:
             else:
                 proof = _identity(name)
                 sections["Derived"].append(f"{use}, if on the fit {proof}" if proof else use)
+        sections["Derived"] += [
+            f"the law of {o.name}: {o.vouched}" for o in problem.outcomes if o.vouched
+        ]
         for refusal, uses in refused.items():
             sections[f"Not derived: {', '.join(uses)}"] = str(problem.error(refusal)).splitlines()
         sections["Warnings"] = [

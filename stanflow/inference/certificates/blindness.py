@@ -4,7 +4,6 @@ A law that has not changed gives the same replicate from the same random numbers
 the values, such as `mean(y)`, are held fixed, and so are a count's trials and a row's total.
 """
 
-import re
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,6 @@ from stanflow.inference.certificates.trial import FailedError, Tested, Trial
 from stanflow.inference.draws import Array, Draws, count, take
 from stanflow.problem import Problem
 
-_CONDITIONED = re.compile(r"(beta_)?binomial|(dirichlet_)?multinomial|hypergeometric")
 _STREAMS = 16
 
 
@@ -24,8 +22,9 @@ def ignore_their_own_values(trial: Trial) -> Tested:
     outcomes = [
         outcome
         for outcome in trial.outcomes
-        if outcome.name in problem.data and not outcome.joint and "bound" not in outcome.feeds
-        if not any(_CONDITIONED.match(name) for c in outcome.clauses for name in c.built_on)
+        if outcome.name in problem.data
+        and not (outcome.joint or outcome.feeds & {"bound", "trials"})
+        if not any("multinomial" in name for c in outcome.clauses for name in c.built_on)
     ]
     feeding = [outcome for outcome in outcomes if "likelihood" in outcome.feeds]
     tested = _ignore_all(trial, [outcome for outcome in outcomes if outcome not in feeding])
@@ -57,7 +56,7 @@ def _ignore_all(trial: Trial, outcomes: list[Outcome]) -> Tested:
     for outcome in trial.outcomes:
         if differ(before[outcome.name], after[outcome.name]).any():
             raise FailedError(outcome, "its distribution changes with the observed values")
-    return dict.fromkeys(change, "its distribution does not read the observed values")
+    return {name: "it does not read the observed values" for name in change if before[name].any()}
 
 
 def _ignore_own(trial: Trial, outcome: Outcome) -> Tested:
@@ -80,7 +79,8 @@ def _ignore_own(trial: Trial, outcome: Outcome) -> Tested:
                 if not moved or (code == derivation.replicates and _slipped(moved, name, row)):
                     break
                 if not moved[name][row]:
-                    tested[name] = "an observation's distribution does not read its own value"
+                    if before[name][:, row].any():
+                        tested[name] = "it does not read the observation's own value"
                     break
             else:
                 raise FailedError(outcome, "an observation's distribution reads its own value")

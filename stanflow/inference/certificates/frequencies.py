@@ -117,12 +117,13 @@ def _is_comparable(trial: Trial, outcome: Outcome, drawn: Array, room: Array) ->
     side, tails = layout.censored.ravel(), layout.censored.ravel() != 0
     if outcome.weighted and outcome.transform:
         return np.asarray(~tails & (layout.weight.ravel() == 1))
-    if not tails.any() or (outcome.censored and not _censors_by_value(trial, outcome, tails)):
-        return np.asarray(~tails)
-    y = trial.values(outcome.name)[:, 0]
-    if np.any((room >= 0) & (side * (drawn[..., 0] - y) > 1e-9 * (1 + np.abs(y)))):
+    reached = (room >= 0) & (outcome.discrete | (np.abs(side) == 1))
+    if not outcome.censored:
+        return np.asarray(~tails | reached)
+    past = (np.abs(side) == 1) & (side * (drawn - trial.values(outcome.name))[..., 0] > 0)
+    if np.any(reached & past) and _censors_by_value(trial, outcome, tails):
         raise FailedError(outcome, "they pass the limit at which its values are censored")
-    return np.asarray(~tails | (room >= 0))
+    return np.asarray(~tails)
 
 
 def _censors_by_value(trial: Trial, outcome: Outcome, tails: Array) -> bool:

@@ -112,6 +112,9 @@ class Certificates:
 
     def findings(self) -> Iterator[Finding]:
         """What vouches for each result that has been wanted so far."""
+        for outcome in (outcome for outcome in self._problem.outcomes if outcome.vouched):
+            message = f"The law of `{outcome.name}`: {outcome.vouched}."
+            yield Finding("certificate", Verdict.PASS, message)
         for result in (result for result in Result if result in self._made):
             made = self._made[result]
             if made.refusal:

@@ -27,7 +27,9 @@ def are_centred(trial: Trial, outcome: Outcome) -> bool | None:
     or are not censored or rounded as the data are.
     """
     size, name = count(trial.draws), outcome.name
-    feeding = "bound" in outcome.feeds or ("likelihood" in outcome.feeds and not outcome.joint)
+    feeding = outcome.feeds & {"bound", "trials"} or (
+        "likelihood" in outcome.feeds and not outcome.joint
+    )
     unlike = outcome.censored or outcome.transform or outcome.is_integer != outcome.discrete
     if feeding or unlike or size < 2 or name not in trial.problem.data:
         return None

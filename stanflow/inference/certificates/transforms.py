@@ -9,7 +9,7 @@ from stanflow.derive.distributions import density_of
 from stanflow.derive.result import Outcome
 from stanflow.errors import StanflowError
 from stanflow.inference import terms
-from stanflow.inference.certificates.trial import EFFORTS, FailedError, Trial, is_stans_own
+from stanflow.inference.certificates.trial import EFFORTS, FailedError, Trial, is_built_on_stans_own
 from stanflow.inference.draws import Array
 from stanflow.inference.kinds import laws
 from stanflow.language import parse
@@ -75,7 +75,7 @@ def require_inverse(trial: Trial) -> None:
 def may_add_its_own(trial: Trial, outcome: Outcome) -> bool:
     """Whether any of an outcome's terms is written by hand, as `target += -log(y)` is."""
     derivation = trial.problem.derivation
-    if not (is_stans_own(outcome) and isinstance(derivation.pointwise, str)):
+    if not (is_built_on_stans_own(outcome) and isinstance(derivation.pointwise, str)):
         return True
     output = f"{derivation.prefix}{outcome.name}_log_lik"
     added = (s for s in find(Assignment, parse(derivation.pointwise)) if output in names(s.target))

@@ -34,8 +34,8 @@ class FailedError(Exception):
 
 
 def is_stans_own(outcome: Outcome) -> bool:
-    """Whether nothing but Stan's own distributions describes it."""
-    return all(clause.family in FAMILIES for clause in outcome.clauses)
+    """Whether nothing but Stan's own distributions, or their tails, describes it."""
+    return outcome.censored or all(clause.family in FAMILIES for clause in outcome.clauses)
 
 
 def is_built_on_stans_own(outcome: Outcome) -> bool:
