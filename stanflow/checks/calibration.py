@@ -22,6 +22,7 @@ from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, NotDerivableError, StanflowError
 from stanflow.inference import methods, simulate, terms
 from stanflow.inference.draws import Draws, label, stored_name, take
+from stanflow.inference.forward import Forward
 from stanflow.inference.many import run_all
 from stanflow.inference.prior import draw_prior
 from stanflow.problem import DEFAULT_SEED, Problem
@@ -29,6 +30,7 @@ from stanflow.problem import DEFAULT_SEED, Problem
 _FEWEST_PRIOR_DRAWS = 4000
 _PRIOR_THINNING = 10
 _GIVE_UP_AFTER = 10
+_REPLAYED_AMONG = 30
 
 
 def calibrate(
@@ -67,6 +69,12 @@ def calibrate(
 
     truths = take(prior.values, slice(0, step * simulations, step))
     simulated = simulate.replicates(world, truths, seed=data_seed, forward=True)
+    if simulate_from is None and any("likelihood" in o.feeds for o in problem.outcomes):
+        refit = simulate.refit_problem(
+            problem, {o.name: problem.data.get(o.name, ()) for o in problem.outcomes}
+        )
+        forward = Forward(problem, problem.evaluator(problem.derivation.forward))
+        forward.require_fitted_by(refit, take(truths, slice(_REPLAYED_AMONG)), data_seed)
     truths = {name: truths[name] for name in known}
     trials = {
         k: Trial(take(truths, slice(k, k + 1)), _row(simulated.values, k), seeds[k])

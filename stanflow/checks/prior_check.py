@@ -1,7 +1,7 @@
 """What the priors alone say about the data: too much, too little, or something else entirely."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
@@ -77,10 +77,14 @@ def check_prior(problem: Problem, *, seed: int, draws: int | None = None) -> Pri
         try:
             check = _check(problem, prior.values, wanted, tails, seed)
         except NotDerivableError as refusal:
-            return PriorCheck((not_checked(CHECK, refusal),), prior.values, {})
+            check = PriorCheck((not_checked(CHECK, refusal),), prior.values, {})
+            break
         if tails.settled:
             break
-    return check
+    verdict = Verdict.WARNING if prior.lost > FAILED_REPLICATES else Verdict.NOTE
+    warned = (f for f in prior.findings if f.verdict == Verdict.WARNING)
+    lost = (replace(finding, check=CHECK, verdict=verdict) for finding in warned)
+    return replace(check, findings=(*check.findings, *lost))
 
 
 def _check(problem: Problem, prior: Draws, wanted: int, tails: Tails, seed: int) -> PriorCheck:

@@ -24,15 +24,23 @@ def observed_data(problem: Problem, names: list[str]) -> xr.Dataset:
 
 def typed(problem: Problem, values: Mapping[str, Array]) -> Draws:
     """Replicates of integers as integers, unless a failed draw has left NaN among them."""
+    integers = {outcome.name for outcome in problem.outcomes if outcome.is_integer}
 
-    def is_whole(name: str, value: Array) -> bool:
-        declared = problem.declarations[name].type.name == "int"
-        return declared and bool(np.all(np.abs(value) < 2**62) and np.all(value == np.rint(value)))
+    def is_whole(value: Array) -> bool:
+        return bool(np.all(np.abs(value) < 2**62) and np.all(value == np.rint(value)))
 
-    return {k: v.astype(np.int64) if is_whole(k, v) else v for k, v in values.items()}
+    return {
+        k: v.astype(np.int64) if k in integers and is_whole(v) else v for k, v in values.items()
+    }
 
 
 def _replicated(problem: Problem, made: simulate.Simulated, chains: int) -> xr.Dataset:
+    if made.failed.any():
+        warnings.warn(
+            f"{made.failed.sum():,} of {len(made.failed):,} draws gave no replicate ({made.error}). "
+            "Their rows are NaN, and the others do not stand for them.",
+            stacklevel=4,
+        )
     dataset = label(problem, by_chain(typed(problem, made.values), chains))
     return dataset.assign_attrs(failed_draws=int(made.failed.sum()), failure=made.error)
 
@@ -46,7 +54,7 @@ def prior_predictive(problem: Problem, *, draws: int, seed: int) -> xr.DataTree:
         "trusted": int(prior.trusted),
         "diagnostics": " ".join(map(str, prior.findings)),
     }
-    if not prior.trusted:
+    if not prior.trusted or prior.lost:
         warnings.warn(groups["prior"].attrs["diagnostics"], stacklevel=3)
     try:
         made = simulate.replicates(problem, prior.values, seed=seed + 1, forward=True, count=draws)

@@ -1,5 +1,8 @@
 """Draws from the prior: forward where that is possible, and otherwise by NUTS."""
 
+import math
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +13,7 @@ from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, StanflowError
 from stanflow.findings import RHAT_FAIL, Finding, Verdict
 from stanflow.inference import terms
+from stanflow.inference.certificates import prior as certificate
 from stanflow.inference.draws import Array, Draws, count, take
 from stanflow.problem import Problem
 
@@ -17,6 +21,10 @@ LEAST_ACCEPTANCE = 0.01
 WEIGHED_PROPOSALS = 20_000
 VALUES_AT_ONCE = 20_000_000
 LARGEST_PROPRIETY_TEST = 2_000
+CHECK = "prior sampling"
+_BATCHES_READ = 40
+# Stan names the value that it refuses. One of these comes from rounding, not from the prior.
+_OVERFLOW = re.compile(r"\bis (-?inf|-?0),|overflow|no probability")
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,7 @@ class PriorDraws:
     """Parameters and transformed parameters, `(draws, ...)`.
 
     `log_mass` is the log of the integral of the prior as written, where forward draws give it.
+    `lost` is the share of the prior that has no draws, since its numbers overflow.
     """
 
     values: Draws
@@ -32,6 +41,7 @@ class PriorDraws:
     log_mass: float | None = None
     log_mass_mcse: float | None = None
     findings: tuple[Finding, ...] = ()
+    lost: float = 0.0
 
     @property
     def trusted(self) -> bool:
@@ -47,15 +57,19 @@ def draw_prior(problem: Problem, draws: int = 1000, *, seed: int) -> PriorDraws:
     )
     if not problem.program.parameters:
         return PriorDraws({}, "forward", log_mass=0.0, log_mass_mcse=0.0)
-    derivation = problem.derivation
+    derivation, notes = problem.derivation, list[Finding]()
     if not isinstance(derivation.prior_coverage, Refusal) and is_covered(problem):
-        if drawn := _forward(problem, derivation.prior_draws, draws, seed):
+        if drawn := _certified(problem, derivation.prior_draws, draws, seed, {}, notes):
             return drawn
         if isinstance(derivation.prior_sampled, str) and isinstance(derivation.prior_rest, str):
             part = _by_nuts(problem, derivation.prior_sampled, max(draws, 2000), seed)
-            if drawn := _forward(problem, derivation.prior_rest, draws, seed, part.values):
-                return PriorDraws(drawn.values, "nuts", drawn.acceptance, findings=part.findings)
-    return _by_nuts(problem, problem.require(derivation.prior_only), draws, seed)
+            if drawn := _certified(problem, derivation.prior_rest, draws, seed, part.values, notes):
+                findings = (*notes, *part.findings, *drawn.findings)
+                return replace(
+                    drawn, method="nuts", log_mass=None, log_mass_mcse=None, findings=findings
+                )
+    drawn = _by_nuts(problem, problem.require(derivation.prior_only), draws, seed)
+    return replace(drawn, findings=(*notes[:1], *drawn.findings))
 
 
 def is_covered(problem: Problem) -> bool:
@@ -64,27 +78,56 @@ def is_covered(problem: Problem) -> bool:
     return all(np.all(times == 1) for times in counts.values())
 
 
-def _forward(
-    problem: Problem, code: str | Refusal, draws: int, seed: int, given: Draws | None = None
+def _certified(
+    problem: Problem, code: str | Refusal, draws: int, seed: int, given: Draws, notes: list[Finding]
 ) -> PriorDraws | None:
-    """Forward draws, each on top of one of the `given` draws; None if too few are accepted."""
-    derivation = problem.derivation
+    """Forward draws that have met their certificate. A failure is added to `notes`."""
     if isinstance(code, Refusal):
         return None
     try:
         evaluator = problem.evaluator(code)
     except EngineError:
         return None
-    name = f"{derivation.prefix}log_weight"
+    rng = np.random.default_rng(seed)
+    declared = {declaration.name for declaration in problem.program.parameters}
+    shapes = evaluator.parameters | evaluator.generated
+    needed = certificate.draws_needed(sum(math.prod(shapes.get(n, (0,))) for n in declared))
+    drawn = _forward(problem, evaluator, max(draws, needed), rng, given)
+    if drawn is None:
+        return None
+
+    def again(more: int) -> Draws | None:
+        fresh = _forward(problem, evaluator, more, rng, given)
+        return fresh.values if fresh else None
+
+    if why := certificate.fault(problem, drawn.values, again, given=given):
+        notes.append(Finding(CHECK, Verdict.NOTE, f"Forward draws were set aside: {why}."))
+        return None
+    return replace(drawn, values=take(drawn.values, slice(draws)))
+
+
+def _forward(
+    problem: Problem,
+    evaluator: engines.Evaluator,
+    draws: int,
+    rng: np.random.Generator,
+    given: Draws,
+) -> PriorDraws | None:
+    """Forward draws, each on top of one of the `given` draws; None if too few are accepted."""
+    name = f"{problem.derivation.prefix}log_weight"
     width = sum(int(np.prod(shape)) for shape in evaluator.generated.values())
     batch = max(1, min(max(draws, 200), VALUES_AT_ONCE // width))
-    rng = np.random.default_rng(seed)
-    weights, marks = np.empty(0), np.empty(0)
+
+    def propose(size: int) -> engines.Generated:
+        base = take(given, np.resize(rng.permutation(count(given)), size)) if given else {}
+        made = evaluator.generate(base, seed=int(rng.integers(2**31)), draws=size)
+        return replace(made, values=made.values | base)
+
+    weights, marks, failed = np.empty(0), np.empty(0), 0
     kept: Draws = {}
     while True:
-        base = take(given, np.resize(rng.permutation(count(given)), batch)) if given else {}
-        made = evaluator.generate(base, seed=int(rng.integers(2**31)), draws=batch)
-        made.values.update(base)
+        made = propose(batch)
+        failed += int(made.failed.sum())
         new = np.nan_to_num(made.values.pop(name), nan=-np.inf, neginf=-np.inf, posinf=-np.inf)
         weights = np.concatenate([weights, new])
         top = weights.max()
@@ -100,12 +143,37 @@ def _forward(
         enough = even or len(weights) >= min(WEIGHED_PROPOSALS, VALUES_AT_ONCE // width)
         if len(marks) >= draws and enough:
             break
-    values = take(kept, slice(draws))
+    lost, error = _overflowing(propose, failed / len(weights), batch)
+    drawn = PriorDraws(take(kept, slice(draws)), "forward", acceptance, lost=lost)
+    if lost:
+        message = (
+            f"About {100 * lost:.2g}% of the prior's draws overflow and are left out ({error}), "
+            "so the prior is wider than the rest show."
+        )
+        advice = "Give the scales priors that keep them well away from 0 and from infinity."
+        drawn = replace(drawn, findings=(Finding(CHECK, Verdict.WARNING, message, advice),))
     if any(d.type.name not in MEASURED for d in problem.program.parameters):
-        return PriorDraws(values, "forward", acceptance)
+        return drawn
+    # What overflowed is still part of the prior, and is taken to weigh as much as the rest.
     ratios = np.exp(weights - top)
     mcse = float(ratios.std() / ratios.mean() / np.sqrt(len(ratios)))
-    return PriorDraws(values, "forward", acceptance, float(top + np.log(ratios.mean())), mcse)
+    log_mass = float(top + np.log(ratios.mean()) - np.log1p(-lost))
+    return replace(drawn, log_mass=log_mass, log_mass_mcse=mcse)
+
+
+def _overflowing(
+    propose: Callable[[int], engines.Generated], failed: float, most: int
+) -> tuple[float, str]:
+    """The share of proposals that fail by overflow, and one such error.
+
+    The others that fail are rejected by the program, so they are no part of its prior.
+    """
+    if not failed:
+        return 0.0, ""
+    size = min(math.ceil(1 / failed), most)
+    errors = [error for _ in range(_BATCHES_READ) if (error := propose(size).error)]
+    overflows = [error for error in errors if _OVERFLOW.search(error)]
+    return (failed * len(overflows) / len(errors), overflows[0]) if overflows else (0.0, "")
 
 
 def _by_nuts(problem: Problem, code: str, draws: int, seed: int) -> PriorDraws:
@@ -133,9 +201,9 @@ def _by_nuts(problem: Problem, code: str, draws: int, seed: int) -> PriorDraws:
     )
     if rhats[worst] > RHAT_FAIL or divergences:
         advice = "Its draws may not represent it, and it may be improper."
-        finding = Finding("prior sampling", Verdict.FAIL, message, advice, numbers=numbers)
+        finding = Finding(CHECK, Verdict.FAIL, message, advice, numbers=numbers)
     else:
-        finding = Finding("prior sampling", Verdict.PASS, message, numbers=numbers)
+        finding = Finding(CHECK, Verdict.PASS, message, numbers=numbers)
     rows = np.linspace(0, 4 * kept, draws, endpoint=False).astype(int)
     values = {name: v.reshape(4 * kept, *v.shape[2:])[rows] for name, v in run.draws.items()}
     return PriorDraws(values, "nuts", findings=(finding,))

@@ -2,7 +2,13 @@
 
 Each parameter is drawn from its own statement, within its declared bounds. `log_weight` is the
 log of the prior's density over the density drawn from: the mass that bounds leave, the size of
-a flat range, and any other term. The caller accepts draws in proportion to that weight.
+a flat range, and any other term. A state that reads its own elements is also weighed by its density
+over the one that it was drawn from, so a value read too early cannot bias it. The caller accepts
+draws in proportion to that weight.
+
+    real<lower=0> tau;                      tau = normal_lower_rng(0, 1, 0);
+    tau ~ normal(0, 1);                     log_weight += normal_lccdf(0 | 0, 1);
+    theta ~ normal(0, tau);                 for (n in 1:J) theta[n] = normal_rng(0, tau);
 """
 
 from collections.abc import Callable, Collection
@@ -33,7 +39,20 @@ from stanflow.derive.emit.assemble import (
 )
 from stanflow.derive.emit.densities import amounts, each_element, twin
 from stanflow.derive.emit.random import Sampler, intersect
-from stanflow.derive.flow import Path, calls, expand, guards, is_check, located, loops, prune, root
+from stanflow.derive.emit.refresh import refreshed
+from stanflow.derive.emit.slices import Slicer
+from stanflow.derive.flow import (
+    Path,
+    all_written,
+    calls,
+    expand,
+    guards,
+    is_check,
+    located,
+    loops,
+    prune,
+    root,
+)
 from stanflow.derive.normalize.scalarise import scalarise
 from stanflow.derive.recognize.dependence import Dependence
 from stanflow.derive.recognize.latents import imputed
@@ -122,6 +141,11 @@ def _not_forward(span: Span, why: str) -> RefusedError:
     )
 
 
+def _inputs(term: Term) -> list[Expr]:
+    assert term.density is not None
+    return [*term.density.args, *filter(None, [term.truncation])]
+
+
 class ForwardPrior:
     """Draws the parameters in `drawn`, or all of them; the others are given."""
 
@@ -144,6 +168,17 @@ class ForwardPrior:
             if isinstance(term, Term) and (name := self._draws(term, path)) in self.terms:
                 self.terms[str(name)].append((term, path))
         self.used = {id(term) for terms in self.terms.values() for term, _ in terms}
+        self.needs = {
+            id(term): self.known.parameters(*_inputs(term))
+            for terms in self.terms.values()
+            for term, _ in terms
+        }
+        self.recursive = {
+            id(term)
+            for name, terms in self.terms.items()
+            for term, _ in terms
+            if name in self.needs[id(term)]
+        }
 
     def _place(self, variate: Expr, indices: list[Expr] | None = None) -> Expr:
         axes = indices or [ONE] * self.scope.rank(variate)
@@ -206,6 +241,10 @@ class ForwardPrior:
             weight = total([masses[0], negate(masses[1])])
         value = sampler.value(density, window, term.span)
         return source_line(term), Assignment(variate, "=", value), *add_to(self.weight, weight)
+
+    def _draw_state(self, term: Term) -> Body:
+        """A draw that takes its density off the weight, which gets the final one instead."""
+        return *self._draw(term), *add_to(self.weight, negate(term.amount()))
 
     def _flat(self, declaration: Declaration) -> Body:
         declared, name = declaration.type, declaration.name
@@ -278,46 +317,56 @@ class ForwardPrior:
         needs = {}
         for name, terms in self.terms.items():
             declared = self.scope.declarations[name].type
-            inputs = [end for end in (declared.lower, declared.upper) if end]
-            for term, _ in terms:
-                assert term.density is not None
-                inputs += [*term.density.args, *filter(None, [term.truncation])]
-            needs[name] = sorted(self.known.parameters(*inputs) & self.terms.keys() - {name})
+            found = self.known.parameters(*filter(None, (declared.lower, declared.upper)))
+            found = found.union(*(self.needs[id(term)] for term, _ in terms))
+            needs[name] = sorted(found & self.terms.keys() - {name})
         try:
             return list(TopologicalSorter(needs).static_order())
         except CycleError as error:
             span = self.scope.declarations[error.args[1][0]].span
             raise _not_forward(span, "parameters describe each other in a cycle") from None
 
-    def _parameter(self, name: str) -> Body:
+    def _parameter(self, name: str, slicer: Slicer) -> Body:
+        """Elements that read no others are drawn first, wherever their statements stand."""
         declaration = self.scope.declarations[name]
-        own = {id(term) for term, _ in self.terms[name]}
         if name in self.seen.empty:
             return ()
-        if not own:
+        if not self.terms[name]:
             return self._flat(declaration)
-        body = expand(self.body, Term, lambda term: self._draw(term) if id(term) in own else ())
-        body = prune(body, [name, self.weight.name])
-        return *block(body), *self._finish(declaration)
+        starts = [site for site in self.terms[name] if id(site[0]) not in self.recursive]
+        states = [site for site in self.terms[name] if id(site[0]) in self.recursive]
+        shared, body = slicer.needed(starts, name)
+        result = *shared, *block(expand(body, Term, self._draw))
+        if states:
+            shared, body = slicer.needed(states, name)
+            stale = {n for n in all_written(body) if name in self.known.parameters(Variable(n))}
+            body = expand(refreshed(self.scope, body, stale), Term, self._draw_state)
+            result = *result, *shared, *block(body)
+        return *result, *self._finish(declaration)
 
     def entangled(self) -> set[str]:
         """The parameters of the terms that no draw stands for, and all that those depend on."""
         others = [term for term in find(Term, self.body) if id(term) not in self.used]
         found = self.known.parameters(*others)
-        while True:
-            terms = [term for name in found for term, _ in self.terms[name]]
-            declared = [self.scope.declarations[name].type for name in found]
-            if not (more := self.known.parameters(*terms, *declared) - found):
-                return found
+        waiting = list(found)
+        while waiting:
+            name = waiting.pop()
+            terms = (term for term, _ in self.terms[name])
+            more = self.known.parameters(*terms, self.scope.declarations[name].type) - found
             found |= more
+            waiting += more
+        return found
 
     def program(self, *, transformed_too: bool = True) -> str:
         flat = self.seen.flat
-        draws = [statement for name in self.order() for statement in self._parameter(name)]
+        slicer = Slicer(self.body)
+        draws = block(tuple(s for name in self.order() for s in self._parameter(name, slicer)))
         given = [d for d in flat.program.parameters if d.name not in self.drawn]
 
         def weigh(term: Term) -> Body:
-            if id(term) in self.used or (given and not self.known.parameters(term) & {*self.drawn}):
+            if id(term) in self.used and id(term) not in self.recursive:
+                return ()
+            if given and self.known.parameters(term).isdisjoint(self.terms):
                 return ()
             return amounts(self.seen, term, lambda amount: add_to(self.weight, amount))
 
