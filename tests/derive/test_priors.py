@@ -6,7 +6,10 @@ import pytest
 from scipy import integrate, stats
 
 import stanflow as sf
+from stanflow.derive.derivation import observe
+from stanflow.derive.emit.priors import ForwardPrior
 from stanflow.inference.prior import draw_prior
+from stanflow.language import parse
 
 norm = stats.norm
 
@@ -155,7 +158,103 @@ def test_an_improper_prior_is_refused_by_name(parameters, model):
 
 def test_overflowing_counts_are_kept_and_counted():
     code = "data { int y; } parameters { real a; } model { a ~ normal(0, 15); y ~ poisson_log(a); }"
-    tree = sf.Model.from_code(code, {"y": 1}, engine="stanli").prior_predictive(draws=4000)
+    with pytest.warns(UserWarning, match="of 4,000 draws gave no replicate"):
+        tree = sf.Model.from_code(code, {"y": 1}, engine="stanli").prior_predictive(draws=4000)
     failed = np.isnan(tree["prior_predictive"]["y"].values[0])
     np.testing.assert_array_equal(failed, tree["prior"]["a"].values[0] > 30 * np.log(2))
     assert tree["prior_predictive"].attrs["failed_draws"] == failed.sum() > 0
+
+
+def assert_like(draws, truth):
+    """Against a far larger sample from NumPy."""
+    truth = np.sort(truth)
+    derived.assert_follows(draws, lambda v: truth.searchsorted(v, "right") / len(truth))
+
+
+START, REST = "x[1] ~ normal(1, 0.5);", "x[2:5] ~ normal(m[2:5], 0.5);"
+MEANS = "for (t in 2:5) m[t] = 0.8 * fmax(x[t - 1], 0);"
+
+
+@pytest.mark.parametrize(
+    ("transformed", "model"),
+    [
+        (f"vector[5] m; m[1] = 1; {MEANS}", "x ~ normal(m, 0.5);"),
+        ("", f"vector[5] m; {MEANS} {START} {REST}"),
+        ("", f"vector[5] m; {MEANS} {REST} {START}"),
+        ("", f"vector[5] m; for (t in 2:5) m[t] = x[t - 1] > 0 ? 0.8 * x[t - 1] : 0; {START} {REST}"),
+        ("", f"vector[5] m; for (t in 2:5) {{ if (x[t - 1] > 0) m[t] = 0.8 * x[t - 1]; else m[t] = 0; }} {START} {REST}"),
+        ("", f"vector[5] m = rep_vector(0, 5); for (t in 1:4) {{ real kept = fmax(x[t], 0); m[t + 1] += 0.8 * kept; }} {START} {REST}"),
+        ("vector[5] m; m[1] = 1; m[2:5] = 0.8 * fmax(x[1:4], 0);", "x ~ normal(m, 0.5);"),
+        ("vector[5] m = append_row(1, 0.8 * fmax(head(x, 4), 0));", "x ~ normal(m, 0.5);"),
+        ("", "x ~ normal(append_row(1, 0.8 * fmax(x[1:4], 0)), 0.5);"),
+        ("vector[5] kept = fmax(x, 0); vector[5] m = 0.8 * kept;", f"{START} for (t in 2:5) x[t] ~ normal(m[t - 1], 0.5);"),
+        ("vector[5] kept; vector[5] m; m[1] = 1; for (t in 1:5) kept[t] = fmax(x[t], 0); for (t in 2:5) m[t] = 0.8 * kept[t - 1];", "for (t in 1:5) { real centre = m[t]; x[t] ~ normal(centre, 0.5); }"),
+        (f"vector[5] m; m[1] = 1; {MEANS}", "x[1] ~ normal(m[1], 0.5); x[2] ~ normal(m[2], 0.5); x[3:5] ~ normal(m[3:5], 0.5);"),
+        ("", "real m = 1; for (t in 1:5) { x[t] ~ normal(m, 0.5); m = 0.8 * fmax(x[t], 0); }"),
+        ("", "for (t in 1:5) { if (t == 1) x[t] ~ normal(1, 0.5); else x[t] ~ normal(0.8 * fmax(x[t - 1], 0), 0.5); }"),
+    ],
+)  # fmt: skip
+def test_a_state_is_drawn_before_it_is_read(transformed, model):
+    rng = np.random.default_rng(0)
+    x = rng.normal(1, 0.5, 400_000)
+    for _ in range(4):
+        x = rng.normal(0.8 * np.maximum(x, 0), 0.5)
+    drawn = prior("vector[5] x;", model, transformed)
+    assert (drawn.method, drawn.acceptance) == ("forward", 1)
+    assert drawn.log_mass == pytest.approx(0, abs=1e-9)
+    assert_like(drawn.values["x"][:, 4], x)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "transformed", "model"),
+    [
+        ("matrix[2, 4] x;", "matrix[2, 4] m; for (i in 1:2) { m[i, 1] = 0; for (t in 2:4) m[i, t] = x[i, t - 1]; }", "for (i in 1:2) x[i] ~ normal(m[i], 1);"),
+        ("array[2] vector[4] x;", "", "for (i in 1:2) { vector[4] m; m[1] = 0; m[2:] = x[i, 1:3]; x[i] ~ normal(m, 1); }"),
+        ("array[4] vector[2] x;", "array[4] vector[2] m; m[1] = [0, 0]'; for (t in 2:4) m[t] = identity_matrix(2) * x[t - 1];", "x ~ multi_normal(m, identity_matrix(2));"),
+        ("vector[4] x;", "vector[4] m; m[1] = 0; for (t in 2:4) m[t] = m[t - 1] + (x[t - 1] - m[t - 1]);", "x ~ normal(m, 1);"),
+    ],
+)  # fmt: skip
+def test_states_of_several_axes_and_filters_are_drawn_forward(parameters, transformed, model):
+    drawn = prior(parameters, model, transformed)
+    assert (drawn.method, drawn.acceptance) == ("forward", 1)
+    derived.assert_follows(drawn.values["x"].reshape(3000, -1)[:, -1], norm(0, 2).cdf)
+
+
+def test_a_value_that_is_still_read_too_early_is_corrected_by_the_weight():
+    model = """vector[2] m; real last = 0;
+    for (t in 1:2) { m[t] = 0.1 * last; last = x[t] > 0; } x ~ normal(m, 1);"""
+    drawn = prior("vector[2] x;", model, draws=20_000)
+    assert drawn.method == "forward"
+    assert drawn.acceptance < 1
+    first, second = drawn.values["x"].T
+    derived.assert_mean(second[first > 0], 0.1)
+
+
+def test_a_prior_that_overflows_says_so_and_keeps_its_mass():
+    code = """parameters { real<lower=0> tau; real x; }
+    model { tau ~ gamma(0.001, 0.001); x ~ normal(0, inv_sqrt(tau)); }"""
+    drawn = draw_prior(derived.problem(code), seed=1)
+    assert drawn.method == "forward"
+    assert drawn.lost == pytest.approx(stats.gamma(0.001, scale=1000).cdf(5e-321), abs=0.03)
+    assert drawn.log_mass == pytest.approx(0, abs=1e-9)
+    with pytest.warns(UserWarning, match="overflow and are left out"):
+        sf.Model.from_code(code, engine="stanli").prior_predictive()
+
+
+def test_what_the_terms_of_many_parameters_share_is_written_once():
+    def program(size):
+        names = [f"b{k}" for k in range(size // 5)]
+        chain = "".join(f"real s{k + 1} = s{k} + 1;" for k in range(size))
+        code = f"""parameters {{ real<lower=0> s0; {"".join(f"real {b};" for b in names)} }}
+        model {{ s0 ~ exponential(1); {chain} {"".join(f"{b} ~ normal(0, s{size});" for b in names)} }}"""
+        return ForwardPrior(observe(parse(code), None), "").program()
+
+    assert len(program(100)) < 2.2 * len(program(50))
+
+
+def test_the_replicates_of_an_outcome_that_is_not_declared_are_labelled():
+    code = """data { vector[3] y; int C; real U; } parameters { real a; }
+    model { a ~ normal(0, 1); y ~ normal(a, 1); target += C * normal_lccdf(U | a, 1); }"""
+    model = sf.Model.from_code(code, {"y": [0.1, 0.5, 0.9], "C": 2, "U": 2.0}, engine="stanli")
+    replicates = model.prior_predictive(draws=2000)["prior_predictive"]
+    derived.assert_follows(replicates["y"].values[0, :, 0], norm(0, np.sqrt(2)).cdf)
