@@ -37,8 +37,8 @@ def typed(problem: Problem, values: Mapping[str, Array]) -> Draws:
 def _replicated(problem: Problem, made: simulate.Simulated, chains: int) -> xr.Dataset:
     if made.failed.any():
         warnings.warn(
-            f"{made.failed.sum():,} of {len(made.failed):,} draws gave no replicate ({made.error}). "
-            "Their rows are NaN, and the others do not stand for them.",
+            f"{made.failed.sum():,} of {len(made.failed):,} draws gave no replicate "
+            f"({made.error}). Their rows are NaN, and the others do not stand for them.",
             stacklevel=4,
         )
     dataset = label(problem, by_chain(typed(problem, made.values), chains))

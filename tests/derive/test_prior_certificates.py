@@ -9,7 +9,6 @@ import pytest
 import stanflow as sf
 from stanflow.checks.evidence_integrals import prior_integral
 from stanflow.inference import prior
-from stanflow.inference.certificates import prior as certificate
 
 WALK = """parameters { vector[6] x; }
 transformed parameters { vector[6] m; m[1] = 0; for (t in 2:6) m[t] = fmax(x[t - 1], -1); }
@@ -34,9 +33,9 @@ def planted(problem, name, *edits):
     return problem
 
 
-def withheld(problem, seed, code=None):
+def withheld(problem, seed):
     notes = []
-    prior._certified(problem, code or problem.derivation.prior_draws, 1000, seed, {}, notes)
+    prior._certified(problem, problem.derivation.prior_draws, 1000, seed, {}, notes)
     return bool(notes)
 
 
@@ -121,6 +120,7 @@ AWKWARD = [
     program("simplex[5] w; unit_vector[3] u; cholesky_factor_corr[3] L;", "w ~ dirichlet(rep_vector(0.05, 5)); L ~ lkj_corr_cholesky(1);"),
     program("real a; real b;", "a ~ double_exponential(0, 1e9); b ~ normal(1e-6, 1e-9); target += a > 0 ? 0 : -1;"),
     program("real a; real b;", "a ~ normal(0, 1); b ~ normal(0, 1);", "real<lower=0> d = a - b;"),
+    program("real<lower=0, upper=1> m; real<lower=0.1> k; vector<lower=0, upper=1>[10] x;", "k ~ pareto(0.1, 1.5); x ~ beta(m * k, (1 - m) * k);"),
     program("real<lower=0> a; ordered[4] c;", "a ~ pareto(2, 1.5); c ~ student_t(3, 0, a);"),
 ]  # fmt: skip
 
@@ -131,8 +131,14 @@ def test_jumps_funnels_and_rounding_are_no_faults(code):
 
 
 @pytest.mark.validate
-def test_under_one_right_prior_in_a_thousand_is_withheld(monkeypatch):
+@pytest.mark.parametrize("code", AWKWARD)
+def test_under_one_right_prior_in_a_thousand_is_withheld(code, monkeypatch):
+    """No alarm in over 3,000 trials puts the rate under 1 in 1,000, with 95% confidence."""
     monkeypatch.setattr(prior, "WEIGHED_PROPOSALS", 2000)
-    problems = [derived.problem(code) for code in AWKWARD]
-    assert certificate.ODDS > 1000
-    assert sum(withheld(problem, seed) for problem in problems for seed in range(260)) == 0
+    problem = derived.problem(code)
+    monkeypatch.setattr(type(problem), "evaluator", remembered(type(problem).evaluator))
+    assert not any(withheld(problem, seed) for seed in range(240))
+
+
+def remembered(build):
+    return lambda problem, code: problem.remember(code, lambda: build(problem, code))

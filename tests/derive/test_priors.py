@@ -6,10 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 import stanflow as sf
-from stanflow.derive.derivation import observe
-from stanflow.derive.emit.priors import ForwardPrior
 from stanflow.inference.prior import draw_prior
-from stanflow.language import parse
 
 norm = stats.norm
 
@@ -247,7 +244,7 @@ def test_what_the_terms_of_many_parameters_share_is_written_once():
         chain = "".join(f"real s{k + 1} = s{k} + 1;" for k in range(size))
         code = f"""parameters {{ real<lower=0> s0; {"".join(f"real {b};" for b in names)} }}
         model {{ s0 ~ exponential(1); {chain} {"".join(f"{b} ~ normal(0, s{size});" for b in names)} }}"""
-        return ForwardPrior(observe(parse(code), None), "").program()
+        return derived.problem(code).derivation.prior_draws
 
     assert len(program(100)) < 2.2 * len(program(50))
 
@@ -258,3 +255,42 @@ def test_the_replicates_of_an_outcome_that_is_not_declared_are_labelled():
     model = sf.Model.from_code(code, {"y": [0.1, 0.5, 0.9], "C": 2, "U": 2.0}, engine="stanli")
     replicates = model.prior_predictive(draws=2000)["prior_predictive"]
     derived.assert_follows(replicates["y"].values[0, :, 0], norm(0, np.sqrt(2)).cdf)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "model", "cdf"),
+    [
+        (
+            "real x;",
+            "target += log_mix(0.3, normal_lpdf(x | 0, 0.01), normal_lpdf(x | 30, 5));",
+            lambda v: 0.3 * norm.cdf(v, 0, 0.01) + 0.7 * norm.cdf(v, 30, 5),
+        ),
+        (
+            "vector<lower=0>[20] x;",
+            "for (k in 1:20) target += log_sum_exp(normal_lpdf(x[k] | 0, 1) + log(2), exponential_lpdf(x[k] | 0.1));",
+            lambda v: (stats.halfnorm.cdf(v) + stats.expon.cdf(v, scale=10)) / 2,
+        ),
+        ("vector[9] x;", "x[1] ~ normal(0, 1); x[2:] - x[:8] ~ normal(1, 1);", norm(8, 3).cdf),
+        (
+            "vector[4] x;",
+            "x[1:2] ~ normal(0, 1); for (t in 3:4) x[t] - 2 * x[t - 1] + x[t - 2] ~ normal(0, 1);",
+            norm(0, np.sqrt(18)).cdf,
+        ),
+        (
+            "vector[4] x; vector[4] z;",
+            "x[1] ~ normal(0, 1); z[1] ~ normal(5, 1); for (t in 2:4) { x[t] ~ normal(z[t - 1], 1); z[t] ~ normal(x[t - 1], 1); }",
+            norm(5, 2).cdf,
+        ),
+    ],
+)  # fmt: skip
+def test_mixtures_differences_and_coupled_states_are_drawn_forward(parameters, model, cdf):
+    drawn = prior(parameters, model)
+    assert (drawn.method, drawn.acceptance) == ("forward", 1)
+    derived.assert_follows(drawn.values["x"].reshape(3000, -1)[:, -1], cdf)
+
+
+@pytest.mark.parametrize(("far", "trusted"), [(30, False), (2, True)])
+def test_a_mixture_with_a_mode_that_nuts_never_reached_is_not_trusted(far, trusted):
+    model = f"""vector[3] centre = [-1, 0, {far}]'; vector[3] part;
+    for (k in 1:3) part[k] = normal_lpdf(x | centre[k], 1); target += log_sum_exp(part);"""
+    assert prior("real x;", model).trusted == trusted

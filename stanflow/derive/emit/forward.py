@@ -22,10 +22,10 @@ from dataclasses import replace
 from stanflow.derive.build import ZERO, Body, at, expr, reals
 from stanflow.derive.emit.assemble import assemble, block
 from stanflow.derive.emit.densities import each_element
+from stanflow.derive.emit.history import held_summaries
 from stanflow.derive.emit.simulator import Writer, replicates
 from stanflow.derive.flow import all_written, loops, map_bodies, prune, reads, rename
-from stanflow.derive.emit.history import held_summaries
-from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.scope import plain, shape
 from stanflow.language.tree import (
     Assignment,
@@ -48,7 +48,7 @@ def limit_name(prefix: str, outcomes: Sequence[str]) -> str:
     return f"{prefix}{outcomes[0]}_most"
 
 
-def forward(seen: Observations, prefix: str) -> str:
+def forward(seen: Recognized, prefix: str) -> str:
     scope, flat = seen.scope, seen.flat
     if not seen.feeding:
         return replicates(seen, prefix)
@@ -107,7 +107,7 @@ def _changing(setup: Body) -> set[str]:
 
 
 def _while_true(test: Expr, body: Body, marks: Collection[str]) -> Body:
-    """`body`, which does no more once `test` fails. Only an assignment to `marks` can cause that."""
+    """`body`, which stops once `test` fails. Only an assignment to `marks` can cause that."""
 
     def draws(statement: Statement) -> bool:
         return not all_written(statement).isdisjoint(marks)

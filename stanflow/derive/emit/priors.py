@@ -28,6 +28,7 @@ from stanflow.derive.build import (
     tally,
     total,
 )
+from stanflow.derive.distributions import Density
 from stanflow.derive.elements import length, select
 from stanflow.derive.emit.assemble import (
     assemble,
@@ -38,6 +39,7 @@ from stanflow.derive.emit.assemble import (
     unshifted,
 )
 from stanflow.derive.emit.densities import amounts, each_element, twin
+from stanflow.derive.emit.proposals import components, with_walks
 from stanflow.derive.emit.random import Sampler, intersect
 from stanflow.derive.emit.refresh import refreshed
 from stanflow.derive.emit.slices import Slicer
@@ -142,8 +144,9 @@ def _not_forward(span: Span, why: str) -> RefusedError:
 
 
 def _inputs(term: Term) -> list[Expr]:
-    assert term.density is not None
-    return [*term.density.args, *filter(None, [term.truncation])]
+    """What a draw that stands for a term reads."""
+    found = [value for weight, density in components(term) for value in (weight, *density.args)]
+    return [*found, *filter(None, [term.truncation])]
 
 
 class ForwardPrior:
@@ -159,7 +162,7 @@ class ForwardPrior:
         flat = seen.roles.flat
         self.transformed, self.model = (
             expand(body, Term, lambda t: () if t.is_likelihood else scalarise(self.scope, t))
-            for body in (flat.transformed, flat.model)
+            for body in (flat.transformed, with_walks(self.scope, flat.model))
         )
         self.body = self.transformed + self.model
         self.known = Dependence(replace(flat, transformed=self.transformed, model=self.model))
@@ -173,11 +176,13 @@ class ForwardPrior:
             for terms in self.terms.values()
             for term, _ in terms
         }
+        self.groups = self._groups()
         self.recursive = {
             id(term)
-            for name, terms in self.terms.items()
-            for term, _ in terms
-            if name in self.needs[id(term)]
+            for group in self.groups
+            for name in group
+            for term, _ in self.terms[name]
+            if not self.needs[id(term)].isdisjoint(group)
         }
 
     def _place(self, variate: Expr, indices: list[Expr] | None = None) -> Expr:
@@ -186,14 +191,20 @@ class ForwardPrior:
 
     def _draws(self, term: Term, path: Path) -> str | None:
         """The parameter that a term is a density of, if a draw from it can stand for the term."""
-        density = term.density
-        if not density or density.family == "von_mises":  # periodic, so bounds do not cut it
+        densities = [density for _, density in components(term)]
+        if not densities or term.weight or self.known.varies(*guards(path)):
             return None
-        if term.weight or self.known.varies(*guards(path)):
+        # The von Mises density is periodic, so bounds do not cut it.
+        if any(d.family == "von_mises" or not self.sampler.family(d) for d in densities):
             return None
+        density = densities[0]
         name = root(self._place(density.variate))
-        if name not in self.scope.parameters or not self.sampler.family(density):
+        if name not in self.scope.parameters:
             return None
+        if len(densities) > 1:
+            values = (value for each in densities for value in (each.variate, *each.args))
+            if any(map(self.scope.rank, values)):
+                return None
         declared = self.scope.declarations[name].type
         if declared.name in _FREE:
             on_simplex = density.family in {f for t in _OWN_FAMILIES.values() for f in t}
@@ -214,7 +225,8 @@ class ForwardPrior:
 
     def _draw(self, term: Term) -> Body:
         density, sampler = term.density, self.sampler
-        assert density is not None
+        if density is None:
+            return self._draw_mixture(term)
         variate = density.variate
         if rank := self.scope.rank(variate):
             value = sampler.value(density, None, term.span)
@@ -231,16 +243,29 @@ class ForwardPrior:
 
             copied = block((drawn, *each_element(self.scope, variate, copy)))
             return source_line(term), *copied, *add_to(self.weight, sampler.log_total(density))
-        own = sampler.cut(density, term.truncation)
-        window = sampler.cut(density, intersect(term.truncation, self._bounds(variate)))
-        weight: Expr = ZERO
-        if window == own or not sampler.can_truncate(density, window):
-            window = own
-        else:
-            masses = (sampler.log_mass(density, window), sampler.log_mass(density, own))
-            weight = total([masses[0], negate(masses[1])])
-        value = sampler.value(density, window, term.span)
+        value, weight = self._within_bounds(density, term)
         return source_line(term), Assignment(variate, "=", value), *add_to(self.weight, weight)
+
+    def _within_bounds(self, density: Density, term: Term) -> tuple[Expr, Expr]:
+        """A draw of a scalar, and the log of the mass that its declared bounds leave."""
+        sampler = self.sampler
+        own = sampler.cut(density, term.truncation)
+        window = sampler.cut(density, intersect(term.truncation, self._bounds(density.variate)))
+        if window == own or not sampler.can_truncate(density, window):
+            return sampler.value(density, own, term.span), ZERO
+        weight = total([sampler.log_mass(density, window), negate(sampler.log_mass(density, own))])
+        return sampler.value(density, window, term.span), weight
+
+    def _draw_mixture(self, term: Term) -> Body:
+        (first, one), (second, other) = components(term)
+        (a, a_mass), (b, b_mass) = (self._within_bounds(density, term) for density in (one, other))
+        drawn = code(
+            """if (bernoulli_rng(inv_logit(u - v))) x = a; else x = b;
+            weight += log_sum_exp(u, v);""",
+            **{"x": one.variate, "a": a, "b": b, "weight": self.weight},
+            **{"u": total([first, a_mass]), "v": total([second, b_mass])},
+        )
+        return source_line(term), *drawn
 
     def _draw_state(self, term: Term) -> Body:
         """A draw that takes its density off the weight, which gets the final one instead."""
@@ -281,7 +306,8 @@ class ForwardPrior:
         if len(self.terms[name]) != 1:
             return None
         term, path = self.terms[name][0]
-        assert term.density is not None
+        if term.density is None or id(term) in self.recursive:
+            return None
         variate, args = term.density.variate, term.density.args
         last = names(indices_of(variate)[-1:])
         sources = self.known.flow.sources(*args, *filter(None, [term.truncation]))
@@ -290,7 +316,7 @@ class ForwardPrior:
         inner = {
             n for n in sources for d in definitions.get(n, ()) if any(s is loop for s in d.path)
         }
-        return None if self.scope.rank(variate) or sources & {*last, name} or inner else args
+        return None if self.scope.rank(variate) or sources & last or inner else args
 
     def _finish(self, declaration: Declaration) -> Body:
         """Turn independent draws into an ordered vector, or one that sums to zero."""
@@ -312,37 +338,50 @@ class ForwardPrior:
     def _is_global(self, name: str) -> bool:
         return self.scope.is_constant(name) or name in self.scope.parameters
 
-    def order(self) -> list[str]:
-        """The drawn parameters, each after those that it depends on."""
+    def _groups(self) -> list[tuple[str, ...]]:
+        """The drawn parameters, each after those that it reads, or with those that read it too."""
         needs = {}
         for name, terms in self.terms.items():
-            declared = self.scope.declarations[name].type
-            found = self.known.parameters(*filter(None, (declared.lower, declared.upper)))
-            found = found.union(*(self.needs[id(term)] for term, _ in terms))
-            needs[name] = sorted(found & self.terms.keys() - {name})
-        try:
-            return list(TopologicalSorter(needs).static_order())
-        except CycleError as error:
-            span = self.scope.declarations[error.args[1][0]].span
-            raise _not_forward(span, "parameters describe each other in a cycle") from None
+            found = self._limits(name).union(*(self.needs[id(term)] for term, _ in terms))
+            needs[name] = sorted(found & self.terms.keys())
+        group = {name: (name,) for name in needs}
+        while True:
+            graph: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
+            for name, own in group.items():
+                graph.setdefault(own, []).extend(group[n] for n in needs[name] if group[n] != own)
+            try:
+                return list(TopologicalSorter(graph).static_order())
+            except CycleError as error:
+                joined = tuple(name for name in needs if group[name] in error.args[1])
+                group |= dict.fromkeys(joined, joined)
 
-    def _parameter(self, name: str, slicer: Slicer) -> Body:
+    def _limits(self, name: str) -> set[str]:
+        """The parameters in a parameter's bounds."""
+        declared = self.scope.declarations[name].type
+        return self.known.parameters(*filter(None, (declared.lower, declared.upper)))
+
+    def order(self) -> list[str]:
+        return [name for group in self.groups for name in group]
+
+    def _group(self, group: tuple[str, ...], slicer: Slicer) -> Body:
         """Elements that read no others are drawn first, wherever their statements stand."""
-        declaration = self.scope.declarations[name]
-        if name in self.seen.empty:
-            return ()
-        if not self.terms[name]:
-            return self._flat(declaration)
-        starts = [site for site in self.terms[name] if id(site[0]) not in self.recursive]
-        states = [site for site in self.terms[name] if id(site[0]) in self.recursive]
-        shared, body = slicer.needed(starts, name)
+        declarations = [self.scope.declarations[n] for n in group if n not in self.seen.empty]
+        if len(group) > 1 and any(
+            not self.terms[d.name] or not self._limits(d.name).isdisjoint(group)
+            for d in declarations
+        ):
+            raise _not_forward(declarations[0].span, "parameters describe each other in a cycle")
+        sites = [site for declaration in declarations for site in self.terms[declaration.name]]
+        if not sites:
+            return tuple(s for declaration in declarations for s in self._flat(declaration))
+        shared, body = slicer.needed([s for s in sites if id(s[0]) not in self.recursive], group)
         result = *shared, *block(expand(body, Term, self._draw))
-        if states:
-            shared, body = slicer.needed(states, name)
-            stale = {n for n in all_written(body) if name in self.known.parameters(Variable(n))}
+        if states := [site for site in sites if id(site[0]) in self.recursive]:
+            shared, body = slicer.needed(states, group)
+            stale = all_written(body) & self.known.flow.dependants(group)
             body = expand(refreshed(self.scope, body, stale), Term, self._draw_state)
             result = *result, *shared, *block(body)
-        return *result, *self._finish(declaration)
+        return *result, *(s for declaration in declarations for s in self._finish(declaration))
 
     def entangled(self) -> set[str]:
         """The parameters of the terms that no draw stands for, and all that those depend on."""
@@ -360,7 +399,7 @@ class ForwardPrior:
     def program(self, *, transformed_too: bool = True) -> str:
         flat = self.seen.flat
         slicer = Slicer(self.body)
-        draws = block(tuple(s for name in self.order() for s in self._parameter(name, slicer)))
+        draws = block(tuple(s for group in self.groups for s in self._group(group, slicer)))
         given = [d for d in flat.program.parameters if d.name not in self.drawn]
 
         def weigh(term: Term) -> Body:
@@ -389,12 +428,9 @@ class ForwardPrior:
 
         It may depend on another drawn parameter, as a room's effect does on its school's.
         """
-        owners = {id(term): name for name, terms in self.terms.items() for term, _ in terms}
         for term in find(Term, self.body):
-            if term.density and id(term) in owners:
-                if owners[id(term)] in self.known.parameters(*term.density.args):
-                    return False
-            elif self.known.parameters(term) & {*self.drawn}:
+            is_free = id(term) in self.used and id(term) not in self.recursive
+            if not (is_free or self.known.parameters(term).isdisjoint(self.terms)):
                 return False
         kinds = {self.scope.declarations[name].type.name for name in self.drawn}
         return all(self.terms.values()) and kinds <= {"real", "vector", "row_vector", "matrix"}
@@ -403,9 +439,9 @@ class ForwardPrior:
         """A program that counts the statements that draw each element."""
 
         def count(term: Term) -> Body:
-            if id(term) not in self.used or not term.density:
+            if id(term) not in self.used:
                 return ()
-            variate = term.density.variate
+            variate = components(term)[0][1].variate
             return each_element(
                 self.scope,
                 variate,

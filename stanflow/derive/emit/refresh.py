@@ -22,13 +22,14 @@ from stanflow.derive.flow import (
     bodies,
     expand,
     header,
+    indices_of,
     located,
     loops,
     map_bodies,
     root,
     written,
 )
-from stanflow.derive.recognize.variates import indices_of, places
+from stanflow.derive.recognize.variates import places
 from stanflow.derive.scope import Scope
 from stanflow.derive.term import Term
 from stanflow.language.tree import (

@@ -9,7 +9,7 @@ for (k in 1:K) {                        for (k in 1:K) b[k] ~ normal(0, s);
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from stanflow.derive.build import Body
 from stanflow.derive.flow import Path, all_written, as_locals, expand, prune
@@ -30,7 +30,9 @@ class Slicer:
                 self.writers[name].append(k)
         self.shared: set[str] = set()
 
-    def needed(self, sites: Sequence[tuple[Term, Path]], drawn: str) -> tuple[Body, Body]:
+    def needed(
+        self, sites: Sequence[tuple[Term, Path]], drawn: Collection[str]
+    ) -> tuple[Body, Body]:
         """The statements that later slices can share, and the rest, with only these terms.
 
         All parameters that the terms read, other than `drawn`, must have their values already.
@@ -54,7 +56,7 @@ class Slicer:
                 declared[statement.name] = statement
             if (name := self._sets_once(statement)) in declared:
                 parts = dict.fromkeys((declared[name], statement))
-                local = {n for n in names(parts) - {name} if n in self.writers or n == drawn}
+                local = {n for n in names(parts) - {name} if n in self.writers or n in drawn}
                 if local <= self.shared:
                     self.shared.add(name)
                     common += parts

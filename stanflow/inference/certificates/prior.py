@@ -53,7 +53,7 @@ def fault(
 ) -> str | None:
     """What is wrong with independent draws from the prior, if anything.
 
-    `again` makes that many new ones, if it can. Parameters in `given` are conditioned on, and not tested.
+    `again` makes that many new ones, if it can. Parameters in `given` are not tested.
     """
     density = problem.evaluator(problem.derivation.prior_only)
     if not density.size:
@@ -85,9 +85,9 @@ def fault(
     return None
 
 
-def _finite(points: Array) -> Array:
+def _finite(points: Array, edge: float = 30) -> Array:
     """A value that was rounded onto its bound is put near it, so that the others can be tested."""
-    return np.asarray(np.nan_to_num(points, nan=np.nan, posinf=30, neginf=-30))
+    return np.asarray(np.nan_to_num(points, nan=np.nan, posinf=edge, neginf=-edge))
 
 
 def _resolved(density: Evaluator, points: Array, heights: Array | None = None) -> Array:
@@ -138,16 +138,25 @@ def _by_parameter(density: Evaluator, coordinates: list[int]) -> Iterator[tuple[
 
 def _log_odds(density: Evaluator, points: Array, suspect: _Suspect) -> float:
     """The evidence that steps along a coordinate drift one way, or more uphill than down."""
-    points = _finite(points[np.isfinite(points[:, suspect.coordinate])])
-    here = _resolved(density, points)
-    points, here = points[here > -np.inf], here[here > -np.inf]
+    points = points[np.isfinite(points[:, suspect.coordinate])]
     steps = suspect.step * np.random.default_rng(1).lognormal(0.5, 0.7, len(points))
-    rises = np.empty((2, len(points)))
-    for side, sign in enumerate((1, -1)):
-        moved = points.copy()
-        moved[:, suspect.coordinate] += sign * steps
-        rises[side] = _resolved(density, moved) - here
+    rises = _rises(density, _finite(points), suspect.coordinate, steps)
+    # A value on its bound is not known, so a draw is of no use where that value matters.
+    rounded = ~np.isfinite(points).all(axis=1)
+    others = _rises(density, _finite(points[rounded], 20), suspect.coordinate, steps[rounded])
+    rises[:, rounded] = np.where(np.isclose(rises[:, rounded], others).all(axis=0), others, -np.inf)
     taken = expit(rises)
     drift, climb = taken[0] - taken[1], (taken * np.tanh(rises / 2)).mean(axis=0)
     fortunes = np.log1p(np.multiply.outer(_STAKES, [drift, climb])).sum(axis=-1)
     return float(logsumexp(fortunes) - np.log(fortunes.size))
+
+
+def _rises(density: Evaluator, points: Array, coordinate: int, steps: Array) -> Array:
+    """The change of the log density, `(2, draws)`, a step up and down; -inf where it is unknown."""
+    here, rises = _resolved(density, points), np.full((2, len(points)), -np.inf)
+    known = here > -np.inf
+    for side, sign in enumerate((1, -1)):
+        moved = points[known]
+        moved[:, coordinate] += sign * steps[known]
+        rises[side, known] = _resolved(density, moved) - here[known]
+    return rises
