@@ -13,6 +13,8 @@ from stanflow.derive.result import Refusal, RefusedError
 from stanflow.derive.scope import shape
 from stanflow.errors import DataError, StanflowError
 from stanflow.inference import terms
+from stanflow.inference.carried import Carried
+from stanflow.inference.certificates.predictions import certify_asked, certify_fitted
 from stanflow.inference.draws import Array, Draws, count, take
 from stanflow.language import Source, to_stan
 from stanflow.language.tree import Variable
@@ -34,7 +36,10 @@ def at_new_rows(
     )
     new = _on_rows(problem, plan, binding)
     extended = _with_new_levels(problem, new, draws, seed)
-    _require_row_wise(problem, plan, binding, draws, extended)
+    grown = frozenset(_grown(problem, binding))
+    carried = Carried(problem, _on_rows(problem, plan, problem.binding), size, grown, grown)
+    certify_fitted(carried, draws)
+    certify_asked(carried, new, draws, extended)
     for name, layout in terms.layout(new).items():
         if len(skipped := np.argwhere(~layout.modelled)):
             raise DataError(
@@ -93,42 +98,6 @@ def _on_rows(problem: Problem, plan: NewRows, binding: Binding) -> Problem:
 def _grown(problem: Problem, binding: Binding) -> set[str]:
     """The sizes that unseen groups have added to."""
     return {n for n in binding.labels if binding.data.get(n) != problem.data.get(n)}
-
-
-def _require_row_wise(
-    problem: Problem, plan: NewRows, new: Binding, draws: Draws, extended: Draws
-) -> None:
-    """Fitted rows, taken alone and beside any new groups, must keep the terms that they had."""
-    grown = _grown(problem, new)
-    by_group = {
-        name: value
-        for name, value in new.data.items()
-        if name in grown or names(shape(problem.declarations[name].type)) & grown
-    }
-    some = np.linspace(0, count(draws) - 1, 3).astype(int)
-    whole = terms.pointwise(problem, take(draws, some))
-    order = np.random.default_rng(0).permutation(problem.data[plan.size])
-    for rows in (order[:7], *order[-2:, None], np.array([len(order) - 1, 0])):
-        alone = {n: _rows(problem, plan, n, rows) for n in plan.copies if n != plan.size}
-        binding = problem.binding.with_data(**by_group | alone | {plan.size: len(rows)})
-        try:
-            part = terms.pointwise(_on_rows(problem, plan, binding), take(extended, some))
-        except StanflowError:
-            part = {}
-        for outcome in problem.outcomes:
-            name = outcome.name
-            if name not in part or (
-                name in alone and not np.allclose(whole[name][:, rows], part[name], rtol=1e-8)
-            ):
-                reason = (
-                    f"cannot predict '{name}': a row's distribution depends on its position or on "
-                    f"the other rows{' or groups' * bool(grown)}"
-                )
-                remedy = (
-                    "compute what joins them (a QR factor, a rescaling) outside the program, and "
-                    "pass it in as columns"
-                )
-                raise problem.error(Refusal(outcome.span, reason, remedy))
 
 
 def _with_new_levels(problem: Problem, new: Problem, draws: Draws, seed: int) -> Draws:
