@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from stanflow.binding import declarations, feeds
-from stanflow.binding.columns import Column, MissingValuesError
+from stanflow.binding.columns import Column, MissingValuesError, label
 from stanflow.binding.conform import conform, require_finite, written
 from stanflow.binding.declarations import extents, leading_size, size_names
 from stanflow.binding.feeds import Feed, Source
@@ -29,6 +29,13 @@ def bind_new_rows(
     except MissingValuesError as error:
         problem = str(error).partition(" Stan takes")[0]
         raise DataError(f"{problem} Fill them in or remove those rows.") from error
+
+
+def gives(old: Binding, name: str, table: Table) -> bool:
+    """Whether the new rows hold any value of a variable that they may leave out."""
+    keys = [name] if name in table.values else old.feeds.get(name, Feed()).reads()
+    found = bool(keys) and all(map(table.find, keys))
+    return found and any(label(cell) for key in keys for cell in table.column(key).cells.flat)
 
 
 def _bind(

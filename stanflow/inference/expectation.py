@@ -18,11 +18,12 @@ class Expectation:
     """A categorical outcome has the probability of each label, along a last axis.
 
     An angle has its mean direction, and any other outcome its mean. `fitted` are the laws of the
-    problem that was fitted, if `problem` holds other rows.
+    problem that was fitted, if `problem` holds other rows, each of which stands alone.
     """
 
     def __init__(self, problem: Problem, fitted: Mapping[str, Law] | None = None) -> None:
         self.problem, self.laws = problem, fitted or laws(problem)
+        self.row_wise = fitted is not None
         self.categorical = {n: law for n, law in self.laws.items() if law.is_categorical}
         only = self.laws and len(self.categorical) == len(self.laws)
         self.means = None if only else Simulator(problem, means=True, fitted=self.laws)
@@ -40,7 +41,7 @@ class Expectation:
     def _suppose(self, law: Law) -> list[Problem]:
         """The problem with every observation in one category, for each category."""
         problem, outcome = self.problem, law.outcome
-        if outcome.name not in problem.data or outcome.feeds:
+        if outcome.name not in problem.data or (outcome.feeds and not self.row_wise):
             raise self._refuse(law, "it is computed, or its values enter other terms")
         y, modelled = problem.data[outcome.name], terms.layout(problem)[outcome.name].modelled
         codes = (np.where(modelled, code, y) for code in law.codes)

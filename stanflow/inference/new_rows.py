@@ -1,137 +1,158 @@
 """A fitted problem carried over to other rows, and to any groups that they bring."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
 import numpy as np
 
-from stanflow.binding import Binding
-from stanflow.derive.derivation import observe
-from stanflow.derive.emit.freeze import NewRows, for_new_rows
-from stanflow.derive.emit.priors import ForwardPrior
-from stanflow.derive.result import Refusal, RefusedError
-from stanflow.derive.scope import shape
-from stanflow.errors import DataError, StanflowError
+from stanflow.binding import Binding, ReadOptions
+from stanflow.binding.expressions import evaluate
+from stanflow.binding.new_rows import bind_new_rows, gives
+from stanflow.binding.tables import Table, read_table
+from stanflow.derive.flow import Flow
+from stanflow.derive.result import Refusal
+from stanflow.errors import DataError
 from stanflow.inference import terms
-from stanflow.inference.carried import Carried
-from stanflow.inference.certificates.predictions import certify_asked, certify_fitted
-from stanflow.inference.draws import Array, Draws, count, take
-from stanflow.language import Source, to_stan
-from stanflow.language.tree import Variable
-from stanflow.language.walk import names
+from stanflow.inference.carried import Carried, Data, carry, with_sizes
+from stanflow.inference.certificates import predictions
+from stanflow.inference.draws import Array, Draws
+from stanflow.inference.new_levels import with_new_levels
+from stanflow.inference.simulate import Simulator
+from stanflow.language import parse
 from stanflow.problem import Problem
 
 
+@dataclass(frozen=True)
+class NewRows:
+    """The `problem` on new rows, and `draws` with the effects of any unseen groups.
+
+    Mediators are outcomes that enter another's distribution. The rows hold those that are `given`,
+    and lack those that are to be `drawn`.
+    """
+
+    problem: Problem
+    draws: Draws
+    given: tuple[str, ...]
+    drawn: tuple[str, ...]
+
+
 def at_new_rows(
-    problem: Problem, draws: Draws, table: Any, *, new_levels: bool, seed: int, **reading: Any
-) -> tuple[Problem, Draws]:
-    """The problem on the rows of `table`, and `draws` with the effects of any unseen groups."""
-    size = _row_size(problem)
-    try:
-        plan = for_new_rows(problem.program, problem.outcomes, problem.derivation, size)
-    except RefusedError as error:
-        raise problem.error(error.refusal) from None
-    binding = replace(problem.binding, rows=size).new_rows(
-        problem.program, table, skip=plan.unread, new_levels=new_levels, **reading
-    )
-    new = _on_rows(problem, plan, binding)
-    extended = _with_new_levels(problem, new, draws, seed)
-    grown = frozenset(_grown(problem, binding))
-    carried = Carried(problem, _on_rows(problem, plan, problem.binding), size, grown, grown)
-    certify_fitted(carried, draws)
-    certify_asked(carried, new, draws, extended)
+    problem: Problem,
+    draws: Draws,
+    rows: Any,
+    *,
+    new_levels: bool,
+    seed: int,
+    **reading: Unpack[ReadOptions],
+) -> NewRows:
+    table, carried = read_table(rows, reading), carry(problem)
+    predictions.certify_fitted(carried, draws)
+    binding, unread = _bound(carried, table, new_levels)
+    if grown := {n for n in binding.labels if binding.data[n] != carried.problem.data[n]}:
+        carried = carry(problem, grown)
+        binding, unread = _bound(carried, table, new_levels)
+    new = _filled(carried, binding, unread)
+    extended = with_new_levels(carried, new, draws, seed)
+    if grown:
+        predictions.certify_fitted(carried, draws)
+    _require_described(new)
+    mediators = _mediators(carried)
+    drawn = tuple(name for name in mediators if name in unread)
+    predictions.certify_unread(new, _other_fillings(carried, new, unread), extended, bool(drawn))
+    predictions.certify_asked(carried, _comparable(carried, new, unread, extended), draws, extended)
+    return NewRows(new, extended, tuple(name for name in mediators if name not in unread), drawn)
+
+
+def _bound(carried: Carried, table: Table, new_levels: bool) -> tuple[Binding, set[str]]:
+    """The new rows, and the variables that they need not give."""
+    (program, old), mediators = with_sizes(carried.fitted), _mediators(carried)
+    unread = set(carried.row_wise) - _read(carried.problem, carried.problem.derivation.replicates)
+    for outcome in carried.problem.outcomes:
+        by_hand = (clause for clause in outcome.clauses if not clause.built_on)
+        unread -= {name for clause in by_hand for name in clause.predictors}
+    unread = unread - set(mediators) | {name for name in mediators if not gives(old, name, table)}
+    return bind_new_rows(
+        replace(old, rows=carried.size), program, table, unread, new_levels
+    ), unread
+
+
+def _read(problem: Problem, code: str | Refusal) -> set[str]:
+    """The variables whose values reach the outputs of a derived program."""
+    program = parse(problem.require(code))
+    return Flow(program.transformed_data).sources(*program.generated_quantities)
+
+
+def _mediators(carried: Carried) -> list[str]:
+    outcomes = carried.problem.outcomes
+    feeding = [o.name for o in outcomes if "likelihood" in o.feeds and o.name in carried.row_wise]
+    return feeding if len(outcomes) > 1 else []
+
+
+def _described_rows(carried: Carried) -> Array:
+    """The fitted rows that have all their terms, as one with a code for "missing" has not."""
+    whole = np.ones(carried.problem.data[carried.size], bool)
+    for name, layout in terms.layout(carried.fitted).items():
+        if layout.sites.ndim and carried.axes(name, carried.size)[:1] == [0]:
+            whole &= layout.modelled.reshape(len(whole), -1).all(axis=1)
+    return np.flatnonzero(whole if whole.any() else ~whole)
+
+
+def _filled(carried: Carried, binding: Binding, unread: set[str]) -> Problem:
+    """The problem on the new rows. What no prediction reads is filled from the fitted ones."""
+    rows = np.resize(_described_rows(carried), binding.data[carried.size])
+    fitted = carried.take(carried.problem.data, rows)
+    data = _within_bounds(carried, fitted | binding.data, unread)
+    new = replace(carried.problem, binding=binding.with_data(**data))
+    vars(new).update(program=carried.problem.program, derivation=carried.problem.derivation)
+    return new
+
+
+def _within_bounds(carried: Carried, data: Data, filled: set[str]) -> Data:
+    data = dict(data)
+    for declaration in (d for d in carried.problem.program.data if d.name in filled):
+        name, declared = declaration.name, declaration.type
+        for end, limit in ((declared.lower, np.maximum), (declared.upper, np.minimum)):
+            if end and (value := evaluate(end, data)) is not None:
+                data[name] = limit(data[name], value)
+    return data
+
+
+def _other_fillings(carried: Carried, new: Problem, unread: set[str]) -> Data:
+    """Another fitted value in each row, for the filled variables that the likelihood reads."""
+    plain = {outcome.name for outcome in new.outcomes} - set(_mediators(carried))
+    fitted = carried.take(carried.problem.data, _described_rows(carried))
+    others = {}
+    for name in sorted(unread & _read(new, new.derivation.pointwise) - plain):
+        low, high = np.min(fitted[name]), np.max(fitted[name])
+        other = np.where(new.data[name] == high, low, high)
+        others[name] = _within_bounds(carried, new.data | {name: other}, {name})[name]
+    return others
+
+
+def _require_described(new: Problem) -> None:
     for name, layout in terms.layout(new).items():
         if len(skipped := np.argwhere(~layout.modelled)):
             raise DataError(
                 f"the program gives '{name}' no distribution at new row {skipped[0][0] + 1}: "
                 "a condition in the model block skips it. Change that row, or leave it out."
             )
-    return new, extended
 
 
-def _row_size(problem: Problem) -> str:
-    """The size that counts the rows: the table's, or else that of the outcomes."""
-    first = [shape(outcome.declaration.type)[:1] for outcome in problem.outcomes]
-    if problem.binding.rows and (Variable(problem.binding.rows),) in first:
-        return problem.binding.rows
-    match first:
-        case [(Variable(name),), *_] if name in problem.data:
-            return name
-    raise problem.error(
-        Refusal(
-            problem.outcomes[0].span,
-            f"'{problem.outcomes[0].name}' has no rows to predict at",
-            "use posterior_predictive() for a new value of it",
-        )
-    )
-
-
-def _rows(problem: Problem, plan: NewRows, name: str, rows: Array) -> Array:
-    value = np.asarray(problem.data[name])
-    for axis, size in enumerate(shape(problem.declarations[name].type)):
-        value = np.take(value, rows, axis) if size == Variable(plan.size) else value
-    return value
-
-
-def _described_rows(problem: Problem, plan: NewRows) -> Array:
-    """The fitted rows that have all their terms, as one with a code for "missing" has not."""
-    whole = np.ones(problem.data[plan.size], bool)
-    for name, layout in terms.layout(problem).items():
-        if layout.sites.ndim and shape(problem.declarations[name].type)[0] == Variable(plan.size):
-            whole &= layout.modelled.reshape(len(whole), -1).all(axis=1)
-    return np.flatnonzero(whole if whole.any() else ~whole)
-
-
-def _on_rows(problem: Problem, plan: NewRows, binding: Binding) -> Problem:
-    """The problem on other rows. What the simulator never reads is filled from the old ones."""
-    rows = np.resize(_described_rows(problem, plan), binding.data[plan.size])
-    filler = {n: _rows(problem, plan, n, rows) for n in plan.unread if n not in binding.data}
-    fitted = {copy: problem.data[name] for name, copy in plan.copies.items()}
-    return replace(
-        problem,
-        source=Source.from_code(to_stan(plan.program), f"{problem.name} (for new rows)"),
-        binding=binding.with_data(**filler, **fitted),
-        chosen_outcomes=tuple(outcome.name for outcome in problem.outcomes),
-    )
-
-
-def _grown(problem: Problem, binding: Binding) -> set[str]:
-    """The sizes that unseen groups have added to."""
-    return {n for n in binding.labels if binding.data.get(n) != problem.data.get(n)}
-
-
-def _with_new_levels(problem: Problem, new: Problem, draws: Draws, seed: int) -> Draws:
-    """Draws in which unseen groups have effects from the fitted population."""
-    grown = _grown(problem, new.binding)
-    effects = [d.name for d in problem.program.parameters if names(shape(d.type)) & grown]
-    if not effects:
-        return draws
-    span = problem.declarations[effects[0]].span
-    try:
-        seen = observe(new.program, new.chosen_outcomes)
-        prior = ForwardPrior(seen, "new_levels_", effects)
-        order, coverage = prior.order(), prior.coverage()
-        codes = [
-            ForwardPrior(seen, "new_levels_", order[k:]).program(transformed_too=False)
-            for k in range(len(order))
-        ]
-        independent = prior.is_exchangeable()
-    except RefusedError:
-        independent = False
-    if not independent or not all(
-        np.all(n == 1) for n in terms.evaluate_once(new, coverage).values()
-    ):
-        raise problem.error(
-            Refusal(
-                span,
-                f"cannot draw '{effects[0]}' for an unseen group: it has no population",
-                f"give it one statement such as `{effects[0]} ~ normal(mu, tau);`",
-            )
-        )
-    # One at a time, so that a new room in a known school is drawn about the school's fitted effect.
-    seeds = np.random.default_rng(seed).integers(1, 2**31, len(order)).tolist()
-    for name, code, own in zip(order, codes, seeds, strict=True):
-        made = new.evaluator(code).generate(draws, seed=own, draws=count(draws)).values[name]
-        made[tuple(map(slice, draws[name].shape))] = draws[name]
-        draws = draws | {name: made}
-    return draws
+def _comparable(carried: Carried, new: Problem, unread: set[str], draws: Draws) -> Problem:
+    """The new rows under the fitted settings, with outcomes that their distributions allow."""
+    fitted, draws = carried.problem.data, predictions.few(draws)
+    sizes = {carried.size, *carried.groups}
+    if settings := {
+        n: v for n, v in fitted.items() if np.isscalar(v) and n not in sizes and v != new.data[n]
+    }:
+        new = new.with_data(**_within_bounds(carried, new.data | settings, unread))
+    if all(np.isfinite(values).all() for values in terms.pointwise(new, draws).values()):
+        return new
+    made = Simulator(new).draw(draws, seed=1)
+    if made.failed.all():
+        raise DataError(f"the model cannot be evaluated at the new rows: {made.error}")
+    drawn = {
+        name: made.values[name][np.argmin(made.failed)] for name in unread & made.values.keys()
+    }
+    typed = {name: value.astype(new.data[name].dtype) for name, value in drawn.items()}
+    return new.with_data(**_within_bounds(carried, new.data | typed, unread))

@@ -6,12 +6,11 @@ import numpy as np
 import xarray as xr
 
 from stanflow.errors import DataError
+from stanflow.inference import mediation
 from stanflow.inference.draws import by_chain, label, parameters_of, stored_name
-from stanflow.inference.expectation import Expectation
 from stanflow.inference.kinds import Law, laws
 from stanflow.inference.new_rows import at_new_rows
 from stanflow.inference.predictive import typed
-from stanflow.inference.simulate import Simulator
 from stanflow.problem import Problem
 
 
@@ -30,17 +29,12 @@ def predict(
         problem.require(problem.derivation.expected)
     problem.require(problem.derivation.replicates)
     draws = parameters_of(problem, tree["posterior"])
-    new, extended = at_new_rows(
-        problem, draws, table, new_levels=new_levels, seed=seed + 1, **reading
-    )
-    if expected:
-        made = Expectation(new, fitted).at(extended)
-    else:
-        made = Simulator(new, fitted=fitted).draw(extended, seed=seed)
+    new = at_new_rows(problem, draws, table, new_levels=new_levels, seed=seed + 1, **reading)
+    made = (mediation.expected if expected else mediation.drawn)(new, fitted, problem, seed)
     if made.failed.all():
         raise DataError(f"the model cannot be evaluated at the new rows: {made.error}")
     values = made.values if expected else typed(problem, made.values)
-    dataset = label(new, by_chain(values, tree["posterior"].sizes.get("chain", 1)))
+    dataset = label(new.problem, by_chain(values, tree["posterior"].sizes.get("chain", 1)))
     for law in fitted.values():
         dataset = _by_label(problem, law, dataset) if expected and law.is_categorical else dataset
     return dataset.assign_attrs(failed_draws=int(made.failed.sum()), failure=made.error)

@@ -1,31 +1,20 @@
-"""The same model on other data, with what it learned from the fitted data held fixed.
+"""The same model on simulated outcomes, with what it learned from the real ones held fixed.
 
-The fitted values stay in the program under new names, and summaries such as `mean(x)` read those.
+The fitted values stay in the program under new names, and summaries such as `mean(y)` read those.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from stanflow.derive.flow import Flow, all_written, located, prune, reads, rename, root, written
+from stanflow.derive.flow import Flow, all_written, prune, reads, rename, root
 from stanflow.derive.normalize.summaries import SUMMARIES
 from stanflow.derive.recognize.variates import indices_of, places
-from stanflow.derive.result import Derivation, Outcome, Refusal, RefusedError
-from stanflow.derive.scope import Scope, plain, shape
-from stanflow.language import parse
-from stanflow.language.tree import Binary, Call, Declaration, Node, Program, Variable
-from stanflow.language.walk import find, names, rewrite
+from stanflow.derive.result import Outcome, RefusedError
+from stanflow.derive.scope import Scope, plain
+from stanflow.language.tree import Binary, Call, Node, Program, Variable
+from stanflow.language.walk import names, rewrite
 
 _REDUCTIONS = SUMMARIES | {"sum", "prod", "norm1", "norm2", "dot_self", "log_sum_exp"}
-
-
-@dataclass(frozen=True)
-class NewRows:
-    """`copies` names the fitted copy of each row-wise variable; `unread` need no new values."""
-
-    program: Program
-    size: str
-    copies: dict[str, str]
-    unread: frozenset[str]
 
 
 def _freeze(
@@ -74,7 +63,7 @@ def _computed_from(program: Program, scope: Scope, data: Collection[str]) -> set
     return {name for name in scope.transformed_data if flow.sources(Variable(name)) & set(data)}
 
 
-def _require_data(scope: Scope, outcomes: Sequence[Outcome], what: str) -> None:
+def require_data(scope: Scope, outcomes: Sequence[Outcome], what: str) -> None:
     for outcome in outcomes:
         if outcome.name not in scope.data:
             raise RefusedError(
@@ -89,78 +78,10 @@ def for_simulated_outcomes(
 ) -> tuple[Program, dict[str, str]]:
     """The program with no bounds on its outcomes, and priors that stay as they were."""
     scope = Scope(program)
-    _require_data(scope, outcomes, "refit to a simulated")
+    require_data(scope, outcomes, "refit to a simulated")
     observed = [outcome.name for outcome in outcomes]
     data = tuple(replace(d, type=plain(d.type)) if d.name in observed else d for d in program.data)
     program = replace(program, data=data)
     if not any(outcome.feeds or outcome.transform for outcome in outcomes):
         return program, {}
     return _freeze(program, scope, observed, _computed_from(program, scope, observed))
-
-
-def for_new_rows(
-    program: Program, outcomes: Sequence[Outcome], derivation: Derivation, size: str
-) -> NewRows:
-    scope = Scope(program)
-    _require_data(scope, outcomes, "predict")
-
-    def by_row(block: Sequence[str]) -> set[str]:
-        return {name for name in block if size in names(shape(scope.declarations[name].type))}
-
-    for name in sorted(by_row(scope.parameters)):
-        raise RefusedError(
-            scope.declarations[name].span,
-            f"cannot predict: '{name}' has a value for each fitted row, and none for a new one",
-            "index it by a group column, and predict with new_levels",
-        )
-    for outcome in outcomes:
-        if "likelihood" in outcome.feeds:
-            raise RefusedError(
-                outcome.span,
-                f"cannot predict '{outcome.name}' row by row: its values enter other rows' terms",
-                "pass the earlier values in as a column of their own",
-            )
-    data, computed = by_row(scope.data) | {size}, by_row(scope.transformed_data)
-    for statement in program.transformed_data:
-        if all_written(statement) & computed:
-            inner = {name for s, _ in located((statement,)) for name in written(s)}
-            computed |= {n for n in inner & {*scope.transformed_data} if _is_scratch(program, n)}
-    frozen, copies = _freeze(program, scope, data, computed)
-    simulator = derivation.replicates
-    assert not isinstance(simulator, Refusal)
-    drawn = parse(simulator)
-    read = Flow(drawn.transformed_data).sources(
-        *drawn.generated_quantities, stop=_fixed(drawn, size)
-    )
-    unread = data - read - {size} | {
-        o.name for o in outcomes if "multinomial" not in "".join(o.families)
-    }
-    # Bounds that hold for any rows stay on a count, since they say which values it can take.
-    bounded = {
-        o.name
-        for o in outcomes
-        if o.is_integer and not names((o.declaration.type.lower, o.declaration.type.upper)) & data
-    }
-    free = {size, *unread} - bounded
-    loose = [replace(d, type=plain(d.type)) if d.name in free else d for d in frozen.data]
-    return NewRows(replace(frozen, data=tuple(loose)), size, copies, frozenset(unread & data))
-
-
-def _fixed(program: Program, size: str) -> set[str]:
-    declared = (s for s in program.transformed_data if isinstance(s, Declaration))
-    return {
-        d.name
-        for d in declared
-        if size not in names(shape(d.type)) and not _is_scratch(program, d.name)
-    }
-
-
-def _is_scratch(program: Program, name: str) -> bool:
-    """Whether a scalar is only ever overwritten within loops, and so holds no summary."""
-    definitions = Flow(program.transformed_data).definitions.get(name, [])
-    declared = next(d for d in find(Declaration, program.transformed_data) if d.name == name)
-    return (
-        not shape(declared.type)
-        and bool(definitions)
-        and all(d.path and d.op == "=" and name not in names(d.value) for d in definitions)
-    )

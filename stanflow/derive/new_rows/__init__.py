@@ -1,0 +1,1 @@
+"""The same model on other rows, with what it learned from the fitted ones held fixed."""

@@ -1,0 +1,399 @@
+"""A program that runs on new rows and on the fitted ones side by side, and learns from the latter.
+
+    vector[N] z = x;                vector[N] z = x;
+    z -= mean(z);                   vector[N_fitted] z_fitted = x_fitted;
+    for (n in 1:N)                  z -= mean(z_fitted);
+      total[g[n]] += x[n];          for (n in 1:N) total[g[n]] += x[n];
+                                    for (n in 1:N_fitted) total_fitted[g_fitted[n]] += x_fitted[n];
+                                    total[1:J_fitted] = total_fitted;
+
+Every variable has a fitted twin, kept where it is needed. A *live* size is one that the new rows
+change: theirs, one that unseen groups add to, or a count of some rows. What has no live axis is a
+summary, and is computed from the twins. Along an axis of groups, the known ones are.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from stanflow.derive.build import ONE, Body, at
+from stanflow.derive.distributions import density_of
+from stanflow.derive.flow import (
+    all_written,
+    bodies,
+    guards,
+    header,
+    located,
+    map_bodies,
+    prune,
+    reads,
+    rename,
+    written,
+)
+from stanflow.derive.new_rows.axes import axes, declare, measured, stated_sizes, typed
+from stanflow.derive.scope import INT, SIZE_FUNCTIONS, Scope, kind_of, plain, shape
+from stanflow.language.tree import (
+    Assignment,
+    Binary,
+    Call,
+    Declaration,
+    Expr,
+    For,
+    ForEach,
+    Function,
+    If,
+    Increment,
+    Jump,
+    Node,
+    Program,
+    Slice,
+    Statement,
+    Tilde,
+    Type,
+    Variable,
+)
+from stanflow.language.walk import Nodes, children, find, map_children, names, rewrite, walk
+
+
+@dataclass(frozen=True)
+class Lockstep:
+    """`copies` names the fitted twin of each variable of the data that takes new values."""
+
+    program: Program
+    copies: dict[str, str]
+
+
+def in_lockstep(program: Program, rows: str, groups: Collection[str] = ()) -> Lockstep:
+    """`rows` is the size that counts the rows, and `groups` are those that unseen groups add to."""
+    program = replace(program, generated_quantities=())
+    blocks = (program.transformed_data, program.transformed_parameters, program.model)
+    scope = Scope(program)
+    writer = _Writer(scope, rows, {size: {size} for size in (rows, *groups)}, [])
+    writer.loose = set(scope.parameters)
+    writer.counts = _counts(blocks, blocks) - _counts(program.parameters, program.transformed_data)
+    data: list[Declaration] = []
+    for declaration in program.data:
+        if writer.is_live(declaration.name):
+            data.append(writer.twin_of(declaration))
+        data.append(writer.bounded(declaration))
+    copies = dict(writer.twins)
+    setup = writer.body(program.transformed_data)
+    parameters = tuple(map(writer.bounded, program.parameters))
+    transformed, model = writer.body(program.transformed_parameters), writer.body(program.model)
+    model = writer.needed(model)
+    transformed = writer.needed(transformed, model)
+    setup = writer.needed(setup, (parameters, transformed, model))
+    functions = (*program.functions, *writer.lifted)
+    return Lockstep(Program(functions, tuple(data), setup, parameters, transformed, model), copies)
+
+
+def _counts(users: Nodes, body: Nodes) -> set[str]:
+    """What gives sizes or ends loops in `users`, and what `body` computes that from."""
+    found: set[str] = set()
+    for node in walk(users):
+        match node:
+            case Type():
+                found |= names(shape(node))
+            case For(_, lower, upper) | Slice(lower, upper):
+                found |= names((lower, upper))
+            case Call():
+                found |= names(stated_sizes(node))
+    stores = [node for node in walk(body) if isinstance(node, Assignment | Declaration)]
+    while more := names(s.value for s in stores if written(s) & found) - found:
+        found |= more
+    return found
+
+
+class _Writer:
+    """Rewrites the statements of a program, or of one function, in their order.
+
+    `follows` gives, for each live size, the sizes of rows or groups that it changes with. `counts`
+    may become live. What is `loose` has no fitted value: it depends on a parameter, or on the turn
+    of a loop over new rows. Such a loop runs `apart` from its twin.
+    """
+
+    def __init__(
+        self, scope: Scope, rows: str, follows: dict[str, set[str]], lifted: list[Function]
+    ) -> None:
+        self.scope, self.rows, self.follows, self.lifted = scope, rows, follows, lifted
+        self.twins: dict[str, str] = {}
+        self.counts: set[str] = set()
+        self.loose: set[str] = set()
+        self.callers: tuple[str, ...] = ()
+        self.apart = False
+
+    # What is live
+
+    def _changes_with(self, size: Expr | None) -> set[str]:
+        """The sizes of rows or groups that the value of an expression changes with."""
+        match size:
+            case None:
+                return {self.rows}
+            case Variable(name) if name in self.follows:
+                return self.follows[name]
+            case Variable():
+                return self._along(axes(self.scope, size))
+            case Call(name) if name in SIZE_FUNCTIONS:
+                return self._along(measured(self.scope, size))
+        parts = (part for part in children(size) if isinstance(part, Expr))
+        return self._along(parts)
+
+    def _along(self, sizes: Iterable[Expr | None]) -> set[str]:
+        return {name for size in sizes for name in self._changes_with(size)}
+
+    def is_live(self, name: str) -> bool:
+        return bool(self._changes_with(Variable(name)))
+
+    def _is_size(self, value: Expr) -> bool:
+        """Whether it is an integer that reads live sizes, and no values along them."""
+        return self.scope.kind(value) == INT and not any(
+            self.is_live(name) for name in reads([value]) - self.follows.keys()
+        )
+
+    def _has_twin(self, nodes: Nodes) -> bool:
+        effects = ("_lp", "_jacobian", "target")
+        return not (
+            names(nodes) & self.loose or any(c.name.endswith(effects) for c in find(Call, nodes))
+        )
+
+    # Expressions
+
+    def _fitted(self, value: Expr) -> Expr:
+        return rename(value, {n: self.twins[n] for n in names(value) if self._is_twinned(n)})
+
+    def _is_twinned(self, name: str) -> bool:
+        return name in self.twins and self.is_live(name)
+
+    def _live[N: Node](self, node: N) -> N:
+        """The same on the new rows, with its summaries those of the fitted ones."""
+        return rewrite(node, self._summary)
+
+    def _summary(self, node: Node) -> Node | None:
+        if isinstance(node, Slice | Type):
+            return node
+        if not isinstance(node, Expr):
+            return None
+        if not any(map(self.is_live, names(node))):
+            return node
+        if self._has_twin(node) and not any(map(density_of, find(Call, node))):
+            if self._is_size(node):
+                return node
+            if not self._along(axes(self.scope, node)):
+                return self._fitted(node)
+        match node:
+            case Binary() if self.scope.kind(node) != INT:
+                return map_children(node, self._amount)
+            case Call("qr_thin_Q", (matrix,)) if self._has_twin(matrix):
+                return Binary("/", self._live(matrix), Call("qr_thin_R", (self._fitted(matrix),)))
+            case Call() if self.scope.function(node):
+                return self._call(node)
+        return None
+
+    def _amount(self, value: Expr) -> Expr:
+        """In arithmetic with reals, as in `x / N`, a size is a summary too."""
+        is_summary = self._is_size(value) and self._has_twin(value)
+        return self._fitted(value) if is_summary else self._live(value)
+
+    def _increment(self, value: Expr) -> Expr:
+        """Outside a density, a sum over the rows is a sum of their terms, and no summary."""
+        own = isinstance(value, Call) and (density_of(value) or self.scope.function(value))
+        if own or self.scope.rank(value):
+            return self._live(value)
+        return map_children(value, self._increment)
+
+    def _call(self, call: Call) -> Call:
+        """A function that takes summaries of its arguments gets their twins too."""
+        function, live = self.scope.function(call), map_children(call, self._live)
+        assert function is not None and function.body is not None
+        if function.name in self.callers:
+            return live
+        scope = Scope(Program(functions=tuple(self.scope.functions)))
+        scope.taken = self.scope.taken
+        inner = _Writer(scope, self.rows, {}, self.lifted)
+        inner.counts = _counts(function.body, function.body)
+        inner.callers = (*self.callers, function.name)
+        pairs = list(zip(function.arguments, call.args, strict=True))
+        for argument, value in pairs:
+            name, sizes = argument.name, axes(self.scope, value)
+            if not any(map(self.is_live, names(value))):
+                sizes = (ONE,) * len(sizes)
+            marks = tuple(Variable(f"<{name} {axis}>") for axis in range(len(sizes)))
+            scope.add(Declaration(typed(kind_of(argument.type).base, marks), name))
+            along = zip(marks, map(self._changes_with, sizes), strict=True)
+            inner.follows |= {mark.name: found for mark, found in along if found}
+            if self._is_size(value) and self._changes_with(value):
+                inner.follows[name] = self._changes_with(value)
+            if not self._has_twin(value) or (density_of(call) and value is call.args[0]):
+                inner.loose.add(name)
+            elif inner.is_live(name):
+                inner.twins[name] = scope.fresh(f"{name}_fitted")
+        body = inner.needed(inner.body(function.body))
+        twinned = [(a, value) for a, value in pairs if inner.twins.get(a.name) in names(body)]
+        if not twinned:
+            return live
+        arguments = (
+            *function.arguments,
+            *(replace(a, name=inner.twins[a.name]) for a, _ in twinned),
+        )
+        name = f"new_{function.name}"
+        while name in scope.taken:
+            name = f"new_{name}"
+        scope.taken.add(name)
+        self.lifted.append(replace(function, name=name, arguments=arguments, body=body))
+        return Call(name, (*live.args, *(self._fitted(value) for _, value in twinned)))
+
+    # Statements
+
+    def body(self, body: Body) -> Body:
+        return tuple(new for statement in body for new in self._statement(statement))
+
+    def needed(self, body: Body, later: Nodes = ()) -> Body:
+        """Without the twins that neither `body` nor the `later` statements read."""
+        twins = set(self.twins.values())
+        return prune(body, names(later) & twins, lambda s: not written(s) & twins)
+
+    def twin_of(self, declaration: Declaration) -> Declaration:
+        if declaration.name not in self.twins:
+            self.twins[declaration.name] = self.scope.fresh(f"{declaration.name}_fitted")
+        return rename(replace(declaration, type=plain(declaration.type), value=None), self.twins)
+
+    def bounded(self, declaration: Declaration) -> Declaration:
+        ends = ("lower", "upper", "offset", "multiplier")
+        given = {end: getattr(declaration.type, end) for end in ends}
+        live = {end: value and self._live(value) for end, value in given.items()}
+        return replace(declaration, type=replace(declaration.type, **live))
+
+    def _statement(self, statement: Statement) -> Iterator[Statement]:
+        declare(self.scope, statement)
+        self._forget(_introduced(statement))
+        match statement:
+            case Declaration() | Assignment():
+                yield from self._store(statement)
+            case Increment(_, value) if not self.apart:
+                # A constant that was summed over the fitted rows is no part of a new row's law.
+                if not (names(value) and self._has_twin(value)) or self._changes_with(value):
+                    yield replace(statement, value=self._increment(value))
+            case Tilde(truncation=Slice() as ends):
+                yield replace(self._live(statement), truncation=map_children(ends, self._live))
+            case _ if bodies(statement):
+                yield from self._compound(statement)
+            case _:
+                yield self._live(statement)
+
+    def _forget(self, introduced: set[str]) -> None:
+        """A name may have had another use before."""
+        self.loose -= introduced
+        for name in introduced:
+            self.follows.pop(name, None)
+
+    def _store(self, statement: Declaration | Assignment) -> Iterator[Statement]:
+        targets, value = written(statement), statement.value
+        name = min(targets)
+        if value is None:
+            live = None
+        elif self._is_count(name):
+            live = value
+            if found := self._changes_with(value):
+                self.follows[name] = found
+        elif self.apart or not self._has_twin(statement) or any(map(self.is_live, targets)):
+            live = self._live(value)
+        else:
+            live = self._fitted(value)
+        if not self._has_twin(statement) or (self.apart and self.is_live(name)):
+            self.loose |= targets
+        own = self.bounded(statement) if isinstance(statement, Declaration) else statement
+        yield replace(own, value=live)  # type: ignore[arg-type]
+        twin = self._twin(statement)
+        if not self.apart:
+            yield from twin
+            if value and self.rows in self._changes_with(value):
+                yield from self._known_groups(name)
+
+    def _is_count(self, name: str) -> bool:
+        return name in self.counts and self.scope.kind(Variable(name)) == INT
+
+    def _twin(self, statement: Statement) -> Body:
+        """What a statement computes from the data alone, for the fitted rows."""
+        match statement:
+            case Declaration(_, name, value):
+                twin = self.twin_of(statement)
+                known = value and name not in self.loose
+                return (
+                    replace(twin, value=rename(value, self.twins)) if value and known else twin,
+                )
+            case Assignment() if not written(statement) & self.loose:
+                return (rename(statement, self.twins),)
+            case _ if bodies(statement) or isinstance(statement, Jump):
+                own = map_bodies(statement, lambda b: tuple(t for s in b for t in self._twin(s)))
+                return (rename(own, self.twins),)
+        return ()
+
+    def _known_groups(self, name: str) -> Body:
+        """Along its axes of groups, a variable takes the fitted values of the known ones."""
+        along = self._changes_with(Variable(name))
+        if not along or self.rows in along or name in self.loose or name in self.follows:
+            return ()
+        sizes = shape(self.scope.declarations[name].type)
+        known = (Slice(ONE, rename(size, self.twins)) for size in sizes)
+        return (Assignment(at(name, known), "=", Variable(self.twins[name])),)
+
+    def _compound(self, statement: Statement) -> Iterator[Statement]:
+        self._loosen(statement)
+        if isinstance(statement, If):
+            statement = replace(statement, condition=self._live(statement.condition))
+        along = self._along(header(statement))
+        if isinstance(statement, ForEach):
+            along = self._along(axes(self.scope, statement.container)[:1])
+        if not along:
+            yield map_bodies(statement, self.body)
+        elif self.apart:
+            self.loose |= _introduced(statement) | _changed(statement)
+            yield map_bodies(statement, self.body)
+        elif isinstance(statement, For) and self.rows not in along and self._is_data(statement):
+            known = self._fitted(statement.upper)
+            yield map_bodies(replace(statement, upper=known), self.body)
+            yield from self._apart(replace(statement, lower=Binary("+", known, ONE)), twin=False)
+        else:
+            yield from self._apart(statement, twin=True)
+
+    def _apart(self, statement: Statement, *, twin: bool) -> Iterator[Statement]:
+        """A loop over new rows or groups, its twin, and then the summaries that only that gathers."""
+        changed, loose = _changed(statement), set(self.loose)
+        self.follows |= {name: {self.rows} for name in changed if self._is_count(name)}
+        self.loose, self.apart = loose | changed | _introduced(statement), True
+        live = map_bodies(statement, self.body)
+        self.loose, self.apart = loose, False
+        summaries = {name for name in changed - loose if not self.is_live(name)}
+        wanted = changed - summaries
+        kept = prune((live,), keep=lambda s: not written(s) or bool(written(s) & wanted))
+        yield from kept
+        yield from self._twin(statement) if twin else ()
+        for name in sorted(summaries - all_written(kept)):
+            yield Assignment(Variable(name), "=", Variable(self.twins[name]))
+        for name in sorted(wanted):
+            yield from self._known_groups(name)
+
+    def _is_data(self, statement: Statement) -> bool:
+        """Whether it computes from the data alone, and does nothing else."""
+        leaves = [s for s, _ in located((statement,)) if not bodies(s)]
+        return self._has_twin(statement) and all(written(s) or isinstance(s, Jump) for s in leaves)
+
+    def _loosen(self, statement: Statement) -> None:
+        """What a compound statement makes loose on one turn is loose on all."""
+        inner = list(located((statement,)))
+        self.loose -= {name for s, _ in inner for name in _introduced(s)}
+        while True:
+            loose = (s for s, path in inner if not self._has_twin((header(s), guards(path))))
+            if not (more := {n for s in loose for n in written(s) | _introduced(s)} - self.loose):
+                return
+            self.loose |= more
+
+
+def _introduced(statement: Statement) -> set[str]:
+    if isinstance(statement, For | ForEach):
+        return {statement.variable}
+    return {statement.name} if isinstance(statement, Declaration) else set()
+
+
+def _changed(statement: Statement) -> set[str]:
+    """The variables that a compound statement assigns, of those declared before it."""
+    return all_written(statement) - {own.name for own in find(Declaration, statement)}
