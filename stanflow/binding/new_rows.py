@@ -7,7 +7,7 @@ import numpy as np
 
 from stanflow.binding import declarations, feeds
 from stanflow.binding.columns import Column, MissingValuesError, label
-from stanflow.binding.conform import conform, require_finite, written
+from stanflow.binding.conform import check_index, conform, require_finite, written
 from stanflow.binding.declarations import extents, leading_size, size_names
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.indexes.alignment import Keys, is_default
@@ -74,6 +74,8 @@ def _bind(
             if np.isinf(values[name]).any() and declarations.must_be_finite(program, name, True):
                 require_finite(values[name], sources[name].column)
             data[name] = conform(declaration, values[name], sources[name].column, data)
+            if name in old.indexes and not declarations.may_be_zero(program, declaration):
+                check_index(name, data[name], sources[name].column, data[old.indexes[name]])
     groups.follow(by_row, [d for d in wanted if d.name not in sources])
     labels |= groups.grown
     return replace(old, data=data, labels=labels, rows=rows, row_labels=None, notes=table.notes)

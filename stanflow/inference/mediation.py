@@ -1,129 +1,116 @@
-"""Predictions where one outcome, a mediator, enters the distribution of another in the same row.
+"""Draws and expected values at new rows, through any mediators that the rows lack."""
 
-A mediator that the new rows give is conditioned on. One that they lack is drawn and carried through.
-"""
-
-from collections.abc import Mapping
-from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from stanflow.derive.flow import expand
 from stanflow.derive.result import Refusal
 from stanflow.errors import DataError
-from stanflow.inference.draws import Array, Draws, count, take
+from stanflow.inference.certificates.predictions import few
+from stanflow.inference.draws import Array, Draws, take
 from stanflow.inference.expectation import Expectation
-from stanflow.inference.kinds import Law
+from stanflow.inference.kinds import laws
+from stanflow.inference.mediators import Chain
 from stanflow.inference.new_rows import NewRows
 from stanflow.inference.simulate import Simulated, Simulator
-from stanflow.language import Source, to_stan
-from stanflow.language.tree import Increment, Tilde
 from stanflow.problem import Problem
 
-_TRIALS = 10
+_TRIALS = 6
 
 
-def drawn(new: NewRows, fitted: Mapping[str, Law], problem: Problem, seed: int) -> Simulated:
-    """New observations. `fitted` are the laws of the `problem` that was fitted."""
-    _parents(new, problem)
-    if not (new.drawn and new.given):
-        simulator = Simulator(new.problem, forward=bool(new.drawn), fitted=fitted)
-        return simulator.draw(new.draws, seed=seed)
-    others = {name: law for name, law in fitted.items() if name not in new.given}
-    rest = Simulator(_conditioned(new), forward=True, fitted=others).draw(new.draws, seed=seed)
-    given = Simulator(new.problem, fitted=fitted).draw(new.draws, seed=seed + 2)
-    return Simulated(
-        given.values | rest.values, given.failed | rest.failed, rest.error or given.error
-    )
+def drawn(fitted: Problem, new: NewRows, seed: int) -> Simulated:
+    """New observations. Those of a mediator that is given are its own, and feed nothing."""
+    known = laws(fitted)
+    made = Simulator(new.problem, fitted=known).draw(new.draws, seed=seed)
+    if new.chain is None:
+        return made
+    chained = {outcome.name: known[outcome.name] for outcome in new.chain.problem.outcomes}
+    simulator = Simulator(new.chain.problem, forward=True, fitted=chained)
+    rest = simulator.draw(new.draws, seed=seed + 2)
+    if len(chained) == len(known):
+        return rest
+    return Simulated(made.values | rest.values, made.failed | rest.failed, made.error or rest.error)
 
 
-def expected(new: NewRows, fitted: Mapping[str, Law], problem: Problem, seed: int) -> Simulated:
+def expected(fitted: Problem, new: NewRows, seed: int) -> Simulated:
     """An expected value that is linear in the mediators is that at their own expected values."""
-
-    def at(mediators: Mapping[str, Array], draws: Draws = new.draws) -> Simulated:
-        typed = {m: value.astype(new.problem.data[m].dtype) for m, value in mediators.items()}
-        return Expectation(new.problem.with_data(**typed), fitted).at(draws)
-
-    if not new.drawn:
-        return at({})
-    parents, sample = _parents(new, problem), drawn(new, fitted, problem, seed)
+    if new.chain is None:
+        return Expectation(new.problem, laws(fitted)).at(new.draws)
+    sample = drawn(fitted, new, seed)
     if sample.failed.all():
         return sample
-    possible = {m: sample.values[m][~sample.failed] for m in new.drawn}
-    low = {m: np.minimum(v.min(axis=0), problem.data[m].min()) for m, v in possible.items()}
-    high = {m: np.maximum(v.max(axis=0), problem.data[m].max()) for m, v in possible.items()}
-    base, ends = at(low), {m: at(low | {m: high[m]}) for m in new.drawn}
-
-    def line(name: str, mediators: Mapping[str, Array], draws: Array | slice) -> Array:
-        start = result = base.values[name][draws]
-        for m in parents[name]:
-            share = (mediators[m] - low[m]) / np.where(high[m] > low[m], high[m] - low[m], 1)
-            share = share.reshape(*share.shape, *(1,) * (start.ndim - share.ndim))
-            result = result + share * (ends[m].values[name][draws] - start)
-        return result
-
-    some = np.linspace(0, count(new.draws) - 1, 3).astype(int)
-    trials = [take(possible, k) for k in np.resize(range((~sample.failed).sum()), _TRIALS)]
-    for trial in (
-        high,
-        {
-            m: (low[m] + high[m]) // 2 if fitted[m].outcome.is_integer else (low[m] + high[m]) / 2
-            for m in low
-        },
-        *trials,
-    ):
-        found = at(trial, take(new.draws, some)).values
-        for name in (name for name, own in parents.items() if own):
-            plain = all(low[m].ndim == 1 and not fitted[m].circle for m in parents[name])
-            if not plain or fitted[name].circle:
-                raise _inexact(problem, fitted[name], parents[name])
-            wanted = line(name, {m: value[None] for m, value in trial.items()}, some)
-            if not np.allclose(found[name], wanted, rtol=1e-7, atol=1e-9 * np.abs(wanted).max()):
-                raise _inexact(problem, fitted[name], parents[name])
+    possible = {name: sample.values[name][~sample.failed] for name in new.chain.drawn}
+    plane = _Plane(fitted, new, new.chain, possible)
+    plane.require_exact(possible)
     values: Draws = {}
     means: Draws = {}
-    for name in parents:
-        law, values[name] = fitted[name], line(name, means, slice(None))
+    for name in new.chain.parents:
+        law, values[name] = laws(fitted)[name], plane.at(name, means, plane.corners)
         means[name] = values[name] @ law.codes if law.is_categorical else values[name]
-    failed = np.any([made.failed for made in (base, *ends.values())], axis=0)
-    return Simulated({name: values[name] for name in fitted}, failed, base.error)
+    values = {name: values[name] for name in laws(fitted)}
+    return Simulated(values, plane.failed, plane.error)
 
 
-def _parents(new: NewRows, problem: Problem) -> dict[str, list[str]]:
-    """The drawn mediators of each outcome, which comes after them."""
-    parents = {o.name: [m for m in new.drawn if m in o.predictors] for o in new.problem.outcomes}
-    for name in (name for name in new.given if parents[name]):
-        raise DataError(
-            f"the new data give {name!r} but not {parents[name][0]!r}, which it depends on and so "
-            "tells of. Give both, or neither."
+class _Plane:
+    """The expected values as linear functions of the mediators, over all that these may be.
+
+    `corners` has them with every mediator `low`, under the key "", and with each in turn `high`.
+    """
+
+    def __init__(self, fitted: Problem, new: NewRows, chain: Chain, possible: Draws) -> None:
+        self.fitted, self.new, self.parents = fitted, new, chain.parents
+        known = laws(fitted)
+        for name, own in self.parents.items():
+            if any(possible[m].ndim != 2 or known[m].circle or known[name].circle for m in own):
+                raise self._inexact(name)
+        self.low = {m: np.minimum(v.min(axis=0), fitted.data[m].min()) for m, v in possible.items()}
+        self.high = {
+            m: np.maximum(v.max(axis=0), fitted.data[m].max()) for m, v in possible.items()
+        }
+        points = {"": self.low} | {m: self.low | {m: self.high[m]} for m in possible}
+        made = {key: self._given(point, new.draws) for key, point in points.items()}
+        self.corners = {key: own.values for key, own in made.items()}
+        self.failed = np.any([own.failed for own in made.values()], axis=0)
+        self.error = max(own.error for own in made.values())
+
+    def at(self, name: str, mediators: Mapping[str, Array], corners: Mapping[str, Draws]) -> Array:
+        start = result = corners[""][name]
+        for m in self.parents[name]:
+            width = self.high[m] - self.low[m]
+            share = (mediators[m] - self.low[m]) / np.where(width > 0, width, 1)
+            share = share.reshape(*share.shape, *(1,) * (start.ndim - share.ndim))
+            result = result + share * (corners[m][name] - start)
+        return result
+
+    def require_exact(self, possible: Draws) -> None:
+        corners = {key: few(values) for key, values in self.corners.items()}
+        for trial in self._trials(possible):
+            found = self._given(trial, few(self.new.draws)).values
+            for name in (name for name, own in self.parents.items() if own):
+                wanted = self.at(name, {m: value[None] for m, value in trial.items()}, corners)
+                if not np.allclose(found[name], wanted, rtol=0, atol=1e-8 * np.abs(wanted).max()):
+                    raise self._inexact(name)
+
+    def _trials(self, possible: Draws) -> Iterator[Draws]:
+        """The far corner, the middle, and some values that were drawn."""
+        yield self.high
+        middle = {m: (self.low[m] + self.high[m]) / 2 for m in possible}
+        yield {m: value.astype(self.fitted.data[m].dtype) for m, value in middle.items()}
+        for k in np.linspace(0, min(map(len, possible.values())) - 1, _TRIALS).astype(int):
+            yield take(possible, k)
+
+    def _given(self, mediators: Draws, draws: Draws) -> Simulated:
+        typed = {m: value.astype(self.fitted.data[m].dtype) for m, value in mediators.items()}
+        try:
+            return Expectation(self.new.problem.with_data(**typed), laws(self.fitted)).at(draws)
+        except DataError:  # a drawn value lies outside its declared bounds
+            raise self._inexact(max(self.parents, key=lambda n: len(self.parents[n]))) from None
+
+    def _inexact(self, name: str) -> Exception:
+        listed = ", ".join(map(repr, self.parents[name]))
+        reason = (
+            f"cannot give the expected value of '{name}': it is not linear in {listed}, which the "
+            "new rows lack"
         )
-    try:
-        return {name: parents[name] for name in TopologicalSorter(parents).static_order()}
-    except CycleError:
-        reason = "cannot predict: the outcomes enter each other's distributions in a cycle"
-        remedy = f"give {', '.join(map(repr, new.drawn))} in the new rows"
-        raise problem.error(Refusal(problem.outcomes[0].span, reason, remedy)) from None
-
-
-def _conditioned(new: NewRows) -> Problem:
-    """The problem in which the given mediators have no distribution, as predictors have none."""
-    problem = new.problem
-    rest = [outcome for outcome in problem.outcomes if outcome.name not in new.given]
-    spans = {clause.span for outcome in problem.outcomes for clause in outcome.clauses}
-    spans -= {clause.span for outcome in rest for clause in outcome.clauses}
-    model = problem.program.model
-    for kind in (Tilde, Increment):
-        model = expand(model, kind, lambda s: () if s.span in spans else (s,))
-    source = Source.from_code(to_stan(replace(problem.program, model=model)), problem.source.name)
-    return replace(problem, source=source, chosen_outcomes=tuple(o.name for o in rest))
-
-
-def _inexact(problem: Problem, law: Law, mediators: list[str]) -> Exception:
-    listed = ", ".join(map(repr, mediators))
-    reason = (
-        f"cannot give the expected value of '{law.outcome.name}': it is not linear in {listed}, "
-        "which the new rows lack"
-    )
-    remedy = f"give {listed} in the new rows, or predict new observations and average those"
-    return problem.error(Refusal(law.outcome.span, reason, remedy))
+        remedy = f"give {listed} in the new rows, or predict new observations and average those"
+        return self.fitted.error(Refusal(laws(self.fitted)[name].outcome.span, reason, remedy))

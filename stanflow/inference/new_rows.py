@@ -1,5 +1,6 @@
 """A fitted problem carried over to other rows, and to any groups that they bring."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -16,6 +17,7 @@ from stanflow.inference import terms
 from stanflow.inference.carried import Carried, Data, carry, with_sizes
 from stanflow.inference.certificates import predictions
 from stanflow.inference.draws import Array, Draws
+from stanflow.inference.mediators import Chain, chain, mediators
 from stanflow.inference.new_levels import with_new_levels
 from stanflow.inference.simulate import Simulator
 from stanflow.language import parse
@@ -26,14 +28,12 @@ from stanflow.problem import Problem
 class NewRows:
     """The `problem` on new rows, and `draws` with the effects of any unseen groups.
 
-    Mediators are outcomes that enter another's distribution. The rows hold those that are `given`,
-    and lack those that are to be `drawn`.
+    There is a `chain` if the rows lack an outcome that enters the distribution of another.
     """
 
     problem: Problem
     draws: Draws
-    given: tuple[str, ...]
-    drawn: tuple[str, ...]
+    chain: Chain | None
 
 
 def at_new_rows(
@@ -56,21 +56,23 @@ def at_new_rows(
     if grown:
         predictions.certify_fitted(carried, draws)
     _require_described(new)
-    mediators = _mediators(carried)
-    drawn = tuple(name for name in mediators if name in unread)
-    predictions.certify_unread(new, _other_fillings(carried, new, unread), extended, bool(drawn))
     predictions.certify_asked(carried, _comparable(carried, new, unread, extended), draws, extended)
-    return NewRows(new, extended, tuple(name for name in mediators if name not in unread), drawn)
+    idle = unread & _read(new, new.derivation.pointwise) - {o.name for o in new.outcomes}
+    predictions.certify_unread(new, _other_fillings(carried, new, idle), extended)
+    if through := chain(carried, new, unread):
+        others = _other_fillings(carried, new, through.drawn)
+        predictions.certify_unread(through.problem, others, extended)
+    return NewRows(new, extended, through)
 
 
 def _bound(carried: Carried, table: Table, new_levels: bool) -> tuple[Binding, set[str]]:
     """The new rows, and the variables that they need not give."""
-    (program, old), mediators = with_sizes(carried.fitted), _mediators(carried)
+    (program, old), optional = with_sizes(carried.fitted), mediators(carried)
     unread = set(carried.row_wise) - _read(carried.problem, carried.problem.derivation.replicates)
     for outcome in carried.problem.outcomes:
         by_hand = (clause for clause in outcome.clauses if not clause.built_on)
         unread -= {name for clause in by_hand for name in clause.predictors}
-    unread = unread - set(mediators) | {name for name in mediators if not gives(old, name, table)}
+    unread = unread - set(optional) | {name for name in optional if not gives(old, name, table)}
     return bind_new_rows(
         replace(old, rows=carried.size), program, table, unread, new_levels
     ), unread
@@ -80,12 +82,6 @@ def _read(problem: Problem, code: str | Refusal) -> set[str]:
     """The variables whose values reach the outputs of a derived program."""
     program = parse(problem.require(code))
     return Flow(program.transformed_data).sources(*program.generated_quantities)
-
-
-def _mediators(carried: Carried) -> list[str]:
-    outcomes = carried.problem.outcomes
-    feeding = [o.name for o in outcomes if "likelihood" in o.feeds and o.name in carried.row_wise]
-    return feeding if len(outcomes) > 1 else []
 
 
 def _described_rows(carried: Carried) -> Array:
@@ -117,12 +113,11 @@ def _within_bounds(carried: Carried, data: Data, filled: set[str]) -> Data:
     return data
 
 
-def _other_fillings(carried: Carried, new: Problem, unread: set[str]) -> Data:
-    """Another fitted value in each row, for the filled variables that the likelihood reads."""
-    plain = {outcome.name for outcome in new.outcomes} - set(_mediators(carried))
+def _other_fillings(carried: Carried, new: Problem, filled: Collection[str]) -> Data:
+    """Another fitted value in each row."""
     fitted = carried.take(carried.problem.data, _described_rows(carried))
     others = {}
-    for name in sorted(unread & _read(new, new.derivation.pointwise) - plain):
+    for name in sorted(filled):
         low, high = np.min(fitted[name]), np.max(fitted[name])
         other = np.where(new.data[name] == high, low, high)
         others[name] = _within_bounds(carried, new.data | {name: other}, {name})[name]

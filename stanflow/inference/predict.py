@@ -30,7 +30,7 @@ def predict(
     problem.require(problem.derivation.replicates)
     draws = parameters_of(problem, tree["posterior"])
     new = at_new_rows(problem, draws, table, new_levels=new_levels, seed=seed + 1, **reading)
-    made = (mediation.expected if expected else mediation.drawn)(new, fitted, problem, seed)
+    made = (mediation.expected if expected else mediation.drawn)(problem, new, seed)
     if made.failed.all():
         raise DataError(f"the model cannot be evaluated at the new rows: {made.error}")
     values = made.values if expected else typed(problem, made.values)

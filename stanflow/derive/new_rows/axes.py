@@ -1,6 +1,6 @@
 """The size along each axis of an expression, in the words of the program's declarations."""
 
-from stanflow.derive.build import ONE
+from stanflow.derive.build import ONE, total
 from stanflow.derive.scope import SIZE_FUNCTIONS, Scope, is_elementwise, shape
 from stanflow.language.tree import (
     Binary,
@@ -129,6 +129,9 @@ def _returned(scope: Scope, call: Call) -> Axes:
     match call.name:
         case "rep_matrix" if first:
             return (*first, *stated)[:: 1 if scope.kind(call.args[0]).base == "vector" else -1]
+        case "append_col" if scope.kind(call).base == "matrix":
+            widths = [(*axes(scope, part), ONE)[1] for part in call.args]
+            return first[0], None if None in widths else total(filter(None, widths))
         case "rep_array":
             return *stated, *first
         case "head" | "tail" | "segment":

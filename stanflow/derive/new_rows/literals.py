@@ -1,6 +1,6 @@
 """Names for the sizes of rows and groups, where a program writes them as numbers.
 
-    data { vector[8] y; array[8] int g; }       data { int N; int N_g; vector[N] y; array[N] int g; }
+    data { vector[8] y; array[8] int g; }       data { int N, N_g; vector[N] y; array[N] int g; }
     parameters { vector[8] a; }                 parameters { vector[N_g] a; }
     for (i in 1:8) y[i] ~ normal(a[g[i]], 8);   for (i in 1:N) y[i] ~ normal(a[g[i]], 8);
 
@@ -92,7 +92,7 @@ def _marked(program: Program, numbers: dict[str, Literal]) -> Program:
 
 
 class _Ties:
-    """Which marks stand for one size. `indexed` is the size that each variable of the data picks from."""
+    """Which marks stand for one size. `indexed` has the size that each index picks from."""
 
     def __init__(self, program: Program, numbers: dict[str, Literal]) -> None:
         self.program, self.numbers, self.scope = program, numbers, Scope(program)

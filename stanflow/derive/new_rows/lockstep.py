@@ -356,7 +356,7 @@ class _Writer:
             yield from self._apart(statement, twin=True)
 
     def _apart(self, statement: Statement, *, twin: bool) -> Iterator[Statement]:
-        """A loop over new rows or groups, its twin, and then the summaries that only that gathers."""
+        """A loop over new rows or groups, its twin, and the summaries that the twin gathers."""
         changed, loose = _changed(statement), set(self.loose)
         self.follows |= {name: {self.rows} for name in changed if self._is_count(name)}
         self.loose, self.apart = loose | changed | _introduced(statement), True

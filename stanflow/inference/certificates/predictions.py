@@ -10,7 +10,7 @@ import numpy as np
 
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.derive.scope import shape
-from stanflow.errors import DataError, NotDerivableError
+from stanflow.errors import DataError, StanflowError
 from stanflow.inference import terms
 from stanflow.inference.carried import Carried
 from stanflow.inference.draws import Array, Draws, count, take
@@ -27,7 +27,7 @@ def few(draws: Draws) -> Draws:
 
 
 def certify_fitted(carried: Carried, draws: Draws) -> None:
-    """Fitted rows keep their terms out of place, and so do fitted groups that come again as unseen."""
+    """Fitted rows keep their terms out of place, and in unseen copies of their groups."""
     draws, data = few(draws), carried.problem.data
     rows = _some_rows(data[carried.size], min(ROWS, data[carried.size] // 2))
     whole = terms.pointwise(carried.fitted, draws)
@@ -57,8 +57,10 @@ def certify_asked(carried: Carried, asked: Problem, draws: Draws, extended: Draw
     _require_populations(carried, draws, asked, extended)
 
 
-def certify_unread(asked: Problem, others: Mapping[str, Any], draws: Draws, forward: bool) -> None:
+def certify_unread(asked: Problem, others: Mapping[str, Any], draws: Draws) -> None:
     """What was filled in for the new rows does not matter: `others` give the same draws."""
+
+    forward = bool(others.keys() & {outcome.name for outcome in asked.outcomes})
 
     def drawn(problem: Problem) -> Draws:
         return Simulator(problem, forward=forward).draw(few(draws), seed=1).values
@@ -80,7 +82,7 @@ def _terms(problem: Problem, draws: Draws) -> Draws:
     """There are none if Stan rejects the rows."""
     try:
         return terms.pointwise(problem, draws)
-    except (DataError, NotDerivableError):
+    except StanflowError:
         return {}
 
 

@@ -1,0 +1,77 @@
+"""Mediators: outcomes that enter the distribution of another in the same row."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+
+from stanflow.derive.build import Body
+from stanflow.derive.derivation import observe
+from stanflow.derive.flow import map_bodies, root
+from stanflow.derive.result import Refusal
+from stanflow.errors import DataError
+from stanflow.inference.carried import Carried
+from stanflow.language import Source, to_stan
+from stanflow.language.tree import Block, Span
+from stanflow.problem import Problem
+
+
+@dataclass(frozen=True)
+class Chain:
+    """How to carry through the mediators that new rows lack, which are `drawn`.
+
+    `parents` lists those for each outcome, and has it after them. The `problem` describes the
+    outcomes in that order, but for the mediators that the rows give: these are its predictors.
+    """
+
+    problem: Problem
+    drawn: tuple[str, ...]
+    parents: dict[str, list[str]]
+
+
+def mediators(carried: Carried) -> list[str]:
+    outcomes = carried.problem.outcomes
+    feeding = [o.name for o in outcomes if "likelihood" in o.feeds and o.name in carried.row_wise]
+    return feeding if len(outcomes) > 1 else []
+
+
+def chain(carried: Carried, new: Problem, lacking: Collection[str]) -> Chain | None:
+    """There is none if the `new` rows give every mediator."""
+    drawn = tuple(name for name in mediators(carried) if name in lacking)
+    given = [name for name in mediators(carried) if name not in lacking]
+    if not drawn:
+        return None
+    parents = {o.name: [m for m in drawn if m in o.predictors] for o in new.outcomes}
+    for name in (name for name in given if parents[name]):
+        raise DataError(
+            f"the new data give {name!r} but not {parents[name][0]!r}, which it depends on and so "
+            "tells of. Give both, or neither."
+        )
+    try:
+        order = list(TopologicalSorter(parents).static_order())
+    except CycleError:
+        reason = "cannot predict: the outcomes enter each other's distributions in a cycle"
+        remedy = f"give {', '.join(map(repr, drawn))} in the new rows"
+        raise carried.fitted.error(
+            Refusal(carried.fitted.outcomes[0].span, reason, remedy)
+        ) from None
+    problem = _in_order(carried, new, [name for name in order if name not in given])
+    return Chain(problem, drawn, {name: parents[name] for name in order})
+
+
+def _in_order(carried: Carried, new: Problem, order: list[str]) -> Problem:
+    """The model block once for each outcome, without the statements that describe the others."""
+    seen = observe(carried.problem.program, carried.problem.chosen_outcomes)
+    owned = [(term.span, root(term.owner)) for term, _ in seen.terms if term.owner]
+    left = {span for span, _ in owned}
+    every, parts = set(left), []
+    for name in order:
+        own = left & {span for span, owner in owned if owner == name}
+        parts.append(Block(_without(new.program.model, every - own)))
+        left -= own
+    source = Source.from_code(to_stan(replace(new.program, model=tuple(parts))), new.source.name)
+    return replace(new, source=source, chosen_outcomes=tuple(order))
+
+
+def _without(body: Body, spans: set[Span]) -> Body:
+    kept = (statement for statement in body if statement.span not in spans)
+    return tuple(map_bodies(statement, lambda inner: _without(inner, spans)) for statement in kept)
