@@ -119,7 +119,7 @@ def carry(fitted: Problem, groups: Collection[str] = ()) -> Carried:
 
 def with_sizes(fitted: Problem) -> tuple[Program, Binding]:
     """The user's program and data, with a name for the number of rows and of each kind of group."""
-    named = with_named_sizes(fitted.program, [outcome.name for outcome in fitted.outcomes])
+    named = with_named_sizes(fitted.program, fitted.outcomes[0].name, fitted.data)
     binding = fitted.binding.with_data(**named.sizes)
     indexes = named.indexes | binding.indexes
     levels = {

@@ -12,39 +12,54 @@ from stanflow.inference.draws import Draws, count
 from stanflow.language.walk import names
 from stanflow.problem import Problem
 
+_PREFIX = "new_levels_"
+
+
+def populations(carried: Carried) -> dict[str, str]:
+    """The program that draws each effect that grows, after those that its population reads."""
+    problem = carried.problem
+    effects = [d.name for d in problem.program.parameters if names(shape(d.type)) & carried.groups]
+
+    def write() -> dict[str, str]:
+        seen = observe(problem.program, problem.chosen_outcomes)
+        try:
+            order = (prior := ForwardPrior(seen, _PREFIX, effects)).order()
+            if prior.is_exchangeable():
+                priors = (ForwardPrior(seen, _PREFIX, order[k:]) for k in range(len(order)))
+                codes = (own.program(transformed_too=False) for own in priors)
+                return dict(zip(order, codes, strict=True))
+        except RefusedError:
+            pass
+        raise _no_population(carried, effects[0])
+
+    return problem.remember("populations", write) if effects else {}
+
+
+def require_populations(carried: Carried, new: Problem) -> None:
+    """Each element of an effect must have one statement, in the `new` problem's groups too."""
+    if effects := list(populations(carried)):
+        seen = observe(carried.problem.program, carried.problem.chosen_outcomes)
+        counts = terms.evaluate_once(new, ForwardPrior(seen, _PREFIX, effects).coverage())
+        if not all(np.all(own == 1) for own in counts.values()):
+            raise _no_population(carried, effects[0])
+
 
 def with_new_levels(carried: Carried, new: Problem, draws: Draws, seed: int) -> Draws:
-    """Draws in which unseen groups have effects from the fitted population."""
-    problem = carried.fitted
-    effects = [d.name for d in new.program.parameters if names(shape(d.type)) & carried.groups]
-    if not effects:
-        return draws
-    span = problem.declarations[effects[0]].span
-    try:
-        seen = observe(carried.problem.program, new.chosen_outcomes)
-        prior = ForwardPrior(seen, "new_levels_", effects)
-        order, coverage = prior.order(), prior.coverage()
-        codes = [
-            ForwardPrior(seen, "new_levels_", order[k:]).program(transformed_too=False)
-            for k in range(len(order))
-        ]
-        independent = prior.is_exchangeable()
-    except RefusedError:
-        independent = False
-    if not independent or not all(
-        np.all(n == 1) for n in terms.evaluate_once(new, coverage).values()
-    ):
-        raise problem.error(
-            Refusal(
-                span,
-                f"cannot draw '{effects[0]}' for an unseen group: it has no population",
-                f"give it one statement such as `{effects[0]} ~ normal(mu, tau);`",
-            )
-        )
-    # One at a time, so that a new room in a known school is drawn about the school's fitted effect.
-    seeds = np.random.default_rng(seed).integers(1, 2**31, len(order)).tolist()
-    for name, code, own in zip(order, codes, seeds, strict=True):
+    """One effect at a time, so that a new room in a known school is drawn about the school's."""
+    codes = populations(carried)
+    seeds = np.random.default_rng(seed).integers(1, 2**31, len(codes)).tolist()
+    for (name, code), own in zip(codes.items(), seeds, strict=True):
         made = new.evaluator(code).generate(draws, seed=own, draws=count(draws)).values[name]
         made[tuple(map(slice, draws[name].shape))] = draws[name]
         draws = draws | {name: made}
     return draws
+
+
+def _no_population(carried: Carried, effect: str) -> Exception:
+    return carried.fitted.error(
+        Refusal(
+            carried.fitted.declarations[effect].span,
+            f"cannot draw '{effect}' for an unseen group: it has no population",
+            f"give it one statement such as `{effect} ~ normal(mu, tau);`",
+        )
+    )

@@ -11,6 +11,7 @@ from stanflow.binding.expressions import evaluate
 from stanflow.binding.new_rows import bind_new_rows, gives
 from stanflow.binding.tables import Table, read_table
 from stanflow.derive.flow import Flow
+from stanflow.derive.new_rows.lockstep import in_lockstep
 from stanflow.derive.result import Refusal
 from stanflow.errors import DataError
 from stanflow.inference import terms
@@ -18,7 +19,7 @@ from stanflow.inference.carried import Carried, Data, carry, with_sizes
 from stanflow.inference.certificates import predictions
 from stanflow.inference.draws import Array, Draws
 from stanflow.inference.mediators import Chain, chain, mediators
-from stanflow.inference.new_levels import with_new_levels
+from stanflow.inference.new_levels import populations, require_populations, with_new_levels
 from stanflow.inference.simulate import Simulator
 from stanflow.language import parse
 from stanflow.problem import Problem
@@ -48,34 +49,88 @@ def at_new_rows(
     table, carried = read_table(rows, reading), carry(problem)
     predictions.certify_fitted(carried, draws)
     binding, unread = _bound(carried, table, new_levels)
+    _require_summaries(carried, binding)
     if grown := {n for n in binding.labels if binding.data[n] != carried.problem.data[n]}:
         carried = carry(problem, grown)
+        _require_unseen_blind(carried, unread)
         binding, unread = _bound(carried, table, new_levels)
     new = _filled(carried, binding, unread)
-    extended = with_new_levels(carried, new, draws, seed)
+    require_populations(carried, new)
     if grown:
         predictions.certify_fitted(carried, draws)
     _require_described(new)
-    predictions.certify_asked(carried, _comparable(carried, new, unread, extended), draws, extended)
+    found = NewRows(new, with_new_levels(carried, new, draws, seed), chain(carried, new, unread))
+    comparable = _comparable(carried, new, unread, found.draws)
+    predictions.certify_asked(carried, comparable, draws, found.draws)
+    _certify_unread(carried, found, unread, predictions.few(draws))
+    return found
+
+
+def _certify_unread(carried: Carried, found: NewRows, unread: set[str], draws: Draws) -> None:
+    """Neither unseen groups' effects nor new observations may follow what was filled in."""
+    new, extended = found.problem, predictions.few(found.draws)
+
+    def effects(problem: Problem) -> Draws:
+        return with_new_levels(carried, problem, draws, seed=1)
+
+    def observations(problem: Problem) -> Draws:
+        return (
+            Simulator(problem, forward=problem.source != new.source).draw(extended, seed=1).values
+        )
+
+    if carried.groups:
+        predictions.certify_unread(effects, new, _other_fillings(carried, new, unread))
     idle = unread & _read(new, new.derivation.pointwise) - {o.name for o in new.outcomes}
-    predictions.certify_unread(new, _other_fillings(carried, new, idle), extended)
-    if through := chain(carried, new, unread):
-        others = _other_fillings(carried, new, through.drawn)
-        predictions.certify_unread(through.problem, others, extended)
-    return NewRows(new, extended, through)
+    predictions.certify_unread(observations, new, _other_fillings(carried, new, idle))
+    if found.chain:
+        others = _other_fillings(carried, new, found.chain.drawn)
+        predictions.certify_unread(observations, found.chain.problem, others)
 
 
 def _bound(carried: Carried, table: Table, new_levels: bool) -> tuple[Binding, set[str]]:
     """The new rows, and the variables that they need not give."""
-    (program, old), optional = with_sizes(carried.fitted), mediators(carried)
-    unread = set(carried.row_wise) - _read(carried.problem, carried.problem.derivation.replicates)
-    for outcome in carried.problem.outcomes:
-        by_hand = (clause for clause in outcome.clauses if not clause.built_on)
-        unread -= {name for clause in by_hand for name in clause.predictors}
-    unread = unread - set(optional) | {name for name in optional if not gives(old, name, table)}
-    return bind_new_rows(
-        replace(old, rows=carried.size), program, table, unread, new_levels
-    ), unread
+    program, old = with_sizes(carried.fitted)
+    optional = set(mediators(carried))
+    unread = set(carried.row_wise) - _needed(carried) - optional
+    unread |= {name for name in optional if not gives(old, name, table)}
+    old = replace(old, rows=carried.size)
+    return bind_new_rows(old, program, table, unread, new_levels), unread
+
+
+def _needed(carried: Carried) -> set[str]:
+    """The variables that new observations, or the effects of unseen groups, are drawn from."""
+    problem = carried.problem
+    codes = (problem.derivation.replicates, *populations(carried).values())
+    by_hand = (c for outcome in problem.outcomes for c in outcome.clauses if not c.built_on)
+    needed = {name for clause in by_hand for name in clause.predictors}
+    return needed.union(*(_read(problem, code) for code in codes))
+
+
+def _require_summaries(carried: Carried, binding: Binding) -> None:
+    """A group that was fitted without rows has no summary of them to keep."""
+    program, old = with_sizes(carried.fitted)
+    for index, size in old.indexes.items():
+        empty = np.setdiff1d(binding.data.get(index, []), [0, *np.ravel(old.data[index])])
+        empty = empty[empty <= old.data[size]] if size != carried.size else []
+        if len(empty) and size in in_lockstep(program, carried.size, [size]).summarised:
+            label = binding.coordinates(size, binding.data[size])[int(empty[0]) - 1]
+            raise DataError(
+                f"group '{label}' of {index} had no rows in the fit, and the program computes "
+                "values for each group from its rows. Pass those values in as data, or predict "
+                "for an unseen group with new_levels=True (--new-levels)."
+            )
+
+
+def _require_unseen_blind(carried: Carried, unread: set[str]) -> None:
+    """Unseen groups may need what is `unread` for known ones, but not what is to be predicted."""
+    needed = unread & _needed(carried) - set(mediators(carried))
+    for outcome in (o for o in carried.fitted.outcomes if o.name in needed):
+        reason = (
+            f"cannot predict '{outcome.name}' for an unseen group: its distribution depends on the "
+            "group's own values of it"
+        )
+        remedy = "predict for the fitted groups only, or fit a model without that summary"
+        raise carried.fitted.error(Refusal(outcome.span, reason, remedy))
 
 
 def _read(problem: Problem, code: str | Refusal) -> set[str]:

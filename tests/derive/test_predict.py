@@ -1,5 +1,7 @@
 """New rows are coded, centred and grouped as the fitted ones were."""
 
+from dataclasses import replace
+
 import derived
 import numpy as np
 import pandas as pd
@@ -7,6 +9,8 @@ import pytest
 from scipy.special import expit
 
 import stanflow as sf
+from stanflow.derive.new_rows.lockstep import in_lockstep
+from stanflow.language import parse, to_stan
 
 X = np.array([3.0, 5.0, 6.0, 10.0, 11.0, 13.0])
 DATA = {"x": X, "y": np.array([2.0, 3.1, 3.9, 6.2, 6.4, 8.3])}
@@ -405,3 +409,95 @@ def test_new_rows_may_have_fewer_trials_than_the_fitted_ones_had_successes(decla
     fit, p = fitted(code, data | {"x": X / 9, "y": [5, 6, 4, 8, 7, 9]})
     means = means_of(fit, rows | {"x": [1.0, 2]})
     np.testing.assert_allclose(means, rows["n"] * expit(p["b"] * [1, 2]))
+
+
+GROUP_TOTAL = "vector[J] m = rep_vector(0, J); for (n in 1:N) m[g[n]] += {}[n] / 2;"
+BY_GROUP = """data {{ int N; int J; array[N] int<lower=1, upper=J> g; vector[N] x; vector[N] y; }}
+transformed data {{ {} }} parameters {{ real b; vector[J] u; }}
+model {{ b ~ normal(0, 9); {} }}"""
+IN_PRIOR = "u ~ normal(b * m, 1); y ~ normal(u[g], 1);"
+GROUPS = DATA | {"g": [1, 1, 2, 2, 3, 3]}
+
+
+@pytest.mark.parametrize(
+    ("setup", "model"),
+    [
+        (GROUP_TOTAL.format("x"), IN_PRIOR),
+        (
+            "",
+            """for (j in 1:J) { real t = 0; for (n in 1:N) if (g[n] == j) t += x[n] / 2;
+            u[j] ~ normal(b * t, 1); } y ~ normal(u[g], 1);""",
+        ),
+    ],
+)
+def test_a_summary_in_the_prior_of_an_unseen_group_comes_from_its_rows(setup, model):
+    fit, p = fitted(BY_GROUP.format(setup, model), GROUPS, draws=500)
+    means = means_of(fit, {"g": [4, 1, 4], "x": [20.0, 9, 40]}, new_levels=True)
+    z = means[:, 0] - 30 * p["b"][:, 0]
+    derived.assert_mean(np.c_[z, z**2], [0, 1])
+    with pytest.raises(sf.DataError, match="'x'"):
+        fit.predict({"g": [4]}, new_levels=True)
+
+
+def test_an_unseen_group_has_no_summary_of_its_outcome():
+    fit, _ = fitted(BY_GROUP.format(GROUP_TOTAL.format("y"), IN_PRIOR), GROUPS)
+    with pytest.raises(sf.NotDerivableError, match="own values"):
+        fit.predict({"g": [4], "y": [1.0]}, new_levels=True)
+
+
+def test_a_group_that_was_fitted_without_rows_has_no_summary():
+    fit, _ = fitted(BY_GROUP.format(GROUP_TOTAL.format("x"), IN_PRIOR), GROUPS | {"J": 4})
+    with pytest.raises(sf.DataError, match="group '4' of g had no rows"):
+        fit.predict({"g": [4], "x": [1.0]})
+
+
+def test_a_check_of_the_whole_table_is_not_put_to_new_rows():
+    fit = fit_of('if (N < 3 || sd(x) == 0) reject("too few");', "y ~ normal(b * x, s);")
+    np.testing.assert_allclose(
+        means_of(fit, {"x": [1.0]}).ravel(), fit.posterior["b"].values.ravel()
+    )
+
+
+def test_a_qr_factor_keeps_its_fitted_rotation():
+    code = """data { int N; matrix[N, 2] X; }
+    transformed data { matrix[N, 2] Q = qr_thin_Q(X) * sqrt(N - 1); }"""
+    written = to_stan(in_lockstep(parse(code), "N").program)
+    assert "Q = X / qr_thin_R(X_fitted) * sqrt(N_fitted - 1);" in written
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "rows", "reason"),
+    [
+        ("mean(x_fitted)", "mean(x)", {"g": [1]}, "other rows"),
+        ("max(x_fitted)", "fmax(max(x), max(x_fitted))", {"g": [1]}, "other rows"),
+        ("max(x_fitted)", "(N == 1 ? 1 : max(x_fitted))", {"g": [1]}, "other rows"),
+        ("m[1:J_fitted] = m_fitted;", "", {"g": [4]}, "other rows or groups"),
+        ("m[g[n]] += x[n] / 2;", "m[g[n]] += 0 * x[n];", {"g": [4]}, "other rows or groups"),
+        ("mean(w_fitted)", "mean(w)", {"g": [4], "w": [9.0]}, "a group's prior"),
+    ],
+    ids=["recentred", "beyond the range", "alone", "known group", "unseen group", "population"],
+)
+def test_the_certificate_catches_a_planted_fault(right, wrong, rows, reason, monkeypatch):
+    code = f"""data {{ int N; int J; array[N] int<lower=1, upper=J> g; vector[J] w;
+    vector[N] x; vector[N] y; }} transformed data {{ {GROUP_TOTAL.format("x")} }}
+    parameters {{ real b; vector[J] u; }} model {{ b ~ std_normal();
+    u ~ normal(w - mean(w), 1); y ~ normal(u[g] + b * m[g] + (x - mean(x)) / max(x), 1); }}"""
+
+    def faulty(*args):
+        written = in_lockstep(*args)
+        return replace(written, program=parse(to_stan(written.program).replace(right, wrong)))
+
+    table = pd.DataFrame(GROUPS | {"w": [1.0, 1, 2, 2, 4, 4]})
+    new = pd.DataFrame({"x": [20.0], "w": [1.0]} | rows)
+    fitted(code, table)[0].predict(new, new_levels=True)
+    monkeypatch.setattr("stanflow.inference.carried.in_lockstep", faulty)
+    with pytest.raises(sf.NotDerivableError, match=reason):
+        fitted(code, table)[0].predict(new, new_levels=True)
+
+
+def test_the_certificate_catches_a_column_that_was_wrongly_filled_in(monkeypatch):
+    monkeypatch.setattr("stanflow.inference.new_rows._needed", lambda _: {"g"})
+    for model in (IN_PRIOR, "u ~ std_normal(); y ~ normal(u[g] + b * x, 1);"):
+        fit, _ = fitted(BY_GROUP.format(GROUP_TOTAL.format("x"), model), GROUPS)
+        with pytest.raises(sf.DataError, match="must give 'x'"):
+            fit.predict({"g": [4]}, new_levels=True)

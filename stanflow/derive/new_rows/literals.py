@@ -7,11 +7,12 @@
 Two equal numbers are one size if the program ties them, by a loop, an index or an operation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from stanflow.derive.distributions import density_of
-from stanflow.derive.flow import header, located, root
+from stanflow.derive.flow import all_written, header, located, root
 from stanflow.derive.new_rows.axes import Axes, axes, declare, measured, stated_sizes
 from stanflow.derive.scope import Scope, is_elementwise, shape
 from stanflow.language.tree import (
@@ -31,7 +32,7 @@ from stanflow.language.tree import (
     Type,
     Variable,
 )
-from stanflow.language.walk import map_children, rewrite, substitute, walk
+from stanflow.language.walk import find, map_children, names, rewrite, substitute, walk
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,13 @@ class Named:
     indexes: dict[str, str]
 
 
-def with_named_sizes(program: Program, outcomes: Sequence[str]) -> Named:
-    """Only the length of the first outcome, and those that data index, get names."""
-    numbers: dict[str, Literal] = {}
-    marked = _marked(replace(program, generated_quantities=()), numbers)
+def with_named_sizes(program: Program, outcome: str, data: Mapping[str, Any]) -> Named:
+    """Only the length of the `outcome`, and those that data index, get names."""
+    program = replace(program, generated_quantities=())
+    marked, numbers, written = _marked(program, _constants(program, data))
     ties = _Ties(marked, numbers)
     given: dict[str, str] = {}
-    for first in shape(ties.scope.declarations[outcomes[0]].type)[:1]:
+    for first in shape(ties.scope.declarations[outcome].type)[:1]:
         if rows := ties.of(first):
             given = dict.fromkeys(ties.like_rows(rows), ties.scope.fresh("N"))
     indexes = {}
@@ -59,19 +60,38 @@ def with_named_sizes(program: Program, outcomes: Sequence[str]) -> Named:
         if group:
             indexes[index] = given[group]
     named = {mark: given.get(str(ties.of(Variable(mark)))) for mark in numbers}
-    result = substitute(marked, {m: Variable(n) if n else numbers[m] for m, n in named.items()})
+    result = substitute(marked, {m: Variable(n) if n else written[m] for m, n in named.items()})
     sizes = {name: int(numbers[mark].text) for mark, name in given.items()}
     declared = tuple(Declaration(Type("int"), name) for name in sizes)
     return Named(replace(result, data=(*declared, *result.data)), sizes, indexes)
 
 
-def _marked(program: Program, numbers: dict[str, Literal]) -> Program:
-    """Each number that may be a size becomes a variable of its own, which `numbers` learns."""
+def _constants(program: Program, data: Mapping[str, Any]) -> dict[Expr, Literal]:
+    """The integers that are as good as numbers, since no data or parameter has them in its type."""
+    values = {
+        d.name: data[d.name] for d in program.data if d.type.name == "int" and not d.type.dims
+    }
+    changed = all_written(find(Assignment, program.transformed_data))
+    for own in program.transformed_data:
+        if isinstance(own, Declaration) and isinstance(own.value, Literal):
+            values |= {own.name: own.value.text} if own.name not in changed else {}
+    typed = names(d.type for d in (*program.data, *program.parameters))
+    return {Variable(name): Literal(str(v)) for name, v in values.items() if name not in typed}
+
+
+def _marked(
+    program: Program, constants: Mapping[Expr, Literal]
+) -> tuple[Program, dict[str, Literal], dict[str, Expr]]:
+    """Each number that may be a size becomes a mark, which has its value and its spelling."""
+    numbers: dict[str, Literal] = {}
+    written: dict[str, Expr] = {}
 
     def mark(size: Expr) -> Expr:
-        if not (isinstance(size, Literal) and size.text.isdigit()):
+        number = constants.get(size, size)
+        if not (isinstance(number, Literal) and number.text.isdigit()):
             return size
-        numbers[name := f"<{len(numbers)}>"] = size
+        numbers[name := f"<{len(numbers)}>"] = number
+        written[name] = size
         return Variable(name)
 
     def rule(node: Node) -> Node:
@@ -81,14 +101,15 @@ def _marked(program: Program, numbers: dict[str, Literal]) -> Program:
                 upper = mark(upper) if upper and name == "int" else upper
                 sizes, dims = tuple(map(mark, sizes)), tuple(map(mark, dims))
                 return replace(node, sizes=sizes, dims=dims, upper=upper)
-            case For(upper=upper) | Slice(upper=Literal() as upper):
+            case For(upper=upper) | Slice(upper=Expr() as upper):
                 return replace(node, upper=mark(upper))
             case Call(_, args):
                 stated = list(map(id, stated_sizes(node)))
                 return replace(node, args=tuple(mark(a) if id(a) in stated else a for a in args))
         return node
 
-    return replace(rewrite(replace(program, functions=()), rule), functions=program.functions)
+    marked = rewrite(replace(program, functions=()), rule)
+    return replace(marked, functions=program.functions), numbers, written
 
 
 class _Ties:

@@ -22,6 +22,7 @@ from stanflow.derive.flow import (
     bodies,
     guards,
     header,
+    is_check,
     located,
     map_bodies,
     prune,
@@ -56,10 +57,14 @@ from stanflow.language.walk import Nodes, children, find, map_children, names, r
 
 @dataclass(frozen=True)
 class Lockstep:
-    """`copies` names the fitted twin of each variable of the data that takes new values."""
+    """`copies` names the fitted twin of each variable of the data that takes new values.
+
+    The groups of the `summarised` sizes have values that are computed from their rows.
+    """
 
     program: Program
     copies: dict[str, str]
+    summarised: frozenset[str]
 
 
 def in_lockstep(program: Program, rows: str, groups: Collection[str] = ()) -> Lockstep:
@@ -83,7 +88,8 @@ def in_lockstep(program: Program, rows: str, groups: Collection[str] = ()) -> Lo
     transformed = writer.needed(transformed, model)
     setup = writer.needed(setup, (parameters, transformed, model))
     functions = (*program.functions, *writer.lifted)
-    return Lockstep(Program(functions, tuple(data), setup, parameters, transformed, model), copies)
+    result = Program(functions, tuple(data), setup, parameters, transformed, model)
+    return Lockstep(result, copies, frozenset(writer.summarised))
 
 
 def _counts(users: Nodes, body: Nodes) -> set[str]:
@@ -118,6 +124,7 @@ class _Writer:
         self.twins: dict[str, str] = {}
         self.counts: set[str] = set()
         self.loose: set[str] = set()
+        self.summarised: set[str] = set()
         self.callers: tuple[str, ...] = ()
         self.apart = False
 
@@ -306,7 +313,7 @@ class _Writer:
         if not self.apart:
             yield from twin
             if value and self.rows in self._changes_with(value):
-                yield from self._known_groups(name)
+                yield from self._known_groups(name, of_rows=True)
 
     def _is_count(self, name: str) -> bool:
         return name in self.counts and self.scope.kind(Variable(name)) == INT
@@ -327,11 +334,12 @@ class _Writer:
                 return (rename(own, self.twins),)
         return ()
 
-    def _known_groups(self, name: str) -> Body:
+    def _known_groups(self, name: str, *, of_rows: bool) -> Body:
         """Along its axes of groups, a variable takes the fitted values of the known ones."""
         along = self._changes_with(Variable(name))
         if not along or self.rows in along or name in self.loose or name in self.follows:
             return ()
+        self.summarised |= along if of_rows else set()
         sizes = shape(self.scope.declarations[name].type)
         known = (Slice(ONE, rename(size, self.twins)) for size in sizes)
         return (Assignment(at(name, known), "=", Variable(self.twins[name])),)
@@ -339,7 +347,13 @@ class _Writer:
     def _compound(self, statement: Statement) -> Iterator[Statement]:
         self._loosen(statement)
         if isinstance(statement, If):
-            statement = replace(statement, condition=self._live(statement.condition))
+            test = statement.condition
+            of_fit = self._has_twin(statement) and all(
+                map(is_check, statement.then + statement.otherwise)
+            )
+            statement = replace(
+                statement, condition=self._fitted(test) if of_fit else self._live(test)
+            )
         along = self._along(header(statement))
         if isinstance(statement, ForEach):
             along = self._along(axes(self.scope, statement.container)[:1])
@@ -348,8 +362,12 @@ class _Writer:
         elif self.apart:
             self.loose |= _introduced(statement) | _changed(statement)
             yield map_bodies(statement, self.body)
-        elif isinstance(statement, For) and self.rows not in along and self._is_data(statement):
+        elif (
+            isinstance(statement, For)
+            and self.rows in self._along(find(Variable, statement)) - along
+        ):
             known = self._fitted(statement.upper)
+            self.summarised |= along
             yield map_bodies(replace(statement, upper=known), self.body)
             yield from self._apart(replace(statement, lower=Binary("+", known, ONE)), twin=False)
         else:
@@ -370,12 +388,7 @@ class _Writer:
         for name in sorted(summaries - all_written(kept)):
             yield Assignment(Variable(name), "=", Variable(self.twins[name]))
         for name in sorted(wanted):
-            yield from self._known_groups(name)
-
-    def _is_data(self, statement: Statement) -> bool:
-        """Whether it computes from the data alone, and does nothing else."""
-        leaves = [s for s, _ in located((statement,)) if not bodies(s)]
-        return self._has_twin(statement) and all(written(s) or isinstance(s, Jump) for s in leaves)
+            yield from self._known_groups(name, of_rows=self.rows in self._along(header(statement)))
 
     def _loosen(self, statement: Statement) -> None:
         """What a compound statement makes loose on one turn is loose on all."""

@@ -3,7 +3,7 @@
 A row's law is read through its log-likelihood at a few draws, and a group's through its log prior.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from stanflow.errors import DataError, StanflowError
 from stanflow.inference import terms
 from stanflow.inference.carried import Carried
 from stanflow.inference.draws import Array, Draws, count, take
-from stanflow.inference.simulate import Simulator
 from stanflow.language.walk import names
 from stanflow.problem import Problem
 
@@ -57,18 +56,14 @@ def certify_asked(carried: Carried, asked: Problem, draws: Draws, extended: Draw
     _require_populations(carried, draws, asked, extended)
 
 
-def certify_unread(asked: Problem, others: Mapping[str, Any], draws: Draws) -> None:
-    """What was filled in for the new rows does not matter: `others` give the same draws."""
-
-    forward = bool(others.keys() & {outcome.name for outcome in asked.outcomes})
-
-    def drawn(problem: Problem) -> Draws:
-        return Simulator(problem, forward=forward).draw(few(draws), seed=1).values
-
-    first = drawn(asked) if others else {}
+def certify_unread(
+    answer: Callable[[Problem], Draws], asked: Problem, others: Mapping[str, Any]
+) -> None:
+    """What was filled in for the new rows does not matter: the `others` get the same `answer`."""
+    first = answer(asked) if others else {}
     for name, values in others.items():
-        second = drawn(asked.with_data(**{name: values}))
-        if not all(_agree(first[y], second[y]) for y in first):
+        second = answer(asked.with_data(**{name: values}))
+        if not all(_agree(first[key], second[key]) for key in first):
             raise DataError(f"the new data must give {name!r}: the predictions depend on it.")
 
 
