@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from stanflow.derive.build import Body
-from stanflow.derive.derivation import observe
 from stanflow.derive.flow import map_bodies, root
 from stanflow.derive.result import Refusal
 from stanflow.errors import DataError
@@ -60,7 +59,7 @@ def chain(carried: Carried, new: Problem, lacking: Collection[str]) -> Chain | N
 
 def _in_order(carried: Carried, new: Problem, order: list[str]) -> Problem:
     """The model block once for each outcome, without the statements that describe the others."""
-    seen = observe(carried.problem.program, carried.problem.chosen_outcomes)
+    seen = carried.problem.observations()
     owned = [(term.span, root(term.owner)) for term, _ in seen.terms if term.owner]
     left = {span for span, _ in owned}
     every, parts = set(left), []

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from stanflow.derive.derivation import observe
 from stanflow.derive.emit.priors import ForwardPrior
 from stanflow.derive.result import Refusal, RefusedError
 from stanflow.derive.scope import shape
@@ -21,7 +20,7 @@ def populations(carried: Carried) -> dict[str, str]:
     effects = [d.name for d in problem.program.parameters if names(shape(d.type)) & carried.groups]
 
     def write() -> dict[str, str]:
-        seen = observe(problem.program, problem.chosen_outcomes)
+        seen = problem.remember("observations", problem.observations)
         try:
             order = (prior := ForwardPrior(seen, _PREFIX, effects)).order()
             if prior.is_exchangeable():
@@ -38,7 +37,7 @@ def populations(carried: Carried) -> dict[str, str]:
 def require_populations(carried: Carried, new: Problem) -> None:
     """Each element of an effect must have one statement, in the `new` problem's groups too."""
     if effects := list(populations(carried)):
-        seen = observe(carried.problem.program, carried.problem.chosen_outcomes)
+        seen = carried.problem.remember("observations", carried.problem.observations)
         counts = terms.evaluate_once(new, ForwardPrior(seen, _PREFIX, effects).coverage())
         if not all(np.all(own == 1) for own in counts.values()):
             raise _no_population(carried, effects[0])
