@@ -64,11 +64,15 @@ def replicate_batches(
 
 
 def checkable(observations: Observations) -> list[str]:
-    """The outcomes whose single values have a place among their replicates."""
+    """The outcomes whose single values have a place among their replicates.
+
+    Those of a joint density have none, since a replicate is not drawn given the other values.
+    """
     return [
         name
         for name, law in laws(observations.problem).items()
-        if not (incomparable(law.outcome) or law.outcome.unit_rank) and has_order(law)
+        if not (incomparable(law.outcome) or law.outcome.unit_rank or law.outcome.joint)
+        and has_order(law)
     ]
 
 
@@ -80,7 +84,8 @@ def sides(observations: Observations, draws: Draws, *, seed: int) -> Array:
     names = checkable(observations)
     if not names:
         raise NotDerivableError(
-            "it needs single values that have an order, and are neither censored nor weighted"
+            "it needs single values that have an order and a density of their own, and are "
+            "neither censored nor weighted"
         )
     measures = {}
     for name, at in observations.parts:

@@ -57,10 +57,11 @@ class Outcome:
     multivariate density. `transform` is the variate as written where it is not the bare
     variable, such as `log(y)`. `feeds` says where else its values go: "likelihood" (another
     observation's term), "bound" (a parameter's bounds or size), "prior" or "trials" (its own).
-    `censored` means that its replicates are not censored as the data are, so the two must not be compared. `regular`
-    means that every element has one plain density. `made_of` are the variables that it is
-    computed from, itself included. `joint` means that one density describes all of it. Each
-    element's term is then its conditional, given the others, and those do not add up to the total.
+    `censored` means that its replicates are not censored as the data are, so the two must not be
+    compared. `regular` means that every element has one plain density. `made_of` are the variables
+    that it is computed from, itself included. `joint` means that one density describes all of it.
+    Each element's term is then its conditional, given the others, and those do not add up to the
+    total.
     `vouched` says why each observation's law adds up to one.
 
     These hold for the program, whatever its data: `inference.kinds` narrows them to the `clauses`

@@ -35,7 +35,7 @@ class Inversion:
         self.candidates = Candidates(problem.probe, written.candidates, lower.shape, self.rows)
 
     def fill(self, values: Array, draws: Mapping[str, Array], seed: int | None) -> Array:
-        """`values` with draws in those places, or means if there is no `seed`; NaN where that fails."""
+        """`values` with draws in those places, or with no `seed` means; NaN where that fails."""
         flat, rng = values.reshape(len(values), -1).copy(), np.random.default_rng(seed)
         step = 1 + _VALUES_AT_ONCE // (_NODES * max(1, len(self.rows)))
         for first in range(0, len(flat) * bool(len(self.rows)), step):

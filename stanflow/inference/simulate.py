@@ -18,7 +18,6 @@ from stanflow.inference.own import own_replicates
 from stanflow.language import Source, to_stan
 from stanflow.problem import Problem
 
-MASS_TOLERANCE = 1e-6
 OWN_RNG = "write its density as a function with a matching `_rng`, or define `y_rep` yourself"
 
 
@@ -100,14 +99,6 @@ class Simulator:
 
     def _outcome(self, outcome: Outcome, made: Generated, scaled: bool) -> Array:
         stem, layout = self.prefix + outcome.name, terms.layout(self.problem)[outcome.name]
-        mass = made.values.get(f"{stem}_log_mass", np.zeros((len(made.failed), 1)))[~made.failed]
-        if np.any(np.abs(mass) > MASS_TOLERANCE):
-            total = np.exp(mass.flat[np.nanargmax(np.abs(mass))])
-            raise self._refuse(
-                outcome,
-                f"the probabilities of an observation add up to {total:.4g}, not to 1",
-                f"include every constant and weight, or {OWN_RNG}",
-            )
         scaled = scaled and self.laws[outcome.name].outcome.transform is not None
         observed = layout.scaled if scaled else layout.observed
         values = made.values.get(f"{stem}_{'scaled' if scaled else 'rep'}")
@@ -150,6 +141,7 @@ def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
             obstacles = {
                 "its censoring cannot be simulated": outcome.censored,
                 "its weights cannot be simulated": outcome.weighted,
+                "its number of trials is made from it": "trials" in outcome.feeds,
                 "the prior depends on it": bool(outcome.feeds & {"prior", "bound"}),
                 "it is an integer under a density of reals": outcome.is_integer
                 and not outcome.discrete,

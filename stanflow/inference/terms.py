@@ -81,7 +81,7 @@ def _layout(problem: Problem, outcome: Outcome, values: Mapping[str, Array]) -> 
     units = observed.shape[: observed.ndim - outcome.unit_rank]
 
     def part(ending: str, default: float) -> Array:
-        return np.asarray(values.get(f"{stem}_{ending}", np.full(units, default)))
+        return np.array(np.broadcast_to(values.get(f"{stem}_{ending}", default), units))
 
     sites = part("count", 1)
     if isinstance(problem.derivation.pointwise, Refusal) and not sites.any():

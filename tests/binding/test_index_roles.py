@@ -1,5 +1,7 @@
 """Whether a program's groups are exchangeable, ordered, or also numbers."""
 
+# ruff: noqa: E501 (tables of one-line Stan programs)
+
 import pytest
 
 from stanflow import library

@@ -1,4 +1,5 @@
 """Whole numbers as codes or as amounts: shifted, under laws written by hand, and with no trials."""
+# ruff: noqa: E501  (one-line Stan programs)
 
 import numpy as np
 import pandas as pd

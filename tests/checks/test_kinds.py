@@ -1,4 +1,5 @@
 """Each outcome is checked, and predicted, by the kind of the law that its data reach."""
+# ruff: noqa: E501  (tables of one-line Stan programs)
 
 import pickle
 

@@ -95,7 +95,9 @@ def test_y_rep_is_compared_with_the_model(arguments, verdict):
 
 
 def test_own_quantities_fill_a_gap():
-    code = CODE.replace("y ~ normal(a + b * x, s)", "y - b * x ~ normal(a, s)")
+    code = CODE.replace(
+        "y ~ normal(a + b * x, s)", "target += -dot_self(y - a - b * x) / (2 * s^2) - N * log(s)"
+    )
     fit = fit_with(
         "array[N] real y_rep = normal_rng(a + b * x, s); vector[N] log_lik;"
         "for (n in 1:N) log_lik[n] = normal_lpdf(y[n] | a + b * x[n], s);",

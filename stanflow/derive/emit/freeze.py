@@ -6,9 +6,9 @@ The fitted values stay in the program under new names, and summaries such as `me
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from stanflow.derive.flow import Flow, all_written, prune, reads, rename, root
+from stanflow.derive.flow import Flow, all_written, indices_of, prune, reads, rename, root
 from stanflow.derive.normalize.summaries import SUMMARIES
-from stanflow.derive.recognize.variates import indices_of, places
+from stanflow.derive.recognize.variates import places
 from stanflow.derive.result import Outcome, RefusedError
 from stanflow.derive.scope import Scope, plain
 from stanflow.language.tree import Binary, Call, Node, Program, Variable

@@ -49,6 +49,7 @@ from stanflow.derive.flow import (
     calls,
     expand,
     guards,
+    indices_of,
     is_check,
     located,
     loops,
@@ -59,7 +60,6 @@ from stanflow.derive.normalize.scalarise import scalarise
 from stanflow.derive.recognize.dependence import Dependence
 from stanflow.derive.recognize.latents import imputed
 from stanflow.derive.recognize.observations import Observations
-from stanflow.derive.recognize.variates import indices_of
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import shape
 from stanflow.derive.term import Term

@@ -152,8 +152,8 @@ class _Forms:
             ):
                 raise RefusedError(
                     term.span,
-                    "a statement about a parameter is chosen by an outcome, so it is both prior and "
-                    "likelihood",
+                    "a statement about a parameter is chosen by an outcome, so it is both prior "
+                    "and likelihood",
                     "give the outcome a distribution of its own, with the latent variable summed out",
                 )
 

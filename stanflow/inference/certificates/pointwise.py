@@ -15,6 +15,8 @@ _SINGLE_ROWS = 6
 
 
 def belong_to_their_observations(trial: Trial) -> Tested:
+    for outcome in (outcome for outcome in trial.outcomes if trial.repeats(outcome)):
+        raise FailedError(outcome, "an element has more than one density")
     if sum(len(trial.rows(outcome.name)) for outcome in trial.outcomes) == 1:
         return {trial.outcomes[0].name: "the one term is the whole likelihood"}
     given = [outcome for outcome in trial.outcomes if outcome.name in trial.problem.data]

@@ -65,6 +65,10 @@ class Trial:
         """The observations that have a term."""
         return np.flatnonzero(self.layout(name).modelled)
 
+    def repeats(self, outcome: Outcome) -> bool:
+        """Whether an element is described twice. Weighted terms may be, as shares of one weight."""
+        return not outcome.weighted and bool(self.layout(outcome.name).sites.max(initial=0) > 1)
+
     @property
     def outcomes(self) -> list[Outcome]:
         """Those that these data give a term."""
@@ -127,6 +131,8 @@ class Trial:
         may also reject such a table, and then the whole one has to serve.
         """
         problem, data = self.problem, {}
+        if any(map(self.repeats, problem.outcomes)):
+            return None
         sizes = {size for o in problem.outcomes for size in shape(o.declaration.type)[:1]}
         sizes -= {size for d in problem.program.parameters for size in shape(d.type)}
         for size in (size for size in sizes if isinstance(size, Variable)):
