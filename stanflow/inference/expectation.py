@@ -8,9 +8,10 @@ from stanflow.derive.result import Refusal
 from stanflow.inference import terms
 from stanflow.inference.draws import Array
 from stanflow.inference.kinds import Law, laws
-from stanflow.inference.simulate import MASS_TOLERANCE, Simulated, Simulator
+from stanflow.inference.simulate import Simulated, Simulator
 from stanflow.problem import Problem
 
+_MASS_TOLERANCE = 1e-6
 _REMEDY = "predict new observations instead, and count each label"
 
 
@@ -52,7 +53,7 @@ class Expectation:
         weight = np.where(layout.modelled & (layout.weight != 0), layout.weight, np.nan)
         logs = [terms.pointwise(supposed, draws)[name] for supposed in self.supposed[name]]
         chances = np.exp(np.stack(logs, axis=-1) / weight[..., None])
-        if np.any(np.abs(chances.sum(axis=-1) - 1) > MASS_TOLERANCE) or (
+        if np.any(np.abs(chances.sum(axis=-1) - 1) > _MASS_TOLERANCE) or (
             np.isnan(layout.weight).any()
         ):
             raise self._refuse(self.laws[name], "its terms do not add up to 1 over its categories")

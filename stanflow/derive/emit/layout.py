@@ -1,4 +1,4 @@
-"""The program that says, for each observation, what its term is: on what scale, and of what kind."""
+"""The program that says of each observation's term on what scale it is, and of what kind."""
 
 from collections.abc import Iterator
 

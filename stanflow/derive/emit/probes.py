@@ -148,8 +148,8 @@ def extents(seen: Recognized, outcome: str) -> str:
 def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool = False) -> str:
     """The `log_density` of each law written by hand, at up to `width` other values.
 
-    Numbers that are `whole` run from `first` to `last`, which are data. Real `values` are parameters.
-    The terms that complete a law count only if it is to be `completed`.
+    Numbers that are `whole` run from `first` to `last`, which are data. Real `values` are
+    parameters. The terms that complete a law count only if it is to be `completed`.
     """
     scope, table = seen.scope, (Variable(ROWS), Variable(WIDTH))
     kind = Type("int" if scope.kind(Variable(outcome)).base == "int" else "real")

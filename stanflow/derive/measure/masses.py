@@ -180,7 +180,7 @@ class Measurer:
 
     @cached_property
     def _may_be_tail(self) -> Array:
-        """Only a law that reads another column can be a density in one row and a tail in the next."""
+        """Only a law that reads another column can be a density in one row, a tail in the next."""
         paths = (path for term, path in self.seen.terms if root(term.owner or ZERO) == self.outcome)
         tests = [test for path in paths for test in guards(path)]
         others = self.seen.known.data(*self.terms, *tests, containers=True)

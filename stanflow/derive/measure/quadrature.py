@@ -75,7 +75,7 @@ class Table:
 
 
 def tabulate(log_density: LogDensity, support: Support, reach: float, nodes: int) -> Table:
-    """`log_density` takes values `(..., rows, nodes)`, and gives NaN or -inf where there is none."""
+    """`log_density` takes values `(..., rows, nodes)`, and is NaN or -inf where there is none."""
 
     def on_line(line: Array) -> Array:
         values, log_slope = support.values(line)

@@ -154,7 +154,7 @@ class _Forms:
                     term.span,
                     "a statement about a parameter is chosen by an outcome, so it is both prior "
                     "and likelihood",
-                    "give the outcome a distribution of its own, with the latent variable summed out",
+                    "give the outcome its own distribution, with the latent variable summed out",
                 )
 
 
