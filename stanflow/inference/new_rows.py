@@ -10,7 +10,8 @@ from stanflow.binding import Binding, ReadOptions
 from stanflow.binding.expressions import evaluate
 from stanflow.binding.new_rows import bind_new_rows, gives
 from stanflow.binding.tables import Table, read_table
-from stanflow.derive.flow import Flow
+from stanflow.derive.build import ZERO
+from stanflow.derive.flow import Flow, expand
 from stanflow.derive.new_rows.lockstep import in_lockstep
 from stanflow.derive.result import Refusal
 from stanflow.errors import DataError
@@ -22,6 +23,8 @@ from stanflow.inference.mediators import Chain, chain, mediators
 from stanflow.inference.new_levels import populations, require_populations, with_new_levels
 from stanflow.inference.simulate import Simulator
 from stanflow.language import parse
+from stanflow.language.tree import If
+from stanflow.language.walk import substitute
 from stanflow.problem import Problem
 
 
@@ -81,6 +84,7 @@ def _certify_unread(carried: Carried, found: NewRows, unread: set[str], draws: D
     if carried.groups:
         predictions.certify_unread(effects, new, _other_fillings(carried, new, unread))
     idle = unread & _read(new, new.derivation.pointwise) - {o.name for o in new.outcomes}
+    idle |= unread & _read(new, new.derivation.replicates) - set(mediators(carried))
     predictions.certify_unread(observations, new, _other_fillings(carried, new, idle))
     if found.chain:
         others = _other_fillings(carried, new, found.chain.drawn)
@@ -103,7 +107,8 @@ def _needed(carried: Carried) -> set[str]:
     codes = (problem.derivation.replicates, *populations(carried).values())
     by_hand = (c for outcome in problem.outcomes for c in outcome.clauses if not c.built_on)
     needed = {name for clause in by_hand for name in clause.predictors}
-    return needed.union(*(_read(problem, code) for code in codes))
+    outcomes = [outcome.name for outcome in problem.outcomes]
+    return needed.union(*(_read(problem, code, untested=outcomes) for code in codes))
 
 
 def _require_summaries(carried: Carried, binding: Binding) -> None:
@@ -133,10 +138,18 @@ def _require_unseen_blind(carried: Carried, unread: set[str]) -> None:
         raise carried.fitted.error(Refusal(outcome.span, reason, remedy))
 
 
-def _read(problem: Problem, code: str | Refusal) -> set[str]:
-    """The variables whose values reach the outputs of a derived program."""
-    program = parse(problem.require(code))
-    return Flow(program.transformed_data).sources(*program.generated_quantities)
+def _read(problem: Problem, code: str | Refusal, untested: Collection[str] = ()) -> set[str]:
+    """The variables whose values reach the outputs of a derived program.
+
+    A condition on those in `untested` does not count: it may only skip a code for "missing".
+    """
+    program, blank = parse(problem.require(code)), dict.fromkeys(untested, ZERO)
+    body = expand(
+        program.generated_quantities,
+        If,
+        lambda branch: (replace(branch, condition=substitute(branch.condition, blank)),),
+    )
+    return Flow(program.transformed_data).sources(*body)
 
 
 def _described_rows(carried: Carried) -> Array:

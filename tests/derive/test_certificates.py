@@ -63,7 +63,7 @@ def test_right_results_are_tested_and_stand(name):
         ("ranks", "a + b * x", "-a - b * x"),
         ("zero-inflated", "a + b * x", "a - b * x"),
         ("hurdle", "2 * s", "s"),
-        ("censored at a limit", "s), 0)", "s), -100)"),
+        ("censored at a limit", "[0, rest_3]", "[-1, rest_3]"),
         ("censored by a flag", "1 + s, exp(mu[n])", "exp(mu[n]), 1 + s"),
         ("weighted", "mu[n], s", "mu[n], s * inv_sqrt(0.1 + w[n])"),
         ("own density", "normal_rng(m, s)", "normal_rng(m, 2 * s)"),

@@ -45,11 +45,17 @@ def _are_centred(trial: Trial, outcome: Outcome, expected: Array) -> bool:
 
 
 def _series(gaps: Array) -> tuple[Array, Array]:
-    """The gaps of each value, and pools of them. Half of the draws choose the pools."""
+    """The gaps of each value, and pools of them. Half of the draws choose the pools.
+
+    A pool that cancels, as the counts of a fixed total do, holds only rounding errors.
+    """
     pilot, rest = np.array_split(gaps, 2)
     light = _is_light(pilot)
     scaled, lean = rest[:, light] / pilot[:, light].std(axis=0), np.sign(pilot.mean(axis=0))
-    return gaps, np.column_stack([rest.sum(axis=1), scaled.sum(axis=1), scaled @ lean[light]])
+    pooled = (rest, scaled, scaled * lean[light])
+    pools = np.column_stack([part.sum(axis=1) for part in pooled])
+    rounding = 1e-9 * np.column_stack([np.abs(part).sum(axis=1) for part in pooled])
+    return gaps, np.where(np.abs(pools) > rounding, pools, 0)
 
 
 def _is_off(gaps: Array) -> bool:
