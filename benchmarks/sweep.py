@@ -25,6 +25,8 @@ import numpy as np
 import stanflow as sf
 from stanflow import engines
 from stanflow.inference import prior, simulate, terms, verify
+from stanflow.inference.certificates.register import Certificates
+from stanflow.inference.certificates.results import Result
 from stanflow.inference.draws import parameters_of, to_tree
 from stanflow.language import Source, parse, to_stan
 
@@ -69,7 +71,8 @@ def examine(folder: Path, program: Path, outcomes: list[str], quick: bool) -> di
     except sf.EngineError:
         run = sample(engine="cmdstan")
     fit = to_tree(problem, run.draws, run.stats, method="nuts", seed=1, info=run.info)
-    problem, draws = verify.verified(problem, fit), parameters_of(problem, fit["posterior"])
+    problem = Certificates(verify.verified(problem, fit), fit).problem(Result.REPLICATES)
+    draws = parameters_of(problem, fit["posterior"])
 
     def log_likelihood() -> str:
         terms.pointwise(problem, draws)

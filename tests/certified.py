@@ -215,6 +215,11 @@ LAWS = {
         _rows,
         "array[N] vector[2] y;",
     ),
+    "two columns": Law(
+        f"{EACH} [y[n], z[n]]' ~ multi_normal([mu[n], -mu[n]]', [[1 + s, p], [p, 1]]);",
+        lambda rng, v: dict(zip("yz", _rows(rng, v).T, strict=True)),
+        "vector[N] y; vector[N] z;",
+    ),
     "tallies": Law(
         f"{EACH} y[n] ~ multinomial_logit([mu[n], s, 0]');",
         lambda rng, v: rng.multinomial(

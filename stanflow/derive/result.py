@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from enum import Enum, auto
 
+from stanflow.derive.distributions import FAMILIES
 from stanflow.language.tree import Declaration, Span
 
 
@@ -89,6 +90,12 @@ class Outcome:
     def is_integer(self) -> bool:
         """Whether it is declared as `int`, whatever its density."""
         return self.declaration.type.name == "int"
+
+    @property
+    def shares_terms(self) -> bool:
+        """Whether a multivariate density describes its elements along with others."""
+        ranks = (FAMILIES[name].rank for name in self.families if name in FAMILIES)
+        return not self.unit_rank and any(ranks)
 
     @property
     def left_side(self) -> str:

@@ -7,8 +7,7 @@ from contextlib import suppress
 import numpy as np
 import xarray as xr
 
-from stanflow.derive.distributions import FAMILIES
-from stanflow.derive.result import Outcome, Refusal
+from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Verdict
 from stanflow.inference import simulate, terms
@@ -119,7 +118,7 @@ def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
     with suppress(NotDerivableError):
         groups.setdefault("observed_data", observed_data(problem, list(terms.layout(problem))))
         # Under a multivariate density, an element may count in another element's term.
-        drawn = {o.name: not o.unit_rank and _is_joint(o) for o in problem.outcomes}
+        drawn = {o.name: o.shares_terms for o in problem.outcomes}
         pointwise = not isinstance(problem.derivation.pointwise, Refusal)
         for name, layout in terms.layout(problem).items():
             counted = layout.modelled & (layout.weight != 0) if pointwise else layout.modelled
@@ -139,10 +138,6 @@ def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
     result = xr.DataTree.from_dict(groups)
     result.attrs = dict(tree.attrs)
     return result
-
-
-def _is_joint(outcome: Outcome) -> bool:
-    return any(FAMILIES[name].rank for name in outcome.families if name in FAMILIES)
 
 
 def _modelled(group: xr.Dataset, name: str, modelled: Array) -> xr.Dataset:

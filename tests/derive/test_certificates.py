@@ -73,6 +73,7 @@ def test_right_results_are_tested_and_stand(name):
         ("standardised", "* sd_y", "* 1.05 * sd_y"),
         ("rows", "[mu[n], -mu[n]]", "[-mu[n], mu[n]]"),
         ("rows", "1 + s", "2 + s"),
+        ("two columns", "[mu[n], -mu[n]]", "[mu[n], mu[n]]"),
     ],
 )
 def test_a_wrong_simulator_is_withheld(name, right, wrong):
@@ -294,9 +295,9 @@ def test_explain_says_what_will_vouch():
 @pytest.mark.validate
 @pytest.mark.parametrize("name", LAWS)
 def test_right_results_are_seldom_withheld(name):
-    """None in 3,000 fits puts the rate under 1 in 1,000, with 95% confidence."""
+    """Each fit has five results. None lost in 3,000 puts the rate under 1 in 1,000, at 95%."""
     rng, lost = np.random.default_rng(list(name.encode())), []
-    for seed in range(1, 2 + 3000 // len(LAWS)):
+    for seed in range(1, 2 + 3000 // (5 * len(LAWS))):
         point = {"a": rng.normal(), "b": rng.normal(0, 0.7), "s": rng.lognormal(-0.3, 0.5)}
         point["p"], rows = rng.uniform(0.05, 0.9), int(rng.choice([3, 5, 10, 30, 100, 400]))
         fit = LAWS[name].fit(rows, seed=seed, point=point)

@@ -49,7 +49,7 @@ def agree(trial: Trial, outcome: Outcome, *, up_to_a_constant: bool = False) -> 
     """
     derivation = trial.problem.derivation
     refused = any(isinstance(c, Refusal) for c in (derivation.pointwise, derivation.replicates))
-    if refused or outcome.joint or (outcome.unit_rank and not outcome.discrete):
+    if refused or outcome.shares_terms or (outcome.unit_rank and not outcome.discrete):
         return None
     for effort, window in zip(EFFORTS, _WINDOWS, strict=True):
         parts = [vars(part) for part in _cells(trial, outcome, effort, window)]

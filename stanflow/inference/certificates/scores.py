@@ -5,6 +5,7 @@ one draw, as a share of the sum over all K, then has mean 1 / K. For nearby draw
 score. Unlike the score it is bounded, and its mean holds where the support moves.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from stanflow.derive.scope import plain
 from stanflow.errors import StanflowError
 from stanflow.inference import terms
 from stanflow.inference.certificates.trial import EFFORTS, Trial
-from stanflow.inference.draws import Array, count
+from stanflow.inference.draws import Array, Draws, count
 from stanflow.language import parse, to_stan
 
 _SCORED_VALUES = 800
@@ -36,11 +37,14 @@ def are_centred(trial: Trial, outcome: Outcome) -> bool | None:
     whole = outcome.joint or isinstance(trial.problem.derivation.pointwise, Refusal)
     if whole and (outcome.weighted or len(trial.outcomes) > 1):
         return None
+    partners = [o.name for o in trial.problem.outcomes if o not in trial.outcomes]
+    partners = partners if outcome.shares_terms else []
     units = 1 if whole else len(trial.rows(name))
     rounds = int(np.clip(_SCORED_VALUES // (size * units), 1, _MOST_ROUNDS))
     for effort, limit in zip(EFFORTS, _LIMITS, strict=True):
         points = np.tile(np.arange(size), rounds * int(np.sqrt(effort)))
-        drawn = trial.simulate(points, seed=effort)[name]
+        made = trial.simulate(points, seed=effort)
+        drawn = [{key: made[key][k] for key in (name, *partners)} for k in range(len(made[name]))]
         try:
             logs = np.hstack([_log_likelihood(trial, name, each, whole=whole) for each in drawn])
         except (StanflowError, ValueError):
@@ -58,16 +62,20 @@ def _largest_z(logs: Array) -> float:
     return float(np.max(np.abs(scores.sum(axis=1)) / np.sqrt(1e-12 + np.sum(scores**2, axis=1))))
 
 
-def _log_likelihood(trial: Trial, name: str, replicate: Array, *, whole: bool) -> Array:
-    """`(draws, observations)`, with the replicate as data. It may leave the declared bounds."""
+def _log_likelihood(trial: Trial, name: str, replicate: Draws, *, whole: bool) -> Array:
+    """`(draws, observations)`, with the replicate as data. It may leave the declared bounds.
+
+    The replicate holds the outcome `name`, and any others that its terms describe as well.
+    """
     problem, rows = trial.problem, trial.rows(name)
-    derivation, values = problem.derivation, trial.values(name).copy()
-    if not np.isfinite(replicate[rows]).all():
+    derivation, values = problem.derivation, dict[str, Array]()
+    if not np.isfinite(replicate[name][rows]).all():
         return np.full((count(trial.draws), 1), np.nan)
-    values[rows] = replicate[rows]
+    for key, drawn in replicate.items():
+        values[key] = np.where(np.isnan(drawn), trial.values(key), drawn)
     code = problem.require(derivation.totals if whole else derivation.pointwise)
-    free = problem.remember(f"unbounded {name} {whole}", lambda: _unbounded(code, name))
-    made = trial.changed({name: values}).evaluator(free).generate(trial.draws).values
+    free = problem.remember(f"unbounded {name} {whole}", lambda: _unbounded(code, values))
+    made = trial.changed(values).evaluator(free).generate(trial.draws).values
     if whole:
         return made[f"{derivation.prefix}log_lik"][:, None]
     each = made[f"{derivation.prefix}{name}_log_lik"].reshape(count(trial.draws), -1)
@@ -76,8 +84,8 @@ def _log_likelihood(trial: Trial, name: str, replicate: Array, *, whole: bool) -
     return np.asarray(each[:, rows] / weight[rows])
 
 
-def _unbounded(code: str, name: str) -> str:
+def _unbounded(code: str, names: Collection[str]) -> str:
     program = parse(code)
-    data = tuple(replace(d, type=plain(d.type)) if d.name == name else d for d in program.data)
+    data = tuple(replace(d, type=plain(d.type)) if d.name in names else d for d in program.data)
     heading = code.partition("\n")[0]
     return code if data == program.data else f"{heading}\n{to_stan(replace(program, data=data))}"

@@ -11,7 +11,7 @@ first, last = int(sys.argv[1]), int(sys.argv[-1])
 verdicts = []
 for seed in range(first, last + 1):
     verdicts.append(found := examine(seed))
-    if found.wrong or first == last:
+    if found.wrong or found.withheld or first == last:
         print(found, flush=True)
 if first < last:
     print(summary(verdicts))

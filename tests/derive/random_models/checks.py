@@ -9,6 +9,8 @@ import numpy as np
 
 import stanflow as sf
 from stanflow.inference import expectation, prior, simulate, terms, verify
+from stanflow.inference.certificates.register import Certificates
+from stanflow.inference.certificates.results import Result
 from stanflow.inference.draws import by_chain, to_tree
 
 from .draft import N
@@ -25,19 +27,24 @@ class RefusedError(Exception):
 
 @dataclass
 class Verdicts:
-    """The reasons, by result. `named` means that a refusal asked for the outcomes."""
+    """The reasons, by result. `named` means that a refusal asked for the outcomes.
+
+    Results are judged before their certificates. Those `withheld` were right, and then failed one.
+    """
 
     seed: int
     kind: str
     program: str
     refused: dict[str, str] = field(default_factory=dict)
     wrong: dict[str, str] = field(default_factory=dict)
+    withheld: dict[str, str] = field(default_factory=dict)
     named: bool = False
     seconds: float = 0.0
 
     def __str__(self):
         lines = [f"WRONG {result}: {why}" for result, why in self.wrong.items()]
         lines += [f"refused {result}: {why}" for result, why in self.refused.items()]
+        lines += [f"withheld {result}: {why}" for result, why in self.withheld.items()]
         named = ", with outcomes='y'" if self.named else ""
         return "\n".join([f"seed {self.seed} ({self.kind}{named})", self.program, *lines, ""])
 
@@ -62,8 +69,8 @@ class Case:
     def problem(self, outcomes):
         code, data = self.draft.code(), self.draft.data
         problem = sf.Model.from_code(code, data, engine="stanli", outcomes=outcomes).problem
-        tree = to_tree(problem, by_chain(self.points, 1), {}, method="nuts", seed=1, info={})
-        return verify.verified(problem, tree)
+        self.tree = to_tree(problem, by_chain(self.points, 1), {}, method="nuts", seed=1, info={})
+        return verify.verified(problem, self.tree)
 
     def assert_is_spelled_right(self, problem):
         """The program's own log density changes between the two points as the truth does."""
@@ -166,6 +173,12 @@ RESULTS = {
     check.__name__.replace("_", " "): check
     for check in (log_likelihood, split, replicates, expected_values, prior_draws)
 }
+PROGRAMS = {
+    "log likelihood": "pointwise",
+    "split": "layout",
+    "replicates": "replicates",
+    "expected values": "expected",
+}
 
 
 def blank(case):
@@ -190,8 +203,19 @@ def examine(seed):
                 judge(found, result, check, case, problem)
             if found.wrong or not any("outcomes" in why for why in found.refused.values()):
                 break
+        if not found.wrong:
+            found.withheld = dict(withheld(case, problem, found.refused))
     found.seconds = time.process_time() - start
     return found
+
+
+def withheld(case, problem, refused):
+    certified = Certificates(problem, case.tree).problem(*Result).derivation
+    for result, program in PROGRAMS.items():
+        if result not in refused and (now := getattr(certified, program)) != getattr(
+            problem.derivation, program
+        ):
+            yield result, now.reason
 
 
 def judge(found, result, check, case, problem):
