@@ -6,10 +6,12 @@ from dataclasses import fields, replace
 
 from stanflow.derive.emit import clauses, densities, forward, layout, priors, probes, simulator
 from stanflow.derive.emit.assemble import choose_prefix
+from stanflow.derive.flat import Flat
 from stanflow.derive.measure.candidates import Probe
 from stanflow.derive.measure.placing import place
 from stanflow.derive.normalize.flatten import flatten
 from stanflow.derive.normalize.patterns import simplify
+from stanflow.derive.normalize.tallies import by_rows
 from stanflow.derive.recognize import facts, laws
 from stanflow.derive.recognize.dependence import Dependence
 from stanflow.derive.recognize.outcomes import UndecidedError, find_outcomes
@@ -30,10 +32,30 @@ def observe(
 ) -> Recognized:
     """The program as terms, with their roles, observations and laws.
 
-    Where its form does not say what is observed, that is the one variable, if there is just one,
-    whose terms make a law that adds up to one.
+    What is not understood as written may be so once its counts and selections are read by rows.
     """
-    flat = simplify(flatten(program))
+    refused = None
+    try:
+        as_written = _observe(lambda: flatten(program), chosen, empty, probe)
+    except RefusedError as error:
+        refused = error
+    if refused or not as_written.is_understood:
+        with suppress(RefusedError):
+            seen = _observe(lambda: by_rows(flatten(program)), chosen, empty, probe)
+            if seen.is_scored:
+                return seen
+    if refused:
+        raise refused
+    return as_written
+
+
+def _observe(
+    read: Callable[[], Flat], chosen: Sequence[str] | None, empty: Collection[str], probe: Probe
+) -> Recognized:
+    """Where its form does not say what is observed, that is the one variable, if there is just
+    one, whose terms make a law that adds up to one.
+    """
+    flat = simplify(read())
     known = Dependence(flat)
     try:
         outcomes = find_outcomes(flat, known, chosen)
@@ -41,7 +63,7 @@ def observe(
         fitting = []
         for name in error.candidates if len(error.candidates) <= _MOST_CANDIDATES else ():
             with suppress(RefusedError):
-                seen = observe(program, [name], empty, probe)
+                seen = _observe(read, [name], empty, probe)
                 mass = seen.masses[name]
                 if mass.is_checked and not (mass.refusal or seen.joint or seen.unplaced):
                     fitting.append(seen)

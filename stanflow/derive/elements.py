@@ -92,7 +92,10 @@ def element(scope: Scope, value: Expr, i: Expr, hoist: Hoist = _keep) -> Expr:
             run = length(scope, inner, int(by_rows))
             fast, slow = (expr(f"(i - 1) {op} n + 1", i=i, n=run) for op in ("%", "%/%"))
             return select(scope, inner, (slow, fast) if by_rows else (fast, slow), hoist)
-    return Index(hoist(value), (i,))
+    match whole := hoist(value):
+        case Binary("*", left, right) if scope.rank(left) == 2 and scope.rank(right) == 1:
+            return Binary("*", element(scope, left, i, hoist), right)
+    return Index(whole, (i,))
 
 
 def select(scope: Scope, value: Expr, indices: Sequence[Expr], hoist: Hoist = _keep) -> Expr:

@@ -44,19 +44,18 @@ class Inversion:
             chances = rng.uniform(size=(len(flat[chunk]), len(self.rows)))
             try:
                 with np.errstate(all="ignore"):
-                    if self.outcome.discrete:
-                        flat[chunk, self.rows] = self._counts(given, chances, means=seed is None)
-                    else:
-                        flat[chunk, self.rows] = self._reals(given, chances)
+                    invert = self._counts if self.outcome.discrete else self._reals
+                    flat[chunk, self.rows] = invert(given, chances, means=seed is None)
             except UnmeasuredError:
                 raise self._refuse("its density cannot be evaluated at other values") from None
         return flat.reshape(values.shape)
 
-    def _reals(self, draws: Mapping[str, Array], chances: Array) -> Array:
+    def _reals(self, draws: Mapping[str, Array], chances: Array, *, means: bool) -> Array:
         log_density = partial(self.candidates.at_reals, draws, len(chances))
         support = quadrature.Support(self.lower[:, None], self.upper[:, None])
         table = quadrature.tabulate(log_density, support, _REACH, _NODES)
-        return np.where(np.abs(table.log_mass) < _GRID_TOLERANCE, table.quantile(chances), np.nan)
+        values = table.mean() if means else table.quantile(chances)
+        return np.where(np.abs(table.log_mass) < _GRID_TOLERANCE, values, np.nan)
 
     def _counts(self, draws: Mapping[str, Array], chances: Array, *, means: bool) -> Array:
         """The values are taken in the order of the sweep, which does as well as any other order."""

@@ -7,6 +7,7 @@ from stanflow.derive.build import ONE, OPEN, ZERO, expr, number, total
 from stanflow.derive.distributions import FAMILIES, Density, Family
 from stanflow.derive.elements import length
 from stanflow.derive.emit.assemble import helper, mark_helpers
+from stanflow.derive.emit.means import truncated_mean
 from stanflow.derive.recognize.variates import DRAW, is_linear
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import Scope, kind_of
@@ -253,14 +254,8 @@ class Sampler:
                 return self._filled(family, family.mean, ends, density.variate)
             if family.discrete and (family.name in RATIOS or window.upper or most):
                 return self._within(family, density, window)
-            if family.name == "normal":
-                mu, sigma = density.args
-                heights = [
-                    expr("exp(normal_lpdf(x | mu, sigma) - mass)", x=end, mu=mu, sigma=sigma,
-                         mass=self.log_mass(density, window)) if end else ZERO
-                    for end in (window.lower, window.upper)
-                ]  # fmt: skip
-                return expr("mu + square(s) * (a - b)", mu=mu, s=sigma, a=heights[0], b=heights[1])
+            if closed := truncated_mean(density, window):
+                return closed
         raise no_mean(span, f"this {'truncated ' * (window != OPEN)}{family.name}")
 
     def _truncated(self, family: Family, window: Slice) -> Function:

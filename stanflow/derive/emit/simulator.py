@@ -133,10 +133,6 @@ class Writer:
                 if self.live or self.seen.transform_of(str(root(site.owner))):
                     why = "a density written by hand is drawn only for the bare, given outcome"
                     raise RefusedError(span, why, OWN_GENERATOR)
-                if means and not (
-                    self.seen.masses[str(root(site.owner))].whole or self.scope.rank(site.owner)
-                ):
-                    raise no_mean(span, "a density written by hand")
                 return ()
             case laws.Family() | laws.Censored():
                 family = law.family if isinstance(law, laws.Censored) else law

@@ -81,21 +81,28 @@ class Measurer:
         return Mass(refusal=refusal, undrawn=refusal, steady=False), ()
 
     def _on_either_scale(self) -> tuple[Mass, tuple[int, ...]]:
-        """Counts may be declared as reals. A law by hand that is no density is then summed."""
+        """Counts may be declared as reals. A law by hand that is no density is then summed.
+
+        Integrals take longest, so those over narrower supports come last.
+        """
         observed = self._survey["value_0"][0]
         if self.whole or not self.by_hand or np.any(observed != np.round(observed)):
-            return self._search()
-        with suppress(UnmeasuredError):
-            if not (found := self._search())[0].refusal:
-                return found
-        self.whole = True
-        return self._search()
+            return self._search(_MOST_SUPPORTS)
+        failed = []
+        for self.whole, supports in ((False, 1), (True, _MOST_SUPPORTS), (False, _MOST_SUPPORTS)):
+            with suppress(UnmeasuredError):
+                if not (found := self._search(supports))[0].refusal:
+                    return found
+                failed.append(found)
+        if not failed:
+            raise UnmeasuredError
+        return failed[-1]
 
-    def _search(self) -> tuple[Mass, tuple[int, ...]]:
+    def _search(self, supports: int) -> tuple[Mass, tuple[int, ...]]:
         """Loose terms that make the laws add up to one are preferred to none."""
         tried: list[tuple[Slice, _Measured]] = []
         alone = None
-        for support in islice(self._supports(), _MOST_SUPPORTS):
+        for support in islice(self._supports(), supports):
             if (sample := self._within(support, self._sample)) is None:
                 continue
             tried.append((support, sample))

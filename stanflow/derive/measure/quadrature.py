@@ -14,6 +14,7 @@ type Array = NDArray[np.float64]
 type LogDensity = Callable[[Array], Array]
 
 _ZOOMS, _ZOOM_NODES = 12, 15
+_MEAN_TOLERANCE = 2e-3  # of the mean absolute deviation
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,26 @@ class Table:
     @property
     def log_mass(self) -> Array:
         return np.asarray(np.logaddexp.reduce(np.concatenate([self.logs, self.atoms], -1), -1))
+
+    def mean(self) -> Array:
+        """NaN where the far nodes still count, as in a heavy tail, or half the nodes disagree."""
+        values = self.support.values(self.centre + self.scale * np.sinh(self.grid))[0]
+        ends = np.nan_to_num(
+            np.concatenate([self.support.lower, self.support.upper], -1), posinf=0, neginf=0
+        )
+        atoms, inside = (
+            np.exp(logs - self.log_mass[..., None]) for logs in (self.atoms, self.logs)
+        )
+        share = inside.sum(-1)
+        fine, coarse = (
+            share * (inside * values)[..., ::step].sum(-1) / inside[..., ::step].sum(-1)
+            for step in (1, 2)
+        )
+        spread = inside * np.abs(values - (fine / share)[..., None])
+        error = np.abs(fine - coarse) + 100 * (spread[..., 0] + spread[..., -1])
+        return np.where(
+            error < _MEAN_TOLERANCE * spread.sum(-1), fine + (atoms * ends).sum(-1), np.nan
+        )
 
     def quantile(self, chance: Array) -> Array:
         """The inverse of each distribution function. Between nodes the log density is linear."""

@@ -1,4 +1,11 @@
-"""A variable that only gathers terms for the target, as brms's `lprior`, gives way to them."""
+"""A variable that only takes terms to the target, as brms's `lprior` does, gives way to them.
+
+real lprior = 0;
+lprior += normal_lpdf(a | 0, 1);            target += normal_lpdf(a | 0, 1);
+term = normal_lpdf(y | a, 1);
+target += term;                             target += normal_lpdf(y | a, 1);
+target += lprior;
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,9 +34,32 @@ from stanflow.language.tree import (
     Statement,
     Variable,
 )
-from stanflow.language.walk import names
+from stanflow.language.walk import find, names
 
 type Split = Callable[[Expr, Term], Body]
+
+
+def without_couriers(flat: Flat, split: Split) -> Flat:
+    """Drop each local that is only ever set to a value, and added by the very next statement."""
+    couriers: set[str] = set()
+
+    def handed_over(body: Body) -> Body:
+        result: list[Statement] = []
+        for statement in body:
+            match result[-1:], statement:
+                case [Assignment(Variable(name), "=", value) as last], Term(Variable(added)) if (
+                    name == added and name in couriers
+                ):
+                    result[-1:] = split(value, replace(statement, span=last.span))
+                case _:
+                    result.append(map_bodies(statement, handed_over))
+        return tuple(result)
+
+    couriers |= {
+        term.value.name for term in find(Term, flat.model) if isinstance(term.value, Variable)
+    }
+    couriers -= names(handed_over(flat.model)) | names(flat.transformed)
+    return replace(flat, model=handed_over(flat.model)) if couriers else flat
 
 
 def without_collectors(flat: Flat, split: Split) -> Flat:

@@ -22,7 +22,7 @@ from stanflow.derive.flow import (
     map_bodies,
     root,
 )
-from stanflow.derive.normalize.collectors import without_collectors
+from stanflow.derive.normalize.collectors import without_collectors, without_couriers
 from stanflow.derive.normalize.exits import exits_last, returns_last, without_last
 from stanflow.derive.normalize.summaries import name_summaries
 from stanflow.derive.normalize.versions import versioned
@@ -87,7 +87,8 @@ def flatten(program: Program) -> Flat:
     def split(value: Expr, like: Term) -> Body:
         return reader.terms(value, like, _Frame(counters=counters, span=like.span))
 
-    flat = without_collectors(flat, split).map(lambda body: versioned(flat.scope, body))
+    flat = without_collectors(without_couriers(flat, split), split)
+    flat = flat.map(lambda body: versioned(flat.scope, body))
     setup = versioned(flat.scope, flat.setup)
     flat.scope.transformed_data = tuple(s.name for s in setup if isinstance(s, Declaration))
     return name_summaries(replace(flat, setup=setup))

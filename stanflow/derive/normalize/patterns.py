@@ -16,7 +16,7 @@ from stanflow.derive.flat import Flat
 from stanflow.derive.flow import Flow, expand, map_bodies, reads, root
 from stanflow.derive.meanings import Meanings
 from stanflow.derive.normalize.pieces import split_pieces
-from stanflow.derive.normalize.scalarise import vectorised, without_glm
+from stanflow.derive.normalize.scalarise import counter, vectorised, without_glm
 from stanflow.derive.scope import INT, Scope
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Role, Term
@@ -28,12 +28,13 @@ from stanflow.language.tree import (
     Expr,
     For,
     If,
+    Node,
     Statement,
     Type,
     Unary,
     Variable,
 )
-from stanflow.language.walk import children, find, names
+from stanflow.language.walk import children, find, names, rewrite
 
 
 def simplify(flat: Flat) -> Flat:
@@ -115,6 +116,12 @@ def _as_often(scope: Scope, term: Term, density: Density, other: Term, tail: Den
     return counted and not term.weight and not vectorised(scope, tail)
 
 
+def _tail(term: Term) -> Density | None:
+    """The distribution whose tail a term adds, however that is spelled."""
+    chance = None if term.negative else log_chance(term.value)
+    return chance.density if chance and not chance.is_interval else None
+
+
 def _count_censored(flat: Flat) -> Flat:
     """`n * normal_lccdf(limit | ...)` stands for n censored observations: give them a variable."""
     scope, setup = flat.scope, list(flat.setup)
@@ -128,7 +135,7 @@ def _count_censored(flat: Flat) -> Flat:
     }
 
     def censored(term: Term, count: Expr, index: tuple[Expr, ...] = ()) -> Term | None:
-        tail = term.tail
+        tail = _tail(term)
         if (
             not tail
             or tail.family not in observed
@@ -147,10 +154,14 @@ def _count_censored(flat: Flat) -> Flat:
         values = expr("rep_array(limit, count)", limit=tail.variate, count=count)
         setup.append(scope.add(Declaration(declared, name, values, span=term.span)))
         scope.transformed_data += (name,)
-        assert isinstance(term.value, Call)
-        return replace(
-            term, weight=None, value=Call(term.value.name, (at(name, index), *tail.args))
-        )
+
+        def at_limit(node: Node) -> Node | None:
+            return node if node in tail.args else at(name, index) if node == tail.variate else None
+
+        value = rewrite(term.value, at_limit)
+        if term.tail and isinstance(term.value, Call):
+            value = replace(term.value, args=(at(name, index), *tail.args))
+        return replace(term, weight=None, value=value)
 
     def change(statement: Statement) -> Statement:
         match statement:
@@ -159,6 +170,10 @@ def _count_censored(flat: Flat) -> Flat:
                 if not (weight and containers):
                     count = weight or (length(scope, containers[0]) if containers else ONE)
                     return censored(statement, count) or statement
+            case Term(weight=Expr() as count) if _tail(statement):
+                n = counter(scope)
+                if each := censored(statement, count, (Variable(n),)):
+                    return For(n, ONE, count, (each,), span=statement.span)
             case For(n, lower, upper, (Term(weight=None) as term,)) if lower == ONE:
                 if each := censored(term, upper, (Variable(n),)):
                     return replace(statement, body=(each,))

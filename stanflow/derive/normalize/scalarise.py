@@ -53,7 +53,8 @@ def vectorised(scope: Scope, call: Density) -> list[Expr]:
     return [v for v, rank in zip(given, ranks(scope, call), strict=True) if scope.rank(v) > rank]
 
 
-def scalarise(scope: Scope, term: Term, depth: int = 0) -> Body:
+def scalarise(scope: Scope, term: Term, depth: int = 0, *, hoisting: bool = True) -> Body:
+    """With `hoisting`, what is costly to repeat is computed once, before the loop."""
     call = term.call
     if call and (call.family != "categorical_logit_glm" or not vectorised(scope, call)):
         term = without_glm(term)
@@ -71,7 +72,7 @@ def scalarise(scope: Scope, term: Term, depth: int = 0) -> Body:
     hoisted: list[Statement] = []
 
     def hoist(part: Expr) -> Expr:
-        if i.name in names(part):
+        if i.name in names(part) or not hoisting:
             return part
         declaration = local(scope, "linear" if scope.rank(part) else "shared", part)
         hoisted.append(declaration)
@@ -85,6 +86,8 @@ def scalarise(scope: Scope, term: Term, depth: int = 0) -> Body:
     window = term.truncation and map_children(
         term.truncation, lambda e: element(scope, e, i, hoist)
     )
-    body = scalarise(scope, replace(term, value=inner, truncation=window), depth + 1)
+    body = scalarise(
+        scope, replace(term, value=inner, truncation=window), depth + 1, hoisting=hoisting
+    )
     loop = For(i.name, ONE, length(scope, containers[0]), body, span=term.span)
     return *hoisted, loop

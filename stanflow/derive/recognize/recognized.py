@@ -7,6 +7,7 @@ from stanflow.derive.build import OPEN
 from stanflow.derive.elements import select
 from stanflow.derive.flat import Flat
 from stanflow.derive.flow import indices_of, root
+from stanflow.derive.recognize.laws import Opaque
 from stanflow.derive.recognize.observations import Observations
 from stanflow.derive.recognize.sites import Sites
 from stanflow.derive.result import Refusal
@@ -43,6 +44,17 @@ class Recognized(Observations):
         self.sites = Sites(self)
         self.masses = dict.fromkeys(self.outcomes, Mass())
         self.unplaced: Refusal | None = None
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether each observation has a term of its own, whose law adds up to one."""
+        return not (self.joint or self.unplaced or any(m.refusal for m in self.masses.values()))
+
+    @property
+    def is_understood(self) -> bool:
+        """Whether, besides, each law can be drawn from."""
+        opaque = (isinstance(s.law, Opaque) for sites in self.sites.of.values() for s in sites)
+        return self.is_scored and not (any(opaque) or any(m.undrawn for m in self.masses.values()))
 
     def support(self, place: Expr) -> Slice:
         """The values that one element of an outcome can take."""

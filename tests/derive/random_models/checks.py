@@ -135,6 +135,8 @@ def split(case, problem):
     totals = terms.totals(problem, case.points)
     change = np.diff(totals.prior.sum(axis=1))
     assert_close(change, np.diff(case.log_prior), "the change in the log prior")
+    if problem.derivation.unnormalised:
+        raise RefusedError(problem.derivation.unnormalised.reason)
     jacobian = sum(jacobian.sum() for jacobian in outcome_jacobians(problem).values())
     assert_close(totals.likelihood + jacobian, case.log_lik.sum(axis=1), "the total likelihood")
 
