@@ -16,7 +16,7 @@ import numpy as np
 from stanflow.derive.build import ONE, ZERO, expr, negate, number
 from stanflow.derive.emit import probes
 from stanflow.derive.emit.probes import PROBE
-from stanflow.derive.flow import guards, root
+from stanflow.derive.flow import calls, guards, root
 from stanflow.derive.measure import quadrature
 from stanflow.derive.measure.candidates import Array, Candidates, Probe, UnmeasuredError, slotted
 from stanflow.derive.recognize import laws
@@ -87,6 +87,9 @@ class Measurer:
         """
         observed = self._survey["value_0"][0]
         if self.whole or not self.by_hand or np.any(observed != np.round(observed)):
+            return self._search(_MOST_SUPPORTS)
+        if "to_int" in calls(site.by_hand.statements for site in self.sites if site.by_hand):
+            self.whole = True
             return self._search(_MOST_SUPPORTS)
         failed = []
         for self.whole, supports in ((False, 1), (True, _MOST_SUPPORTS), (False, _MOST_SUPPORTS)):

@@ -55,9 +55,8 @@ def without_couriers(flat: Flat, split: Split) -> Flat:
                     result.append(map_bodies(statement, handed_over))
         return tuple(result)
 
-    couriers |= {
-        term.value.name for term in find(Term, flat.model) if isinstance(term.value, Variable)
-    }
+    values = (term.value for term in find(Term, flat.model))
+    couriers |= {value.name for value in values if isinstance(value, Variable)}
     couriers -= names(handed_over(flat.model)) | names(flat.transformed)
     return replace(flat, model=handed_over(flat.model)) if couriers else flat
 

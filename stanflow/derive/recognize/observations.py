@@ -17,7 +17,7 @@ from stanflow.derive.result import Refusal
 from stanflow.derive.scope import INT, Scope
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Role, Term
-from stanflow.language.tree import Expr, For, If, Span, Variable
+from stanflow.language.tree import Binary, Expr, For, If, Span, Variable
 from stanflow.language.walk import find, names
 
 type Located = tuple[Term, Path]
@@ -143,7 +143,7 @@ class Observations:
             (r for r in references.described(within, path) if r.described) if within else (),
             (reference for reference in read if reference.described),
             (r for r in references.described(end, path) if r.described) if end else (),
-            read,
+            _without_lags(read),
             (reference for test in tests for reference in references.within(test, path)),
         ):
             if own := {self._known_part(reference) for reference in found}:
@@ -211,6 +211,12 @@ class Observations:
 
 def _each_term(flat: Flat, change: Callable[[Term], Body]) -> Flat:
     return flat.map(lambda body: expand(body, Term, change))
+
+
+def _without_lags(read: list[Reference]) -> list[Reference]:
+    """Arithmetic on `y[n]` and `y[n - 1]` is taken as a law of `y[n]`, which `measure/` tests."""
+    latest = [reference for reference in read if not any(find(Binary, reference.indices))]
+    return latest if latest and len({reference.name for reference in read}) == 1 else read
 
 
 def _with_shares(flat: Flat) -> Roles:

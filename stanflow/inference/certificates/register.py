@@ -66,7 +66,11 @@ _RULES = {
         replicates.follow_the_likelihood, "replicates", _SIMULATORS, (Result.POINTWISE,)
     ),
     Result.EXPECTED: _Rule(
-        means.are_means, "expected", ("expected",), (Result.REPLICATES,), is_built_on_stans_own
+        means.are_means,
+        "expected",
+        ("expected",),
+        (Result.REPLICATES,),
+        lambda outcome: outcome.censored or is_built_on_stans_own(outcome),
     ),
     Result.MASKED: _Rule(totals.leave_out, "masked", ("masked",), (Result.POINTWISE,)),
 }
