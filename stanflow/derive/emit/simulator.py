@@ -131,7 +131,8 @@ class Writer:
                 raise RefusedError(span, refusal.reason, refusal.remedy)
             case laws.ByHand() | laws.Row():
                 if self.live or self.seen.transform_of(str(root(site.owner))):
-                    why = "a density written by hand is drawn only for the bare, given outcome"
+                    how = "forward, as a series" if self.live else "for a transformed outcome"
+                    why = f"a density written by hand cannot be drawn {how}"
                     raise RefusedError(span, why, OWN_GENERATOR)
                 return ()
             case laws.Family() | laws.Censored():

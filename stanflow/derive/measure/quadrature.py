@@ -61,22 +61,15 @@ class Table:
     def mean(self) -> Array:
         """NaN where the far nodes still count, as in a heavy tail, or half the nodes disagree."""
         values = self.support.values(self.centre + self.scale * np.sinh(self.grid))[0]
-        ends = np.nan_to_num(
-            np.concatenate([self.support.lower, self.support.upper], -1), posinf=0, neginf=0
-        )
-        atoms, inside = (
-            np.exp(logs - self.log_mass[..., None]) for logs in (self.atoms, self.logs)
-        )
-        share = inside.sum(-1)
+        ends = np.concatenate([self.support.lower, self.support.upper], -1)
+        atoms, inside = (np.exp(x - self.log_mass[..., None]) for x in (self.atoms, self.logs))
         fine, coarse = (
-            share * (inside * values)[..., ::step].sum(-1) / inside[..., ::step].sum(-1)
-            for step in (1, 2)
+            (inside * values)[..., ::step].sum(-1) / inside[..., ::step].sum(-1) for step in (1, 2)
         )
-        spread = inside * np.abs(values - (fine / share)[..., None])
+        spread = inside * np.abs(values - fine[..., None])
         error = np.abs(fine - coarse) + 100 * (spread[..., 0] + spread[..., -1])
-        return np.where(
-            error < _MEAN_TOLERANCE * spread.sum(-1), fine + (atoms * ends).sum(-1), np.nan
-        )
+        mean = fine * inside.sum(-1) + (atoms * np.where(np.isfinite(ends), ends, 0)).sum(-1)
+        return np.asarray(np.where(error < _MEAN_TOLERANCE * spread.sum(-1), mean, np.nan))
 
     def quantile(self, chance: Array) -> Array:
         """The inverse of each distribution function. Between nodes the log density is linear."""
