@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from stanflow.report.comparison import Comparison
     from stanflow.report.result import Report
 
+_EVIDENCE = (Result.JACOBIAN, Result.ORDER)
+
 
 class Fit:
     """Draws from a posterior, whichever method made them."""
@@ -197,7 +199,7 @@ class Fit:
         """The marginal likelihood: `.log_value` and `.mcse`."""
         from stanflow.checks.evidence import evidence
 
-        problem = self._certified(Result.JACOBIAN)
+        problem = self._certified(*_EVIDENCE)
         return evidence(problem, self.tree, mcse=mcse, max_draws=max_draws, seed=seed)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
@@ -262,7 +264,7 @@ def bayes_factor(
     from stanflow.checks.evidence import bayes_factor
 
     return bayes_factor(
-        *_unpack({"a": a, "b": b}, Result.JACOBIAN).values(),
+        *_unpack({"a": a, "b": b}, *_EVIDENCE).values(),
         mcse=mcse,
         max_draws=max_draws,
         seed=seed,
@@ -281,7 +283,7 @@ def model_probabilities(
     from stanflow.checks.evidence import model_probabilities
 
     return model_probabilities(
-        _unpack(fits, Result.JACOBIAN), prior=prior, mcse=mcse, max_draws=max_draws, seed=seed
+        _unpack(fits, *_EVIDENCE), prior=prior, mcse=mcse, max_draws=max_draws, seed=seed
     )
 
 

@@ -22,9 +22,10 @@ class EngineProbe:
     data: Mapping[str, Any]
     seed: int
     fallback: bool
+    draws: Draws | None = None
 
     def points(self) -> Draws:
-        return self._points
+        return self.draws or self._points
 
     @cached_property
     def _points(self) -> Draws:

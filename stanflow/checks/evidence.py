@@ -212,6 +212,10 @@ def _screen(problem: Problem) -> list[Finding]:
         if own & set(outcome.families) and outcome.unit_rank:
             message = f"The density of `{name}` is the program's own, and is taken as written."
             notes.append(Finding("evidence", Verdict.NOTE, message, "It must keep its constants."))
+        if outcome.is_computed:
+            message = f"The evidence is that of `{name}`, not of the data that it is computed from."
+            advice = "Put a transform of one value at a time left of `~`, and it gets its Jacobian."
+            notes.append(Finding("evidence", Verdict.NOTE, message, advice))
         if "prior" in outcome.feeds:
             message = f"A prior is scaled by `{name}`, so the evidence uses the data twice."
             notes.append(Finding("evidence", Verdict.NOTE, message, "Use priors fixed beforehand."))

@@ -208,6 +208,8 @@ class Observations:
                     f"{name} has {words.plural(int(idle), 'row')} of weight 0, left out of the "
                     "scores and of their standard error.",
                 )
+        if outcome.is_computed:
+            yield Verdict.NOTE, f"Scores are of {name}, not of the data that it is computed from."
         if outcome.transform and not np.isfinite(self.layouts[outcome.name].log_jacobian).all():
             yield Verdict.NOTE, f"Scores are densities of `{outcome.transform}`, not of {name}."
         elif outcome.transform and self.log_jacobian.any():

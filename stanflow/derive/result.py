@@ -98,6 +98,11 @@ class Outcome:
         return not self.unit_rank and any(ranks)
 
     @property
+    def is_computed(self) -> bool:
+        """Whether `transformed data` makes it from other variables."""
+        return bool(self.made_of - {self.name})
+
+    @property
     def left_side(self) -> str:
         """The function of it that the model describes, for a sentence."""
         return f"`{self.transform}`" if self.transform else f"the function of `{self.name}`"

@@ -86,7 +86,7 @@ class _Plane:
         corners = {key: few(values) for key, values in self.corners.items()}
         for trial in self._trials(possible):
             found = self._given(trial, few(self.new.draws)).values
-            for name in (name for name, own in self.parents.items() if own):
+            for name in self.parents:
                 wanted = self.at(name, {m: value[None] for m, value in trial.items()}, corners)
                 if not np.allclose(found[name], wanted, rtol=0, atol=1e-8 * np.abs(wanted).max()):
                     raise self._inexact(name)
@@ -107,7 +107,7 @@ class _Plane:
             raise self._inexact(max(self.parents, key=lambda n: len(self.parents[n]))) from None
 
     def _inexact(self, name: str) -> Exception:
-        listed = ", ".join(map(repr, self.parents[name]))
+        listed = ", ".join(map(repr, self.parents[name] or self.low))
         reason = (
             f"cannot give the expected value of '{name}': it is not linear in {listed}, which the "
             "new rows lack"

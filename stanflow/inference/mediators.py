@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from stanflow.derive.build import Body
-from stanflow.derive.flow import map_bodies, root
+from stanflow.derive.flow import guards, map_bodies, root
+from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.result import Refusal
 from stanflow.errors import DataError
 from stanflow.inference.carried import Carried
@@ -39,7 +40,8 @@ def chain(carried: Carried, new: Problem, lacking: Collection[str]) -> Chain | N
     given = [name for name in mediators(carried) if name not in lacking]
     if not drawn:
         return None
-    parents = {o.name: [m for m in drawn if m in o.predictors] for o in new.outcomes}
+    seen = carried.problem.observations()
+    parents = {o.name: [m for m in drawn if m in _read_by(seen, o.name)] for o in new.outcomes}
     for name in (name for name in given if parents[name]):
         raise DataError(
             f"the new data give {name!r} but not {parents[name][0]!r}, which it depends on and so "
@@ -53,13 +55,20 @@ def chain(carried: Carried, new: Problem, lacking: Collection[str]) -> Chain | N
         raise carried.fitted.error(
             Refusal(carried.fitted.outcomes[0].span, reason, remedy)
         ) from None
-    problem = _in_order(carried, new, [name for name in order if name not in given])
+    problem = _in_order(seen, new, [name for name in order if name not in given])
     return Chain(problem, drawn, {name: parents[name] for name in order})
 
 
-def _in_order(carried: Carried, new: Problem, order: list[str]) -> Problem:
+def _read_by(seen: Recognized, outcome: str) -> set[str]:
+    """The other variables that an outcome's terms read, or that pick among those terms."""
+    own = ((t, *guards(path)) for t, path in seen.terms if t.owner and root(t.owner) == outcome)
+    return seen.flow.sources(*(n for nodes in own for n in nodes), stop=seen.known.summaries) - {
+        outcome
+    }
+
+
+def _in_order(seen: Recognized, new: Problem, order: list[str]) -> Problem:
     """The model block once for each outcome, without the statements that describe the others."""
-    seen = carried.problem.observations()
     owned = [(term.span, root(term.owner)) for term, _ in seen.terms if term.owner]
     left = {span for span, _ in owned}
     every, parts = set(left), []

@@ -124,35 +124,39 @@ def replicates(
     return Simulator(problem, forward=forward).draw(draws, seed=seed, scaled=scaled, count=count)
 
 
-def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
-    """The problem on simulated outcomes, under the prior that the real ones gave."""
+def with_summaries_held(problem: Problem) -> Problem:
+    """The problem in which summaries such as `mean(y)` keep their values when outcomes change."""
 
     def freeze() -> Problem:
         try:
             program, copies = for_simulated_outcomes(problem.program, problem.outcomes)
         except RefusedError as error:
             raise problem.error(error.refusal) from None
-        frozen = problem
-        if program != problem.program:
-            binding = problem.binding.with_data(**{c: problem.data[n] for n, c in copies.items()})
-            source = Source.from_code(to_stan(program), f"{problem.name} (frozen)")
-            frozen = replace(problem, source=source, binding=binding)
-        for before, outcome in zip(problem.outcomes, frozen.outcomes, strict=True):
-            obstacles = {
-                "its censoring cannot be simulated": outcome.censored,
-                "its weights cannot be simulated": outcome.weighted,
-                "its number of trials is made from it": "trials" in outcome.feeds,
-                "the prior depends on it": bool(outcome.feeds & {"prior", "bound"}),
-                "it is an integer under a density of reals": outcome.is_integer
-                and not outcome.discrete,
-            }
-            for why in (why for why, holds in obstacles.items() if holds):
-                reason = f"cannot refit to simulated '{outcome.name}': {why}"
-                remedy = "give it a plain density, and pass in any summaries of it as data"
-                raise problem.error(Refusal(before.span, reason, remedy))
-        return frozen
+        if program == problem.program:
+            return problem
+        binding = problem.binding.with_data(**{c: problem.data[n] for n, c in copies.items()})
+        source = Source.from_code(to_stan(program), f"{problem.name} (frozen)")
+        return replace(problem, source=source, binding=binding)
 
-    frozen = problem.remember("frozen", freeze)
+    return problem.remember("frozen", freeze)
+
+
+def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
+    """The problem on simulated outcomes, under the prior that the real ones gave."""
+    frozen = with_summaries_held(problem)
+    for before, outcome in zip(problem.outcomes, frozen.outcomes, strict=True):
+        obstacles = {
+            "its censoring cannot be simulated": outcome.censored,
+            "its weights cannot be simulated": outcome.weighted,
+            "its number of trials is made from it": "trials" in outcome.feeds,
+            "the prior depends on it": bool(outcome.feeds & {"prior", "bound"}),
+            "it is an integer under a density of reals": outcome.is_integer
+            and not outcome.discrete,
+        }
+        for why in (why for why, holds in obstacles.items() if holds):
+            reason = f"cannot refit to simulated '{outcome.name}': {why}"
+            remedy = "give it a plain density, and pass in any summaries of it as data"
+            raise problem.error(Refusal(before.span, reason, remedy))
     typed = {}
     for outcome in problem.outcomes:
         value = np.where(

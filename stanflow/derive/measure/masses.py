@@ -59,12 +59,27 @@ class Measurer:
         self.by_hand = any(site.by_hand for site in self.sites)
         self.tolerance = QUADRATURE if self.by_hand and not self.is_integer else EXACT
 
+    @property
+    def _is_known(self) -> bool:
+        named = (laws.Family, laws.Censored)
+        plain = all(isinstance(site.law, named) and not site.by_hand for site in self.sites)
+        return plain and not self.completing
+
+    def still_holds(self) -> bool:
+        """Whether the mass that was found on other data is that of the probe's data too."""
+        mass, keys = self.seen.masses[self.outcome], tuple(self.completing)
+        if self._is_known or not mass.is_checked:
+            return True
+        self.whole = mass.whole
+        with suppress(UnmeasuredError), np.errstate(all="ignore"):
+            sample = self._within(mass.support, self._sample)
+            if sample is not None and self._holds(sample, keys).all():
+                return self._confirmed(mass.support, sample, keys) is not None
+        return False
+
     def measure(self) -> tuple[Mass, tuple[int, ...]]:
         """The outcome's mass, and the keys of the loose terms that complete its laws."""
-        named = (laws.Family, laws.Censored)
-        if not self.completing and all(
-            isinstance(s.law, named) and not s.by_hand for s in self.sites
-        ):
+        if self._is_known:
             return Mass("it is one of Stan's distributions"), ()
         opaque = [site for site in self.sites if isinstance(site.law, laws.Row | laws.Opaque)]
         with suppress(UnmeasuredError), np.errstate(all="ignore"):
@@ -128,7 +143,8 @@ class Measurer:
                 and len(gap) > 1
             ):
                 return self._failed(sample, keys, steady=True), keys
-        return self._failed(tried[0][1], (), steady=False), ()
+        failed = [self._failed(sample, (), steady=False) for _, sample in tried]
+        return next((mass for mass in failed if not mass.refusal), failed[0]), ()
 
     def _confirmed(self, support: Slice, sample: _Measured, keys: tuple[int, ...]) -> Mass | None:
         """What holds in the sample must hold in every row whose structure gives its mass."""
@@ -215,9 +231,9 @@ class Measurer:
         found = [
             own.lower,
             own.upper,
+            *(v for v in alike if v.name not in self.seen.tainted),
             ZERO,
             ONE,
-            *(v for v in alike if v.name not in self.seen.tainted),
         ]
         found += [*numbers, *map(negate, numbers)]
         kinds = ("int",) if self.is_integer else ("int", "real", "vector", "row_vector", "matrix")

@@ -3,7 +3,8 @@
 1. It is what an observation's law lacks in order to add up to one: it is that law's.
 2. It equals the Jacobian or the normaliser of a statement: it is that statement's.
 3. A comment, or a flag that also picks the observation's density, makes it likelihood.
-4. It reads no data, size or loop bound but those of the prior, and no law lacks it: prior.
+4. It reads no data, size or loop bound but those of the prior, and no law lacks it: prior. But not
+   if the likelihood reads its parameters, and each of them has a prior already.
 5. Otherwise it is unplaced, and what depends on it is refused.
 """
 
@@ -27,7 +28,7 @@ from stanflow.derive.recognize.variates import DRAW, invert, places
 from stanflow.derive.result import Refusal, RefusedError
 from stanflow.derive.scope import shape
 from stanflow.derive.term import Role, Term
-from stanflow.language.tree import Expr, Slice, Span
+from stanflow.language.tree import Call, Expr, Slice, Span
 from stanflow.language.walk import find, names
 
 _DISTRIBUTION_FUNCTIONS = ("cdf", "Phi", "Phi_approx", "erf", "erfc")
@@ -168,6 +169,11 @@ def _is_prior(seen: Recognized, masses: Mapping[str, Mass], term: Term, path: Pa
         return not unchecked or any(prior.span == term.span for prior in priors)
     if unchecked and any(other.span == term.span for other, _ in seen.terms):
         return False
+    own = known.parameters(term)
+    described = {root(t.density.variate) for t in priors if t.density}
+    in_likelihood = own & known.parameters(*(t for t, _ in seen.terms))
+    if in_likelihood and own <= described and not _is_log_of_parameter(term):
+        return False
     # The probability of a range, under the likelihood's own parameters, may count unseen cases.
     above = known.parameters(
         *(arg for t in priors if (d := without_glm(t).density) for arg in d.args)
@@ -175,9 +181,15 @@ def _is_prior(seen: Recognized, masses: Mapping[str, Mass], term: Term, path: Pa
     is_chance = any(
         name.endswith(_DISTRIBUTION_FUNCTIONS) for name in calls(known.feeding(term.value))
     )
-    return not (
-        is_chance and known.parameters(term) & known.parameters(*(t for t, _ in seen.terms)) - above
-    )
+    return not (is_chance and in_likelihood - above)
+
+
+def _is_log_of_parameter(term: Term) -> bool:
+    """`-log(sigma)` makes a prior one of log(sigma)."""
+    match term.value:
+        case Call("log", (argument,)):
+            return root(argument) is not None and not term.weight
+    return False
 
 
 def _unplaced(seen: Recognized, term: Term) -> Refusal:

@@ -16,7 +16,6 @@ def imputed(seen: Observations) -> Declaration | None:
     Its statement then integrates to the probability of that range, which is a likelihood.
     """
     known, terms = seen.known, list(find(Term, seen.flat.body))
-    families = {t.density.family for t in terms if t.is_likelihood and t.density}
     given = [t for t in terms if t.is_likelihood or not t.density]
     given = [t for t in given if t.is_likelihood or known.variates(t)]
     read = known.parameters(*given, *(a for t in terms if t.density for a in t.density.args))
@@ -31,11 +30,8 @@ def imputed(seen: Observations) -> Declaration | None:
                 own = FAMILIES[density.family].limits(density.args)
                 ends = [end for end, limit in zip(ends, own, strict=True) if end != limit]
             bent = not all(is_linear(v, known.unknown) for v in known.feeding(density.variate))
-            by_data = known.data(*filter(None, ends), density.variate, containers=True)
-            if (
-                (any(ends) or bent)
-                and known.varies(*density.args)
-                and (density.family in families or by_data)
-            ):
+            sources = known.flow.sources(term, declared).intersection(seen.scope.data)
+            observes = seen.outcomes or any(map(seen.rank, sources))
+            if (any(ends) or bent) and known.parameters(term) - {name} and observes:
                 return seen.scope.declarations[name]
     return None

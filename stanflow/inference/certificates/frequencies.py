@@ -42,7 +42,7 @@ class _Cells:
     beyond: Array
 
 
-def agree(trial: Trial, outcome: Outcome, *, up_to_a_constant: bool = False) -> bool | None:
+def agree(trial: Trial, outcome: Outcome) -> bool | None:
     """Whether the frequencies are the terms'; None if too few replicates are due to tell.
 
     A disagreement must persist in more replicates and narrower windows.
@@ -56,7 +56,7 @@ def agree(trial: Trial, outcome: Outcome, *, up_to_a_constant: bool = False) -> 
         if not parts:
             return None
         cells = _Cells(*(np.concatenate([p[key] for p in parts], axis=-1) for key in parts[0]))
-        if not _disagree(cells, up_to_a_constant):
+        if not _disagree(cells):
             return True if cells.expected[~cells.beyond].sum() >= _ENOUGH_HITS else None
     return False
 
@@ -137,15 +137,13 @@ def _censors_by_value(trial: Trial, outcome: Outcome, tails: Array) -> bool:
     return False
 
 
-def _disagree(cells: _Cells, up_to_a_constant: bool) -> bool:
+def _disagree(cells: _Cells) -> bool:
     """Whether a cell or a pool of cells has too many hits, or too few, on both sides.
 
     One side alone may hold an edge of the support or a narrow peak. Beyond the replicates a window
     can be very wide, so only a lack of hits tells there, and only if it is so for most values.
     """
     hits, expected, inside = cells.hits, cells.expected, ~cells.beyond
-    if up_to_a_constant and expected[inside].sum() > 0:
-        expected = expected * hits[:, inside].mean(axis=0).sum() / expected[inside].sum()
     fifths = np.minimum(5 * cells.place, 4).astype(int)
     pools = [
         *(inside & (fifths == k) for k in range(5)),

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from stanflow.derive.measure.masses import Measurer
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.derive.scope import shape
 from stanflow.errors import DataError, StanflowError
 from stanflow.inference import terms
 from stanflow.inference.carried import Carried
+from stanflow.inference.certificates.trial import is_stans_own
 from stanflow.inference.draws import Array, Draws, count, take
 from stanflow.language.walk import names
+from stanflow.probe import EngineProbe
 from stanflow.problem import Problem
 
 DRAWS = 3
@@ -54,6 +57,23 @@ def certify_asked(carried: Carried, asked: Problem, draws: Draws, extended: Draw
     _require_same(carried, _of_rows(carried, whole, rows), _of_rows(carried, beside, first))
     _require_same(carried, alone, _of_rows(carried, beside, len(rows) + own[::-1]))
     _require_populations(carried, draws, asked, extended)
+    _require_normalised(carried, asked, extended)
+
+
+def _require_normalised(carried: Carried, asked: Problem, draws: Draws) -> None:
+    """A range or a constant that suited the fitted rows may have done so by coincidence."""
+    if all(outcome.regular and is_stans_own(outcome) for outcome in asked.outcomes):
+        return
+    seen = carried.problem.observations()
+    probe = EngineProbe(
+        asked.program, asked.data, asked.data_seed, asked.engine == "cmdstan", draws
+    )
+    for outcome in carried.fitted.outcomes:
+        if not Measurer(seen, outcome.name, probe).still_holds():
+            why = "at the new rows its probabilities do not add up to 1"
+            reason = f"cannot predict '{outcome.name}': {why}"
+            remedy = "write its limits with `T[lower, upper]`"
+            raise carried.fitted.error(Refusal(outcome.span, reason, remedy))
 
 
 def certify_unread(

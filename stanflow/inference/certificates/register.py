@@ -12,7 +12,7 @@ from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import terms, verify
-from stanflow.inference.certificates import blindness, means, pointwise, replicates, totals
+from stanflow.inference.certificates import blindness, means, order, pointwise, replicates, totals
 from stanflow.inference.certificates.results import Result
 from stanflow.inference.certificates.trial import (
     FailedError,
@@ -34,6 +34,7 @@ class _Rule:
 
     A failure `withholds` those programs, or all if that is None. Where the identity does not
     apply, the result stands only for an outcome that is `plain`; with None, it is not needed.
+    It is tried on a sample of the rows first, unless it is not to be `sampled`.
     """
 
     identity: Callable[[Trial], Tested]
@@ -41,6 +42,7 @@ class _Rule:
     withholds: tuple[str, ...] | None
     needs: tuple[Result, ...] = ()
     plain: Callable[[Outcome], bool] | None = is_stans_own
+    sampled: bool = True
 
 
 _SIMULATORS = ("replicates", "expected", "forward")
@@ -61,6 +63,9 @@ _RULES = {
     ),
     Result.JACOBIAN: _Rule(
         replicates.jacobians_are_slopes, "layout", ("layout",), (Result.TOTALS,)
+    ),
+    Result.ORDER: _Rule(
+        order.has_no_cycle, "pointwise", ("totals",), (Result.TOTALS,), plain=None, sampled=False
     ),
     Result.REPLICATES: _Rule(
         replicates.follow_the_likelihood, "replicates", _SIMULATORS, (Result.POINTWISE,)
@@ -144,6 +149,7 @@ class Certificates:
         rule = _RULES[result]
         try:
             *samples, whole = self._trials_of(problem)
+            samples = samples if rule.sampled else []
             names = {outcome.name for outcome in whole.outcomes}
             # A sample of rows can vouch, but only the whole table can be held against a result.
             for sample in samples:
@@ -209,6 +215,7 @@ def _withheld(result: Result, outcome: Outcome, why: str) -> Certificate:
 
 _REMEDIES = {
     Result.LAWS: "let an observation's distribution read only other observations",
+    Result.ORDER: "write one joint density for them, such as `multi_normal_prec`",
     Result.JACOBIAN: "give the outcome a density on its own scale, such as `lognormal`",
     Result.EXPECTED: "predict new observations instead, and average them",
     Result.MASKED: "fit the model to each training set yourself",

@@ -5,7 +5,6 @@ Both rest on the same frequencies, where the terms are densities of single value
 
 import numpy as np
 
-from stanflow.derive.distributions import FAMILIES
 from stanflow.derive.result import Outcome
 from stanflow.inference.certificates import frequencies, scores, transforms
 from stanflow.inference.certificates.trial import FailedError, Tested, Trial
@@ -17,9 +16,7 @@ def follow_the_likelihood(trial: Trial) -> Tested:
     for outcome in trial.outcomes:
         holds, how = None, "they fall beside each observation as often as its term says"
         if not _has_a_wrong_jacobian(trial, outcome):
-            # A function of the user's may leave out constants, and still have the right generator.
-            own = not outcome.discrete and not {*outcome.families} <= FAMILIES.keys()
-            holds = frequencies.agree(trial, outcome, up_to_a_constant=own)
+            holds = frequencies.agree(trial, outcome)
         if holds is None:
             holds, how = scores.are_centred(trial, outcome), "they have a mean score of zero"
         if holds is False:

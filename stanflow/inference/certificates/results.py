@@ -8,6 +8,7 @@ class Result(StrEnum):
     LAWS = "distribution of each observation"
     POINTWISE = "pointwise log-likelihood"
     JACOBIAN = "Jacobian of a transformed outcome"
+    ORDER = "joint density of the outcomes"
     REPLICATES = "replicates"
     EXPECTED = "expected values"
     MASKED = "program for k-fold and refits"
