@@ -210,8 +210,9 @@ def _screen(problem: Problem) -> list[Finding]:
             remedy = "declare the parameter with bounds that hold before the data are seen"
             raise problem.error(Refusal(outcome.span, reason, remedy))
         if own & set(outcome.families) and outcome.unit_rank:
-            message = f"The density of `{name}` is the program's own, and is taken as written."
-            notes.append(Finding("evidence", Verdict.NOTE, message, "It must keep its constants."))
+            reason = f"no evidence: cannot check that the density of '{name}' keeps its constants."
+            remedy = "write it for one value at a time, or build it of Stan's own densities"
+            raise problem.error(Refusal(outcome.span, reason, remedy))
         if outcome.is_computed:
             message = f"The evidence is that of `{name}`, not of the data that it is computed from."
             advice = "Put a transform of one value at a time left of `~`, and it gets its Jacobian."

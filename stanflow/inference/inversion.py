@@ -14,7 +14,7 @@ from stanflow.inference.draws import Array, take
 from stanflow.problem import Problem
 
 _VALUES_AT_ONCE = 2_000_000
-_REACH, _NODES = 9.0, 161
+_REACH, _NODES, _FINE_NODES = 9.0, 161, 1281
 _GRID_TOLERANCE, _SUM_TOLERANCE = 0.02, 1e-6
 
 
@@ -53,9 +53,15 @@ class Inversion:
     def _reals(self, draws: Mapping[str, Array], chances: Array, *, means: bool) -> Array:
         log_density = partial(self.candidates.at_reals, draws, len(chances))
         support = quadrature.Support(self.lower[:, None], self.upper[:, None])
-        table = quadrature.tabulate(log_density, support, _REACH, _NODES)
-        values = table.mean() if means else table.quantile(chances)
-        return np.where(np.abs(table.log_mass) < _GRID_TOLERANCE, values, np.nan)
+        for nodes in (_NODES, _FINE_NODES):
+            table = quadrature.tabulate(log_density, support, _REACH, nodes)
+            values = table.mean() if means else table.quantile(chances)
+            measured = np.abs(table.log_mass) < _GRID_TOLERANCE
+            if not (means and np.isnan(values[measured]).any()):
+                return np.where(measured, values, np.nan)
+        reason = f"the density of '{self.outcome.name}' has no mean, or none that can be integrated"
+        remedy = "predict new observations instead, and summarise those"
+        raise self.problem.error(Refusal(self.outcome.span, reason, remedy))
 
     def _counts(self, draws: Mapping[str, Array], chances: Array, *, means: bool) -> Array:
         """The values are taken in the order of the sweep, which does as well as any other order."""

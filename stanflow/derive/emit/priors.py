@@ -58,7 +58,7 @@ from stanflow.derive.flow import (
 )
 from stanflow.derive.normalize.scalarise import scalarise
 from stanflow.derive.recognize.dependence import Dependence
-from stanflow.derive.recognize.latents import imputed
+from stanflow.derive.recognize.latents import imputed, measured
 from stanflow.derive.recognize.observations import Observations
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import shape
@@ -121,6 +121,12 @@ def require_proper(seen: Observations) -> None:
             f"the bounds of '{declaration.name}' make it censored data, so its statement is part "
             "of the likelihood and the prior cannot be told from it",
             "integrate it out, with a term such as `target += normal_lccdf(limit | mu, sigma);`",
+        )
+    if term := measured(seen):
+        raise RefusedError(
+            term.span,
+            "this second density of a parameter reads a column of data, so it may be a likelihood",
+            "put the observed variable on the left of `~`, or follow this with `// @prior`",
         )
     declarations = seen.scope.declarations
     improper = [n for n in flat_parameters(seen) if not is_bounded(declarations[n].type)]

@@ -14,7 +14,7 @@ type Array = NDArray[np.float64]
 type LogDensity = Callable[[Array], Array]
 
 _ZOOMS, _ZOOM_NODES = 12, 15
-_MEAN_TOLERANCE = 2e-3  # of the mean absolute deviation
+_MEAN_TOLERANCE = 1e-4  # of the mean absolute deviation
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from stanflow.derive.flow import (
 )
 from stanflow.derive.normalize.collectors import without_collectors, without_couriers
 from stanflow.derive.normalize.exits import exits_last, returns_last, without_last
+from stanflow.derive.normalize.formulas import written_out
 from stanflow.derive.normalize.summaries import name_summaries
 from stanflow.derive.normalize.versions import versioned
 from stanflow.derive.result import RefusedError
@@ -70,7 +71,7 @@ class _Frame:
 def flatten(program: Program) -> Flat:
     program = rewrite(replace(program, generated_quantities=()), _with_constants)
     reader = _Reader(Scope(program))
-    setup = reader.top(program.transformed_data)
+    setup = tuple(written_out(reader.scope, s) for s in reader.top(program.transformed_data))
     transformed = reader.top(program.transformed_parameters)
     model = reader.read(program.model, _Frame())
     for statement, _ in located(transformed + model):

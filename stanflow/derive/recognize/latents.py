@@ -1,4 +1,6 @@
-"""Parameters that stand for data which were not seen."""
+"""Statements about parameters that may be a likelihood in disguise."""
+
+from collections import Counter
 
 from stanflow.derive.distributions import FAMILIES
 from stanflow.derive.flow import root
@@ -34,4 +36,20 @@ def imputed(seen: Observations) -> Declaration | None:
             observes = seen.outcomes or any(map(seen.rank, sources))
             if (any(ends) or bent) and known.parameters(term) - {name} and observes:
                 return seen.scope.declarations[name]
+    return None
+
+
+def measured(seen: Observations) -> Term | None:
+    """A second density of a parameter that is centred on a column, as in `a ~ normal(y, se)`.
+
+    It has the value of `y ~ normal(a, se)`, so its form does not show it to be a prior.
+    """
+    known = seen.roles.dependence
+    priors = [(t, t.density) for t in find(Term, seen.roles.flat.body) if not t.is_likelihood]
+    times = Counter(density.variate for _, density in priors if density)
+    for term, density in priors:
+        if not density or times[density.variate] < 2 or term.presumed:
+            continue
+        if known.data(*density.args, containers=True) and not known.varies(*density.args):
+            return term
     return None

@@ -11,7 +11,7 @@ from stanflow.derive.recognize.laws import Opaque
 from stanflow.derive.recognize.observations import Observations
 from stanflow.derive.recognize.sites import Sites
 from stanflow.derive.result import Refusal
-from stanflow.language.tree import Expr, Slice
+from stanflow.language.tree import Expr, Slice, Variable
 from stanflow.language.walk import map_children
 
 
@@ -52,7 +52,9 @@ class Recognized(Observations):
 
     @property
     def is_understood(self) -> bool:
-        """Whether, besides, each law can be drawn from."""
+        """Whether, besides, each law can be drawn from, and no outcome is a part of another."""
+        if any(len(self.flow.sources(Variable(y)) & {*self.outcomes}) > 1 for y in self.outcomes):
+            return False
         opaque = (isinstance(s.law, Opaque) for sites in self.sites.of.values() for s in sites)
         return self.is_scored and not (any(opaque) or any(m.undrawn for m in self.masses.values()))
 

@@ -23,6 +23,7 @@ def altered(values: Array, rows: Array) -> list[Array]:
     least, most = values.min(axis=0), values.max(axis=0)
     if values.dtype.kind != "f":
         ways = [np.maximum(own - 1, least), np.minimum(own + 1, most), own - 1, own + 1]
+        ways += [np.maximum(own - 1, own.min(axis=0, initial=most.max()))]  # above a missing code
     else:
         ways = [own + 0.3 * (end - own) for end in (least, most, np.zeros_like(own), own + 1)]
     ways.insert(2, values[(rows + 1) % len(values)])

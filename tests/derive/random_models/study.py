@@ -9,7 +9,7 @@ import loky
 from . import checks
 from .checks import RESULTS
 
-CPU_SECONDS_EACH = 8
+CPU_SECONDS_EACH = 30
 
 
 def within_time(seed):

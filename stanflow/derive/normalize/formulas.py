@@ -1,0 +1,33 @@
+"""Writing out the user's functions that only return a formula, so that it can be inverted.
+
+vector[N] z = standardised(y);          vector[N] z = (y - mean(y)) / sd(y);
+"""
+
+from stanflow.derive.scope import Scope, kind_of
+from stanflow.language.tree import Call, Expr, Node, Return, Statement
+from stanflow.language.walk import find, map_children, rewrite, substitute
+
+
+def written_out(scope: Scope, statement: Statement) -> Statement:
+    def rule(node: Node) -> Node | None:
+        if not isinstance(node, Call):
+            return None
+        call = map_children(node, lambda argument: rewrite(argument, rule))
+        return _formula(scope, call) or call
+
+    return rewrite(statement, rule)
+
+
+def _formula(scope: Scope, call: Call) -> Expr | None:
+    """There is none if a value would change its type, or a random number be drawn anew."""
+    function = scope.function(call)
+    if function is None or any(inner.name.endswith("_rng") for inner in find(Call, call)):
+        return None
+    match function.body:
+        case (Return(Expr() as value),):
+            given = dict(zip((own.name for own in function.arguments), call.args, strict=True))
+            written = substitute(value, given)
+            declared = [*(own.type for own in function.arguments), function.returns]
+            if [*map(scope.kind, (*call.args, written))] == [*map(kind_of, declared)]:
+                return written
+    return None
