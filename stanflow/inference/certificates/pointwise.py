@@ -12,6 +12,7 @@ from stanflow.problem import Problem
 _FEWEST_HALVES, _MOST_HALVES = 2, 8
 _CHANGED_VALUES = 4000
 _SINGLE_ROWS = 6
+_IMPOSSIBLE = -1e300  # stands for log(0), which a changed value may well have
 
 
 def belong_to_their_observations(trial: Trial) -> Tested:
@@ -48,6 +49,12 @@ def _follow_their_rows(trial: Trial, outcome: Outcome) -> Tested:
 def _move_alone(trial: Trial, outcomes: list[Outcome]) -> Tested:
     """Change a random half of the observations, several times over: no other term may move."""
     rng, tested = np.random.default_rng(0), dict[str, str]()
+
+    def floored(problem: Problem) -> Draws:
+        return {
+            name: np.maximum(each, _IMPOSSIBLE) for name, each in trial.terms_of(problem).items()
+        }
+
     for _ in range(int(np.clip(_CHANGED_VALUES // trial.size, _FEWEST_HALVES, _MOST_HALVES))):
         ways = {}
         for outcome in outcomes:
@@ -56,13 +63,13 @@ def _move_alone(trial: Trial, outcomes: list[Outcome]) -> Tested:
             # A transform may read summaries, which only a rearrangement keeps.
             single = [] if outcome.transform else altered(values, half)
             ways[outcome.name] = rearranged(values, half) + single
-        change, after = first_accepted(trial, ways, trial.terms_of)
+        change, after = first_accepted(trial, ways, floored)
         for outcome in trial.outcomes if change else ():
             values = trial.values(outcome.name)
             kept = (change.get(outcome.name, values) == values).all(axis=1)
             if (kept & differ(trial.terms[outcome.name], after[outcome.name])).any():
                 raise FailedError(outcome, "a term moves when other observations change")
-        if change and not tested:
+        if change and not tested and all((each > _IMPOSSIBLE).all() for each in after.values()):
             _require_sum(trial, outcomes[0], trial.changed(change), after)
         tested |= dict.fromkeys(change, "each term moves with its own observation only")
     return tested
