@@ -1,4 +1,7 @@
-"""Programs made of the terms: totals, pointwise log-likelihood, and models that leave some out."""
+"""Programs made of the terms: totals, pointwise log-likelihood, and models that leave some out.
+
+y[n] ~ normal(mu[n], s);                y_log_lik[n] += normal_lpdf(y[n] | mu[n], s);
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""The program that says of each observation's term on what scale it is, and of what kind."""
+"""The program that says of each observation's term on what scale it is, and of what kind.
+
+log(y[n]) ~ normal(mu, s);              y_count[n] += 1;
+                                        y_scaled[n] = log(y[n]);
+                                        y_log_jacobian[n] += -log(y[n]);
+"""
 
 from collections.abc import Iterator
 

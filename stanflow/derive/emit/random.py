@@ -1,4 +1,7 @@
-"""Expressions that draw from a distribution, truncated or not, or give its mean."""
+"""Expressions that draw from a distribution, truncated or not, or give its mean.
+
+y ~ normal(mu, s) T[0, ];               normal_lower_rng(mu, s, 0)
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Early `return` and `continue` as plain branches, so that a body can be written out."""
+"""Early `return` and `continue` as plain branches, so that a body can be written out.
+
+if (k == 0) return log(p);              if (k == 0) return log(p);
+return log1m(p);                        else return log1m(p);
+"""
 
 from dataclasses import replace
 

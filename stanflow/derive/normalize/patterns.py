@@ -58,7 +58,7 @@ def _unflag(meanings: Meanings, term: Term) -> Body:
     scope = meanings.scope
     match meanings.of(flag, meanings.flow.definitions):
         case Binary("==" | "!=" | "<" | "<=" | ">" | ">=") | Unary("!"):
-            pass
+            test = "flag" if isinstance(flag, Binary) and flag is term.weight else test
         case Conditional(_, then, otherwise) if {then, otherwise} == {ZERO, ONE}:
             pass
         case _:

@@ -1,4 +1,8 @@
-"""A vectorised term as a loop of terms, one for each element."""
+"""A vectorised term as a loop of terms, one for each element.
+
+y ~ normal(a + X * b, s);               vector[N] linear = X * b;
+                                        for (n in 1:N) y[n] ~ normal(a + linear[n], s);
+"""
 
 from dataclasses import replace
 

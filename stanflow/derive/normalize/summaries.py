@@ -1,4 +1,8 @@
-"""Summaries of the data, such as `mean(y)`, as variables of their own."""
+"""Summaries of the data, such as `mean(y)`, as variables of their own.
+
+s ~ normal(0, sd(y));                   real sd_y = sd(y);  // in transformed data
+                                        s ~ normal(0, sd_y);
+"""
 
 from stanflow.derive.flat import Flat, local
 from stanflow.derive.flow import (

@@ -1,4 +1,8 @@
-"""Which observation each term of the likelihood belongs to, and what else that term reads."""
+"""Which observation each term of the likelihood belongs to, and what else that term reads.
+
+for (n in 2:N)
+  y[n] ~ normal(b * y[n - 1], s);       belongs to y[n]; y feeds other terms
+"""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace

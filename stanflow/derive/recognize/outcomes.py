@@ -1,4 +1,7 @@
-"""Which variables are observed: the data that reach the left side of a density."""
+"""Which variables are observed: the data that reach the left side of a density.
+
+log(y) ~ normal(b * x, s);              y is an outcome, and x is not
+"""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,7 @@
-"""What multiplies a log density, whether beside its call or after it was stored or summed."""
+"""What multiplies a log density, whether beside its call or after it was stored or summed.
+
+target += w[n] * normal_lpdf(y[n] | mu, s);     y[n] ~ normal(mu, s), with the weight w[n]
+"""
 
 from dataclasses import replace
 
