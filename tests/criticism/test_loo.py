@@ -13,7 +13,7 @@ from stanflow.report.figures.criticism import loo_pictures
 
 POISSON = """data { int N; array[N] int y; } parameters { real<lower=0> rate; }
 model { rate ~ gamma(1, 1); y ~ poisson(rate); }"""
-JOINT = "y ~ multi_normal(rep_vector(mu, N), identity_matrix(N));"
+JOINT = "target += log_mix(0.5, normal_lpdf(y | mu, 1), normal_lpdf(y | mu, 1));"
 
 
 def poisson_fit(fit_of, data):

@@ -66,7 +66,7 @@ def test_generated_quantity_with_few_effective_draws_is_named(normal, fit_of, y,
 
 def test_own_log_lik_is_summed_at_every_draw(normal, fit_of, y):
     code = normal.code(
-        "y ~ multi_normal(rep_vector(mu, N), identity_matrix(N));",
+        "target += log_mix(0.5, normal_lpdf(y | mu, 1), normal_lpdf(y | mu, 1));",
         generated="vector[N] log_lik; for (n in 1:N) log_lik[n] = normal_lpdf(y[n] | mu, 1);",
     )
     mu = normal.fit(y).posterior["mu"].values

@@ -1,6 +1,6 @@
 """Programs as people write them, each with its terms and its distribution from SciPy."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import derived
 import numpy as np
@@ -282,6 +282,16 @@ CASES = {
             functions="real bell_lpdf(real y, real m, real s) {"
             " return -0.5 * square((y - m) / s) - log(s * sqrt(2 * pi())); }",
         )
+    ),
+    "own density of a logarithm": replace(
+        logged(
+            "for (n in 1:N) z[n] ~ bell(mu[n], s);",
+            setup="vector[N] z = log(y);",
+            functions="real bell_lpdf(real y, real m, real s) {"
+            " return -0.5 * square((y - m) / s) - log(s * sqrt(2 * pi())); }"
+            "real bell_rng(real m, real s) { return m + s * std_normal_rng(); }",
+        ),
+        mean=None,
     ),
     "Laplace by hand": Case(
         "for (n in 1:N) target += -log(2 * s) - abs(y[n] - mu[n]) / s;",

@@ -134,7 +134,7 @@ def test_an_improper_prior_is_refused_by_name_but_still_fits():
         ("real<lower=0> s;", "target += -log(s); y ~ normal(0, s);", "proper"),
         ("real a; real b;", "a - b ~ std_normal(); y ~ normal(a, 1);", "proper"),
         ("real m;", "m ~ std_normal(); target += 0.5 * normal_lpdf(y | m, 1);", "'y' is weighted"),
-        ("real m;", "m ~ std_normal(); target += -0.5 * dot_self(y - m);", "constants"),
+        ("real m;", "m ~ std_normal(); target += -0.5 * dot_self(y - m);", "add up to 1"),
         ("real<lower=max(y)> b;", "b ~ pareto(1, 2); y ~ uniform(-1, b);", "bounds"),
     ],
 )

@@ -168,8 +168,8 @@ def test_a_refusal_names_its_line_and_the_rest_goes_on():
     report = fitted(code, {"y": np.linspace(-1, 1, 20)}).report()
     whole(report)
     verdicts = {key: finding.verdict for key, finding in report.verdicts.items()}
-    assert verdicts["priors"] == verdicts["fit"] == Verdict.NOT_CHECKED
-    assert verdicts["computation"] == verdicts["prediction"] == Verdict.PASS
+    assert verdicts["priors"] == verdicts["fit"] == verdicts["prediction"] == Verdict.NOT_CHECKED
+    assert verdicts["computation"] == Verdict.PASS
     assert report.verdicts["fit"].message.startswith("Not checked, because")
     assert report.verdicts["fit"].line == 5
 

@@ -141,7 +141,12 @@ class Writer:
                 if self.sampler.log_total(density) != ZERO:
                     why = f"'{density.family}' does not integrate to one"
                     raise RefusedError(span, why, OWN_GENERATOR)
-                mass, value = self.composites.family(family, span)
+                mass: Expr
+                completed = any(t.completes == root(site.owner) for t, _ in self.seen.terms)
+                if site.by_hand and not completed:  # the user's generator keeps to its own range
+                    mass, value = ZERO, self.sampler.value(density, family.truncation, span)
+                else:
+                    mass, value = self.composites.family(family, span)
                 whole = density if mass == ZERO and not family.truncation else None
                 return source_line(site), *self._store(density.variate, value, span, whole)
         densities = map(

@@ -29,6 +29,7 @@ from stanflow.derive.normalize.summaries import name_summaries
 from stanflow.derive.normalize.versions import versioned
 from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import INT, REAL, Kind, Scope, kind_of
+from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Role, Term
 from stanflow.language.tree import (
     Assignment,
@@ -217,7 +218,9 @@ class _Reader:
                 return self.terms(operand, like if op == "+" else flipped, frame)
             case Binary("*", left, right) if not scope.rank(left):
                 for factor, rest in ((left, right), (right, left)):
-                    if self._has_density(rest) and not self._has_density(factor):
+                    if (self._has_density(rest) or log_chance(rest)) and not self._has_density(
+                        factor
+                    ):
                         return self.terms(rest, _weighted(like, factor), frame)
             case Conditional(test, then, otherwise):
                 branches = (self.terms(branch, like, frame) for branch in (then, otherwise))

@@ -138,12 +138,21 @@ class Sites:
         by_hand = law if isinstance(law, laws.ByHand) else None
         if users and not isinstance(law, laws.Censored):
             by_hand = self._by_hand(owner, own, path, earlier)
+        if by_hand and len(scales := self._scales(described, owner)) == 1:
+            by_hand = self._with_jacobian(by_hand, scales[0], owner)
         trials = isinstance(law, laws.Family) and self._reads_itself(
             owner, [*law.density.args[:1]], path
         )
         site = Site(owner, members, own, law, variate, flagged, by_hand, trials, span=terms[0].span)
         self.of[str(root(owner))].append(site)
         return site
+
+    def _with_jacobian(self, law: laws.ByHand, variate: Expr, owner: Expr) -> laws.ByHand:
+        """A density of a transform adds up to one over the observation only with its Jacobian."""
+        transform = self.seen.transform(variate)
+        assert transform is not None
+        slope = rewrite(transform.log_jacobian, lambda node: CANDIDATE if node == owner else None)
+        return laws.ByHand((*law.statements, Term(slope)))
 
     def _scales(self, variates: list[Expr], owner: Expr) -> list[Expr]:
         """Each function of the observation that some variates are, if it is not the identity."""
