@@ -73,7 +73,7 @@ def test_right_results_are_tested_and_stand(name):
         ("standardised", "* sd_y", "* 1.05 * sd_y"),
         ("rows", "[mu[n], -mu[n]]", "[-mu[n], mu[n]]"),
         ("rows", "1 + s", "2 + s"),
-        ("two columns", "[mu[n], -mu[n]]", "[mu[n], mu[n]]"),
+        ("two columns", "-mu[n]]", "mu[n]]"),
     ],
 )
 def test_a_wrong_simulator_is_withheld(name, right, wrong):
@@ -179,7 +179,7 @@ def test_a_wrong_program_for_refits_is_withheld(right, wrong):
         ("normal", "= mu[n]", "= mu[n % N + 1]"),
         ("logged", "/ 2", "* 0"),
         ("lognormal", "/ 2", "* 0"),
-        ("truncated", "square(s)", "s"),
+        ("truncated", "2 * log(s)", "log(s)"),
         ("counts", "exp(mu[n])", "mu[n]"),
         ("trials", "trials[n]", "1"),
         ("angles", "= mu[n]", "= -mu[n]"),

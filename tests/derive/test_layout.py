@@ -126,14 +126,13 @@ def test_hazard_form_is_compared_only_on_the_same_times_and_events(hazard):
             require_comparable({"a": first, "b": other})
 
 
-def test_a_hazard_apart_from_its_tail_is_not_taken_for_a_prior():
-    tails = "target += exponential_lccdf(t | s);"
-    summed = survival(f"{tails} target += sum(d) * log(s);", outcomes=["t"])
-    assert "prior or of the likelihood" in summed.derivation.totals.reason
-    by_row = survival(f"{tails} {EACH} if (d[n]) target += log(s);", outcomes=["t"])
-    times, events = by_row.data["t"], by_row.data["d"]
-    terms = derived.log_lik(by_row, {"s": 2.0})["t"]
-    np.testing.assert_allclose(terms, events * np.log(2) - 2 * times)
+@pytest.mark.parametrize(
+    "hazard", ["target += sum(d) * log(s);", EACH + "if (d[n]) target += log(s);"]
+)
+def test_a_hazard_apart_from_its_tail_is_not_taken_for_a_prior(hazard):
+    apart = survival(f"target += exponential_lccdf(t | s); {hazard}", outcomes=["t"])
+    true = apart.data["d"] * np.log(2) - 2 * apart.data["t"]
+    np.testing.assert_allclose(derived.log_lik(apart, {"s": 2.0})["t"], true)
 
 
 def test_arviz_gets_the_rows_that_loo_scores():
