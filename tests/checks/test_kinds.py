@@ -289,10 +289,9 @@ def test_terms_that_are_no_probabilities_give_none():
     data { int N; vector[N] x; array[N] int<lower=1, upper=2> y; } parameters { vector[2] b; }
     model { for (n in 1:N) y[n] ~ own(b * x[n]); }"""
     fit = at(model(code, {"x": [0, 1.0], "y": [1, 2]}), 4000, b=[0, 1.0])
-    with pytest.raises(sf.NotDerivableError, match="add up to 2, not to 1"):
-        fit.predict({"x": [1.0]}, expected=True)
-    shares = tabulate(fit, {"x": [1.0]}, {}, 0.9)["probability"]
-    assert list(shares) == pytest.approx(softmax([0, 1]), abs=4 * np.sqrt(0.2 / 4000))
+    for expected in (True, False):
+        with pytest.raises(sf.NotDerivableError, match="add up to 2, not to 1"):
+            fit.predict({"x": [1.0]}, expected=expected)
 
 
 @pytest.mark.parametrize("concentration", [1e6, 3])
