@@ -81,7 +81,7 @@ def _layout(problem: Problem, outcome: Outcome, values: Mapping[str, Array]) -> 
     units = observed.shape[: observed.ndim - outcome.unit_rank]
 
     def part(ending: str, default: float) -> Array:
-        return np.asarray(values.get(f"{stem}_{ending}", np.full(units, default)))
+        return np.array(np.broadcast_to(values.get(f"{stem}_{ending}", default), units))
 
     sites = part("count", 1)
     if isinstance(problem.derivation.pointwise, Refusal) and not sites.any():
@@ -113,9 +113,12 @@ def _pointwise_evaluator(problem: Problem) -> engines.Evaluator:
     return problem.remember("pointwise", lambda: problem.evaluator(problem.derivation.pointwise))
 
 
-def pointwise(problem: Problem, draws: Mapping[str, Array]) -> Draws:
-    """Each outcome's log-likelihood, `(draws, ...)`; zero where an element has no term."""
-    values = _pointwise_evaluator(problem).generate(draws, draws=count(draws)).values
+def pointwise(problem: Problem, draws: Mapping[str, Array], *, on: Problem | None = None) -> Draws:
+    """Each outcome's log-likelihood, `(draws, ...)`; zero where an element has no term.
+
+    `on` is the same problem with other values for its outcomes, whose layout is then not needed.
+    """
+    values = _pointwise_evaluator(on or problem).generate(draws, draws=count(draws)).values
     prefix = problem.derivation.prefix
     return {
         name: values.get(f"{prefix}{name}_log_lik", np.zeros((count(draws), *shape.sites.shape)))

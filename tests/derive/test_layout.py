@@ -76,8 +76,13 @@ def test_a_test_or_total_of_counts_is_not_compared_with_the_counts(statement):
 
 
 def test_categories_are_not_guessed_to_start_at_zero():
-    coded = problem(f"{EACH} target += log_inv_logit(k[n] == 1 ? a : -a);", outcomes=["k"])
-    assert "which values 'k' can take" in coded.derivation.replicates.reason
+    statement = f"{EACH} target += log_inv_logit(k[n] == 1 ? a : -a);"
+    coded = problem(statement, outcomes=["k"])
+    assert "not to 1" in coded.derivation.replicates.reason
+    drawn = derived.replicates(
+        derived.problem(coded.source.text, coded.data | {"k": [1, 2, 1]}), {"a": 0, "s": 1}
+    )
+    derived.assert_mean(drawn["k"], 1.5)
 
 
 def test_censored_values_as_parameters_are_not_prior():
@@ -126,7 +131,8 @@ def test_hazard_form_is_compared_only_on_the_same_times_and_events(hazard):
 )
 def test_a_hazard_apart_from_its_tail_is_not_taken_for_a_prior(hazard):
     apart = survival(f"target += exponential_lccdf(t | s); {hazard}", outcomes=["t"])
-    assert "prior or of the likelihood" in apart.derivation.totals.reason
+    true = apart.data["d"] * np.log(2) - 2 * apart.data["t"]
+    np.testing.assert_allclose(derived.log_lik(apart, {"s": 2.0})["t"], true)
 
 
 def test_arviz_gets_the_rows_that_loo_scores():
