@@ -72,7 +72,7 @@ class Censor:
             limits[:, unseen] = self._draw(rows, limits[:, unseen], rng)
         sets, rows = np.nonzero(np.isinf(limits))
         limits[sets, rows] = self._draw(np.arange(len(last)), last[rows], rng)
-        return np.minimum(limits, self.times.max())
+        return np.asarray(np.minimum(limits, self.times.max()))
 
     def _draw(self, rows: Array, earliest: Array, rng: np.random.Generator) -> Array:
         limits, hazard = self._hazard(rows)

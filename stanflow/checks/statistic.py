@@ -130,7 +130,7 @@ def _censored_view(data: Censored, statistic: Any) -> _View:
         "median": ("Kaplan-Meier median", lambda *each: side * kaplan_meier.median(*each)),
         "mean": (
             f"mean (restricted to {number(side * last)})",
-            lambda *each: side * kaplan_meier.restricted_mean(*each, horizon=last),
+            lambda times, events: side * kaplan_meier.restricted_mean(times, events, last),
         ),
         "censored": ("censored share", lambda _, events: 1 - events.mean()),
     }

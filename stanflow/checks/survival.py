@@ -88,7 +88,8 @@ def survival(hazards: Hazards, departures: list[Departure]) -> Survival:
     few = [p for p in data.partitions if p.kind == "group" or len(p.labels) <= 2]
     shown = dict.fromkeys([d.partition for d in departures if d.partition] + few[:_MOST_PARTITIONS])
     overall = _curve(hazards, np.ones(len(data.times), bool), "", (None, 0) in blamed)
-    parts, curves = {}, {(None, 0): overall}  # type: ignore[var-annotated]
+    parts: dict[Partition, list[Curve]] = {}
+    curves: dict[tuple[Partition | None, int], Curve] = {(None, 0): overall}
     for partition in shown:
         chosen = _shown_parts(partition, [k for p, k in blamed if p is partition])
         parts[partition] = [
@@ -133,7 +134,8 @@ def _curve(hazards: Hazards, rows: Array, label: str, blamed: bool) -> Curve:
     times, events = data.times[rows], data.events[rows]
     grid = _grid(data, times, events)
     ours = kaplan_meier.curves(times[None], events[None], grid)[0]
-    theirs = kaplan_meier.curves(*(each[:, rows] for each in hazards.pilot), grid)
+    drawn, seen = hazards.pilot
+    theirs = kaplan_meier.curves(drawn[:, rows], seen[:, rows], grid)
     bands = np.quantile(theirs, _QUANTILES, axis=0)
     worst = int((np.abs(ours - bands[2]) / (theirs.std(axis=0) + 1 / len(times))).argmax())
     compared = Comparison(float(ours[worst]), theirs[:, worst].copy())

@@ -116,7 +116,7 @@ def _require_summaries(carried: Carried, binding: Binding) -> None:
     program, old = with_sizes(carried.fitted)
     for index, size in old.indexes.items():
         empty = np.setdiff1d(binding.data.get(index, []), [0, *np.ravel(old.data[index])])
-        empty = empty[empty <= old.data[size]] if size != carried.size else []
+        empty = empty[empty <= old.data[size]] if size != carried.size else empty[:0]
         if len(empty) and size in in_lockstep(program, carried.size, [size]).summarised:
             label = binding.coordinates(size, binding.data[size])[int(empty[0]) - 1]
             raise DataError(

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import assert_never
 
-from stanflow.derive.build import ZERO, Body, add_to, at, expr, negate, reals, total
+from stanflow.derive.build import OPEN, ZERO, Body, add_to, at, expr, negate, reals, total
 from stanflow.derive.distributions import density_of, with_cdf
-from stanflow.derive.emit.random import OPEN, Sampler, intersect
+from stanflow.derive.emit.random import Sampler, intersect
 from stanflow.derive.flow import expand, indices_of, map_bodies, root
 from stanflow.derive.normalize.scalarise import vectorised
 from stanflow.derive.recognize import laws

@@ -91,7 +91,7 @@ def forward(seen: Recognized, prefix: str) -> str:
 
 def _zeros(name: str, sizes: tuple[Expr, ...], parameter: Variable) -> Declaration:
     """A `tally` that spends no random number, so that the draws are those of `replicates`."""
-    value = Binary("*", ZERO, parameter)
+    value: Expr = Binary("*", ZERO, parameter)
     for size in reversed(sizes):
         value = expr("rep_array(value, n)", value=value, n=size)
     return replace(reals(name, sizes), value=value)

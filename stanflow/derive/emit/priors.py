@@ -350,7 +350,7 @@ class ForwardPrior:
         for name, terms in self.terms.items():
             found = self._limits(name).union(*(self.needs[id(term)] for term, _ in terms))
             needs[name] = sorted(found & self.terms.keys())
-        group = {name: (name,) for name in needs}
+        group: dict[str, tuple[str, ...]] = {name: (name,) for name in needs}
         while True:
             graph: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
             for name, own in group.items():

@@ -181,7 +181,8 @@ def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool =
         step = add_to(at(f"{PROBE}log_density", [slot, k]), _share(seen, term))
         return (If(expr("slot > 0", slot=slot), (For(k.name, ONE, table[1], step),)),)
 
-    data, parameters = _slotted(seen, outcome), ()
+    data = _slotted(seen, outcome)
+    parameters: tuple[Declaration, ...] = ()
     if whole:
         data += tuple(
             Declaration(Type("int", dims=table[:1]), PROBE + e) for e in ("first", "last")

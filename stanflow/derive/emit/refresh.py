@@ -64,7 +64,6 @@ def _by_element(scope: Scope, statement: Declaration | Assignment, stale: set[st
     value = statement.value
     if value is None or not written(statement) & stale or not scope.rank(value):
         return (statement,)
-    is_new = isinstance(statement, Declaration)
     target = statement.target if isinstance(statement, Assignment) else Variable(statement.name)
     op = statement.op.lstrip(".") if isinstance(statement, Assignment) else "="
 
@@ -75,7 +74,7 @@ def _by_element(scope: Scope, statement: Declaration | Assignment, stale: set[st
     costly = any(root(index) is None for index in find(Index, loop))
     if costly or root(target) is None or getattr(statement, "op", "") == "*=":
         return (statement,)
-    return (replace(statement, value=None), *loop) if is_new else loop
+    return (replace(statement, value=None), *loop) if isinstance(statement, Declaration) else loop
 
 
 def _element(scope: Scope, value: Expr, indices: list[Expr]) -> Expr:

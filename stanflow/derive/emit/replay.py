@@ -16,7 +16,7 @@ from stanflow.derive.result import Outcome
 from stanflow.derive.scope import Scope, plain
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import Assignment, Declaration, Literal, Variable
-from stanflow.language.walk import rewrite
+from stanflow.language.walk import find, rewrite
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ def replay(
 ) -> Replay:
     program = parse(replicates)
     scope = Scope(program)
-    data, setup = list(as_locals(program.data)), list(as_locals(program.transformed_data))
+    data = list(find(Declaration, as_locals(program.data)))
+    setup = list(as_locals(program.transformed_data))
     inputs = {outcome.name: outcome.name for outcome in outcomes}
     for name in [name for name in inputs if name not in scope.data]:
         inputs[name] = scope.fresh(f"{name}_simulated")
@@ -50,7 +51,8 @@ def replay(
         last = max(k for k, statement in enumerate(setup) if name in all_written(statement))
         setup.insert(last + 1, Assignment(Variable(name), "=", Variable(inputs[name])))
     draws = tuple(rewrite(statement, in_step) for statement in program.generated_quantities)
-    program, copies = replace(program, data=tuple(data), transformed_data=tuple(setup)), {}
+    program = replace(program, data=tuple(data), transformed_data=tuple(setup))
+    copies: dict[str, str] = {}
     if hold_summaries:
         given = [replace(outcome, name=inputs[outcome.name]) for outcome in outcomes]
         program, copies = for_simulated_outcomes(program, given)

@@ -1,6 +1,7 @@
 """Laws written by hand, evaluated at values of our choosing."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -96,9 +97,8 @@ class Block:
     ) -> None:
         self.way, self.values = key[0], first[:, None] + np.arange(width)
         self._inside = self.values <= last[:, None]
-        self._run = lambda: source._run(
-            (key, first.tobytes(), last.tobytes()), width, first=first, last=last
-        )
+        known = (key, first.tobytes(), last.tobytes())
+        self._run = partial(source._run, known, width, first=first, last=last)
 
     def log_masses(self, draws: Draws) -> Array:
         """`(draws, rows, width)`; NaN at the draws that Stan rejects."""

@@ -224,7 +224,7 @@ class Measurer:
     def _limits(self) -> list[Expr]:
         """What may be an end of the support: the declared bounds, and constants that terms read."""
         scope, own = self.seen.scope, self.seen.scope.declarations[self.outcome].type
-        nodes = [self.terms, [site.own for site in self.sites]]
+        nodes = [*self.terms, *(statement for site in self.sites for statement in site.own)]
         read = [v for v in find(Variable, nodes) if scope.is_constant(v.name)]
         alike = [v for v in read if shape(scope.declarations[v.name].type) in ((), shape(own))]
         numbers = [n for n in find(Literal, nodes) if number(n) and not self.is_integer]
@@ -256,7 +256,7 @@ class Measurer:
     @cached_property
     def _site(self) -> Array:
         """Each observation's place in `sites`, or -1 if it has no term."""
-        return self._survey["site"][0].astype(int) - 1
+        return np.asarray(self._survey["site"][0], int) - 1
 
     def _is(self, test: Callable[[laws.Site], object]) -> Array:
         return np.asarray(np.array([*(bool(test(site)) for site in self.sites), False])[self._site])

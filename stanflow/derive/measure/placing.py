@@ -14,9 +14,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from stanflow.derive.build import Body, negate
+from stanflow.derive.build import OPEN, Body, negate
 from stanflow.derive.emit import probes
-from stanflow.derive.emit.random import OPEN, Sampler
+from stanflow.derive.emit.random import Sampler
 from stanflow.derive.flat import Flat
 from stanflow.derive.flow import Path, calls, expand, guards, located, root
 from stanflow.derive.measure.candidates import Probe, UnmeasuredError

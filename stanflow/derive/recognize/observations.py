@@ -92,7 +92,7 @@ class Observations:
 
         If the term holds a density of the bare outcome, that is its scale.
         """
-        found = []
+        found: list[Expr] = []
         for variate in self.known.own_variates(term):
             if outcome in self.flow.sources(variate, by_value=True, stop=self.known.summaries):
                 found += self.references.elements(variate)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -130,7 +131,7 @@ class Trial:
         There is none if the table is short, or if a parameter has a value for each row. A program
         may also reject such a table, and then the whole one has to serve.
         """
-        problem, data = self.problem, {}
+        problem, data = self.problem, dict[str, Any]()
         if any(map(self.repeats, problem.outcomes)):
             return None
         sizes = {size for o in problem.outcomes for size in shape(o.declaration.type)[:1]}
