@@ -52,8 +52,10 @@ class Recognized(Observations):
 
     @property
     def is_understood(self) -> bool:
-        """Whether, besides, each law can be drawn from, and no outcome is a part of another."""
-        if any(len(self.flow.sources(Variable(y)) & {*self.outcomes}) > 1 for y in self.outcomes):
+        """Whether, besides, each law can be drawn from, and no two outcomes are parts of one."""
+        sources = (self.flow.sources(Variable(y)) & {*self.scope.data} for y in self.outcomes)
+        tables = [name for own in sources for name in own if self.rank(name)]
+        if len(set(tables)) < len(tables):
             return False
         opaque = (isinstance(s.law, Opaque) for sites in self.sites.of.values() for s in sites)
         return self.is_scored and not (any(opaque) or any(m.undrawn for m in self.masses.values()))

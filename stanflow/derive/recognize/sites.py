@@ -111,6 +111,8 @@ class Sites:
         if len(branches) == 1 and not all(map(self._terms, bodies(branches[0]))):
             return not self.seen.known.varies(branches[0].condition)
         tests = [branch.condition for branch in branches]
+        if len(set(tests)) < len(tests):
+            return False
         censors = any(
             log_chance(term.value) and not term.negative for term in self._terms(branches)
         )
