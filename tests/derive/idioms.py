@@ -293,6 +293,12 @@ CASES = {
         ),
         mean=None,
     ),
+    "censored at a limit, by hand": Case(
+        "for (n in 1:N) target += y[n] == 0.4 ? log1m_exp(-0.4 * s) : log(s) - s * y[n];",
+        {"y": np.where(Y == 0.4, np.log(-np.expm1(-0.4 * s)), np.log(s) - s * Y)},
+        lambda v, n: np.where(v < 0.4, 0, -np.expm1(-s * v)),
+        0.4 + np.exp(-0.4 * s) / s,
+    ),
     "Laplace by hand": Case(
         "for (n in 1:N) target += -log(2 * s) - abs(y[n] - mu[n]) / s;",
         {"y": stats.laplace.logpdf(Y, MU, s)},

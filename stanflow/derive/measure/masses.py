@@ -334,18 +334,23 @@ class Measurer:
             )
             if self.whole:
                 lower, upper = np.ceil(lower), np.floor(upper)
-            measure = _summed if self.whole else _integrated
+            special = [self._value(end)[rows[by_hand]] for end in self._limits]
+            measure = _summed if self.whole else partial(_integrated, special=special)
             mass[:, by_hand], height[:, by_hand] = measure(candidates, len(mass), lower, upper)
         return _Measured(rows, mass, height)
 
 
 def _integrated(
-    candidates: Candidates, count: int, lower: Array, upper: Array
+    candidates: Candidates, count: int, lower: Array, upper: Array, special: list[Array]
 ) -> tuple[Array, Array]:
+    """A support is wrong, as if of infinite mass, if a `special` value inside it is an atom."""
     log_density = partial(candidates.at_reals, candidates.probe.points(), count)
     support = quadrature.Support(lower[:, None], upper[:, None])
     table = quadrature.tabulate(log_density, support, reach=13, nodes=1601)
-    return table.log_mass, quadrature.log_height(log_density, support)
+    atoms = [quadrature.has_atom(log_density, support, value[:, None]) for value in special]
+    return np.where(np.any(atoms, axis=0), np.inf, table.log_mass), quadrature.log_height(
+        log_density, support
+    )
 
 
 def _summed(candidates: Candidates, count: int, lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ type Array = NDArray[np.float64]
 type LogDensity = Callable[[Array], Array]
 
 _ZOOMS, _ZOOM_NODES = 12, 15
+_BESIDE = np.array([-1e-12, 0, 1e-12])
 _MEAN_TOLERANCE = 1e-4  # of the mean absolute deviation
 
 
@@ -133,6 +134,17 @@ def _atom(log_density: LogDensity, end: Array, inward: int) -> Array:
         return np.full(end.shape, -np.inf)
     at_end, beside = (log_density(end + inward * step * (1 + np.abs(end))) for step in (0, 1e-12))
     return np.where(np.isfinite(at_end) & ~(np.abs(at_end - beside) < 1e-6), at_end, -np.inf)
+
+
+def has_atom(log_density: LogDensity, support: Support, point: Array) -> Array:
+    """Whether a point inside the support has a value unlike those on both sides of it.
+
+    That is a probability of its own, which no integral sees.
+    """
+    below, at, above = np.moveaxis(log_density(point + (1 + np.abs(point)) * _BESIDE), -1, 0)
+    inside = ((support.lower < point) & (point < support.upper))[..., 0]
+    apart = ~(np.abs(at - below) < 1e-3) & ~(np.abs(at - above) < 1e-3)
+    return np.asarray(inside & np.isfinite(at) & apart)
 
 
 def log_height(log_density: LogDensity, support: Support) -> Array:
