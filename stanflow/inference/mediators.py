@@ -61,10 +61,9 @@ def chain(carried: Carried, new: Problem, lacking: Collection[str]) -> Chain | N
 
 def _read_by(seen: Recognized, outcome: str) -> set[str]:
     """The other variables that an outcome's terms read, or that pick among those terms."""
-    own = ((t, *guards(path)) for t, path in seen.terms if t.owner and root(t.owner) == outcome)
-    return seen.flow.sources(*(n for nodes in own for n in nodes), stop=seen.known.summaries) - {
-        outcome
-    }
+    own = [(t, *guards(path)) for t, path in seen.terms if t.owner and root(t.owner) == outcome]
+    nodes = (node for each in own for node in each)
+    return seen.flow.sources(*nodes, stop=seen.known.summaries) - {outcome}
 
 
 def _in_order(seen: Recognized, new: Problem, order: list[str]) -> Problem:

@@ -3,24 +3,12 @@
 import derived
 import numpy as np
 import pytest
+from derive.three_rows import POINT, model
 
 import stanflow as sf
 from stanflow.derive.result import Refusal
 from stanflow.inference import simulate, terms
 from stanflow.language import parse, to_stan
-
-POINT = {"a": 0.3, "s": 1.2}
-
-
-def model(statement, functions="", **options):
-    code = f"""functions {{ {functions} }}
-    data {{ int N; vector[N] x; vector[N] y; array[N] int k; }}
-    parameters {{ real a; real<lower=0> s; }}
-    model {{ a ~ normal(0, 1); s ~ exponential(1);
-      {statement}
-    }}"""
-    data = {"x": [0.1, 0.5, 0.9], "y": [1.0, 2.5, 0.3], "k": [0, 2, 5]}
-    return sf.Model.from_code(code, data, engine="stanli", **options)
 
 
 @pytest.mark.parametrize(

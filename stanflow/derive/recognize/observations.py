@@ -6,7 +6,6 @@ for (n in 2:N)
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from stanflow.derive.build import Body, at
 from stanflow.derive.distributions import CONDITIONALS
@@ -112,11 +111,6 @@ class Observations:
             scaled = (v for v in fixed if (t := self.transform(v)) and t.inverse != DRAW)
             self._transforms[outcome] = next(map(self.references.meaning, scaled), None)
         return self._transforms[outcome]
-
-    @cached_property
-    def all_transformed(self) -> bool:
-        """Whether every density is of a transform of its outcome, whose Jacobian is then known."""
-        return all(map(self.transform_of, self.outcomes))
 
     def is_constant(self, term: Term) -> bool:
         """Whether a term has no parameter and no density, like a transform's Jacobian."""
