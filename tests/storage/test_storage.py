@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -66,6 +67,13 @@ def test_a_loaded_fit_can_be_saved_over_its_own_file(fit, saved):
     sf.load(saved).save(saved)
     xr.testing.assert_identical(sf.load(saved).tree, fit.tree)
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_the_file_does_not_depend_on_when_it_was_saved(fit, saved):
+    first = saved.read_bytes()
+    time.sleep(1.1)  # HDF5 can stamp each group with the time, to the second
+    fit.save(saved)
+    assert saved.read_bytes() == first
 
 
 def test_plain_arviz_opens_it(fit, saved):
