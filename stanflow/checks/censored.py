@@ -17,7 +17,7 @@ from stanflow.checks.replicates import complete, stream
 from stanflow.derive.distributions import Density, density_of
 from stanflow.derive.flow import root
 from stanflow.derive.recognize.latents import imputed
-from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Term
@@ -25,7 +25,7 @@ from stanflow.errors import NotDerivableError
 from stanflow.inference import terms
 from stanflow.inference.draws import Array, Draws, count, take
 from stanflow.inference.kinds import Kind, laws
-from stanflow.language.tree import Call
+from stanflow.language.tree import Call, Variable
 from stanflow.language.walk import find
 from stanflow.problem import Problem
 
@@ -120,10 +120,11 @@ def read_censored(problem: Problem, draws: Draws, *, seed: int) -> Iterator[Cens
             yield _read(problem, draws, members, seed)
 
 
-def _member(problem: Problem, seen: Observations, name: str) -> _Member | None:
+def _member(problem: Problem, seen: Recognized, name: str) -> _Member | None:
     """Its predictors are what its distribution reads, which a flag or a limit is not."""
     own = [term for term, _ in seen.terms if term.owner and root(term.owner) == name]
     arguments = [value for term in own for call in _calls(seen, term) for value in call.args]
+    arguments = [term.amount() for term in own] if seen.masses[name].flag else arguments
     law, read = laws(problem)[name].unscaled(), seen.flow.sources(*arguments)
     predictors = tuple(each for each in law.outcome.predictors if each in read)
     observed = observe_law(
@@ -136,7 +137,7 @@ def _member(problem: Problem, seen: Observations, name: str) -> _Member | None:
     return _Member(observed, own, seen.known.parameters(*arguments), *rows)
 
 
-def _quantities(problem: Problem, seen: Observations) -> Iterator[list[_Member]]:
+def _quantities(problem: Problem, seen: Recognized) -> Iterator[list[_Member]]:
     """A variable that has only tails, as `y_cens`, goes with those that have its distribution."""
     members = [m for o in problem.outcomes if (m := _member(problem, seen, o.name))]
     tails = [m for m in members if (m.mass & (m.sides != 0)).all()]
@@ -152,7 +153,7 @@ def _quantities(problem: Problem, seen: Observations) -> Iterator[list[_Member]]
     return (group for group in groups if any(m.observed.outcome.censored for m in group))
 
 
-def _obstacle(seen: Observations, members: list[_Member]) -> tuple[str, str] | None:
+def _obstacle(seen: Recognized, members: list[_Member]) -> tuple[str, str] | None:
     """A reason and a remedy, unless these are independent rows that are censored on one side."""
     first, *others = members
     outcome, name = first.observed.outcome, f"`{first.observed.outcome.name}`"
@@ -186,15 +187,17 @@ def _obstacle(seen: Observations, members: list[_Member]) -> tuple[str, str] | N
     return None
 
 
-def _is_truncated(seen: Observations, member: _Member) -> bool:
+def _is_truncated(seen: Recognized, member: _Member) -> bool:
     """Whether it has `T[ , ]`, a tail taken away, or any other normaliser that is no constant."""
     name = member.observed.outcome.name
+    if (mass := seen.masses[name]).flag:
+        return any(find(Variable, mass.support)) or any(t.truncation for t in member.terms)
     completing = [term.value for term, _ in seen.terms if term.completes == name]
     cut = (term.truncation or (term.negative and _has_tail(seen, term)) for term in member.terms)
     return any(cut) or seen.known.varies(*completing)
 
 
-def _calls(seen: Observations, term: Term) -> Iterator[Density]:
+def _calls(seen: Recognized, term: Term) -> Iterator[Density]:
     """The densities and the tail probabilities that a term is made of."""
     for call in find(Call, seen.known.feeding(term.value)):
         chance = log_chance(call)
@@ -202,7 +205,7 @@ def _calls(seen: Observations, term: Term) -> Iterator[Density]:
             yield density
 
 
-def _has_tail(seen: Observations, term: Term) -> bool:
+def _has_tail(seen: Recognized, term: Term) -> bool:
     return any(call.kind != "density" for call in _calls(seen, term))
 
 

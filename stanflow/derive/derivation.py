@@ -1,8 +1,9 @@
 """All that can be derived from a program, each part with its own chance of refusal."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 
 from stanflow.derive.emit import clauses, densities, forward, layout, priors, probes, simulator
 from stanflow.derive.emit.assemble import choose_prefix
@@ -109,7 +110,7 @@ def _prior_is_plain(seen: Recognized) -> bool:
 
 def _derive(program: Program, seen: Recognized) -> Derivation:
     prefix = choose_prefix(Scope(program).taken)
-    names = frozenset(seen.scope.taken)
+    names, uncensored = frozenset(seen.scope.taken), seen.uncensored()
 
     def attempt(write: Callable[[], str], *needs: Callable[[], None]) -> str | Refusal:
         seen.scope.taken = set(names) | set(seen.scope.counters)
@@ -150,29 +151,33 @@ def _derive(program: Program, seen: Recognized) -> Derivation:
         in_force=attempt(lambda: clauses.in_force(seen, prefix), observed),
         pointwise=attempt(lambda: densities.pointwise(seen, prefix), observed),
         masked=attempt(lambda: densities.masked(seen, prefix), observed),
-        replicates=attempt(lambda: simulator.replicates(seen, prefix), observed),
-        expected=attempt(lambda: simulator.replicates(seen, prefix, means=True), observed),
-        forward=attempt(lambda: forward.forward(seen, prefix), observed),
+        replicates=attempt(lambda: simulator.replicates(uncensored, prefix), observed),
+        expected=attempt(lambda: simulator.replicates(uncensored, prefix, means=True), observed),
+        forward=attempt(lambda: forward.forward(uncensored, prefix), observed),
         prior_only=attempt(lambda: densities.prior_only(seen), proper),
         prior_draws=attempt(lambda: priors.ForwardPrior(seen, prefix).program(), proper),
         prior_coverage=attempt(lambda: priors.ForwardPrior(seen, prefix).coverage(), proper),
         prior_sampled=attempt(lambda: densities.prior_of(seen, entangled()), proper),
         prior_rest=attempt(rest, proper),
         prefix=prefix,
-        by_hand=tuple(
-            HandWritten(
-                y,
-                probes.extents(seen, y),
-                probes.candidates(seen, y, whole=mass.whole, completed=True),
-            )
-            for y, mass in seen.masses.items()
-            if any(isinstance(site.law, laws.ByHand) for site in seen.sites.of[y])
-        ),
+        by_hand=tuple(_hand_written(seen)),
         by_rows=tuple(
             y for y, sites in seen.sites.of.items() if laws.Row() in (s.law for s in sites)
         ),
         unnormalised=_unnormalised(seen),
     )
+
+
+def _hand_written(seen: Recognized) -> Iterator[HandWritten]:
+    events = seen.uncensored()
+    for y, mass in seen.masses.items():
+        if any(isinstance(site.law, laws.ByHand) for site in seen.sites.of[y]):
+            law = partial(probes.candidates, outcome=y, whole=mass.whole, completed=True)
+            written = HandWritten(y, probes.extents(events, y), law(events))
+            if flag := mass.flag:
+                tails = law(seen.given({flag.column: flag.censored}))
+                written = replace(written, tails=tails, side=flag.side)
+            yield written
 
 
 def _unnormalised(seen: Recognized) -> Refusal | None:

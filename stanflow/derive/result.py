@@ -126,11 +126,16 @@ class Prior:
 
 @dataclass(frozen=True)
 class HandWritten:
-    """The programs through which an outcome's laws written by hand are drawn; see `probes`."""
+    """The programs through which an outcome's laws written by hand are drawn; see `probes`.
+
+    If a flag censors some rows, `tails` gives each row's tail on that `side`.
+    """
 
     outcome: str
     extents: str
     candidates: str
+    tails: str | None = None
+    side: int = 1
 
 
 @dataclass(frozen=True)

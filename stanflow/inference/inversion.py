@@ -10,7 +10,7 @@ from stanflow.derive.measure import quadrature
 from stanflow.derive.measure.candidates import Candidates, UnmeasuredError
 from stanflow.derive.result import HandWritten, Refusal
 from stanflow.inference import terms
-from stanflow.inference.draws import Array, take
+from stanflow.inference.draws import Array, count, take
 from stanflow.problem import Problem
 
 _VALUES_AT_ONCE = 2_000_000
@@ -33,6 +33,10 @@ class Inversion:
         if self.outcome.discrete:
             self.lower, self.upper = np.ceil(self.lower), np.floor(self.upper)
         self.candidates = Candidates(problem.probe, written.candidates, lower.shape, self.rows)
+        self.tails = written.tails and Candidates(
+            problem.probe, written.tails, lower.shape, self.rows
+        )
+        self.side = written.side
 
     def fill(self, values: Array, draws: Mapping[str, Array], seed: int | None) -> Array:
         """`values` with draws in those places, or with no `seed` means; NaN where that fails."""
@@ -51,8 +55,16 @@ class Inversion:
         return flat.reshape(values.shape)
 
     def _reals(self, draws: Mapping[str, Array], chances: Array, *, means: bool) -> Array:
-        log_density = partial(self.candidates.at_reals, draws, len(chances))
+        """A tail takes a tenth of the evaluations, and one table serves a draw that is repeated."""
         support = quadrature.Support(self.lower[:, None], self.upper[:, None])
+        if all(np.all(values == values[:1]) for values in draws.values()):
+            draws = take(draws, slice(1))
+        elif self.tails and not means:
+            log_tail = partial(self.tails.at_reals, draws, len(chances))
+            found = quadrature.invert_tail(log_tail, support, chances, self.side)
+            if not np.isnan(found).any():
+                return found
+        log_density = partial(self.candidates.at_reals, draws, count(draws))
         for nodes in (_NODES, _FINE_NODES):
             table = quadrature.tabulate(log_density, support, _REACH, nodes)
             values = table.mean() if means else table.quantile(chances)

@@ -139,7 +139,7 @@ def _require_unseen_blind(carried: Carried, unread: set[str]) -> None:
 
 
 def _read(problem: Problem, code: str | Refusal, untested: Collection[str] = ()) -> set[str]:
-    """The variables whose values reach the outputs of a derived program.
+    """The data whose values reach the outputs of a derived program.
 
     A condition on those in `untested` does not count: it may only skip a code for "missing".
     """
@@ -149,7 +149,7 @@ def _read(problem: Problem, code: str | Refusal, untested: Collection[str] = ())
         If,
         lambda branch: (replace(branch, condition=substitute(branch.condition, blank)),),
     )
-    return Flow(program.transformed_data).sources(*body)
+    return Flow(program.transformed_data).sources(*body) & {d.name for d in program.data}
 
 
 def _described_rows(carried: Carried) -> Array:

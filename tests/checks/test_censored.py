@@ -12,6 +12,7 @@ from scipy import stats
 import stanflow as sf
 from stanflow.checks.posterior_check import check_posterior
 from stanflow.findings import Verdict
+from stanflow.inference import terms
 from stanflow.report import style
 
 PROGRAM = """data {{ int N; vector[N] x; array[N] int<lower=0, upper=1> cens; {data} }}
@@ -255,6 +256,7 @@ def test_data_with_no_censored_row_are_checked():
 
 TAIL, EVENT = "weibull_lccdf({} | s, exp(mu[n]))", "t[n] ~ weibull(s, exp(mu[n]))"
 CENSORED = f"if (cens[n]) target += {TAIL.format('t[n]')};"
+LOG_HAZARD = "log(s) + (s - 1) * log(t[n]) - s * mu[n]"
 UNFIT = {
     "both sides": f"{CENSORED} else if (n < 9) target += weibull_lcdf(t[n] | s, exp(mu[n]));"
     f" else {EVENT};",
@@ -266,8 +268,9 @@ UNFIT = {
     "not all at risk": f"{CENSORED} else {EVENT}; target += (c[n] / exp(mu[n]))^s;",
     "interval": f"if (cens[n]) target += log_diff_exp({TAIL.format('c[n]')},"
     f" {TAIL.format('t[n]')}); else {EVENT};",
-    "with a hazard": f"target += {TAIL.format('t[n]')}"
-    " + (1 - cens[n]) * (log(s) + (s - 1) * log(t[n]) - s * mu[n]);",
+    "with a hazard": f"target += {TAIL.format('t[n]')} + (n % 2) * ({LOG_HAZARD});",
+    "at risk at first": f"target += (1 - cens[n]) * ({LOG_HAZARD})"
+    " - (t[n]^s - c[n]^s) * exp(-s * mu[n]);",
 }
 
 
@@ -340,3 +343,47 @@ def test_an_exponential_on_weibull_times_is_seldom_missed(shape):
     named = sum(any("`weibull(" in finding.advice for finding in found) for found in runs)
     print(f"shape {shape}: flagged in {sum(map(bool, runs))} of 100, and named in {named}")
     assert named >= 90
+
+
+BY_HAND = {
+    "hazard and tail": f"target += {TAIL.format('t[n]')} + (1 - cens[n]) * ({LOG_HAZARD});",
+    "two hazards": f"if (!cens[n]) target += {LOG_HAZARD}; target += -(t[n] / exp(mu[n]))^s;",
+    "a tail by hand": f"if (cens[n]) target += -(t[n] / exp(mu[n]))^s; else {EVENT};",
+}
+
+
+def by_hand(body, data, **point):
+    code = PROGRAM.format(data="vector[N] t;", body=body)
+    fit = sf.Model.from_code(code, data, engine="stanli", outcomes="t")
+    point = {"a": 1.0, "b": 0.2, "s": 1.3} | point
+    return fit_from(fit, {k: np.array([[v] * 50, [v + 1e-9] * 50]) for k, v in point.items()})
+
+
+@pytest.mark.parametrize("spelling", BY_HAND)
+def test_censoring_written_as_arithmetic_is_drawn_checked_and_predicted(spelling):
+    data = weibull(1, rows=60)[1]
+    fit, law = by_hand(BY_HAND[spelling], data), stats.weibull_min(1.3, scale=np.e)
+    drawn = fit.posterior_predictive()["posterior_predictive"]["t"].values
+    for rows in (data["cens"] == 1, data["cens"] == 0):
+        alike = (drawn / np.exp(0.2 * data["x"]))[..., rows]
+        assert stats.kstest(alike.ravel(), law.cdf).pvalue > 1e-4
+    curve = checked(fit).censored["t"].overall
+    wanted = stats.ecdf(stats.CensoredData.right_censored(data["t"], data["cens"] == 1)).sf
+    np.testing.assert_allclose(curve.observed, wanted.evaluate(curve.grid), atol=1e-12)
+    expected = fit.predict({"x": [3.0]}, expected=True)["t"]
+    np.testing.assert_allclose(expected, law.mean() * np.exp(0.6), rtol=1e-4)
+
+
+def test_a_tail_of_another_distribution_does_not_mark_censored_rows():
+    body = f"if (cens[n]) target += -t[n] / exp(mu[n]); else {EVENT};"
+    with pytest.raises(sf.NotDerivableError, match="only a tail"):
+        by_hand(body, weibull(1, rows=60)[1]).posterior_predictive()
+
+
+def test_a_left_tail_by_hand_is_drawn_from_its_own_side():
+    z = "(t[n] - mu[n]) / s"
+    body = f"target += log_inv_logit({z}) + (1 - cens[n]) * (log1m_inv_logit({z}) - log(s));"
+    fit = by_hand(body, weibull(1, rows=60)[1], b=0.0)
+    drawn = fit.posterior_predictive()["posterior_predictive"]["t"].values
+    assert stats.kstest(drawn.ravel(), stats.logistic(1, 1.3).cdf).pvalue > 1e-4
+    assert set(terms.layout(fit.problem)["t"].censored) == {0, -1}

@@ -112,15 +112,31 @@ def survival(statement, times=(0.4, 1.7, 3.1, 0.9, 2.2), events=(1, 0, 1, 1, 0),
 
 
 @pytest.mark.parametrize("hazard", ["target += d[n] * log(s);", "if (d[n]) target += log(s);"])
-def test_hazard_form_is_compared_only_on_the_same_times_and_events(hazard):
+def test_hazard_form_is_compared_as_the_density_and_tail_that_it_stands_for(hazard):
     statement = f"{EACH} {{ target += exponential_lccdf(t[n] | s); {hazard} }}"
     first = survival(statement)
     assert layout(first)["t"].mass.tolist() == [False, True, False, False, True]
-    assert require_comparable({"a": first, "b": survival(statement)})["b"].total == 0
+    plain = f"{EACH} if (d[n]) t[n] ~ exponential(s); else target += exponential_lccdf(t[n] | s);"
+    assert require_comparable({"a": first, "b": survival(plain)})["b"].total == 0
+    rescaled = survival(statement, times=7 * first.data["t"])
+    assert require_comparable({"a": first, "b": rescaled})["b"].total == pytest.approx(
+        3 * np.log(7)
+    )
     for other in (
-        survival(statement, times=7 * first.data["t"]),
         survival(statement, events=(1, 1, 1, 1, 0)),
         survival("target += exponential_lccdf(t | s);"),
+    ):
+        with pytest.raises(sf.NotDerivableError, match="censor the same values"):
+            require_comparable({"a": first, "b": other})
+
+
+def test_hazard_form_without_a_flag_is_compared_only_on_the_same_times_and_events():
+    statement = f"{EACH} target += exponential_lccdf(t[n] | s) + (d[n] > 0) * log(s);"
+    first = survival(statement, events=(1, 0, 2, 1, 0))
+    assert require_comparable({"a": first, "b": first})["b"].total == 0
+    for other in (
+        survival(statement, times=7 * first.data["t"], events=(1, 0, 2, 1, 0)),
+        survival(statement, events=(1, 1, 2, 1, 0)),
     ):
         with pytest.raises(sf.NotDerivableError, match="hazard"):
             require_comparable({"a": first, "b": other})

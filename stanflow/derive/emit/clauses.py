@@ -12,6 +12,7 @@ from stanflow.derive.flow import expand, guards, located, map_bodies, prune, roo
 from stanflow.derive.normalize.scalarise import without_glm
 from stanflow.derive.recognize.codes import readings
 from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.variates import DRAW
 from stanflow.derive.result import Clause, Reading
 from stanflow.derive.term import Term
@@ -55,10 +56,11 @@ def terms_of(seen: Observations, outcome: str) -> list[Term]:
     return own or [term for term in terms if outcome in seen.flow.sources(term)] or terms[:1]
 
 
-def predictors(seen: Observations, outcome: str, terms: list[Term]) -> tuple[str, ...]:
-    """The containers of data that `terms` read, but for those that the outcome is made of."""
+def predictors(seen: Recognized, outcome: str, terms: list[Term]) -> tuple[str, ...]:
+    """The containers of data that `terms` read, but for the outcome's own and its flag."""
     read = seen.flow.sources(*terms, stop=seen.known.summaries)
-    read -= seen.flow.sources(Variable(outcome))
+    flag = seen.masses[outcome].flag
+    read -= seen.flow.sources(Variable(outcome)) | {flag and flag.column}
     return tuple(n for n in seen.scope.data if n in read and seen.scope.rank(Variable(n)))
 
 
@@ -71,7 +73,7 @@ def written(variate: Expr) -> str:
     )
 
 
-def clauses(seen: Observations, outcome: str) -> Iterator[Clause]:
+def clauses(seen: Recognized, outcome: str) -> Iterator[Clause]:
     for place in _places(seen, outcome):
         read, density = predictors(seen, outcome, [place.term]), place.density
         used, ordered = _readings(seen, outcome, place.term), _ordered(seen, place.term)

@@ -7,12 +7,12 @@ log(y[n]) ~ normal(mu, s);              y_count[n] += 1;
 
 from collections.abc import Iterator
 
-from stanflow.derive.build import ONE, UNKNOWN, ZERO, Body, add_to, expr, negate, reals, tally
+from stanflow.derive.build import ONE, UNKNOWN, ZERO, Body, add_to, at, expr, negate, reals, tally
 from stanflow.derive.distributions import density_of
 from stanflow.derive.elements import select
 from stanflow.derive.emit.assemble import assemble, block
 from stanflow.derive.emit.densities import each_element, twin, units
-from stanflow.derive.flow import expand, prune, reads, root
+from stanflow.derive.flow import expand, indices_of, prune, reads, root
 from stanflow.derive.recognize.laws import Site
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.variates import DRAW, parts
@@ -85,19 +85,23 @@ def layout(seen: Recognized, prefix: str) -> str:
     chances = {y for y, term in owned if not term.negative and log_chance(term.value)}
     only_tails = chances - {y for y, term in owned if has_density(term)}
 
-    def describe(term: Term) -> Iterator[Statement]:
-        if term.owner is None:
-            return
+    def describe_kind(term: Term, owner: Expr) -> Iterator[Statement]:
         chance = None if term.negative or term.completes else log_chance(term.value)
         if chance and not seen.known.varies(chance.window):
             side = _SIDES[bool(chance.window.lower), bool(chance.window.upper)]
-            yield Assignment(twin(term.owner, prefix, "censored_side"), "=", side)
+            yield Assignment(twin(owner, prefix, "censored_side"), "=", side)
         if has_density(term):
-            yield from add_to(twin(term.owner, prefix, "densities"), ONE)
-        elif root(term.owner) in only_tails and not (chance or term.call or seen.is_constant(term)):
+            yield from add_to(twin(owner, prefix, "densities"), ONE)
+        elif root(owner) in only_tails and not (chance or term.call or seen.is_constant(term)):
             # A hazard, where it counts, makes a density of the tail beside it.
             counts = expr("x != 0", x=term.amount())
-            yield If(counts, add_to(twin(term.owner, prefix, "densities"), ONE))
+            yield If(counts, add_to(twin(owner, prefix, "densities"), ONE))
+
+    def describe(term: Term) -> Iterator[Statement]:
+        if term.owner is None:
+            return
+        if not seen.masses[str(root(term.owner))].flag:
+            yield from describe_kind(term, term.owner)
         if term.call and term.call.kind == "density" and seen.is_observed(term.call.variate):
             yield from scaled(term.call.variate, term.owner)
         elif described := seen.described_by(term, str(root(term.owner))):
@@ -118,10 +122,14 @@ def layout(seen: Recognized, prefix: str) -> str:
 
     def count(site: Site) -> Body:
         y, once = str(root(site.owner)), add_to(twin(site.owner, prefix, "count"), ONE)
-        if y not in chances and not any(map(has_density, find(Term, site.statements))):
-            once += add_to(twin(site.owner, prefix, "densities"), ONE)
-            if seen.masses[y].has_tails:  # arithmetic alone does not say which rows are censored
-                once += (Assignment(twin(site.owner, prefix, "censored_side"), "=", ONE),)
+        density = add_to(twin(site.owner, prefix, "densities"), ONE)
+        side = twin(site.owner, prefix, "censored_side")
+        if flag := seen.masses[y].flag:
+            is_event = expr(f"x == {flag.event}", x=at(flag.column, indices_of(site.owner)))
+            once += (If(is_event, density, (Assignment(side, "=", expr(str(flag.side))),)),)
+        elif y not in chances and not any(map(has_density, find(Term, site.statements))):
+            # Where some rows are tails, arithmetic alone does not say which.
+            once += density + (Assignment(side, "=", ONE),) * seen.masses[y].has_tails
         if any(isinstance(statement, Term) for statement in site.statements):
             return *once, *site.statements
         reached = reals(scope.fresh("reached"), zero=True)

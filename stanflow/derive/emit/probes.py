@@ -172,7 +172,7 @@ def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool =
             *add_to(at(f"{PROBE}log_density", [slot, k]), log_p),
         )
         count = expr("last - first + 1", first=first, last=last) if whole else table[1]
-        return (If(expr("slot > 0", slot=slot), (For(k.name, ONE, count, step),)),)
+        return (If(expr("slot > 0", slot=slot), (For(k.name, ONE, count, step),)), *site.statements)
 
     def complete(term: Term) -> Body:
         if not (completed and term.completes == outcome and term.owner):

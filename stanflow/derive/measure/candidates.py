@@ -57,7 +57,8 @@ class Candidates:
 
         Stan rejects a whole evaluation for one value, so each takes few and neighbouring values.
         """
-        size, width = values.shape[-1], int(np.clip(2000 // len(self.rows), 1, 8))
+        size = values.shape[-1]
+        width = int(np.clip(2000 // len(self.rows), 1, min(8, size)))
         values = np.broadcast_to(values, (count, len(self.rows), size))
         blocks = -(-size // width)
         padded = values[..., np.minimum(np.arange(blocks * width), size - 1)]
@@ -67,14 +68,15 @@ class Candidates:
             .reshape(count * blocks, -1, width)
         )
         repeated = {name: np.repeat(value, blocks, axis=0) for name, value in draws.items()}
-        logs = self._run("reals", width)({**repeated, f"{PROBE}values": given})[
-            f"{PROBE}log_density"
-        ]
+        logs = self._run(width, width)({**repeated, f"{PROBE}values": given})[f"{PROBE}log_density"]
         return (
             logs.reshape(count, blocks, -1, width)
             .swapaxes(1, 2)
             .reshape(count, -1, blocks * width)[..., :size]
         )
+
+    def between(self, first: Array, last: Array, width: int, way: int = 1) -> "Block":
+        return Block(self, way, first.astype(int), last.astype(int), width)
 
     def sweep(self, lower: Array, upper: Array, centre: int, reach: int) -> Iterator["Block"]:
         """Blocks of whole numbers within the ends, going out from `centre` by turns up and down."""
@@ -84,7 +86,7 @@ class Candidates:
                 ends = np.sort([near, near + way * (width - 1)], axis=0)
                 first, last = np.maximum(ends[0], lower), np.minimum(ends[1], upper)
                 if np.any(first <= last):
-                    yield Block(self, (way, done), first.astype(int), last.astype(int), width)
+                    yield self.between(first, last, width, way)
             done += width
             width = min(2 * width, max(16, _ITERATIONS_AT_ONCE // len(self.rows)))
 
@@ -92,12 +94,10 @@ class Candidates:
 class Block:
     """For each row, the whole numbers from `first` to `last`. `way` is 1 upward and -1 downward."""
 
-    def __init__(
-        self, source: Candidates, key: tuple[int, int], first: Array, last: Array, width: int
-    ) -> None:
-        self.way, self.values = key[0], first[:, None] + np.arange(width)
+    def __init__(self, source: Candidates, way: int, first: Array, last: Array, width: int) -> None:
+        self.way, self.values = way, first[:, None] + np.arange(width)
         self._inside = self.values <= last[:, None]
-        known = (key, first.tobytes(), last.tobytes())
+        known = (width, first.tobytes(), last.tobytes())
         self._run = partial(source._run, known, width, first=first, last=last)
 
     def log_masses(self, draws: Draws) -> Array:

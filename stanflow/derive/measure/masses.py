@@ -5,7 +5,7 @@ parameters: from its structure in every row, or by summing or quadrature in a sa
 Where it fails, the law may hold on a narrower support, or lack some of the loose terms.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,10 +17,10 @@ from stanflow.derive.build import ONE, ZERO, expr, negate, number
 from stanflow.derive.emit import probes
 from stanflow.derive.emit.probes import PROBE
 from stanflow.derive.flow import calls, guards, root
-from stanflow.derive.measure import quadrature
+from stanflow.derive.measure import flags, quadrature
 from stanflow.derive.measure.candidates import Array, Candidates, Probe, UnmeasuredError, slotted
 from stanflow.derive.recognize import laws
-from stanflow.derive.recognize.recognized import Mass, Recognized
+from stanflow.derive.recognize.recognized import Flag, Mass, Recognized
 from stanflow.derive.recognize.sites import OWN_GENERATOR, is_named
 from stanflow.derive.result import Refusal, RefusedError
 from stanflow.derive.scope import shape
@@ -136,7 +136,7 @@ class Measurer:
         if not tried:
             raise UnmeasuredError
         for (_, sample), keys in product(tried, (*subsets(self._felt), ())):
-            gap = sample.mass + self._shares(sample, keys)
+            gap = sample.mass + self._shares(sample.rows, keys)
             if (
                 np.isfinite(gap).all()
                 and np.ptp(gap, axis=0).max() < self.tolerance
@@ -153,16 +153,61 @@ class Measurer:
             others = self._within(support, rest)
             if others is None or not self._holds(others, keys).all():
                 return None
-        tails = ~self._holds(replace(sample, height=np.full_like(sample.height, np.nan)), keys)
+        tails = self._tails(sample, keys)
         if tails.all() and len(tails) and (keys or not self._names_tails):
             return None
         why = f"some rows give only a tail of the distribution of '{self.outcome}'"
         remedy = "give the events a named density and the censored rows its `_lccdf`"
-        undrawn = Refusal(self.sites[0].span, why, remedy) if tails.any() else None
+        flag = self._flag(support, sample.rows, tails, keys) if tails.any() else None
+        undrawn = Refusal(self.sites[0].span, why, remedy) if tails.any() and not flag else None
         vouched = f"it adds up to one in {'a sample of rows' if self.by_hand else 'every row'}"
         return Mass(
-            vouched, support, undrawn=undrawn, has_tails=bool(tails.any()), whole=self.whole
+            vouched,
+            support,
+            None,
+            undrawn,
+            has_tails=bool(tails.any()),
+            whole=self.whole,
+            flag=flag,
         )
+
+    def _flag(
+        self, support: Slice, rows: Array, tails: Array, keys: tuple[int, ...]
+    ) -> Flag | None:
+        """The column that tells the `tails` among some rows from the events, if there is one."""
+        columns = flags.possible_flags(self.seen, self.outcome)
+        values = self._surveyed(map(Variable, columns)) if columns else {}
+        for k, name in enumerate(columns):
+            column, censored = values[f"value_{k}"][0], rows[tails]
+            if not (codes := flags.codes(column, censored, rows[~tails])):
+                continue
+            twin = Measurer(self.seen.given({name: codes[0]}), self.outcome, self.probe)
+            twin.whole, events = self.whole, np.flatnonzero(column == codes[0])
+            if not (measured := twin._within(support, rows)) or twin._tails(measured, keys).any():
+                continue
+            step = flags.steps(self._survey["value_0"][0, censored], whole=self.whole)
+            cells = twin._terms(censored, keys) + np.log(step)
+            side = flags.side_of(self._around(censored, step, keys), cells)
+            if side and np.allclose(self._terms(events, keys), twin._terms(events, keys)):
+                return Flag(name, *codes, side)
+        return None
+
+    def _around(self, rows: Array, step: Array, keys: tuple[int, ...]) -> Array:
+        """The terms of some rows a step below their values, at them, and a step above them."""
+        code, points = (
+            probes.candidates(self.seen, self.outcome, whole=self.whole),
+            self.probe.points(),
+        )
+        candidates, shares = (
+            Candidates(self.probe, code, self._shape, rows),
+            self._shares(rows, keys),
+        )
+        values = self._survey["value_0"][0, rows, None] + step[:, None] * np.arange(-1, 2)
+        if self.whole:
+            logs = candidates.between(values[:, 0], values[:, -1], 3).log_masses(points)
+        else:
+            logs = candidates.at_reals(points, len(shares), values)
+        return np.asarray(logs + shares[..., None])
 
     @property
     def _names_tails(self) -> bool:
@@ -171,7 +216,7 @@ class Measurer:
     def _failed(self, sample: _Measured, keys: tuple[int, ...], *, steady: bool) -> Mass:
         wrong = np.flatnonzero(~self._holds(sample, keys))
         wrong = wrong if len(wrong) else np.arange(len(sample.rows))
-        gap = (sample.mass + self._shares(sample, keys))[:, wrong]
+        gap = (sample.mass + self._shares(sample.rows, keys))[:, wrong]
         site = self.sites[self._site[sample.rows[wrong[0]]]]
         found = f"{np.exp(gap[0, 0]):.4g}" if abs(gap[0, 0]) < 20 else "something else"
         why = f"the probabilities of an observation of '{self.outcome}' add up to {found}, not to 1"
@@ -188,13 +233,22 @@ class Measurer:
             )
         return Mass(refusal=refusal, undrawn=refusal, steady=steady)
 
-    def _shares(self, measured: _Measured, keys: tuple[int, ...]) -> Array:
-        values = (self._survey[f"term_{key}"][:, measured.rows] for key in keys)
-        return np.asarray(sum(values, np.zeros_like(measured.mass)))
+    def _shares(self, rows: Array, keys: Iterable[int]) -> Array:
+        """What the terms with these keys add to some rows, at each point."""
+        values = (self._survey[f"term_{key}"][:, rows] for key in keys)
+        return np.asarray(sum(values, np.zeros((len(self._survey["site"]), len(rows)))))
+
+    def _terms(self, rows: Array, keys: tuple[int, ...]) -> Array:
+        """The log-likelihood of some rows, if the loose terms `keys` complete it."""
+        return self._shares(rows, {*keys, *(t.key for t in self.terms if not t.completes)})
+
+    def _tails(self, measured: _Measured, keys: tuple[int, ...]) -> Array:
+        """The rows that are no densities."""
+        return ~self._holds(replace(measured, height=np.full_like(measured.height, np.nan)), keys)
 
     def _holds(self, measured: _Measured, keys: tuple[int, ...]) -> Array:
         """For each row, whether it is a density or a tail at all points that could be evaluated."""
-        shares = self._shares(measured, keys)
+        shares = self._shares(measured.rows, keys)
         allowed = self.tolerance + EXACT * np.abs(shares)
         height = measured.height + shares
         # A sweep of whole numbers does not reach back to where their tail is 1.
@@ -245,8 +299,11 @@ class Measurer:
 
     @cached_property
     def _survey(self) -> dict[str, Array]:
+        return self._surveyed([Variable(self.outcome), *self._limits])
+
+    def _surveyed(self, values: Iterable[Expr]) -> dict[str, Array]:
         """Each output with the points first, and the observations flat."""
-        code = probes.survey(self.seen, self.outcome, [Variable(self.outcome), *self._limits])
+        code = probes.survey(self.seen, self.outcome, values)
         made = self.probe.build(code, {})(self.probe.points())
         if f"{PROBE}site" not in made or np.isnan(made[f"{PROBE}site"]).any():
             raise UnmeasuredError

@@ -14,6 +14,7 @@ type Array = NDArray[np.float64]
 type LogDensity = Callable[[Array], Array]
 
 _ZOOMS, _ZOOM_NODES = 12, 15
+_HALVINGS, _TAIL_TOLERANCE = 26, 1e-4
 _BESIDE = np.array([-1e-12, 0, 1e-12])
 _MEAN_TOLERANCE = 1e-4  # of the mean absolute deviation
 
@@ -39,9 +40,13 @@ class Support:
         slopes = [np.log(width) + 2 * share - inner, inner, -inner]
         return np.select(cases, values, line), np.select(cases, slopes, 0.0)
 
+    @property
+    def reach(self) -> Array:
+        """The asinh of the furthest point of the line that is looked at."""
+        return np.where(np.isfinite(self.lower) | np.isfinite(self.upper), 5.6, 28.0)
+
     def wide_grid(self) -> Array:
-        reach = np.where(np.isfinite(self.lower) | np.isfinite(self.upper), 0.2, 1.0)
-        return np.asarray(np.sinh(reach * np.linspace(-28, 28, 57)))
+        return np.asarray(np.sinh(self.reach * np.linspace(-1, 1, 57)))
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,17 @@ def tabulate(log_density: LogDensity, support: Support, reach: float, nodes: int
     atoms = [_atom(log_density, end, way) for end, way in ((support.lower, 1), (support.upper, -1))]
     atoms = [np.broadcast_to(atom, centre.shape) for atom in atoms]
     return Table(support, centre, scale, grid, logs, np.concatenate(atoms, -1))
+
+
+def invert_tail(log_tail: LogDensity, support: Support, chances: Array, side: int) -> Array:
+    """Where a right (1) or left (-1) tail has these chances, by bisection; NaN if nowhere."""
+    position = np.zeros((*chances.shape, 1))
+    for halvings in range(1, _HALVINGS + 1):
+        values = support.values(np.sinh(position))[0]
+        found = np.exp(log_tail(values))
+        way = np.where(found > chances[..., None], side, -side)
+        position += way * support.reach / 2**halvings
+    return np.where(np.abs(found[..., 0] - chances) < _TAIL_TOLERANCE, values[..., 0], np.nan)
 
 
 def _peak(on_line: LogDensity, line: Array) -> tuple[Array, Array]:

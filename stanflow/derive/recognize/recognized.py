@@ -1,9 +1,10 @@
 """All that is known of a program, which is all that the emitters read."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 
-from stanflow.derive.build import OPEN
+from stanflow.derive.build import OPEN, expr
 from stanflow.derive.elements import select
 from stanflow.derive.flat import Flat
 from stanflow.derive.flow import indices_of, root
@@ -11,8 +12,19 @@ from stanflow.derive.recognize.laws import Opaque
 from stanflow.derive.recognize.observations import Observations
 from stanflow.derive.recognize.sites import Sites
 from stanflow.derive.result import Refusal
+from stanflow.derive.scope import plain, shape
 from stanflow.language.tree import Expr, Slice, Variable
 from stanflow.language.walk import map_children
+
+
+@dataclass(frozen=True)
+class Flag:
+    """`column` holds `event`, or else `censored` where a row gives its tail on one `side`."""
+
+    column: str
+    event: int
+    censored: int
+    side: int = 1
 
 
 @dataclass(frozen=True)
@@ -22,8 +34,8 @@ class Mass:
     They add up to one over `support`, for the reason in `vouched`. A `refusal` withholds the
     log-likelihood, and `undrawn` the replicates. The total is `steady` if it is the same at all
     parameters, so that the laws lack no term that depends on them. `has_tails` means that some
-    rows give the probability of a tail. A total that no identity reaches is not `is_checked`.
-    `whole` means that it is a sum over whole numbers.
+    rows give the probability of a tail, and a `flag` may say which. A total that no identity
+    reaches is not `is_checked`. `whole` means that it is a sum over whole numbers.
     """
 
     vouched: str = ""
@@ -34,6 +46,7 @@ class Mass:
     has_tails: bool = False
     is_checked: bool = True
     whole: bool = False
+    flag: Flag | None = None
 
 
 class Recognized(Observations):
@@ -59,6 +72,25 @@ class Recognized(Observations):
             return False
         opaque = (isinstance(s.law, Opaque) for sites in self.sites.of.values() for s in sites)
         return self.is_scored and not (any(opaque) or any(m.undrawn for m in self.masses.values()))
+
+    def uncensored(self) -> "Recognized":
+        """The same program with every row an event."""
+        return self.given({m.flag.column: m.flag.event for m in self.masses.values() if m.flag})
+
+    def given(self, codes: Mapping[str, int]) -> "Recognized":
+        """The same program in which some columns of the data have one value in every row."""
+        twin = copy(self)
+        twin.masses = dict(self.masses)
+        for column, code in codes.items():
+            own, program = self.scope.declarations[column], twin.flat.program
+            repeat = "rep_array" if own.type.dims else f"rep_{plain(own.type).name}"
+            values = expr(f"{repeat}({code}, n)", n=shape(own.type)[0])
+            twin.flat = replace(
+                twin.flat,
+                program=replace(program, data=tuple(d for d in program.data if d.name != own.name)),
+                setup=(replace(own, type=plain(own.type), value=values), *twin.flat.setup),
+            )
+        return twin
 
     def support(self, place: Expr) -> Slice:
         """The values that one element of an outcome can take."""

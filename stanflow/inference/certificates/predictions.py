@@ -64,7 +64,7 @@ def _require_normalised(carried: Carried, asked: Problem, draws: Draws) -> None:
     """A range or a constant that suited the fitted rows may have done so by coincidence."""
     if all(outcome.regular and is_stans_own(outcome) for outcome in asked.outcomes):
         return
-    seen = carried.problem.observations()
+    seen = carried.problem.observations().uncensored()
     probe = EngineProbe(
         asked.program, asked.data, asked.data_seed, asked.engine == "cmdstan", draws
     )
