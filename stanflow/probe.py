@@ -14,6 +14,7 @@ from stanflow.language import to_stan
 from stanflow.language.tree import Program
 
 _SPREADS, _TRIES, _POINTS = (0.03, 0.3, 1.0, 2.0), 12, 4
+_SCATTERED = 400
 
 
 @dataclass
@@ -42,6 +43,17 @@ class EngineProbe:
             raise UnmeasuredError
         try:
             return evaluator.constrain(tried[chosen[:_POINTS]]) or {"": np.zeros(1)}
+        except EngineError:
+            raise UnmeasuredError from None
+
+    def scattered(self) -> Draws:
+        program = replace(
+            self.program, transformed_parameters=(), model=(), generated_quantities=()
+        )
+        evaluator, rng = self._evaluator(to_stan(program), {}), np.random.default_rng(0)
+        spreads = np.geomspace(0.1, 1e6, _SCATTERED)[:, None]
+        try:
+            return evaluator.constrain(spreads * rng.normal(size=(_SCATTERED, evaluator.size)))
         except EngineError:
             raise UnmeasuredError from None
 

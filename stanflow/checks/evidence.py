@@ -217,7 +217,7 @@ def _screen(problem: Problem) -> list[Finding]:
             message = f"The evidence is that of `{name}`, not of the data that it is computed from."
             advice = "Put a transform of one value at a time left of `~`, and it gets its Jacobian."
             notes.append(Finding("evidence", Verdict.NOTE, message, advice))
-        if "prior" in outcome.feeds:
+        if outcome.feeds & {"prior", "scale"}:
             message = f"A prior is scaled by `{name}`, so the evidence uses the data twice."
             notes.append(Finding("evidence", Verdict.NOTE, message, "Use priors fixed beforehand."))
     return notes

@@ -190,7 +190,7 @@ class Observations:
                 f"This is a one-step-ahead conditional score, not cross-validation: a left-out "
                 f"value of {name} still enters the terms of others. Compare it only with its like.",
             )
-        if "prior" in outcome.feeds or self._scales_a_default(outcome):
+        if outcome.feeds & {"prior", "scale"} or self._scales_a_default(outcome):
             yield (
                 Verdict.NOTE,
                 f"A prior is scaled by {name}; left-out values still count towards that scale.",

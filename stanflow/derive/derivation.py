@@ -9,11 +9,12 @@ from stanflow.derive.emit import clauses, densities, forward, layout, priors, pr
 from stanflow.derive.emit.assemble import choose_prefix
 from stanflow.derive.flat import Flat
 from stanflow.derive.measure.candidates import Probe
+from stanflow.derive.measure.constraints import restricting
 from stanflow.derive.measure.placing import place
 from stanflow.derive.normalize.flatten import flatten
 from stanflow.derive.normalize.patterns import simplify
 from stanflow.derive.normalize.tallies import by_rows
-from stanflow.derive.recognize import facts, laws
+from stanflow.derive.recognize import facts, history, laws
 from stanflow.derive.recognize.dependence import Dependence
 from stanflow.derive.recognize.outcomes import UndecidedError, find_outcomes
 from stanflow.derive.recognize.recognized import Recognized
@@ -71,7 +72,9 @@ def _observe(
         if len(fitting) != 1:
             raise
         return fitting[0]
-    return place(assign_roles(flat, known, outcomes), outcomes, empty, probe)
+    seen = place(assign_roles(flat, known, outcomes), outcomes, empty, probe)
+    seen.restricting = restricting(seen, probe)
+    return seen
 
 
 def refuse_all(refusal: Refusal) -> Derivation:
@@ -191,6 +194,10 @@ def _unnormalised(seen: Recognized) -> Refusal | None:
         if not (term.density or term.tail) or not is_named(seen, [term]):
             why = "cannot check that this term makes the likelihood a density, with its constants"
             return Refusal(term.span, why, "write the likelihood as one term for each observation")
+    for y in (y for y in seen.outcomes if history.plugged_in(seen, y)):
+        why = f"the distribution of '{y}' reads a summary of '{y}' itself, so it is no density"
+        remedy = "put a parameter in that summary's place, or a number known before the data"
+        return Refusal(seen.sites.of[y][0].span, why, remedy)
     return seen.unplaced or next(
         filter(None, (mass.refusal for mass in seen.masses.values())), None
     )

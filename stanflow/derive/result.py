@@ -57,7 +57,8 @@ class Outcome:
     `unit_rank` counts the trailing axes that make up one observation: 1 for rows under a
     multivariate density. `transform` is the variate as written where it is not the bare
     variable, such as `log(y)`. `feeds` says where else its values go: "likelihood" (another
-    observation's term), "bound" (a parameter's bounds or size), "prior" or "trials" (its own).
+    observation's term), "bound" (a parameter's bounds or size), "prior", and its own "trials" or
+    "scale" (a transform that standardises it).
     `censored` means that its replicates are not censored as the data are, so the two must not be
     compared. `regular` means that every element has one plain density. `made_of` are the variables
     that it is computed from, itself included. `joint` means that one density describes all of it.

@@ -29,7 +29,8 @@ class Carried:
     """`problem` has the rewritten program, on the data of the `fitted` one.
 
     `size` counts its rows, and `groups` are the sizes that unseen groups may add to. Of those, the
-    `exchangeable` ones count groups whose codes mean nothing.
+    `exchangeable` ones count groups whose codes mean nothing. `learned_from` are the settings that
+    enter summaries of the fitted rows.
     """
 
     fitted: Problem
@@ -37,6 +38,7 @@ class Carried:
     size: str
     groups: frozenset[str] = frozenset()
     exchangeable: frozenset[str] = frozenset()
+    learned_from: frozenset[str] = frozenset()
 
     def axes(self, name: str, size: str) -> list[int]:
         """The axes of a variable that `size` counts."""
@@ -112,7 +114,9 @@ def carry(fitted: Problem, groups: Collection[str] = ()) -> Carried:
             if own in groups
         }
         free = {own for own, use in uses.items() if use.role == Role.EXCHANGEABLE and not use.named}
-        return Carried(fitted, problem, size, frozenset(groups), frozenset(free))
+        return Carried(
+            fitted, problem, size, frozenset(groups), frozenset(free), written.learned_from
+        )
 
     return fitted.remember(f"carried to {sorted(groups)}", make)
 

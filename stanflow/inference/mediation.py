@@ -67,11 +67,19 @@ class _Plane:
         self.high = {
             m: np.maximum(v.max(axis=0), fitted.data[m].max()) for m, v in possible.items()
         }
+        for name, tested in chain.tested.items():
+            if not all(self._has_two_values(m) for m in tested):
+                raise self._inexact(name)
         points = {"": self.low} | {m: self.low | {m: self.high[m]} for m in possible}
         made = {key: self._given(point, new.draws) for key, point in points.items()}
         self.corners = {key: own.values for key, own in made.items()}
         self.failed = np.any([own.failed for own in made.values()], axis=0)
         self.error = max(own.error for own in made.values())
+
+    def _has_two_values(self, mediator: str) -> bool:
+        """Any function of such a mediator is linear in it."""
+        whole = laws(self.fitted)[mediator].outcome.discrete
+        return whole and bool(np.all(self.high[mediator] - self.low[mediator] <= 1))
 
     def at(self, name: str, mediators: Mapping[str, Array], corners: Mapping[str, Draws]) -> Array:
         start = result = corners[""][name]
@@ -88,7 +96,8 @@ class _Plane:
             found = self._given(trial, few(self.new.draws)).values
             for name in self.parents:
                 wanted = self.at(name, {m: value[None] for m, value in trial.items()}, corners)
-                if not np.allclose(found[name], wanted, rtol=0, atol=1e-8 * np.abs(wanted).max()):
+                size = np.max([np.abs(corner[name]) for corner in corners.values()], axis=0)
+                if not np.all(np.abs(found[name] - wanted) <= 1e-8 * (size + np.abs(wanted))):
                     raise self._inexact(name)
 
     def _trials(self, possible: Draws) -> Iterator[Draws]:

@@ -11,7 +11,8 @@ from stanflow.derive.result import Refusal
 from stanflow.errors import DataError
 from stanflow.inference.carried import Carried
 from stanflow.language import Source, to_stan
-from stanflow.language.tree import Block, Span
+from stanflow.language.tree import Binary, Block, Call, Conditional, Index, Node, Span, Unary
+from stanflow.language.walk import walk
 from stanflow.problem import Problem
 
 
@@ -21,11 +22,13 @@ class Chain:
 
     `parents` lists those for each outcome, and has it after them. The `problem` describes the
     outcomes in that order, but for the mediators that the rows give: these are its predictors.
+    `tested` has the mediators that each outcome reads in a test or an index, and so in steps.
     """
 
     problem: Problem
     drawn: tuple[str, ...]
     parents: dict[str, list[str]]
+    tested: dict[str, set[str]]
 
 
 def mediators(carried: Carried) -> list[str]:
@@ -56,7 +59,8 @@ def chain(carried: Carried, new: Problem, lacking: Collection[str]) -> Chain | N
             Refusal(carried.fitted.outcomes[0].span, reason, remedy)
         ) from None
     problem = _in_order(seen, new, [name for name in order if name not in given])
-    return Chain(problem, drawn, {name: parents[name] for name in order})
+    tested = {name: _tested_by(seen, name).intersection(drawn) for name in order}
+    return Chain(problem, drawn, {name: parents[name] for name in order}, tested)
 
 
 def _read_by(seen: Recognized, outcome: str) -> set[str]:
@@ -64,6 +68,28 @@ def _read_by(seen: Recognized, outcome: str) -> set[str]:
     own = [(t, *guards(path)) for t, path in seen.terms if t.owner and root(t.owner) == outcome]
     nodes = (node for each in own for node in each)
     return seen.flow.sources(*nodes, stop=seen.known.summaries) - {outcome}
+
+
+def _tested_by(seen: Recognized, outcome: str) -> set[str]:
+    """The other variables that reach an outcome's terms through a test, an index or a function."""
+    own = [(t, *guards(path)) for t, path in seen.terms if t.owner and root(t.owner) == outcome]
+    defined = (d for name in _read_by(seen, outcome) for d in seen.flow.definitions.get(name, ()))
+    steps: list[Node] = []
+    for first, *tests in (*own, *((d.value, *guards(d.path)) for d in defined)):
+        steps += tests
+        for node in walk(first):
+            match node:
+                case (
+                    Conditional(test)
+                    | Unary("!", test)
+                    | (Binary("==" | "!=" | "<" | "<=" | ">" | ">=" | "&&" | "||" | "%") as test)
+                ):
+                    steps.append(test)
+                case Index(_, indices):
+                    steps += indices
+                case Call(_, args) if seen.scope.function(node):
+                    steps += args
+    return seen.flow.sources(*steps, stop=seen.known.summaries) - {outcome}
 
 
 def _in_order(seen: Recognized, new: Problem, order: list[str]) -> Problem:

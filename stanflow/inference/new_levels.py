@@ -34,13 +34,27 @@ def populations(carried: Carried) -> dict[str, str]:
     return problem.remember("populations", write) if effects else {}
 
 
-def require_populations(carried: Carried, new: Problem) -> None:
-    """Each element of an effect must have one statement, in the `new` problem's groups too."""
+def require_populations(carried: Carried, new: Problem, draws: Draws) -> None:
+    """Each element of an effect must have one statement, in the `new` problem's groups too.
+
+    The mass that its bounds leave must not vary with another new effect, which they would pull on.
+    """
     if effects := list(populations(carried)):
         seen = carried.problem.remember("observations", carried.problem.observations)
         counts = terms.evaluate_once(new, ForwardPrior(seen, _PREFIX, effects).coverage())
         if not all(np.all(own == 1) for own in counts.values()):
             raise _no_population(carried, effects[0])
+        evaluator = new.evaluator(populations(carried)[effects[0]])
+        first, second = (
+            evaluator.generate(draws, seed=seed, draws=count(draws)).values[f"{_PREFIX}log_weight"]
+            for seed in (1, 2)
+        )
+        if not np.allclose(first, second, equal_nan=True):
+            reason = f"cannot draw '{effects[0]}' for an unseen group: another's bounds pull on it"
+            remedy = "repeat those bounds in that effect's statement, as `T[0, ]`"
+            raise carried.fitted.error(
+                Refusal(carried.fitted.declarations[effects[0]].span, reason, remedy)
+            )
 
 
 def with_new_levels(carried: Carried, new: Problem, draws: Draws, seed: int) -> Draws:

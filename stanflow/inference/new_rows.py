@@ -57,8 +57,9 @@ def at_new_rows(
         carried = carry(problem, grown)
         _require_unseen_blind(carried, unread)
         binding, unread = _bound(carried, table, new_levels)
+    _require_settings_unlearned(carried, binding)
     new = _filled(carried, binding, unread)
-    require_populations(carried, new)
+    require_populations(carried, new, predictions.few(draws))
     if grown:
         predictions.certify_fitted(carried, draws)
     _require_described(new)
@@ -105,8 +106,8 @@ def _needed(carried: Carried) -> set[str]:
     """The variables that new observations, or the effects of unseen groups, are drawn from."""
     problem = carried.problem
     codes = (problem.derivation.replicates, *populations(carried).values())
-    by_hand = (c for outcome in problem.outcomes for c in outcome.clauses if not c.built_on)
-    needed = {name for clause in by_hand for name in clause.predictors}
+    inverted = {*(own.outcome for own in problem.derivation.by_hand), *problem.derivation.by_rows}
+    needed = {name for o in problem.outcomes if o.name in inverted for name in o.predictors}
     outcomes = [outcome.name for outcome in problem.outcomes]
     return needed.union(*(_read(problem, code, untested=outcomes) for code in codes))
 
@@ -123,6 +124,17 @@ def _require_summaries(carried: Carried, binding: Binding) -> None:
                 f"group '{label}' of {index} had no rows in the fit, and the program computes "
                 "values for each group from its rows. Pass those values in as data, or predict "
                 "for an unseen group with new_levels=True (--new-levels)."
+            )
+
+
+def _require_settings_unlearned(carried: Carried, binding: Binding) -> None:
+    """A summary of the fitted rows would be computed anew from a setting that has changed."""
+    for name in sorted(carried.learned_from & binding.data.keys()):
+        if not np.array_equal(binding.data[name], carried.problem.data[name]):
+            raise DataError(
+                f"cannot change {name!r} for the new rows: the program computes a summary of the "
+                "fitted rows from it, such as a mean. Compute what reads it outside the program, "
+                "and pass that in as a column."
             )
 
 

@@ -23,9 +23,6 @@ VALUES_AT_ONCE = 20_000_000
 LARGEST_PROPRIETY_TEST = 2_000
 CHECK = "prior sampling"
 _BATCHES_READ = 40
-_LINES_SEARCHED = 50
-_NEGLIGIBLE_DROP = 15
-_MIXTURE = re.compile(r"\b(log_mix|log_sum_exp)\(")
 # Stan names the value that it refuses. One of these comes from rounding, not from the prior.
 _OVERFLOW = re.compile(r"\bis (-?inf|-?0),|overflow|no probability")
 
@@ -206,31 +203,13 @@ def _by_nuts(problem: Problem, code: str, draws: int, seed: int) -> PriorDraws:
     if rhats[worst] > RHAT_FAIL or divergences:
         advice = "Its draws may not represent it, and it may be improper."
         finding = Finding(CHECK, Verdict.FAIL, message, advice, numbers=numbers)
-    elif _MIXTURE.search(code) and _has_unvisited_mode(evaluator, values):
+    elif certificate.has_unvisited_mode(evaluator, values):
         advice = "It has a mode that no chain reached. Write each mixture as one `log_mix` of two."
         finding = Finding(CHECK, Verdict.FAIL, message, advice, numbers=numbers)
     else:
         finding = Finding(CHECK, Verdict.PASS, message, numbers=numbers)
     rows = np.linspace(0, 4 * kept, draws, endpoint=False).astype(int)
     return PriorDraws(take(values, rows), "nuts", findings=(finding,))
-
-
-def _has_unvisited_mode(evaluator: engines.Evaluator, values: Draws) -> bool:
-    """Whether the density climbs again, along some coordinate, beyond the range of the draws."""
-    points = evaluator.unconstrain(take(values, slice(None, None, max(1, count(values) // 200))))
-    start, low, high = points[0], points.min(axis=0), points.max(axis=0)
-    floor = evaluator.log_density(start) - _NEGLIGIBLE_DROP
-    reach = np.geomspace(0.01, 1000, 200)
-    for k in np.unique(np.linspace(0, evaluator.size - 1, _LINES_SEARCHED).astype(int)):
-        for end, sign in ((low[k], -1), (high[k], 1)):
-            line = np.repeat(start[None], len(reach), axis=0)
-            line[:, k] = end + sign * reach * (high[k] - low[k])
-            heights = evaluator.log_densities(line)
-            if np.any(
-                np.isfinite(heights) & (heights > np.fmax(floor, np.fmin.accumulate(heights) + 1))
-            ):
-                return True
-    return False
 
 
 def _require_curved(problem: Problem, evaluator: engines.Evaluator) -> None:

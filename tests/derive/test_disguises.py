@@ -1,11 +1,13 @@
 """Programs whose form suggests another model than their value: each result is right or refused."""
 
+import derived
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit
 
 import stanflow as sf
+from stanflow.inference.prior import draw_prior
 
 X = np.array([-1, 0.5, 1.2, 0.3, -0.4, 0.9, -1.3, 0.1])
 DATA = {
@@ -18,10 +20,11 @@ DATA = {
 EACH = "for (n in 1:N)"
 
 
-def model(statements, parameters="", functions="", data=DATA, **options):
+def model(statements, parameters="", functions="", data=DATA, transformed="", **options):
     code = f"""functions {{ {functions} }}
     data {{ int N; vector[N] x; vector[N] y; vector[N] w; array[N] int f; array[N] int k; }}
     parameters {{ real a; real<lower=0> s; real<lower=0, upper=1> p; {parameters} }}
+    transformed parameters {{ {transformed} }}
     model {{ a ~ std_normal(); s ~ lognormal(0, 0.3); p ~ beta(2, 2); {statements} }}"""
     return sf.Model.from_code(code, data, engine="stanli", **options)
 
@@ -69,7 +72,7 @@ def test_values_that_read_each_other_in_a_cycle_have_no_evidence(statements):
 
 
 @pytest.mark.parametrize("rows", [8, 160])
-@pytest.mark.parametrize("lag", ["y[n - 1]", "y[n + 1]", "(y[n - 1] - mean(y))"])
+@pytest.mark.parametrize("lag", ["y[n - 1]", "y[n + 1]"])
 def test_a_series_in_either_direction_has_no_cycle(lag, rows):
     data = {name: np.resize(column, rows) for name, column in DATA.items()}
     fitted = fit(f"for (n in 2:N - 1) y[n] ~ normal(a + p * {lag}, s);", data=data)
@@ -124,3 +127,122 @@ def test_a_cured_share_keeps_its_terms():
     waiting = (1 - p) * np.exp(-s * DATA["y"])
     true = np.log(np.where(DATA["f"], s * waiting, p + waiting))
     np.testing.assert_allclose(fitted.log_likelihood()["y"], true)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y ~ normal(mean(y), s);",
+        "k ~ poisson(sum(k) * softmax(a * x));",
+        "k ~ binomial(max(k), p);",
+        "for (n in 2:N) y[n] ~ normal(a + p * (y[n - 1] - mean(y)), s);",
+        "y[2:] ~ normal(mean(y[2:]), s);",
+    ],
+)
+def test_a_law_that_reads_a_summary_of_its_own_outcome_has_no_evidence(statements):
+    with pytest.raises(sf.NotDerivableError, match=r"summary of|cycle"):
+        fit(statements).evidence()
+
+
+def test_the_evidence_of_a_standardised_outcome_says_that_it_uses_the_data_twice():
+    assert "data twice" in repr(fit("(y - mean(y)) / sd(y) ~ normal(a, s);").evidence(mcse=0.1))
+
+
+@pytest.mark.parametrize(
+    ("transformed", "statements"),
+    [
+        ("vector<lower=0>[N] z = y - p;", "z ~ lognormal(a, s);"),
+        ("real<upper=min(y)> t = p;", "y - t ~ lognormal(a, s);"),
+        ("", f'{EACH} if (y[n] < p) reject("below"); y - p ~ lognormal(a, s);'),
+    ],
+)
+def test_a_constraint_that_reads_the_outcome_is_a_bound_on_the_prior(transformed, statements):
+    inits = {"p": 0.1}
+    fitted = model(statements, transformed=transformed, outcomes="y").fit(draws=50, inits=inits)
+    for result in (fitted.evidence, fitted.loo):
+        with pytest.raises(sf.NotDerivableError, match="bounds"):
+            result()
+
+
+def test_a_constraint_that_cannot_bind_is_none():
+    scale = "vector<lower=0>[N] v; v[1] = s; for (n in 2:N) v[n] = sqrt(s + p * square(y[n - 1]));"
+    (outcome,) = model("y ~ normal(a, v);", transformed=scale).problem.outcomes
+    assert outcome.feeds == {"likelihood"}
+
+
+@pytest.mark.parametrize(
+    ("statements", "sd"),
+    [
+        ("x ~ normal(3 * a, 1); y ~ normal(mean(x), 0.1);", np.sqrt(9 + 1 / 8 + 0.01)),
+        ("y[1:2] ~ normal(0, 3); y[3:] ~ normal(mean(y[1:2]), 0.1);", np.sqrt(4.5 + 0.01)),
+    ],
+)
+def test_a_summary_that_later_values_can_wait_for_follows_the_simulation(statements, sd):
+    drawn = model(statements).prior_predictive(draws=2000)["prior_predictive"]["y"].values[..., -1]
+    derived.assert_follows(drawn.ravel(), stats.norm(0, sd).cdf)
+
+
+@pytest.mark.parametrize(
+    "step", ["(k[n] == 1)", "(k[n] > 0 && k[n] < 2)", "{0, 1}[min(k[n], 1) + 1]"]
+)
+def test_a_step_in_a_drawn_mediator_has_no_expected_value_at_its_mean(step):
+    fitted = fit(f"k ~ poisson(exp(1 + a * x)); {EACH} y[n] ~ normal(p + 5 * {step}, s);")
+    with pytest.raises(sf.NotDerivableError, match="not linear"):
+        fitted.predict({"x": [0.1]}, expected=True)
+
+
+def test_a_setting_cannot_change_a_summary_of_the_fitted_rows():
+    code = """data { int N; vector[N] x; vector[N] y; real price; real extra; }
+    transformed data { vector[N] cost = price * x; }
+    parameters { real b; }
+    model { b ~ std_normal(); y ~ normal(b * (cost - mean(cost)) + extra, 1); }"""
+    data = {"x": X, "y": DATA["y"], "price": 1, "extra": 0}
+    fitted = sf.Model.from_code(code, data, engine="stanli").fit(draws=50)
+    means = fitted.predict({"x": [2.0], "extra": 3}, expected=True)["y"][..., 0]
+    np.testing.assert_allclose(means, fitted.posterior["b"] * (2 - X.mean()) + 3)
+    with pytest.raises(sf.DataError, match="cannot change 'price'"):
+        fitted.predict({"x": [2.0], "price": 2})
+
+
+def test_an_unseen_group_is_not_drawn_past_a_bound_that_pulls_on_it():
+    code = """data { int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; }
+    parameters { vector[J] u; vector<lower=0>[J] v; }
+    model { u ~ normal(0, 2); v ~ normal(u, 1)%s; y ~ normal(v[g], 1); }"""
+    data = {"g": list("aabbccdd"), "y": DATA["y"]}
+    pulled, cut = (sf.Model.from_code(code % t, data, engine="stanli") for t in ("", " T[0, ]"))
+    with pytest.raises(sf.NotDerivableError, match="bounds pull"):
+        pulled.fit(draws=50).predict({"g": ["e"]}, new_levels=True)
+    means = cut.fit(draws=500).predict({"g": ["e"]}, new_levels=True, expected=True)["y"]
+    u = stats.norm.ppf(np.linspace(0, 1, 2001)[1:-1], scale=2)
+    derived.assert_mean(means.values.ravel(), stats.truncnorm.mean(-u, np.inf, u).mean())
+
+
+@pytest.mark.parametrize(
+    ("parameters", "prior"),
+    [
+        ("real u;", "target += log(exp(normal_lpdf(u | 0, 1)) + exp(normal_lpdf(u | 20, 1)));"),
+        ("real u;", "abs(u - 5) ~ normal(5, 0.5);"),
+        ("vector[4] u;", "target += log_sum_exp(normal_lpdf(u | 0, 1), normal_lpdf(u | 12, 1));"),
+        ("real u;", "u ~ std_normal(); target += log1p_exp(7 * u - 24.5); // @prior\n"),
+    ],
+)
+def test_prior_draws_that_miss_a_mode_are_not_trusted(parameters, prior):
+    problem = model(f"{prior} y ~ normal(a, s);", parameters).problem
+    drawn = draw_prior(problem, seed=1)
+    assert not drawn.trusted or drawn.values["u"].max() > 6
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        f"{EACH} if (k[n] == 5) target += poisson_lccdf(4 | exp(a * x[n])); else k[n] ~ poisson(exp(a * x[n]));",
+        "(y - a * x) / s ~ std_normal(); target += -N * log(s);",
+    ],
+)
+def test_a_law_that_is_inverted_reads_its_predictors_from_the_new_rows(statements):
+    name = "k" if "k[n]" in statements else "y"
+    fitted = fit(statements, outcomes=name)
+    eta = 2 * fitted.posterior["a"].values
+    true = stats.poisson.sf(np.arange(5), np.exp(eta)[..., None]).sum(-1) if name == "k" else eta
+    means = fitted.predict({"x": [2.0]}, expected=True)[name][..., 0]
+    np.testing.assert_allclose(means, true, atol=1e-4)

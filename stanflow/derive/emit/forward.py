@@ -22,9 +22,9 @@ from dataclasses import replace
 from stanflow.derive.build import ZERO, Body, at, expr, reals
 from stanflow.derive.emit.assemble import assemble, block
 from stanflow.derive.emit.densities import each_element
-from stanflow.derive.emit.history import held_summaries
 from stanflow.derive.emit.simulator import Writer, replicates
 from stanflow.derive.flow import all_written, loops, map_bodies, prune, reads, rename
+from stanflow.derive.recognize.history import held_summaries
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.scope import plain, shape
 from stanflow.language.tree import (

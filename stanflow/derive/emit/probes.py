@@ -38,7 +38,7 @@ PROBE = "sf_probe_"
 SLOTS, ROWS, WIDTH = (f"{PROBE}{name}" for name in ("slots", "rows", "width"))
 
 
-def _program(
+def program(
     flat: Flat, purpose: str, outputs: Iterable[Declaration], body: Body, **more: Body
 ) -> str:
     outputs = tuple(outputs)
@@ -93,7 +93,7 @@ def survey(seen: Recognized, outcome: str, values: Iterable[Expr]) -> str:
         )
         outputs.append(Declaration(declared, f"{PROBE}value_{k}", value))
     body = expand(_each_site(seen, outcome, number), Term, add)
-    return _program(seen.flat, f"the terms of each observation of {outcome}", outputs, body)
+    return program(seen.flat, f"the terms of each observation of {outcome}", outputs, body)
 
 
 def masses(seen: Recognized, outcome: str) -> str:
@@ -115,7 +115,7 @@ def masses(seen: Recognized, outcome: str) -> str:
     output = reals(f"{PROBE}log_mass", [Variable(ROWS)], zero=True)
     body = expand(_each_site(seen, outcome, measure), Statement, composites.split)
     purpose = f"the total probability of each observation of {outcome}"
-    return _program(seen.flat, purpose, [output], body, data=_slotted(seen, outcome))
+    return program(seen.flat, purpose, [output], body, data=_slotted(seen, outcome))
 
 
 def is_integrable(seen: Recognized, site: Site) -> bool:
@@ -142,7 +142,7 @@ def extents(seen: Recognized, outcome: str) -> str:
 
     outputs = [tally(PROBE + end, units(seen, outcome), UNKNOWN) for end in ("lower", "upper")]
     body = _each_site(seen, outcome, mark)
-    return _program(seen.flat, f"where {outcome} has a law written by hand", outputs, body)
+    return program(seen.flat, f"where {outcome} has a law written by hand", outputs, body)
 
 
 def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool = False) -> str:
@@ -192,7 +192,7 @@ def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool =
     output = reals(f"{PROBE}log_density", table, zero=True)
     body = expand(_each_site(seen, outcome, evaluate), Term, complete)
     purpose = f"the law of {outcome} at other values"
-    return _program(seen.flat, purpose, [output], body, data=data, parameters=parameters)
+    return program(seen.flat, purpose, [output], body, data=data, parameters=parameters)
 
 
 def sums(flat: Flat, count: int, amounts: Callable[[Term], Mapping[int, Expr]]) -> str:
@@ -205,4 +205,4 @@ def sums(flat: Flat, count: int, amounts: Callable[[Term], Mapping[int, Expr]]) 
         )
 
     output = reals(f"{PROBE}sums", [Literal(str(count))], zero=True)
-    return _program(flat, "totals of some terms", [output], expand(flat.body, Term, add))
+    return program(flat, "totals of some terms", [output], expand(flat.body, Term, add))

@@ -26,6 +26,9 @@ class Probe(Protocol):
     def points(self) -> Draws:
         """A few values of the parameters at which the model's density is finite."""
 
+    def scattered(self) -> Draws:
+        """Many values, of all magnitudes, that the declarations of the parameters allow."""
+
     def build(self, code: str, data: Mapping[str, Any]) -> Run:
         """A program, with more data. Its outputs are NaN at the draws that Stan rejects."""
 

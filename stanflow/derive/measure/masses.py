@@ -117,22 +117,23 @@ class Measurer:
         return failed[-1]
 
     def _search(self, supports: int) -> tuple[Mass, tuple[int, ...]]:
-        """Loose terms that make the laws add up to one are preferred to none."""
+        """The more loose terms make the laws add up to one, the better. Integrals are slow, so
+        for them any will do."""
         tried: list[tuple[Slice, _Measured]] = []
-        alone = None
+        best: tuple[Mass, tuple[int, ...]] | None = None
+        enough = min(1, len(self._felt)) if self.by_hand and not self.whole else len(self._felt)
         for support in islice(self._supports(), supports):
             if (sample := self._within(support, self._sample)) is None:
                 continue
             tried.append((support, sample))
-            for keys in (*subsets(self._felt), *[()] * (alone is None)):
-                if self._holds(sample, keys).all() and (
-                    mass := self._confirmed(support, sample, keys)
-                ):
-                    if keys or not self._felt:
-                        return mass, keys
-                    alone = mass
-        if alone:
-            return alone, ()
+            for keys in (*subsets(self._felt), ()):
+                better = (not best or len(keys) > len(best[1])) and self._holds(sample, keys).all()
+                if better and (mass := self._confirmed(support, sample, keys)):
+                    best = mass, keys
+            if best and len(best[1]) >= enough:
+                break
+        if best:
+            return best
         if not tried:
             raise UnmeasuredError
         for (_, sample), keys in product(tried, (*subsets(self._felt), ())):

@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from stanflow.derive.build import ONE, Body, at
 from stanflow.derive.distributions import density_of
 from stanflow.derive.flow import (
+    Flow,
     all_written,
     bodies,
     guards,
@@ -59,12 +60,14 @@ from stanflow.language.walk import Nodes, children, find, map_children, names, r
 class Lockstep:
     """`copies` names the fitted twin of each variable of the data that takes new values.
 
-    The groups of the `summarised` sizes have values that are computed from their rows.
+    The groups of the `summarised` sizes have values that are computed from their rows. The
+    fitted side is `learned_from` some data that have no twin, and so must keep their values.
     """
 
     program: Program
     copies: dict[str, str]
     summarised: frozenset[str]
+    learned_from: frozenset[str]
 
 
 def in_lockstep(program: Program, rows: str, groups: Collection[str] = ()) -> Lockstep:
@@ -89,7 +92,16 @@ def in_lockstep(program: Program, rows: str, groups: Collection[str] = ()) -> Lo
     setup = writer.needed(setup, (parameters, transformed, model))
     functions = (*program.functions, *writer.lifted)
     result = Program(functions, tuple(data), setup, parameters, transformed, model)
-    return Lockstep(result, copies, frozenset(writer.summarised))
+    shared = {d.name for d in program.data} - copies.keys()
+    learned_from = _fitted_side(setup + transformed + model, set(writer.twins.values())) & shared
+    return Lockstep(result, copies, frozenset(writer.summarised), frozenset(learned_from))
+
+
+def _fitted_side(body: Body, twins: set[str]) -> set[str]:
+    """All that the twins are made from, or that a function takes along with one."""
+    calls = (call for call in find(Call, body) if names(call) & twins and not density_of(call))
+    inner = [call for call in calls if not any(names(own) & twins for own in find(Call, call.args))]
+    return Flow(body).sources(*map(Variable, twins), *inner)
 
 
 def _counts(users: Nodes, body: Nodes) -> set[str]:

@@ -7,7 +7,7 @@ from stanflow.derive.distributions import density_of
 from stanflow.derive.emit import clauses
 from stanflow.derive.flow import reads, root
 from stanflow.derive.normalize.scalarise import without_glm
-from stanflow.derive.recognize import laws
+from stanflow.derive.recognize import history, laws
 from stanflow.derive.recognize.latents import imputed
 from stanflow.derive.recognize.observations import Observations
 from stanflow.derive.recognize.recognized import Recognized
@@ -40,8 +40,9 @@ def outcomes(seen: Recognized) -> Iterator[Outcome]:
         is_int = scope.kind(Variable(name)).base == "int"
         feeds = {
             "likelihood": name in seen.feeding,
-            "bound": name in bounding,
+            "bound": name in bounding | seen.restricting,
             "prior": name in scaling,
+            "scale": bool(history.in_transform(seen, name)),
             "trials": any(site.sets_trials for site in seen.sites.of[name]),
         }
         transform = seen.transform_of(name)

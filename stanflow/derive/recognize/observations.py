@@ -165,9 +165,13 @@ class Observations:
             spare = self.rank(reference.name) - len(reference.indices)
             self.unit_ranks[reference.name] = max(self.unit_ranks[reference.name], spare)
         units = {key: set(map(self.unit, found)) for key, found in own.items()}
+        lagging = {id(t): units.pop(id(t)) for t, _ in terms if self._reads_lags(t, own[id(t)])}
+        units |= {key: set() for key in lagging}
         owners: dict[int, Expr] = {}
         for term, path in terms:
-            found = units[id(term)] or _beside(term, path, terms, units)
+            found = (
+                units[id(term)] or _beside(term, path, terms, units) or lagging.get(id(term), set())
+            )
             if len(found) == 1:
                 owners[id(term)] = owner = next(iter(found))
                 if isinstance(owner, Variable) and self.rank(owner.name):
@@ -177,6 +181,11 @@ class Observations:
             if not self.is_constant(term):
                 self.feeding.update(self._others(term, path, owners.get(id(term))))
         return owners
+
+    def _reads_lags(self, term: Term, own: set[Reference]) -> bool:
+        """Whether arithmetic reads only lags, and so may belong to the observation beside it."""
+        lags = own and all(any(find(Binary, reference.indices)) for reference in own)
+        return bool(lags) and not (self.known.variates(term) or log_chance(term.value))
 
     def _whole(self, term: Term, owner: Variable) -> None:
         """One joint normal or Student-t density has a conditional for each element."""

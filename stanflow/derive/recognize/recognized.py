@@ -50,13 +50,16 @@ class Mass:
 
 
 class Recognized(Observations):
-    """`measure/` fills in `masses`, and `unplaced` if a constant may belong to the likelihood."""
+    """`measure/` fills in the rest: the `masses`, `unplaced` if a constant may belong to the
+    likelihood, and the outcomes that are `restricting` the parameters through a constraint.
+    """
 
     def __init__(self, flat: Flat, outcomes: Sequence[str], empty: Collection[str] = ()) -> None:
         super().__init__(flat, outcomes, empty)
         self.sites = Sites(self)
         self.masses = dict.fromkeys(self.outcomes, Mass())
         self.unplaced: Refusal | None = None
+        self.restricting: set[str] = set()
 
     @property
     def is_scored(self) -> bool:

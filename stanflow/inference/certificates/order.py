@@ -29,7 +29,8 @@ def has_no_cycle(trial: Trial) -> Tested:
         if isinstance(trial.problem.derivation.forward, Refusal):
             raise FailedError(feeding[0], "its values may read each other in a cycle")
         return {}
-    trial = Trial(with_summaries_held(trial.problem), trial.draws)
+    if trial.problem.derivation.unnormalised or any("scale" in o.feeds for o in feeding):
+        trial = Trial(with_summaries_held(trial.problem), trial.draws)
     every = [(o.name, int(row)) for o in feeding for row in trial.rows(o.name)]
     changed = [every[k] for k in np.random.default_rng(0).permutation(len(every))[:_MOST_CHANGES]]
     readings = [reading for each in changed for reading in _readings(trial, feeding, each)]

@@ -26,6 +26,7 @@ _MOST_DRAWS, _FEWEST_DRAWS, _VALUES = 1000, 100, 200_000
 _CONFIRMING = 4
 _STRAY_SHARE = 0.01
 _LEAST_USABLE_SHARE = 0.05
+_LINES_SEARCHED, _NEGLIGIBLE_DROP = 50, 15
 _FAR = 700.0  # exp overflows soon after
 _STAKES = np.outer([-1, 1], 0.9 / 2.0 ** np.arange(7)).ravel()
 
@@ -82,7 +83,32 @@ def fault(
     for suspect in suspects:
         if not fresh or _log_odds(density, points, suspect) > np.log(ODDS * len(suspects)):
             return f"those of '{suspect.name}' do not follow the program's density"
-    return None
+    # Only a term that no draw stands for can add a mode, by a weight that no proposal met.
+    weighed = isinstance(problem.derivation.prior_sampled, str) and not given
+    return "they miss a mode" if weighed and has_unvisited_mode(density, draws) else None
+
+
+def has_unvisited_mode(density: Evaluator, draws: Draws) -> bool:
+    """Whether the density climbs again beyond the range of the draws, which no identity can see.
+
+    It is followed along single coordinates, and along all those of a parameter together.
+    """
+    points = density.unconstrain(take(draws, slice(None, None, max(1, count(draws) // 200))))
+    points = _finite(points)
+    start, low, high = points[0], points.min(axis=0), points.max(axis=0)
+    floor = density.log_density(start) - _NEGLIGIBLE_DROP
+    reach = np.geomspace(0.01, 1000, 200)[:, None]
+    single = np.unique(np.linspace(0, density.size - 1, _LINES_SEARCHED).astype(int))
+    together = [own for _, own in _by_parameter(density, list(range(density.size))) if own[1:]]
+    for moved in (*single[:, None], *together):
+        for end, sign in ((low, -1), (high, 1)):
+            line = np.repeat(start[None], len(reach), axis=0)
+            line[:, moved] = end[moved] + sign * reach * (high - low)[moved].mean()
+            heights = density.log_densities(line)
+            climbs = heights > np.fmax(floor, np.fmin.accumulate(heights) + 1)
+            if np.any(climbs & np.isfinite(heights)):
+                return True
+    return False
 
 
 def _finite(points: Array, edge: float = 30) -> Array:

@@ -1,0 +1,62 @@
+"""Finding the outcomes that rule out values of the parameters, other than by their densities.
+
+    vector<lower=0>[N] z = y - shift;       binds: it is `real<upper=min(y)> shift`
+    vector<lower=0>[N] s = a * square(y);   never binds, if `a` is positive
+
+Such a constraint cuts the prior, whichever rows are left out. It is looked for at scattered points.
+"""
+
+from stanflow.derive.build import ONE, Body, add_to, reals
+from stanflow.derive.elements import select
+from stanflow.derive.emit import probes
+from stanflow.derive.emit.densities import each_element
+from stanflow.derive.flow import as_locals, expand, guards, is_check, located
+from stanflow.derive.measure.candidates import Probe, UnmeasuredError
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.term import outside
+from stanflow.language.tree import CallStatement, Expr, If, Node, Slice, Variable
+from stanflow.language.walk import map_children
+
+_BROKEN = Variable(f"{probes.PROBE}broken")
+
+
+def restricting(seen: Observations, probe: Probe) -> set[str]:
+    return {y for y in seen.outcomes if _restricts(seen, y, probe)}
+
+
+def _restricts(seen: Observations, outcome: str, probe: Probe) -> bool:
+    def joins(*nodes: Node) -> bool:
+        read = seen.flow.sources(*nodes, stop=seen.structure)
+        return outcome in read and seen.known.varies(*nodes)
+
+    flat, count = seen.flat, add_to(_BROKEN, ONE)
+    checks = {id(s) for s, path in located(flat.body) if is_check(s) and joins(s, *guards(path))}
+    tests: Body = ()
+    for name in seen.scope.transformed:
+        declared = seen.scope.declarations[name].type
+        ends = Slice(declared.lower, declared.upper)
+        if (ends.lower or ends.upper) and joins(Variable(name), ends):
+            tests += _bounds_broken(seen, Variable(name), ends, count)
+    if not (checks or tests):
+        return False
+    body = expand(
+        (*as_locals(flat.transformed), *tests, *flat.model),
+        CallStatement,
+        lambda statement: count if id(statement) in checks else (),
+    )
+    purpose = f"how many constraints that read {outcome} are broken"
+    code = probes.program(flat, purpose, [reals(_BROKEN.name, zero=True)], body)
+    try:
+        return bool((probe.build(code, {})(probe.scattered())[_BROKEN.name] > 0).any())
+    except UnmeasuredError:
+        return True
+
+
+def _bounds_broken(seen: Observations, value: Variable, ends: Slice, count: Body) -> Body:
+    scope = seen.scope
+
+    def test(indices: list[Expr]) -> Body:
+        own = map_children(ends, lambda end: select(scope, end, indices[: scope.rank(end)]))
+        return (If(outside(select(scope, value, indices), own), count),)
+
+    return each_element(scope, value, test)

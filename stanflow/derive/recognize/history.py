@@ -1,0 +1,74 @@
+"""Which numbers made from the outcomes keep their observed values while a series is simulated.
+
+real centre = mean(y);                  // held, if the terms of `y` itself or a prior read it
+real baseline = mean(y[1:5]);           // follows: the later values can wait for it
+real first = y[1];                      // follows: one element
+for (t in 1:T) {
+  left[t] = M - gone;
+  gone += y[t];                         // follows: it is read while it is being summed
+}
+"""
+
+from stanflow.derive.flow import Definition, guards, indices_of, located, reads, root
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.variates import places
+from stanflow.derive.scope import shape
+from stanflow.derive.term import Term
+from stanflow.language.tree import For, Variable
+
+
+def held_summaries(seen: Observations) -> set[str]:
+    """Those that no order of drawing could wait for, and the numbers made of them alone."""
+    summaries, flow = seen.known.summaries & seen.tainted, seen.flow
+    if not summaries:
+        return set()
+    priors = (s for s, _ in located(seen.flat.body) if isinstance(s, Term) and not s.is_likelihood)
+    held = (summaries & flow.sources(*priors)).union(*(_circular(seen, y) for y in seen.outcomes))
+    for name in (name for name in flow.definitions if name in summaries):
+        inputs = reads(definition.value for definition in flow.definitions[name]) & seen.tainted
+        if inputs & held and inputs <= held | {name}:
+            held.add(name)
+    return held
+
+
+def in_transform(seen: Observations, outcome: str) -> set[str]:
+    """The summaries of an outcome by which it is standardised."""
+    transform = seen.transform_of(outcome)
+    return seen.flow.sources(transform) & _circular(seen, outcome) if transform else set()
+
+
+def plugged_in(seen: Observations, outcome: str) -> set[str]:
+    """The summaries of an outcome that stand in its own distribution, as estimates would."""
+    return _circular(seen, outcome) - in_transform(seen, outcome)
+
+
+def _circular(seen: Observations, outcome: str) -> set[str]:
+    """The summaries of all an outcome's values that its own terms read."""
+    summaries, flow = seen.known.summaries & seen.tainted, seen.flow
+    own = (
+        (term, *guards(path))
+        for term, path in (seen.terms if summaries else ())
+        if not ((term.owner and root(term.owner) != outcome) or seen.is_jacobian(term))
+    )
+    read = flow.sources(*(node for nodes in own for node in nodes), stop=seen.outcomes)
+    return {
+        name
+        for name in summaries & read
+        if any(_pools(seen, definition, outcome) for definition in flow.definitions[name])
+    }
+
+
+def _pools(seen: Observations, definition: Definition, outcome: str) -> bool:
+    """Whether a value reads a whole variable that is made from the outcome, and is as long."""
+    scope = seen.scope
+    sizes = shape(scope.declarations[outcome].type)[:1]
+    turns = {
+        Variable(s.variable) for s in definition.path if isinstance(s, For) and (s.upper,) == sizes
+    }
+    for place in places(definition.value):
+        name = str(root(place))
+        if outcome in seen.flow.sources(Variable(name)) and scope.rank(Variable(name)):
+            is_whole = place == Variable(name) or set(indices_of(place)) & turns
+            if is_whole and shape(scope.declarations[name].type)[:1] == sizes:
+                return True
+    return False
