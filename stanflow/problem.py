@@ -67,16 +67,20 @@ class Problem:
         from stanflow.derive.derivation import derive, refuse_all
 
         try:
-            derivation = derive(self.program, self.chosen_outcomes, self._empty, self.probe)
+            derivation = derive(self.program, self.observations)
         except Exception as error:  # the fit itself is sound, and must not be lost to this
             derivation = refuse_all(self._fault(f"{type(error).__name__}: {error}"))
         return derivation.withhold(self.withheld) if self.withheld else derivation
 
-    def observations(self) -> Recognized:
+    def observations(self, outcomes: Sequence[str] = ()) -> Recognized:
         """What the derived programs are written from. Raises the refusal of them all, if any."""
         from stanflow.derive.derivation import observe
 
-        return observe(self.program, self.chosen_outcomes, self._empty, self.probe)
+        chosen = outcomes or self.chosen_outcomes
+        return self.remember(
+            f"observations of {chosen}",
+            lambda: observe(self.program, chosen, self._empty, self.probe),
+        )
 
     @property
     def probe(self) -> Probe:

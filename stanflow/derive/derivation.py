@@ -14,7 +14,7 @@ from stanflow.derive.measure.placing import place
 from stanflow.derive.normalize.flatten import flatten
 from stanflow.derive.normalize.patterns import simplify
 from stanflow.derive.normalize.tallies import by_rows
-from stanflow.derive.recognize import facts, history, laws
+from stanflow.derive.recognize import facts, history, laws, propriety
 from stanflow.derive.recognize.dependence import Dependence
 from stanflow.derive.recognize.outcomes import UndecidedError, find_outcomes
 from stanflow.derive.recognize.recognized import Recognized
@@ -82,16 +82,15 @@ def refuse_all(refusal: Refusal) -> Derivation:
     return Derivation((), (), (), (), **refused)  # type: ignore[arg-type]
 
 
-def derive(
-    program: Program, outcomes: Sequence[str] | None, empty: Collection[str], probe: Probe
-) -> Derivation:
+def derive(program: Program, observed: Callable[[Sequence[str]], Recognized]) -> Derivation:
+    """`observed` gives what `observe` does, with these outcomes or else with the user's own."""
     try:
-        return _derive(program, observe(program, outcomes, empty, probe))
+        return _derive(program, observed(()))
     except RefusedError as error:
         nothing = refuse_all(error.refusal)
         candidates = error.candidates if isinstance(error, UndecidedError) else []
     with suppress(RefusedError):
-        seen = observe(program, candidates, empty, probe) if candidates else None
+        seen = observed(candidates) if candidates else None
         if seen and _prior_is_plain(seen):
             known = _derive(program, seen)
             kept = [f.name for f in fields(Derivation) if f.name.startswith(("prior", "prefix"))]
@@ -107,7 +106,7 @@ def _prior_is_plain(seen: Recognized) -> bool:
         len({term.span for term in terms if term.is_likelihood}) == 1
         and all(term.is_likelihood or term.density for term in terms)
         and any(map(seen.rank, seen.outcomes))
-        and not priors.flat_parameters(seen)
+        and not propriety.flat_parameters(seen)
     )
 
 
@@ -133,7 +132,7 @@ def _derive(program: Program, seen: Recognized) -> Derivation:
             )
 
     def proper() -> None:
-        priors.require_proper(seen)
+        propriety.require_proper(seen)
 
     def entangled() -> set[str]:
         if found := priors.ForwardPrior(seen, prefix).entangled():
@@ -146,7 +145,7 @@ def _derive(program: Program, seen: Recognized) -> Derivation:
     return Derivation(
         outcomes=tuple(facts.outcomes(seen)),
         priors=tuple(facts.priors(seen)),
-        flat=priors.flat_parameters(seen),
+        flat=propriety.flat_parameters(seen),
         warnings=tuple(facts.warnings(seen)),
         jacobian=attempt(lambda: densities.jacobian(seen.flat)),
         totals=attempt(lambda: densities.totals(seen, prefix)),

@@ -20,7 +20,7 @@ def populations(carried: Carried) -> dict[str, str]:
     effects = [d.name for d in problem.program.parameters if names(shape(d.type)) & carried.groups]
 
     def write() -> dict[str, str]:
-        seen = problem.remember("observations", problem.observations)
+        seen = problem.observations()
         try:
             order = (prior := ForwardPrior(seen, _PREFIX, effects)).order()
             if prior.is_exchangeable():
@@ -40,7 +40,7 @@ def require_populations(carried: Carried, new: Problem, draws: Draws) -> None:
     The mass that its bounds leave must not vary with another new effect, which they would pull on.
     """
     if effects := list(populations(carried)):
-        seen = carried.problem.remember("observations", carried.problem.observations)
+        seen = carried.problem.observations()
         counts = terms.evaluate_once(new, ForwardPrior(seen, _PREFIX, effects).coverage())
         if not all(np.all(own == 1) for own in counts.values()):
             raise _no_population(carried, effects[0])

@@ -2,6 +2,7 @@
 
 import random
 import re
+from functools import partial
 
 import derived
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import stanflow as sf
 from stanflow import engines, library
-from stanflow.derive.derivation import derive
+from stanflow.derive.derivation import derive, observe
 from stanflow.derive.measure.candidates import UnmeasuredError
 from stanflow.language import parse, to_stan
 
@@ -84,7 +85,9 @@ def test_mutated_programs_are_derived_or_refused(seed):
         except sf.ProgramError:
             continue
         valid += 1
-        for derived_text in set(derive(parse(code), None, (), NoData()).programs().values()):
+        program = parse(code)
+        derivation = derive(program, partial(observe, program, empty=(), probe=NoData()))
+        for derived_text in set(derivation.programs().values()):
             if isinstance(derived_text, str):
                 engines.validate(derived_text)
     assert valid

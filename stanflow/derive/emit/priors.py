@@ -6,12 +6,11 @@ a flat range, and any other term. A state that reads its own elements is also we
 over the one that it was drawn from, so a value read too early cannot bias it. The caller accepts
 draws in proportion to that weight.
 
-    real<lower=0> tau;                      tau = normal_lower_rng(0, 1, 0);
-    tau ~ normal(0, 1);                     log_weight += normal_lccdf(0 | 0, 1);
-    theta ~ normal(0, tau);                 for (n in 1:J) theta[n] = normal_rng(0, tau);
+    theta ~ normal(0, tau);                 tau = exponential_rng(1);
+    tau ~ exponential(1);                   for (n in 1:J) theta[n] = normal_rng(0, tau);
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -20,33 +19,24 @@ from stanflow.derive.build import (
     ZERO,
     Body,
     add_to,
-    at,
     code,
-    expr,
-    negate,
     reals,
     tally,
-    total,
 )
-from stanflow.derive.distributions import Density
-from stanflow.derive.elements import length, select
 from stanflow.derive.emit.assemble import (
     assemble,
     block,
     exposed,
-    mark_helpers,
-    source_line,
     unshifted,
 )
 from stanflow.derive.emit.densities import amounts, each_element, twin
+from stanflow.derive.emit.parameters import ParameterDraws, not_forward
 from stanflow.derive.emit.proposals import components, with_walks
-from stanflow.derive.emit.random import Sampler, intersect
 from stanflow.derive.emit.refresh import refreshed
 from stanflow.derive.emit.slices import Slicer
 from stanflow.derive.flow import (
     Path,
     all_written,
-    calls,
     expand,
     guards,
     indices_of,
@@ -58,23 +48,15 @@ from stanflow.derive.flow import (
 )
 from stanflow.derive.normalize.scalarise import scalarise
 from stanflow.derive.recognize.dependence import Dependence
-from stanflow.derive.recognize.latents import imputed, measured
 from stanflow.derive.recognize.observations import Observations
-from stanflow.derive.result import RefusedError
 from stanflow.derive.scope import shape
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
-    Assignment,
-    Call,
     Declaration,
     Expr,
-    For,
-    Slice,
-    Span,
-    Type,
     Variable,
 )
-from stanflow.language.walk import find, names, substitute
+from stanflow.language.walk import find, names
 
 _FREE = {"real", "vector", "row_vector", "matrix", "ordered", "positive_ordered"}
 _OWN_FAMILIES = {
@@ -85,68 +67,8 @@ _OWN_FAMILIES = {
     "cholesky_factor_cov": {"wishart_cholesky", "inv_wishart_cholesky"},
     "sum_to_zero_vector": {"normal", "std_normal"},
 }
-_COMPACT = {
-    *("simplex", "corr_matrix", "cholesky_factor_corr", "unit_vector"),
-    *("row_stochastic_matrix", "column_stochastic_matrix"),
-}
-_FLAT_DRAWS = {
-    "simplex": "dirichlet_rng(rep_vector(1, K))",
-    "corr_matrix": "correlation_rng(K, 1)",
-    "unit_vector": "direction_rng(K)",
-}
 # With these types alone, the mean of exp(log_weight) is the prior's normalising constant.
 MEASURED = _FREE | {"simplex"}
-
-
-def is_bounded(declared: Type) -> bool:
-    """Whether a flat prior on this type can be proper."""
-    ends = (declared.lower, declared.upper)
-    finite = all(ends) and not calls(ends) & {"negative_infinity", "positive_infinity"}
-    return finite or declared.name in _COMPACT
-
-
-def flat_parameters(seen: Observations) -> tuple[str, ...]:
-    """The parameters that no term of the prior describes."""
-    known = seen.known
-    terms = [t for t, _ in located(seen.flat.body) if isinstance(t, Term) and not t.is_likelihood]
-    described = [[v for v in known.variates(t) if known.varies(v)] or [t.value] for t in terms]
-    reached = known.parameters(*(value for values in described for value in values))
-    return tuple(name for name in seen.scope.parameters if name not in reached | seen.empty)
-
-
-def require_proper(seen: Observations) -> None:
-    if declaration := imputed(seen):
-        raise RefusedError(
-            declaration.span,
-            f"the bounds of '{declaration.name}' make it censored data, so its statement is part "
-            "of the likelihood and the prior cannot be told from it",
-            "integrate it out, with a term such as `target += normal_lccdf(limit | mu, sigma);`",
-        )
-    if term := measured(seen):
-        raise RefusedError(
-            term.span,
-            "this second density of a parameter reads a column of data, so it may be a likelihood",
-            "put the observed variable on the left of `~`, or follow this with `// @prior`",
-        )
-    declarations = seen.scope.declarations
-    improper = [n for n in flat_parameters(seen) if not is_bounded(declarations[n].type)]
-    if improper:
-        listed = ", ".join(f"'{name}'" for name in improper)
-        raise RefusedError(
-            declarations[improper[0]].span,
-            f"the prior is improper: {listed} {'has' if len(improper) == 1 else 'have'} no prior "
-            "statement, and so a flat prior on an unbounded range",
-            f"give it one in the model block, such as `{improper[0]} ~ normal(0, 10);` on a "
-            "fitting scale",
-        )
-
-
-def _not_forward(span: Span, why: str) -> RefusedError:
-    return RefusedError(
-        span,
-        f"the prior is sampled by NUTS, not drawn forward: {why}",
-        "give each element one `~` statement on the bare parameter",
-    )
 
 
 def _inputs(term: Term) -> list[Expr]:
@@ -162,8 +84,8 @@ class ForwardPrior:
         self, seen: Observations, prefix: str, drawn: Collection[str] | None = None
     ) -> None:
         self.seen, self.scope, self.prefix = seen, seen.scope, prefix
-        self.sampler = Sampler(seen.scope)
         self.weight = Variable(f"{prefix}log_weight")
+        self.draws = ParameterDraws(seen.scope, self.weight)
         self.drawn = [n for n in self.scope.parameters if drawn is None or n in drawn]
         flat = seen.roles.flat
         self.transformed, self.model = (
@@ -191,20 +113,16 @@ class ForwardPrior:
             if not self.needs[id(term)].isdisjoint(group)
         }
 
-    def _place(self, variate: Expr, indices: list[Expr] | None = None) -> Expr:
-        axes = indices or [ONE] * self.scope.rank(variate)
-        return select(self.scope, variate, axes)
-
     def _draws(self, term: Term, path: Path) -> str | None:
         """The parameter that a term is a density of, if a draw from it can stand for the term."""
         densities = [density for _, density in components(term)]
         if not densities or term.weight or self.known.varies(*guards(path)):
             return None
         # The von Mises density is periodic, so bounds do not cut it.
-        if any(d.family == "von_mises" or not self.sampler.family(d) for d in densities):
+        if any(d.family == "von_mises" or not self.draws.sampler.family(d) for d in densities):
             return None
         density = densities[0]
-        name = root(self._place(density.variate))
+        name = root(self.draws.place(density.variate))
         if name not in self.scope.parameters:
             return None
         if len(densities) > 1:
@@ -216,96 +134,6 @@ class ForwardPrior:
             on_simplex = density.family in {f for t in _OWN_FAMILIES.values() for f in t}
             return None if on_simplex and self.scope.rank(density.variate) else name
         return name if density.family in _OWN_FAMILIES.get(declared.name, ()) else None
-
-    def _bounds(self, place: Expr) -> Slice:
-        declared = self.scope.declarations[str(root(place))].type
-        if declared.name == "positive_ordered":
-            return Slice(ZERO, None)
-        ends = (declared.lower, declared.upper)
-        return Slice(
-            *(
-                end and select(self.scope, end, indices_of(place)[: self.scope.rank(end)])
-                for end in ends
-            )
-        )
-
-    def _draw(self, term: Term) -> Body:
-        density, sampler = term.density, self.sampler
-        if density is None:
-            return self._draw_mixture(term)
-        variate = density.variate
-        if rank := self.scope.rank(variate):
-            value = sampler.value(density, None, term.span)
-            sizes = tuple(length(self.scope, variate, axis) for axis in range(rank))
-            users = isinstance(value, Call) and self.scope.function(value)
-            kind = self.scope.kind(value) if users else None
-            declared = Type(("vector", "matrix")[rank - 1], sizes)
-            if kind:
-                declared = Type(kind.base, sizes[kind.dims :], sizes[: kind.dims])
-            drawn = Declaration(declared, self.scope.fresh("drawn"), value)
-
-            def copy(i: list[Expr]) -> Body:
-                return (Assignment(self._place(variate, i), "=", at(drawn.name, i)),)
-
-            copied = block((drawn, *each_element(self.scope, variate, copy)))
-            return source_line(term), *copied, *add_to(self.weight, sampler.log_total(density))
-        value, weight = self._within_bounds(density, term)
-        return source_line(term), Assignment(variate, "=", value), *add_to(self.weight, weight)
-
-    def _within_bounds(self, density: Density, term: Term) -> tuple[Expr, Expr]:
-        """A draw of a scalar, and the log of the mass that its declared bounds leave."""
-        sampler = self.sampler
-        own = sampler.cut(density, term.truncation)
-        window = sampler.cut(density, intersect(term.truncation, self._bounds(density.variate)))
-        if window == own or not sampler.can_truncate(density, window):
-            return sampler.value(density, own, term.span), ZERO
-        weight = total([sampler.log_mass(density, window), negate(sampler.log_mass(density, own))])
-        return sampler.value(density, window, term.span), weight
-
-    def _draw_mixture(self, term: Term) -> Body:
-        (first, one), (second, other) = components(term)
-        (a, a_mass), (b, b_mass) = (self._within_bounds(density, term) for density in (one, other))
-        drawn = code(
-            """if (bernoulli_rng(inv_logit(u - v))) x = a; else x = b;
-            weight += log_sum_exp(u, v);""",
-            **{"x": one.variate, "a": a, "b": b, "weight": self.weight},
-            **{"u": total([first, a_mass]), "v": total([second, b_mass])},
-        )
-        return source_line(term), *drawn
-
-    def _draw_state(self, term: Term) -> Body:
-        """A draw that takes its density off the weight, which gets the final one instead."""
-        return *self._draw(term), *add_to(self.weight, negate(term.amount()))
-
-    def _flat(self, declaration: Declaration) -> Body:
-        declared, name = declaration.type, declaration.name
-        if not is_bounded(declared) or declared.name in _COMPACT - _FLAT_DRAWS.keys():
-            raise _not_forward(declaration.span, f"no one density describes '{name}' itself")
-        if declared.name in _FLAT_DRAWS:
-            size = declared.sizes[0]
-            value = substitute(mark_helpers(expr(_FLAT_DRAWS[declared.name])), {"K": size})
-            volume = expr("-lgamma(K)", K=size) if declared.name == "simplex" else ZERO
-            return self._each_vector(
-                declaration, lambda x: (Assignment(x, "=", value), *add_to(self.weight, volume))
-            )
-
-        def one(indices: list[Expr]) -> Body:
-            bounds = self._bounds(at(name, indices))
-            assert bounds.lower and bounds.upper
-            return code(
-                "x = uniform_rng(a, b); weight += log(b - a);",
-                **{"x": at(name, indices), "a": bounds.lower, "b": bounds.upper},
-                weight=self.weight,
-            )
-
-        return each_element(self.scope, Variable(name), one)
-
-    def _each_vector(self, declaration: Declaration, do: Callable[[Expr], Body]) -> Body:
-        counters = [self.scope.fresh("a") for _ in declaration.type.dims]
-        body = do(at(declaration.name, map(Variable, counters)))
-        for name, size in reversed(list(zip(counters, declaration.type.dims, strict=True))):
-            body = (For(name, ONE, size, body),)
-        return body
 
     def _shared_arguments(self, name: str) -> tuple[Expr, ...] | None:
         """The arguments of a parameter's one statement, if they are the same for every element."""
@@ -332,12 +160,12 @@ class ForwardPrior:
             template = "x = sort_asc(x); weight += -lgamma(K + 1);"
         elif kind == "sum_to_zero_vector":
             if args is None or not all(map(self._is_global, names(args))):
-                raise _not_forward(declaration.span, "the elements have different densities")
+                raise not_forward(declaration.span, "the elements have different densities")
             values |= dict(zip(("mu", "sigma"), args or (ZERO, ONE), strict=True))
             template = "x = x - mean(x); weight += normal_lpdf(sqrt(K) * mu | 0, sigma);"
         else:
             return ()
-        return self._each_vector(
+        return self.draws.each_vector(
             declaration, lambda x: code(template, x=x, weight=self.weight, **values)
         )
 
@@ -376,16 +204,16 @@ class ForwardPrior:
             not self.terms[d.name] or not self._limits(d.name).isdisjoint(group)
             for d in declarations
         ):
-            raise _not_forward(declarations[0].span, "parameters describe each other in a cycle")
+            raise not_forward(declarations[0].span, "parameters describe each other in a cycle")
         sites = [site for declaration in declarations for site in self.terms[declaration.name]]
         if not sites:
-            return tuple(s for declaration in declarations for s in self._flat(declaration))
+            return tuple(s for declaration in declarations for s in self.draws.flat(declaration))
         shared, body = slicer.needed([s for s in sites if id(s[0]) not in self.recursive], group)
-        result = *shared, *block(expand(body, Term, self._draw))
+        result = *shared, *block(expand(body, Term, self.draws.draw))
         if states := [site for site in sites if id(site[0]) in self.recursive]:
             shared, body = slicer.needed(states, group)
             stale = all_written(body) & self.known.flow.dependants(group)
-            body = expand(refreshed(self.scope, body, stale), Term, self._draw_state)
+            body = expand(refreshed(self.scope, body, stale), Term, self.draws.draw_state)
             result = *result, *shared, *block(body)
         return *result, *(s for declaration in declarations for s in self._finish(declaration))
 
@@ -424,7 +252,7 @@ class ForwardPrior:
         return assemble(
             flat,
             "draws from the prior, to be accepted in proportion to exp(log_weight)",
-            self.sampler.functions.values(),
+            self.draws.sampler.functions.values(),
             parameters=unshifted(given),
             generated_quantities=(reals(self.weight.name, zero=True), *declared, *draws, *rest),
         )
@@ -451,7 +279,7 @@ class ForwardPrior:
             return each_element(
                 self.scope,
                 variate,
-                lambda i: add_to(twin(self._place(variate, i), self.prefix, "count"), ONE),
+                lambda i: add_to(twin(self.draws.place(variate, i), self.prefix, "count"), ONE),
             )
 
         outputs = [

@@ -10,16 +10,43 @@ import numpy as np
 
 from stanflow.derive.flow import guards, located, root
 from stanflow.derive.measure.candidates import Array
-from stanflow.derive.recognize.recognized import Recognized
+from stanflow.derive.measure.survey import Survey
+from stanflow.derive.recognize.recognized import Flag, Recognized
 from stanflow.derive.scope import shape
 from stanflow.derive.term import Term
-from stanflow.language.tree import Variable
+from stanflow.language.tree import Slice, Variable
 from stanflow.language.walk import names
 
 _STEP, _TOLERANCE = 1e-6, 1e-3
 
 
-def possible_flags(seen: Recognized, outcome: str) -> list[str]:
+def find_flag(
+    survey: Survey, support: Slice, rows: Array, tails: Array, keys: tuple[int, ...]
+) -> Flag | None:
+    """The column that tells the `tails` among some rows from the events, if there is one."""
+    seen, censored = survey.seen, rows[tails]
+    columns = _possible_flags(seen, survey.outcome)
+    values = survey.surveyed(map(Variable, columns)) if columns else {}
+    size = np.abs(survey.observed[censored])
+    step = np.ones_like(size) if survey.whole else _STEP * (size + _STEP)
+    for k, name in enumerate(columns):
+        column = values[f"value_{k}"][0]
+        if not (codes := _codes(column, censored, rows[~tails])):
+            continue
+        twin = Survey(seen.given({name: codes[0]}), survey.outcome, survey.probe)
+        twin.whole, events = survey.whole, np.flatnonzero(column == codes[0])
+        if not (measured := twin.within(support, rows)) or twin.tails(measured, keys).any():
+            continue
+        cells = twin.log_likelihood(censored, keys) + np.log(step)
+        side = _side_of(survey.around(censored, step, keys), cells)
+        if side and np.allclose(
+            survey.log_likelihood(events, keys), twin.log_likelihood(events, keys)
+        ):
+            return Flag(name, *codes, side)
+    return None
+
+
+def _possible_flags(seen: Recognized, outcome: str) -> list[str]:
     """The columns that this outcome's terms read, and that nothing else in the model does."""
     scope = seen.scope
     if outcome in seen.feeding or seen.transform_of(outcome):
@@ -35,7 +62,7 @@ def possible_flags(seen: Recognized, outcome: str) -> list[str]:
     return [name for name in columns if name in own - others and len(sizes) == 1]
 
 
-def codes(column: Array, censored: Array, events: Array) -> tuple[int, int] | None:
+def _codes(column: Array, censored: Array, events: Array) -> tuple[int, int] | None:
     """The value in some rows of `events` and that in `censored` ones, if there are no others."""
     event, other = np.unique(column[events]), np.unique(column[censored])
     if len(event) == len(other) == 1 and event != other:
@@ -44,12 +71,7 @@ def codes(column: Array, censored: Array, events: Array) -> tuple[int, int] | No
     return None
 
 
-def steps(observed: Array, *, whole: bool) -> Array:
-    """How far from each value its tail is evaluated."""
-    return np.ones_like(observed) if whole else _STEP * (np.abs(observed) + _STEP)
-
-
-def side_of(log_tails: Array, log_cells: Array) -> int | None:
+def _side_of(log_tails: Array, log_cells: Array) -> int | None:
     """1 for right tails and -1 for left ones, if each changes by the chance of a cell.
 
     `log_tails` has a last axis for a step below the value, the value and a step above it. One of

@@ -20,7 +20,8 @@ from stanflow.derive.emit.random import Sampler
 from stanflow.derive.flat import Flat
 from stanflow.derive.flow import Path, calls, expand, guards, located, root
 from stanflow.derive.measure.candidates import Probe, UnmeasuredError
-from stanflow.derive.measure.masses import EXACT, Measurer, subsets
+from stanflow.derive.measure.masses import Measurer, subsets
+from stanflow.derive.measure.survey import EXACT
 from stanflow.derive.normalize.scalarise import scalarise, without_glm
 from stanflow.derive.recognize.outcomes import NAME_OUTCOMES
 from stanflow.derive.recognize.recognized import Mass, Recognized

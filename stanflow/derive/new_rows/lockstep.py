@@ -12,7 +12,7 @@ change: theirs, one that unseen groups add to, or a count of some rows. What has
 summary, and is computed from the twins. Along an axis of groups, the known ones are.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from stanflow.derive.build import ONE, Body, at
@@ -21,18 +21,16 @@ from stanflow.derive.flow import (
     Flow,
     all_written,
     bodies,
-    guards,
     header,
     is_check,
-    located,
     map_bodies,
     prune,
-    reads,
     rename,
     written,
 )
-from stanflow.derive.new_rows.axes import axes, declare, measured, stated_sizes, typed
-from stanflow.derive.scope import INT, SIZE_FUNCTIONS, Scope, kind_of, plain, shape
+from stanflow.derive.new_rows.axes import axes, declare, typed
+from stanflow.derive.new_rows.liveness import Liveness, assigned_inside, counts_in, introduced_by
+from stanflow.derive.scope import INT, Scope, kind_of, plain, shape
 from stanflow.language.tree import (
     Assignment,
     Binary,
@@ -53,7 +51,7 @@ from stanflow.language.tree import (
     Type,
     Variable,
 )
-from stanflow.language.walk import Nodes, children, find, map_children, names, rewrite, walk
+from stanflow.language.walk import Nodes, find, map_children, names, rewrite
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,9 @@ def in_lockstep(program: Program, rows: str, groups: Collection[str] = ()) -> Lo
     scope = Scope(program)
     writer = _Writer(scope, rows, {size: {size} for size in (rows, *groups)}, [])
     writer.loose = set(scope.parameters)
-    writer.counts = _counts(blocks, blocks) - _counts(program.parameters, program.transformed_data)
+    writer.counts = counts_in(blocks, blocks) - counts_in(
+        program.parameters, program.transformed_data
+    )
     data: list[Declaration] = []
     for declaration in program.data:
         if writer.is_live(declaration.name):
@@ -104,75 +104,21 @@ def _fitted_side(body: Body, twins: set[str]) -> set[str]:
     return Flow(body).sources(*map(Variable, twins), *inner)
 
 
-def _counts(users: Nodes, body: Nodes) -> set[str]:
-    """What gives sizes or ends loops in `users`, and what `body` computes that from."""
-    found: set[str] = set()
-    for node in walk(users):
-        match node:
-            case Type():
-                found |= names(shape(node))
-            case For(_, lower, upper) | Slice(lower, upper):
-                found |= names((lower, upper))
-            case Call():
-                found |= names(stated_sizes(node))
-    stores = [node for node in walk(body) if isinstance(node, Assignment | Declaration)]
-    while more := names(s.value for s in stores if written(s) & found) - found:
-        found |= more
-    return found
-
-
-class _Writer:
+class _Writer(Liveness):
     """Rewrites the statements of a program, or of one function, in their order.
 
-    `follows` gives, for each live size, the sizes of rows or groups that it changes with. `counts`
-    may become live. What is `loose` has no fitted value: it depends on a parameter, or on the turn
-    of a loop over new rows. Such a loop runs `apart` from its twin.
+    A loop over new rows runs `apart` from its twin.
     """
 
     def __init__(
         self, scope: Scope, rows: str, follows: dict[str, set[str]], lifted: list[Function]
     ) -> None:
-        self.scope, self.rows, self.follows, self.lifted = scope, rows, follows, lifted
+        super().__init__(scope, rows, follows)
+        self.lifted = lifted
         self.twins: dict[str, str] = {}
-        self.counts: set[str] = set()
-        self.loose: set[str] = set()
         self.summarised: set[str] = set()
         self.callers: tuple[str, ...] = ()
         self.apart = False
-
-    # What is live
-
-    def _changes_with(self, size: Expr | None) -> set[str]:
-        """The sizes of rows or groups that the value of an expression changes with."""
-        match size:
-            case None:
-                return {self.rows}
-            case Variable(name) if name in self.follows:
-                return self.follows[name]
-            case Variable():
-                return self._along(axes(self.scope, size))
-            case Call(name) if name in SIZE_FUNCTIONS:
-                return self._along(measured(self.scope, size))
-        parts = (part for part in children(size) if isinstance(part, Expr))
-        return self._along(parts)
-
-    def _along(self, sizes: Iterable[Expr | None]) -> set[str]:
-        return {name for size in sizes for name in self._changes_with(size)}
-
-    def is_live(self, name: str) -> bool:
-        return bool(self._changes_with(Variable(name)))
-
-    def _is_size(self, value: Expr) -> bool:
-        """Whether it is an integer that reads live sizes, and no values along them."""
-        return self.scope.kind(value) == INT and not any(
-            self.is_live(name) for name in reads([value]) - self.follows.keys()
-        )
-
-    def _has_twin(self, nodes: Nodes) -> bool:
-        effects = ("_lp", "_jacobian", "target")
-        return not (
-            names(nodes) & self.loose or any(c.name.endswith(effects) for c in find(Call, nodes))
-        )
 
     # Expressions
 
@@ -193,15 +139,15 @@ class _Writer:
             return None
         if not any(map(self.is_live, names(node))):
             return node
-        if self._has_twin(node) and not any(map(density_of, find(Call, node))):
-            if self._is_size(node):
+        if self.has_twin(node) and not any(map(density_of, find(Call, node))):
+            if self.is_size(node):
                 return node
-            if not self._along(axes(self.scope, node)):
+            if not self.along(axes(self.scope, node)):
                 return self._fitted(node)
         match node:
             case Binary() if self.scope.kind(node) != INT:
                 return map_children(node, self._amount)
-            case Call("qr_thin_Q", (matrix,)) if self._has_twin(matrix):
+            case Call("qr_thin_Q", (matrix,)) if self.has_twin(matrix):
                 return Binary("/", self._live(matrix), Call("qr_thin_R", (self._fitted(matrix),)))
             case Call() if self.scope.function(node):
                 return self._call(node)
@@ -209,7 +155,7 @@ class _Writer:
 
     def _amount(self, value: Expr) -> Expr:
         """In arithmetic with reals, as in `x / N`, a size is a summary too."""
-        is_summary = self._is_size(value) and self._has_twin(value)
+        is_summary = self.is_size(value) and self.has_twin(value)
         return self._fitted(value) if is_summary else self._live(value)
 
     def _increment(self, value: Expr) -> Expr:
@@ -228,7 +174,7 @@ class _Writer:
         scope = Scope(Program(functions=tuple(self.scope.functions)))
         scope.taken = self.scope.taken
         inner = _Writer(scope, self.rows, {}, self.lifted)
-        inner.counts = _counts(function.body, function.body)
+        inner.counts = counts_in(function.body, function.body)
         inner.callers = (*self.callers, function.name)
         pairs = list(zip(function.arguments, call.args, strict=True))
         for argument, value in pairs:
@@ -237,11 +183,11 @@ class _Writer:
                 sizes = (ONE,) * len(sizes)
             marks = tuple(Variable(f"<{name} {axis}>") for axis in range(len(sizes)))
             scope.add(Declaration(typed(kind_of(argument.type).base, marks), name))
-            along = zip(marks, map(self._changes_with, sizes), strict=True)
+            along = zip(marks, map(self.changes_with, sizes), strict=True)
             inner.follows |= {mark.name: found for mark, found in along if found}
-            if self._is_size(value) and self._changes_with(value):
-                inner.follows[name] = self._changes_with(value)
-            if not self._has_twin(value) or (density_of(call) and value is call.args[0]):
+            if self.is_size(value) and self.changes_with(value):
+                inner.follows[name] = self.changes_with(value)
+            if not self.has_twin(value) or (density_of(call) and value is call.args[0]):
                 inner.loose.add(name)
             elif inner.is_live(name):
                 inner.twins[name] = scope.fresh(f"{name}_fitted")
@@ -283,13 +229,13 @@ class _Writer:
 
     def _statement(self, statement: Statement) -> Iterator[Statement]:
         declare(self.scope, statement)
-        self._forget(_introduced(statement))
+        self.forget(introduced_by(statement))
         match statement:
             case Declaration() | Assignment():
                 yield from self._store(statement)
             case Increment(_, value) if not self.apart:
                 # A constant that was summed over the fitted rows is no part of a new row's law.
-                if not (names(value) and self._has_twin(value)) or self._changes_with(value):
+                if not (names(value) and self.has_twin(value)) or self.changes_with(value):
                     yield replace(statement, value=self._increment(value))
             case Tilde(truncation=Slice() as ends):
                 yield replace(self._live(statement), truncation=map_children(ends, self._live))
@@ -298,37 +244,28 @@ class _Writer:
             case _:
                 yield self._live(statement)
 
-    def _forget(self, introduced: set[str]) -> None:
-        """A name may have had another use before."""
-        self.loose -= introduced
-        for name in introduced:
-            self.follows.pop(name, None)
-
     def _store(self, statement: Declaration | Assignment) -> Iterator[Statement]:
         targets, value = written(statement), statement.value
         name = min(targets)
         if value is None:
             live = None
-        elif self._is_count(name):
+        elif self.is_count(name):
             live = value
-            if found := self._changes_with(value):
+            if found := self.changes_with(value):
                 self.follows[name] = found
-        elif self.apart or not self._has_twin(statement) or any(map(self.is_live, targets)):
+        elif self.apart or not self.has_twin(statement) or any(map(self.is_live, targets)):
             live = self._live(value)
         else:
             live = self._fitted(value)
-        if not self._has_twin(statement) or (self.apart and self.is_live(name)):
+        if not self.has_twin(statement) or (self.apart and self.is_live(name)):
             self.loose |= targets
         own = self.bounded(statement) if isinstance(statement, Declaration) else statement
         yield replace(own, value=live)  # type: ignore[arg-type]
         twin = self._twin(statement)
         if not self.apart:
             yield from twin
-            if value and self.rows in self._changes_with(value):
+            if value and self.rows in self.changes_with(value):
                 yield from self._known_groups(name, of_rows=True)
-
-    def _is_count(self, name: str) -> bool:
-        return name in self.counts and self.scope.kind(Variable(name)) == INT
 
     def _twin(self, statement: Statement) -> Body:
         """What a statement computes from the data alone, for the fitted rows."""
@@ -348,7 +285,7 @@ class _Writer:
 
     def _known_groups(self, name: str, *, of_rows: bool) -> Body:
         """Along its axes of groups, a variable takes the fitted values of the known ones."""
-        along = self._changes_with(Variable(name))
+        along = self.changes_with(Variable(name))
         if not along or self.rows in along or name in self.loose or name in self.follows:
             return ()
         self.summarised |= along if of_rows else set()
@@ -357,26 +294,26 @@ class _Writer:
         return (Assignment(at(name, known), "=", Variable(self.twins[name])),)
 
     def _compound(self, statement: Statement) -> Iterator[Statement]:
-        self._loosen(statement)
+        self.loosen(statement)
         if isinstance(statement, If):
             test = statement.condition
-            of_fit = self._has_twin(statement) and all(
+            of_fit = self.has_twin(statement) and all(
                 map(is_check, statement.then + statement.otherwise)
             )
             statement = replace(
                 statement, condition=self._fitted(test) if of_fit else self._live(test)
             )
-        along = self._along(header(statement))
+        along = self.along(header(statement))
         if isinstance(statement, ForEach):
-            along = self._along(axes(self.scope, statement.container)[:1])
+            along = self.along(axes(self.scope, statement.container)[:1])
         if not along:
             yield map_bodies(statement, self.body)
         elif self.apart:
-            self.loose |= _introduced(statement) | _changed(statement)
+            self.loose |= introduced_by(statement) | assigned_inside(statement)
             yield map_bodies(statement, self.body)
         elif (
             isinstance(statement, For)
-            and self.rows in self._along(find(Variable, statement)) - along
+            and self.rows in self.along(find(Variable, statement)) - along
         ):
             known = self._fitted(statement.upper)
             self.summarised |= along
@@ -387,9 +324,9 @@ class _Writer:
 
     def _apart(self, statement: Statement, *, twin: bool) -> Iterator[Statement]:
         """A loop over new rows or groups, its twin, and the summaries that the twin gathers."""
-        changed, loose = _changed(statement), set(self.loose)
-        self.follows |= {name: {self.rows} for name in changed if self._is_count(name)}
-        self.loose, self.apart = loose | changed | _introduced(statement), True
+        changed, loose = assigned_inside(statement), set(self.loose)
+        self.follows |= {name: {self.rows} for name in changed if self.is_count(name)}
+        self.loose, self.apart = loose | changed | introduced_by(statement), True
         live = map_bodies(statement, self.body)
         self.loose, self.apart = loose, False
         summaries = {name for name in changed - loose if not self.is_live(name)}
@@ -400,25 +337,4 @@ class _Writer:
         for name in sorted(summaries - all_written(kept)):
             yield Assignment(Variable(name), "=", Variable(self.twins[name]))
         for name in sorted(wanted):
-            yield from self._known_groups(name, of_rows=self.rows in self._along(header(statement)))
-
-    def _loosen(self, statement: Statement) -> None:
-        """What a compound statement makes loose on one turn is loose on all."""
-        inner = list(located((statement,)))
-        self.loose -= {name for s, _ in inner for name in _introduced(s)}
-        while True:
-            loose = (s for s, path in inner if not self._has_twin((header(s), guards(path))))
-            if not (more := {n for s in loose for n in written(s) | _introduced(s)} - self.loose):
-                return
-            self.loose |= more
-
-
-def _introduced(statement: Statement) -> set[str]:
-    if isinstance(statement, For | ForEach):
-        return {statement.variable}
-    return {statement.name} if isinstance(statement, Declaration) else set()
-
-
-def _changed(statement: Statement) -> set[str]:
-    """The variables that a compound statement assigns, of those declared before it."""
-    return all_written(statement) - {own.name for own in find(Declaration, statement)}
+            yield from self._known_groups(name, of_rows=self.rows in self.along(header(statement)))

@@ -1,0 +1,124 @@
+"""Which values of a program change with the new rows, and which have a fitted value.
+
+real m = mean(x);                       has no live axis: a summary
+vector[N] z = x - m;                    live, and has a fitted twin
+vector[N] mu = b * z;                   live, and loose: it reads a parameter
+"""
+
+from collections.abc import Iterable
+
+from stanflow.derive.flow import (
+    all_written,
+    guards,
+    header,
+    located,
+    reads,
+    written,
+)
+from stanflow.derive.new_rows.axes import axes, measured, stated_sizes
+from stanflow.derive.scope import INT, SIZE_FUNCTIONS, Scope, shape
+from stanflow.language.tree import (
+    Assignment,
+    Call,
+    Declaration,
+    Expr,
+    For,
+    ForEach,
+    Slice,
+    Statement,
+    Type,
+    Variable,
+)
+from stanflow.language.walk import Nodes, children, find, names, walk
+
+
+def counts_in(users: Nodes, body: Nodes) -> set[str]:
+    """What gives sizes or ends loops in `users`, and what `body` computes that from."""
+    found: set[str] = set()
+    for node in walk(users):
+        match node:
+            case Type():
+                found |= names(shape(node))
+            case For(_, lower, upper) | Slice(lower, upper):
+                found |= names((lower, upper))
+            case Call():
+                found |= names(stated_sizes(node))
+    stores = [node for node in walk(body) if isinstance(node, Assignment | Declaration)]
+    while more := names(s.value for s in stores if written(s) & found) - found:
+        found |= more
+    return found
+
+
+class Liveness:
+    """`follows` gives, for each live size, the sizes of rows or groups that it changes with.
+
+    `counts` may become live. What is `loose` has no fitted value: it depends on a parameter, or on
+    the turn of a loop over new rows.
+    """
+
+    def __init__(self, scope: Scope, rows: str, follows: dict[str, set[str]]) -> None:
+        self.scope, self.rows, self.follows = scope, rows, follows
+        self.counts: set[str] = set()
+        self.loose: set[str] = set()
+
+    def changes_with(self, size: Expr | None) -> set[str]:
+        """The sizes of rows or groups that the value of an expression changes with."""
+        match size:
+            case None:
+                return {self.rows}
+            case Variable(name) if name in self.follows:
+                return self.follows[name]
+            case Variable():
+                return self.along(axes(self.scope, size))
+            case Call(name) if name in SIZE_FUNCTIONS:
+                return self.along(measured(self.scope, size))
+        parts = (part for part in children(size) if isinstance(part, Expr))
+        return self.along(parts)
+
+    def along(self, sizes: Iterable[Expr | None]) -> set[str]:
+        return {name for size in sizes for name in self.changes_with(size)}
+
+    def is_live(self, name: str) -> bool:
+        return bool(self.changes_with(Variable(name)))
+
+    def is_size(self, value: Expr) -> bool:
+        """Whether it is an integer that reads live sizes, and no values along them."""
+        return self.scope.kind(value) == INT and not any(
+            self.is_live(name) for name in reads([value]) - self.follows.keys()
+        )
+
+    def has_twin(self, nodes: Nodes) -> bool:
+        effects = ("_lp", "_jacobian", "target")
+        return not (
+            names(nodes) & self.loose or any(c.name.endswith(effects) for c in find(Call, nodes))
+        )
+
+    def is_count(self, name: str) -> bool:
+        return name in self.counts and self.scope.kind(Variable(name)) == INT
+
+    def forget(self, introduced: set[str]) -> None:
+        """A name may have had another use before."""
+        self.loose -= introduced
+        for name in introduced:
+            self.follows.pop(name, None)
+
+    def loosen(self, statement: Statement) -> None:
+        """What a compound statement makes loose on one turn is loose on all."""
+        inner = list(located((statement,)))
+        self.loose -= {name for s, _ in inner for name in introduced_by(s)}
+        while True:
+            loose = (s for s, path in inner if not self.has_twin((header(s), guards(path))))
+            if not (more := {n for s in loose for n in written(s) | introduced_by(s)} - self.loose):
+                return
+            self.loose |= more
+
+
+def introduced_by(statement: Statement) -> set[str]:
+    if isinstance(statement, For | ForEach):
+        return {statement.variable}
+    return {statement.name} if isinstance(statement, Declaration) else set()
+
+
+def assigned_inside(statement: Statement) -> set[str]:
+    """The variables that a compound statement assigns, of those declared before it."""
+    return all_written(statement) - {own.name for own in find(Declaration, statement)}

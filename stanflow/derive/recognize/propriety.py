@@ -1,0 +1,61 @@
+"""Whether the statements about the parameters are a prior that can be drawn from."""
+
+from stanflow.derive.flow import (
+    calls,
+    located,
+)
+from stanflow.derive.recognize.latents import imputed, measured
+from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.result import RefusedError
+from stanflow.derive.term import Term
+from stanflow.language.tree import (
+    Type,
+)
+
+COMPACT = {
+    *("simplex", "corr_matrix", "cholesky_factor_corr", "unit_vector"),
+    *("row_stochastic_matrix", "column_stochastic_matrix"),
+}
+
+
+def is_bounded(declared: Type) -> bool:
+    """Whether a flat prior on this type can be proper."""
+    ends = (declared.lower, declared.upper)
+    finite = all(ends) and not calls(ends) & {"negative_infinity", "positive_infinity"}
+    return finite or declared.name in COMPACT
+
+
+def flat_parameters(seen: Observations) -> tuple[str, ...]:
+    """The parameters that no term of the prior describes."""
+    known = seen.known
+    terms = [t for t, _ in located(seen.flat.body) if isinstance(t, Term) and not t.is_likelihood]
+    described = [[v for v in known.variates(t) if known.varies(v)] or [t.value] for t in terms]
+    reached = known.parameters(*(value for values in described for value in values))
+    return tuple(name for name in seen.scope.parameters if name not in reached | seen.empty)
+
+
+def require_proper(seen: Observations) -> None:
+    if declaration := imputed(seen):
+        raise RefusedError(
+            declaration.span,
+            f"the bounds of '{declaration.name}' make it censored data, so its statement is part "
+            "of the likelihood and the prior cannot be told from it",
+            "integrate it out, with a term such as `target += normal_lccdf(limit | mu, sigma);`",
+        )
+    if term := measured(seen):
+        raise RefusedError(
+            term.span,
+            "this second density of a parameter reads a column of data, so it may be a likelihood",
+            "put the observed variable on the left of `~`, or follow this with `// @prior`",
+        )
+    declarations = seen.scope.declarations
+    improper = [n for n in flat_parameters(seen) if not is_bounded(declarations[n].type)]
+    if improper:
+        listed = ", ".join(f"'{name}'" for name in improper)
+        raise RefusedError(
+            declarations[improper[0]].span,
+            f"the prior is improper: {listed} {'has' if len(improper) == 1 else 'have'} no prior "
+            "statement, and so a flat prior on an unbounded range",
+            f"give it one in the model block, such as `{improper[0]} ~ normal(0, 10);` on a "
+            "fitting scale",
+        )
