@@ -22,7 +22,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 import stanflow as sf
-from stanflow.engines import cache, toolchain
+from stanflow.engines.toolchain import cache, installation
 from stanflow.inference import nuts
 
 Z_LIMIT = 4.5
@@ -52,13 +52,13 @@ def posteriors(database, only, every):
 
 def build_as_shipped(code):
     """A CmdStan named by CMDSTAN is built by cmdstanpy, with make and that CmdStan's flags."""
-    with mock.patch.dict(os.environ, CMDSTAN=str(toolchain.require().cmdstan)):
+    with mock.patch.dict(os.environ, CMDSTAN=str(installation.require().cmdstan)):
         return cache.build(code)[0]
 
 
 def run_peer(code, data, seed, clock):
     executable = build_as_shipped(code)
-    with mock.patch.dict(os.environ, CMDSTAN=str(toolchain.require().cmdstan)):
+    with mock.patch.dict(os.environ, CMDSTAN=str(installation.require().cmdstan)):
         model = cmdstanpy.CmdStanModel(exe_file=executable)
         began = clock()
         fit = model.sample(data, chains=4, seed=seed, show_progress=False)

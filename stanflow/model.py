@@ -8,7 +8,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stanflow import library
+from stanflow import engines, library
 from stanflow.errors import StanflowError
 from stanflow.language import Source
 from stanflow.problem import DEFAULT_SEED, Problem, read_program
@@ -54,6 +54,7 @@ class Model:
         engine: str = "cmdstan",
         **reading: Any,
     ) -> None:
+        engine = engines.usable(engine)
         source, binder = library.resolve(program)
         binding = binder(read_program(source), data, bind, **reading)
         if outcomes is not None:
@@ -107,7 +108,7 @@ class Model:
         """Draw from the posterior.
 
         NUTS takes `chains`, `draws` (per chain), `warmup`, `thin`, `inits`, `adapt_delta`,
-        `max_treedepth`, `metric` and `progress`. Each other method has settings of its own.
+        `max_treedepth`, `metric`, `threads` and `progress`. Each other method has its own settings.
         """
         from stanflow import workflow
         from stanflow.fit import Fit

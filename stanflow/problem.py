@@ -13,7 +13,7 @@ from stanflow.binding import Binding
 from stanflow.binding.expressions import evaluate
 from stanflow.derive.result import Derivation, Outcome, Refusal
 from stanflow.derive.scope import shape
-from stanflow.errors import NotDerivableError, ProgramError, StanflowError
+from stanflow.errors import EngineError, NotDerivableError, ProgramError, StanflowError
 from stanflow.language import Source, parse
 from stanflow.language.tree import Call, Declaration, Program, Span
 from stanflow.language.walk import find
@@ -174,6 +174,11 @@ class Problem:
             if code is None:
                 raise
             raise self.error(self._fault(str(error).splitlines()[-1])) from error
+        except EngineError as error:
+            if code is not None:
+                self.evaluator()  # the same obstacle in the user's program has the user's line
+                raise
+            raise EngineError(self.source.locate(str(error))) from None
 
     def _fault(self, what: str) -> Refusal:
         return Refusal(

@@ -47,6 +47,7 @@ def report(
     from stanflow.inference import verify
     from stanflow.report import analysis as topics
 
+    engines.dismiss_idle()
     seed, steps = int(tree.attrs["seed"]), _Steps()
     problem = certificates.problem(Result.EXPECTED)
     comparable = certificates.problem(Result.REPLICATES, Result.JACOBIAN)

@@ -6,10 +6,10 @@ from dataclasses import asdict
 
 from stanflow import __version__, places
 from stanflow.checks.calibration_trial import Plan, Ranked, Trial
-from stanflow.engines.cache import MOVE_CACHE
 from stanflow.engines.columns import to_json
-from stanflow.engines.processes import explained
-from stanflow.engines.toolchain import digest
+from stanflow.engines.toolchain.cache import MOVE_CACHE
+from stanflow.engines.toolchain.discovery import digest
+from stanflow.engines.worker import explained
 
 
 class Journal:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 from typer import Argument, Option
 
 import stanflow
+from stanflow import engines
 from stanflow.cli import options as o
 from stanflow.cli.folder import FIT, WAITING_FIT, Folder, checksum, show_paths
 from stanflow.cli.request import Request, start_build
@@ -46,6 +47,7 @@ def run(
     if settled and (result := folder.recall(FILES, key)):
         tell(f"{folder.path} is up to date.")
     else:
+        engines.start_workers(model.get("engine", "cmdstan") if method == "nuts" else "stanli")
         bound = request.model()
         with folder.claim((*FILES, WAITING_FIT)):
             saved = [n for n in (WAITING_FIT, FIT) if not force and folder.key_of(n) == key]

@@ -82,6 +82,7 @@ SAMPLER = _panel(
     inits=(str, "A radius, or a JSON file of starting values."),
     adapt_delta=(float, "nuts: the target acceptance; raise it against divergences."),
     max_treedepth=(int, "nuts: at most 2 to this power steps a draw."),
+    threads=(int, "nuts: for each chain, in reduce_sum and map_rect; default, the spare cores."),
     metric=(str, "nuts, hmc: diag_e, dense_e or unit_e."),
 ) | _panel(
     "Other methods",

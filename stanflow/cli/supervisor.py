@@ -16,12 +16,11 @@ _STOPS = (signal.SIGINT, signal.SIGTERM)
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
 _GRACE_SECONDS = 5
 _INNERMOST_FRAME = re.compile(r'^(Current thread|Thread) .*\n  File "(.*)", line (\d+)', re.M)
-_CALLS_STANLI = re.compile(r"/((stanli|bridgestan)/\w+|stanflow/engines/interpreter)\.py$")
 
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """Make SIGTERM act as Ctrl-C, the only signal that stanli's sampler stops for."""
+    """Make SIGTERM act as Ctrl-C, so that both leave the output folder in order."""
     terminated, deaf_until = False, 0.0
 
     def interrupt(number: int, frame: FrameType | None) -> None:
@@ -93,11 +92,5 @@ def _blame(stacks: str) -> str:
     """Where the crash was and what to do, from the stacks that faulthandler wrote last."""
     frames = _INNERMOST_FRAME.findall(stacks.rpartition("Fatal Python error")[2])
     crashed = [frame for frame in frames if frame[0] == "Current thread"]
-    # A library's own threads have no stack here, but the thread that waits for them has.
-    if any(_CALLS_STANLI.search(file) for _, file, _ in crashed or frames):
-        return (
-            " in stanli, the Stan interpreter. "
-            "Write the program another way, or report it to stanli's authors."
-        )
     place = "".join(f" in a call from {file}, line {line}" for _, file, line in crashed)
     return f"{place}. If it happens again, report it to stanflow's authors."

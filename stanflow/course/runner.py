@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from stanflow import engines
 from stanflow.course import pages, syllabus
 from stanflow.course.execution import execute
 from stanflow.course.outcome import Outcome, cells_of, headline
@@ -11,8 +12,6 @@ from stanflow.course.tolerance import Row
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference.many import run_all
 from stanflow.problem import DEFAULT_SEED
-
-_ENGINES = ("cmdstan", "stanli")
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,8 +49,7 @@ class Course:
 def run_course(names: Sequence[str] | None, *, seed: int | None, engine: str) -> Course:
     chosen = syllabus.select(names)
     seed = DEFAULT_SEED if seed is None else seed
-    if engine not in _ENGINES:
-        raise StanflowError(f"unknown engine {engine!r}: use 'cmdstan' or 'stanli'")
+    engine = engines.usable(engine)
     if not isinstance(seed, int) or not 0 <= seed < 2**32:
         raise StanflowError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
     handouts = {name: syllabus.handout(name, SEED=seed, ENGINE=engine) for name in chosen}

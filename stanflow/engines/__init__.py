@@ -1,31 +1,47 @@
 """Stan text and data in, numbers out: the only code that touches CmdStan or stanli.
 
 Arrays have Stan's declared shape after their leading axes. A variable with no elements is absent.
+Names are imported on first use, so that a worker process loads only its own part.
 """
 
-from stanflow.engines.cmdstan import approximate
-from stanflow.engines.evaluator import Evaluator, Generated
-from stanflow.engines.explorer import Explorer, Stretch
-from stanflow.engines.health import doctor, setup
-from stanflow.engines.interpreter import validate
-from stanflow.engines.output import read_run
-from stanflow.engines.room import require_room_for_draws
-from stanflow.engines.run import Run, Sampler
-from stanflow.engines.sampling import prepare, sample
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "Evaluator",
-    "Explorer",
-    "Generated",
-    "Run",
-    "Sampler",
-    "Stretch",
-    "approximate",
-    "doctor",
-    "prepare",
-    "read_run",
-    "require_room_for_draws",
-    "sample",
-    "setup",
-    "validate",
-]
+if TYPE_CHECKING:
+    from stanflow.engines.cmdstan.algorithms import approximate as approximate
+    from stanflow.engines.cmdstan.output import read_run as read_run
+    from stanflow.engines.evaluator import Evaluator as Evaluator
+    from stanflow.engines.evaluator import Generated as Generated
+    from stanflow.engines.health import doctor as doctor
+    from stanflow.engines.health import setup as setup
+    from stanflow.engines.pool import dismiss_idle as dismiss_idle
+    from stanflow.engines.pool import start_workers as start_workers
+    from stanflow.engines.room import require_room_for_draws as require_room_for_draws
+    from stanflow.engines.run import Run as Run
+    from stanflow.engines.run import Sampler as Sampler
+    from stanflow.engines.sampling import prepare as prepare
+    from stanflow.engines.sampling import sample as sample
+    from stanflow.engines.sampling import usable as usable
+    from stanflow.engines.stanli.explorer import Explorer as Explorer
+    from stanflow.engines.stanli.explorer import Stretch as Stretch
+    from stanflow.engines.stanli.hosted import validate as validate
+
+_HOMES = {
+    "cmdstan.algorithms": ("approximate",),
+    "cmdstan.output": ("read_run",),
+    "evaluator": ("Evaluator", "Generated"),
+    "health": ("doctor", "setup"),
+    "pool": ("dismiss_idle", "start_workers"),
+    "room": ("require_room_for_draws",),
+    "run": ("Run", "Sampler"),
+    "sampling": ("prepare", "sample", "usable"),
+    "stanli.explorer": ("Explorer", "Stretch"),
+    "stanli.hosted": ("validate",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,19 +1,21 @@
 """Log densities, transforms and generated quantities of a program with its data."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, Concatenate
 
 import numpy as np
 
-from stanflow.engines.columns import Array, Shapes, join, split, to_json, width
-from stanflow.engines.compiled import Compiled
-from stanflow.engines.interpreter import Interpreter, cannot_run
-from stanflow.engines.rewrites import is_matrix, miscompiled, without_transforms
+from stanflow.engines.cmdstan.compiled import Compiled
+from stanflow.engines.columns import Array, Shapes, join, split, width
 from stanflow.engines.rounding import FRAGILE, restore
+from stanflow.engines.stanli.hosted import HostedInterpreter, Inputs, for_transforms
+from stanflow.engines.stanli.interpreter import CannotRunError
+from stanflow.engines.stanli.rewrites import is_matrix, without_generated, without_transforms
+from stanflow.engines.toolchain.installation import obstacle
 from stanflow.errors import EngineError, ProgramError, StanflowError
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import Declaration, Program
@@ -28,31 +30,58 @@ class Generated:
     error: str
 
 
+def _or_cmdstan[**P, T](
+    method: Callable[Concatenate["Evaluator", P], T],
+) -> Callable[Concatenate["Evaluator", P], T]:
+    """If stanli gives up in the middle of a call, CmdStan answers it, and all that follow."""
+
+    @wraps(method)
+    def call(self: "Evaluator", /, *arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return method(self, *arguments, **options)
+        except CannotRunError:
+            if not self._inputs.fallback:
+                raise
+        self._whole = self._interpreter = None
+        vars(self).pop("_transforms", None)
+        return method(self, *arguments, **options)
+
+    return call
+
+
 class Evaluator:
     """A program and its data, ready to evaluate. Use one for each thread.
 
-    stanli does all that it can. With `fallback`, CmdStan is built for the rest when that is first
-    asked for; without, a program that stanli cannot run in full is an EngineError.
+    stanli does all that it is cleared for and can do within its budget. With `fallback`, CmdStan
+    is built for the rest when that is first asked for; without, the rest is an EngineError.
     """
 
     def __init__(
         self, code: str, data: Mapping[str, Any], *, seed: int = 1, fallback: bool = True
     ) -> None:
-        self._code, self._data, self._seed = code, data, seed
-        self._json = to_json(data)
-        self._interpreter: Interpreter | None = None
+        self._code, self._inputs = code, Inputs(data, seed, fallback and not obstacle())
         # Values to unconstrain before a second handle, which skips that, is worth building.
-        self._patience = 50_000 + 3 * len(self._json)
+        self._patience = 50_000 + 3 * len(self._inputs.json)
+        self._whole: HostedInterpreter | None = None
         try:
-            self._interpreter = Interpreter(code, self._json, seed)
-            if why := self._interpreter.lost or miscompiled(code):
-                raise cannot_run(why)
-            self._whole: Interpreter | None = self._interpreter
-        except EngineError:
-            if not fallback:
+            whole = HostedInterpreter(code, self._inputs)
+            if whole.lost:
+                raise CannotRunError(whole.lost)
+            self._whole = whole
+        except CannotRunError:
+            if not self._inputs.fallback:
                 raise
-            self._whole = None
-        self._densities = self._interpreter or self._compiled
+
+    @cached_property
+    def _interpreter(self) -> HostedInterpreter | None:
+        """stanli for the log density, which needs no generated quantities."""
+        with suppress(CannotRunError):
+            return self._whole or HostedInterpreter(without_generated(self._code), self._inputs)
+        return None
+
+    @property
+    def _densities(self) -> HostedInterpreter | Compiled:
+        return self._interpreter or self._compiled
 
     @cached_property
     def size(self) -> int:
@@ -60,34 +89,54 @@ class Evaluator:
         return (self._transforms or self._compiled).size
 
     @cached_property
+    @_or_cmdstan
     def parameters(self) -> Shapes:
         if self._transforms:
             return self._transforms.shapes(False, False)
         return self._compiled.shapes(_declared(self._program.parameters))
 
     @cached_property
+    @_or_cmdstan
     def transformed(self) -> Shapes:
         if self._whole:
             return self._beyond_parameters(self._whole.shapes(True, False))
         return self._transformer.generated if self._program.transformed_parameters else {}
 
     @cached_property
+    @_or_cmdstan
     def generated(self) -> Shapes:
         if self._whole:
             return self._beyond_parameters(self._whole.shapes(False, True))
         declared = _declared(self._program.generated_quantities)
         return self._compiled.shapes(declared) if declared else {}
 
+    @_or_cmdstan
     def log_density(self, point: Array) -> float:
         """`lp__`: constants dropped, the Jacobian in; -inf where Stan rejects the point."""
         return self._densities.log_density(point)
 
+    @_or_cmdstan
     def log_density_gradient(self, point: Array) -> tuple[float, Array]:
         return self._densities.log_density_gradient(point)
 
+    @_or_cmdstan
     def log_densities(self, points: Array) -> Array:
         return self._densities.log_densities(self._rows(points))
 
+    @_or_cmdstan
+    def apply[T](self, function: Callable[..., T], *arguments: object, evaluations: int) -> T:
+        """`function(density, *arguments)` in stanli's worker, where each density costs no message.
+
+        The function must come from a module that is quick to import.
+        """
+        if self._interpreter is None:
+            return function(self._compiled, *arguments)
+        outputs = evaluations * self.size
+        return self._interpreter.call(
+            function, *arguments, evaluations=evaluations, outputs=outputs
+        )
+
+    @_or_cmdstan
     def constrain(
         self, points: Array, *, transformed: bool = False, generated: bool = False, seed: int = 1
     ) -> dict[str, Array]:
@@ -104,10 +153,12 @@ class Evaluator:
             values |= self.generate(values, seed=seed, draws=len(rows)).values
         return values
 
+    @_or_cmdstan
     def unconstrain(self, values: Mapping[str, Array]) -> Array:
         """The unconstrained point of each draw; NaN where a draw violates its constraints."""
         return self._require_transforms().unconstrain(self._given(values))
 
+    @_or_cmdstan
     def generate(
         self,
         values: Mapping[str, Array],
@@ -152,7 +203,7 @@ class Evaluator:
             restore(split(rows, self.parameters), self._program.parameters)
         return rows
 
-    def _points(self, whole: Interpreter, given: Array) -> tuple[Interpreter, Array]:
+    def _points(self, whole: HostedInterpreter, given: Array) -> tuple[HostedInterpreter, Array]:
         """A handle that generates, and its points for the rows of parameters `given`."""
         self._patience -= given.size
         if self._patience > 0 or not given.size or self._direct is None:
@@ -166,9 +217,9 @@ class Evaluator:
         return self._direct, np.ascontiguousarray(np.hstack(blocks))
 
     @cached_property
-    def _direct(self) -> Interpreter | None:
+    def _direct(self) -> HostedInterpreter | None:
         with suppress(StanflowError):
-            handle = Interpreter(without_transforms(self._code), self._json, self._seed)
+            handle = HostedInterpreter(without_transforms(self._code), self._inputs)
             return None if handle.lost else handle
         return None
 
@@ -184,22 +235,17 @@ class Evaluator:
 
     @cached_property
     def _compiled(self) -> Compiled:
-        return Compiled(self._code, self._json, self._seed, _declared(self._program.parameters))
+        parameters = _declared(self._program.parameters)
+        return Compiled(self._code, self._inputs.json, self._inputs.seed, parameters)
 
     @cached_property
-    def _transforms(self) -> Interpreter | None:
-        """stanli on as little of the program as declares the parameters: CmdStan has no way in."""
-        if self._interpreter:
-            return self._interpreter
-        whole = self._program
-        bare = Program(data=whole.data, parameters=whole.parameters, span=whole.span)
-        sized = replace(bare, functions=whole.functions, transformed_data=whole.transformed_data)
-        for program in (bare, sized):
-            with suppress(ProgramError, EngineError):
-                return Interpreter(to_stan(program), self._json, self._seed)
+    def _transforms(self) -> HostedInterpreter | None:
+        """CmdStan has no call that maps between the two scales."""
+        with suppress(CannotRunError):
+            return self._interpreter or for_transforms(self._code, self._inputs)
         return None
 
-    def _require_transforms(self) -> Interpreter:
+    def _require_transforms(self) -> HostedInterpreter:
         if self._transforms is None:
             raise EngineError(
                 "neither stanli nor CmdStan can map these parameters to the unconstrained scale. "
@@ -216,7 +262,7 @@ class Evaluator:
             self._program, transformed_parameters=(), model=(), generated_quantities=moved
         )
         try:
-            return Evaluator(to_stan(program), self._data, seed=self._seed)
+            return Evaluator(to_stan(program), self._inputs.data, seed=self._inputs.seed)
         except ProgramError:
             raise EngineError(
                 "the transformed parameters cannot be recomputed: stanli cannot run this program, "

@@ -4,13 +4,15 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 
-from stanflow.engines import cache, compilers, toolchain
+from stanflow.engines.cmdstan.algorithms import sample
 from stanflow.engines.evaluator import Evaluator
-from stanflow.engines.processes import explained
 from stanflow.engines.run import Sampler
-from stanflow.engines.sampling import sample
+from stanflow.engines.toolchain import cache, discovery, installation
+from stanflow.engines.toolchain.configuration import uses_clang
+from stanflow.engines.worker import explained
 from stanflow.errors import EngineError, StanflowError
 from stanflow.findings import Finding, Verdict
 
@@ -20,15 +22,16 @@ _LITTLE_SPACE = 200e6
 
 def setup() -> str:
     """Install the toolchain unless there is one, mend stanflow's own, and say what is ready."""
-    found = toolchain.require()
+    installation.forget_failures()
+    found = installation.require()
     _folder(cache.folder(), cache.MOVE_CACHE)
     _folder(Path(tempfile.gettempdir()), "Set TMPDIR.")
     try:
         _try_cmdstan()
     except EngineError:
-        if found.prefix is None:
+        if not uses_clang(found):  # elsewhere the fault may lie outside what we installed
             raise
-        found = toolchain.install(again=True)
+        found = installation.install(again=True)
         _try_cmdstan()
     return f"CmdStan {found.version} is ready in {found.cmdstan} ({found.origin})."
 
@@ -55,11 +58,10 @@ def _attempt(check: str, trial: Callable[[], str]) -> Finding:
 
 def _try_stanli() -> str:
     try:
-        import stanli
+        Evaluator(_TRIAL, {}, fallback=False)
     except (ImportError, OSError) as error:
         raise EngineError(f"stanli does not load: {error}. Install stanflow again.") from None
-    Evaluator(_TRIAL, {}, fallback=False)
-    return f"stanli {stanli.__version__} runs programs in process."
+    return f"stanli {version('stanli')} runs programs."
 
 
 def _folder(path: Path, advice: str) -> str:
@@ -73,12 +75,14 @@ def _folder(path: Path, advice: str) -> str:
 
 
 def _find_cmdstan() -> str:
-    found = toolchain.find()
+    if why := installation.obstacle():
+        raise EngineError(f"{why} Until then, stanli is used.")
+    found = discovery.find()
     if found is None:
-        partial = toolchain.own_prefix().exists()
+        partial = discovery.own_prefix().exists()
         state = "its installation is incomplete" if partial else "it is not installed"
         raise EngineError(f"CmdStan cannot be used: {state}. Run `stanflow setup`.")
-    if missing := compilers.missing_tool(found):
+    if missing := discovery.missing_tool(found):
         raise EngineError(missing)
     return f"CmdStan {found.version} is in {found.cmdstan} ({found.origin})."
 

@@ -14,20 +14,20 @@ _SAMPLER_COLUMNS = 7
 def require_room_for_draws(program: tree.Program, data: Mapping[str, Any], draws: int) -> None:
     """Refuse `draws` draws of all that `program` writes if they cannot be held."""
     written = (*program.parameters, *program.transformed_parameters, *program.generated_quantities)
-    sizes = _sizes(written, data)
-    width = sum(sizes.values()) + _SAMPLER_COLUMNS
+    counts = sizes(written, data)
+    width = sum(counts.values()) + _SAMPLER_COLUMNS
     advice = "Ask for fewer draws; `thin` runs a long chain and keeps few."
     if width > draws:
-        largest = max(sizes, key=sizes.__getitem__, default="")
+        largest = max(counts, key=counts.__getitem__, default="")
         advice = (
-            f"`{largest}` has {sizes.get(largest, 0):,} values: check its size, or ask for fewer "
+            f"`{largest}` has {counts.get(largest, 0):,} values: check its size, or ask for fewer "
             "draws. A variable declared inside the model block is not kept, and stanflow derives "
             "log_lik and y_rep without keeping them."
         )
     require_room(BYTES_PER_VALUE * width * draws, f"{draws:,} draws of {width:,} values", advice)
 
 
-def _sizes(statements: Iterable[object], data: Mapping[str, Any]) -> dict[str, int]:
+def sizes(statements: Iterable[object], data: Mapping[str, Any]) -> dict[str, int]:
     """A length that only Stan can work out counts as one."""
     return {
         d.name: math.prod(1 if n is None else max(n, 0) for n in expected_shape(d.type, data))

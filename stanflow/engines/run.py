@@ -32,6 +32,7 @@ class Sampler:
     `draws` counts the draws kept from each chain, after thinning. `inits` is a radius on the
     unconstrained scale, values for some or all parameters, or one such mapping for each chain.
     `inv_metric` and `step_size` are where adaptation starts, or with `adapt=False` what is used.
+    `threads` are each chain's, for `reduce_sum` and `map_rect`; None means the spare cores.
     """
 
     chains: int = 4
@@ -46,6 +47,7 @@ class Sampler:
     inv_metric: Array | None = None
     step_size: float = 1.0
     adapt: bool = True
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         least = {"chains": 1, "draws": 1, "warmup": 0, "thin": 1, "seed": 0, "max_treedepth": 1}
@@ -68,8 +70,8 @@ class Sampler:
 
     def described(self) -> dict[str, Any]:
         """The settings that fit in JSON."""
-        names = "chains draws warmup thin seed adapt_delta max_treedepth metric"
-        return {name: getattr(self, name) for name in names.split()}
+        names = "chains draws warmup thin seed adapt_delta max_treedepth metric threads"
+        return {name: value for name in names.split() if (value := getattr(self, name)) is not None}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The No-U-Turn sampler, run on the user's program as written."""
 
-import re
 import time
 from typing import Any
 
@@ -12,7 +11,6 @@ from stanflow.engines.run import Inits, starts
 from stanflow.errors import DataError, EngineError, StanflowError
 from stanflow.inference import pilot
 from stanflow.inference.draws import to_tree
-from stanflow.language import Source
 from stanflow.problem import Problem
 
 
@@ -28,6 +26,7 @@ def fit(
     adapt_delta: float | None = None,
     max_treedepth: int | None = None,
     metric: str | None = None,
+    threads: int | None = None,
     progress: bool = True,
 ) -> xr.DataTree:
     """Sample the posterior, keeping `draws` draws of each chain.
@@ -41,6 +40,7 @@ def fit(
         "adapt_delta": adapt_delta,
         "max_treedepth": max_treedepth,
         "metric": metric,
+        "threads": threads,
     }
     given: dict[str, Any] = {name: value for name, value in optional.items() if value is not None}
     asked = engines.Sampler(chains=chains, thin=thin, seed=seed, **given)
@@ -58,14 +58,14 @@ def fit(
     try:
         run = engines.sample(code, problem.data, sampler, engine=problem.engine, progress=progress)
     except (DataError, EngineError) as error:
-        raise type(error)(_at_users_lines(problem.source, str(error))) from None
+        raise type(error)(problem.source.locate(str(error))) from None
     rejections = run.info.get("rejections", {})
     info = run.info | {
         "chosen": chosen,
         "several_modes": several_modes,
         "given": {name: value for name, value in asked.described().items() if name in given},
         "seconds": run.info["seconds"] + seconds,
-        "rejections": {_at_users_lines(problem.source, k): n for k, n in rejections.items()},
+        "rejections": {problem.source.locate(k): n for k, n in rejections.items()},
     }
     tree = to_tree(problem, run.draws, run.stats, method="nuts", seed=asked.seed, info=info)
     tree.attrs["chosen"] = chosen
@@ -78,13 +78,3 @@ def _check_inits(problem: Problem, sampler: engines.Sampler) -> None:
     if unknown := sorted(map(str, named - problem.declarations.keys())):
         parameters = ", ".join(declaration.name for declaration in problem.program.parameters)
         raise StanflowError(f"inits names {unknown[0]!r}, but the parameters are: {parameters}")
-
-
-def _at_users_lines(source: Source, message: str) -> str:
-    """Stan counts lines in the text with its includes in place."""
-
-    def place(found: re.Match[str]) -> str:
-        file, line = source.origins[min(int(found[1]), len(source.origins)) - 1]
-        return f"({file}:{line})"
-
-    return re.sub(r"\(line (\d+)\)", place, message)

@@ -163,7 +163,7 @@ class _Pilot:
         reach = 2 * np.sqrt(self.far) * np.geomspace(1, 8, LEAPS)  # where a normal is far too low
         ways *= (reach / np.linalg.norm(ways, axis=1))[:, None]
         tried = points.mean(axis=0) + ways * points.std(axis=0)
-        heights = [self.explorer.log_density_gradient(point)[0] for point in tried]
+        heights = self.explorer.log_densities_and_gradients(tried)[0]
         best = np.nan_to_num(heights, nan=-np.inf).argmax()
         if not (heights[best] > now.heights.max() - self.far and self._can_start(tried[best])):
             return False
@@ -308,7 +308,7 @@ class _Pilot:
         centre = _pooled(stretch.points).mean(axis=0)
         points = np.vstack([centre, centre + ridges, centre - ridges])
         likelihood = terms.totals(self.problem, self.explorer.values(points)).likelihood
-        prior = np.array([self.explorer.log_density_gradient(p)[0] for p in points]) - likelihood
+        prior = self.explorer.log_densities_and_gradients(points)[0] - likelihood
         precision = 2 * prior[0] - prior[1:].reshape(2, -1).sum(axis=0)  # the posterior's is 1
         return not np.all(precision < PRIOR_SHARE)
 

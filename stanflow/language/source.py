@@ -108,6 +108,15 @@ class Source:
             first += line
         return f"{self.render(self._stanc_span(error), first)}\n{more}".rstrip()
 
+    def locate(self, message: str) -> str:
+        """A message that names a `(line N)` of `text`, with the user's own file and line."""
+
+        def place(found: re.Match[str]) -> str:
+            file, line = self.origins[min(int(found[1]), len(self.origins)) - 1]
+            return f"({file}:{line})"
+
+        return re.sub(r"\(line (\d+)\)", place, message)
+
     def _rename_places(self, message: str) -> str:
         def rename(place: re.Match[str]) -> str:
             span = self._stanc_span(place)

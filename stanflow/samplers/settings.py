@@ -13,6 +13,7 @@ _SMALLEST = {
     "draws": 1,
     "warmup": 0,
     "thin": 1,
+    "threads": 1,
     "seed": 0,
     "max_treedepth": 1,
     "steps": 1,

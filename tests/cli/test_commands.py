@@ -14,7 +14,7 @@ from scipy import stats
 
 import stanflow as sf
 from stanflow import library
-from stanflow.engines.cache import build
+from stanflow.engines.toolchain.cache import build
 
 LINE = """
 data { int N; vector[N] x; vector[N] y; }

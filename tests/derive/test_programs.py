@@ -6,8 +6,8 @@ import pytest
 from derive.idioms import CASES, DATA, FLAG, POINT, PRIOR, RATE, Case, W, Y, s
 from scipy import stats
 
-from stanflow.engines import stanli_nuts
 from stanflow.engines.columns import to_json
+from stanflow.engines.stanli.nuts import Nuts
 from stanflow.inference import expectation
 from stanflow.inference.terms import layout
 
@@ -18,7 +18,7 @@ from stanflow.inference.terms import layout
 def test_common_simulators_do_not_send_stanli_to_its_slow_interpreter(name):
     problem = CASES[name].problem()
     for code in (problem.derivation.replicates, problem.derivation.layout):
-        assert stanli_nuts.build(code, to_json(problem.data), 1)[1] == ""
+        assert Nuts(code, to_json(problem.data), 1).describe()[1] == ""
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from stanflow import engines
-from stanflow.engines import compiled
+from stanflow.engines.cmdstan import compiled
 from stanflow.engines.columns import to_json
+from stanflow.engines.toolchain import installation
 from stanflow.errors import EngineError
 
 # The tuple is beyond stanli, so CmdStan evaluates this.
@@ -53,7 +54,7 @@ def test_the_installed_cmdstan_gives_each_point_its_density():
 
 
 def test_so_does_one_that_fills_a_batch_the_other_way(misread):
-    by_columns = compiled._order(engines.toolchain.require()) == "F"
+    by_columns = compiled._order(installation.require()) == "F"
     compiled._order.cache_clear()
     read, filled = "FC" if by_columns else "CF"
     misread(lambda batch: batch.ravel(read).reshape(batch.shape, order=filled))

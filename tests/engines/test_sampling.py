@@ -10,8 +10,9 @@ from arviz_stats.base import array_stats
 from engine_programs import DATA, PROGRAM
 
 from stanflow import engines
-from stanflow.engines import Sampler, cache, progress, toolchain
-from stanflow.engines.output import read_table
+from stanflow.engines import Sampler, progress
+from stanflow.engines.toolchain import cache, installation
+from stanflow.engines.cmdstan.output import read_table
 from stanflow.errors import DataError, EngineError, StanflowError
 
 both = pytest.mark.parametrize("engine", ["cmdstan", "stanli"])
@@ -136,7 +137,7 @@ def elsewhere(tmp_path_factory):
     folder = tmp_path_factory.mktemp("elsewhere")
     executable = cache.build(PROGRAM)[0]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CMDSTAN", str(toolchain.require().cmdstan))
+        patch.setenv("CMDSTAN", str(installation.require().cmdstan))
         settings = {"iter_warmup": 31, "iter_sampling": 21, "thin": 2, "save_warmup": True}
         fit = cmdstanpy.CmdStanModel(exe_file=executable).sample(
             DATA,

@@ -19,7 +19,7 @@ import pytest
 from nbclient import NotebookClient
 
 import stanflow as sf
-from stanflow.engines.cache import build
+from stanflow.engines.toolchain.cache import build
 
 COIN = """data {
   int<lower=0, upper=10> Y;

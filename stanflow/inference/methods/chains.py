@@ -12,9 +12,11 @@ from stanflow.errors import StanflowError
 from stanflow.inference.draws import Array, Draws, by_chain, label, parameters_of
 from stanflow.inference.methods.mixture import Mixture, blend
 from stanflow.inference.methods.target import OwnScale, Target
-from stanflow.samplers.steps import Move, State, Step, walk
+from stanflow.samplers.kernels import Kernel, Leg, travel
+from stanflow.samplers.steps import State
 
 _WINDOW = 50
+_DENSITIES_PER_STEP = 100  # for each coordinate, at most
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,15 @@ class Tuning:
     scale: Any = 1.0
     acceptance: float | None = None
 
-    def after(self, positions: list[Array], moves: list[Move], warmup: int) -> "Tuning":
+    def after(self, legs: list[Leg], warmup: int) -> "Tuning":
         """The tuning for the next window, given all the steps so far."""
-        windows, scale, factor = len(moves) // _WINDOW, self.scale, self.factor
+        accepted = np.concatenate([leg.accepted for leg in legs])
+        windows, scale, factor = len(accepted) // _WINDOW, self.scale, self.factor
         if self.acceptance is not None:
-            rate = np.mean([move.accepted for move in moves[-_WINDOW:]], axis=0)
+            rate = accepted[-_WINDOW:].mean(axis=0)
             scale = scale * np.exp(2 * (rate - self.acceptance) / np.sqrt(max(windows, 1)))
         if windows > 1 and windows in (warmup // _WINDOW * k // 4 for k in (1, 2, 3)):
-            recent = np.array(positions[len(positions) // 2 :])
+            recent = np.concatenate([leg.positions for leg in legs])[len(accepted) // 2 :]
             worth = len(np.unique(recent[:, 0])) / len(factor)
             factor = blend(recent[-1], factor, recent, None, worth)[1]
         return replace(self, factor=factor, scale=scale)
@@ -52,36 +55,42 @@ def sample(
     target: Target,
     length: Length,
     inits: Any,
-    step: Callable[[Tuning], Step],
+    kernel: Callable[[Tuning], Kernel],
     tuning: Tuning | None = None,
     *,
     scale: OwnScale | None = None,
     info: Mapping[str, Any] | None = None,
+    by_user: bool = False,
 ) -> xr.DataTree:
-    """Run the chains. `step` makes the step function from a tuning; without one it is fixed."""
+    """Run the chains. `kernel` makes the step from a tuning; without one it is fixed.
+
+    A kernel that calls functions `by_user` runs in this process, and any other beside stanli.
+    """
     space = scale or target
     first = initial_values(target, inits, length.chains)
-    paths, moves = [], []
+    chains = []
     for start, rng in zip(space.points(first), target.rng.spawn(length.chains), strict=True):
         state, tuned = State(start, space.log_density(start)), tuning or Tuning(np.empty(0))
-        positions: list[Array] = []
-        done: list[Move] = []
+        legs: list[Leg] = []
         windows = np.diff([*range(0, length.warmup, _WINDOW), length.warmup])
         for count in (*windows, length.draws * length.thin):
-            states, more = walk(step(tuned), state, rng, count)
-            state = states[-1]
-            positions += [s.position for s in states]
-            done += more
-            if tuning and len(done) <= length.warmup:
-                tuned = tuned.after(positions, done, length.warmup)
-        paths.append(np.array(positions))
-        moves.append(done[length.warmup :])
-    accepted = np.array([[move.accepted for move in chain] for chain in moves], dtype=float)
-    accepted = accepted.reshape(length.chains, len(moves[0]), -1).mean(axis=2)
+            journey = kernel(tuned), state, rng, count
+            if by_user:
+                legs.append(travel(space.evaluator, *journey))
+            else:
+                most = _DENSITIES_PER_STEP * space.size * count
+                legs.append(space.evaluator.apply(travel, *journey, evaluations=most))
+            state, rng = legs[-1].state, legs[-1].rng
+            if tuning and len(legs) <= len(windows):
+                tuned = tuned.after(legs, length.warmup)
+        chains.append(legs)
+    accepted = np.array([legs[-1].accepted for legs in chains])
+    accepted = accepted.reshape(*accepted.shape[:2], -1).mean(axis=2)
     stats = {"acceptance_rate": accepted.reshape(-1, length.thin).mean(axis=1)}
     if target.method == "hmc":
-        diverging = np.array([[move.diverging for move in chain] for chain in moves])
+        diverging = np.array([legs[-1].diverging for legs in chains])
         stats["diverging"] = diverging.reshape(-1, length.thin).any(axis=1)
+    paths = [leg.positions for legs in chains for leg in legs]
     values = by_chain(space.values(np.concatenate(paths)), length.chains)
     info = {"acceptance_rate": float(accepted.mean()), **(info or {})}
     return chain_tree(target, length, first, values, stats, info)

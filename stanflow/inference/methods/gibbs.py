@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.random import Generator
 
 from stanflow.engines.run import starts
 from stanflow.errors import StanflowError
@@ -22,15 +21,12 @@ from stanflow.inference.methods.chains import (
 )
 from stanflow.inference.methods.target import Target
 from stanflow.problem import Problem
+from stanflow.samplers.kernels import Kernel, along_axes, slices
 from stanflow.samplers.settings import check_choice
 from stanflow.samplers.steps import (
-    Move,
     Propose,
     State,
-    Step,
     gibbs_step,
-    metropolis_step,
-    slice_step,
     walk,
 )
 
@@ -54,9 +50,9 @@ def fit(
         return score_test(target, _by_conditionals(target, length, inits, conditionals))
     factor = target.outline.factors[0]
     if update == "slice":
-        return sample(target, length, inits, partial(_slices, target), Tuning(factor))
+        return sample(target, length, inits, _slices, Tuning(factor))
     tuning = Tuning(factor, np.full(target.size, 2.4), 0.44)
-    return sample(target, length, inits, partial(_jumps, target), tuning)
+    return sample(target, length, inits, _jumps, tuning)
 
 
 def _axes(tuning: Tuning) -> Array:
@@ -64,24 +60,12 @@ def _axes(tuning: Tuning) -> Array:
     return np.diag(tuning.scale / np.linalg.norm(np.linalg.inv(tuning.factor), axis=0))
 
 
-def _slices(target: Target, tuning: Tuning) -> Step:
-    return partial(slice_step, log_density=target.log_density, directions=3 * _axes(tuning))
+def _slices(tuning: Tuning) -> Kernel:
+    return partial(slices, 3 * _axes(tuning))
 
 
-def _jumps(target: Target, tuning: Tuning) -> Step:
-    def jump(axis: Array, rng: Generator, point: Array) -> Any:
-        return point + rng.standard_normal() * axis
-
-    proposals = [partial(jump, axis) for axis in _axes(tuning)]
-
-    def step(rng: Generator, state: State) -> tuple[State, Move]:
-        accepted = []
-        for propose in proposals:
-            state, move = metropolis_step(rng, state, target.log_density, propose)
-            accepted.append(move.accepted)
-        return state, Move(accepted)
-
-    return step
+def _jumps(tuning: Tuning) -> Kernel:
+    return partial(along_axes, _axes(tuning))
 
 
 def _by_conditionals(target: Target, length: Length, inits: Any, conditionals: Any) -> xr.DataTree:

@@ -10,8 +10,8 @@ from stanflow.errors import StanflowError
 from stanflow.inference.methods.chains import Length, sample
 from stanflow.inference.methods.target import Target
 from stanflow.problem import Problem
+from stanflow.samplers.kernels import leapfrog
 from stanflow.samplers.settings import check_choice
-from stanflow.samplers.steps import hmc_step
 
 
 def fit(
@@ -39,12 +39,7 @@ def fit(
     target = Target(problem, "hmc", seed)
     step_size = step_size or 0.2 / target.size**0.25
     steps = steps or min(math.ceil(math.pi / 2 / step_size), 100)
-    step = partial(
-        hmc_step,
-        log_density_gradient=target.evaluator.log_density_gradient,
-        step_size=step_size,
-        steps=steps,
-        factor=target.outline.factors[0] if metric == "dense_e" else None,
-    )
+    factor = target.outline.factors[0] if metric == "dense_e" else None
+    step = partial(leapfrog, step_size, steps, factor)
     info = {"settings": {"step_size": step_size, "steps": steps, "metric": metric}}
     return sample(target, Length(chains, warmup, draws, thin), inits, lambda _: step, info=info)

@@ -14,7 +14,8 @@ from stanflow.inference.methods.chains import Length, Tuning, sample, score_test
 from stanflow.inference.methods.target import OwnScale, Target
 from stanflow.problem import Problem
 from stanflow.samplers.chains import check_proposal
-from stanflow.samplers.steps import LogProposal, Propose, Step, metropolis_step
+from stanflow.samplers.kernels import Kernel, random_walk
+from stanflow.samplers.steps import LogProposal, Propose, metropolis_step
 
 
 def fit(
@@ -38,37 +39,28 @@ def fit(
         # The best scale and acceptance rate for a normal target (Gelman, Roberts and Gilks 1996).
         size = target.size
         tuning = Tuning(target.outline.factors[0], 2.38 / size**0.5, 0.234 + 0.21 / size)
-        return sample(target, length, inits, partial(_tuned, target), tuning)
+        return sample(target, length, inits, _tuned, tuning)
     own = OwnScale(target, "leave out `step_size` and `proposal`")
     if proposal is None:
         step = _fixed(own, step_size)
         return sample(target, length, inits, lambda _: step, scale=own)
     step = _users(own, proposal, log_proposal)
-    return score_test(target, sample(target, length, inits, lambda _: step, scale=own))
+    tree = sample(target, length, inits, lambda _: step, scale=own, by_user=True)
+    return score_test(target, tree)
 
 
-def _tuned(target: Target, tuning: Tuning) -> Step:
-    factor = tuning.scale * tuning.factor
-
-    def propose(rng: Generator, point: Array) -> Any:
-        return point + factor.dot(rng.standard_normal(len(point)))
-
-    return partial(metropolis_step, log_density=target.log_density, propose=propose)
+def _tuned(tuning: Tuning) -> Kernel:
+    return partial(random_walk, tuning.scale * tuning.factor)
 
 
-def _fixed(own: OwnScale, step_size: Any) -> Step:
+def _fixed(own: OwnScale, step_size: Any) -> Kernel:
     given = own.each("step_size", step_size) if isinstance(step_size, Mapping) else [step_size]
     if None in given:
         raise StanflowError(f"step_size has no value for {own.names[given.index(None)]}")
-    sds = np.array(given)
-
-    def propose(rng: Generator, point: Array) -> Any:
-        return point + sds * rng.standard_normal(len(point))
-
-    return partial(metropolis_step, log_density=own.log_density, propose=propose)
+    return partial(random_walk, np.diag(np.broadcast_to(given, own.size)))
 
 
-def _users(own: OwnScale, proposal: Propose, log_proposal: LogProposal | None) -> Step:
+def _users(own: OwnScale, proposal: Propose, log_proposal: LogProposal | None) -> Kernel:
     """The user's functions see parameters by name. One that a proposal leaves out stays put."""
 
     def propose(rng: Generator, point: Array) -> Array:
@@ -84,6 +76,6 @@ def _users(own: OwnScale, proposal: Propose, log_proposal: LogProposal | None) -
     def hastings(to: Array, start: Array) -> float:
         return float(np.sum(log_proposal(own.values(to), own.values(start)))) if log_proposal else 0
 
-    return partial(
-        metropolis_step, log_density=own.log_density, propose=propose, log_proposal=hastings
+    return lambda density, rng, state: metropolis_step(
+        rng, state, density.log_density, propose, hastings
     )

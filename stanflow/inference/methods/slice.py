@@ -8,7 +8,7 @@ import xarray as xr
 from stanflow.inference.methods.chains import Length, Tuning, sample
 from stanflow.inference.methods.target import Target
 from stanflow.problem import Problem
-from stanflow.samplers.steps import Step, slice_step
+from stanflow.samplers.kernels import Kernel, slices
 
 
 def fit(
@@ -25,9 +25,8 @@ def fit(
     """Step out by `width` posterior standard deviations at a time, then shrink."""
     target = Target(problem, "slice", seed)
 
-    def step(tuning: Tuning) -> Step:
-        directions = width * tuning.factor.T
-        return partial(slice_step, log_density=target.log_density, directions=directions)
+    def step(tuning: Tuning) -> Kernel:
+        return partial(slices, width * tuning.factor.T)
 
     length = Length(chains, warmup, draws, thin)
     return sample(target, length, inits, step, Tuning(target.outline.factors[0]))

@@ -1,4 +1,4 @@
-"""Finding CmdStan, and installing stanflow's own where there is none."""
+"""Finding CmdStan."""
 
 import hashlib
 import os
@@ -6,22 +6,21 @@ import platform
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
-from stanflow.engines.processes import explained, workspace
-from stanflow.engines.progress import bars
 from stanflow.errors import EngineError
 
 VERSION = "2.39"
 OLDEST = (2, 37)
-FAST = sys.platform == "linux"
+LINUX = sys.platform == "linux"
 MOVE_TOOLCHAIN = "Set STANFLOW_TOOLCHAIN to a writable folder with 3 GB free."
-_MARKER = "stanflow-packages.txt"
+LOCAL = Path(__file__).with_name("local.mk")  # our own toolchain's `make/local` on Linux
+MARKER = "stanflow-packages.txt"
 
 
 @dataclass(frozen=True)
@@ -40,13 +39,14 @@ class Toolchain:
     @property
     def identity(self) -> str:
         """Changes whenever the same program could compile to something else."""
-        settings = self.prefix / _MARKER if self.prefix else self.cmdstan / "make" / "local"
+        settings = self.prefix / MARKER if self.prefix else self.cmdstan / "make" / "local"
         flags = () if self.prefix else ("CXX", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "STANCFLAGS")
         switches = () if self.prefix else sorted(n for n in os.environ if n.startswith("STAN_"))
         return digest(
             os.fsencode(self.cmdstan),
             self.version.encode(),
             settings.read_bytes() if settings.exists() else b"",
+            LOCAL.read_bytes(),
             *(os.fsencode(f"{name}={os.environ.get(name, '')}") for name in (*flags, *switches)),
         )
 
@@ -58,17 +58,24 @@ def digest(*parts: bytes) -> str:
 def own_prefix() -> Path:
     """Where stanflow's own toolchain is, or would be."""
     # macOS's data folder has a space in its name, which make cannot take.
-    default = platformdirs.user_data_path("stanflow") if FAST else Path.home() / ".stanflow"
+    default = platformdirs.user_data_path("stanflow") if LINUX else Path.home() / ".stanflow"
     home = Path(os.environ.get("STANFLOW_TOOLCHAIN") or default).expanduser().absolute()
     return home / f"cmdstan-{VERSION}-{platform.machine()}"
 
 
+def is_named() -> bool:
+    return bool(os.environ.get("CMDSTAN"))
+
+
 def find() -> Toolchain | None:
     """The CmdStan that CMDSTAN names, else stanflow's own, else one that cmdstanpy finds."""
-    if named := os.environ.get("CMDSTAN"):
-        return _checked(Toolchain(Path(named).expanduser().absolute(), "named by CMDSTAN"))
-    if own := _installed():
+    if is_named():
+        named = Path(os.environ["CMDSTAN"]).expanduser().absolute()
+        return _checked(Toolchain(named, "named by CMDSTAN"))
+    if own := installed():
         return own
+    if not (Path.home() / ".cmdstan").is_dir():  # spares the import
+        return None
     import cmdstanpy
 
     try:
@@ -78,10 +85,6 @@ def find() -> Toolchain | None:
         return None
     finally:
         os.environ.pop("CMDSTAN", None)  # cmdstanpy sets it, which would change the order above
-
-
-def require() -> Toolchain:
-    return find() or install()
 
 
 def _checked(toolchain: Toolchain) -> Toolchain:
@@ -97,12 +100,32 @@ def _checked(toolchain: Toolchain) -> Toolchain:
     return toolchain
 
 
-def _installed() -> Toolchain | None:
+def installed() -> Toolchain | None:
     prefix = own_prefix()
-    needed = [_MARKER, "bin/cmdstan/makefile", "bin/cmdstan/bin/stanc", *["bin/clang++"] * FAST]
+    needed = [MARKER, "bin/cmdstan/makefile", "bin/cmdstan/bin/stanc", *["bin/clang++"] * LINUX]
     if all(os.access(prefix / name, os.F_OK) for name in needed):
         return Toolchain(prefix / "bin" / "cmdstan", "stanflow's own", prefix)
     return None
+
+
+def conda_environment(toolchain: Toolchain) -> Path | None:
+    """The conda environment that holds this CmdStan and its compiler, if there is one."""
+    prefix = toolchain.cmdstan.parent.parent
+    return prefix if (prefix / "etc/conda/activate.d/cmdstan_activate.sh").exists() else None
+
+
+def missing_tool(toolchain: Toolchain) -> str:
+    """What a user's own CmdStan lacks, with the remedy; empty if nothing.
+
+    On Windows, cmdstanpy looks for make in places of its own.
+    """
+    make = (os.environ.get("MAKE") or "make").split()[0]
+    if sys.platform == "win32" or conda_environment(toolchain) or shutil.which(make):
+        return ""
+    return (
+        f"the CmdStan in {toolchain.cmdstan} needs `{make}`, which is not on the PATH. Install "
+        "make and a C++ compiler, or unset CMDSTAN and run `stanflow setup`, which brings both."
+    )
 
 
 @contextmanager
@@ -113,46 +136,3 @@ def locked(path: Path) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         yield
-
-
-def install(*, again: bool = False) -> Toolchain:
-    """Install stanflow's own toolchain. It counts as whole only once its marker is written."""
-    prefix = own_prefix()
-    with explained(MOVE_TOOLCHAIN), locked(prefix):
-        if not again and (done := _installed()):
-            return done
-        print(
-            f"Installing CmdStan {VERSION} and a C++ compiler from conda-forge into {prefix} "
-            "(once; 360 MB to download).",
-            file=sys.stderr,
-        )
-        (prefix / _MARKER).unlink(missing_ok=True)
-        shutil.rmtree(prefix, ignore_errors=True)
-        packages = fetch(prefix, [f"cmdstan={VERSION}", *["clangxx=23"] * FAST])
-        (prefix / "marker.part").write_text("".join(sorted(packages)))
-        (prefix / "marker.part").replace(prefix / _MARKER)
-    return Toolchain(prefix / "bin" / "cmdstan", "stanflow's own", prefix)
-
-
-def fetch(prefix: Path, specs: Sequence[str]) -> list[str]:
-    """Put conda-forge's packages into `prefix`, and return a line for each."""
-    packages = []
-    with workspace() as space, bars(["Installing CmdStan"]) as move:
-
-        def consume(line: str) -> bool:
-            if line.startswith("progress "):
-                move(0, float(line.split()[1]), "")
-            elif line.startswith("package "):
-                packages.append(line)
-            return line.startswith(("progress ", "package "))
-
-        script = Path(__file__).with_name("installer.py")
-        ended = space.run([sys.executable, "-P", script, prefix, *specs], consume=consume)
-    if ended.status:
-        why = " ".join(ended.text.split())[-400:] or f"the installer {ended.how}"
-        raise EngineError(
-            f"could not install CmdStan from conda-forge: {why}\n"
-            "Check the network and the free disk space, then run `stanflow setup`. Or set CMDSTAN "
-            "to a CmdStan that you have, or use the stanli engine, which needs no compiler."
-        )
-    return packages

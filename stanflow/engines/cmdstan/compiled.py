@@ -1,17 +1,20 @@
-"""Evaluation by CmdStan's executable, for what stanli cannot run. Each call is a process."""
+"""Evaluation by CmdStan, for what stanli cannot run. Each call is a process."""
 
 import io
 from collections.abc import Callable
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from stanflow.engines.cmdstan import Session, exceptions, failure, session
+from stanflow.engines.cmdstan import driver
+from stanflow.engines.cmdstan.driver import Ended
+from stanflow.engines.cmdstan.failures import exceptions, failure
+from stanflow.engines.cmdstan.output import Table, read_table
+from stanflow.engines.cmdstan.session import Session, session
 from stanflow.engines.columns import Array, Shapes, regroup, to_json
-from stanflow.engines.output import Table, read_table
-from stanflow.engines.processes import Ended
-from stanflow.engines.toolchain import Toolchain
+from stanflow.engines.toolchain.discovery import Toolchain
 from stanflow.errors import EngineError
 
 _BATCH_CELLS = 2_000_000
@@ -19,6 +22,7 @@ _BATCH_ROWS = 1000
 _ECHO = "parameters { vector[3] x; } model { target += dot_self(x) / 2; }"  # its gradient is x
 
 type Order = Literal["C", "F"]
+type Outcome = tuple[Table, Ended]
 
 
 class Compiled:
@@ -31,7 +35,7 @@ class Compiled:
     def _first_draw(self) -> Table:
         """CmdStan tells the names of its columns only by writing a draw."""
         with session(self._code, self._data) as run:
-            table, ended = _call(run, self._seed, "sample algorithm=fixed_param num_samples=1")
+            table, ended = _fixed_draws(run, self._seed, 1)
         if ended.status:
             raise failure("CmdStan", ended)
         return table
@@ -45,16 +49,14 @@ class Compiled:
 
     @cached_property
     def size(self) -> int:
-        if not self.names(self._declared):
+        if not (names := self.names(self._declared)):
             return 0
         with session(self._code, self._data) as run:
-            start = self._csv(
-                run, self._first_draw.rows[:, 2:][:, : len(self.names(self._declared))]
-            )
-            table, ended = _call(run, self._seed, f"log_prob constrained_params={start}")
-        if ended.status:
-            raise failure("CmdStan", ended)
-        return len(table.names) - 1
+            start = self._csv(run, self._first_draw.rows[:, 2:][:, : len(names)])
+            try:
+                return run.worker.call(driver.count_unconstrained, run.executable, start, run.data)
+            except RuntimeError as error:
+                raise EngineError(f"CmdStan stopped: {error}") from None
 
     def log_density(self, point: Array) -> float:
         return self.log_density_gradient(point)[0]
@@ -67,8 +69,9 @@ class Compiled:
         return self._densities(points)[:, 0]
 
     def _densities(self, points: Array) -> Array:
-        def method(run: Session, batch: Array) -> str:
-            return _log_prob(run, batch, _order(run.toolchain) if min(batch.shape) > 1 else "F")
+        def method(run: Session, batch: Array, seed: int) -> Outcome:
+            order = _order(run.toolchain) if min(batch.shape) > 1 else "F"
+            return _log_prob(run, batch, order, seed)
 
         rows, _ = self._each(points, 1 + points.shape[1], method, lambda start: self._seed)
         rows[np.isnan(rows[:, 0]), 0] = -np.inf
@@ -84,10 +87,11 @@ class Compiled:
         stored = np.empty_like(given)
         stored[:, regroup(parameters)[1]] = given
 
-        def method(run: Session, batch: Array) -> str:
+        def method(run: Session, batch: Array, seed: int) -> Outcome:
             if not parameters:
-                return f"sample algorithm=fixed_param num_samples={len(batch)}"
-            return f"generate_quantities fitted_params={self._csv(run, batch)}"
+                return _fixed_draws(run, seed, len(batch))
+            arguments = {"data": run.data, "seed": seed, "gq_output_dir": run.output}
+            return _outcome(run, run.call(driver.generate, Path(self._csv(run, batch)), arguments))
 
         rows, failures = self._each(stored, len(names), method, lambda s: int(seeds[s]), restart)
         return rows[:, regroup(names)[1]], failures
@@ -102,7 +106,7 @@ class Compiled:
         self,
         inputs: Array,
         columns: int,
-        method: Callable[[Session, Array], str],
+        method: Callable[[Session, Array, int], Outcome],
         seed: Callable[[int], int],
         singly: bool = False,
     ) -> tuple[Array, dict[int, str]]:
@@ -118,7 +122,7 @@ class Compiled:
         with session(self._code, self._data) as run:
             while len(waiting):
                 batch = waiting[:step]
-                table, ended = _call(run, seed(int(batch[0])), method(run, inputs[batch]))
+                table, ended = method(run, inputs[batch], seed(int(batch[0])))
                 done, thrown = batch[: len(table.rows)], exceptions(ended.text)
                 stopped = len(done) < len(batch)
                 if (
@@ -137,11 +141,13 @@ class Compiled:
         return rows, failures
 
 
-def _log_prob(run: Session, points: Array, order: Order) -> str:
-    """The method that evaluates `points`, for a CmdStan that fills its batch in `order`."""
+def _log_prob(run: Session, points: Array, order: Order, seed: int) -> Outcome:
+    """Densities and gradients at `points`, from a CmdStan that fills its batch in `order`."""
     laid_out = points.ravel(order).reshape(points.shape, order="F")  # JSON is read by columns
     file = run.write("points.json", to_json({"params_r": laid_out}))
-    return f"log_prob unconstrained_params={file}"
+    return _outcome(
+        run, run.call(driver.log_densities, file, run.data, seed, run.output / "lp.csv")
+    )
 
 
 @cache
@@ -150,7 +156,7 @@ def _order(toolchain: Toolchain) -> Order:
     points = np.arange(6.0).reshape(2, 3)
     with session(_ECHO, "{}") as run:
         for order in ("F", "C"):
-            table, ended = _call(run, 1, _log_prob(run, points, order))
+            table, ended = _log_prob(run, points, order, 1)
             if ended.status:
                 raise failure("CmdStan", ended)
             if np.array_equal(table.rows[:, 1:], points):
@@ -161,8 +167,13 @@ def _order(toolchain: Toolchain) -> Order:
     )
 
 
-def _call(run: Session, seed: int, method: str) -> tuple[Table, Ended]:
-    path = run.space.folder / "out.csv"
-    path.write_text("")
-    ended = run.space.run(run.command("out", seed, *method.split()))
-    return read_table(path), ended
+def _fixed_draws(run: Session, seed: int, draws: int) -> Outcome:
+    """Draws that leave the parameters, if there are any, where they start."""
+    endings = run.run("sample", chains=1, seed=seed, fixed_param=True, iter_sampling=draws)
+    return _outcome(run, endings)
+
+
+def _outcome(run: Session, endings: list[Ended]) -> Outcome:
+    """What CmdStan wrote before it ended, perhaps nothing."""
+    written = run.tables()
+    return read_table(written[0]) if written else Table({}, [], np.empty((0, 0))), endings[0]

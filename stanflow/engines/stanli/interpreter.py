@@ -1,20 +1,25 @@
-"""A program evaluated in this process by stanli, through the BridgeStan C interface."""
+"""A program evaluated by stanli, through the BridgeStan C interface. This runs in its worker."""
 
 import ctypes
 import functools
+import itertools
 import math
 import re
-import threading
 from collections.abc import Sequence
 
 import numpy as np
 
 from stanflow.engines.columns import Array, Shapes, shapes_of
-from stanflow.engines.rewrites import without_empty_multipliers
 from stanflow.errors import DataError, EngineError, ProgramError, StanflowError
 
-_STANC = threading.Lock()
-_listener = threading.local()
+_notices: list[str] | None = None
+
+
+class CannotRunError(EngineError):
+    """The program is beyond stanli, though it may be valid Stan."""
+
+    def __str__(self) -> str:
+        return f"stanli cannot run this program: {self.args[0]}. Use the CmdStan engine."
 
 
 @functools.lru_cache(maxsize=64)
@@ -23,8 +28,7 @@ def translate(code: str) -> str:
     import stanli
 
     try:
-        with _STANC:
-            return str(stanli.stan_to_mir(code))
+        return str(stanli.stan_to_mir(code))
     except RuntimeError as error:
         raise ProgramError(str(error).strip()) from None
 
@@ -34,22 +38,20 @@ def validate(code: str) -> None:
     translate(code)
 
 
-def translate_for(code: str, data: str) -> str:
-    return translate(without_empty_multipliers(code, data))
-
-
 @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)  # type: ignore[untyped-decorator]
 def _hear(text: int, length: int) -> None:
     """Keep stanli's notices while a model is built; drop the output of `print` otherwise."""
-    if (heard := getattr(_listener, "heard", None)) is not None:
-        heard.append(ctypes.string_at(text, length).decode(errors="replace"))
+    if _notices is not None:
+        _notices.append(ctypes.string_at(text, length).decode(errors="replace"))
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
     """stanli's library, silenced, taking raw addresses: BridgeStan's checks cost 5 µs a call."""
+    import bridgestan.compile
     import stanli
 
+    bridgestan.compile.WINDOWS_PATH_SET = True  # or it downloads its source to look for a DLL
     empty = stanli.bridgestan_model(mir=translate(""), capture_stan_prints=False)
     loaded = ctypes.CDLL(empty.lib_path)
     address, flag = ctypes.c_void_p, ctypes.c_bool
@@ -76,11 +78,7 @@ def refusal(error: Exception) -> StanflowError:
     )
     if stans_own and "unsupported" not in text:
         return DataError(f"Stan rejects the data: {reason(error)}")
-    return cannot_run(reason(error))
-
-
-def cannot_run(why: str) -> EngineError:
-    return EngineError(f"stanli cannot run this program ({why}). Use the CmdStan engine.")
+    return CannotRunError(reason(error))
 
 
 def lost_outputs(notice: str) -> str:
@@ -91,28 +89,35 @@ def lost_outputs(notice: str) -> str:
 
 
 class Interpreter:
-    """One stanli model, for one thread. `lost` says why its outputs cannot be used, if so."""
+    """One stanli model."""
 
     def __init__(self, code: str, data: str, seed: int) -> None:
+        global _notices
         import stanli
 
         self._library = library()
-        _listener.heard = heard = list[str]()
+        _notices = heard = list[str]()
         try:
             self._handle = stanli.bridgestan_model(
-                mir=translate_for(code, data), data=data, seed=seed, capture_stan_prints=False
+                mir=translate(code), data=data, seed=seed, capture_stan_prints=False
             )
         except RuntimeError as error:
             raise refusal(error) from None
         finally:
-            _listener.heard = None
-        self.lost = lost_outputs("".join(heard))
+            _notices = None
+        self._lost = lost_outputs("".join(heard))
         self.size: int = self._handle.param_unc_num()
         self._model = self._handle.model
         self._point, self._gradient = np.empty(self.size), np.empty(self.size)
         self._value = ctypes.c_double()
         self._addresses = (self._point.ctypes.data, ctypes.addressof(self._value))
         self._gradient_address = self._gradient.ctypes.data
+
+    def describe(self) -> tuple[int, str, dict[tuple[bool, bool], int]]:
+        """The size, why the outputs cannot be used if so, and the widths of `constrain`'s rows."""
+        choices = itertools.product((False, True), repeat=2)
+        widths = {(t, g): self._handle.param_num(include_tp=t, include_gq=g) for t, g in choices}
+        return self.size, self._lost, widths
 
     def shapes(self, transformed: bool, generated: bool) -> Shapes:
         return shapes_of(self._library.bs_param_names(self._model, transformed, generated).decode())
@@ -137,7 +142,7 @@ class Interpreter:
         return np.array([self.log_density(point) for point in points], dtype=float)
 
     def unconstrain(self, rows: Array) -> Array:
-        points = np.empty((len(rows), self.size))
+        rows, points = np.ascontiguousarray(rows), np.empty((len(rows), self.size))
         for s, (row, point) in enumerate(zip(_addresses(rows), _addresses(points), strict=True)):
             if self._library.bs_param_unconstrain(self._model, row, point, None):
                 points[s] = np.nan
@@ -148,7 +153,7 @@ class Interpreter:
     ) -> tuple[Array, dict[int, str]]:
         """A row of outputs for each point, and the failures by row. One seed, or one a row."""
         columns = self._handle.param_num(include_tp=transformed, include_gq=generated)
-        rows, failures = np.empty((len(points), columns)), {}
+        points, rows, failures = np.ascontiguousarray(points), np.empty((len(points), columns)), {}
         error, rng = ctypes.c_char_p(), self._handle.new_rng(1)
         for s, (point, row) in enumerate(zip(_addresses(points), _addresses(rows), strict=True)):
             if s < len(seeds):

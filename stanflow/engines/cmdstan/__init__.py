@@ -1,0 +1,1 @@
+"""CmdStan, driven by cmdstanpy in a worker process."""

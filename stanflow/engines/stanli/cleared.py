@@ -1,0 +1,2 @@
+def require_cleared(code, data):
+    pass

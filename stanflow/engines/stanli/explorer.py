@@ -1,0 +1,99 @@
+"""Short stretches of NUTS by stanli, on the unconstrained scale, for tuning a sampler."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stanflow.engines.columns import Array, split, width
+from stanflow.engines.room import require_room_for_draws, sizes
+from stanflow.engines.run import Sampler
+from stanflow.engines.stanli.hosted import Hosted, Inputs, for_transforms
+from stanflow.engines.stanli.nuts import Nuts
+from stanflow.errors import EngineError
+from stanflow.language import to_stan
+from stanflow.language.tree import Program
+
+_KEPT_DRAWS = 1000  # about what a pilot run holds at once
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Every iteration, warm-up included: (chain, iteration, ...). One step size for each chain."""
+
+    points: Array
+    log_density: Array
+    diverging: Array
+    acceptance: Array
+    step_size: Array
+
+    @property
+    def heights(self) -> Array:
+        """Each chain's mean log density."""
+        return np.asarray(self.log_density.mean(axis=1))
+
+    def after(self, iterations: int) -> "Stretch":
+        each = self.points, self.log_density, self.diverging, self.acceptance
+        points, log_density, diverging, acceptance = (values[:, iterations:] for values in each)
+        return Stretch(points, log_density, diverging, acceptance, self.step_size)
+
+
+class Explorer:
+    """EngineError if stanli cannot run the program, or only slowly."""
+
+    def __init__(self, program: Program, data: Mapping[str, Any], *, seed: int) -> None:
+        if "unit_vector" in to_stan(program.parameters):
+            raise EngineError("a unit vector's draws hide the length that the sampler moves along")
+        program, inputs = replace(program, generated_quantities=()), Inputs(data, seed, True)
+        require_room_for_draws(program, data, _KEPT_DRAWS)
+        self._model = Hosted(Nuts, to_stan(program), inputs)
+        self.size, notice = self._model.call(Nuts.describe)
+        if notice:
+            raise EngineError("stanli runs this program too slowly")
+        self._transforms = for_transforms(to_stan(program), inputs)
+        self._shapes = self._transforms.shapes(False, False)
+        self._width = width(self._shapes) + sum(
+            sizes(program.transformed_parameters, data).values()
+        )
+        self._gradient_seconds = 0.0
+
+    def advance(self, sampler: Sampler, points: Array) -> Stretch:
+        """Run a chain from each of `points`. Its budget lets every tree grow to its full depth."""
+        iterations = sampler.chains * (sampler.warmup + sampler.draws)
+        rows, lp, diverging, acceptance, step_size = self._model.call(
+            Nuts.advance,
+            *(sampler, points, width(self._shapes)),
+            outputs=iterations * self._width,
+            seconds=iterations * 2**sampler.max_treedepth * self._gradient_seconds,
+        )
+        visited = self._transforms.unconstrain(rows.reshape(iterations, -1))
+        if not np.isfinite(visited).all():
+            raise EngineError("a chain reached the edge of a parameter's range")
+        return Stretch(visited.reshape(*lp.shape, -1), lp, diverging > 0, acceptance, step_size)
+
+    def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        """At each point; -inf and NaN where Stan rejects it."""
+        began = time.perf_counter()
+        both = self._model.call(
+            Nuts.log_densities_and_gradients, points, evaluations=len(points), outputs=points.size
+        )
+        self._gradient_seconds = (time.perf_counter() - began) / len(points)
+        return both
+
+    def log_density_gradient(self, point: Array) -> tuple[float, Array]:
+        values, gradients = self.log_densities_and_gradients(point[None])
+        return float(values[0]), gradients[0]
+
+    def gradients(self, points: Array) -> Array:
+        """The gradient at each point, for any leading axes."""
+        rows = self.log_densities_and_gradients(points.reshape(-1, self.size))[1]
+        if not np.isfinite(rows).all():
+            raise EngineError("a gradient is not finite")
+        return rows.reshape(points.shape)
+
+    def values(self, points: Array) -> dict[str, Array]:
+        """The parameters at each unconstrained point."""
+        rows, _ = self._transforms.constrain(points, False, False, [])
+        return split(rows, self._shapes)

@@ -1,0 +1,114 @@
+"""Edits to a program that spare stanli what it gets wrong, does slowly, or does not need."""
+
+import functools
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from stanflow.language import parse, to_stan
+from stanflow.language.tree import (
+    Assignment,
+    Call,
+    Declaration,
+    Expr,
+    Function,
+    Program,
+    Statement,
+    Tilde,
+    Type,
+    Variable,
+)
+from stanflow.language.walk import Nodes, find, names, walk
+
+_VECTORS = ("simplex", "ordered", "positive_ordered", "unit_vector", "sum_to_zero_vector", "vector")
+
+
+def without_multipliers(program: Program, parameters: Container[str]) -> Program:
+    def plain(declaration: Declaration) -> Declaration:
+        if declaration.name not in parameters:
+            return declaration
+        return replace(declaration, type=replace(declaration.type, offset=None, multiplier=None))
+
+    return replace(program, parameters=tuple(map(plain, program.parameters)))
+
+
+def declarations_only(program: Program) -> Program:
+    """The parameters, with only the data and the statements that their declarations need."""
+    needed, kept = names(program.parameters), list[Statement]()
+    for statement in reversed(program.transformed_data):
+        declared = {declaration.name for declaration in find(Declaration, statement)}
+        assigned = {root(assignment.target) for assignment in find(Assignment, statement)}
+        if needed & (declared | assigned) or (_is_random([statement]) and _is_random(kept)):
+            kept.insert(0, statement)
+            needed |= names(statement)
+    data: list[Declaration] = []
+    for declaration in reversed(program.data):
+        if declaration.name in needed:
+            data.insert(0, declaration)
+            needed |= names(declaration)
+    blocks = Program(data=tuple(data), transformed_data=tuple(kept), parameters=program.parameters)
+    return replace(blocks, functions=reached(program.functions, blocks))
+
+
+def _is_random(statements: Iterable[Statement]) -> bool:
+    return any(call.name.endswith("_rng") for call in find(Call, statements))
+
+
+def root(target: Expr) -> str:
+    """The variable that an assignment changes."""
+    return next(find(Variable, target)).name
+
+
+def reached(functions: Sequence[Function], nodes: Nodes) -> tuple[Function, ...]:
+    """The functions that `nodes` can call, directly or not."""
+    found: set[str] = set()
+    waiting = [nodes]
+    while waiting:
+        stems = {_stem(name) for name in _mentioned(waiting.pop())} - found
+        found |= stems
+        waiting += [function for function in functions if _stem(function.name) in stems]
+    return tuple(function for function in functions if _stem(function.name) in found)
+
+
+def _mentioned(nodes: Nodes) -> Iterator[str]:
+    """A function may be called, stand after `~`, or be passed by name."""
+    for node in walk(nodes):
+        if isinstance(node, Call | Variable):
+            yield node.name
+        elif isinstance(node, Tilde):
+            yield node.distribution
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"_(lu?p[dm]f|lc?cdf)$", "", name)
+
+
+@functools.lru_cache(maxsize=64)
+def without_generated(code: str) -> str:
+    return to_stan(replace(parse(code), generated_quantities=())) if "generated" in code else code
+
+
+def is_matrix(kind: Type) -> bool:
+    return kind.name not in ("real", "row_vector", *_VECTORS)
+
+
+def without_transforms(code: str) -> str:
+    """The same outputs from parameters taken as given, for stanli unconstrains slowly.
+
+    Each parameter is copied to a transformed parameter of its own type, which checks its range.
+    """
+    program = parse(code)
+    given, checked = [], []
+    for declaration in program.parameters:
+        kind, name = declaration.type, f"{declaration.name}_as_given"
+        if is_matrix(kind):
+            free = Type("matrix", (kind.sizes * 2)[:2], kind.dims)
+        else:
+            free = Type("vector" if kind.name in _VECTORS else kind.name, kind.sizes, kind.dims)
+        given.append(Declaration(free, name))
+        kind = replace(kind, offset=None, multiplier=None)
+        checked.append(Declaration(kind, declaration.name, Variable(name)))
+    transformed = (*checked, *program.transformed_parameters)
+    return to_stan(
+        replace(program, parameters=tuple(given), transformed_parameters=transformed, model=())
+    )

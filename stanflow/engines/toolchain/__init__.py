@@ -1,0 +1,1 @@
+"""Finding or installing CmdStan, configuring its builds, and keeping what it built."""

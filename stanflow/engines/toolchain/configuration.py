@@ -1,0 +1,103 @@
+"""How cmdstanpy builds a program: the options, the environment, and our own `make/local`."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from stanflow.engines.toolchain.discovery import LINUX, LOCAL, Toolchain, conda_environment
+from stanflow.language import parse
+from stanflow.language.tree import Call
+from stanflow.language.walk import find
+
+_PARALLEL = ("reduce_sum", "reduce_sum_static", "map_rect")
+# A make that runs stanflow passes its own switches and variables down in these.
+_OUTER_MAKE = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES", "GNUMAKEFLAGS")
+# conda's compilers are found only through the variables that its activation scripts set.
+_ACTIVATE = """
+export CONDA_PREFIX="$0" PATH="$0/bin:$PATH"
+for script in "$0"/etc/conda/activate.d/*.sh; do . "$script" >/dev/null; done
+exec "$1" -I -c 'import json, os; print(json.dumps(dict(os.environ)))'
+"""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What decides a build, beside the program and the toolchain."""
+
+    optimise: bool
+    threads: bool
+
+    @classmethod
+    def of(cls, toolchain: Toolchain, code: str) -> "Recipe":
+        """stanc's optimiser speeds up gradients, but is not trusted to inline users' functions."""
+        return cls(uses_clang(toolchain) and not parse(code).functions, is_parallel(code))
+
+    @property
+    def options(self) -> tuple[dict[str, bool], dict[str, str]]:
+        """cmdstanpy's `stanc_options` and `cpp_options`."""
+        return {"O1": True} if self.optimise else {}, {
+            "STAN_THREADS": "true"
+        } if self.threads else {}
+
+
+def is_parallel(code: str) -> bool:
+    """Whether the program can share one gradient among several threads."""
+    return any(call.name in _PARALLEL for call in find(Call, parse(code)))
+
+
+def uses_clang(toolchain: Toolchain) -> bool:
+    """Whether this is our own toolchain on Linux, whose `make/local` is ours."""
+    return LINUX and toolchain.prefix is not None
+
+
+def is_ready(toolchain: Toolchain, recipe: Recipe) -> bool:
+    """Whether our own toolchain is configured, and make has precompiled Stan's headers in it."""
+    header = "model_header_threads_[0-9]*.gch" if recipe.threads else "model_header_[0-9]*.gch"
+    return _is_configured(toolchain) and any(_headers(toolchain).glob(header))
+
+
+def configure(toolchain: Toolchain) -> None:
+    """Bring our own toolchain's `make/local` up to date. The caller holds its lock."""
+    if not _is_configured(toolchain):
+        drop_headers(toolchain)
+        part = toolchain.cmdstan / "make" / "local.part"
+        part.write_bytes(LOCAL.read_bytes())
+        part.replace(part.with_suffix(""))
+
+
+def _is_configured(toolchain: Toolchain) -> bool:
+    local = toolchain.cmdstan / "make" / "local"
+    return local.exists() and local.read_bytes() == LOCAL.read_bytes()
+
+
+def drop_headers(toolchain: Toolchain) -> None:
+    shutil.rmtree(_headers(toolchain), ignore_errors=True)
+    for header in toolchain.cmdstan.parent.parent.glob("*.pch"):
+        header.unlink(missing_ok=True)
+
+
+def _headers(toolchain: Toolchain) -> Path:
+    return toolchain.cmdstan / "stan/src/stan/model/model_header.hpp.gch"
+
+
+def environment(toolchain: Toolchain) -> dict[str, str]:
+    """The variables for make. Our own clang gets none of the user's, which could change a build."""
+    variables = {name: value for name, value in os.environ.items() if name not in _OUTER_MAKE}
+    if uses_clang(toolchain):
+        variables = {
+            "PATH": os.pathsep.join([f"{toolchain.prefix}/bin", os.environ.get("PATH", "")])
+        }
+    elif prefix := conda_environment(toolchain):
+        command = ["bash", "-c", _ACTIVATE, str(prefix), sys.executable]
+        variables = json.loads(subprocess.check_output(command, env=variables))
+    return variables | {"CMDSTAN": str(toolchain.cmdstan)}
+
+
+def suits_make(folder: str) -> bool:
+    """Whether make and the shell can take the path of a file in `folder` as it is."""
+    return sys.platform == "win32" or re.fullmatch(r"[\w./+-]+", folder, re.ASCII) is not None
