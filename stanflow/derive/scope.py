@@ -100,6 +100,10 @@ def plain(declared: Type) -> Type:
     return Type(name, sizes, declared.dims, slots=tuple(map(plain, declared.slots)))
 
 
+def is_constrained(declared: Type) -> bool:
+    return bool(declared.lower or declared.upper) or declared.name != plain(declared).name
+
+
 def shape(declared: Type) -> tuple[Expr, ...]:
     return (*declared.dims, *plain(declared).sizes)
 

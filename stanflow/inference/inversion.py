@@ -15,6 +15,7 @@ from stanflow.problem import Problem
 
 _VALUES_AT_ONCE = 2_000_000
 _REACH, _NODES, _FINE_NODES = 9.0, 161, 1281
+_ENOUGH_DRAWS = 10  # to tell a law that is no density from a draw that is out of the grid's reach
 _GRID_TOLERANCE, _SUM_TOLERANCE = 0.02, 1e-6
 
 
@@ -37,6 +38,7 @@ class Inversion:
             problem.probe, written.tails, lower.shape, self.rows
         )
         self.side = written.side
+        self._measures, self._failures = 0, np.zeros(len(self.rows))
 
     def fill(self, values: Array, draws: Mapping[str, Array], seed: int | None) -> Array:
         """`values` with draws in those places, or with no `seed` means; NaN where that fails."""
@@ -52,6 +54,8 @@ class Inversion:
                     flat[chunk, self.rows] = invert(given, chances, means=seed is None)
             except UnmeasuredError:
                 raise self._refuse("its density cannot be evaluated at other values") from None
+        if self._measures >= _ENOUGH_DRAWS and np.any(self._failures > self._measures / 2):
+            raise self._refuse("at most draws, the density of an observation does not add up to 1")
         return flat.reshape(values.shape)
 
     def _reals(self, draws: Mapping[str, Array], chances: Array, *, means: bool) -> Array:
@@ -70,6 +74,8 @@ class Inversion:
             values = table.mean() if means else table.quantile(chances)
             measured = np.abs(table.log_mass) < _GRID_TOLERANCE
             if not (means and np.isnan(values[measured]).any()):
+                self._measures += len(measured)
+                self._failures += (np.isfinite(table.log_mass) & ~measured).sum(axis=0)
                 return np.where(measured, values, np.nan)
         reason = f"the density of '{self.outcome.name}' has no mean, or none that can be integrated"
         remedy = "predict new observations instead, and summarise those"

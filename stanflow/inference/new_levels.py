@@ -3,11 +3,13 @@
 import numpy as np
 
 from stanflow.derive.emit.priors import ForwardPrior
+from stanflow.derive.flow import guards, is_check, located
 from stanflow.derive.result import Refusal, RefusedError
-from stanflow.derive.scope import shape
+from stanflow.derive.scope import is_constrained, shape
 from stanflow.inference import terms
 from stanflow.inference.carried import Carried
 from stanflow.inference.draws import Draws, count
+from stanflow.language.tree import Variable
 from stanflow.language.walk import names
 from stanflow.problem import Problem
 
@@ -55,6 +57,23 @@ def require_populations(carried: Carried, new: Problem, draws: Draws) -> None:
             raise carried.fitted.error(
                 Refusal(carried.fitted.declarations[effects[0]].span, reason, remedy)
             )
+        _require_unconstrained(carried, effects, draws)
+
+
+def _require_unconstrained(carried: Carried, effects: list[str], draws: Draws) -> None:
+    """Effects drawn afresh for the fitted groups must pass the program's other constraints."""
+    problem = carried.problem
+    seen = problem.observations()
+    checks = [(s, *guards(path)) for s, path in located(seen.flat.body) if is_check(s)]
+    declared = (seen.scope.declarations[name] for name in seen.scope.transformed)
+    checks += [(d, Variable(d.name)) for d in declared if is_constrained(d.type)]
+    if any(seen.known.parameters(*own) & set(effects) for own in checks):
+        evaluator = problem.evaluator(ForwardPrior(seen, _PREFIX, effects).program())
+        if evaluator.generate(draws, draws=count(draws)).failed.any():
+            reason = f"cannot draw '{effects[0]}' for an unseen group: a constraint cuts its range"
+            remedy = "put the bounds here, in place of a `reject` or a transformed parameter's"
+            span = carried.fitted.declarations[effects[0]].span
+            raise carried.fitted.error(Refusal(span, reason, remedy))
 
 
 def with_new_levels(carried: Carried, new: Problem, draws: Draws, seed: int) -> Draws:

@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.special import expit
 
 import stanflow as sf
+from stanflow.inference import simulate
 from stanflow.inference.prior import draw_prior
 
 X = np.array([-1, 0.5, 1.2, 0.3, -0.4, 0.9, -1.3, 0.1])
@@ -246,3 +247,92 @@ def test_a_law_that_is_inverted_reads_its_predictors_from_the_new_rows(statement
     true = stats.poisson.sf(np.arange(5), np.exp(eta)[..., None]).sum(-1) if name == "k" else eta
     means = fitted.predict({"x": [2.0]}, expected=True)[name][..., 0]
     np.testing.assert_allclose(means, true, atol=1e-4)
+
+
+HAZARD = """real hazard_lpdf(real t, int event, real eta, real shape) {
+  return event * (log(shape) + (shape - 1) * log(t) + eta) - exp(eta) * t^shape;
+}"""
+
+
+def test_a_few_censored_rows_are_found_inside_a_density_of_ones_own():
+    y = np.random.default_rng(0).weibull(2, 60) + 0.02
+    data = {"y": y, "x": y, "w": y, "f": [0] * 3 + [1] * 57, "k": [1] * 60}
+    fitted = fit(f"{EACH} y[n] ~ hazard(f[n], a, s);", functions=HAZARD, data=data)
+    a, s = (fitted.posterior[name].values[..., None] for name in "as")
+    drawn = fitted.posterior_predictive()["posterior_predictive"]["y"].values[..., :3]
+    assert stats.kstest((np.exp(a) * drawn**s).ravel(), stats.expon.cdf).pvalue > 1e-3
+
+
+def test_a_flag_that_the_fit_never_saw_is_not_drawn_from_as_a_density():
+    statements = f"{EACH} y[n] ~ hazard(f[n], a, s);"
+    fitted = fit(statements, functions=HAZARD, data=DATA | {"f": [1] * 8})
+    with pytest.raises(sf.NotDerivableError, match="new rows"):
+        fitted.predict({"f": [0, 1]})
+
+
+def test_each_row_that_is_inverted_must_add_up_to_one():
+    problem = model(f"{EACH} y[n] ~ hazard(f[n], a, s);", "", HAZARD, DATA | {"f": [1] * 8}).problem
+    draws = {"a": np.linspace(1, 2, 20), "s": np.ones(20), "p": np.full(20, 0.5)}
+    with pytest.raises(sf.NotDerivableError, match="does not add up to 1"):
+        simulate.replicates(problem.with_data(f=np.arange(8) % 2), draws, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("start", "row"), [("y[1]", 1), ("mean(head(y, 2))", 1), ("y[6]", 6), ("y[N]", 8)]
+)
+def test_a_series_that_starts_at_one_of_its_own_values_is_refused(start, row):
+    fitted = fit(f"real at = {start}; {EACH} {{ y[n] ~ normal(at, s); at += p * (y[n] - at); }}")
+    with pytest.raises(sf.NotDerivableError, match=f"observation {row} reads its own value"):
+        fitted.log_likelihood()
+
+
+CHECKED = 'real checked(real v) { if (v > 0.5) reject("too large"); return v; }'
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y ~ normal(checked(a), s);",
+        "real m = 2 * checked(a); y ~ normal(m, s);",
+        "y ~ normal(N > 0 && checked(a) < 9 ? a : checked(-a), s);",
+    ],
+)
+def test_a_reject_inside_a_function_cuts_the_prior(statements):
+    drawn = draw_prior(model(statements, functions=CHECKED).problem, seed=1)
+    assert stats.kstest(drawn.values["a"], stats.truncnorm(-np.inf, 0.5).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    ["real gap = checked(a - max(y));", "ordered[2] both = [a, max(y)]';"],
+)
+def test_an_outcome_that_constrains_a_parameter_in_any_way_leaves_no_evidence(transformed):
+    fitted = fit("y ~ normal(a, s);", functions=CHECKED, transformed=transformed)
+    with pytest.raises(sf.NotDerivableError):
+        fitted.evidence()
+
+
+def test_a_summary_as_a_truncation_point_leaves_no_evidence():
+    with pytest.raises(sf.NotDerivableError, match="summary of 'y' itself"):
+        fit(f"{EACH} y[n] ~ normal(a, s) T[, max(y)];").evidence()
+
+
+@pytest.mark.parametrize("part", ["head(y, 4)", "segment(y, 1, 4)"])
+def test_a_baseline_follows_the_draws_however_it_is_cut(part):
+    made = model(f"y[1:4] ~ normal(a, 1); y[5:N] ~ normal(mean({part}), 1);").prior_predictive()
+    last = made["prior_predictive"]["y"].values[..., -1].ravel()
+    assert stats.kstest(last, stats.norm(0, 1.5).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("bound", "check"), [("<lower=0>", ""), ("", 'if (min(rate) < 0) reject("negative");')]
+)
+def test_an_unseen_group_is_not_drawn_past_a_constraint_made_elsewhere(bound, check):
+    code = f"""data {{ int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; }}
+    parameters {{ vector[J] v; }}
+    transformed parameters {{ vector{bound}[J] rate = 0.5 + v; }}
+    model {{ v ~ std_normal(); {check} y ~ normal(rate[g], 1); }}"""
+    data = {"g": list("aaaabbbb"), "y": DATA["y"]}
+    fitted = sf.Model.from_code(code, data, engine="stanli").fit(draws=50)
+    with pytest.raises(sf.NotDerivableError, match="constraint cuts its range"):
+        fitted.predict({"g": ["c"]}, new_levels=True)

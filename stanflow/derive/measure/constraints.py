@@ -6,18 +6,20 @@
 Such a constraint cuts the prior, whichever rows are left out. It is looked for at scattered points.
 """
 
-from stanflow.derive.build import ONE, Body, add_to, reals
+from stanflow.derive.build import ONE, ZERO, Body, add_to, expr, reals
 from stanflow.derive.elements import select
 from stanflow.derive.emit import probes
 from stanflow.derive.emit.densities import each_element
 from stanflow.derive.flow import as_locals, expand, guards, is_check, located
 from stanflow.derive.measure.candidates import Probe, UnmeasuredError
 from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.scope import is_constrained, plain
 from stanflow.derive.term import outside
 from stanflow.language.tree import CallStatement, Expr, If, Node, Slice, Variable
 from stanflow.language.walk import map_children
 
 _BROKEN = Variable(f"{probes.PROBE}broken")
+_NOT_NEGATIVE = ("simplex", "positive_ordered")
 
 
 def restricting(seen: Observations, probe: Probe) -> set[str]:
@@ -35,8 +37,19 @@ def _restricts(seen: Observations, outcome: str, probe: Probe) -> bool:
     for name in seen.scope.transformed:
         declared = seen.scope.declarations[name].type
         ends = Slice(declared.lower, declared.upper)
-        if (ends.lower or ends.upper) and joins(Variable(name), ends):
+        if declared.name in _NOT_NEGATIVE:
+            ends = Slice(ZERO, None)
+        if not is_constrained(declared) or not joins(Variable(name), ends):
+            continue
+        if declared.name != plain(declared).name and declared.name not in (
+            *_NOT_NEGATIVE,
+            "ordered",
+        ):
+            return True  # no test of ours shows that such a type never binds
+        if ends.lower or ends.upper:
             tests += _bounds_broken(seen, Variable(name), ends, count)
+        if "ordered" in declared.name:
+            tests += _order_broken(seen, Variable(name), count)
     if not (checks or tests):
         return False
     body = expand(
@@ -60,3 +73,12 @@ def _bounds_broken(seen: Observations, value: Variable, ends: Slice, count: Body
         return (If(outside(select(scope, value, indices), own), count),)
 
     return each_element(scope, value, test)
+
+
+def _order_broken(seen: Observations, value: Variable, count: Body) -> Body:
+    def test(indices: list[Expr]) -> Body:
+        previous = [*indices[:-1], expr("max(1, k - 1)", k=indices[-1])]
+        now, before = (select(seen.scope, value, place) for place in (indices, previous))
+        return (If(expr("a < b", a=now, b=before), count),)
+
+    return each_element(seen.scope, value, test)

@@ -51,7 +51,8 @@ class Measurer(Survey):
         with suppress(UnmeasuredError), np.errstate(all="ignore"):
             sample = self.within(mass.support, self.sample)
             if sample is not None and self.holds(sample, keys).all():
-                return self._confirmed(mass.support, sample, keys) is not None
+                found = self._confirmed(mass.support, sample, keys)
+                return found is not None and (mass.has_tails or not found.has_tails)
         return False
 
     def measure(self) -> tuple[Mass, tuple[int, ...]]:
@@ -147,7 +148,8 @@ class Measurer(Survey):
         wrong = wrong if len(wrong) else np.arange(len(sample.rows))
         gap = (sample.mass + self.shares(sample.rows, keys))[:, wrong]
         site = self.sites[self.site[sample.rows[wrong[0]]]]
-        found = f"{np.exp(gap[0, 0]):.4g}" if abs(gap[0, 0]) < 20 else "something else"
+        worst = gap[np.nan_to_num(np.abs(gap[:, 0]), nan=-1).argmax(), 0]
+        found = f"{np.exp(worst):.6g}" if abs(worst) < 20 else "something else"
         why = f"the probabilities of an observation of '{self.outcome}' add up to {found}, not to 1"
         refusal = Refusal(site.span, why, _NORMALISE)
         # A flag that picks the law may be observed too, and then each side holds only a share.

@@ -26,7 +26,7 @@ from stanflow.language.tree import Expr, Literal, Slice, Variable
 from stanflow.language.walk import find
 
 EXACT, QUADRATURE = 1e-6, 1e-4
-_ROWS_OF_A_KIND, _MOST_ROWS = 5, 30
+_ROWS_OF_A_KIND, _MOST_ROWS, _MOST_FLAGS = 5, 30, 4
 
 
 @dataclass(frozen=True)
@@ -155,9 +155,11 @@ class Survey:
 
     @cached_property
     def sample(self) -> Array:
-        """A few rows for each set of terms that rows reach, spread over the outcome's values."""
+        """A few rows for each set of terms that rows reach, and each value of a column that may
+        be a flag. They are spread over the outcome's values."""
         terms = [v[0] != 0 for name, v in self._survey.items() if name.startswith("term_")]
-        _, kinds = np.unique(np.stack([self.site, *terms]), axis=1, return_inverse=True)
+        flags = [v for v in self._columns if len(np.unique(v)) == 2][:_MOST_FLAGS]
+        _, kinds = np.unique(np.stack([self.site, *terms, *flags]), axis=1, return_inverse=True)
         observed = self.observed
         order = np.argsort(observed) if len(observed) == len(kinds) else np.arange(len(kinds))
         order, chosen = order[self.site[order] >= 0], []
@@ -165,6 +167,20 @@ class Survey:
             rows = order[kinds[order] == kind]
             chosen.append(rows[np.linspace(0, len(rows) - 1, _ROWS_OF_A_KIND).round().astype(int)])
         return np.unique(np.transpose(chosen).ravel()[:_MOST_ROWS].astype(int))
+
+    @cached_property
+    def _columns(self) -> list[Array]:
+        """The other columns that a law by hand reads; those of integers first."""
+        scope = self.seen.scope
+        sizes = shape(scope.declarations[self.outcome].type)
+        read = self.seen.known.data(*self.terms, containers=True) - {self.outcome}
+        alike = [Variable(n) for n in sorted(read) if shape(scope.declarations[n].type) == sizes]
+        if not (self.by_hand and alike):
+            return []
+        alike.sort(key=lambda column: scope.kind(column).base != "int")
+        values = self.surveyed(alike)
+        columns = (values[f"value_{k}"][0] for k in range(len(alike)))
+        return [column for column in columns if len(column) == len(self.site)]
 
     def supports(self) -> Iterator[Slice]:
         """Declared bounds do not cut a family, but a law by hand has no other word on its range."""

@@ -18,8 +18,10 @@ from stanflow.derive.flat import Flat, local
 from stanflow.derive.flow import (
     bodies,
     header,
+    is_check,
     located,
     map_bodies,
+    prune,
     root,
 )
 from stanflow.derive.normalize.collectors import without_collectors, without_couriers
@@ -54,7 +56,16 @@ from stanflow.language.tree import (
     Unary,
     Variable,
 )
-from stanflow.language.walk import Nodes, find, map_children, names, rewrite, substitute, walk
+from stanflow.language.walk import (
+    Nodes,
+    children,
+    find,
+    map_children,
+    names,
+    rewrite,
+    substitute,
+    walk,
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,7 @@ def flatten(program: Program) -> Flat:
     program = rewrite(replace(program, generated_quantities=()), _with_constants)
     reader = _Reader(Scope(program))
     setup = tuple(written_out(reader.scope, s) for s in reader.top(program.transformed_data))
+    reader.finds_rejections = any(map(_rejects, walk(program.functions)))
     transformed = reader.top(program.transformed_parameters)
     model = reader.read(program.model, _Frame())
     for statement, _ in located(transformed + model):
@@ -108,6 +120,7 @@ class _Reader:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.counters: set[str] = set()
+        self.finds_rejections = False
 
     def top(self, body: Body) -> Body:
         """A block whose own variables keep their names."""
@@ -120,11 +133,32 @@ class _Reader:
         frame = replace(frame, values=dict(frame.values))
         result: list[Statement] = []
         for statement in exits_last(body):
+            for value in header(statement) if self.finds_rejections else ():
+                here = replace(frame, span=frame.span or statement.span)
+                result += self._rejections(substitute(value, frame.values), here)
             if isinstance(statement, Declaration) and not top:
                 result += self._declaration(statement, frame)
             else:
                 result += self._statement(statement, frame)
         return tuple(result)
+
+    def _rejections(self, value: Node, frame: _Frame) -> Body:
+        """The `reject` statements that an expression meets in the user's functions, written out."""
+        if not any(map(_rejects, self._reached(value))):
+            return ()
+        if isinstance(value, Binary) and value.op in ("&&", "||"):
+            sides = (value.right, ZERO) if value.op == "&&" else (ONE, value.right)
+            value = Conditional(value.left, *sides)
+        if isinstance(value, Conditional):
+            test, *branches = (self._rejections(part, frame) for part in children(value))
+            return *test, *[If(value.condition, *branches)] * any(branches)
+        found = tuple(s for part in children(value) for s in self._rejections(part, frame))
+        if not isinstance(value, Call) or density_of(value) or self.adds_to_target(value):
+            return found
+        is_fixed = all(self.scope.is_constant(n) or n in self.counters for n in names(value))
+        if is_fixed or self.scope.kind(value).base == "void":
+            return found
+        return *found, *prune(self._inline(value, frame, None) or (), keep=is_check)
 
     def _declaration(self, declaration: Declaration, frame: _Frame) -> Iterator[Statement]:
         name = declaration.name
@@ -291,6 +325,10 @@ class _Reader:
             frame, values=values, result=result, callers=(*frame.callers, function.name)
         )
         return *bound, *self.read(function.body or (), inner)
+
+
+def _rejects(node: Node) -> bool:
+    return isinstance(node, Call) and node.name == "reject"
 
 
 def _is_divided(name: str, function: Function) -> bool:

@@ -4,12 +4,15 @@ s ~ normal(0, sd(y));                   real sd_y = sd(y);  // in transformed da
                                         s ~ normal(0, sd_y);
 """
 
+from dataclasses import replace
+
 from stanflow.derive.flat import Flat, local
 from stanflow.derive.flow import (
     all_written,
     calls,
 )
 from stanflow.derive.scope import SIZE_FUNCTIONS
+from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Call,
     Conditional,
@@ -21,7 +24,7 @@ from stanflow.language.tree import (
     Type,
     Variable,
 )
-from stanflow.language.walk import names, rewrite
+from stanflow.language.walk import map_children, names, rewrite
 
 SUMMARIES = {"mean", "sd", "variance", "min", "max", "quantile"}
 
@@ -35,6 +38,9 @@ def name_summaries(flat: Flat) -> Flat:
         changing = all_written(statement)
 
         def rule(node: Node) -> Node | None:
+            if isinstance(node, Term) and node.truncation:
+                ends = map_children(node.truncation, lambda end: rewrite(end, rule))
+                return replace(rewrite(replace(node, truncation=None), rule), truncation=ends)
             if isinstance(node, If | Conditional | Slice | Type):
                 return node
             if not isinstance(node, Call) or node.name not in SUMMARIES or scope.rank(node):

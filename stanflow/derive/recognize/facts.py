@@ -91,9 +91,11 @@ def _censored_unlike(seen: Recognized) -> set[str]:
     return unlike | {str(root(term.owner)) for term in beside if term.owner}
 
 
-def _is_regular(seen: Observations, name: str) -> bool:
+def _is_regular(seen: Recognized, name: str) -> bool:
     terms = [(t, path) for t, path in seen.terms if t.owner and root(t.owner) == name]
     if len(terms) != 1 or name not in seen.scope.data or seen.joint:
+        return False
+    if seen.masses[name].has_tails:
         return False
     if name in seen.conditional:
         return not terms[0][1]

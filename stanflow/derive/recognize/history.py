@@ -14,7 +14,8 @@ from stanflow.derive.recognize.observations import Observations
 from stanflow.derive.recognize.variates import places
 from stanflow.derive.scope import shape
 from stanflow.derive.term import Term
-from stanflow.language.tree import For, Variable
+from stanflow.language.tree import Call, For, Index, Node, Slice, Variable
+from stanflow.language.walk import rewrite
 
 
 def held_summaries(seen: Observations) -> set[str]:
@@ -65,10 +66,17 @@ def _pools(seen: Observations, definition: Definition, outcome: str) -> bool:
     turns = {
         Variable(s.variable) for s in definition.path if isinstance(s, For) and (s.upper,) == sizes
     }
-    for place in places(definition.value):
+    for place in places(rewrite(definition.value, _as_slice)):
         name = str(root(place))
         if outcome in seen.flow.sources(Variable(name)) and scope.rank(Variable(name)):
             is_whole = place == Variable(name) or set(indices_of(place)) & turns
             if is_whole and shape(scope.declarations[name].type)[:1] == sizes:
                 return True
     return False
+
+
+def _as_slice(node: Node) -> Node | None:
+    """`head(y, 4)` reads a part of `y`, as `y[1:4]` does."""
+    if isinstance(node, Call) and node.name in ("head", "tail", "segment"):
+        return Index(node.args[0], (Slice(None, node.args[-1]),))
+    return None

@@ -4,14 +4,22 @@ A law that has not changed gives the same replicate from the same random numbers
 the values, such as `mean(y)`, are held fixed, and so are a count's trials and a row's total.
 """
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from numbers import Integral
 
 import numpy as np
 
+from stanflow.binding.expressions import evaluate
 from stanflow.derive.result import Outcome
+from stanflow.errors import NotDerivableError
 from stanflow.inference.certificates.changes import altered, differ, first_accepted, rearranged
 from stanflow.inference.certificates.trial import FailedError, Tested, Trial
 from stanflow.inference.draws import Array, Draws, count, take
+from stanflow.inference.simulate import with_summaries_held
+from stanflow.language.tree import Index, Variable
+from stanflow.language.walk import find
 from stanflow.problem import Problem
 
 _STREAMS = 16
@@ -60,6 +68,22 @@ def _ignore_all(trial: Trial, outcomes: list[Outcome]) -> Tested:
 
 
 def _ignore_own(trial: Trial, outcome: Outcome) -> Tested:
+    """Some rows of a series are tried: its first, two within it, and those that the model names."""
+    name, rows = outcome.name, trial.rows(outcome.name)
+    model = replace(trial.problem.program, generated_quantities=())
+    places = (place for place in find(Index, model) if place.base == Variable(name))
+    indices = (evaluate(place.indices[0], trial.problem.data) for place in places)
+    named = rows[np.isin(rows + 1, [int(k) for k in indices if isinstance(k, Integral)])][:5]
+    suspects = np.unique([*rows[[0, len(rows) // 3, len(rows) // 2]], *named])
+    tested = _rows_ignore_own(trial, outcome, suspects[suspects < rows[-1]], exchange=True)
+    if rows[-1] in named:  # it has no later value to be exchanged with
+        with suppress(NotDerivableError):
+            held = Trial(with_summaries_held(trial.problem), trial.draws)
+            _rows_ignore_own(held, outcome, rows[-1:], exchange=False)
+    return tested
+
+
+def _rows_ignore_own(trial: Trial, outcome: Outcome, suspects: Array, *, exchange: bool) -> Tested:
     """Exchanging `y[i]` with a later value keeps summaries, and changing it alone keeps the others.
 
     A law that moves under both reads `y[i]` itself.
@@ -71,9 +95,10 @@ def _ignore_own(trial: Trial, outcome: Outcome) -> Tested:
         before = drawn(trial.problem)
         if np.isnan(before["failed"]).any():
             continue
-        for row in np.unique(rows[[len(rows) // 3, len(rows) // 2]]):
+        for row in suspects:
             later = rows[(rows > row) & (values[rows] != values[row]).any(axis=1)][-1:]
-            for ways in (rearranged(values, np.r_[row, later]), altered(values, np.r_[row])):
+            changes = [rearranged(values, np.r_[row, later])] * exchange
+            for ways in (*changes, altered(values, np.r_[row])):
                 _, after = first_accepted(trial, {name: ways}, drawn)
                 moved = {key: differ(before[key], value) for key, value in after.items()}
                 if not moved or (code == derivation.replicates and _slipped(moved, name, row)):
@@ -83,7 +108,8 @@ def _ignore_own(trial: Trial, outcome: Outcome) -> Tested:
                         tested[name] = "it does not read the observation's own value"
                     break
             else:
-                raise FailedError(outcome, "an observation's distribution reads its own value")
+                why = f"the distribution of observation {row + 1} reads its own value"
+                raise FailedError(outcome, why)
     return tested
 
 

@@ -214,7 +214,7 @@ def _withheld(result: Result, outcome: Outcome, why: str) -> Certificate:
 
 
 _REMEDIES = {
-    Result.LAWS: "let an observation's distribution read only other observations",
+    Result.LAWS: "let it read only the others: model a series that starts at y[1] from 2 on",
     Result.ORDER: "write one joint density for them, such as `multi_normal_prec`",
     Result.JACOBIAN: "give the outcome a density on its own scale, such as `lognormal`",
     Result.EXPECTED: "predict new observations instead, and average them",
