@@ -137,9 +137,13 @@ def _refit(problem: Problem, tree: xr.DataTree, draws: int, *, care: int, seed: 
         settings["adapt_delta"] = max(settings["adapt_delta"] or 0, least)
     values = parameters_of(problem, posterior)
     known = posterior.sizes["chain"] if is_chain(tree) else 2 * _CHAINS
-    inits = [
-        {name: value[row] for name, value in values.items() if "." not in name}
-        for row in np.arange(1, known + 1) * count(values) // known - 1
+    last = take(values, np.arange(1, known + 1) * count(values) // known - 1)
+    evaluator = problem.evaluator()
+    inits = [  # a chain that stuck where its density overflows starts afresh
+        {name: value[row] for name, value in last.items() if "." not in name and usable}
+        for row, usable in enumerate(
+            np.isfinite(evaluator.log_densities(evaluator.unconstrain(last)))
+        )
     ]
     inits += [{}] * (_CHAINS - known if is_chain(tree) else _CHAINS)
     settings |= {"inits": inits, "chains": len(inits), "draws": math.ceil(draws / len(inits))}

@@ -336,3 +336,21 @@ def test_an_unseen_group_is_not_drawn_past_a_constraint_made_elsewhere(bound, ch
     fitted = sf.Model.from_code(code, data, engine="stanli").fit(draws=50)
     with pytest.raises(sf.NotDerivableError, match="constraint cuts its range"):
         fitted.predict({"g": ["c"]}, new_levels=True)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y[2:N] - p * y[1:(N - 1)] ~ normal(a, s);",
+        "-p * head(y, N - 1) + tail(y, N - 1) ~ normal(a, s);",
+        "for (n in 1:(N - 1)) y[n + 1] - p * y[n] ~ normal(a, s);",
+        "for (n in 2:N) -p * y[n - 1] + y[n] ~ normal(a, s);",
+    ],
+)
+def test_a_difference_describes_its_latest_element(statements):
+    fitted, y = fit(statements), np.array(DATA["y"])
+    a, s, p = (fitted.posterior[name].values[..., None] for name in "asp")
+    terms = fitted.log_likelihood()["y"].values
+    np.testing.assert_allclose(terms[..., 1:], stats.norm.logpdf(y[1:], a + p * y[:-1], s))
+    drawn = fitted.posterior_predictive()["posterior_predictive"]["y"].values[..., 1:]
+    assert stats.kstest(((drawn - a - p * y[:-1]) / s).ravel(), stats.norm.cdf).pvalue > 1e-3

@@ -3,16 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from stanflow.derive.build import ONE
+from stanflow.derive.build import ONE, number
 from stanflow.derive.elements import select
 from stanflow.derive.flow import Definition, Path, header, indices_of, located, loops, reads, root
 from stanflow.derive.recognize.dependence import Dependence
 from stanflow.derive.recognize.variates import DRAW, Transform, invert, parts, places, variates
 from stanflow.derive.scope import shape
-from stanflow.language.tree import Assignment, Binary, Declaration, Expr, For, Statement, Variable
+from stanflow.language.tree import (
+    Assignment,
+    Binary,
+    Declaration,
+    Expr,
+    For,
+    Index,
+    Statement,
+    Variable,
+)
 from stanflow.language.walk import find, names, substitute
 
 ANY = Variable("<any>")
+_FAR, _SOME_SIZE = 1e6, 100.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class References:
     def transform(self, variate: Expr) -> Transform | None:
         """A scalar variate as an invertible function of one element of an outcome.
 
-        A residual, or a difference, may also read others; it describes the one that is no lag.
+        A residual, or a difference, may also read others; it describes the latest.
         """
         meaning = self.meaning(variate)
         found = [place for place in places(meaning) if root(place) in self.outcomes]
@@ -50,7 +60,21 @@ class References:
         if not found or (opaque and not self.known.varies(meaning)):
             return None
         found.sort(key=lambda place: any(find(Binary, indices_of(place))))
-        return invert(self.scope, meaning, found[0], self.known.unknown)
+        own = [place for place in found if root(place) == root(found[0])]
+        latest = max(own, key=lambda place: [self._position(i) for i in indices_of(place)])
+        return invert(self.scope, meaning, latest, self.known.unknown)
+
+    def _position(self, index: Expr) -> float:
+        """An index's value far into a loop. One that is looked up, as `previous[n]`, is a lag."""
+        match index:
+            case Binary("+" | "-" | "*" as op, left, right):
+                a, b = self._position(left), self._position(right)
+                return {"+": a + b, "-": a - b, "*": a * b}[op]
+            case Index(_, (first, *_)):
+                return self._position(first) - 0.5
+            case Variable(name) if not self.scope.is_constant(name):
+                return _FAR
+        return known if (known := number(index)) is not None else _SOME_SIZE
 
     def is_observed(self, variate: Expr) -> bool:
         return not self.flow.sources(variate, by_value=True).isdisjoint(self.outcomes)
