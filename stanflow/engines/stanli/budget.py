@@ -8,8 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from stanflow.binding.memory import capacity
+from stanflow.derive.flow import root
 from stanflow.engines.worker import TICK, Worker
 from stanflow.errors import EngineError
+from stanflow.language import parse
+from stanflow.language.tree import Assignment, Declaration, For, Index, Slice
+from stanflow.language.walk import find, names, walk
 
 SECONDS = 15.0  # of processor time: a few builds by CmdStan
 SECONDS_PER_VALUE = 5e-6  # in one evaluation; twice what stanli's slowest path takes
@@ -25,10 +29,14 @@ class OverBudgetError(EngineError):
 
 @dataclass(frozen=True)
 class Budget:
-    """For a program whose data hold so many `values`. With no `fallback`, limits are wider."""
+    """For the program `code`, whose data hold so many `values`.
+
+    With no `fallback`, the limits are far wider, unless a known fault explains the memory.
+    """
 
     values: int
     fallback: bool
+    code: str
 
     def watch(
         self, worker: Worker, evaluations: float, outputs: float, seconds: float
@@ -50,7 +58,24 @@ class Budget:
                 spent, grown = (b - a for a, b in zip(readings[0], readings[-1], strict=True))
                 if max(spent, _IDLE_SHARE * TICK * len(readings)) > seconds:
                     raise OverBudgetError(f"it took over {seconds:.0f} seconds")
-                if grown > (memory if self.fallback else max(memory, capacity() / 2)):
-                    raise OverBudgetError(f"it took over {grown / 1e9:.1f} GB of memory")
+                if grown > memory:
+                    where = _growing_loop(self.code)
+                    if self.fallback or where or grown > capacity() / 2:
+                        raise OverBudgetError(f"it took {grown / 1e9:.1f} GB of memory{where}")
 
         return check
+
+
+def _growing_loop(code: str) -> str:
+    """Where a program has a loop for which stanli's memory grows with the square of the rows."""
+    program = parse(code)
+    body = program.transformed_parameters, program.model, program.generated_quantities
+    integers = {d.name for d in find(Declaration, body) if d.type.name == "int" and d.type.dims}
+    for loop in find(For, body):
+        for node in walk(loop.body):
+            if isinstance(node, Assignment) and root(node.target) in integers:
+                return f" for a loop that fills an array of integers (line {node.span.line})"
+            for part in find(Slice, node.indices if isinstance(node, Index) else ()):
+                if (loop.variable in names(part.lower)) != (loop.variable in names(part.upper)):
+                    return f" for a loop over slices of changing length (line {node.span.line})"
+    return ""

@@ -15,7 +15,11 @@ from stanflow.engines.stanli import interpreter, residents
 from stanflow.engines.stanli.budget import Budget, OverBudgetError
 from stanflow.engines.stanli.cleared import require_cleared
 from stanflow.engines.stanli.interpreter import CannotRunError, Interpreter
-from stanflow.engines.stanli.rewrites import declarations_only, without_multipliers
+from stanflow.engines.stanli.rewrites import (
+    declarations_only,
+    with_distinct_locals,
+    without_multipliers,
+)
 from stanflow.engines.worker import Worker, WorkerDiedError
 from stanflow.errors import EngineError
 from stanflow.language import parse, to_stan
@@ -73,11 +77,10 @@ class Hosted[T]:
         validate(code)
         require_cleared(code, inputs.data)
         self._code, self._inputs = code, inputs
-        self._make = partial(
-            kind, _without_empty_multipliers(code, inputs), inputs.json, inputs.seed
-        )
+        given = with_distinct_locals(_without_empty_multipliers(code, inputs))
+        self._make = partial(kind, given, inputs.json, inputs.seed)
         self._number = next(_numbers)
-        self._budget = Budget(inputs.json.count(",") + 1, inputs.fallback)
+        self._budget = Budget(inputs.json.count(",") + 1, inputs.fallback, code)
         if _over_budget and self._key in _over_budget:
             raise CannotRunError(_over_budget[self._key])
 

@@ -5,12 +5,11 @@ import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from stanflow.derive.flow import all_written, rename
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import (
-    Assignment,
     Call,
     Declaration,
-    Expr,
     Function,
     Program,
     Statement,
@@ -32,13 +31,25 @@ def without_multipliers(program: Program, parameters: Container[str]) -> Program
     return replace(program, parameters=tuple(map(plain, program.parameters)))
 
 
+@functools.lru_cache(maxsize=256)
+def with_distinct_locals(code: str) -> str:
+    """stanli can confuse a function's local variable with one of the same name outside it."""
+    program = parse(code)
+    taken, functions = all_written(replace(program, functions=())), []
+    for number, function in enumerate(program.functions):
+        own = {declaration.name for declaration in find(Declaration, function)}
+        fresh = {name: f"{name}_local_to_{number}" for name in own & taken}
+        functions.append(rename(function, fresh) if fresh else function)
+        taken |= own
+    same = all(new is old for new, old in zip(functions, program.functions, strict=True))
+    return code if same else to_stan(replace(program, functions=tuple(functions)))
+
+
 def declarations_only(program: Program) -> Program:
     """The parameters, with only the data and the statements that their declarations need."""
     needed, kept = names(program.parameters), list[Statement]()
     for statement in reversed(program.transformed_data):
-        declared = {declaration.name for declaration in find(Declaration, statement)}
-        assigned = {root(assignment.target) for assignment in find(Assignment, statement)}
-        if needed & (declared | assigned) or (_is_random([statement]) and _is_random(kept)):
+        if needed & all_written(statement) or (_is_random([statement]) and _is_random(kept)):
             kept.insert(0, statement)
             needed |= names(statement)
     data: list[Declaration] = []
@@ -52,11 +63,6 @@ def declarations_only(program: Program) -> Program:
 
 def _is_random(statements: Iterable[Statement]) -> bool:
     return any(call.name.endswith("_rng") for call in find(Call, statements))
-
-
-def root(target: Expr) -> str:
-    """The variable that an assignment changes."""
-    return next(find(Variable, target)).name
 
 
 def reached(functions: Sequence[Function], nodes: Nodes) -> tuple[Function, ...]:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from stanflow.engines.toolchain.discovery import LINUX, LOCAL, Toolchain, conda_environment
@@ -45,6 +46,7 @@ class Recipe:
         } if self.threads else {}
 
 
+@lru_cache(maxsize=64)
 def is_parallel(code: str) -> bool:
     """Whether the program can share one gradient among several threads."""
     return any(call.name in _PARALLEL for call in find(Call, parse(code)))

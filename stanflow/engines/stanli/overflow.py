@@ -1,0 +1,72 @@
+"""Products of integers that may pass 2^31 on the data at hand: only CmdStan wraps them round."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from stanflow.language import parse
+from stanflow.language.tree import (
+    Assignment,
+    Binary,
+    Call,
+    Declaration,
+    Expr,
+    For,
+    Index,
+    Literal,
+    Unary,
+    Variable,
+)
+from stanflow.language.walk import walk
+
+_LARGEST = 2**31 - 1
+_COUNTS = ("size", "num_elements", "rows", "cols")
+
+
+def overflowing(code: str, data: Mapping[str, Any]) -> Binary | None:
+    products, values = _integers(code)
+    known: dict[str, float | None] = {}
+
+    def largest(value: Expr) -> float | None:
+        """A bound on the size of an integer; None for a real, or where nothing tells."""
+        match value:
+            case Literal(text) if text.isdigit():
+                return float(text)
+            case Variable(name) if name in values:
+                if name not in known:
+                    known[name] = None  # a variable that is defined by itself counts its start
+                    sizes = [np.abs(data[name]).max(initial=0)] if name in data else []
+                    known[name] = max(
+                        filter(None, [*sizes, *map(largest, values[name])]), default=0
+                    )
+                return known[name]
+            case Index(inner, _) | Unary("-", inner) | Call("max" | "min" | "abs", (inner,)):
+                return largest(inner)
+            case Call(name, (Variable(table),)) if name in _COUNTS and table in data:
+                return len(data[table])
+            case Binary("+" | "-" | "*" as op, left, right):
+                if (b := largest(right)) is not None and (a := largest(left)) is not None:
+                    return a * b if op == "*" else a + b
+        return None
+
+    return next((product for product in products if (largest(product) or 0) > _LARGEST), None)
+
+
+@lru_cache(maxsize=256)
+def _integers(code: str) -> tuple[list[Binary], dict[str, list[Expr]]]:
+    """The products outside functions, and all that is assigned to each integer variable."""
+    products, values = [], dict[str, list[Expr]]()
+    for node in walk(replace(parse(code), functions=())):
+        match node:
+            case Binary("*"):
+                products.append(node)
+            case Declaration(kind, name, value) if kind.name == "int":
+                values.setdefault(name, []).extend(filter(None, [value]))
+            case For(name, _, upper):
+                values.setdefault(name, []).append(upper)
+            case Assignment(Variable(name) | Index(Variable(name)), "=", value) if name in values:
+                values[name].append(value)
+    return products, values
