@@ -77,9 +77,7 @@ class Inversion:
                 self._measures += len(measured)
                 self._failures += (np.isfinite(table.log_mass) & ~measured).sum(axis=0)
                 return np.where(measured, values, np.nan)
-        reason = f"the density of '{self.outcome.name}' has no mean, or none that can be integrated"
-        remedy = "predict new observations instead, and summarise those"
-        raise self.problem.error(Refusal(self.outcome.span, reason, remedy))
+        raise self._no_mean()
 
     def _counts(self, draws: Mapping[str, Array], chances: Array, *, means: bool) -> Array:
         """The values are taken in the order of the sweep, which does as well as any other order."""
@@ -105,7 +103,14 @@ class Inversion:
             raise self._refuse(
                 f"the probabilities of an observation add up to {total:.4g}, not to 1"
             )
-        return np.where(below > 1 - 1e-9, moment, np.nan) if means else drawn
+        if means and np.any(below < 1 - _SUM_TOLERANCE):
+            raise self._no_mean()
+        return moment / below if means else drawn
+
+    def _no_mean(self) -> Exception:
+        reason = f"the density of '{self.outcome.name}' has no mean, or none that can be integrated"
+        remedy = "predict new observations instead, and summarise those"
+        return self.problem.error(Refusal(self.outcome.span, reason, remedy))
 
     def _refuse(self, why: str) -> Exception:
         remedy = (

@@ -354,3 +354,18 @@ def test_a_difference_describes_its_latest_element(statements):
     np.testing.assert_allclose(terms[..., 1:], stats.norm.logpdf(y[1:], a + p * y[:-1], s))
     drawn = fitted.posterior_predictive()["posterior_predictive"]["y"].values[..., 1:]
     assert stats.kstest(((drawn - a - p * y[:-1]) / s).ravel(), stats.norm.cdf).pvalue > 1e-3
+
+
+def test_a_mean_is_whole_or_refused_where_a_latent_sum_is_cut_short():
+    statements = f"""{EACH} {{
+      vector[20] lp;
+      for (m in 0:19) lp[m + 1] = poisson_log_lpmf(m | 0.2 * a * x[n]) + binomial_lpmf(k[n] | 5, 1 - 0.99 * (1 - p)^m);
+      target += log_sum_exp(lp);
+    }}"""
+    fitted = fit(statements)
+    a, p = (fitted.posterior[name].values[..., None] for name in "ap")
+    x = 5 * np.log(4) / a.max()  # at most four are expected, and 1e-8 of the mass is cut off
+    means = fitted.predict({"x": [x]}, expected=True)["k"]
+    np.testing.assert_allclose(means, 5 * (1 - 0.99 * np.exp(-np.exp(0.2 * a * x) * p)), rtol=1e-5)
+    with pytest.raises(sf.NotDerivableError):
+        fitted.predict({"x": [2 * x]}, expected=True)
