@@ -12,9 +12,10 @@ import uuid
 from pathlib import Path
 from unittest import mock
 
+from stanflow.engines.processes import workspace
+
 from stanflow import engines
 from stanflow.engines import cache, compilers, toolchain
-from stanflow.engines.processes import workspace
 
 LIBRARY = Path(__file__).parent.parent / "stan_models"
 PROGRAMS = [LIBRARY / f"{name}.stan" for name in ("bike_regression", "hierarchical_normal")]

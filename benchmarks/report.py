@@ -17,8 +17,6 @@ from pathlib import Path
 import numpy as np
 from timing import BIKES, STANFLOW, bike_table, measure
 
-from stanflow.engines.toolchain import installation
-
 PEERS = Path(__file__).parent / "peers"
 ACTIVATE = """export CONDA_PREFIX="$0" PATH="$0/bin:$PATH" MPLBACKEND=agg
 for script in "$0"/etc/conda/activate.d/*.sh; do . "$script"; done; exec "$@"

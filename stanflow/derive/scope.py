@@ -1,5 +1,6 @@
 """The names of a program and the types of its expressions. stanc has already judged validity."""
 
+import re
 from dataclasses import dataclass, replace
 
 from stanflow.language.tree import (
@@ -45,6 +46,8 @@ _LIKE_FIRST = {
 }
 _LIKE_SECOND = {"mdivide_left", "mdivide_left_spd", "mdivide_left_tri_low"}
 _LIKE_FIRST |= {"mdivide_right", "mdivide_right_spd", "mdivide_right_tri_low"}
+_TRANSFORM = re.compile(r"(\w+)_(constrain|unconstrain|jacobian)")
+_PACKED_MATRICES = {"cholesky_factor_corr", "cholesky_factor_cov", "corr_matrix", "cov_matrix"}
 _INT_FROM_INTS = {"abs", "add", "divide", "max", "min", "minus", "plus", "prod", "subtract", "sum"}
 _RETURNS = {
     ("int", 0): "size num_elements rows cols rank int_step is_inf is_nan modulus",
@@ -236,6 +239,10 @@ class Scope:
             if kind.base in ("int", "real"):
                 return Kind("int" if integers else "real", kind.dims)
             return kind
+        if kinds and (transform := _TRANSFORM.fullmatch(call.name)):
+            if transform[1] not in _PACKED_MATRICES:
+                return kinds[0]
+            return Kind("vector" if transform[2] == "unconstrain" else "matrix", kinds[0].dims)
         match call.name, kinds:
             case name, [first, *_] if name in _LIKE_FIRST:
                 return _widest(kinds) if name == "append_array" else first

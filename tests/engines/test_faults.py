@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 import pytest
 from engine_programs import DATA, PROGRAM
+from stanflow.engines.processes import Ended
 
 from stanflow import engines
 from stanflow.engines import Sampler, cache, compilers, toolchain
-from stanflow.engines.processes import Ended
 from stanflow.errors import EngineError
 from stanflow.findings import Verdict
 

@@ -11,8 +11,8 @@ from engine_programs import DATA, PROGRAM
 
 from stanflow import engines
 from stanflow.engines import Sampler, progress
-from stanflow.engines.toolchain import cache, installation
 from stanflow.engines.cmdstan.output import read_table
+from stanflow.engines.toolchain import cache, installation
 from stanflow.errors import DataError, EngineError, StanflowError
 
 both = pytest.mark.parametrize("engine", ["cmdstan", "stanli"])

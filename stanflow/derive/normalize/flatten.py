@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from stanflow.derive.build import ONE, ZERO, Body, expr, number
-from stanflow.derive.distributions import density_of, is_discrete
+from stanflow.derive.distributions import FAMILIES, GLMS, density_of, is_discrete
 from stanflow.derive.elements import element, length
 from stanflow.derive.flat import Flat, local
 from stanflow.derive.flow import (
@@ -191,8 +191,7 @@ class _Reader:
             case Declaration():
                 return self._defined(statement, frame)
             case Tilde(variate, family, args, truncation):
-                mass = is_discrete(family) or self.scope.overloads(f"{family}_lpmf")
-                call = Call(family + ("_lpmf" if mass else "_lpdf"), (variate, *args))
+                call = Call(self._density_name(family, variate), (variate, *args))
                 if truncation and (truncation.lower or truncation.upper):
                     return (replace(base, value=call, truncation=truncation),)
                 return self.terms(call, base, here)
@@ -212,6 +211,13 @@ class _Reader:
             case Assignment(target, "=", Binary("+", left, right)) if left == target:
                 statement = replace(statement, op="+=", value=right)
         return (replace(statement, span=base.span),)
+
+    def _density_name(self, family: str, variate: Expr) -> str:
+        """The function behind `~`. One of Stan's that is not known here goes by its variate."""
+        if self.scope.overloads(f"{family}_lpmf") or is_discrete(family):
+            return f"{family}_lpmf"
+        known = self.scope.overloads(f"{family}_lpdf") or family in FAMILIES or family in GLMS
+        return family + ("_lpdf" if known or self.scope.kind(variate).base != "int" else "_lpmf")
 
     def _compound(self, statement: Statement, frame: _Frame) -> Body:
         statement = map_children(

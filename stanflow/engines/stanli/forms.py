@@ -5,10 +5,15 @@ program for each on which stanli 0.24 differs from CmdStan.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TypeGuard
 
+from stanflow.derive.build import ONE
 from stanflow.derive.flow import Flow, Path, located, loops, root, written
+from stanflow.derive.scope import Scope
+from stanflow.engines.stanli.rewrites import reached
 from stanflow.language.tree import (
+    Argument,
     Assignment,
     Call,
     Declaration,
@@ -21,6 +26,7 @@ from stanflow.language.tree import (
     Return,
     Slice,
     Statement,
+    Type,
     Unary,
     Variable,
     While,
@@ -108,6 +114,18 @@ def _stored_then_changed(program: Program) -> Iterator[Obstacle]:
                     yield statement, f"it can let a later change to `{name}` alter this copy of it"
 
 
+def _several_length_scales(program: Program) -> Iterator[Obstacle]:
+    for call in find(Call, program):
+        if call.name.startswith("gp_"):
+            scope = Scope(program)
+            for own in find(Argument, program.functions):
+                scope.add(Declaration(Type(own.type.name, dims=(ONE,) * own.type.rank), own.name))
+            for declaration in find(Declaration, program):
+                scope.add(declaration)
+            if scope.rank(call.args[-1]):
+                yield call, f"it takes only one length scale in `{call.name}`"
+
+
 def _sets_a_part(statement: Statement) -> TypeGuard[Assignment]:
     return isinstance(statement, Assignment) and isinstance(statement.target, Index)
 
@@ -133,7 +151,9 @@ def _in_next_turn(name: str, path: Path) -> list[Statement]:
 
 
 def _function_bodies(program: Program) -> list[tuple[Statement, ...]]:
-    return [function.body or () for function in program.functions]
+    """Those that run outside the transformed data, which alone stanli does not optimise."""
+    blocks = replace(program, functions=(), transformed_data=())
+    return [function.body or () for function in reached(program.functions, blocks)]
 
 
 RULES = (
@@ -144,4 +164,5 @@ RULES = (
     _overlapping_slices,
     _stored_then_changed,
     _moving_indices,
+    _several_length_scales,
 )

@@ -5,8 +5,8 @@ from unittest import mock
 
 import numpy as np
 
-from stanflow.engines.cmdstan.compiled import Compiled
 from stanflow.derive.scope import plain
+from stanflow.engines.cmdstan.compiled import Compiled
 from stanflow.engines.cmdstan.output import read_table
 from stanflow.engines.cmdstan.session import session
 from stanflow.engines.columns import split, to_json, width
@@ -44,7 +44,10 @@ class Verdict:
 def interpreter(code, data, *, cleared=True):
     """stanli on `code`, or None if it declines. Without `cleared`, the list is not consulted."""
     check = hosted.require_cleared if cleared else lambda *_: None
-    with mock.patch.object(hosted, "require_cleared", check), mock.patch.object(budget, "SECONDS", 3):
+    with (
+        mock.patch.object(hosted, "require_cleared", check),
+        mock.patch.object(budget, "SECONDS", 3),
+    ):
         try:
             made = HostedInterpreter(code, Inputs(data, SEED, fallback=True))
         except CannotRunError as error:
@@ -94,7 +97,7 @@ def _compare_case(code, number, case, cleared):
     (points, tables), verdict = frame.setting(), Verdict(case.name)
     data, chosen = tables[0], [table | {"simulated": number} for table in tables]
     expected = generated_by_cmdstan(code, chosen, frame.OUTPUTS)
-    for block in ("model", "generated", "data")[: 2 if case.in_generated else 3]:
+    for block in case.blocks:
         try:
             if not (ours := interpreter(case.alone(block), data, cleared=cleared)):
                 continue

@@ -54,6 +54,13 @@ class Case:
     in_model: str = ""
     in_generated: str = ""
 
+    @property
+    def blocks(self):
+        both = [self.body or self.in_model, self.body or self.in_generated, self.body]
+        return [
+            block for block, text in zip(("model", "generated", "data"), both, strict=True) if text
+        ]
+
     def model(self):
         start = f"vector[{OUTPUTS}] out = rep_vector(0, {OUTPUTS});"
         return f"{start}\n{self.body}\n{self.in_model}\ntarget += digest(out);"

@@ -38,7 +38,6 @@ _DIGESTS = {
 } | dict.fromkeys(
     ("vector", "row_vector", "matrix", "array[] int", "array[] real"), "digest(to_vector({}))"
 )
-_WRONG_IN_CMDSTAN = {("acos", "array[] int")}  # it rounds the result down
 _SIZED = {"array[]": "array[3]", "vector": "vector[3]", "matrix": "matrix[3, 3]"}
 
 
@@ -50,7 +49,10 @@ def signatures():
     found = defaultdict(list)
     for name, arguments, returned in re.findall(r"(?m)^(\w+)\((.*)\) => (.*)$", listed):
         kinds = [kind for kind in arguments.split(", ") if kind]
-        if name.endswith("_jacobian") or (name, arguments) in _WRONG_IN_CMDSTAN:
+        # CmdStan 2.39 cuts `cos`, `log10` and others of an array of integers to whole numbers.
+        if name.endswith("_jacobian") or (arguments, returned) == ("array[] int", "array[] real"):
+            continue
+        if re.fullmatch(r"gp_\w+_cov", name) and kinds[-1] != "real":  # not cleared
             continue
         if returned in _DIGESTS and all(kind.removeprefix("data ") in _VALUES for kind in kinds):
             found[name].append((kinds, returned))
@@ -58,18 +60,21 @@ def signatures():
 
 
 def case(name):
-    """Calls of the simplest real signature and of some others, with arguments that are valid."""
+    """Calls with valid arguments: of all its signatures, or of the plainest and a few others."""
     choose = random.Random(name)
-    known = sorted(signatures()[name], key=lambda s: sum(k != "real" for k in s[0]) + len(str(s)) / 99)
-    others = choose.sample(known[1:], min(len(known) - 1, 2 * _SIGNATURES))
+    known = sorted(
+        signatures()[name], key=lambda s: sum(k != "real" for k in s[0]) + len(str(s)) / 99
+    )
+    most = frame.OUTPUTS if len(known) <= frame.OUTPUTS else _SIGNATURES
+    others = choose.sample(known[1:], min(len(known) - 1, 2 * most))
     calls = []
     for kinds, returned in (known[0], *others):
-        if len(calls) < _SIGNATURES and (found := _valid(name, kinds, returned, choose)):
+        if len(calls) < most and (found := _valid(name, kinds, returned, choose)):
             calls.append((found, returned))
     lines = [_statement(name, *call, slot) for slot, call in enumerate(calls, 1)]
     if name.endswith("_rng"):
         return Case(name, in_generated="\n".join(lines))
-    return Case(name, "\n".join(lines), in_model=_tildes(name, calls)) if lines else None
+    return Case(name, "\n".join(lines), in_model=_tildes(name, calls))
 
 
 def _valid(name, kinds, returned, choose):
@@ -79,7 +84,9 @@ def _valid(name, kinds, returned, choose):
         arguments = [_value(kind, choose) for kind in kinds]
         trial = Case(name, _statement(name, arguments, returned, 1))
         with suppress(StanflowError):
-            ours = interpreter(trial.alone("generated" if "_rng" in name else "model"), data, cleared=False)
+            ours = interpreter(
+                trial.alone("generated" if "_rng" in name else "model"), data, cleared=False
+            )
             if ours and "_rng" not in name:
                 values = ours.log_densities(points[:2])
             elif ours := ours or interpreter(trial.alone("data"), data, cleared=False):

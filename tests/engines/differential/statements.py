@@ -8,7 +8,8 @@ _START = """real drawn = 0; real a = p[1]; real b = 0.5; int i = 1; int j = 0;
 vector[3] v = w[1]; array[3] int n = {1, 0, 2}; matrix[3, 3] M = rep_matrix(0.25, 3, 3);
 array[3] vector[3] A = w;"""
 _END = """out[1] = a; out[2] = b; out[3] = i; out[4] = j; out[5] = digest(v);
-out[6] = n[1] + 10 * n[2] + 100 * n[3]; out[7] = digest(to_vector(M)) + digest(A[1] - 2 * A[3]); out[8] = drawn;"""
+out[6] = n[1] + 10 * n[2] + 100 * n[3]; out[7] = digest(to_vector(M));
+out[7] += digest(A[1] - 2 * A[3]); out[8] = drawn;"""
 _RECURSIVE = "real nested#(real z, int k) { return k <= 0 ? z : sin(z) + nested#(z / 2, k - 1); }"
 
 
@@ -100,14 +101,21 @@ class _Writer:
         if self.in_function or self.choose.random() < 0.7:
             return self.pick(*forms)
         first = self.pick("{real}", "{real}", "normal_rng(0, 1)", "digest(dirichlet_rng(o[1]))")
-        return f"drawn += {self.function('_rng')}({first}, 1, p, u, w, x, N, flags, groups, counts);"
+        return (
+            f"drawn += {self.function('_rng')}({first}, 1, p, u, w, x, N, flags, groups, counts);"
+        )
 
     def block(self, most, depth):
         return "\n".join(self.statement(depth) for _ in range(self.choose.randint(1, most)))
 
     def statement(self, depth):
         kinds = ["assignment"] * 4 + ["draw"] * 3 * self.random + ["jump"] * bool(self.loops)
-        loops = ["for", "for", "each", *["while"] * (self.in_function or self.choose.random() < 0.2)]
+        loops = [
+            "for",
+            "for",
+            "each",
+            *["while"] * (self.in_function or self.choose.random() < 0.2),
+        ]
         kinds += ["branch", "branch", *loops] * bool(depth)
         kinds += ["return"] * self.in_function + ["reject"] * (self.choose.random() < 0.1)
         match self.choose.choice(kinds):
@@ -128,9 +136,16 @@ class _Writer:
     def loop(self, kind, depth):
         name, before = self.fresh("c"), ""
         if kind == "while":
-            step = self.pick("0.4", "0.3 + u[{index}]", "0.3 + abs({real})", *["uniform_rng(0.3, 1)"] * self.random)
+            step = self.pick(
+                "0.4",
+                "0.3 + u[{index}]",
+                "0.3 + abs({real})",
+                *["uniform_rng(0.3, 1)"] * self.random,
+            )
             before = f"int {name} = 0; real {name}_sum = 0; "
-            test = self.pick(f"{name}_sum < 1 && {name} < 3", f"{name} < 3", f"{name} < 3 && ({{test}})")
+            test = self.pick(
+                f"{name}_sum < 1 && {name} < 3", f"{name} < 3", f"{name} < 3 && ({{test}})"
+            )
             head = f"while ({test}) {{ {name} += 1; {name}_sum += {step}; j += {name}; drawn += {name}_sum;"
         else:
             over = self.pick("1:N", "1:N", "1:{index}", "{index}:3") if kind == "for" else "groups"
