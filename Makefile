@@ -1,7 +1,7 @@
 BIN := .venv/bin
 UV := .uv/bin/uv
 
-.PHONY: help install setup demo test course lint bench validate wheel lowest clean
+.PHONY: help install setup demo test course lint bench validate windows wheel lowest clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' Makefile
@@ -46,8 +46,11 @@ bench: setup ## Time stanflow beside hand-written scripts
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/methods.py
 
-validate: setup ## Run the slow statistical studies
+validate: setup windows ## Run the slow statistical studies, the differential tests and `make windows`
 	$(BIN)/pytest -q -n auto -m validate
+
+windows: install ## Run the README's example and the course with a Windows Python, under Wine
+	UV="$(CURDIR)/$(UV)" bash .ci/windows
 
 wheel: setup ## Build the wheel, install it elsewhere, and run it there
 	UV="$(CURDIR)/$(UV)" bash .ci/wheel

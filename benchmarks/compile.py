@@ -12,10 +12,10 @@ import uuid
 from pathlib import Path
 from unittest import mock
 
-from stanflow.engines.processes import workspace
+import timing
 
 from stanflow import engines
-from stanflow.engines import cache, compilers, toolchain
+from stanflow.engines.toolchain import cache
 
 LIBRARY = Path(__file__).parent.parent / "stan_models"
 PROGRAMS = [LIBRARY / f"{name}.stan" for name in ("bike_regression", "hierarchical_normal")]
@@ -33,12 +33,11 @@ def main():
     parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     print(engines.setup())
-    shipped = toolchain.Toolchain(toolchain.require().cmdstan, "as shipped")
+    shipped = timing.as_shipped() / "bin" / "cmdstan"
 
     def as_shipped(code):
-        with workspace() as space:
-            ended = compilers.compile_model(shipped, code, space)
-        assert ended.status == 0, ended.text
+        with mock.patch.dict(os.environ, CMDSTAN=str(shipped)):
+            cache.build(code)
 
     print(f"{'program':28}{'as shipped':>12}{'stanflow':>10}{'share':>8}")
     with tempfile.TemporaryDirectory() as cold, mock.patch.dict(os.environ, STANFLOW_CACHE=cold):

@@ -3,7 +3,7 @@
     python benchmarks/report.py [--repeats N] [--only REGEX]
 
 Each figure is the median of whole processes, run in turn. The cmdstanpy script uses the same
-CmdStan as stanflow, built as conda-forge ships it.
+version of CmdStan as stanflow, as conda-forge ships it.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import uuid
 from pathlib import Path
 
 import numpy as np
-from timing import BIKES, STANFLOW, bike_table, measure
+from timing import BIKES, STANFLOW, as_shipped, bike_table, measure
 
 PEERS = Path(__file__).parent / "peers"
 ACTIVATE = """export CONDA_PREFIX="$0" PATH="$0/bin:$PATH" MPLBACKEND=agg
@@ -41,9 +41,8 @@ def run(route, folder, table, *, new):
         engine = ["--engine", "stanli"] * route.endswith("stanli")
         bind = ["Y=rides", "X=temp_feel"]
         return measure([STANFLOW, "run", program, table, *bind, *engine, "-o", out])
-    own = toolchain.install()
     script = [sys.executable, PEERS / "by_hand.py", route, program, table, out]
-    return measure(["bash", "-c", ACTIVATE, own.prefix, *script])
+    return measure(["bash", "-c", ACTIVATE, as_shipped(), *script])
 
 
 def main():

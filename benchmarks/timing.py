@@ -59,3 +59,13 @@ def measure(command, *, expect=(0,), **options):
     if process.returncode not in expect:
         raise SystemExit(f"{command} ended with {process.returncode}:\n{errors.decode()[-2000:]}")
     return time.perf_counter() - began, peak / 1e6
+
+
+def as_shipped():
+    """A conda environment with CmdStan and its own settings, fetched once."""
+    from stanflow.engines.toolchain import discovery, installation
+
+    prefix = discovery.own_prefix().with_name("as-shipped")
+    if not (prefix / "bin" / "cmdstan" / "makefile").exists():
+        installation.fetch(prefix, [f"cmdstan={discovery.VERSION}"])
+    return prefix

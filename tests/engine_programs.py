@@ -1,4 +1,9 @@
-"""One program for every test of CmdStan itself, so that it is compiled once."""
+"""One program for every test of CmdStan itself, so that it is compiled once; and process aids."""
+
+import os
+import time
+
+import psutil
 
 PROGRAM = """
 // σ, größe: text outside ASCII must not upset the build.
@@ -22,3 +27,30 @@ generated quantities {
 }
 """
 DATA = {"fault": 0, "K": 1}
+
+
+def eventually(condition):
+    for _ in range(2400):
+        if result := condition():
+            return result
+        time.sleep(0.05)
+    raise AssertionError("it never happened")
+
+
+def running(parent, word):
+    """The descendants of `parent` whose command has `word` in it."""
+    try:
+        return [child for child in parent.children(True) if word in " ".join(child.cmdline())]
+    except psutil.Error:
+        return []
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def crash(*_):
+    os.abort()

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from stanflow.course.tolerance import Check, Kind, Remark, Row
@@ -13,12 +13,13 @@ COLUMNS = ("quantity", "reference", "ours", "tolerance", "agrees", "source")
 
 @dataclass(frozen=True)
 class Outcome:
-    """An example's checks, or the error that stopped it."""
+    """An example's checks, or the error that stopped it, which may be the lack of CmdStan."""
 
     name: str
     checks: list[Check]
     error: str = ""
     engine_failed: bool = False
+    needs_cmdstan: bool = False
 
     @property
     def misses(self) -> list[Check]:
@@ -38,6 +39,10 @@ class Outcome:
 
     @property
     def finding(self) -> Finding:
+        if self.needs_cmdstan:
+            return Finding(
+                "course", Verdict.NOT_CHECKED, f"It was not run to its end. {self.error}"
+            )
         if self.error:
             message = f"It could not run. {self.error}"
         elif self.misses:
@@ -47,13 +52,22 @@ class Outcome:
         return Finding("course", Verdict.PASS if self.ok else Verdict.FAIL, message)
 
 
-def headline(outcomes: Sequence[Outcome]) -> Finding:
+def counted(outcomes: Collection[Outcome]) -> list[Outcome]:
+    """Those that can run on this machine, if any can."""
+    return [outcome for outcome in outcomes if not outcome.needs_cmdstan] or list(outcomes)
+
+
+def headline(chosen: Sequence[Outcome]) -> Finding:
+    outcomes = counted(chosen)
     if failed := [outcome.name for outcome in outcomes if not outcome.ok]:
         message = f"{len(failed)} of {len(outcomes)} failed: {', '.join(failed)}."
         return Finding("course", Verdict.FAIL, message)
     who = "The example agrees" if len(outcomes) == 1 else f"All {len(outcomes)} examples agree"
     checks = [check for outcome in outcomes for check in outcome.checks]
-    return Finding("course", Verdict.PASS, f"{who} with {_tally(checks)}.{_left_out(outcomes)}")
+    message = f"{who} with {_tally(checks)}.{_left_out(outcomes)}"
+    if passed_over := len(chosen) - len(outcomes):
+        message += f" {passed_over} more {'needs' if passed_over == 1 else 'need'} CmdStan."
+    return Finding("course", Verdict.PASS, message)
 
 
 def cells_of(row: Row) -> list[str]:

@@ -7,8 +7,9 @@ from functools import partial
 from stanflow import engines
 from stanflow.course import pages, syllabus
 from stanflow.course.execution import execute
-from stanflow.course.outcome import Outcome, cells_of, headline
+from stanflow.course.outcome import Outcome, cells_of, counted, headline
 from stanflow.course.tolerance import Row
+from stanflow.engines.toolchain.installation import NoCompilerError
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference.many import run_all
 from stanflow.problem import DEFAULT_SEED
@@ -23,12 +24,12 @@ class Course:
 
     @property
     def ok(self) -> bool:
-        return all(outcome.ok for outcome in self.outcomes.values())
+        return all(outcome.ok for outcome in counted(self.outcomes.values()))
 
     @property
     def engine_failed(self) -> bool:
         """Whether the toolchain or the sampler kept an example from running."""
-        return any(outcome.engine_failed for outcome in self.outcomes.values())
+        return any(outcome.engine_failed for outcome in counted(self.outcomes.values()))
 
     def __repr__(self) -> str:
         width, lines = max(map(len, self.outcomes)), []
@@ -67,5 +68,7 @@ def _perform(chosen: list[str], task: tuple[str, dict[str, str]]) -> tuple[Outco
     name, files = task
     ran = execute(name, files)
     error = "" if ran.error is None else f"{type(ran.error).__name__}: {ran.error}"
-    outcome = Outcome(name, ran.checks, error, isinstance(ran.error, EngineError))
+    needs_cmdstan = isinstance(ran.error, NoCompilerError)
+    error = str(ran.error) if needs_cmdstan else error
+    outcome = Outcome(name, ran.checks, error, isinstance(ran.error, EngineError), needs_cmdstan)
     return outcome, pages.example(outcome, ran.cells, list(files), chosen)

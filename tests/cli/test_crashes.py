@@ -1,4 +1,4 @@
-"""Damaged fits end in a message, and a crash in native code is laid at the right door."""
+"""Damaged fits end in a message, and so does a crash in native code."""
 
 import os
 import signal
@@ -12,13 +12,6 @@ import pytest
 import stanflow as sf
 
 RUN = "run coin.stan Y=9 --engine stanli -o out"
-WITH_A_MODEL = """
-from stanflow.cli.supervisor import supervise
-supervise()
-from stanflow.engines.interpreter import Interpreter
-model = Interpreter("parameters { real x; } model { x ~ normal(0, 1); }", "{}", 1)
-%s
-"""
 supervised = pytest.mark.skipif(sys.platform != "linux", reason="no parent watches the command")
 
 
@@ -40,7 +33,7 @@ def test_a_fit_cut_short_is_refused_by_each_reader_and_made_again_by_run(shell):
 
 
 @supervised
-def test_a_crash_before_stanli_runs_becomes_a_message(shell):
+def test_a_crash_in_native_code_becomes_a_message(shell):
     os.mkfifo("slow.stan")
     command = [sys.executable, "-m", "stanflow", "run", "slow.stan"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -49,19 +42,3 @@ def test_a_crash_before_stanli_runs_becomes_a_message(shell):
         message = process.communicate()[1]
     assert process.returncode == 1
     assert "crashed (SIGSEGV)" in message
-    assert "stanli" not in message
-
-
-@supervised
-@pytest.mark.parametrize(
-    ("crash", "blamed"),
-    [
-        ("model._model = 8; model.log_density([0.0])", True),
-        ("model.log_density([0.0]); import ctypes; ctypes.string_at(0)", False),
-    ],
-)
-def test_stanli_is_blamed_only_for_a_crash_inside_it(shell, crash, blamed):
-    done = python("-c", WITH_A_MODEL % crash)
-    assert done.returncode == 1
-    assert "crashed (SIGSEGV)" in done.stderr
-    assert ("stanli" in done.stderr) == blamed

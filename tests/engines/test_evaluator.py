@@ -137,20 +137,6 @@ def test_many_draws_skip_the_transforms_with_the_same_results():
     )
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        """generated quantities { real t = 0; for (i in 1:2) {
-          int k = 0; real p = 0; while (p < 0.99 && k < 10) { k += 1; p += 0.25; } t += k; } }""",
-        """functions { real f(vector a) { return a[1] - a[1]; } }
-        generated quantities { real t = f(dirichlet_rng([1, 1]')); }""",
-    ],
-)
-def test_forms_that_stanli_miscompiles_are_refused(code):
-    with pytest.raises(EngineError, match="stanli cannot run"):
-        engines.sample(code, {}, engines.Sampler(), engine="stanli")
-
-
 def test_non_finite_data_and_no_parameters():
     code = "data { vector[3] x; } generated quantities { vector[3] same = x; }"
     x = np.array([np.inf, -np.inf, np.nan])

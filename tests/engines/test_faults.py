@@ -6,17 +6,17 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
-from engine_programs import DATA, PROGRAM
-from stanflow.engines.processes import Ended
+from engine_programs import DATA, PROGRAM, eventually, gone, running
 
 from stanflow import engines
-from stanflow.engines import Sampler, cache, compilers, toolchain
+from stanflow.engines import Sampler
+from stanflow.engines.cmdstan.driver import Ended
+from stanflow.engines.toolchain import cache, configuration, discovery, installation
 from stanflow.errors import EngineError
 from stanflow.findings import Verdict
 
@@ -31,41 +31,18 @@ def python(statement, **environment):
     return psutil.Popen(command, env=os.environ | environment, text=True, **pipes)
 
 
-def eventually(condition):
-    for _ in range(2400):
-        if result := condition():
-            return result
-        time.sleep(0.05)
-    raise AssertionError("it never happened")
-
-
-def running(parent, word):
-    """The descendants of `parent` whose command has `word` in it."""
-    try:
-        return [child for child in parent.children(True) if word in " ".join(child.cmdline())]
-    except psutil.Error:
-        return []
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.fixture
 def builds(tmp_path, monkeypatch):
     """An empty cache, and the programs compiled into it: each as a copy of PROGRAM's build."""
     executable, compiled = cache.build(PROGRAM)[0], []
 
-    def compile_model(found, code, space):
-        compiled.append(code)
-        shutil.copy(executable, space.folder / "model")
+    def compile_program(worker, found, source, recipe):
+        compiled.append(source.read_text())
+        shutil.copy(executable, source.with_suffix(""))
         return Ended(0, "")
 
     monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(compilers, "compile_model", compile_model)
+    monkeypatch.setattr(cache, "compile_program", compile_program)
     return compiled
 
 
@@ -98,9 +75,9 @@ def test_eight_processes_share_one_cold_cache_at_an_awkward_path(tmp_path):
     home.mkdir()
     cache.build(PROGRAM)  # so that the toolchain is there
     statement = (
-        "from stanflow.engines import compilers\n"
-        "real = compilers.compile_model\n"
-        "compilers.compile_model = lambda *a: print('compiled') or real(*a)\n"
+        "from stanflow.engines.toolchain import cache\n"
+        "real = cache.compile_program\n"
+        "cache.compile_program = lambda *a: print('compiled') or real(*a)\n"
         "engines.sample(PROGRAM, DATA, engines.Sampler(chains=1, draws=5, warmup=20))"
     )
     where = {"STANFLOW_CACHE": str(home / "cache"), "TMPDIR": str(home), "LC_ALL": "C"}
@@ -116,7 +93,7 @@ def test_the_cache_is_keyed_by_source_and_flags_and_joins_a_background_build(bui
     cache.build(PROGRAM)
     assert len(builds) == 1
     cache.build(PROGRAM.replace("normal(3, 2)", "normal(40, 1)"))
-    monkeypatch.setattr(compilers, "recipe", lambda *_: "other flags")
+    monkeypatch.setattr(configuration, "is_parallel", lambda code: True)
     cache.build(PROGRAM)
     assert len(builds) == 3
 
@@ -134,7 +111,9 @@ def test_a_full_disk_leaves_nothing_that_passes_for_a_build(builds, monkeypatch)
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "shutil", type("shutil", (), {"copy": cut_short}))
+        patch.setattr(
+            cache, "shutil", type("shutil", (), {"copy": cut_short, "rmtree": shutil.rmtree})
+        )
         with pytest.raises(EngineError, match=r"disk is full.*STANFLOW_CACHE"):
             cache.build(PROGRAM)
     assert engines.sample(PROGRAM, DATA, SHORT).draws["b"].shape == (1, 10, 1)
@@ -154,7 +133,7 @@ def test_chains_that_run_out_of_room_are_not_a_fit():
     last = fit.communicate()[1].splitlines()[-1]
     assert "EngineError" in last
     assert "disk space" in last
-    shutil.rmtree(last.rpartition("kept in ")[2].rstrip("."))
+    shutil.rmtree(Path(last.rpartition("kept in ")[2].rstrip(".")).parents[1])
 
 
 def test_a_killed_chain_is_named_and_its_files_are_kept(tmp_path, monkeypatch):
@@ -162,12 +141,12 @@ def test_a_killed_chain_is_named_and_its_files_are_kept(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with ThreadPoolExecutor() as pool:
         fit = pool.submit(engines.sample, PROGRAM, DATA, Sampler(chains=2, warmup=10**8))
-        eventually(lambda: list(tmp_path.glob("*/chain-2.csv")))
-        running(psutil.Process(), "chain-2.csv")[0].kill()
+        eventually(lambda: list(tmp_path.glob("**/*_2.csv")))
+        running(psutil.Process(), "_2.csv")[0].kill()
         with pytest.raises(EngineError, match=f"chain 2 was ended by SIGKILL.*{tmp_path}"):
             fit.result()
-    assert list(tmp_path.glob("*/chain-2.csv"))
-    assert not running(psutil.Process(), "chain-1.csv")
+    assert list(tmp_path.glob("**/*_2.csv"))
+    assert not running(psutil.Process(), "_1.csv")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -178,7 +157,7 @@ def test_no_chain_outlives_python(number, tmp_path):
         "engines.sample(PROGRAM, DATA, engines.Sampler(chains=64, warmup=10**8))"
     )
     fit = python(statement, TMPDIR=str(tmp_path))
-    eventually(lambda: running(fit, "chain-2.csv"))
+    eventually(lambda: running(fit, "_2.csv"))
     children = fit.children(recursive=True)
     fit.send_signal(number)
     fit.communicate()
@@ -188,7 +167,7 @@ def test_no_chain_outlives_python(number, tmp_path):
 def test_an_interrupted_build_leaves_no_compiler_and_no_entry(tmp_path):
     cache.build(PROGRAM)
     fit = python("engines.sample(PROGRAM, DATA, engines.Sampler())", STANFLOW_CACHE=str(tmp_path))
-    compiling = eventually(lambda: running(fit, "model.cpp") or running(fit, "model.hpp"))
+    compiling = eventually(lambda: running(fit, "model.hpp"))
     fit.terminate()
     fit.communicate()
     assert eventually(lambda: all(map(gone, compiling)))
@@ -222,7 +201,6 @@ def test_a_missing_make_and_a_wrong_cmdstan_are_toolchain_problems(users_cmdstan
 
 def test_an_interrupted_install_is_not_used_and_is_started_afresh(no_toolchain, monkeypatch):
     def fetch(prefix, specs):
-        assert not prefix.exists()
         for name in ("bin/clang++", "bin/cmdstan/makefile", "bin/cmdstan/bin/stanc"):
             (prefix / name).parent.mkdir(parents=True, exist_ok=True)
             (prefix / name).touch()
@@ -232,34 +210,23 @@ def test_an_interrupted_install_is_not_used_and_is_started_afresh(no_toolchain, 
         return ["package cmdstan"]
 
     attempts = []
-    monkeypatch.setattr(toolchain, "fetch", fetch)
+    monkeypatch.setattr(installation, "fetch", fetch)
     with pytest.raises(KeyboardInterrupt):
-        toolchain.require()
+        installation.require()
     assert "incomplete" in {f.check: f.message for f in engines.doctor()}["CmdStan"]
-    assert toolchain.require() == toolchain.find()
+    assert installation.require() == discovery.find()
 
 
 def test_the_order_of_discovery(no_toolchain, tmp_path, monkeypatch):
     theirs = tmp_path / ".cmdstan" / "cmdstan-2.38.0"
     theirs.mkdir(parents=True)
     (theirs / "makefile").write_text("CMDSTAN_VERSION := 2.38.0\n")
-    assert (toolchain.find().cmdstan, "CMDSTAN" in os.environ) == (theirs, False)
-    own = toolchain.Toolchain(tmp_path, "stanflow's own", tmp_path)
-    monkeypatch.setattr(toolchain, "_installed", lambda: own)
-    assert toolchain.find() == own
+    assert (discovery.find().cmdstan, "CMDSTAN" in os.environ) == (theirs, False)
+    own = discovery.Toolchain(tmp_path, "stanflow's own", tmp_path)
+    monkeypatch.setattr(discovery, "installed", lambda: own)
+    assert discovery.find() == own
     monkeypatch.setenv("CMDSTAN", str(theirs))
-    assert toolchain.find().cmdstan == theirs
-
-
-def test_an_unreachable_channel_is_one_message(no_toolchain, tmp_path, monkeypatch):
-    (tmp_path / "rattler.py").write_text(
-        "class VirtualPackage:\n    detect = list\n"
-        "async def solve(*args, **options):\n    raise OSError('dns error')\n"
-    )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(EngineError, match=r"(?s)conda-forge: dns error\n.*network.*stanli"):
-        engines.setup()
-    assert toolchain.find() is None
+    assert discovery.find().cmdstan == theirs
 
 
 @pytest.mark.validate
@@ -267,17 +234,19 @@ def test_a_fresh_toolchain_at_an_awkward_path_mends_a_damaged_header(tmp_path, m
     monkeypatch.delenv("CMDSTAN", raising=False)
     monkeypatch.setenv("STANFLOW_TOOLCHAIN", str(tmp_path / "größe und mehr"))
     monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path / "cache"))
-    toolchain.install()
+    installation.install()
     assert "größe und mehr" in engines.setup()
-    next(toolchain.own_prefix().glob("*.pch")).write_bytes(b"damaged")
+    next(discovery.own_prefix().glob("bin/cmdstan/stan/src/stan/model/*.gch/*.gch")).write_bytes(
+        b"damaged"
+    )
     assert {finding.verdict for finding in engines.doctor()} == {Verdict.PASS}
-    shutil.rmtree(toolchain.own_prefix())
+    shutil.rmtree(discovery.own_prefix())
 
 
 @pytest.mark.validate
 @pytest.mark.parametrize("version", ["2.37", "2.38", "2.39"])
 def test_a_users_own_cmdstan(version, tmp_path, monkeypatch):
-    toolchain.fetch(tmp_path / "conda", [f"cmdstan={version}"])
+    installation.fetch(tmp_path / "conda", [f"cmdstan={version}"])
     monkeypatch.setenv("CMDSTAN", str(tmp_path / "conda" / "bin" / "cmdstan"))
     monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path / "cache"))
     code = PROGRAM.replace("unset[1] = 1;", "unset[1] = pareto_rng(1, 2);")

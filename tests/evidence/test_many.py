@@ -22,12 +22,13 @@ print([square for square, _ in results], os.getpid() in [pid for _, pid in resul
 """
 BUSY = """
 import os
-from stanflow.engines.processes import workspace
+from stanflow.engines.pool import stanli_worker
 from stanflow.inference.many import run_all
 
 def job(k):
-    with workspace() as space:
-        space.run(["sh", "-c", "echo ready; exec sleep 600"], consume=lambda _: os.write(1, b"."))
+    stanli_worker().call(os.system, "sleep 600 &")
+    os.write(1, b".")
+    stanli_worker().call(os.system, "exec sleep 600")
 
 run_all(job, range(6))
 """

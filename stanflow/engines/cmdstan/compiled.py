@@ -31,18 +31,21 @@ class Compiled:
     def __init__(self, code: str, data: str, seed: int, parameters: set[str]) -> None:
         self._code, self._data, self._seed, self._declared = code, data, seed, parameters
 
-    @cached_property
-    def _first_draw(self) -> Table:
-        """CmdStan tells the names of its columns only by writing a draw."""
+    def _first_draws(self, count: int) -> Table:
         with session(self._code, self._data) as run:
-            table, ended = _fixed_draws(run, self._seed, 1)
+            table, ended = _fixed_draws(run, self._seed, count)
         if ended.status:
             raise failure("CmdStan", ended)
         return table
 
+    @cached_property
+    def _columns(self) -> list[str]:
+        """From a run of no draws: at a random start, the generated quantities might never end."""
+        return self._first_draws(0).names
+
     def names(self, declared: set[str]) -> list[str]:
         """The columns of the `declared` variables, in CmdStan's order."""
-        return [n for n in self._first_draw.names if n.split(".")[0].split(":")[0] in declared]
+        return [n for n in self._columns if n.split(".")[0].split(":")[0] in declared]
 
     def shapes(self, declared: set[str]) -> Shapes:
         return regroup(self.names(declared))[0]
@@ -51,8 +54,9 @@ class Compiled:
     def size(self) -> int:
         if not (names := self.names(self._declared)):
             return 0
+        draw = self._first_draws(1).rows[:, 2:][:, : len(names)]
         with session(self._code, self._data) as run:
-            start = self._csv(run, self._first_draw.rows[:, 2:][:, : len(names)])
+            start = self._csv(run, draw)
             try:
                 return run.worker.call(driver.count_unconstrained, run.executable, start, run.data)
             except RuntimeError as error:

@@ -60,7 +60,7 @@ def run(executable: Path, method: str, arguments: Mapping[str, Any]) -> list[End
 def generate(executable: Path, given: Path, arguments: Mapping[str, Any]) -> list[Ended]:
     """The generated quantities of the draws in the CSV file `given`.
 
-    cmdstanpy takes draws only as a fit, so they go in the place of those of a fit of one draw.
+    cmdstanpy takes draws only as a fit, so they go into the file of a fit of no draws.
     """
     with _console() as console:
         model = _model(executable)
@@ -69,7 +69,7 @@ def generate(executable: Path, given: Path, arguments: Mapping[str, Any]) -> lis
             chains=1,
             seed=arguments["seed"],
             fixed_param=True,
-            iter_sampling=1,
+            iter_sampling=0,
             output_dir=given.parent / "stand-in",
             show_console=True,
         )

@@ -10,6 +10,7 @@ array[3] vector[3] A = w;"""
 _END = """out[1] = a; out[2] = b; out[3] = i; out[4] = j; out[5] = digest(v);
 out[6] = n[1] + 10 * n[2] + 100 * n[3]; out[7] = digest(to_vector(M));
 out[7] += digest(A[1] - 2 * A[3]); out[8] = drawn;"""
+_SHARED = "p, u, w, x, N, flags, groups, counts"
 _RECURSIVE = "real nested#(real z, int k) { return k <= 0 ? z : sin(z) + nested#(z / 2, k - 1); }"
 
 
@@ -39,7 +40,8 @@ class _Writer:
     def integer(self):
         plain = ("i", "j", "1", "2", "N", "n[{index}]", "counts[{index}]", *self.counters)
         return self.pick(
-            *plain * 2, "({integer} - {integer})", "(({integer} - 4) %/% 2)", "(({integer} - 4) % 3)",
+            *plain * 2, "({integer} - {integer})", "(({integer} - 4) %/% 2)",
+            "(({integer} - 4) % 3)",
             "({test})", "max({integer}, 1)", "sum(n)", "({test} ? {integer} : 2)",
         )  # fmt: skip
 
@@ -64,7 +66,7 @@ class _Writer:
         if self.choose.random() < 0.15:
             self.functions["nested"] = _RECURSIVE
             return self.pick("nested#({real}, {index})")
-        return f"{self.function('')}({self.real()}, {self.integer()}, p, u, w, x, N, flags, groups, counts)"
+        return f"{self.function('')}({self.real()}, {self.integer()}, {_SHARED})"
 
     def function(self, suffix):
         outer = self.counters, self.loops, self.random
@@ -73,7 +75,9 @@ class _Writer:
         self.counters, self.loops, self.random, self.in_function = *outer, False
         self.functions[name] = f"""real {name}(real z, int k, vector p, array[] real u,
   array[] vector w, vector x, int N, array[] int flags, array[] int groups, array[] int counts) {{
-{_START} a = z; i = k;\n{body}\nreturn drawn + a + b * z + i + j + v[1] + v[3] + n[2] + M[1, 2] + A[2, 2];\n}}"""
+{_START} a = z; i = k;
+{body}
+return drawn + a + b * z + i + j + v[1] + v[3] + n[2] + M[1, 2] + A[2, 2];\n}}"""
         return name
 
     def assignment(self):
@@ -84,7 +88,8 @@ class _Writer:
             "v = v[groups];", "v[2:3] = v[1:2];", "v[groups] = v * {real};", "v = M * v;",
             "A[{index}] = v;", "v = A[{index}];", "A[{index}, {index}] = {real};",
             "v[2:3] *= a;", "v[1:2] = v[1:2] + x[2:3];", "M[:, {index}] = M[:, {index}] + v;",
-            "M[:, {index}] = M[{index}]';", "M[{index}] = v';", "M[:, {index}] += v;", "M = M';", "v .*= w[2] - {real};",
+            "M[:, {index}] = M[{index}]';", "M[{index}] = v';", "M[:, {index}] += v;", "M = M';",
+            "v .*= w[2] - {real};",
             "{{ real kept = a; a = b; b = kept; }}", "n = n[groups];",
             "{{ vector[3] before = v; v[{index}] = {real}; b += before[{index}]; }}",
         )  # fmt: skip
@@ -101,9 +106,7 @@ class _Writer:
         if self.in_function or self.choose.random() < 0.7:
             return self.pick(*forms)
         first = self.pick("{real}", "{real}", "normal_rng(0, 1)", "digest(dirichlet_rng(o[1]))")
-        return (
-            f"drawn += {self.function('_rng')}({first}, 1, p, u, w, x, N, flags, groups, counts);"
-        )
+        return f"drawn += {self.function('_rng')}({first}, 1, {_SHARED});"
 
     def block(self, most, depth):
         return "\n".join(self.statement(depth) for _ in range(self.choose.randint(1, most)))
@@ -146,7 +149,8 @@ class _Writer:
             test = self.pick(
                 f"{name}_sum < 1 && {name} < 3", f"{name} < 3", f"{name} < 3 && ({{test}})"
             )
-            head = f"while ({test}) {{ {name} += 1; {name}_sum += {step}; j += {name}; drawn += {name}_sum;"
+            head = f"while ({test}) {{ {name} += 1; {name}_sum += {step};"
+            head += f" j += {name}; drawn += {name}_sum;"
         else:
             over = self.pick("1:N", "1:N", "1:{index}", "{index}:3") if kind == "for" else "groups"
             head = f"for ({name} in {over}) {{"
