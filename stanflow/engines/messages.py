@@ -14,7 +14,7 @@ class Channel:
     """One end of a connection. `waiting` is called each time that the socket times out."""
 
     def __init__(self, end: socket) -> None:
-        self.socket = end
+        self._socket = end
         self.waiting: Callable[[], None] = lambda: None
 
     def send(self, message: object) -> None:
@@ -28,7 +28,7 @@ class Channel:
         body = pickle.dumps(message, 5, buffer_callback=is_small)
         head = pickle.dumps((body, [view.nbytes for view in large]))
         for view in (memoryview(_LENGTH.pack(len(head)) + head), *large):
-            self._move(self.socket.send, view)
+            self._move(self._socket.send, view)
 
     def receive(self) -> Any:
         """The next message; ConnectionError if the other end is gone."""
@@ -38,7 +38,7 @@ class Channel:
 
     def _read(self, size: int) -> bytearray:
         received = bytearray(size)
-        self._move(self.socket.recv_into, memoryview(received))
+        self._move(self._socket.recv_into, memoryview(received))
         return received
 
     def _move(self, transfer: Callable[[memoryview], int], view: memoryview) -> None:

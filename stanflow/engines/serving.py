@@ -1,14 +1,15 @@
 """The inside of a worker process: it calls the functions that its parent sends."""
 
 import os
+import pickle
 import shutil
 import signal
+import socket
 import sys
 import threading
 import traceback
 from contextlib import suppress
 from importlib import import_module
-from socket import socket
 
 from stanflow.engines.messages import Channel
 
@@ -18,12 +19,12 @@ _parent: Channel
 _sending = threading.Lock()
 
 
-def serve(requests: int, lifeline: int, folder: str, preload: str) -> None:
-    """Answer requests until the parent lets go of the socket `lifeline`, however it ends."""
+def serve(handles: list[int], folder: str, preload: str) -> None:
+    """Answer requests until the parent lets go of a second socket, however it ends."""
     global _parent
-    _parent = Channel(_inherited(requests))
-    watcher = threading.Thread(target=_follow_parent, args=(_inherited(lifeline), folder))
-    watcher.start()
+    requests, lifeline = _sockets(handles)
+    _parent = Channel(requests)
+    threading.Thread(target=_follow_parent, args=(lifeline, folder)).start()
     with suppress(Exception):  # the first request meets the same error, and reports it
         import_module(preload)
     with suppress(ConnectionError):
@@ -64,14 +65,18 @@ def _send(kind: int, value: object) -> None:
         _parent.send((kind, value))
 
 
-def _inherited(handle: int) -> socket:
-    end = socket(fileno=handle)
-    end.set_inheritable(False)
-    end.setblocking(True)
-    return end
+def _sockets(handles: list[int]) -> list[socket.socket]:
+    if sys.platform == "win32":
+        ends = [socket.fromshare(shared) for shared in pickle.load(sys.stdin.buffer)]
+    else:
+        ends = [socket.socket(fileno=handle) for handle in handles]
+    for end in ends:
+        end.set_inheritable(False)
+        end.setblocking(True)
+    return ends
 
 
-def _follow_parent(lifeline: socket, folder: str) -> None:
+def _follow_parent(lifeline: socket.socket, folder: str) -> None:
     """A signal handler in the parent could not do this: it would miss SIGKILL and crashes."""
     with suppress(OSError):
         lifeline.recv(1)

@@ -4,8 +4,11 @@ It leads its own process group, so that the compilers and chains which it starts
 None of them outlives this process, and nor does the worker's scratch folder.
 """
 
+from __future__ import annotations
+
 import errno
 import os
+import pickle
 import shutil
 import signal
 import socket
@@ -16,7 +19,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 from stanflow.engines import serving
 from stanflow.engines.messages import Channel
@@ -28,9 +31,10 @@ MOVE_TEMPORARY = "Set TMPDIR to a writable folder with free space."
 # again at the next: half of the sampler's time on 10,000 rows. See mallopt(3).
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 _SETTINGS = {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}
+_HOME = Path(__file__).parents[2]
 _START = "import sys; sys.path[:] = {!a}; from stanflow.engines.serving import serve; serve{!a}"
 
-_workers: weakref.WeakSet["Worker"] = weakref.WeakSet()
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
 class WorkerDiedError(EngineError):
@@ -58,22 +62,16 @@ class Worker:
             self._removed.append(str(self.folder))
             environment["TMPDIR"] = str(self.folder)
         (ours, theirs), (held, watched) = socket.socketpair(), socket.socketpair()
-        with theirs, watched:
-            paths = [*filter(None, map(str, sys.path)), str(Path(__file__).parents[2])]
-            paths = [os.path.abspath(path) for path in paths]  # noqa: PTH100
-            arguments = (theirs.fileno(), watched.fileno(), "".join(self._removed), preload)
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START.format(paths, arguments)],
-                cwd=self.folder if scratch else Path(sys.executable).parent,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                **_own_group(theirs, watched),
-            )
+        self.process = _start(
+            (theirs, watched),
+            "".join(self._removed),
+            preload,
+            cwd=self.folder if scratch else Path(sys.executable).parent,
+            env=environment,
+        )
         ours.settimeout(TICK)
-        self._channel, self._lifeline = Channel(ours), held
-        self.stop = weakref.finalize(self, _end, self.process, (ours, held), self._removed)
+        self._channel, self._ends = Channel(ours), (ours, held, theirs, watched)
+        self.stop = weakref.finalize(self, _end, self.process, self._ends, self._removed)
         _workers.add(self)
 
     @property
@@ -92,7 +90,13 @@ class Worker:
         `hear` gets what the function passes to `serving.notify`, and `watch` is called at each
         tick of a long wait. An exception from either, or Ctrl-C, ends the worker.
         """
-        self._channel.waiting = watch
+
+        def waiting() -> None:
+            if sys.platform == "win32" and self.process.poll() is not None:
+                raise ConnectionResetError  # we hold its end of the socket open too
+            watch()
+
+        self._channel.waiting = waiting
         try:
             self._channel.send((function, arguments))
             while (answer := self._channel.receive())[0] == serving.NOTE:
@@ -121,21 +125,31 @@ class Worker:
         """In a forked copy of the parent, which must neither use this worker nor keep it alive."""
         self.stop.detach()
         self.process.returncode = 0
-        self._channel.socket.close()
-        self._lifeline.close()
+        for end in self._ends:
+            end.close()
 
 
-def _own_group(*shared: socket.socket) -> dict[str, Any]:
-    """How Popen starts a process that Ctrl-C does not reach, with these sockets open."""
-    handles = [end.fileno() for end in shared]
+def _start(
+    ends: tuple[socket.socket, ...], folder: str, preload: str, **options: Any
+) -> subprocess.Popen[bytes]:
+    """A Python with our own import path and these sockets, which Ctrl-C does not reach."""
+    paths = [str(Path(path).absolute()) for path in (*sys.path, _HOME) if path]
+    handles = [end.fileno() for end in ends]
+    arguments = ["-P", "-c", _START.format(paths, (handles, folder, preload))]
+    options |= {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     if sys.platform == "win32":
-        for end in shared:
-            end.set_inheritable(True)
-        return {
-            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW,
-            "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
-        }
-    return {"process_group": 0, "pass_fds": handles}
+        # A socket is shared with one process, and a virtual environment's Python only starts it.
+        command = [getattr(sys, "_base_executable", sys.executable), *arguments]
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, creationflags=flags, **options)
+        with cast(BinaryIO, process.stdin) as pipe:
+            pickle.dump([end.share(process.pid) for end in ends], pipe)
+    else:
+        options |= {"stdin": subprocess.DEVNULL, "process_group": 0, "pass_fds": handles}
+        process = subprocess.Popen([sys.executable, *arguments], **options)
+        for end in ends:
+            end.close()
+    return process
 
 
 def _end(

@@ -43,7 +43,7 @@ OUTPUTS = {
     ),
     "a row that is stored and changed": (
         "",
-        "vector[3] v = x; matrix[3, 3] m; for (n in 1:N) { v[2] = n * mu; m[n] = v'; } real t = m[1, 2];",
+        "vector[3] v = mu * x; matrix[3, 3] m = rep_matrix(0, 3, 3); for (n in 1:N) { v[2] = n * mu; m[n] = v'; } real t = m[1, 2];",
         10,
     ),
     "several length scales": (

@@ -1,5 +1,6 @@
 """cmdstanpy compiles and runs every algorithm, and a program that can use threads gets them."""
 
+import subprocess
 import sys
 
 import numpy as np
@@ -99,5 +100,5 @@ def test_reduce_sum_gets_the_spare_cores_or_the_threads_asked_for(asked, given, 
         sf.Model.from_code(PARALLEL, {"y": y}).fit(chains=2, threads=asked).posterior["mu"].values
     )
     assert f"num_threads = {given}" in logs[0]
-    assert "STAN_THREADS=true" in logs[0]
+    assert b"STAN_THREADS=true" in subprocess.check_output([cache.build(PARALLEL)[0], "info"])
     assert draws.mean() == pytest.approx(y.mean(), abs=4 * array_stats.mcse(draws))

@@ -2,15 +2,24 @@
 
 import re
 
+import numpy as np
 import pytest
 from derive.random_models import checks
 from engines.differential import comparison, frame, functions, statements, written
+from scipy import stats
 
 import stanflow as sf
+from stanflow import engines
 from stanflow.engines.stanli.cleared import cleared_names
 
 AT_ONCE = 25
-FUNCTIONS = sorted(cleared_names() - written.CALLS.keys())
+# CmdStan 2.39 loses digits of these in the tails, and approximates their gradients.
+NORMAL_TAILS = {
+    "normal_lcdf": ("normal_lcdf(2 * z | 0, 2)", 1),
+    "normal_lccdf": ("normal_lccdf(2 * z | 0, 2)", -1),
+    "std_normal_lccdf": ("std_normal_lccdf(z)", -1),
+}
+FUNCTIONS = sorted(cleared_names() - written.CALLS.keys() - NORMAL_TAILS.keys())
 
 
 def assert_agreement(verdicts):
@@ -22,6 +31,18 @@ def test_every_cleared_name_has_a_case():
     cases = [case.alone("model") + case.in_generated for case in written.cases()]
     mentioned = set(re.findall(r"\w+", " ".join([*cases, written.CONSTRAINTS, frame.PARAMETERS])))
     assert cleared_names() <= mentioned | functions.signatures().keys()
+
+
+@pytest.mark.parametrize("name", NORMAL_TAILS)
+def test_the_normal_tails_match_scipy(name):
+    call, sign = NORMAL_TAILS[name]
+    code = f"parameters {{ real z; }} model {{ target += {call}; }}"
+    model = engines.Evaluator(code, {}, fallback=False)
+    for z in np.linspace(-8, 8, 33):
+        value, gradient = model.log_density_gradient(np.array([z]))
+        exact = stats.norm.logcdf(sign * z)
+        slope = sign * np.exp(stats.norm.logpdf(z) - exact)
+        np.testing.assert_allclose([value, *gradient], [exact, slope], rtol=1e-6)
 
 
 def test_a_few_generated_programs():

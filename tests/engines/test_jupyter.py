@@ -14,12 +14,6 @@ transformed data { real total = 0; while (total < 1) total *= 2; }
 parameters { real a; }
 model { a ~ normal(total, 1); }
 """
-SLOW_OUTPUT = """
-functions { real wait(real z) { real total = 0; while (total < 1) total *= z; return total; } }
-parameters { real a; }
-model { a ~ std_normal(); }
-generated quantities { real never = wait(a); }
-"""
 STANLI = "stanli.preload"
 # By stage: a cell that does not end, and a word in the command of the process that it waits for.
 STAGES = {
@@ -27,7 +21,7 @@ STAGES = {
     "compiling": (f"engines.sample(PROGRAM + '// {uuid.uuid4()}', DATA, LONG)", "model.hpp"),
     "sampling": ("engines.sample(PROGRAM, DATA, LONG)", "method=sample"),
     "sampling by stanli": ("engines.sample(PROGRAM, DATA, LONG, engine='stanli')", STANLI),
-    "generated quantities": ("sf.Model.from_code(SLOW_OUTPUT).fit('laplace')", STANLI),
+    "derived programs": ("sf.Model('bike_regression').prior_predictive(draws=100_000)", STANLI),
     "Metropolis": ("sf.Model('beta_binomial').fit('metropolis', draws=10, thin=10**7)", STANLI),
 }
 
@@ -63,10 +57,10 @@ class Kernel:
 @pytest.fixture(scope="module")
 def kernel():
     kernel = Kernel()
-    programs = (PROGRAM, DATA, ENDLESS, SLOW_OUTPUT)
+    programs = (PROGRAM, DATA, ENDLESS)
     kernel.run(
         "import stanflow as sf\nfrom stanflow import engines\n"
-        f"PROGRAM, DATA, ENDLESS, SLOW_OUTPUT = {programs!r}\n"
+        f"PROGRAM, DATA, ENDLESS = {programs!r}\n"
         "LONG = engines.Sampler(chains=1, warmup=10**9)"
     )
     kernel.still_fits()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,7 +57,9 @@ class Session:
 @contextmanager
 def session(code: str, data: str, *, progress: bool = False) -> Iterator[Session]:
     executable, toolchain = build(code, progress=progress)
-    with cmdstanpy_worker() as worker, explained(MOVE_TEMPORARY):
+    # CmdStan reads a comma in a path as the end of a file's name.
+    scratch = Path("/tmp") if "," in tempfile.gettempdir() else None
+    with cmdstanpy_worker(scratch) as worker, explained(MOVE_TEMPORARY):
         variables = os.environ | KEEP_MEMORY | {"CMDSTAN": str(toolchain.cmdstan)}
         try:
             worker.call(driver.use_environment, variables)

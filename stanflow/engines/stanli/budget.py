@@ -51,9 +51,7 @@ class Budget:
             import psutil
 
             with suppress(psutil.Error):  # the call itself notices a worker that has died
-                launched = psutil.Process(worker.process.pid)
-                # In a virtual environment on Windows, Python is the child of a launcher.
-                process = [launched, *(launched.children() if psutil.WINDOWS else ())][-1]
+                process = psutil.Process(worker.process.pid)
                 readings.append((sum(process.cpu_times()[:2]), process.memory_info().rss))
                 spent, grown = (b - a for a, b in zip(readings[0], readings[-1], strict=True))
                 if max(spent, _IDLE_SHARE * TICK * len(readings)) > seconds:

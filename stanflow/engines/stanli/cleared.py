@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from stanflow.engines.stanli.forms import RULES, Obstacle
+from stanflow.engines.stanli.forms import Obstacle, obstacles
 from stanflow.engines.stanli.interpreter import CannotRunError
 from stanflow.engines.stanli.overflow import overflowing
 from stanflow.engines.stanli.rewrites import reached
@@ -19,6 +20,7 @@ from stanflow.language import parse
 from stanflow.language.tree import (
     Call,
     Collection,
+    Increment,
     Literal,
     Node,
     Program,
@@ -49,7 +51,7 @@ def _first_obstacle(code: str) -> Obstacle | None:
     program = parse(code)
     blocks = replace(program, functions=())
     program = replace(program, functions=reached(program.functions, blocks))
-    return next((obstacle for rule in (_unlisted, *RULES) for obstacle in rule(program)), None)
+    return next(chain(_unlisted(program), obstacles(program)), None)
 
 
 def _unlisted(program: Program) -> Iterator[Obstacle]:
@@ -69,6 +71,8 @@ def _names_used(node: Node, known: frozenset[str]) -> list[str]:
             lower, upper = (truncation.lower, truncation.upper) if truncation else (None, None)
             tails = ["lcdf"] if upper else ["lccdf"] if lower else []
             return [density, *(f"{family}_{tail}" for tail in tails)]
+        case Increment(accumulator):
+            return [accumulator]
         case Collection("("):
             return ["tuple"]
         case Literal(text) if text.endswith("i"):

@@ -36,6 +36,23 @@ from stanflow.language.walk import find, names
 type Obstacle = tuple[Node, str]
 
 
+def obstacles(program: Program) -> Iterator[Obstacle]:
+    """Most of the faults are in stanli's optimiser, which leaves the transformed data alone."""
+    yield from _several_length_scales(program)
+    blocks = replace(program, functions=(), transformed_data=())
+    optimised = replace(blocks, functions=reached(program.functions, blocks))
+    for rule in (
+        _bare_while,
+        _returns_from_while,
+        _jumps_past_integers,
+        _random_containers,
+        _overlapping_slices,
+        _stored_then_changed,
+        _moving_indices,
+    ):
+        yield from rule(optimised)
+
+
 def _bare_while(program: Program) -> Iterator[Obstacle]:
     """A statement of the model block may be written into a derived program's outputs."""
     blocks = program.transformed_parameters, program.model, program.generated_quantities
@@ -151,18 +168,4 @@ def _in_next_turn(name: str, path: Path) -> list[Statement]:
 
 
 def _function_bodies(program: Program) -> list[tuple[Statement, ...]]:
-    """Those that run outside the transformed data, which alone stanli does not optimise."""
-    blocks = replace(program, functions=(), transformed_data=())
-    return [function.body or () for function in reached(program.functions, blocks)]
-
-
-RULES = (
-    _bare_while,
-    _returns_from_while,
-    _jumps_past_integers,
-    _random_containers,
-    _overlapping_slices,
-    _stored_then_changed,
-    _moving_indices,
-    _several_length_scales,
-)
+    return [function.body or () for function in program.functions]

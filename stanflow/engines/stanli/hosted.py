@@ -17,7 +17,7 @@ from stanflow.engines.stanli.cleared import require_cleared
 from stanflow.engines.stanli.interpreter import CannotRunError, Interpreter
 from stanflow.engines.stanli.rewrites import (
     declarations_only,
-    with_distinct_locals,
+    mended,
     without_multipliers,
 )
 from stanflow.engines.worker import Worker, WorkerDiedError
@@ -77,7 +77,7 @@ class Hosted[T]:
         validate(code)
         require_cleared(code, inputs.data)
         self._code, self._inputs = code, inputs
-        given = with_distinct_locals(_without_empty_multipliers(code, inputs))
+        given = mended(_without_empty_multipliers(code, inputs))
         self._make = partial(kind, given, inputs.json, inputs.seed)
         self._number = next(_numbers)
         self._budget = Budget(inputs.json.count(",") + 1, inputs.fallback, code)

@@ -11,13 +11,15 @@ from stanflow.language.tree import (
     Call,
     Declaration,
     Function,
+    Node,
     Program,
     Statement,
     Tilde,
     Type,
+    Unary,
     Variable,
 )
-from stanflow.language.walk import Nodes, find, names, walk
+from stanflow.language.walk import Nodes, find, names, rewrite, walk
 
 _VECTORS = ("simplex", "ordered", "positive_ordered", "unit_vector", "sum_to_zero_vector", "vector")
 
@@ -32,9 +34,19 @@ def without_multipliers(program: Program, parameters: Container[str]) -> Program
 
 
 @functools.lru_cache(maxsize=256)
-def with_distinct_locals(code: str) -> str:
-    """stanli can confuse a function's local variable with one of the same name outside it."""
+def mended(code: str) -> str:
+    """The same program in a spelling that avoids two faults of stanli's."""
     program = parse(code)
+    changed = _with_distinct_locals(program)
+    if "student_t_lccdf" in code:
+        changed = rewrite(changed, _by_symmetry)
+    return code if changed is program else to_stan(changed)
+
+
+def _with_distinct_locals(program: Program) -> Program:
+    """It can confuse a function's local variable with one of the same name outside it."""
+    if not program.functions:
+        return program
     taken, functions = all_written(replace(program, functions=())), []
     for number, function in enumerate(program.functions):
         own = {declaration.name for declaration in find(Declaration, function)}
@@ -42,7 +54,15 @@ def with_distinct_locals(code: str) -> str:
         functions.append(rename(function, fresh) if fresh else function)
         taken |= own
     same = all(new is old for new, old in zip(functions, program.functions, strict=True))
-    return code if same else to_stan(replace(program, functions=tuple(functions)))
+    return program if same else replace(program, functions=tuple(functions))
+
+
+def _by_symmetry(node: Node) -> Node | None:
+    """Its `student_t_lccdf` can read only the first element of each argument."""
+    if not (isinstance(node, Call) and node.name == "student_t_lccdf"):
+        return None
+    y, nu, mu, sigma = (rewrite(argument, _by_symmetry) for argument in node.args)
+    return Call("student_t_lcdf", (Unary("-", y), nu, Unary("-", mu), sigma))
 
 
 def declarations_only(program: Program) -> Program:

@@ -77,7 +77,7 @@ def cases():
     )
     yield Case(
         "the target",
-        functions="""void add#_lp(real z) { z ~ logistic(0, 2); target += std_normal_lupdf(z); }
+        functions="""void add#_lp(real z) { z ~ logistic(0, 2); target += std_normal_lpdf(z); }
         real own#_lpdf(real z, real s) { return normal_lupdf(z | 0, s); }
         real own#_lcdf(real z, real s) { return normal_lcdf(z | 0, s); }
         real own#_lccdf(real z, real s) { return normal_lccdf(z | 0, s); }""",
@@ -88,9 +88,6 @@ def cases():
 
 
 CONSTRAINTS = """
-functions {
-  real positive_jacobian(real z) { jacobian += z; return exp(z); }
-}
 parameters {
   real<upper=2> a;
   vector<lower=a, upper=3>[2] between;
@@ -99,11 +96,12 @@ parameters {
   ordered[3] rising;
   unit_vector[3] direction;
   sum_to_zero_vector[3] centred;
+  sum_to_zero_matrix[2, 3] balanced;
   cholesky_factor_cov[3, 2] factor;
   vector[3] free;
 }
 transformed parameters {
-  real<lower=0> made = positive_jacobian(free[1]);
+  real<lower=0> made = exp(free[1]);
   vector[3] above = lower_bound_jacobian(free, a);
   vector[3] below = upper_bound_jacobian(free, a);
   vector[3] within = lower_upper_bound_jacobian(free, a, 3);
@@ -114,6 +112,6 @@ transformed parameters {
 model {
   target += a + between[2] + scaled[1] + grid[2, 1, 3] + rising[2] + direction[1] + centred[2];
   target += factor[3, 1] + factor[2, 2] + made + above[1] + below[2] + within[3] + moved[1];
-  target += sorted[2] + shares[3];
+  target += sorted[2] + shares[3] + balanced[2, 1];
 }
 """
