@@ -124,6 +124,10 @@ class Evaluator:
         return self._densities.log_densities(self._rows(points))
 
     @_or_cmdstan
+    def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        return self._densities.log_densities_and_gradients(self._rows(points))
+
+    @_or_cmdstan
     def apply[T](self, function: Callable[..., T], *arguments: object, evaluations: int) -> T:
         """`function(density, *arguments)` in stanli's worker, where each density costs no message.
 

@@ -31,7 +31,7 @@ MOVE_TEMPORARY = "Set TMPDIR to a writable folder with free space."
 # again at the next: half of the sampler's time on 10,000 rows. See mallopt(3).
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 _SETTINGS = {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}
-_HOME = Path(__file__).parents[2]
+_HOME = str(Path(__file__).parents[2])
 _START = "import sys; sys.path[:] = {!a}; from stanflow.engines.serving import serve; serve{!a}"
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()

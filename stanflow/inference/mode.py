@@ -121,13 +121,9 @@ def climb(
 def _curvature(evaluator: Evaluator, point: Array, scale: Array) -> Array:
     """Minus the Hessian, by central differences of the gradient."""
     widths = np.maximum(1e-4 * scale, 1e-10 * np.abs(point))
-    rows = np.array(
-        [
-            evaluator.log_density_gradient(point - nudge)[1]
-            - evaluator.log_density_gradient(point + nudge)[1]
-            for nudge in np.diag(widths)
-        ]
-    ) / (2 * widths[:, None])
+    nudges = np.diag(widths)
+    gradients = evaluator.log_densities_and_gradients(np.r_[point - nudges, point + nudges])[1]
+    rows = np.subtract(*np.split(gradients, 2)) / (2 * widths[:, None])
     return np.asarray((rows + rows.T) / 2)
 
 

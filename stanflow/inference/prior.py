@@ -218,9 +218,8 @@ def _require_curved(problem: Problem, evaluator: engines.Evaluator) -> None:
     if size > LARGEST_PROPRIETY_TEST:
         return
     points = np.random.default_rng(0).uniform(-2, 2, (size + 50, size))
-    results = [evaluator.log_density_gradient(point) for point in points]
-    gradients: Array = np.array([gradient for _, gradient in results])
-    if not (np.isfinite([value for value, _ in results]).all() and np.isfinite(gradients).all()):
+    values, gradients = evaluator.log_densities_and_gradients(points)
+    if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
         return
     scale = np.abs(gradients).max(axis=0)
     scale[scale < 1e-14] = 1  # rounding error around a slope of zero

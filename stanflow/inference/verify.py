@@ -97,7 +97,7 @@ def follows_lp(
         return True
     points, lp = points[usable], lp[usable]
     expected = original.log_densities(points)
-    gradients = np.array([original.log_density_gradient(point)[1] for point in points])
+    gradients = original.log_densities_and_gradients(points)[1]
     size = 1 + np.abs(lp)
     rounding = 10.0 ** (2 - digits) * (
         size + (np.abs(gradients) * (1 + np.abs(points))).sum(axis=1)

@@ -72,6 +72,10 @@ class Compiled:
     def log_densities(self, points: Array) -> Array:
         return self._densities(points)[:, 0]
 
+    def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        rows = self._densities(points)
+        return rows[:, 0], rows[:, 1:]
+
     def _densities(self, points: Array) -> Array:
         def method(run: Session, batch: Array, seed: int) -> Outcome:
             order = _order(run.toolchain) if min(batch.shape) > 1 else "F"

@@ -141,6 +141,10 @@ class HostedInterpreter(Hosted[Interpreter]):
             Interpreter.log_densities, points, evaluations=len(points), outputs=points.size
         )
 
+    def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        each = Interpreter.log_densities_and_gradients
+        return self.call(each, points, evaluations=3 * len(points), outputs=points.size)
+
     def unconstrain(self, rows: Array) -> Array:
         return self.call(Interpreter.unconstrain, rows, outputs=10 * rows.size)
 

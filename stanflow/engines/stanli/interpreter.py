@@ -141,6 +141,12 @@ class Interpreter:
     def log_densities(self, points: Array) -> Array:
         return np.array([self.log_density(point) for point in points], dtype=float)
 
+    def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        values, gradients = np.empty(len(points)), np.empty((len(points), self.size))
+        for k, point in enumerate(points):
+            values[k], gradients[k] = self.log_density_gradient(point)
+        return values, gradients
+
     def unconstrain(self, rows: Array) -> Array:
         rows, points = np.ascontiguousarray(rows), np.empty((len(rows), self.size))
         for s, (row, point) in enumerate(zip(_addresses(rows), _addresses(points), strict=True)):

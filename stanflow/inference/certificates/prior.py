@@ -61,8 +61,7 @@ def fault(
         return None
     needed = min(draws_needed(density.size), count(draws))
     points = density.unconstrain(take(draws, slice(needed)))
-    pairs = [density.log_density_gradient(point) for point in _finite(points)]
-    heights, gradients = (np.array(part) for part in zip(*pairs, strict=True))
+    heights, gradients = density.log_densities_and_gradients(_finite(points))
     moderate = (np.abs(points) < _FAR).all(axis=1)
     if np.mean(moderate & np.isneginf(heights)) > _STRAY_SHARE:
         return "the program rejects some of them"

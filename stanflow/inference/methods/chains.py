@@ -185,7 +185,7 @@ def score_test(target: Target, tree: xr.DataTree) -> xr.DataTree:
     if draws < 100:
         return tree
     points = target.points(parameters_of(target.problem, tree["posterior"].to_dataset()))
-    slopes = np.array([target.evaluator.log_density_gradient(point)[1] for point in points])
+    slopes = target.evaluator.log_densities_and_gradients(points)[1]
     terms = np.array([slopes, (points - points.mean(axis=0)) * slopes + 1])
     terms = terms.transpose(0, 2, 1).reshape(2, target.size, chains, draws)
     with np.errstate(all="ignore"):
