@@ -13,13 +13,15 @@ parameters { real a; }
 model { a ~ normal(total, 1); }
 """
 
-model = sf.Model.from_code(ENDLESS, engine="stanli")
+finite = sf.Model.from_code(ENDLESS.replace("= 0", "= 1"), engine="stanli")
+finite.fit()
+workers = psutil.Process().children()
 threading.Timer(3, _thread.interrupt_main).start()
 try:
-    model.fit()
+    sf.Model.from_code(ENDLESS, engine="stanli").fit()
 except KeyboardInterrupt:
-    psutil.wait_procs(psutil.Process().children(recursive=True), timeout=5)
-    assert not psutil.Process().children(recursive=True)
+    assert workers
+    assert not psutil.wait_procs(workers, timeout=5)[1]
 else:
     raise AssertionError("the endless program ended")
-print(sf.Model.from_code(ENDLESS.replace("= 0", "= 1"), engine="stanli").fit().summary())
+print(finite.fit().summary())
