@@ -13,7 +13,7 @@ from stanflow import engines
 from stanflow.engines.stanli.cleared import cleared_names
 
 AT_ONCE = 25
-# CmdStan 2.39 loses digits of these in the tails, and approximates their gradients.
+# CmdStan 2.39 loses digits of these in the tails, so SciPy is their reference.
 NORMAL_TAILS = {
     "normal_lcdf": ("normal_lcdf(2 * z | 0, 2)", 1),
     "normal_lccdf": ("normal_lccdf(2 * z | 0, 2)", -1),
@@ -42,7 +42,8 @@ def test_the_normal_tails_match_scipy(name):
         value, gradient = model.log_density_gradient(np.array([z]))
         exact = stats.norm.logcdf(sign * z)
         slope = sign * np.exp(stats.norm.logpdf(z) - exact)
-        np.testing.assert_allclose([value, *gradient], [exact, slope], rtol=1e-6)
+        assert value == pytest.approx(exact, rel=1e-6)
+        assert gradient == pytest.approx([slope], rel=1e-4)  # Stan Math's is a fitted curve
 
 
 def test_a_few_generated_programs():

@@ -88,7 +88,7 @@ def test_ctrl_c_ends_cmdstans_chains_and_leaves_no_file(tmp_path):
         text=True,
         start_new_session=True,
     ) as command:
-        while command.poll() is None and not list(scratch.rglob("chain-*.csv")):
+        while command.poll() is None and not list(scratch.rglob("*_1.csv")):
             time.sleep(0.05)
         family = command.children(recursive=True)
         os.killpg(command.pid, signal.SIGINT)  # as a terminal does

@@ -12,6 +12,8 @@ from typing import assert_never
 
 from stanflow.derive.build import OPEN, ZERO, Body, add_to, at, expr, negate, reals, total
 from stanflow.derive.distributions import density_of, with_cdf
+from stanflow.derive.elements import length
+from stanflow.derive.emit.assemble import helper
 from stanflow.derive.emit.random import Sampler, intersect
 from stanflow.derive.flow import expand, indices_of, map_bodies, root
 from stanflow.derive.normalize.scalarise import vectorised
@@ -33,9 +35,10 @@ from stanflow.language.tree import (
     Slice,
     Span,
     Statement,
+    Type,
     Variable,
 )
-from stanflow.language.walk import rewrite
+from stanflow.language.walk import find, rewrite
 
 
 class Composites:
@@ -111,7 +114,24 @@ class Composites:
             case laws.PointMasses():
                 return self._point_masses(law, span, mass, draw)
         log_mass, value = self.part(law, span, window)
-        return *add_to(mass, log_mass), Assignment(draw, "=", value)
+        return *add_to(mass, log_mass), *self._drawing(Assignment(draw, "=", value))
+
+    def _drawing(self, statement: Statement) -> Body:
+        """The draws to pick from get a variable: stanli would make them anew at each reading."""
+        held: list[Statement] = []
+
+        def hold(node: Node) -> Node | None:
+            if not (isinstance(node, Call) and node.name == helper("pick_rng").name):
+                return None
+            masses, draws = node.args[0], rewrite(node.args[1], hold)
+            if not any(call.name.endswith("_rng") for call in find(Call, draws)):
+                return None
+            kind = Type("vector", (length(self.scope, masses),))
+            held.append(own := self.scope.add(Declaration(kind, self.scope.fresh("draws"), draws)))
+            return replace(node, args=(masses, Variable(own.name)))
+
+        statement = rewrite(statement, hold)
+        return *held, statement
 
     def _point_masses(self, law: laws.PointMasses, span: Span, mass: Expr, draw: Expr) -> Body:
         stems = ("rest", "log_rest", *["log_point"] * len(law.points))
@@ -159,7 +179,7 @@ class Composites:
             mass, draw = self.part(law, statement.span)
             twin = at(self.twins[str(root(statement.target))], indices_of(statement.target))
             yield from self._assigned(replace(statement, value=mass))
-            yield from self._assigned(Assignment(twin, "=", draw))
+            yield from self._drawing(*self._assigned(Assignment(twin, "=", draw)))
         else:
             yield statement
 

@@ -39,7 +39,8 @@ type Obstacle = tuple[Node, str]
 def obstacles(program: Program) -> Iterator[Obstacle]:
     """Most of the faults are in stanli's optimiser, which leaves the transformed data alone."""
     yield from _several_length_scales(program)
-    blocks = replace(program, functions=(), transformed_data=())
+    fixed = (replace(s, value=None) for s in program.transformed_data if isinstance(s, Declaration))
+    blocks = replace(program, functions=(), transformed_data=tuple(fixed))
     optimised = replace(blocks, functions=reached(program.functions, blocks))
     for rule in (
         _bare_while,
@@ -54,10 +55,23 @@ def obstacles(program: Program) -> Iterator[Obstacle]:
 
 
 def _bare_while(program: Program) -> Iterator[Obstacle]:
-    """A statement of the model block may be written into a derived program's outputs."""
-    blocks = program.transformed_parameters, program.model, program.generated_quantities
-    for loop in find(While, blocks):
-        yield loop, "it can misread a `while` loop that is not inside a function"
+    """Outside a function, a `while` may only count through integers that the data fix, and may
+    call none of the user's functions.
+
+    That holds in the model block too, whose statements go into derived programs' outputs.
+    """
+    body = program.transformed_parameters + program.model + program.generated_quantities
+    for loop in find(While, body):
+        flow = Flow(body)
+        read = flow.sources(loop.condition)
+        values = [own.value for name in read for own in flow.definitions.get(name, ())]
+        reals = any(d.name in read and d.type.name != "int" for d in find(Declaration, program))
+        if (
+            reals
+            or reached(program.functions, loop)
+            or any(map(_is_random, [loop.condition, *values]))
+        ):
+            yield loop, "it can misread a `while` loop that is not inside a function"
 
 
 def _random_containers(program: Program) -> Iterator[Obstacle]:
@@ -133,7 +147,7 @@ def _stored_then_changed(program: Program) -> Iterator[Obstacle]:
 
 def _several_length_scales(program: Program) -> Iterator[Obstacle]:
     for call in find(Call, program):
-        if call.name.startswith("gp_"):
+        if call.name.startswith("gp_") and call.name.endswith("_cov"):
             scope = Scope(program)
             for own in find(Argument, program.functions):
                 scope.add(Declaration(Type(own.type.name, dims=(ONE,) * own.type.rank), own.name))

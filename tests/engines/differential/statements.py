@@ -117,7 +117,7 @@ return drawn + a + b * z + i + j + v[1] + v[3] + n[2] + M[1, 2] + A[2, 2];\n}}""
             "for",
             "for",
             "each",
-            *["while"] * (self.in_function or self.choose.random() < 0.2),
+            *["while"] * (self.in_function or self.choose.random() < 0.5),
         ]
         kinds += ["branch", "branch", *loops] * bool(depth)
         kinds += ["return"] * self.in_function + ["reject"] * (self.choose.random() < 0.1)
@@ -147,7 +147,10 @@ return drawn + a + b * z + i + j + v[1] + v[3] + n[2] + M[1, 2] + A[2, 2];\n}}""
             )
             before = f"int {name} = 0; real {name}_sum = 0; "
             test = self.pick(
-                f"{name}_sum < 1 && {name} < 3", f"{name} < 3", f"{name} < 3 && ({{test}})"
+                f"{name}_sum < 1 && {name} < 3",
+                f"{name} < 3",
+                f"{name} < groups[{{index}}]",
+                f"{name} < 3 && ({{test}})",
             )
             head = f"while ({test}) {{ {name} += 1; {name}_sum += {step};"
             head += f" j += {name}; drawn += {name}_sum;"
