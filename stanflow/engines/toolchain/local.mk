@@ -12,5 +12,7 @@ TBB_INTERFACE_NEW = true
 TBB_INC = $(CONDA)/include
 TBB_LIB = $(CONDA)/lib
 LDFLAGS_TBB = -L $(TBB_LIB) -Wl,--disable-new-dtags -Xlinker -rpath -Xlinker "$$PWD/$(TBB_LIB)"
-# No scan of the headers for dependencies: they never change, and each program is built once.
+# No scan of the sources for dependencies: they never change, and each program is built once.
 override STAN_TARGETS =
+override findfiles =
+MAKEFLAGS += --no-builtin-rules
