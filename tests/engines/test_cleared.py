@@ -123,6 +123,17 @@ def test_a_local_variable_is_not_confused_with_its_namesake():
     assert engines.Evaluator(code, {}, fallback=False).generate({}, draws=1).values["t"] == 1
 
 
+@pytest.mark.parametrize("model", ["z ~ normal(mu, 1) T[0, ];", "half_lp(z, mu);"])
+def test_a_truncated_vector_of_parameters_keeps_its_normaliser(model):
+    code = f"""functions {{ void half_lp(vector v, real at) {{ v ~ normal(at, 1) T[0, ]; }} }}
+    parameters {{ real mu; vector[2] z; }}
+    model {{ {model} }}"""
+    points = np.array([[0, 0.2, 0.3], [0.7, 0.5, 1.1]])
+    exact = stats.truncnorm.logpdf(points[:, 1:], -points[:, :1], np.inf, points[:, :1]).sum(axis=1)
+    found = engines.Evaluator(code, {}, fallback=False).log_densities(points)
+    np.testing.assert_allclose(np.diff(found), np.diff(exact))
+
+
 @pytest.mark.parametrize("name", library.names())
 def test_the_library_is_cleared(name):
     require_cleared(library.path(name).read_text(), {})

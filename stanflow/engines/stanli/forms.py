@@ -8,12 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
-from stanflow.derive.build import ONE
 from stanflow.derive.flow import Flow, Path, located, loops, root, written
-from stanflow.derive.scope import Scope
-from stanflow.engines.stanli.rewrites import reached
+from stanflow.engines.stanli.rewrites import reached, scope_of
 from stanflow.language.tree import (
-    Argument,
     Assignment,
     Call,
     Declaration,
@@ -26,7 +23,6 @@ from stanflow.language.tree import (
     Return,
     Slice,
     Statement,
-    Type,
     Unary,
     Variable,
     While,
@@ -146,14 +142,10 @@ def _stored_then_changed(program: Program) -> Iterator[Obstacle]:
 
 
 def _several_length_scales(program: Program) -> Iterator[Obstacle]:
-    for call in find(Call, program):
-        if call.name.startswith("gp_") and call.name.endswith("_cov"):
-            scope = Scope(program)
-            for own in find(Argument, program.functions):
-                scope.add(Declaration(Type(own.type.name, dims=(ONE,) * own.type.rank), own.name))
-            for declaration in find(Declaration, program):
-                scope.add(declaration)
-            if scope.rank(call.args[-1]):
+    for function in (None, *program.functions):
+        for call in find(Call, function or replace(program, functions=())):
+            is_covariance = call.name.startswith("gp_") and call.name.endswith("_cov")
+            if is_covariance and scope_of(program, function).rank(call.args[-1]):
                 yield call, f"it takes only one length scale in `{call.name}`"
 
 

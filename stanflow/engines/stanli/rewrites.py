@@ -5,11 +5,15 @@ import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from stanflow.derive.build import ONE
 from stanflow.derive.flow import all_written, rename
+from stanflow.derive.scope import Kind, Scope, kind_of
+from stanflow.engines.stanli.interpreter import CannotRunError
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import (
     Call,
     Declaration,
+    ForEach,
     Function,
     Node,
     Program,
@@ -21,6 +25,7 @@ from stanflow.language.tree import (
 )
 from stanflow.language.walk import Nodes, find, names, rewrite, walk
 
+_UNKNOWN = Declaration(Type("matrix", dims=(ONE, ONE)), "")
 _VECTORS = ("simplex", "ordered", "positive_ordered", "unit_vector", "sum_to_zero_vector", "vector")
 
 
@@ -35,11 +40,15 @@ def without_multipliers(program: Program, parameters: Container[str]) -> Program
 
 @functools.lru_cache(maxsize=256)
 def mended(code: str) -> str:
-    """The same program in a spelling that avoids two faults of stanli's."""
+    """The same program in a spelling that avoids three faults of stanli's."""
     program = parse(code)
     changed = _with_distinct_locals(program)
     if "student_t_lccdf" in code:
         changed = rewrite(changed, _by_symmetry)
+    if any(tilde.truncation for tilde in find(Tilde, program)):
+        functions = tuple(_truncated_singly(f, scope_of(changed, f)) for f in changed.functions)
+        blocks = _truncated_singly(replace(changed, functions=()), scope_of(changed))
+        changed = replace(blocks, functions=functions)
     return code if changed is program else to_stan(changed)
 
 
@@ -55,6 +64,41 @@ def _with_distinct_locals(program: Program) -> Program:
         taken |= own
     same = all(new is old for new, old in zip(functions, program.functions, strict=True))
     return program if same else replace(program, functions=tuple(functions))
+
+
+def scope_of(program: Program, function: Function | None = None) -> Scope:
+    """The types in one function, or in the blocks. A name with several is `_UNKNOWN`."""
+    scope, first = Scope(program), dict[str, Kind]()
+    declared = list(find(Declaration, function or replace(program, functions=())))
+    for own in function.arguments if function else ():
+        declared.append(Declaration(Type(own.type.name, dims=(ONE,) * own.type.rank), own.name))
+    for declaration in declared:
+        same = first.setdefault(declaration.name, kind_of(declaration.type)) == kind_of(
+            declaration.type
+        )
+        if same and scope.declarations.get(declaration.name) is not _UNKNOWN:
+            scope.add(declaration)
+        else:
+            scope.declarations[declaration.name] = _UNKNOWN
+    return scope
+
+
+def _truncated_singly[N: Node](nodes: N, scope: Scope) -> N:
+    """It loses the normaliser of a truncated vector of parameters whose arguments are scalars."""
+
+    def rule(node: Node) -> Node | None:
+        if not (isinstance(node, Tilde) and node.truncation and scope.rank(node.variate)):
+            return None
+        if any(scope.declarations.get(name) is _UNKNOWN for name in names(node)):
+            line = node.span.line
+            raise CannotRunError(f"a name in a truncation has several types (line {line})")
+        is_data = isinstance(node.variate, Variable) and scope.is_constant(node.variate.name)
+        if is_data or any(map(scope.rank, node.args)):
+            return None
+        element = scope.fresh("element")
+        return ForEach(element, node.variate, (replace(node, variate=Variable(element)),))
+
+    return rewrite(nodes, rule)
 
 
 def _by_symmetry(node: Node) -> Node | None:
