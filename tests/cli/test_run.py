@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import stanli
 from scipy import stats
 
 import stanflow as sf
+from stanflow.engines.stanli import sampling
 
 RUN = "run coin.stan Y=9 --engine stanli -o out"
 FILES = {"report.html", "fit.nc", "summary.csv", "results.json"}
@@ -122,13 +122,13 @@ def test_a_full_disk_leaves_the_earlier_results(shell):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_sampler_and_leaves_nothing(shell, monkeypatch, number):
-    sample, sender = stanli.Model.sample, threading.Timer(0.2, os.kill, (os.getpid(), number))
+    sample, sender = sampling.sample, threading.Timer(0.5, os.kill, (os.getpid(), number))
 
     def signalled(*args, **kwargs):
         sender.start()
         return sample(*args, **kwargs)
 
-    monkeypatch.setattr(stanli.Model, "sample", signalled)
+    monkeypatch.setattr(sampling, "sample", signalled)
     result = shell(RUN, "--warmup", 1000, "--draws", 1_000_000)
     assert (result.code, result.out, result.err, contents()) == (128 + number, "", "", {})
 
@@ -185,4 +185,4 @@ def test_help_and_data_errors_load_little(shell):
     done, heavy = imported("run", "--help")
     assert (done.returncode, heavy) == (0, set())
     done, heavy = imported("run", "coin.stan", "Y=11")
-    assert (done.returncode, heavy) == (2, {"numpy", "stanli"})
+    assert (done.returncode, heavy) == (2, {"numpy"})
