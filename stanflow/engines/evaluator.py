@@ -42,6 +42,8 @@ def _or_cmdstan[**P, T](
         except CannotRunError:
             if not self._inputs.fallback:
                 raise
+        if (failed := vars(self).get("_interpreter")) and failed.anchor:
+            self._compiled.agree_at(*failed.anchor)
         self._whole = self._interpreter = None
         vars(self).pop("_transforms", None)
         return method(self, *arguments, **options)

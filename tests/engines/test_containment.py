@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 import psutil
 import pytest
-from engine_programs import DATA, PROGRAM, crash
+from engine_programs import crash
 from scipy import stats
 
 import stanflow as sf
@@ -82,11 +82,13 @@ def test_a_forked_copy_leaves_our_worker_alone():
 
 
 def test_cmdstan_answers_a_call_in_which_stanli_crashes(monkeypatch):
-    model, alone = (engines.Evaluator(PROGRAM, DATA, fallback=given) for given in (True, False))
+    # The two engines drop different constants from this density.
+    code = "parameters { cov_matrix[2] S; } model { S ~ wishart(100, [[1, 0.5], [0.5, 2]]); }"
+    model, alone = (engines.Evaluator(code, {}, fallback=given) for given in (True, False))
     points = np.random.default_rng(1).normal(size=(3, model.size))
     right = model.log_densities(points)
     monkeypatch.setattr(Interpreter, "log_densities", crash)
-    np.testing.assert_allclose(model.log_densities(points), right, rtol=1e-4)
+    np.testing.assert_allclose(model.log_densities(points), right)
     with pytest.raises(sf.EngineError, match="its process was ended by SIGABRT"):
         alone.log_densities(points)
 

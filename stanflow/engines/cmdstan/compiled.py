@@ -30,6 +30,7 @@ class Compiled:
 
     def __init__(self, code: str, data: str, seed: int, parameters: set[str]) -> None:
         self._code, self._data, self._seed, self._declared = code, data, seed, parameters
+        self._constant = 0.0
 
     def _first_draws(self, count: int) -> Table:
         with session(self._code, self._data) as run:
@@ -62,6 +63,10 @@ class Compiled:
             except RuntimeError as error:
                 raise EngineError(f"CmdStan stopped: {error}") from None
 
+    def agree_at(self, point: Array, value: float) -> None:
+        """Go on from stanli's log densities: the two engines may drop different constants."""
+        self._constant += value - self.log_density(point)
+
     def log_density(self, point: Array) -> float:
         return self.log_density_gradient(point)[0]
 
@@ -82,7 +87,7 @@ class Compiled:
             return _log_prob(run, batch, order, seed)
 
         rows, _ = self._each(points, 1 + points.shape[1], method, lambda start: self._seed)
-        rows[np.isnan(rows[:, 0]), 0] = -np.inf
+        rows[:, 0] = np.where(np.isnan(rows[:, 0]), -np.inf, rows[:, 0] + self._constant)
         return rows
 
     def generate(

@@ -2,11 +2,14 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, cast
 from weakref import WeakKeyDictionary, finalize
+
+import numpy as np
 
 from stanflow.binding.conform import expected_shape
 from stanflow.engines.columns import Array, Shapes, to_json
@@ -120,10 +123,14 @@ class Hosted[T]:
 
 
 class HostedInterpreter(Hosted[Interpreter]):
-    """The calls of `Interpreter`. `lost` says why its outputs cannot be used, if so."""
+    """The calls of `Interpreter`. `lost` says why its outputs cannot be used, if so.
+
+    `anchor` is the first point at which it gave a finite log density, with that density.
+    """
 
     def __init__(self, code: str, inputs: Inputs) -> None:
         super().__init__(Interpreter, code, inputs)
+        self.anchor: tuple[Array, float] | None = None
         self.size, self.lost, self._widths = self.call(Interpreter.describe)
 
     def shapes(self, transformed: bool, generated: bool) -> Shapes:
@@ -131,19 +138,31 @@ class HostedInterpreter(Hosted[Interpreter]):
         return self.call(Interpreter.shapes, transformed, generated, outputs=10 * outputs)
 
     def log_density(self, point: Array) -> float:
-        return self.call(Interpreter.log_density, point)
+        value = self.call(Interpreter.log_density, point)
+        self._note([point], [value])
+        return value
 
     def log_density_gradient(self, point: Array) -> tuple[float, Array]:
-        return self.call(Interpreter.log_density_gradient, point)
+        value, gradient = self.call(Interpreter.log_density_gradient, point)
+        self._note([point], [value])
+        return value, gradient
 
     def log_densities(self, points: Array) -> Array:
-        return self.call(
-            Interpreter.log_densities, points, evaluations=len(points), outputs=points.size
-        )
+        each = Interpreter.log_densities
+        values = self.call(each, points, evaluations=len(points), outputs=points.size)
+        self._note(points, values)
+        return values
 
     def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:
         each = Interpreter.log_densities_and_gradients
-        return self.call(each, points, evaluations=3 * len(points), outputs=points.size)
+        both = self.call(each, points, evaluations=3 * len(points), outputs=points.size)
+        self._note(points, both[0])
+        return both
+
+    def _note(self, points: Iterable[Array], values: Iterable[float]) -> None:
+        if self.anchor is None:
+            finite = (pair for pair in zip(points, values, strict=True) if math.isfinite(pair[1]))
+            self.anchor = next(((np.array(point), value) for point, value in finite), None)
 
     def unconstrain(self, rows: Array) -> Array:
         return self.call(Interpreter.unconstrain, rows, outputs=10 * rows.size)

@@ -108,10 +108,16 @@ transformed parameters {
   vector[3] moved = offset_multiplier_jacobian(free, a, 3);
   ordered[3] sorted = ordered_jacobian(free);
   simplex[4] shares = simplex_jacobian(free);
+  vector[3] growing = positive_ordered_jacobian(free);
+  vector[4] cancelling = sum_to_zero_jacobian(free);
+  matrix[3, 3] correlations = corr_matrix_jacobian(free, 3);
+  matrix[3, 3] their_factor = cholesky_factor_corr_jacobian(free, 3);
+  matrix[2, 2] covariances = cov_matrix_jacobian(free, 2);
 }
 model {
   target += a + between[2] + scaled[1] + grid[2, 1, 3] + rising[2] + direction[1] + centred[2];
   target += factor[3, 1] + factor[2, 2] + made + above[1] + below[2] + within[3] + moved[1];
-  target += sorted[2] + shares[3] + balanced[2, 1];
+  target += sorted[2] + shares[3] + balanced[2, 1] + growing[2] + cancelling[3];
+  target += correlations[3, 2] + their_factor[3, 2] + covariances[2, 1];
 }
 """
