@@ -38,6 +38,19 @@ def test_right_results_are_tested_and_stand(name):
 
 
 @pytest.mark.parametrize(
+    ("name", "rows", "point"),
+    [
+        ("root", 100, {"a": 0.52, "b": -0.36, "s": 0.49, "p": 0.8}),
+        ("censored at a limit", 400, {"a": -0.68, "b": -1.36, "s": 0.43, "p": 0.3}),
+    ],
+)
+def test_results_stand_beside_a_pole_and_where_every_replicate_is_the_limit(name, rows, point):
+    law = LAWS[name]
+    fit = replace(law, draw=lambda rng, v: np.r_[1e-8, law.draw(rng, v)[1:]]).fit(rows, point=point)
+    assert not withheld(fit), words(fit)
+
+
+@pytest.mark.parametrize(
     ("name", "right", "wrong"),
     [
         ("normal", "normal_rng(mu, s)", "normal_rng(mu, 1.25 * s)"),

@@ -21,6 +21,7 @@ from stanflow.inference.kinds import laws
 
 _WINDOWS = (0.06, 0.02, 0.006)  # the probability on each side of a value, at each effort
 _CURVATURE = 0.02  # a density's relative change within a window that is put down to its shape
+_BEND = 2.0  # the largest ratio between two slopes of a transform within a window
 _SUSPICION = 0.01
 _ALIKE = 2.5
 _ENOUGH_HITS = 20
@@ -82,12 +83,15 @@ def _cells(trial: Trial, outcome: Outcome, effort: int, window: float) -> Iterat
             width = np.minimum(window / height, np.where(beyond, np.inf, 2 * window * room))
             gap = (drawn - y)[..., 0]
             near = np.abs(gap) <= width
+            straight = np.ones(len(y), dtype=bool)
             if outcome in transformed(trial):
-                near &= _on_the_branch(trial, name, point, effort, drawn, width)
+                scaled = trial.replicates(point, effort, scaled=True)[name]
+                near &= _on_the_branch(layout.scaled.reshape(y.shape), scaled, drawn, width)
+                straight = _is_straight((scaled[..., 0] - layout.scaled.ravel()) / gap, near)
             odd = (np.arange(len(drawn)) % 2 == 1)[:, None]
             hits = np.where(mass, [on & odd, on & ~odd], [near & (gap < 0), near & (gap > 0)])
             chance = np.where(mass, height / 2, height * width)
-        usable = layout.modelled.ravel() & np.isfinite(chance)
+        usable = layout.modelled.ravel() & np.isfinite(chance) & straight
         usable &= _is_comparable(trial, outcome, drawn, room)
         yield _Cells(
             hits[:, first:].sum(axis=1)[:, usable],
@@ -98,14 +102,17 @@ def _cells(trial: Trial, outcome: Outcome, effort: int, window: float) -> Iterat
         )
 
 
-def _on_the_branch(
-    trial: Trial, name: str, point: int, effort: int, drawn: Array, width: Array
-) -> Array:
-    """The replicates that are near on the model's scale too, as a negative root's square is not."""
-    scaled = trial.replicates(point, effort, scaled=True)[name]
-    observed = trial.layout(name).scaled.reshape(drawn.shape[1:])
+def _on_the_branch(observed: Array, scaled: Array, drawn: Array, width: Array) -> Array:
+    """The replicates that are near on the model's scale too, as one that has wrapped is not."""
     reach = 3 * width * neighbours(observed, scaled, drawn).slope[:, 0]
     return np.asarray(~(np.abs(scaled - observed)[..., 0] > reach))
+
+
+def _is_straight(secants: Array, near: Array) -> Array:
+    """Whether the transform has about one slope over each window, as a root has not beside 0."""
+    within = near & np.isfinite(secants)
+    steepest = np.abs(secants).max(axis=0, where=within, initial=0)
+    return np.asarray(steepest <= _BEND * np.abs(secants).min(axis=0, where=within, initial=np.inf))
 
 
 def _is_comparable(trial: Trial, outcome: Outcome, drawn: Array, room: Array) -> Array:

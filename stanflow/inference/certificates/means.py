@@ -64,7 +64,8 @@ def _is_off(gaps: Array) -> bool:
     towards = mean * np.sum(centred * centred * centred, axis=0) > 0
     one_tail = np.abs(gaps.max(axis=0) + gaps.min(axis=0) - 2 * mean) > np.ptp(gaps, axis=0) / 2
     far = np.abs(mean) > _LIMIT * gaps.std(axis=0) / np.sqrt(len(gaps))
-    return bool(np.any(far & (_is_light(gaps) | (towards & one_tail))))
+    varies = np.ptp(gaps, axis=0) > 0  # or else the skew and the error are rounding errors
+    return bool(np.any(far & varies & (_is_light(gaps) | (towards & one_tail))))
 
 
 def _is_light(values: Array) -> Array:
