@@ -117,7 +117,8 @@ def _adjust(
     reference: str, name: str, seen: Mapping[str, list[_Observed]], pointwise: bool
 ) -> Adjustment:
     def refuse(reason: str, remedy: str) -> NoReturn:
-        raise NotDerivableError(f"cannot compare {reference!r} with {name!r}: {reason}. {remedy}")
+        other = f" with {name!r}" if name != reference else ""
+        raise NotDerivableError(f"cannot compare {reference!r}{other}: {reason}. {remedy}")
 
     theirs, ours = seen[reference], seen[name]
     names = [[part.outcome.name for part in parts] for parts in (theirs, ours)]

@@ -80,10 +80,17 @@ class Observations:
         return np.concatenate([np.ravel(values[name])[at] for name, at in self.parts])
 
     @cached_property
+    def _jacobians(self) -> dict[str, Array]:
+        """The log Jacobian of each outcome for which all observations have one."""
+        each = {name: np.ravel(self.layouts[name].log_jacobian)[at] for name, at in self.parts}
+        return {name: values for name, values in each.items() if np.isfinite(values).all()}
+
+    @cached_property
     def log_jacobian(self) -> Array:
-        """What makes each term a density of the outcome itself; zeros where that is unknown."""
-        known = self.gather({name: layout.log_jacobian for name, layout in self.layouts.items()})
-        return known if np.isfinite(known).all() else np.zeros(self.size)
+        """What makes each term a density of its outcome. The caveats name those that have none."""
+        return np.concatenate(
+            [self._jacobians.get(name, np.zeros(len(at))) for name, at in self.parts]
+        )
 
     def _blocks(self, draws: Draws, which: Array) -> Iterator[Array]:
         return terms.pointwise_blocks(self.problem, draws, size=_BLOCK, which=self.columns[which])
@@ -210,12 +217,20 @@ class Observations:
                 )
         if outcome.is_computed:
             yield Verdict.NOTE, f"Scores are of {name}, not of the data that it is computed from."
-        if outcome.transform and not np.isfinite(self.layouts[outcome.name].log_jacobian).all():
-            yield Verdict.NOTE, f"Scores are densities of `{outcome.transform}`, not of {name}."
-        elif outcome.transform and self.log_jacobian.any():
+        yield from self._scale(outcome, name)
+
+    def _scale(self, outcome: Outcome, name: str) -> Iterator[tuple[Verdict, str]]:
+        """Whose densities the scores are, where the model describes a function of the outcome."""
+        if outcome.name not in self._jacobians:
             yield (
                 Verdict.NOTE,
-                f"Scores are densities of {name}, with the Jacobian of `{outcome.transform}`.",
+                f"Scores are densities of {outcome.left_side}, not of {name}, since no Jacobian "
+                "can be derived. Do not set them against those of a model on another scale.",
+            )
+        elif self._jacobians[outcome.name].any():
+            yield (
+                Verdict.NOTE,
+                f"Scores are densities of {name}, with the Jacobian of {outcome.left_side}.",
             )
 
 
@@ -236,6 +251,10 @@ class OwnObservations(Observations):
     @cached_property
     def log_jacobian(self) -> Array:
         return np.zeros(self.size)
+
+    def _scale(self, outcome: Outcome, name: str) -> Iterator[tuple[Verdict, str]]:
+        if outcome.transform:
+            yield Verdict.NOTE, f"No Jacobian of {outcome.left_side} is added to your `log_lik`."
 
     def _blocks(self, draws: Draws, which: Array) -> Iterator[Array]:
         flat = self.values.reshape(len(self.values), -1)

@@ -118,3 +118,23 @@ def test_evidence_names_the_limit_on_draws_that_held_it_back(normal, y, monkeypa
     monkeypatch.setattr(evidence_integrals, "_MOST_NUMBERS", 4000)
     (finding,) = normal.fit(y).evidence(mcse=1e-6).findings
     assert "Fit with more than the 4,000 draws" in finding.advice
+
+
+TWO_SCALES = """
+data { int N; vector[N] t; vector[N] z; }
+parameters { real mu; }
+model {
+  mu ~ normal(0, 3);
+  log(t) ~ normal(mu, 1);
+  LEFT ~ normal(mu, 1);
+}"""
+
+
+@pytest.mark.parametrize("left", ["sqrt(z)", "pow(z, 0.25)", "asin(z / 10)", "square(z)"])
+def test_loo_names_the_outcome_that_has_no_jacobian_and_keeps_that_of_the_others(normal, left):
+    t, z = np.exp(np.linspace(-1, 2, 12)), np.linspace(0, 2, 12)
+    fit = normal.fit({"t": t, "z": z}, TWO_SCALES.replace("LEFT", left), values=np.r_[np.log(t), z])
+    loo = fit.loo(warn=False)
+    np.testing.assert_allclose(loo.log_jacobian, np.r_[-np.log(t), np.zeros(12)], atol=1e-12)
+    (note,) = (f.message for f in loo.findings if "no Jacobian" in f.message)
+    assert "not of `z`" in note
