@@ -31,13 +31,23 @@ class Expectation:
         self.supposed = {name: self._suppose(law) for name, law in self.categorical.items()}
 
     def at(self, draws: Mapping[str, Array]) -> Simulated:
-        made = self.means.draw(draws, seed=1) if self.means else None
+        made = self._with_undefined(self.means.draw(draws, seed=1)) if self.means else None
         chances = {name: self._chances(name, draws) for name in self.categorical}
         if made:
             return Simulated(made.values | chances, made.failed, made.error)
         lost = [np.isnan(p).reshape(len(p), -1).all(axis=1) for p in chances.values()]
         failed = np.any(lost, axis=0)
         return Simulated(chances, failed, "Stan rejects the draw" if failed.any() else "")
+
+    def _with_undefined(self, made: Simulated) -> Simulated:
+        """A draw at which a modelled value has no finite mean counts as failed."""
+        failed, error = made.failed, made.error
+        for name in made.values.keys() - self.categorical.keys():
+            means = made.values[name][:, terms.layout(self.problem)[name].modelled]
+            undefined = ~np.isfinite(means.reshape(len(means), -1)).all(axis=1) & ~failed
+            if undefined.any():
+                failed, error = failed | undefined, error or f"'{name}' has no finite mean"
+        return Simulated(made.values, failed, error)
 
     def _suppose(self, law: Law) -> list[Problem]:
         """The problem with every observation in one category, for each category."""

@@ -8,11 +8,12 @@ from stanflow.derive.build import Body
 from stanflow.derive.flow import guards, map_bodies, root
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.result import Refusal
+from stanflow.derive.term import Term
 from stanflow.errors import DataError
 from stanflow.inference.carried import Carried
 from stanflow.language import Source, to_stan
 from stanflow.language.tree import Binary, Block, Call, Conditional, Index, Node, Span, Unary
-from stanflow.language.walk import walk
+from stanflow.language.walk import find, walk
 from stanflow.problem import Problem
 
 
@@ -61,6 +62,30 @@ def chain(carried: Carried, new: Problem, lacking: Collection[str]) -> Chain | N
     problem = _in_order(seen, new, [name for name in order if name not in given])
     tested = {name: _tested_by(seen, name).intersection(drawn) for name in order}
     return Chain(problem, drawn, {name: parents[name] for name in order}, tested)
+
+
+def require_uninformed(
+    carried: Carried, effects: Collection[str], lacking: Collection[str]
+) -> None:
+    """A given mediator tells of its group's effects, but unseen groups get theirs from the prior.
+
+    That is right only if no other outcome reads those `effects`, or any that are tied to them.
+    """
+    seen = carried.problem.observations()
+    priors = (term for term in find(Term, seen.flat.body) if not term.is_likelihood)
+    tied = [seen.known.parameters(term).intersection(effects) for term in priors]
+    for name in (name for name in mediators(carried) if name not in lacking):
+        informed = _read_by(seen, name).intersection(effects)
+        for _ in effects:
+            informed = informed.union(*(group for group in tied if group & informed))
+        for other in (o for o in carried.fitted.outcomes if o.name != name):
+            if shared := sorted(informed & _read_by(seen, other.name)):
+                reason = (
+                    f"cannot predict '{other.name}' for an unseen group whose {name!r} is given: "
+                    f"that would tell of the group's '{shared[0]}'"
+                )
+                remedy = f"leave {name!r} out of the new rows, or fit the model with those rows"
+                raise carried.fitted.error(Refusal(other.span, reason, remedy))
 
 
 def _read_by(seen: Recognized, outcome: str) -> set[str]:

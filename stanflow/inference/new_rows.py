@@ -19,7 +19,7 @@ from stanflow.inference import terms
 from stanflow.inference.carried import Carried, Data, carry, with_sizes
 from stanflow.inference.certificates import predictions
 from stanflow.inference.draws import Array, Draws
-from stanflow.inference.mediators import Chain, chain, mediators
+from stanflow.inference.mediators import Chain, chain, mediators, require_uninformed
 from stanflow.inference.new_levels import populations, require_populations, with_new_levels
 from stanflow.inference.simulate import Simulator
 from stanflow.language import parse
@@ -57,6 +57,7 @@ def at_new_rows(
         carried = carry(problem, grown)
         _require_unseen_blind(carried, unread)
         binding, unread = _bound(carried, table, new_levels)
+        require_uninformed(carried, list(populations(carried)), unread)
     _require_settings_unlearned(carried, binding)
     new = _filled(carried, binding, unread)
     require_populations(carried, new, predictions.few(draws))

@@ -10,7 +10,7 @@ from stanflow.inference import mediation
 from stanflow.inference.draws import by_chain, label, parameters_of, stored_name
 from stanflow.inference.kinds import Law, laws
 from stanflow.inference.new_rows import at_new_rows
-from stanflow.inference.predictive import typed
+from stanflow.inference.predictive import typed, warn_of_failures
 from stanflow.problem import Problem
 
 
@@ -33,6 +33,7 @@ def predict(
     made = (mediation.expected if expected else mediation.drawn)(problem, new, seed)
     if made.failed.all():
         raise DataError(f"the model cannot be evaluated at the new rows: {made.error}")
+    warn_of_failures(made, "prediction")
     values = made.values if expected else typed(problem, made.values)
     dataset = label(new.problem, by_chain(values, tree["posterior"].sizes.get("chain", 1)))
     for law in fitted.values():

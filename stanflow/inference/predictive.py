@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -33,13 +34,18 @@ def typed(problem: Problem, values: Mapping[str, Array]) -> Draws:
     }
 
 
-def _replicated(problem: Problem, made: simulate.Simulated, chains: int) -> xr.Dataset:
+def warn_of_failures(made: simulate.Simulated, result: str) -> None:
+    """xarray's summaries skip NaN without a word, so the draws that gave no `result` are named."""
     if made.failed.any():
         warnings.warn(
-            f"{made.failed.sum():,} of {len(made.failed):,} draws gave no replicate "
+            f"{made.failed.sum():,} of {len(made.failed):,} draws gave no {result} "
             f"({made.error}). Their rows are NaN, and the others do not stand for them.",
-            stacklevel=4,
+            skip_file_prefixes=(str(Path(__file__).parents[1]),),
         )
+
+
+def _replicated(problem: Problem, made: simulate.Simulated, chains: int) -> xr.Dataset:
+    warn_of_failures(made, "replicate")
     dataset = label(problem, by_chain(typed(problem, made.values), chains))
     return dataset.assign_attrs(failed_draws=int(made.failed.sum()), failure=made.error)
 

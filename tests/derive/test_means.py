@@ -44,3 +44,24 @@ def test_the_mean_of_a_skewed_density_by_hand():
 def test_a_density_by_hand_may_have_no_mean():
     with pytest.raises(sf.NotDerivableError, match="no mean"):
         mean_of("target += -log(pi() * (1 + square(y - a)));")
+
+
+@pytest.mark.parametrize("nu", ["0.4", "1", "1.0", "a / 1.5", "a / 2"])
+def test_a_student_t_between_two_ends_has_a_mean_however_heavy_its_tails(nu):
+    true = stats.t(eval(nu, {"a": 1.5}), 0.4, 1.5).expect(lb=-1, ub=9, conditional=True)
+    assert mean_of(f"y ~ student_t({nu}, 0.4, a) T[-1, 9];") == pytest.approx(true, rel=1e-6)
+
+
+def test_a_draw_with_no_mean_is_counted_and_warned_of():
+    code = """
+    data { int N; vector[N] x; vector[N] y; }
+    parameters { real<lower=0> nu; }
+    model {
+      nu ~ exponential(0.5);
+      y ~ student_t(nu, x, 1);
+    }"""
+    data = {"x": np.zeros(6), "y": [-1.2, 7.5, -0.3, 0.1, -6, 0.6]}
+    fit = sf.Model.from_code(code, data, engine="stanli").fit(draws=200, progress=False)
+    with pytest.warns(UserWarning, match="'y' has no finite mean"):
+        expected = fit.predict({"x": [1.0]}, expected=True)
+    assert expected.attrs["failed_draws"] == (fit.posterior["nu"] <= 1).sum() > 0

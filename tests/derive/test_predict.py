@@ -501,3 +501,32 @@ def test_the_certificate_catches_a_column_that_was_wrongly_filled_in(monkeypatch
         fit, _ = fitted(BY_GROUP.format(GROUP_TOTAL.format("x"), model), GROUPS)
         with pytest.raises(sf.DataError, match="must give 'x'"):
             fit.predict({"g": [4]}, new_levels=True)
+
+
+@pytest.mark.parametrize(
+    ("prior", "effect", "refused"),
+    [
+        ("v ~ normal(0, 1);", "u", True),
+        ("v ~ normal(u, 1);", "v", True),
+        ("v ~ normal(0, 1);", "v", False),
+    ],
+)
+def test_a_given_mediator_must_not_tell_of_an_unseen_groups_effect(prior, effect, refused):
+    code = f"""
+    data {{ int N; int J; array[N] int<lower=1, upper=J> g; vector[N] m; vector[N] y; }}
+    parameters {{ vector[J] u; vector[J] v; }}
+    model {{
+      u ~ normal(0, 1);
+      {prior}
+      m ~ normal(u[g], 0.5);
+      y ~ normal({effect}[g] + 0.5 * m, 1);
+    }}"""
+    data = {"g": [1, 2, 3] * 2, "m": [0.3, -1, 0.8, 0.1, -0.6, 1.2], "y": np.arange(6.0)}
+    fit = sf.Model.from_code(code, data, engine="stanli").fit(progress=False)
+    new = {"g": [4], "m": [2.0]}
+    if refused:
+        with pytest.raises(sf.NotDerivableError, match="would tell of"):
+            fit.predict(new, expected=True, new_levels=True)
+    else:
+        expected = fit.predict(new, expected=True, new_levels=True)["y"]
+        assert expected.mean() == pytest.approx(1, abs=4 / np.sqrt(expected.size))

@@ -294,3 +294,33 @@ def test_a_mixture_with_a_mode_that_nuts_never_reached_is_not_trusted(far, trust
     model = f"""vector[3] centre = [-1, 0, {far}]'; vector[3] part;
     for (k in 1:3) part[k] = normal_lpdf(x | centre[k], 1); target += log_sum_exp(part);"""
     assert prior("real x;", model).trusted == trusted
+
+
+CENSORED_COVARIATE = """
+data { int N; real L; vector[N] x; vector[N] y; vector[N] y_low; }
+parameters { real mu; vector DECLARED[N] x_low; }
+transformed parameters { TRANSFORMED }
+model {
+  mu ~ normal(0, 1);
+  x ~ normal(mu, 1);
+  x_low ~ normal(mu, 1); MARK
+  y ~ normal(x, 1);
+  y_low ~ normal(x_low, 1);
+}"""
+
+
+@pytest.mark.parametrize(
+    ("declared", "transformed"),
+    [("<upper=L>", ""), ("<upper=-1>", ""), ("", "vector<upper=L>[N] low = x_low;")],
+)
+def test_censored_values_that_another_density_reads_are_no_prior(declared, transformed):
+    code = CENSORED_COVARIATE.replace("DECLARED", declared).replace("TRANSFORMED", transformed)
+    data = {"L": -1.0, "x": [0.3, 1.1], "y": [0.1, 1.5], "y_low": [-1.2, -2.0]}
+
+    def prior(mark):
+        model = sf.Model.from_code(code.replace("MARK", mark), data, engine="stanli")
+        return model.problem.require(model.problem.derivation.prior_only)
+
+    with pytest.raises(sf.NotDerivableError, match="censored data"):
+        prior("")
+    assert "x_low" in prior("// @prior")

@@ -28,6 +28,11 @@ _EXCESS = {
     "student_t": "student_t_lpdf(x | nu, mu, sigma) + 2 * log(sigma)"
     " + log((nu + square(z)) / (nu - 1))",
 }
+# Between two ends a Student-t has a mean for any nu. This is the same integral, up to a constant.
+_STUDENT_T_BETWEEN = (
+    "exp(student_t_lpdf(mu | nu, mu, sigma) + 2 * log(sigma) - mass) * nu"
+    " * (nu == 1 ? -log1p(square(z)) / 2 : pow(1 + square(z) / nu, (1 - nu) / 2.0) / (nu - 1))"
+)
 
 
 def truncated_mean(density: Density, window: Slice) -> Expr | None:
@@ -49,6 +54,8 @@ def truncated_mean(density: Density, window: Slice) -> Expr | None:
 
     def excess(x: Expr) -> Expr:
         z = family.fill("abs(x - mu) * inv(sigma)", args, x=x)
+        if family.name == "student_t" and window.lower and window.upper:
+            return family.fill(_STUDENT_T_BETWEEN, args, z=z, mass=mass)
         return expr("exp(a - b)", a=family.fill(_EXCESS[family.name], args, x=x, z=z), b=mass)
 
     above, beyond = (excess(end) if end else ZERO for end in (window.lower, window.upper))

@@ -38,9 +38,10 @@ def require_proper(seen: Observations) -> None:
     if declaration := imputed(seen):
         raise RefusedError(
             declaration.span,
-            f"the bounds of '{declaration.name}' make it censored data, so its statement is part "
-            "of the likelihood and the prior cannot be told from it",
-            "integrate it out, with a term such as `target += normal_lccdf(limit | mu, sigma);`",
+            f"the bounds of '{declaration.name}' suggest censored data. Its statement is then "
+            "part of the likelihood, and the prior cannot be told from it",
+            "integrate it out, with a term such as `target += normal_lccdf(limit | mu, sigma);`. "
+            "If it is no datum, follow its statement with `// @prior`",
         )
     if term := measured(seen):
         raise RefusedError(
