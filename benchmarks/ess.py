@@ -23,7 +23,7 @@ from arviz_stats.base import array_stats
 
 import stanflow as sf
 from stanflow.engines.toolchain import cache, installation
-from stanflow.inference import nuts
+from stanflow.inference.nuts import sample
 
 Z_LIMIT = 4.5
 
@@ -72,7 +72,7 @@ def run_stanflow(code, data, seed, clock, engine):
     if engine == "cmdstan":
         cache.build(problem.source.text)
     began = clock()
-    tree = nuts.fit(problem, seed=seed, progress=False)
+    tree = sample.fit(problem, seed=seed, progress=False)
     seconds = clock() - began
     draws = {name: value.values for name, value in tree["posterior"].data_vars.items()}
     return draws, seconds, tree.attrs["chosen"]

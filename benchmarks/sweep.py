@@ -24,11 +24,14 @@ import numpy as np
 
 import stanflow as sf
 from stanflow import engines
-from stanflow.inference import prior, simulate, terms, verify
-from stanflow.inference.certificates.register import Certificates
-from stanflow.inference.certificates.results import Result
-from stanflow.inference.draws import parameters_of, to_tree
 from stanflow.language import Source, parse, to_stan
+from stanflow.quantities import terms
+from stanflow.quantities.certificates import verification
+from stanflow.quantities.certificates.register import Certificates
+from stanflow.quantities.certificates.results import Result
+from stanflow.quantities.draws import parameters_of, to_tree
+from stanflow.quantities.prior import draw
+from stanflow.quantities.replicates import simulate
 
 SHORT = engines.Sampler(chains=1, warmup=60, draws=10, max_treedepth=6, seed=1)
 SHORTEST = engines.Sampler(chains=1, warmup=60, draws=4, max_treedepth=5, seed=1)
@@ -72,7 +75,7 @@ def examine(folder: Path, program: Path, outcomes: list[str], quick: bool) -> di
     except sf.EngineError:
         run = sample(engine="cmdstan")
     fit = to_tree(problem, run.draws, run.stats, method="nuts", seed=1, info=run.info)
-    problem = Certificates(verify.verified(problem, fit), fit).problem(Result.REPLICATES)
+    problem = Certificates(verification.verified(problem, fit), fit).problem(Result.REPLICATES)
     draws = parameters_of(problem, fit["posterior"])
 
     def log_likelihood() -> str:
@@ -89,7 +92,7 @@ def examine(folder: Path, program: Path, outcomes: list[str], quick: bool) -> di
         return "yes" if finite and not made.failed.all() else f"FAILED {made.error}"
 
     def prior_draws() -> str:
-        drawn = prior.draw_prior(problem, 100, seed=1)
+        drawn = draw.draw_prior(problem, 100, seed=1)
         return f"yes, {drawn.method}" + ("" if drawn.trusted else f" ({drawn.findings[0]})")
 
     steps = {"log-likelihood": log_likelihood, "replicates": replicates}

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import special, stats
 
+from stanflow.arrays import Array
 from stanflow.errors import DataError, NotDerivableError, StanflowError
 
 if TYPE_CHECKING:
@@ -28,8 +29,6 @@ __all__ = [
     "normal_known_variance",
     "normal_unknown_variance",
 ]
-
-type Array = NDArray[Any]
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,10 +1,15 @@
-"""Findings, their verdicts, and every threshold that decides one."""
+"""Findings, their verdicts, and the thresholds that the checks share with the report."""
 
 import math
+import os
+import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
+
+from stanflow.errors import NotDerivableError
 
 RHAT_FAIL = 1.05
 RHAT_LIMIT = 1.01
@@ -50,7 +55,10 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """One judgement in words, with its numbers, a next step and the line to blame, if any."""
+    """One judgement in words, with its numbers, a next step and the line to blame, if any.
+
+    `brief` is the main clause of a long message, for a headline that joins two findings.
+    """
 
     check: str
     verdict: Verdict
@@ -59,6 +67,11 @@ class Finding:
     line: int | None = None
     file: str = ""
     numbers: Mapping[str, Any] = field(default_factory=dict)
+    brief: str = field(default="", compare=False, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The finding as the JSON outputs hold it."""
+        return {name: value for name, value in asdict(self).items() if name != "brief"}
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.message} {self.advice}".rstrip()
@@ -68,3 +81,35 @@ def worst(findings: Iterable[Finding]) -> Verdict:
     """The gravest verdict among `findings`; none at all means that nothing was checked."""
     verdicts = (finding.verdict for finding in findings)
     return max(verdicts, key=lambda verdict: verdict.severity, default=Verdict.NOT_CHECKED)
+
+
+def not_checked(check: str, why: Exception | str) -> Finding:
+    """Say why a check could not be made. An error with a refusal also gives its line and remedy."""
+    if not isinstance(why, NotDerivableError) or why.refusal is None:
+        return Finding(check, Verdict.NOT_CHECKED, f"Not checked, because {_sentence(str(why))}")
+    span, reason, remedy = why.refusal.span, why.refusal.reason, why.refusal.remedy
+    subject = "stanflow " if reason.startswith("cannot ") else ""
+    message = f"Not checked, because {subject}{_sentence(reason)}"
+    advice = f"Line {span.line}: {_sentence(remedy)}" if remedy else f"See line {span.line}."
+    return Finding(check, Verdict.NOT_CHECKED, message, advice, span.line, span.file)
+
+
+def doubts(findings: Iterable[Finding]) -> list[Finding]:
+    """The findings that put a result's numbers in doubt."""
+    return [finding for finding in findings if finding.verdict.severity > Verdict.NOTE.severity]
+
+
+def raise_warnings(findings: Iterable[Finding]) -> None:
+    """Raise Python's warning for each doubt, since a script may read the numbers alone."""
+    for finding in doubts(findings):
+        warn(f"{finding.message} {finding.advice}".rstrip())
+
+
+def warn(message: str) -> None:
+    """Raise Python's warning at the line of the user's code that called stanflow."""
+    warnings.warn(message, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",))
+
+
+def _sentence(text: str) -> str:
+    text = text.strip()
+    return text if not text or text.endswith((".", "?")) else f"{text}."

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
-from stanflow.checks.options import EVIDENCE_DRAWS, EVIDENCE_MCSE, MEASURED, RefitSettings
 from stanflow.errors import StanflowError
-from stanflow.inference.certificates.results import Result
+from stanflow.options import EVIDENCE_DRAWS, EVIDENCE_MCSE, MEASURED, RefitSettings
 from stanflow.problem import DEFAULT_SEED, Problem
+from stanflow.quantities.certificates.results import Result
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from stanflow.checks.computation import Diagnosis
-    from stanflow.checks.elpd import KFold, Loo
-    from stanflow.checks.evidence import BayesFactor, Evidence
-    from stanflow.checks.sensitivity import Sensitivity
-    from stanflow.checks.statistic import Check
-    from stanflow.inference.certificates.register import Certificates
+    from stanflow.comparison.cross_validation.elpd import KFold, Loo
+    from stanflow.comparison.evidence.marginal_likelihood import BayesFactor, Evidence
+    from stanflow.diagnostics.computation import Diagnosis
+    from stanflow.predictive.sensitivity import Sensitivity
+    from stanflow.predictive.user_statistic import Check
+    from stanflow.quantities.certificates.register import Certificates
     from stanflow.report.comparison import Comparison
     from stanflow.report.result import Report
 
@@ -37,18 +37,16 @@ class Fit:
         self._problem = problem
         self.tree = tree
 
-    @cached_property
+    @property
     def problem(self) -> Problem:
         """The problem, with its derivations withheld unless they reproduce this fit's density."""
-        from stanflow.inference.verify import verified
-
-        return verified(self._problem, self.tree)
+        return self._certificates.verified
 
     @cached_property
     def _certificates(self) -> Certificates:
-        from stanflow.inference.certificates.register import Certificates
+        from stanflow.quantities.certificates.register import Certificates
 
-        return Certificates(self.problem, self.tree)
+        return Certificates(self._problem, self.tree)
 
     def _certified(self, *results: Result) -> Problem:
         """The problem, with these results withheld unless their identities hold."""
@@ -66,13 +64,13 @@ class Fit:
     @property
     def info(self) -> dict[str, Any]:
         """What the method recorded: its settings, versions, timings and own diagnostics."""
-        from stanflow.inference.draws import info_of
+        from stanflow.quantities.draws import info_of
 
         return info_of(self.tree)
 
     def summary(self, *, ci_prob: float = 0.95, **derived: Callable[[Any], Any]) -> pd.DataFrame:
         """Unrounded estimates and diagnostics; `name=function` adds a derived quantity."""
-        from stanflow.checks.summary import summarise
+        from stanflow.diagnostics.summary import summarise
 
         if ci_prob == 0.95 and not derived:
             return self._summary.copy()
@@ -80,25 +78,25 @@ class Fit:
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        from stanflow.checks.summary import summarise
+        from stanflow.diagnostics.summary import summarise
 
         return summarise(self._problem, self.tree)
 
     def diagnose(self) -> Diagnosis:
         """Whether the computation can be trusted: `.ok` and `.findings`."""
-        from stanflow.checks.computation import diagnose
+        from stanflow.diagnostics.computation import diagnose
 
         return diagnose(self._problem, self.tree, self._summary.copy())
 
     def posterior_predictive(self, *, seed: int = DEFAULT_SEED) -> xr.DataTree:
         """Groups `posterior_predictive` and `observed_data`."""
-        from stanflow.inference.predictive import posterior_predictive
+        from stanflow.quantities.arviz_groups import posterior_predictive
 
         return posterior_predictive(self._certified(Result.REPLICATES), self.tree, seed=seed)
 
     def log_likelihood(self) -> xr.Dataset:
         """One term for each observation and draw, constants included."""
-        from stanflow.inference.predictive import log_likelihood
+        from stanflow.quantities.arviz_groups import log_likelihood
 
         return log_likelihood(self._certified(Result.POINTWISE), self.tree)
 
@@ -106,7 +104,7 @@ class Fit:
         self, statistic: Any, *, outcome: str | None = None, seed: int = DEFAULT_SEED
     ) -> Check:
         """A posterior predictive check of a function of `y`, or of `(y, params)`."""
-        from stanflow.checks.statistic import check
+        from stanflow.predictive.user_statistic import check
 
         problem = self._certified(Result.REPLICATES)
         return check(problem, self.tree, statistic, outcome=outcome, seed=seed)
@@ -125,7 +123,7 @@ class Fit:
         What is expected of a category is the probability of each label, along a last axis; of an
         angle, its mean direction.
         """
-        from stanflow.inference.predict import predict
+        from stanflow.quantities.prediction.predict import predict
 
         return predict(
             self._certified(Result.EXPECTED if expected else Result.REPLICATES),
@@ -146,7 +144,7 @@ class Fit:
         **settings: Unpack[RefitSettings],
     ) -> Loo:
         """Leave-one-out cross-validation, as ArviZ's `ELPDData`."""
-        from stanflow.checks.loo import loo
+        from stanflow.comparison.cross_validation.loo import loo
 
         problem = self._certified(*_scores(refits=refit))
         return loo(problem, self.tree, refit=refit, executor=executor, warn=warn, **settings)
@@ -161,7 +159,7 @@ class Fit:
         **settings: Unpack[RefitSettings],
     ) -> KFold:
         """K-fold cross-validation, as ArviZ's `ELPDData`."""
-        from stanflow.checks.kfold import kfold
+        from stanflow.comparison.cross_validation.kfold import kfold
 
         problem = self._certified(*_scores(refits=True))
         return kfold(
@@ -177,7 +175,7 @@ class Fit:
         **settings: Unpack[RefitSettings],
     ) -> pd.DataFrame:
         """Median absolute error and interval coverage of the posterior predictions."""
-        from stanflow.checks.accuracy import accuracy
+        from stanflow.comparison.cross_validation.accuracy import accuracy
 
         refits = () if k is None else (Result.MASKED,)
         problem = self._certified(Result.EXPECTED, *refits)
@@ -185,7 +183,7 @@ class Fit:
 
     def sensitivity(self, *, most: int | None = MEASURED) -> Sensitivity:
         """How far power-scaling the priors and the likelihood moves each estimate."""
-        from stanflow.checks.sensitivity import diagnosed_sensitivity
+        from stanflow.predictive.sensitivity import diagnosed_sensitivity
 
         return diagnosed_sensitivity(self._certified(Result.TOTALS), self.tree, most=most)
 
@@ -197,7 +195,7 @@ class Fit:
         seed: int = DEFAULT_SEED,
     ) -> Evidence:
         """The marginal likelihood: `.log_value` and `.mcse`."""
-        from stanflow.checks.evidence import evidence
+        from stanflow.comparison.evidence.marginal_likelihood import evidence
 
         problem = self._certified(*_EVIDENCE)
         return evidence(problem, self.tree, mcse=mcse, max_draws=max_draws, seed=seed)
@@ -210,7 +208,7 @@ class Fit:
 
     def to_arviz(self) -> xr.DataTree:
         """The draws with every group that can be derived, for ArviZ's own functions."""
-        from stanflow.inference.predictive import to_arviz
+        from stanflow.quantities.arviz_groups import to_arviz
 
         return to_arviz(self._certified(Result.REPLICATES), self.tree)
 
@@ -223,7 +221,7 @@ class Fit:
     def __repr__(self) -> str:
         from stanflow.report.terminal import describe_fit
 
-        return describe_fit(self._problem, self.tree)
+        return describe_fit(self._problem, self.tree, self.diagnose())
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -244,10 +242,10 @@ def compare(
     **settings: Unpack[RefitSettings],
 ) -> Comparison:
     """Compare models of the same observations by cross-validation."""
-    from stanflow.report.comparison import compare
+    from stanflow import workflow
 
     scored = _unpack(fits, *_scores(refits=refit or k is not None or group_by is not None))
-    return compare(
+    return workflow.compare(
         scored, refit=refit, k=k, group_by=group_by, executor=executor, warn=warn, **settings
     )
 
@@ -261,7 +259,7 @@ def bayes_factor(
     seed: int = DEFAULT_SEED,
 ) -> BayesFactor:
     """The evidence for `a` over `b`."""
-    from stanflow.checks.evidence import bayes_factor
+    from stanflow.comparison.evidence.marginal_likelihood import bayes_factor
 
     return bayes_factor(
         *_unpack({"a": a, "b": b}, *_EVIDENCE).values(),
@@ -280,7 +278,7 @@ def model_probabilities(
     seed: int = DEFAULT_SEED,
 ) -> pd.DataFrame:
     """Posterior probabilities of models, equally likely beforehand unless `prior` says so."""
-    from stanflow.checks.evidence import model_probabilities
+    from stanflow.comparison.evidence.marginal_likelihood import model_probabilities
 
     return model_probabilities(
         _unpack(fits, *_EVIDENCE), prior=prior, mcse=mcse, max_draws=max_draws, seed=seed

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from stanflow.fit import Fit
-    from stanflow.inference.explain import Explanation
+    from stanflow.quantities.explanation import Explanation
     from stanflow.report.calibration import CalibrationResult
     from stanflow.report.methods import MethodComparison
     from stanflow.report.result import Report
@@ -82,13 +82,13 @@ class Model:
 
     def explain(self) -> Explanation:
         """What was read: bindings, outcomes, each prior, and what can be derived or why not."""
-        from stanflow.inference.explain import Explanation
+        from stanflow.quantities.explanation import Explanation
 
         return Explanation(self.problem)
 
     def prior_predictive(self, *, draws: int = 1000, seed: int = DEFAULT_SEED) -> xr.DataTree:
         """Groups `prior`, `prior_predictive` and `observed_data`."""
-        from stanflow.inference.predictive import prior_predictive
+        from stanflow.quantities.arviz_groups import prior_predictive
 
         return prior_predictive(self.problem, draws=draws, seed=seed)
 
@@ -126,8 +126,8 @@ class Model:
         self, *, simulations: int = 200, executor: Executor | None = None, **options: Any
     ) -> CalibrationResult:
         """Simulation-based calibration of the computation."""
-        from stanflow.checks.calibration import calibrate
         from stanflow.report.calibration import CalibrationResult
+        from stanflow.simulation.calibration import calibrate
 
         return CalibrationResult(
             self.problem,
@@ -141,6 +141,6 @@ class Model:
 
 def compare_methods(model: Model, methods: Any, **options: Any) -> MethodComparison:
     """Several methods side by side on one model."""
-    from stanflow.report.methods import compare_methods
+    from stanflow import workflow
 
-    return compare_methods(model.problem, methods, **options)
+    return workflow.compare_methods(model.problem, methods, **options)

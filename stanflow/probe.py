@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from stanflow import engines
-from stanflow.derive.measure.candidates import Array, Draws, Run, UnmeasuredError
+from stanflow.arrays import Array
+from stanflow.derive.measure.candidates import Draws, Run, UnmeasuredError
 from stanflow.errors import DataError, EngineError, ProgramError
 from stanflow.language import to_stan
 from stanflow.language.tree import Program

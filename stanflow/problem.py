@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
 from stanflow import engines
 from stanflow.binding import Binding
-from stanflow.binding.expressions import evaluate
+from stanflow.binding.data_block.expressions import evaluate
 from stanflow.derive.result import Derivation, Outcome, Refusal
-from stanflow.derive.scope import shape
-from stanflow.errors import EngineError, NotDerivableError, ProgramError, StanflowError
+from stanflow.derive.syntax.scope import shape
+from stanflow.errors import EngineError, NotDerivableError, ProgramError
 from stanflow.language import Source, parse
 from stanflow.language.tree import Call, Declaration, Program, Span
 from stanflow.language.walk import find
@@ -23,7 +21,7 @@ if TYPE_CHECKING:
     from stanflow.derive.recognize.recognized import Recognized
 
 DEFAULT_SEED = 84735
-ENGINES = ("cmdstan", "stanli")
+_DERIVATION = "derivation"
 
 
 def read_program(source: Source) -> Program:
@@ -38,12 +36,29 @@ def read_program(source: Source) -> Program:
     return program
 
 
+class Cache:
+    """Values that are costly to make. Only the derivation goes along to another process."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def get[T](self, key: str, make: Callable[[], T]) -> T:
+        """The value under `key`, which `make` gives the first time."""
+        if key not in self._values:
+            self._values[key] = make()
+        return cast(T, self._values[key])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_values": {k: value for k, value in self._values.items() if k == _DERIVATION}}
+
+
 @dataclass(frozen=True)
 class Problem:
     """Everything that a fit is a fit of.
 
     `chosen_outcomes` are the user's, if they named any. `withheld` says why the derivations failed
-    verification, and `data_seed` fixes any random numbers in the transformed data.
+    verification, and `data_seed` fixes any random numbers in the transformed data. `cache` keeps
+    what follows from the other fields, and a problem made by `replace` starts with an empty one.
     """
 
     name: str
@@ -53,17 +68,19 @@ class Problem:
     chosen_outcomes: tuple[str, ...] | None = None
     withheld: Refusal | None = None
     data_seed: int = 1
+    cache: Cache = field(default_factory=Cache, init=False, repr=False, compare=False)
 
-    def __post_init__(self) -> None:
-        if self.engine not in ENGINES:
-            raise StanflowError(f"unknown engine {self.engine!r}: use 'cmdstan' or 'stanli'")
-
-    @cached_property
+    @property
     def program(self) -> Program:
-        return parse(self.source)
+        """The syntax tree of the source."""
+        return self.cache.get("program", lambda: parse(self.source))
 
-    @cached_property
+    @property
     def derivation(self) -> Derivation:
+        """What is known of the program, and each program that is derived from it."""
+        return self.cache.get(_DERIVATION, self._derive)
+
+    def _derive(self) -> Derivation:
         from stanflow.derive.derivation import derive, refuse_all
 
         try:
@@ -73,11 +90,14 @@ class Problem:
         return derivation.withhold(self.withheld) if self.withheld else derivation
 
     def observations(self, outcomes: Sequence[str] = ()) -> Recognized:
-        """What the derived programs are written from. Raises the refusal of them all, if any."""
+        """The program's terms with their roles and laws, from which all else is derived.
+
+        Raises RefusedError if nothing can be derived.
+        """
         from stanflow.derive.derivation import observe
 
         chosen = outcomes or self.chosen_outcomes
-        return self.remember(
+        return self.cache.get(
             f"observations of {chosen}",
             lambda: observe(self.program, chosen, self._empty, self.probe),
         )
@@ -87,7 +107,7 @@ class Problem:
         from stanflow.probe import EngineProbe
 
         fallback = self.engine == "cmdstan"
-        return self.remember(
+        return self.cache.get(
             "probe", lambda: EngineProbe(self.program, self.data, self.data_seed, fallback)
         )
 
@@ -108,9 +128,12 @@ class Problem:
     def outcomes(self) -> tuple[Outcome, ...]:
         return self.derivation.outcomes
 
-    @cached_property
+    @property
     def declarations(self) -> dict[str, Declaration]:
         """The top-level variables of every block but the model block."""
+        return self.cache.get("declarations", self._declarations)
+
+    def _declarations(self) -> dict[str, Declaration]:
         program = self.program
         statements: Sequence[object] = (
             *program.data,
@@ -136,27 +159,27 @@ class Problem:
         return self.data_seed if self.random_data else seed
 
     def with_data(self, **values: Any) -> Problem:
-        """The same program and labels on other values."""
-        problem = replace(self, binding=self.binding.with_data(**values))
-        vars(problem).update(program=self.program, derivation=self.derivation)
+        """The same program, labels and derivation, on other values of some data."""
+        return self.with_binding(self.binding.with_data(**values))
+
+    def with_binding(self, binding: Binding) -> Problem:
+        """The same program and derivation, on other data and labels."""
+        return self._copy(binding, self.derivation)
+
+    def with_derivation(self, derivation: Derivation) -> Problem:
+        """The same problem with other derived programs, as when some are withheld."""
+        return self._copy(self.binding, derivation)
+
+    def _copy(self, binding: Binding, derivation: Derivation) -> Problem:
+        problem = replace(self, binding=binding)
+        problem.cache.get("program", lambda: self.program)
+        problem.cache.get(_DERIVATION, lambda: derivation)
         return problem
-
-    def remember[T](self, key: str, make: Callable[[], T]) -> T:
-        """What `make` gave this thread before. It is not sent along to another process."""
-        kept = vars(self).setdefault("_kept", {})
-        slot = (key, threading.get_ident())
-        if slot not in kept:
-            kept[slot] = make()
-        return cast(T, kept[slot])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in vars(self).items() if name not in ("_kept", "program")
-        }
 
     def error(self, refusal: Refusal) -> NotDerivableError:
         """A refusal as an error that shows the user's line."""
-        return NotDerivableError(self.source.render(refusal.span, refusal.reason, refusal.remedy))
+        message = self.source.render(refusal.span, refusal.reason, refusal.remedy)
+        return NotDerivableError(message, refusal)
 
     def require(self, derived: str | Refusal) -> str:
         """The text of a derived program, or its refusal raised."""

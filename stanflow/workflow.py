@@ -1,157 +1,187 @@
-"""Which steps run, in what order, and what overlaps."""
+"""The steps from a problem to its fit, its report and its comparisons, in the order that they run.
+
+ArviZ and matplotlib take most of a small run's time to import, so each function imports what it
+needs where it first needs it.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
 from importlib import import_module
-from threading import Thread
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
-from stanflow import engines, overlap
+from stanflow import engines
 from stanflow.errors import StanflowError
-from stanflow.findings import Finding
-from stanflow.inference.certificates.results import Result
+from stanflow.findings import Finding, not_checked, raise_warnings
 from stanflow.problem import DEFAULT_SEED, Problem
+from stanflow.quantities.certificates.results import Result
+from stanflow.second_core import InlineExecutor
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from stanflow.checks.prior_check import PriorCheck
-    from stanflow.inference.certificates.register import Certificates
+    from stanflow.comparison.ranking import Fits
+    from stanflow.predictive.posterior_check import PosteriorCheck
+    from stanflow.predictive.prior_check import PriorCheck
+    from stanflow.quantities.certificates.register import Certificates
+    from stanflow.report.comparison import Comparison
+    from stanflow.report.methods import MethodComparison
     from stanflow.report.result import Report
 
-_CACHE_SECONDS = 0.2
-_SLOW_IMPORTS = ("xarray", "arviz_stats", "matplotlib.figure", "stanflow.report.sections")
-_EARLY: WeakKeyDictionary[Problem, tuple[int, PriorCheck]] = WeakKeyDictionary()
+type Path = str | os.PathLike[str]
+
+_REPORT_IMPORTS = ("xarray", "arviz_stats", "matplotlib.figure", "stanflow.report.sections")
+_PARAMETERS_SHOWN = 4
 
 
 def fit(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
-    """Draw from the posterior by `method`."""
-    from stanflow.inference import methods
+    """Draw from the posterior by `method`. While the compiler works, Python imports the rest."""
+    from stanflow.inference import registry
 
-    methods.checked(method, seed=seed, **settings)
+    registry.checked(method, seed=seed, **settings)
     kept = (settings.get("chains") or 4) * (settings.get("draws") or 1000)
     engines.require_room_for_draws(problem.program, problem.data, kept)
-    if method == "nuts" and (building := engines.prepare(problem.source.text, problem.engine)):
-        _while_building(building, problem, seed)
-    return methods.run(problem, method, seed=seed, **settings)
+    if method == "nuts" and (build := engines.prepare(problem.source.text, problem.engine)):
+        for module in _REPORT_IMPORTS:
+            if build.is_alive():
+                import_module(module)
+    return registry.run(problem, method, seed=seed, **settings)
 
 
 def report(
-    certificates: Certificates, tree: xr.DataTree, path: str | os.PathLike[str] | None = None
+    certificates: Certificates,
+    tree: xr.DataTree,
+    path: Path | None = None,
+    executor: Executor | None = None,
 ) -> Report:
-    """Run every check on a fit. A step that is refused, or that fails, does not stop the rest."""
-    from stanflow.inference import verify
-    from stanflow.report import analysis as topics
+    """Run every check on a fit. A step that is refused, or that fails, does not stop the rest.
 
+    The `executor` gets the work that can overlap with an import. By default it runs inline.
+    """
+    executor, seed = executor or InlineExecutor(), int(tree.attrs["seed"])
     engines.dismiss_idle()
-    seed, steps = int(tree.attrs["seed"]), _Steps()
-    problem = certificates.problem(Result.EXPECTED)
+
+    predictive_checks = executor.submit(_predictive_checks, certificates, tree, seed)
+    from stanflow.comparison.cross_validation.loo import assess
+    from stanflow.diagnostics.computation import diagnose
+    from stanflow.predictive.sensitivity import sensitivity
+    from stanflow.quantities.certificates import verification
+
+    certificates, prior, posterior = predictive_checks.result()
+
     comparable = certificates.problem(Result.REPLICATES, Result.JACOBIAN)
+    cross_validation = executor.submit(_attempt, "loo", assess, comparable, tree, seed=seed)
+    from stanflow.report import analysis as topics
+    from stanflow.report.result import Report
 
-    def simulate() -> tuple[Any, ...]:
-        from stanflow.checks.posterior_check import check_posterior
+    import_module("stanflow.report.sections")
+    problem = certificates.problem(Result.EXPECTED)
+    conflict = prior.result is not None and prior.result.conflict
+    computation = _attempt("computation", diagnose, problem, tree)
+    scaling = _attempt("sensitivity", sensitivity, problem, tree, prior_conflict=conflict)
+    vouching = certificates.findings()
+    derivation = _attempt("verification", verification.findings, problem, tree, vouching)
+    loo = cross_validation.result()
 
-        own = _Steps()
-        prior = own.run(topics.PRIORS, "prior predictive", lambda: _prior_check(problem, seed))
-        posterior = own.run(
-            topics.FIT, "posterior predictive", lambda: check_posterior(problem, tree, seed=seed)
-        )
-        return own.areas, prior, posterior
-
-    # The predictive checks need no ArviZ, and the others no matplotlib: each runs beside an import.
-    with overlap.beside(simulate, problem.data) as simulated:
-        from stanflow.checks.computation import diagnose
-        from stanflow.checks.loo import assess
-        from stanflow.checks.sensitivity import sensitivity
-        from stanflow.report.result import Report
-
-        predictive, prior, posterior = simulated()
-
-    def reweigh() -> tuple[Any, ...]:
-        own, conflict = _Steps(), prior is not None and prior.conflict
-        scaled = own.run(
-            topics.SENSITIVITY,
-            "sensitivity",
-            lambda: sensitivity(problem, tree, prior_conflict=conflict),
-        )
-        loo = own.run(topics.PREDICTION, "loo", lambda: assess(comparable, tree, seed=seed))
-        return own.areas, scaled, loo
-
-    with overlap.beside(reweigh, problem.data) as reweighed:
-        diagnosis = steps.run(topics.COMPUTATION, "computation", lambda: diagnose(problem, tree))
-        import_module(_SLOW_IMPORTS[-1])
-        weighted, scaled, loo = reweighed()
-    steps.areas |= predictive | weighted
-    steps.run(
-        topics.DERIVATION,
-        "verification",
-        lambda: verify.findings(problem, tree, certificates.findings()),
-    )
+    findings = {
+        topics.COMPUTATION: computation.findings,
+        topics.PRIORS: prior.findings,
+        topics.FIT: posterior.findings,
+        topics.SENSITIVITY: scaling.findings,
+        topics.PREDICTION: loo.findings,
+        topics.DERIVATION: derivation.findings,
+    }
     analysis = topics.Analysis(
-        problem, seed, steps.areas, prior, tree, diagnosis, posterior, loo, scaled
+        problem,
+        seed,
+        findings,
+        prior=prior.result,
+        tree=tree,
+        diagnosis=computation.result,
+        posterior=posterior.result,
+        loo=loo.result,
+        sensitivity=scaling.result,
     )
-    return Report(analysis, path)
+    return Report(analysis, path, executor)
 
 
 def prior_report(
-    problem: Problem,
-    path: str | os.PathLike[str] | None = None,
-    *,
-    draws: int = 1000,
-    seed: int = DEFAULT_SEED,
+    problem: Problem, path: Path | None = None, *, draws: int = 1000, seed: int = DEFAULT_SEED
 ) -> Report:
-    """The prior check alone, with no fit. Priors that cannot be drawn from are an error."""
-    from stanflow.checks.prior_check import check_prior
+    """Run the prior check alone, with no fit. Priors that cannot be drawn from are an error."""
+    from stanflow.predictive.prior_check import check_prior
     from stanflow.report import analysis as topics
     from stanflow.report.result import Report
 
     prior = check_prior(problem, seed=seed, draws=draws)
-    areas = {topics.PRIORS: prior.findings, topics.DERIVATION: ()}
-    return Report(topics.Analysis(problem, seed, areas, prior), path)
+    findings = {topics.PRIORS: prior.findings, topics.DERIVATION: ()}
+    return Report(topics.Analysis(problem, seed, findings, prior), path, InlineExecutor())
 
 
-def _while_building(building: Thread, problem: Problem, seed: int) -> None:
-    """Get ahead with the report for as long as the compiler keeps the sampler waiting."""
-    building.join(_CACHE_SECONDS)
-    for module in _SLOW_IMPORTS:
-        if building.is_alive():
-            import_module(module)
-    with suppress(Exception):  # the report meets the same error, and says so
-        if building.is_alive() and isinstance(problem.derivation.prior_draws, str):
-            from stanflow.checks.prior_check import check_prior
+def compare(fits: Fits, *, warn: bool = True, **options: Any) -> Comparison:
+    """Rank fits by LOO, or by k-fold cross-validation if `options` has `k` or `group_by`."""
+    from stanflow.comparison.ranking import rank
+    from stanflow.report.comparison import Comparison
 
-            _EARLY[problem] = (seed, check_prior(problem, seed=seed))
+    ranking = rank(fits, **options)
+    if warn:
+        raise_warnings(ranking.findings)
+    return Comparison(ranking, {name: fits[name][0].source.text for name in ranking.table.index})
 
 
-def _prior_check(problem: Problem, seed: int) -> PriorCheck:
-    from stanflow.checks.prior_check import check_prior
+def compare_methods(
+    problem: Problem,
+    methods: Any,
+    *,
+    seed: int = DEFAULT_SEED,
+    exact: Any = None,
+    show: Sequence[str] | None = None,
+) -> MethodComparison:
+    """Fit the problem by each method, and measure each against `exact` or a long run of NUTS."""
+    from stanflow.comparison.methods import run_contest
+    from stanflow.report.methods import MethodComparison
 
-    early = _EARLY.get(problem)
-    return early[1] if early and early[0] == seed else check_prior(problem, seed=seed)
+    contest = run_contest(problem, methods, seed=seed, exact=exact)
+    known = list(contest.truth.index)
+    shown = [show] if isinstance(show, str) else list(show or known[:_PARAMETERS_SHOWN])
+    if unknown := [name for name in shown if name not in known]:
+        raise StanflowError(f"show names {unknown[0]!r}, but can only name: {', '.join(known)}")
+    return MethodComparison(problem, contest, shown)
 
 
-class _Steps:
-    """Collects each step's findings; what stopped a step becomes its finding."""
+@dataclass(frozen=True)
+class _Step[T]:
+    """The result of a check with its findings. One that could not run has only a finding."""
 
-    def __init__(self) -> None:
-        self.areas: dict[str, tuple[Finding, ...]] = {}
+    result: T | None
+    findings: tuple[Finding, ...]
 
-    def run[T](self, topic: str, check: str, step: Callable[[], T]) -> T | None:
-        from stanflow.checks.words import not_checked
 
-        try:
-            result = step()
-        except StanflowError as error:
-            self.areas[topic] = (not_checked(check, error),)
-        except Exception as error:
-            why = f"of a fault in stanflow ({type(error).__name__}: {error})"
-            self.areas[topic] = (not_checked(check, why),)
-        else:
-            found = tuple(getattr(result, "findings", result))  # type: ignore[arg-type]
-            self.areas[topic] = found or (not_checked(check, "there is nothing to check"),)
-            return result
-        return None
+def _predictive_checks(
+    certificates: Certificates, tree: xr.DataTree, seed: int
+) -> tuple[Certificates, _Step[PriorCheck], _Step[PosteriorCheck]]:
+    """Make the certificates that a report needs, then run the checks that need no ArviZ."""
+    from stanflow.predictive.posterior_check import check_posterior
+    from stanflow.predictive.prior_check import check_prior
+
+    certificates.problem(Result.JACOBIAN)
+    problem = certificates.problem(Result.EXPECTED)
+    prior = _attempt("prior predictive", check_prior, problem, seed=seed)
+    posterior = _attempt("posterior predictive", check_posterior, problem, tree, seed=seed)
+    return certificates, prior, posterior
+
+
+def _attempt[T](check: str, run: Callable[..., T], *arguments: Any, **options: Any) -> _Step[T]:
+    """Run a check that returns findings, or a result that has them. An error becomes a finding."""
+    try:
+        result = run(*arguments, **options)
+    except StanflowError as error:
+        return _Step(None, (not_checked(check, error),))
+    except Exception as error:
+        why = f"of a fault in stanflow ({type(error).__name__}: {error})"
+        return _Step(None, (not_checked(check, why),))
+    findings = tuple(getattr(result, "findings", result))  # type: ignore[arg-type]
+    return _Step(result, findings or (not_checked(check, "there is nothing to check"),))

@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 import stanflow as sf
-from stanflow.inference.certificates.results import Result
-from stanflow.inference.draws import to_tree
+from stanflow.quantities.certificates.results import Result
+from stanflow.quantities.draws import to_tree
 
 POINT = {"a": 0.4, "b": 0.9, "s": 0.6, "p": 0.3}
 
@@ -55,9 +55,7 @@ def planted(fit, *faults, **facts):
         code = getattr(derivation, program)
         assert right in code, code
         derivation = replace(derivation, **{program: code.replace(right, wrong)})
-    problem = replace(fit.problem)
-    vars(problem)["derivation"] = derivation
-    return sf.Fit(problem, fit.tree)
+    return sf.Fit(fit.problem.with_derivation(derivation), fit.tree)
 
 
 def withheld(fit):

@@ -3,7 +3,9 @@
 import numpy as np
 
 import stanflow as sf
-from stanflow.inference import simulate, terms, verify
+from stanflow.quantities import terms
+from stanflow.quantities.certificates import verification
+from stanflow.quantities.replicates import simulate
 
 
 def problem(code, data=None, **options):
@@ -23,7 +25,7 @@ def log_prior(problem, point):
 
 
 def mismatch(problem, point):
-    return verify.mismatch(problem, problem.evaluator(), repeated(point, 2))
+    return verification.mismatch(problem, problem.evaluator(), repeated(point, 2))
 
 
 def replicates(problem, point, times=4000, **options):

@@ -1,9 +1,9 @@
 """Tables to Stan data and labels, driven by a program's declarations."""
 
 from stanflow.binding.binder import bind
-from stanflow.binding.defaults import read_defaults
+from stanflow.binding.data_block.defaults import read_defaults
 from stanflow.binding.record import Binding
 from stanflow.binding.shell import parse_assignment
-from stanflow.binding.tables import ReadOptions
+from stanflow.binding.table.tables import ReadOptions
 
 __all__ = ["Binding", "ReadOptions", "bind", "parse_assignment", "read_defaults"]

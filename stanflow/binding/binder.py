@@ -7,9 +7,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from stanflow.binding import declarations, feeds
-from stanflow.binding.columns import Array, Column, MissingValuesError, label
-from stanflow.binding.conform import (
+from stanflow.arrays import Array
+from stanflow.binding import feeds
+from stanflow.binding.data_block import declarations
+from stanflow.binding.data_block.conform import (
     check_index,
     conform,
     expected_shape,
@@ -17,8 +18,8 @@ from stanflow.binding.conform import (
     require_finite,
     written,
 )
-from stanflow.binding.declarations import extents, is_opaque, leading_size, size_names
-from stanflow.binding.defaults import by_label, compute_default
+from stanflow.binding.data_block.declarations import extents, is_opaque, leading_size, size_names
+from stanflow.binding.data_block.defaults import by_label, compute_default
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.indexes.alignment import Keys
 from stanflow.binding.indexes.arrangement import Arranger, Groups
@@ -26,10 +27,11 @@ from stanflow.binding.indexes.numbering import positions
 from stanflow.binding.indexes.roles import row_use
 from stanflow.binding.indexes.shared import SharedIndexes, number_indexes
 from stanflow.binding.indexes.traits import Role
-from stanflow.binding.levels import encode, refuse_slips
 from stanflow.binding.record import Binding
 from stanflow.binding.review import review, unfed
-from stanflow.binding.tables import ReadOptions, Table, read_table
+from stanflow.binding.table.columns import Column, MissingValuesError, label
+from stanflow.binding.table.levels import encode, refuse_slips
+from stanflow.binding.table.tables import ReadOptions, Table, read_table
 from stanflow.binding.words import counted, listing, suggestion
 from stanflow.errors import DataError
 from stanflow.language import tree

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding.columns import Array, Column, label
-from stanflow.binding.conform import written
-from stanflow.binding.declarations import extents
+from stanflow.arrays import Array
+from stanflow.binding.data_block.conform import written
+from stanflow.binding.data_block.declarations import extents
 from stanflow.binding.formula import Formula
-from stanflow.binding.tables import Table
+from stanflow.binding.table.columns import Column, label
+from stanflow.binding.table.tables import Table
 from stanflow.binding.words import counted, listing, number
 from stanflow.errors import DataError
 from stanflow.language import tree

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from stanflow.binding import declarations, feeds
-from stanflow.binding.columns import Column, MissingValuesError, label
-from stanflow.binding.conform import check_index, conform, require_finite, written
-from stanflow.binding.declarations import extents, leading_size, size_names
+from stanflow.binding import feeds
+from stanflow.binding.data_block import declarations
+from stanflow.binding.data_block.conform import check_index, conform, require_finite, written
+from stanflow.binding.data_block.declarations import extents, leading_size, size_names
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.indexes.alignment import Keys, is_default
 from stanflow.binding.indexes.arrangement import Arranger
 from stanflow.binding.indexes.new_groups import NewGroups
 from stanflow.binding.record import Binding
-from stanflow.binding.tables import Table
+from stanflow.binding.table.columns import Column, MissingValuesError, label
+from stanflow.binding.table.tables import Table
 from stanflow.binding.words import listing
 from stanflow.errors import DataError
 from stanflow.language import tree

@@ -9,11 +9,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from stanflow.binding.columns import Array
-from stanflow.binding.declarations import size_names
+from stanflow.arrays import Array
+from stanflow.binding.data_block.declarations import size_names
 from stanflow.binding.feeds import Feed
 from stanflow.binding.formula import Formula
-from stanflow.binding.tables import ReadOptions, read_table
+from stanflow.binding.table.tables import ReadOptions, read_table
 from stanflow.language import tree
 
 _AGAIN = "_bis"

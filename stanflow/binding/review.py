@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from stanflow.binding.columns import Array
-from stanflow.binding.conform import written
-from stanflow.binding.declarations import adds_to, extents, size_names
+from stanflow.arrays import Array
+from stanflow.binding.data_block.conform import written
+from stanflow.binding.data_block.declarations import adds_to, extents, size_names
 from stanflow.binding.formula import Formula
-from stanflow.binding.levels import doubts
-from stanflow.binding.tables import Table
+from stanflow.binding.table.levels import doubts
+from stanflow.binding.table.tables import Table
 from stanflow.binding.words import listing, nearest
 from stanflow.errors import DataError
 from stanflow.language import tree

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from stanflow.binding.columns import NUMBER
+from stanflow.binding.table.columns import NUMBER
 from stanflow.errors import DataError
 
 

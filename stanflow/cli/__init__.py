@@ -1,17 +1,32 @@
 """The `stanflow` command. Only Typer loads before a command needs more."""
 
+import atexit
 import errno
+import gc
 import io
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
-from stanflow.cli import fitting, inspecting, tools, using
-from stanflow.cli.haste import hasten
+import stanflow
+from stanflow.cli.commands import (
+    calibrate,
+    compare,
+    course,
+    doctor,
+    explain,
+    methods,
+    models,
+    predict,
+    prior,
+    report,
+    run,
+    setup,
+)
 from stanflow.cli.supervisor import stoppable, supervise
-from stanflow.cli.text import Status, tell
+from stanflow.cli.text import Status, show, tell
 from stanflow.errors import EngineError, StanflowError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -25,29 +40,39 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.callback(invoke_without_command=True)(tools.top_level)
 for _command in (
-    fitting.run,
-    inspecting.explain,
-    inspecting.prior,
-    using.predict,
-    using.compare,
-    inspecting.calibrate,
-    inspecting.methods,
-    fitting.report,
-    tools.course,
-    tools.models,
-    tools.setup,
-    tools.doctor,
+    run.run,
+    explain.explain,
+    prior.prior,
+    predict.predict,
+    compare.compare,
+    calibrate.calibrate,
+    methods.methods,
+    report.report,
+    course.course,
+    models.models,
+    setup.setup,
+    doctor.doctor,
 ):
     app.command()(_command)
+
+
+@app.callback(invoke_without_command=True)
+def top_level(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        show(f"stanflow {stanflow.__version__}")
+        raise typer.Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit; whatever the user can mend becomes a message, not a traceback."""
     if arguments is None:
         supervise()
-        hasten()
+        # Imports make most of this process's objects, and none of those is garbage.
+        gc.set_threshold(1_000_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

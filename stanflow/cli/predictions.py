@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from stanflow.fit import Fit
-    from stanflow.inference.kinds import Circle, Law
+    from stanflow.quantities.kinds import Circle, Law
 
 _ROWS_SHOWN = 30
 _ROWS_AT_ONCE = 100
@@ -25,8 +25,8 @@ def tabulate(fit: Fit, rows: Any, options: Mapping[str, Any], ci_prob: float) ->
     """New observations beside their expected values. A category has a line for each label."""
     import pandas as pd
 
-    from stanflow.inference.draws import stored_name
-    from stanflow.inference.kinds import laws
+    from stanflow.quantities.draws import stored_name
+    from stanflow.quantities.kinds import laws
 
     drawn, expected = fit.predict(rows, **options), None
     try:

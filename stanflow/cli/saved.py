@@ -5,14 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import shlex
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stanflow.cli.folder import FIT, WAITING_FIT
+from stanflow.cli.folder import FIT, WAITING_FIT, outputs
 from stanflow.cli.text import tell
 from stanflow.errors import StanflowError
 
 if TYPE_CHECKING:
+    from stanflow.fit import Fit
+    from stanflow.model import Model
     from stanflow.problem import Problem
 
 
@@ -49,3 +53,18 @@ def model_checksum(problem: Problem) -> str:
     """Of the program with its data: the same for every fit of them, by any engine or method."""
     parts = problem.source.text, problem.binding.to_json(), problem.chosen_outcomes
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def model_outputs(
+    model: Model, target: Path, *names: str
+) -> AbstractContextManager[Callable[..., Path]]:
+    """Write results that stay beside any fit of the same program and data only."""
+    return outputs(target, *names, sources=[model_checksum(model.problem)])
+
+
+def are_trusted(fits: Mapping[str, Fit]) -> bool:
+    """Whether every fit passed its checks of computation. Those that did not are named."""
+    failed = [name for name, fit in fits.items() if not fit.diagnose().ok]
+    for name in failed:
+        tell(f"Do not rely on this: the computation of {name} failed its checks. See its report.")
+    return not failed

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
-import math
 import re
-from collections.abc import Mapping
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
@@ -55,14 +53,6 @@ def to_csv(table: pd.DataFrame) -> str:
 
 def to_json(value: Any) -> str:
     """Strict JSON: a number that is not finite becomes null."""
-    return json.dumps(_plain(value), indent=2, allow_nan=False) + "\n"
+    from stanflow.report.text import json_values
 
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return json.dumps(json_values(value), indent=2, allow_nan=False) + "\n"

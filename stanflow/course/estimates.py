@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from arviz_stats.base import array_stats
 
-from stanflow.inference.draws import Array
+from stanflow.arrays import Array
 
 _SLOPE_WINDOW = 0.2
 

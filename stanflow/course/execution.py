@@ -17,8 +17,7 @@ from stanflow.course import references
 from stanflow.course.figures import collected
 from stanflow.course.tolerance import Check
 from stanflow.model import Model
-from stanflow.report.page import Picture
-from stanflow.report.style import styled
+from stanflow.report.figures.style import Picture, styled
 
 _WIDTH = 100
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from stanflow.report import style
-from stanflow.report.page import Picture
+from stanflow.report.figures import style
+from stanflow.report.figures.style import Picture
 
 __all__ = ["panel", "show"]
 

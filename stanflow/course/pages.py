@@ -1,8 +1,7 @@
 """A page for each example and an index of them, in the report's own layout."""
 
-import html
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
+from functools import partial
 
 from stanflow import __version__
 from stanflow.course.execution import Cell
@@ -10,8 +9,10 @@ from stanflow.course.outcome import COLUMNS, Outcome, cells_of, headline
 from stanflow.course.syllabus import CHAPTERS, INDEX, heading
 from stanflow.course.tolerance import STANDARD_ERRORS, Claim, Remark, Row, Source
 from stanflow.findings import Finding, Verdict
-from stanflow.report import page
-from stanflow.report.page import Block, Code, Section, Table
+from stanflow.report.pages import html
+from stanflow.report.pages.blocks import Block, Code, Section, Table
+
+_render = partial(html.render, template="course.html", neighbours={}, handout={}, chapters={})
 
 _RULE = (
     f"A tolerance is {STANDARD_ERRORS} standard errors, ours and the reference's combined, plus "
@@ -36,25 +37,20 @@ def example(
     links = {INDEX: "All examples"}
     links |= {f"{name}.html": f"← {heading(name)[0]}" for name in course[:place][-1:]}
     links |= {f"{name}.html": f"{heading(name)[0]} →" for name in course[place + 1 :][:1]}
-    navigation = f"<nav>{_links(links)}</nav>"
-    own = f"<nav>To hand out: {_links({file: file for file in handout})}</nav>"
-    return _extended(page.render(title, blocks, subtitle=question), navigation, own + navigation)
+    files = {file: file for file in handout}
+    return _render(title, blocks, subtitle=question, neighbours=links, handout=files)
 
 
 def index(outcomes: Mapping[str, Outcome], *, seed: int, engine: str) -> str:
     """A card for each example, by chapter."""
     subtitle = f"Worked examples, run by stanflow {__version__} with {engine} and seed {seed}."
-    top = page.render(
-        "A first course in Bayesian statistics",
-        [headline(list(outcomes.values())), f"{_RULE} {_KINDS}"],
-        subtitle=subtitle,
-    )
-    chapters = [
-        f'<section><h2>{html.escape(chapter)}</h2><div class="cards">{cards}</div></section>'
+    chapters = {
+        chapter: [_card(outcomes[name]) for name in names if name in outcomes]
         for chapter, names in CHAPTERS.items()
-        if (cards := "".join(_card(outcomes[name]) for name in names if name in outcomes))
-    ]
-    return _extended(top, "", "\n".join(chapters))
+    }
+    blocks: list[Block] = [headline(list(outcomes.values())), f"{_RULE} {_KINDS}"]
+    title = "A first course in Bayesian statistics"
+    return _render(title, blocks, subtitle=subtitle, chapters=chapters)
 
 
 def _cell(cell: Cell) -> Section:
@@ -64,7 +60,7 @@ def _cell(cell: Cell) -> Section:
         blocks += [f"`{file}`", Code(code)]
     if cell.printed:
         blocks.append(Section("", [Code(cell.printed)]))
-    return Section(cell.title, [*blocks, *cell.pictures])
+    return Section(cell.title, [*blocks, *(picture.image for picture in cell.pictures)])
 
 
 def _references(outcome: Outcome) -> list[Block]:
@@ -89,21 +85,7 @@ def _source(source: Source) -> str:
     return f"`{source.kind}: {source.name}` {source.detail}{size}"
 
 
-def _card(outcome: Outcome) -> str:
-    title, question = (html.escape(text.replace("`", "")) for text in heading(outcome.name))
-    verdict = outcome.finding.verdict
-    return (
-        f'<a class="card" href="{outcome.name}.html" data-verdict="{verdict}">'
-        f'<span class="badge {verdict}">{verdict}</span><b>{title}</b><p>{question}</p></a>'
-    )
-
-
-def _links(links: Mapping[str, str]) -> str:
-    return "".join(f'<a href="{to}">{html.escape(text)}</a>' for to, text in links.items())
-
-
-def _extended(rendered: str, before: str, after: str) -> str:
-    """A report stands alone; these pages add links to one another, and their style."""
-    styles = files(__package__).joinpath("pages.css").read_text(encoding="utf-8")
-    rendered = rendered.replace("</style>", f"{styles}</style>", 1)
-    return rendered.replace("<main>", f"<main>{before}", 1).replace("</main>", f"{after}</main>")
+def _card(outcome: Outcome) -> tuple[str, str, Verdict, str]:
+    """The link, the title, the verdict and the question of an example."""
+    title, question = (text.replace("`", "") for text in heading(outcome.name))
+    return f"{outcome.name}.html", title, outcome.finding.verdict, question

@@ -11,7 +11,7 @@ from stanflow.course.outcome import Outcome, cells_of, counted, headline
 from stanflow.course.tolerance import Row
 from stanflow.engines.toolchain.installation import NoCompilerError
 from stanflow.errors import EngineError, StanflowError
-from stanflow.inference.many import run_all
+from stanflow.executors import run_all
 from stanflow.problem import DEFAULT_SEED
 
 

@@ -5,23 +5,27 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
 
-from stanflow.derive.emit import clauses, densities, forward, layout, priors, probes, simulator
+from stanflow.derive import facts
 from stanflow.derive.emit.assemble import choose_prefix
-from stanflow.derive.flat import Flat
+from stanflow.derive.emit.densities import clauses, layout, log_densities
+from stanflow.derive.emit.priors import forward_prior
+from stanflow.derive.emit.simulators import forward, probes, simulator
 from stanflow.derive.measure.candidates import Probe
 from stanflow.derive.measure.constraints import restricting
 from stanflow.derive.measure.placing import place
 from stanflow.derive.normalize.flatten import flatten
 from stanflow.derive.normalize.patterns import simplify
 from stanflow.derive.normalize.tallies import by_rows
-from stanflow.derive.recognize import facts, history, laws, propriety
-from stanflow.derive.recognize.dependence import Dependence
-from stanflow.derive.recognize.outcomes import UndecidedError, find_outcomes
+from stanflow.derive.recognize import history, propriety
 from stanflow.derive.recognize.recognized import Recognized
-from stanflow.derive.recognize.roles import assign_roles
-from stanflow.derive.recognize.sites import is_named
+from stanflow.derive.recognize.sites import laws
+from stanflow.derive.recognize.sites.grouping import is_named
+from stanflow.derive.recognize.terms.dependence import Dependence
+from stanflow.derive.recognize.terms.outcomes import UndecidedError, find_outcomes
+from stanflow.derive.recognize.terms.roles import assign_roles
 from stanflow.derive.result import Derivation, HandWritten, Refusal, RefusedError
-from stanflow.derive.scope import Scope
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.scope import Scope
 from stanflow.derive.term import Role, Term
 from stanflow.language.tree import Program, Span
 from stanflow.language.walk import find
@@ -135,31 +139,33 @@ def _derive(program: Program, seen: Recognized) -> Derivation:
         propriety.require_proper(seen)
 
     def entangled() -> set[str]:
-        if found := priors.ForwardPrior(seen, prefix).entangled():
+        if found := forward_prior.ForwardPrior(seen, prefix).entangled():
             return found
         raise RefusedError(Span(), "no part of the prior needs sampling", "")
 
     def rest() -> str:
-        return priors.ForwardPrior(seen, prefix, set(seen.scope.parameters) - entangled()).program()
+        return forward_prior.ForwardPrior(
+            seen, prefix, set(seen.scope.parameters) - entangled()
+        ).program()
 
     return Derivation(
         outcomes=tuple(facts.outcomes(seen)),
         priors=tuple(facts.priors(seen)),
         flat=propriety.flat_parameters(seen),
         warnings=tuple(facts.warnings(seen)),
-        jacobian=attempt(lambda: densities.jacobian(seen.flat)),
-        totals=attempt(lambda: densities.totals(seen, prefix)),
+        jacobian=attempt(lambda: log_densities.jacobian(seen.flat)),
+        totals=attempt(lambda: log_densities.totals(seen, prefix)),
         layout=attempt(lambda: layout.layout(seen, prefix), observed),
         in_force=attempt(lambda: clauses.in_force(seen, prefix), observed),
-        pointwise=attempt(lambda: densities.pointwise(seen, prefix), observed),
-        masked=attempt(lambda: densities.masked(seen, prefix), observed),
+        pointwise=attempt(lambda: log_densities.pointwise(seen, prefix), observed),
+        masked=attempt(lambda: log_densities.masked(seen, prefix), observed),
         replicates=attempt(lambda: simulator.replicates(uncensored, prefix), observed),
         expected=attempt(lambda: simulator.replicates(uncensored, prefix, means=True), observed),
         forward=attempt(lambda: forward.forward(uncensored, prefix), observed),
-        prior_only=attempt(lambda: densities.prior_only(seen), proper),
-        prior_draws=attempt(lambda: priors.ForwardPrior(seen, prefix).program(), proper),
-        prior_coverage=attempt(lambda: priors.ForwardPrior(seen, prefix).coverage(), proper),
-        prior_sampled=attempt(lambda: densities.prior_of(seen, entangled()), proper),
+        prior_only=attempt(lambda: log_densities.prior_only(seen), proper),
+        prior_draws=attempt(lambda: forward_prior.ForwardPrior(seen, prefix).program(), proper),
+        prior_coverage=attempt(lambda: forward_prior.ForwardPrior(seen, prefix).coverage(), proper),
+        prior_sampled=attempt(lambda: log_densities.prior_of(seen, entangled()), proper),
         prior_rest=attempt(rest, proper),
         prefix=prefix,
         by_hand=tuple(_hand_written(seen)),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stanflow.derive.build import expr
+from stanflow.derive.syntax.build import expr
 from stanflow.language.tree import Call, Expr
 
 _RANKS = {"int": 0, "real": 0, "vector": 1, "matrix": 2}

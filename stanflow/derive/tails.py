@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from stanflow.derive.build import number
 from stanflow.derive.distributions import Density, density_of
+from stanflow.derive.syntax.build import number
 from stanflow.language.tree import Binary, Call, Expr, Slice
 
 

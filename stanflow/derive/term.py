@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from stanflow.derive.build import ZERO, expr, negate, total
 from stanflow.derive.distributions import Density, density_of
+from stanflow.derive.syntax.build import ZERO, expr, negate, total
 from stanflow.language.tree import Binary, Call, Expr, Slice, Statement
 
 

@@ -14,9 +14,7 @@ if TYPE_CHECKING:
     from stanflow.engines.evaluator import Generated as Generated
     from stanflow.engines.health import doctor as doctor
     from stanflow.engines.health import setup as setup
-    from stanflow.engines.pool import dismiss_idle as dismiss_idle
-    from stanflow.engines.pool import start_workers as start_workers
-    from stanflow.engines.room import require_room_for_draws as require_room_for_draws
+    from stanflow.engines.memory import require_room_for_draws as require_room_for_draws
     from stanflow.engines.run import Run as Run
     from stanflow.engines.run import Sampler as Sampler
     from stanflow.engines.sampling import prepare as prepare
@@ -25,14 +23,16 @@ if TYPE_CHECKING:
     from stanflow.engines.stanli.explorer import Explorer as Explorer
     from stanflow.engines.stanli.explorer import Stretch as Stretch
     from stanflow.engines.stanli.hosted import validate as validate
+    from stanflow.engines.workers.pool import dismiss_idle as dismiss_idle
+    from stanflow.engines.workers.pool import start_workers as start_workers
 
 _HOMES = {
     "cmdstan.algorithms": ("approximate",),
     "cmdstan.output": ("read_run",),
     "evaluator": ("Evaluator", "Generated"),
     "health": ("doctor", "setup"),
-    "pool": ("dismiss_idle", "start_workers"),
-    "room": ("require_room_for_draws",),
+    "workers.pool": ("dismiss_idle", "start_workers"),
+    "memory": ("require_room_for_draws",),
     "run": ("Run", "Sampler"),
     "sampling": ("prepare", "sample", "usable"),
     "stanli.explorer": ("Explorer", "Stretch"),

@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from stanflow.arrays import Array
 from stanflow.errors import StanflowError
 
-type Array = NDArray[Any]
 type Shapes = dict[str, tuple[int, ...]]
 
 # All the columns of one variable; the last one's indices are its shape.

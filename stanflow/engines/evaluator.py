@@ -9,12 +9,17 @@ from typing import Any, Concatenate
 
 import numpy as np
 
+from stanflow.arrays import Array
 from stanflow.engines.cmdstan.compiled import Compiled
-from stanflow.engines.columns import Array, Shapes, join, split, width
+from stanflow.engines.columns import Shapes, join, split, width
 from stanflow.engines.rounding import FRAGILE, restore
+from stanflow.engines.stanli.clearance.rewrites import (
+    is_matrix,
+    without_generated,
+    without_transforms,
+)
 from stanflow.engines.stanli.hosted import HostedInterpreter, Inputs, for_transforms
 from stanflow.engines.stanli.interpreter import CannotRunError
-from stanflow.engines.stanli.rewrites import is_matrix, without_generated, without_transforms
 from stanflow.engines.toolchain.installation import obstacle
 from stanflow.errors import EngineError, ProgramError, StanflowError
 from stanflow.language import parse, to_stan

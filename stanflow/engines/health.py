@@ -12,7 +12,7 @@ from stanflow.engines.evaluator import Evaluator
 from stanflow.engines.run import Sampler
 from stanflow.engines.toolchain import cache, discovery, installation
 from stanflow.engines.toolchain.configuration import uses_clang
-from stanflow.engines.worker import explained
+from stanflow.engines.workers.worker import explained
 from stanflow.errors import EngineError, StanflowError
 from stanflow.findings import Finding, Verdict
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from stanflow.engines.columns import Array
+from stanflow.arrays import Array
 from stanflow.language.tree import Declaration
 
 _EXACT, _ROUNDED = 1e-12, 1e-5

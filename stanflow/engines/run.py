@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.engines.columns import Array
+from stanflow.arrays import Array
 from stanflow.errors import StanflowError
 
 type Inits = float | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None

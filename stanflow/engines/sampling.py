@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from stanflow.engines.cmdstan import algorithms
-from stanflow.engines.room import require_room_for_draws
+from stanflow.engines.memory import require_room_for_draws
 from stanflow.engines.run import Run, Sampler, cores
 from stanflow.engines.stanli import sampling as stanli
 from stanflow.engines.stanli.hosted import validate
-from stanflow.engines.toolchain.cache import build
+from stanflow.engines.toolchain.cache import build, is_built
 from stanflow.engines.toolchain.configuration import is_parallel
 from stanflow.engines.toolchain.installation import NoCompilerError, obstacle
 from stanflow.errors import StanflowError
@@ -34,13 +34,13 @@ def usable(engine: str) -> str:
 
 
 def prepare(code: str, engine: str = "cmdstan") -> threading.Thread | None:
-    """Start building `code` in the background, if `engine` needs that; `sample` joins the build."""
+    """Start to build `code` in the background, unless `engine` needs no build or has one."""
 
     def quietly() -> None:
         with suppress(StanflowError):  # `sample` meets the same error, and raises it
             build(code)
 
-    if usable(engine) != "cmdstan":
+    if usable(engine) != "cmdstan" or is_built(code):
         return None
     validate(code)  # here, or else the thread would start a worker of its own for it
     thread = threading.Thread(target=quietly, name="stanflow-build", daemon=True)

@@ -1,0 +1,1 @@
+"""The methods that draw from a posterior. `registry` lists them by name."""

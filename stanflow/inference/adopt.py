@@ -7,9 +7,9 @@ import xarray as xr
 
 from stanflow import engines
 from stanflow.errors import DataError
-from stanflow.inference.draws import count, parameters_of, take, to_tree
-from stanflow.inference.verify import follows_lp, keeps_lp
 from stanflow.problem import Problem
+from stanflow.quantities.certificates.verification import follows_lp, keeps_lp
+from stanflow.quantities.draws import count, parameters_of, take, to_tree
 
 
 def adopt(problem: Problem, made: Any) -> xr.DataTree:

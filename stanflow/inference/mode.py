@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
+from stanflow.arrays import Array
 from stanflow.engines import Evaluator
-from stanflow.engines.columns import Array
 
 LARGEST = 500
 """Above this many parameters no Hessian is formed, and no mode counts as found."""

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from lark import Lark, UnexpectedInput, UnexpectedToken
 
-from stanflow import places
+from stanflow import directories
 from stanflow.errors import ProgramError
 from stanflow.language.builder import Builder
 from stanflow.language.limits import MAX_DEPTH, MAX_NESTING, TOO_LONG, TOO_NESTED
@@ -43,7 +43,7 @@ def _program(source: Source) -> Program:
 @cache
 def _parser() -> Lark:
     """Its tables take a tenth of a second to make. Lark remakes a saved copy that does not fit."""
-    tables = places.cache("grammar")
+    tables = directories.cache("grammar")
     with suppress(OSError):
         tables.parent.mkdir(parents=True, exist_ok=True)
     return Lark(

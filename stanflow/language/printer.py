@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from stanflow.language import tree as t
 from stanflow.language.builder import BLOCKS
-from stanflow.language.layout import Row, Text, lay_out
+from stanflow.language.wrapping import Row, Text, lay_out
 
 _CONDITIONAL, _OR, _AND, _EQUAL, _ORDER, _SUM, _PRODUCT, _QUOTIENT = range(8)
 _PREFIX, _POWER, _TRANSPOSE, _LITERAL, _ATOM = range(8, 13)

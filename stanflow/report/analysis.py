@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stanflow.checks.words import listed, plural
 from stanflow.findings import Finding, Verdict, worst
-from stanflow.inference.kinds import Law, laws
 from stanflow.problem import Problem
+from stanflow.quantities.kinds import Law, laws
+from stanflow.wording import listed, plural
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from stanflow.checks.computation import Diagnosis
-    from stanflow.checks.loo import LooCheck
-    from stanflow.checks.posterior_check import PosteriorCheck
-    from stanflow.checks.prior_check import PriorCheck
-    from stanflow.checks.sensitivity import Sensitivity
+    from stanflow.comparison.cross_validation.loo import LooCheck
+    from stanflow.diagnostics.computation import Diagnosis
+    from stanflow.predictive.posterior_check import PosteriorCheck
+    from stanflow.predictive.prior_check import PriorCheck
+    from stanflow.predictive.sensitivity import Sensitivity
 
 COMPUTATION = "Computation"
 PRIORS = "Priors"

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 import textwrap
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from stanflow import __version__
-from stanflow.checks.calibration_bands import LEVELS, RANKED_DRAWS, cumulative
-from stanflow.checks.calibration_verdict import LOG_LIKELIHOOD, Calibration
-from stanflow.checks.words import plural, share
 from stanflow.findings import CALIBRATION_FALSE_ALARMS, Finding
 from stanflow.problem import Problem
-from stanflow.report import page
+from stanflow.report.pages import html
+from stanflow.report.pages.blocks import Block, Code, Section, Table
 from stanflow.report.text import printable, shorten
+from stanflow.simulation.rank_bands import LEVELS, RANKED_DRAWS, cumulative
+from stanflow.simulation.verdict import LOG_LIKELIHOOD, Calibration
+from stanflow.wording import plural, share
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +70,7 @@ class CalibrationResult:
 
     def figure(self, quantity: str) -> Figure:
         """The ECDF of one quantity's ranks, less the uniform one, inside its band."""
-        from stanflow.report import style
+        from stanflow.report.figures import style
 
         calibration = self.calibration
         fits, band = len(calibration.ranks), calibration.band
@@ -96,26 +97,28 @@ class CalibrationResult:
 
     def report(self, path: str | os.PathLike[str] | None = None) -> CalibrationPage:
         """The page: written to `path` if one is given, and shown inline in a notebook."""
-        blocks: list[page.Block] = [*self.findings]
+        from stanflow.report.figures.style import Picture
+
+        blocks: list[Block] = [*self.findings]
         if len(self.calibration.ranks):
             shown, total = self._worst(_MOST_SHOWN), len(self.calibration.quantities)
             pictures = [
-                page.Picture(self.figure(name), f"Outside: {how}." if how else "Inside the band.")
+                Picture(self.figure(name), f"Outside: {how}." if how else "Inside the band.").image
                 for name, how in shown.pattern.items()
             ]
             cut = [f"The worst {len(shown)} of {total:,} quantities."] * (len(shown) < total)
             caption = "Departure is in half-widths of the band: above 1 is outside it."
-            table = page.Table(_HEADER, _rows(self._worst(_MOST_LISTED)), caption)
+            table = Table(_HEADER, _rows(self._worst(_MOST_LISTED)), caption)
             blocks += [
-                page.Section("Ranks", [*cut, *pictures, _READING, _SCOPE]),
-                page.Section("Quantities", [table]),
+                Section("Ranks", [*cut, *pictures, _READING, _SCOPE]),
+                Section("Quantities", [table]),
             ]
         made = f"stanflow {__version__}, {self.problem.engine}, seed {self.calibration.seed}."
-        blocks.append(page.Section("Program", [page.Code(self.problem.source.text), made], True))
-        html = page.render(self._title, blocks, subtitle=self._subtitle)
+        blocks.append(Section("Program", [Code(self.problem.source.text), made], True))
+        page = html.render(self._title, blocks, subtitle=self._subtitle)
         if path is not None:
-            page.write(html, path)
-        return CalibrationPage(html, path)
+            html.write(page, path)
+        return CalibrationPage(page, path)
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict, findings, table and ranks, fit for JSON."""
@@ -126,7 +129,7 @@ class CalibrationResult:
             "seed": calibration.seed,
             "simulations": len(calibration.results),
             "failed": self.failed,
-            "findings": [asdict(finding) for finding in self.findings],
+            "findings": [finding.to_dict() for finding in self.findings],
             "quantities": calibration.table.dropna().to_dict("index"),
             "ranks": calibration.ranks.to_dict("list"),
         }
@@ -176,7 +179,7 @@ class CalibrationPage:
     path: str | os.PathLike[str] | None
 
     def _repr_html_(self) -> str:
-        return page.inline(self.html)
+        return html.inline(self.html)
 
     def __repr__(self) -> str:
         return f"<calibration report{f' at {self.path}' if self.path else ''}>"

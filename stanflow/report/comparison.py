@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from stanflow.checks import elpd
-from stanflow.checks.ranking import Fits, Ranking, rank
+from stanflow.comparison.ranking import Ranking
 from stanflow.findings import Finding, Verdict, worst
-from stanflow.report import page
+from stanflow.report.pages import html
+from stanflow.report.pages.blocks import Block, Code, Section, Table
 from stanflow.report.text import printable
 
 if TYPE_CHECKING:
@@ -63,12 +63,12 @@ class Comparison:
             "method": self.ranking.method,
             "sentence": self.sentence,
             "models": numbers.to_dict(orient="index"),
-            "findings": [asdict(finding) for finding in self.findings],
+            "findings": [finding.to_dict() for finding in self.findings],
         }
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file that opens offline."""
-        return page.write(self.html, path)
+        return html.write(self.html, path)
 
     @cached_property
     def html(self) -> str:
@@ -81,21 +81,21 @@ class Comparison:
             "The weights give the best mixture of the predictions (stacking), and are not "
             "probabilities of the models."
         )
-        largest = page.Table(
+        largest = Table(
             (str(self.ranking.largest.index.name), "difference"),
             [(name, f"{gap:+,.2f}") for name, gap in self.ranking.largest.items()],
             f"The score of {best} less that of {second}.",
         )
-        programs = [page.Section(name, [page.Code(code)]) for name, code in self.programs.items()]
-        blocks: list[page.Block] = [
-            page.Section("Result", [self.sentence, *self.findings, _NOT_FITTING]),
-            page.Table(_HEADER, self._rows(), explained),
-            *comparison_pictures(self.ranking).values(),
-            page.Section("Largest differences", [largest]),
-            page.Section("Programs", programs, folded=True),
+        programs = [Section(name, [Code(code)]) for name, code in self.programs.items()]
+        blocks: list[Block] = [
+            Section("Result", [self.sentence, *self.findings, _NOT_FITTING]),
+            Table(_HEADER, self._rows(), explained),
+            *(picture.image for picture in comparison_pictures(self.ranking)),
+            Section("Largest differences", [largest]),
+            Section("Programs", programs, folded=True),
         ]
         subtitle = f"{len(self.table)} models, each scored on {self.ranking.unit} at a time"
-        return page.render("Model comparison", blocks, subtitle=subtitle)
+        return html.render("Model comparison", blocks, subtitle=subtitle)
 
     def _rows(self) -> list[tuple[str, ...]]:
         return [
@@ -115,12 +115,4 @@ class Comparison:
         return "\n".join([table.to_string(), "", *lines])
 
     def _repr_html_(self) -> str:
-        return page.inline(self.html)
-
-
-def compare(fits: Fits, *, warn: bool = True, **options: Any) -> Comparison:
-    """Compare by LOO (`refit=True` for exact refits), or by k-fold given `k` or `group_by`."""
-    ranking = rank(fits, **options)
-    if warn:
-        elpd.raise_warnings(ranking.findings)
-    return Comparison(ranking, {name: fits[name][0].source.text for name in ranking.table.index})
+        return html.inline(self.html)

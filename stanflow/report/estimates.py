@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stanflow.checks.words import number, share
-from stanflow.report.page import Table
+from stanflow.report.pages.blocks import Table
+from stanflow.wording import number, share
 
 if TYPE_CHECKING:
     import pandas as pd

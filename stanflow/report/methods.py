@@ -4,55 +4,31 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
 
-from stanflow.checks.approximation import is_chain
-from stanflow.checks.methods import Contest, joint_density, run_contest
-from stanflow.checks.words import number, share
-from stanflow.errors import StanflowError
+from stanflow.comparison.methods import Contest, joint_density
+from stanflow.diagnostics.methods import is_chain
 from stanflow.findings import APPROXIMATION_MEAN_SHIFT, Finding, Verdict
-from stanflow.problem import DEFAULT_SEED, Problem
-from stanflow.report import page
-from stanflow.report.page import Block, Picture, Section, Table
+from stanflow.problem import Problem
+from stanflow.report.pages import html
+from stanflow.report.pages.blocks import Block, Section, Table
 from stanflow.report.text import printable
+from stanflow.wording import number, share
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from matplotlib.figure import Figure
 
-_MOST_PARAMETERS = 4
 _HEADER = ("method", "diagnosis", "mean error", "sd error", "ESS", "seconds", "ESS/s", "accepted")
 _CAPTION = (
     "Errors are the largest over the parameters: of a mean in posterior sds, and of an sd. They "
     "include Monte Carlo error. ESS measures precision, not accuracy. Times leave out compiling."
 )
-
-
-def compare_methods(
-    problem: Problem,
-    methods: Any,
-    *,
-    seed: int = DEFAULT_SEED,
-    exact: Any = None,
-    show: Sequence[str] | None = None,
-) -> MethodComparison:
-    """Run `methods`: a list of names, or settings by label.
-
-    `exact` maps parameters to SciPy distributions; without it the reference is a long NUTS run.
-    `show` names the parameters to draw, of which the first two span the contours.
-    """
-    contest = run_contest(problem, methods, seed=seed, exact=exact)
-    known = list(contest.truth.index)
-    shown = known[:_MOST_PARAMETERS] if not show else [show] if isinstance(show, str) else [*show]
-    if unknown := [name for name in shown if name not in known]:
-        raise StanflowError(f"show names {unknown[0]!r}, but can only name: {', '.join(known)}")
-    return MethodComparison(problem, contest, shown)
 
 
 class MethodComparison:
@@ -106,9 +82,11 @@ class MethodComparison:
 
     @cached_property
     def html(self) -> str:
+        from stanflow.report.figures.style import Picture
+
         def pictures(*kinds: str) -> list[Block]:
             named = self.figures.items()
-            return [Picture(figure) for name, figure in named if name.split()[0] in kinds]
+            return [Picture(figure).image for name, figure in named if name.split()[0] in kinds]
 
         said = [
             Finding(found.check, found.verdict, f"{label}: {found.message}", found.advice)
@@ -129,7 +107,7 @@ class MethodComparison:
             )
             sections.append(Section("First steps", [words, *paths]))
             sections.append(Section("Mixing", pictures("autocorrelation", "trace")))
-        return page.render(
+        return html.render(
             f"Methods compared: {self._problem.name}".removesuffix(": <code>"),
             sections,
             subtitle=self._against,
@@ -137,7 +115,7 @@ class MethodComparison:
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write the page: one file that opens offline."""
-        return page.write(self.html, path)
+        return html.write(self.html, path)
 
     @property
     def _against(self) -> str:
@@ -176,4 +154,4 @@ class MethodComparison:
         return "\n".join([self._against, *doubts, "", table.to_string(), "", *remarks]).rstrip()
 
     def _repr_html_(self) -> str:
-        return page.inline(self.html)
+        return html.inline(self.html)

@@ -2,33 +2,37 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from stanflow.checks.summary import COLUMNS
+from stanflow.diagnostics.summary import COLUMNS
 from stanflow.findings import Finding
-from stanflow.report import page, record, terminal
+from stanflow.report import provenance, terminal
 from stanflow.report.analysis import Analysis
+from stanflow.report.pages import html
+from stanflow.report.pages.blocks import Block, Columns, Section, Table
+from stanflow.report.text import json_values
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from stanflow.report.gallery import Gallery
+    from stanflow.report.figures.gallery import Gallery
 
 
 class Report:
     """The checks have run when a report exists; its figures are drawn when first needed."""
 
-    def __init__(self, analysis: Analysis, path: str | os.PathLike[str] | None = None) -> None:
-        self.analysis = analysis
-        self.path: Path | None = None if path is None else page.write(self.html, path)
+    def __init__(
+        self, analysis: Analysis, path: str | os.PathLike[str] | None, executor: Executor
+    ) -> None:
+        self.analysis, self._executor = analysis, executor
+        self.path: Path | None = None if path is None else html.write(self.html, path)
 
     @property
     def ok(self) -> bool:
@@ -50,14 +54,10 @@ class Report:
         diagnosis = self.analysis.diagnosis
         return diagnosis.elements[list(COLUMNS)] if diagnosis else pd.DataFrame(columns=COLUMNS)
 
-    @property
+    @cached_property
     def figures(self) -> dict[str, Figure]:
         """Every figure, under a name such as "Fit to the data: y distribution"."""
-        return {
-            f"{section}: {name}": self._gallery.figure(section, name)
-            for section, pictures in self._gallery.pictures.items()
-            for name in pictures
-        }
+        return self._gallery.figures()
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -72,7 +72,7 @@ class Report:
         """One page that needs no other file and no network."""
         name = self.analysis.title
         title = name if self.analysis.tree is not None else f"{name}: the priors"
-        return page.render(title, self._blocks, subtitle=self.analysis.description)
+        return html.render(title, self._blocks, subtitle=self.analysis.description)
 
     @cached_property
     def text(self) -> str:
@@ -87,60 +87,49 @@ class Report:
         found = {
             "model": analysis.problem.name,
             "ok": self.ok,
-            "verdicts": {key: asdict(finding) for key, finding in self.verdicts.items()},
+            "verdicts": {key: finding.to_dict() for key, finding in self.verdicts.items()},
             "findings": [
-                {"topic": _key(title), **asdict(finding)}
+                {"topic": _key(title), **finding.to_dict()}
                 for title, area in analysis.areas.items()
                 for finding in area
             ],
             "estimates": dict(zip(summary.index, summary.to_dict("records"), strict=True)),
             "loo": None if elpd is None else {"elpd": elpd.elpd, "se": elpd.se, "p_loo": elpd.p},
-            "provenance": record.provenance(analysis),
+            "provenance": provenance.provenance(analysis),
         }
-        return dict(_strict(found))
+        return dict(json_values(found))
 
     @cached_property
     def _gallery(self) -> Gallery:
-        from stanflow.report.gallery import Gallery
+        from stanflow.report.figures.gallery import Gallery
 
         return Gallery(self.analysis)
 
     @cached_property
-    def _blocks(self) -> list[page.Block]:
+    def _blocks(self) -> list[Block]:
         from stanflow.report.sections import layout
 
+        self._gallery.draw(self._executor)
         return layout(self.analysis, self._gallery)
 
     def __repr__(self) -> str:
         return self.text
 
     def _repr_html_(self) -> str:
-        return page.inline(self.html)
+        return html.inline(self.html)
 
 
 def _key(title: str) -> str:
     return title.lower().removeprefix("prior ").split()[0]
 
 
-def _tables(blocks: Iterable[page.Block], title: str) -> Iterator[tuple[str, page.Table]]:
+def _tables(blocks: Iterable[Block], title: str) -> Iterator[tuple[str, Table]]:
     for block in blocks:
         match block:
-            case page.Table():
+            case Table():
                 yield title, block
-            case page.Section():
+            case Section():
                 yield from _tables(block.blocks, block.title)
-            case page.Columns():
+            case Columns():
                 for column in block.columns:
                     yield from _tables(column, title)
-
-
-def _strict(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, Mapping):
-        return {str(key): _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return str(value) if isinstance(value, str) else value

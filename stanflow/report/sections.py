@@ -1,8 +1,7 @@
 """The report's layout: a first screen that can stand alone, then each topic in full."""
 
-from stanflow.checks.words import number
 from stanflow.findings import Finding, Verdict, worst
-from stanflow.report import estimates, record
+from stanflow.report import estimates, provenance
 from stanflow.report.analysis import (
     COMPUTATION,
     DERIVATION,
@@ -13,8 +12,9 @@ from stanflow.report.analysis import (
     UNTRUSTED,
     Analysis,
 )
-from stanflow.report.gallery import ESTIMATES, Gallery
-from stanflow.report.page import Block, Cards, Code, Columns, Section, Table
+from stanflow.report.figures.gallery import ESTIMATES, Gallery
+from stanflow.report.pages.blocks import Block, Cards, Code, Columns, Section, Table
+from stanflow.wording import number
 
 DATA = "Data"
 _OTHER_PROBLEMS = 3
@@ -44,14 +44,14 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
         blocks = [_ABOUT[title], *doubt, *findings, *gallery.blocks(title), *more]
         return Section(title, blocks, folded, worst(findings))
 
-    data = Section(DATA, record.data(problem))
-    priors = topic(PRIORS, *_filled(record.priors_table(problem)))
-    program = Section(DERIVATION, [*analysis.areas[DERIVATION], *record.programs(analysis)])
-    provenance = Section("How this was made", [record.provenance_table(analysis)])
+    data = Section(DATA, provenance.data(problem))
+    priors = topic(PRIORS, *_filled(provenance.priors_table(problem)))
+    program = Section(DERIVATION, [*analysis.areas[DERIVATION], *provenance.programs(analysis)])
+    origins = Section("How this was made", [provenance.provenance_table(analysis)])
     if analysis.tree is None:
         drawn = gallery.blocks(ESTIMATES)
         parameters = [Section("Parameters under the priors", drawn)] if drawn else []
-        return [priors, *parameters, data, program, provenance]
+        return [priors, *parameters, data, program, origins]
     clean = analysis.verdicts[COMPUTATION].verdict == Verdict.PASS
     return [
         Cards(analysis.verdicts),
@@ -64,7 +64,7 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
         topic(SENSITIVITY),
         topic(PREDICTION, *_influential(analysis)),
         program,
-        provenance,
+        origins,
     ]
 
 

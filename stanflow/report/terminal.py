@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
-from stanflow.checks.words import plural
 from stanflow.findings import Finding, Verdict
 from stanflow.report import estimates
 from stanflow.report.analysis import UNTRUSTED, Analysis
-from stanflow.report.page import Table
+from stanflow.report.pages.blocks import Table
 from stanflow.report.text import printable, shorten
+from stanflow.wording import plural
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from stanflow.checks.computation import Diagnosis
+    from stanflow.diagnostics.computation import Diagnosis
     from stanflow.problem import Problem
 
 WIDTH = 88
@@ -40,11 +40,9 @@ def describe(analysis: Analysis) -> str:
     return "\n".join(lines)
 
 
-def describe_fit(problem: Problem, tree: xr.DataTree) -> str:
+def describe_fit(problem: Problem, tree: xr.DataTree, diagnosis: Diagnosis) -> str:
     """A fit in a few lines, with no check that needs more than its draws."""
-    from stanflow.checks.computation import diagnose
-
-    diagnosis, sizes = diagnose(problem, tree), tree["posterior"].sizes
+    sizes = tree["posterior"].sizes
     draws = f"{plural(sizes.get('chain', 0), 'chain')} of {plural(sizes.get('draw', 0), 'draw')}"
     opening = f"Fit of {printable(problem.name)} by {tree.attrs['method']}: {draws}"
     verdict = _finding("Computation ", diagnosis.headline)

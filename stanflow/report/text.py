@@ -1,6 +1,9 @@
 """Users' text made safe to show: it stays text in pages, figures and the terminal."""
 
+import math
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
@@ -21,3 +24,16 @@ def shorten(text: object, cells: int) -> str:
     tail = cells // 3
     end = set_cell_size(line[::-1], tail).rstrip()[::-1]
     return f"{set_cell_size(line, cells - tail - 1).rstrip()}…{end}"
+
+
+def json_values(value: Any) -> Any:
+    """The value in types that strict JSON has. A number that is not finite becomes None."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {str(key): json_values(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_values(item) for item in value]
+    return str(value) if isinstance(value, str) else value

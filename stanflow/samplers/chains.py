@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from stanflow.arrays import Array
 from stanflow.errors import StanflowError
 from stanflow.samplers.settings import check_value
 from stanflow.samplers.steps import (
-    Array,
     LogDensity,
     LogProposal,
     Propose,

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from stanflow.arrays import Array
 from stanflow.errors import StanflowError
 from stanflow.findings import pareto_k_limit
 from stanflow.samplers.settings import check_value
-from stanflow.samplers.steps import Array, LogDensity
+from stanflow.samplers.steps import LogDensity
 
 ROUNDING = 1e-9
 """How far the log target may pass the log envelope before the envelope counts as too low."""

@@ -10,15 +10,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.random import Generator
 
-from stanflow.samplers.steps import (
-    Array,
-    Move,
-    State,
-    hmc_step,
-    metropolis_step,
-    slice_step,
-    walk,
-)
+from stanflow.arrays import Array
+from stanflow.samplers.steps import Move, State, hmc_step, metropolis_step, slice_step, walk
 
 
 class Density(Protocol):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-type Array = NDArray[Any]
+from stanflow.arrays import Array
+
 type LogDensity = Callable[[Any], float]
 type Propose = Callable[[Generator, Any], Any]
 type LogProposal = Callable[[Any, Any], float]

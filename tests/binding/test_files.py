@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from stanflow.binding import bind
-from stanflow.binding.dates import read_dates
+from stanflow.binding.table.dates import read_dates
 from stanflow.errors import DataError
 from stanflow.language import parse
 

@@ -5,7 +5,7 @@
 import pytest
 
 from stanflow import library
-from stanflow.binding.declarations import indexes
+from stanflow.binding.data_block.declarations import indexes
 from stanflow.binding.indexes.roles import index_use, row_use
 from stanflow.binding.indexes.traits import Role
 from stanflow.language import parse

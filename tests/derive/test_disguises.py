@@ -7,8 +7,8 @@ from scipy import stats
 from scipy.special import expit
 
 import stanflow as sf
-from stanflow.inference import simulate
-from stanflow.inference.prior import draw_prior
+from stanflow.quantities.prior.draw import draw_prior
+from stanflow.quantities.replicates import simulate
 
 X = np.array([-1, 0.5, 1.2, 0.3, -0.4, 0.9, -1.3, 0.1])
 DATA = {

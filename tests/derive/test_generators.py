@@ -7,13 +7,13 @@ from scipy import integrate, stats
 from scipy.special import softmax
 
 from stanflow.derive.distributions import FAMILIES
-from stanflow.derive.emit.random import RATIOS
+from stanflow.derive.emit.simulators.random import RATIOS
 from stanflow.engines import Evaluator
 from stanflow.errors import NotDerivableError
-from stanflow.inference import simulate
-from stanflow.inference.expectation import expected
-from stanflow.inference.prior import draw_prior
 from stanflow.language import parse_expression, to_stan
+from stanflow.quantities.prior.draw import draw_prior
+from stanflow.quantities.replicates import simulate
+from stanflow.quantities.replicates.expectation import expected
 
 UNIVARIATE = {
     "beta": "2, 3",

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import stanflow as sf
-from stanflow.inference import expectation
+from stanflow.quantities.replicates import expectation
 
 LAWS = {
     "beta(a, 3)": stats.beta(1.5, 3),

@@ -8,8 +8,8 @@ from scipy import stats
 
 from stanflow.engines.columns import to_json
 from stanflow.engines.stanli.nuts import Nuts
-from stanflow.inference import expectation
-from stanflow.inference.terms import layout
+from stanflow.quantities.replicates import expectation
+from stanflow.quantities.terms import layout
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ from derive.three_rows import POINT, model
 
 import stanflow as sf
 from stanflow.derive.result import Refusal
-from stanflow.inference import simulate, terms
 from stanflow.language import parse, to_stan
+from stanflow.quantities import terms
+from stanflow.quantities.replicates import simulate
 
 
 @pytest.mark.parametrize(

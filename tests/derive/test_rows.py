@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import stanflow as sf
-from stanflow.inference import expectation
+from stanflow.quantities.replicates import expectation
 
 HISTORIES = np.array([[0, 1, 1], [0, 0, 0], [1, 0, 0], [0, 0, 0]])
 DETECTION = """data {{ int R; int T; array[R, T] int<lower=0, upper=1> y; }}

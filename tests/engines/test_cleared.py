@@ -6,7 +6,7 @@ from scipy import stats
 
 import stanflow as sf
 from stanflow import engines, library
-from stanflow.engines.stanli.cleared import require_cleared
+from stanflow.engines.stanli.clearance.cleared import require_cleared
 
 FRAME = """functions {{ {functions} }}
 data {{ int N; int k; vector[N] x; }}

@@ -10,9 +10,10 @@ from engine_programs import DATA, PROGRAM
 
 import stanflow as sf
 from stanflow import engines
-from stanflow.engines import pool, sampling
+from stanflow.engines import sampling
 from stanflow.engines.cmdstan import algorithms
 from stanflow.engines.toolchain import cache, configuration, discovery
+from stanflow.engines.workers import pool
 
 SPY = """
 import functools, cmdstanpy

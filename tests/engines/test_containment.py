@@ -15,10 +15,10 @@ from scipy import stats
 
 import stanflow as sf
 from stanflow import engines
-from stanflow.engines import pool
 from stanflow.engines.stanli import budget, hosted
 from stanflow.engines.stanli.interpreter import Interpreter
-from stanflow.engines.worker import Worker
+from stanflow.engines.workers import pool
+from stanflow.engines.workers.worker import Worker
 
 NORMAL = "parameters { real a; } model { a ~ std_normal(); }"
 SWELLING = """data { int N; vector[N] x; vector[N] y; }

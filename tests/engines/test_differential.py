@@ -10,7 +10,7 @@ from scipy import stats
 
 import stanflow as sf
 from stanflow import engines
-from stanflow.engines.stanli.cleared import cleared_names
+from stanflow.engines.stanli.clearance.cleared import cleared_names
 
 AT_ONCE = 25
 # CmdStan 2.39 loses digits of these in the tails, so SciPy is their reference.

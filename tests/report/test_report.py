@@ -11,15 +11,14 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from checks.made_up import fit_from
-from checks.programs import CENTRED_SCHOOLS, fitted, model, simulated
 from nbclient import NotebookClient
 from playwright.sync_api import sync_playwright
+from predictive.made_up import fit_from
+from predictive.programs import CENTRED_SCHOOLS, fitted, model, simulated
 from rich.cells import cell_len
 
 import stanflow as sf
 from stanflow import library, workflow
-from stanflow.checks import prior_check
 from stanflow.findings import Verdict
 from stanflow.report import estimates, terminal
 
@@ -178,7 +177,7 @@ def test_a_step_or_figure_that_breaks_does_not_stop_the_rest(monkeypatch):
     def broken(*_, **__):
         raise ZeroDivisionError("broken on purpose")
 
-    monkeypatch.setattr("stanflow.checks.loo.assess", broken)
+    monkeypatch.setattr("stanflow.comparison.cross_validation.loo.assess", broken)
     monkeypatch.setattr("stanflow.report.figures.chains._energy", broken)
     report = fitted(*simulated("normal", 0)).report()
     assert report.verdicts["prediction"].verdict == Verdict.NOT_CHECKED
@@ -213,21 +212,6 @@ def test_thousands_of_parameters_make_a_small_page():
     assert len(report.tables["Main estimates"]) == 8
     assert f"t[{report.summary['mean'].argmax() + 1}]" in report.html
     assert len(report.summary) == 2000
-
-
-def test_the_prior_check_runs_once_while_the_compiler_works(tmp_path, monkeypatch):
-    monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path))
-    calls, check_prior = [], prior_check.check_prior
-
-    def counted(problem, **options):
-        calls.append(options)
-        return check_prior(problem, **options)
-
-    monkeypatch.setattr(prior_check, "check_prior", counted)
-    fit = sf.Model("beta_binomial").fit(seed=3, progress=False)
-    assert calls == [{"seed": 3}]
-    assert check_prior(fit.problem, seed=3).findings[0] in fit.report().findings
-    assert len(calls) == 1
 
 
 def test_the_priors_have_a_report_of_their_own():

@@ -9,7 +9,7 @@ from stanflow.binding.files.stan_json import read_json
 from stanflow.binding.files.stata_spss import read_spss, read_stata
 from stanflow.binding.files.workbook import read_workbook
 from stanflow.binding.memory import SMALLER_TABLE, require_room
-from stanflow.binding.tables import ReadOptions, Table, from_frame
+from stanflow.binding.table.tables import ReadOptions, Table, from_frame
 from stanflow.errors import DataError
 
 __all__ = ["read_file"]

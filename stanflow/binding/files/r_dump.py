@@ -10,10 +10,11 @@ from functools import cache
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from stanflow.binding.columns import Array, label
+from stanflow.arrays import Array
 from stanflow.binding.files.r_objects import RObject, from_object, from_workspace
 from stanflow.binding.memory import BYTES_PER_VALUE, SMALLER_TABLE, require_room
-from stanflow.binding.tables import ReadOptions, Table
+from stanflow.binding.table.columns import label
+from stanflow.binding.table.tables import ReadOptions, Table
 from stanflow.errors import DataError
 
 # A vector of plain numbers is one token, which makes long ones quick to read.

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding.columns import Array, Unreadable, label
+from stanflow.arrays import Array
 from stanflow.binding.files.value_labels import with_value_labels
-from stanflow.binding.tables import Table, repeated_names
+from stanflow.binding.table.columns import Unreadable, label
+from stanflow.binding.table.tables import Table, repeated_names
 from stanflow.binding.words import listing
 from stanflow.errors import DataError
 

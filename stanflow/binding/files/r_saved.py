@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding.columns import label
 from stanflow.binding.files.extras import import_extra
 from stanflow.binding.files.r_objects import ATTRIBUTES, RObject, from_object, from_workspace
 from stanflow.binding.memory import BYTES_PER_VALUE, SMALLER_TABLE, require_room
-from stanflow.binding.tables import ReadOptions, Table
+from stanflow.binding.table.columns import label
+from stanflow.binding.table.tables import ReadOptions, Table
 from stanflow.errors import DataError
 
 _LATIN1, _UTF8 = 1 << 2, 1 << 3  # R's marks on a string

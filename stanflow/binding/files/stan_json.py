@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding.columns import label
 from stanflow.binding.memory import BYTES_PER_VALUE, SMALLER_TABLE, require_room
-from stanflow.binding.tables import Table, repeated_names
+from stanflow.binding.table.columns import label
+from stanflow.binding.table.tables import Table, repeated_names
 from stanflow.binding.words import listing
 from stanflow.errors import DataError
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stanflow.binding.columns import label
 from stanflow.binding.files.extras import import_extra
 from stanflow.binding.files.value_labels import with_value_labels
 from stanflow.binding.memory import SMALLER_TABLE, require_room
-from stanflow.binding.tables import ReadOptions, Table, from_frame
+from stanflow.binding.table.columns import label
+from stanflow.binding.table.tables import ReadOptions, Table, from_frame
 from stanflow.errors import DataError
 
 _LARGEST_STATA_CODE = 2_147_483_620  # Labels above it belong to the missing values . and .a to .z.

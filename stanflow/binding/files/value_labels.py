@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding.columns import Array, Coded, is_scale, label
-from stanflow.binding.notation import NUMBER
+from stanflow.arrays import Array
+from stanflow.binding.table.columns import Coded, is_scale, label
+from stanflow.binding.table.notation import NUMBER
 
 _NO_ANSWER = re.compile(
     r"\b(refus\w*|declined?|missing|unknown|skipped|(do(es)? ?n.?t|do(es)? not) (know|apply)"

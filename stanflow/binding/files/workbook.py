@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from stanflow.binding.columns import label
-from stanflow.binding.files.layout import Row, from_rows, texts
+from stanflow.binding.files.find_table import Row, from_rows, texts
 from stanflow.binding.memory import SMALLER_TABLE, require_room
-from stanflow.binding.notation import NUMBER, Notation
-from stanflow.binding.tables import ReadOptions, Table
+from stanflow.binding.table.columns import label
+from stanflow.binding.table.notation import NUMBER, Notation
+from stanflow.binding.table.tables import ReadOptions, Table
 from stanflow.binding.words import listing
 from stanflow.errors import DataError
 

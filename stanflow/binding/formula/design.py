@@ -10,12 +10,12 @@ from itertools import product
 
 import numpy as np
 
-from stanflow.binding.columns import Array
+from stanflow.arrays import Array
 from stanflow.binding.formula.arithmetic import Expression, Name, walk
 from stanflow.binding.formula.factors import Reader, require_columns
 from stanflow.binding.formula.terms import read_terms, write_terms
 from stanflow.binding.formula.vocabulary import CONSTANTS, read_factor
-from stanflow.binding.tables import Table
+from stanflow.binding.table.tables import Table
 from stanflow.errors import DataError
 
 

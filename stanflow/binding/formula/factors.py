@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stanflow.binding.columns import Array, Column, label
+from stanflow.arrays import Array
 from stanflow.binding.formula.arithmetic import (
     Call,
     Expression,
@@ -27,9 +27,10 @@ from stanflow.binding.formula.vocabulary import (
     label_test,
     read_factor,
 )
-from stanflow.binding.levels import encode, find_levels
 from stanflow.binding.memory import BYTES_PER_VALUE, require_room
-from stanflow.binding.tables import Table
+from stanflow.binding.table.columns import Column, label
+from stanflow.binding.table.levels import encode, find_levels
+from stanflow.binding.table.tables import Table
 from stanflow.binding.words import listing, suggestion
 from stanflow.errors import DataError
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stanflow.binding.columns import Array, label
+from stanflow.arrays import Array
 from stanflow.binding.formula import arithmetic
 from stanflow.binding.formula.arithmetic import (
     Call,
@@ -16,6 +16,7 @@ from stanflow.binding.formula.arithmetic import (
     String,
     spell,
 )
+from stanflow.binding.table.columns import label
 from stanflow.binding.words import listing
 from stanflow.errors import DataError
 

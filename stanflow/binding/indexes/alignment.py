@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from stanflow.binding.columns import NUMBER
+from stanflow.binding.table.columns import NUMBER
 from stanflow.binding.words import listing
 from stanflow.errors import DataError
 

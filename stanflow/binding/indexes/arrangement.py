@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stanflow.binding.columns import Array, Column, Unreadable, label
-from stanflow.binding.declarations import extents
+from stanflow.arrays import Array
+from stanflow.binding.data_block.declarations import extents
 from stanflow.binding.feeds import Source
 from stanflow.binding.indexes import alignment
 from stanflow.binding.indexes.alignment import Keys, Order, is_default, order_of
 from stanflow.binding.indexes.numbering import positions
-from stanflow.binding.levels import per_group
-from stanflow.binding.tables import Table
+from stanflow.binding.table.columns import Column, Unreadable, label
+from stanflow.binding.table.levels import per_group
+from stanflow.binding.table.tables import Table
 from stanflow.binding.words import listing
 from stanflow.errors import DataError
 from stanflow.language import tree

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding import declarations, feeds
-from stanflow.binding.columns import Array, Column
-from stanflow.binding.conform import conform, written
-from stanflow.binding.declarations import extents, leading_size
+from stanflow.arrays import Array
+from stanflow.binding import feeds
+from stanflow.binding.data_block import declarations
+from stanflow.binding.data_block.conform import conform, written
+from stanflow.binding.data_block.declarations import extents, leading_size
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.indexes.numbering import place_unseen, positions
 from stanflow.binding.indexes.roles import IndexUse, index_use
 from stanflow.binding.indexes.traits import Role
-from stanflow.binding.levels import encode, find_levels, per_group, refuse_slips
 from stanflow.binding.record import Binding
-from stanflow.binding.tables import Table
+from stanflow.binding.table.columns import Column
+from stanflow.binding.table.levels import encode, find_levels, per_group, refuse_slips
+from stanflow.binding.table.tables import Table
 from stanflow.binding.words import listing, number
 from stanflow.errors import DataError
 from stanflow.language import tree

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 
-from stanflow.binding.columns import NUMBER, Column
 from stanflow.binding.indexes.roles import IndexUse
 from stanflow.binding.indexes.steps import FIRST_YEAR, Steps, find_steps
 from stanflow.binding.indexes.traits import Role
-from stanflow.binding.levels import doubts, find_levels
+from stanflow.binding.table.columns import NUMBER, Column
+from stanflow.binding.table.levels import doubts, find_levels
 from stanflow.binding.words import counted, listing
 from stanflow.errors import DataError
 

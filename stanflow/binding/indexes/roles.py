@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from stanflow.binding import declarations
-from stanflow.binding.declarations import extents, root
+from stanflow.binding.data_block import declarations
+from stanflow.binding.data_block.declarations import extents, root
 from stanflow.binding.indexes.loops import carried, visits_pairs
 from stanflow.binding.indexes.traits import Length, Role, Traits
 from stanflow.derive.normalize.summaries import SUMMARIES

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from stanflow.binding import declarations
-from stanflow.binding.columns import NUMBER, label
+from stanflow.binding.data_block import declarations
 from stanflow.binding.feeds import Source
 from stanflow.binding.indexes.alignment import Keys, is_default, order_of
 from stanflow.binding.indexes.numbering import Numbering, number_groups, positions
 from stanflow.binding.indexes.roles import IndexUse, index_use
 from stanflow.binding.indexes.traits import Role
+from stanflow.binding.table.columns import NUMBER, label
 from stanflow.language import tree
 from stanflow.language.walk import find
 

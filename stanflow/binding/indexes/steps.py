@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from stanflow.binding.columns import NUMBER, label
-from stanflow.binding.dates import read_dates
+from stanflow.binding.table.columns import NUMBER, label
+from stanflow.binding.table.dates import read_dates
 
 FIRST_YEAR, _LAST_YEAR = 1000, 9999
 _MOST_STEPS = 10_000

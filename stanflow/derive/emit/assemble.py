@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
-from stanflow.derive.build import Body
-from stanflow.derive.flat import Flat
-from stanflow.derive.flow import as_locals, calls, map_bodies
+from stanflow.derive.syntax.build import Body
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.flow import as_locals, calls, map_bodies
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import (
     Assignment,

@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stanflow.derive.emit.probes import PROBE, ROWS, SLOTS, WIDTH
+from stanflow.arrays import Array
+from stanflow.derive.emit.simulators.probes import PROBE, ROWS, SLOTS, WIDTH
 
-type Array = NDArray[Any]
 type Draws = Mapping[str, Array]
 type Run = Callable[[Draws], dict[str, Array]]
 

@@ -6,14 +6,14 @@
 Such a constraint cuts the prior, whichever rows are left out. It is looked for at scattered points.
 """
 
-from stanflow.derive.build import ONE, ZERO, Body, add_to, expr, reals
-from stanflow.derive.elements import select
-from stanflow.derive.emit import probes
-from stanflow.derive.emit.densities import each_element
-from stanflow.derive.flow import as_locals, expand, guards, is_check, located
+from stanflow.derive.emit.densities.log_densities import each_element
+from stanflow.derive.emit.simulators import probes
 from stanflow.derive.measure.candidates import Probe, UnmeasuredError
-from stanflow.derive.recognize.observations import Observations
-from stanflow.derive.scope import is_constrained, plain
+from stanflow.derive.recognize.terms.observations import Observations
+from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, expr, reals
+from stanflow.derive.syntax.elements import select
+from stanflow.derive.syntax.flow import as_locals, expand, guards, is_check, located
+from stanflow.derive.syntax.scope import is_constrained, plain
 from stanflow.derive.term import outside
 from stanflow.language.tree import CallStatement, Expr, If, Node, Slice, Variable
 from stanflow.language.walk import map_children

@@ -8,11 +8,11 @@ tail whose slope is that same density.
 
 import numpy as np
 
-from stanflow.derive.flow import guards, located, root
-from stanflow.derive.measure.candidates import Array
+from stanflow.arrays import Array
 from stanflow.derive.measure.survey import Survey
 from stanflow.derive.recognize.recognized import Flag, Recognized
-from stanflow.derive.scope import shape
+from stanflow.derive.syntax.flow import guards, located, root
+from stanflow.derive.syntax.scope import shape
 from stanflow.derive.term import Term
 from stanflow.language.tree import Slice, Variable
 from stanflow.language.walk import names

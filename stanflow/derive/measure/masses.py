@@ -12,15 +12,15 @@ from itertools import combinations, islice, product
 
 import numpy as np
 
-from stanflow.derive.emit import probes
-from stanflow.derive.flow import calls
+from stanflow.derive.emit.simulators import probes
 from stanflow.derive.measure.candidates import UnmeasuredError
 from stanflow.derive.measure.flags import find_flag
 from stanflow.derive.measure.survey import EXACT, Measured, Survey
-from stanflow.derive.recognize import laws
 from stanflow.derive.recognize.recognized import Mass
-from stanflow.derive.recognize.sites import OWN_GENERATOR, is_named
+from stanflow.derive.recognize.sites import laws
+from stanflow.derive.recognize.sites.grouping import OWN_GENERATOR, is_named
 from stanflow.derive.result import Refusal
+from stanflow.derive.syntax.flow import calls
 from stanflow.derive.term import Term
 from stanflow.language.tree import Slice
 from stanflow.language.walk import find

@@ -14,20 +14,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from stanflow.derive.build import OPEN, Body, negate
-from stanflow.derive.emit import probes
-from stanflow.derive.emit.random import Sampler
-from stanflow.derive.flat import Flat
-from stanflow.derive.flow import Path, calls, expand, guards, located, root
+from stanflow.derive.emit.simulators import probes
+from stanflow.derive.emit.simulators.random import Sampler
 from stanflow.derive.measure.candidates import Probe, UnmeasuredError
 from stanflow.derive.measure.masses import Measurer, subsets
 from stanflow.derive.measure.survey import EXACT
 from stanflow.derive.normalize.scalarise import scalarise, without_glm
-from stanflow.derive.recognize.outcomes import NAME_OUTCOMES
 from stanflow.derive.recognize.recognized import Mass, Recognized
-from stanflow.derive.recognize.variates import DRAW, invert, places
+from stanflow.derive.recognize.terms.outcomes import NAME_OUTCOMES
+from stanflow.derive.recognize.terms.variates import DRAW, invert, places
 from stanflow.derive.result import Refusal, RefusedError
-from stanflow.derive.scope import shape
+from stanflow.derive.syntax.build import OPEN, Body, negate
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.flow import Path, calls, expand, guards, located, root
+from stanflow.derive.syntax.scope import shape
 from stanflow.derive.term import Role, Term
 from stanflow.language.tree import Call, Expr, Slice, Span
 from stanflow.language.walk import find, names

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-type Array = NDArray[np.float64]
+from stanflow.arrays import Array
+
 type LogDensity = Callable[[Array], Array]
 
 _ZOOMS, _ZOOM_NODES = 12, 15

@@ -11,16 +11,17 @@ from itertools import product
 
 import numpy as np
 
-from stanflow.derive.build import ONE, ZERO, expr, negate, number
-from stanflow.derive.emit import probes
-from stanflow.derive.emit.probes import PROBE
-from stanflow.derive.flow import guards, root
+from stanflow.arrays import Array
+from stanflow.derive.emit.simulators import probes
+from stanflow.derive.emit.simulators.probes import PROBE
 from stanflow.derive.measure import quadrature
-from stanflow.derive.measure.candidates import Array, Candidates, Probe, UnmeasuredError, slotted
-from stanflow.derive.recognize import laws
+from stanflow.derive.measure.candidates import Candidates, Probe, UnmeasuredError, slotted
 from stanflow.derive.recognize.recognized import Mass, Recognized
+from stanflow.derive.recognize.sites import laws
 from stanflow.derive.result import RefusedError
-from stanflow.derive.scope import shape
+from stanflow.derive.syntax.build import ONE, ZERO, expr, negate, number
+from stanflow.derive.syntax.flow import guards, root
+from stanflow.derive.syntax.scope import shape
 from stanflow.derive.tails import log_chance
 from stanflow.language.tree import Expr, Literal, Slice, Variable
 from stanflow.language.walk import find

@@ -1,7 +1,7 @@
 """The size along each axis of an expression, in the words of the program's declarations."""
 
-from stanflow.derive.build import ONE, total
-from stanflow.derive.scope import SIZE_FUNCTIONS, Scope, is_elementwise, shape
+from stanflow.derive.syntax.build import ONE, total
+from stanflow.derive.syntax.scope import SIZE_FUNCTIONS, Scope, is_elementwise, shape
 from stanflow.language.tree import (
     Binary,
     Call,

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stanflow.derive.distributions import density_of
-from stanflow.derive.flow import all_written, header, located, root
 from stanflow.derive.new_rows.axes import Axes, axes, declare, measured, stated_sizes
-from stanflow.derive.scope import Scope, is_elementwise, shape
+from stanflow.derive.syntax.flow import all_written, header, located, root
+from stanflow.derive.syntax.scope import Scope, is_elementwise, shape
 from stanflow.language.tree import (
     Assignment,
     Binary,

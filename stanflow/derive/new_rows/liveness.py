@@ -7,16 +7,9 @@ vector[N] mu = b * z;                   live, and loose: it reads a parameter
 
 from collections.abc import Iterable
 
-from stanflow.derive.flow import (
-    all_written,
-    guards,
-    header,
-    located,
-    reads,
-    written,
-)
 from stanflow.derive.new_rows.axes import axes, measured, stated_sizes
-from stanflow.derive.scope import INT, SIZE_FUNCTIONS, Scope, shape
+from stanflow.derive.syntax.flow import all_written, guards, header, located, reads, written
+from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope, shape
 from stanflow.language.tree import (
     Assignment,
     Call,

@@ -15,9 +15,11 @@ summary, and is computed from the twins. Along an axis of groups, the known ones
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from stanflow.derive.build import ONE, Body, at
 from stanflow.derive.distributions import density_of
-from stanflow.derive.flow import (
+from stanflow.derive.new_rows.axes import axes, declare, typed
+from stanflow.derive.new_rows.liveness import Liveness, assigned_inside, counts_in, introduced_by
+from stanflow.derive.syntax.build import ONE, Body, at
+from stanflow.derive.syntax.flow import (
     Flow,
     all_written,
     bodies,
@@ -28,9 +30,7 @@ from stanflow.derive.flow import (
     rename,
     written,
 )
-from stanflow.derive.new_rows.axes import axes, declare, typed
-from stanflow.derive.new_rows.liveness import Liveness, assigned_inside, counts_in, introduced_by
-from stanflow.derive.scope import INT, Scope, kind_of, plain, shape
+from stanflow.derive.syntax.scope import INT, Scope, kind_of, plain, shape
 from stanflow.language.tree import (
     Assignment,
     Binary,

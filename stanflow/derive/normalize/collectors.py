@@ -10,9 +10,9 @@ target += lprior;
 from collections.abc import Callable
 from dataclasses import replace
 
-from stanflow.derive.build import Body, number
-from stanflow.derive.flat import Flat
-from stanflow.derive.flow import (
+from stanflow.derive.syntax.build import Body, number
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.flow import (
     Path,
     all_written,
     expand,

@@ -6,10 +6,8 @@ return log1m(p);                        else return log1m(p);
 
 from dataclasses import replace
 
-from stanflow.derive.build import Body
-from stanflow.derive.flow import (
-    map_bodies,
-)
+from stanflow.derive.syntax.build import Body
+from stanflow.derive.syntax.flow import map_bodies
 from stanflow.language.tree import (
     Block,
     Function,

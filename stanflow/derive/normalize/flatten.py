@@ -11,26 +11,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from stanflow.derive.build import ONE, ZERO, Body, expr, number
 from stanflow.derive.distributions import FAMILIES, GLMS, density_of, is_discrete
-from stanflow.derive.elements import element, length
-from stanflow.derive.flat import Flat, local
-from stanflow.derive.flow import (
-    bodies,
-    header,
-    is_check,
-    located,
-    map_bodies,
-    prune,
-    root,
-)
 from stanflow.derive.normalize.collectors import without_collectors, without_couriers
 from stanflow.derive.normalize.exits import exits_last, returns_last, without_last
 from stanflow.derive.normalize.formulas import written_out
 from stanflow.derive.normalize.summaries import name_summaries
 from stanflow.derive.normalize.versions import versioned
 from stanflow.derive.result import RefusedError
-from stanflow.derive.scope import INT, REAL, Kind, Scope, kind_of
+from stanflow.derive.syntax.build import ONE, ZERO, Body, expr, number
+from stanflow.derive.syntax.elements import element, length
+from stanflow.derive.syntax.flat import Flat, local
+from stanflow.derive.syntax.flow import bodies, header, is_check, located, map_bodies, prune, root
+from stanflow.derive.syntax.scope import INT, REAL, Kind, Scope, kind_of
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Role, Term
 from stanflow.language.tree import (

@@ -3,7 +3,7 @@
 vector[N] z = standardised(y);          vector[N] z = (y - mean(y)) / sd(y);
 """
 
-from stanflow.derive.scope import Scope, kind_of
+from stanflow.derive.syntax.scope import Scope, kind_of
 from stanflow.language.tree import Call, Expr, Node, Return, Statement
 from stanflow.language.walk import find, map_children, rewrite, substitute
 

@@ -9,15 +9,15 @@ target += (y[n] > 0) * log(p);          if (y[n] > 0) target += log(p);
 from collections.abc import Container
 from dataclasses import replace
 
-from stanflow.derive.build import ONE, ZERO, Body, at, expr
 from stanflow.derive.distributions import Density, density_of
-from stanflow.derive.elements import length
-from stanflow.derive.flat import Flat
-from stanflow.derive.flow import Flow, expand, map_bodies, reads, root
-from stanflow.derive.meanings import Meanings
 from stanflow.derive.normalize.pieces import split_pieces
 from stanflow.derive.normalize.scalarise import counter, vectorised, without_glm
-from stanflow.derive.scope import INT, Scope
+from stanflow.derive.syntax.build import ONE, ZERO, Body, at, expr
+from stanflow.derive.syntax.elements import length
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.flow import Flow, expand, map_bodies, reads, root
+from stanflow.derive.syntax.meanings import Meanings
+from stanflow.derive.syntax.scope import INT, Scope
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Role, Term
 from stanflow.language.tree import (

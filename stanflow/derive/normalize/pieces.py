@@ -10,10 +10,11 @@ Where the pieces are copied from observed and missing values, each element's ori
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stanflow.derive.build import ONE, ZERO, Body, at, expr, reals
-from stanflow.derive.elements import select
-from stanflow.derive.flat import Flat
-from stanflow.derive.flow import (
+from stanflow.derive.normalize.scalarise import scalarise
+from stanflow.derive.syntax.build import ONE, ZERO, Body, at, expr, reals
+from stanflow.derive.syntax.elements import select
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.flow import (
     Definition,
     Flow,
     expand,
@@ -22,9 +23,8 @@ from stanflow.derive.flow import (
     root,
     written,
 )
-from stanflow.derive.meanings import Meanings
-from stanflow.derive.normalize.scalarise import scalarise
-from stanflow.derive.scope import shape
+from stanflow.derive.syntax.meanings import Meanings
+from stanflow.derive.syntax.scope import shape
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Assignment,

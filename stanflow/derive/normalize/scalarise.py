@@ -6,11 +6,11 @@ y ~ normal(a + X * b, s);               vector[N] linear = X * b;
 
 from dataclasses import replace
 
-from stanflow.derive.build import ONE, Body, expr
 from stanflow.derive.distributions import FAMILIES, GLMS, UNDRAWN, Density
-from stanflow.derive.elements import element, length
-from stanflow.derive.flat import local
-from stanflow.derive.scope import Scope
+from stanflow.derive.syntax.build import ONE, Body, expr
+from stanflow.derive.syntax.elements import element, length
+from stanflow.derive.syntax.flat import local
+from stanflow.derive.syntax.scope import Scope
 from stanflow.derive.term import Term
 from stanflow.language.tree import Call, Expr, For, Statement, Variable
 from stanflow.language.walk import map_children, names

@@ -6,12 +6,9 @@ s ~ normal(0, sd(y));                   real sd_y = sd(y);  // in transformed da
 
 from dataclasses import replace
 
-from stanflow.derive.flat import Flat, local
-from stanflow.derive.flow import (
-    all_written,
-    calls,
-)
-from stanflow.derive.scope import SIZE_FUNCTIONS
+from stanflow.derive.syntax.flat import Flat, local
+from stanflow.derive.syntax.flow import all_written, calls
+from stanflow.derive.syntax.scope import SIZE_FUNCTIONS
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Call,

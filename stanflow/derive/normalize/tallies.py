@@ -10,14 +10,14 @@ y[kept] ~ poisson(rate);                for (n in 1:N) if (y[n] > 0) y[n] ~ pois
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from stanflow.derive.build import ONE, ZERO, Body, expr
-from stanflow.derive.elements import element, length
-from stanflow.derive.flat import Flat
-from stanflow.derive.flow import Definition, Flow, expand, indices_of, map_bodies, root
-from stanflow.derive.meanings import Meanings
 from stanflow.derive.normalize.scalarise import scalarise
 from stanflow.derive.result import RefusedError
-from stanflow.derive.scope import INT
+from stanflow.derive.syntax.build import ONE, ZERO, Body, expr
+from stanflow.derive.syntax.elements import element, length
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.flow import Definition, Flow, expand, indices_of, map_bodies, root
+from stanflow.derive.syntax.meanings import Meanings
+from stanflow.derive.syntax.scope import INT
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Binary,

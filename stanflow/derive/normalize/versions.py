@@ -16,9 +16,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stanflow.derive.build import ONE, Body, at
-from stanflow.derive.flow import all_written, map_bodies, rename, written
-from stanflow.derive.scope import INT, SIZE_FUNCTIONS, Scope, plain, shape
+from stanflow.derive.syntax.build import ONE, Body, at
+from stanflow.derive.syntax.flow import all_written, map_bodies, rename, written
+from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope, plain, shape
 from stanflow.language.tree import (
     Assignment,
     Binary,

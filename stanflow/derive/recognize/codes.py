@@ -5,7 +5,7 @@ from functools import partial
 from operator import eq
 
 from stanflow.derive.result import Reading
-from stanflow.derive.scope import Scope
+from stanflow.derive.syntax.scope import Scope
 from stanflow.language.tree import Binary, Call, Index, Node, Variable
 from stanflow.language.walk import children
 

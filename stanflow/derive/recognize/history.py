@@ -9,10 +9,10 @@ for (t in 1:T) {
 }
 """
 
-from stanflow.derive.flow import Definition, guards, indices_of, located, reads, root
-from stanflow.derive.recognize.observations import Observations
-from stanflow.derive.recognize.variates import places
-from stanflow.derive.scope import shape
+from stanflow.derive.recognize.terms.observations import Observations
+from stanflow.derive.recognize.terms.variates import places
+from stanflow.derive.syntax.flow import Definition, guards, indices_of, located, reads, root
+from stanflow.derive.syntax.scope import shape
 from stanflow.derive.term import Term
 from stanflow.language.tree import Call, For, Index, Node, Slice, Variable
 from stanflow.language.walk import rewrite

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from stanflow.derive.distributions import FAMILIES, Density
-from stanflow.derive.flow import root
 from stanflow.derive.normalize.scalarise import without_glm
-from stanflow.derive.recognize.observations import Observations
-from stanflow.derive.recognize.variates import is_linear
+from stanflow.derive.recognize.terms.observations import Observations
+from stanflow.derive.recognize.terms.variates import is_linear
+from stanflow.derive.syntax.flow import root
 from stanflow.derive.term import Role, Term
 from stanflow.language.tree import Declaration, Expr, Variable
 from stanflow.language.walk import find

@@ -1,12 +1,9 @@
 """Whether the statements about the parameters are a prior that can be drawn from."""
 
-from stanflow.derive.flow import (
-    calls,
-    located,
-)
 from stanflow.derive.recognize.latents import imputed, measured
-from stanflow.derive.recognize.observations import Observations
+from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.result import RefusedError
+from stanflow.derive.syntax.flow import calls, located
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Type,

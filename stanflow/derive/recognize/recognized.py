@@ -4,15 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 
-from stanflow.derive.build import OPEN, expr
-from stanflow.derive.elements import select
-from stanflow.derive.flat import Flat
-from stanflow.derive.flow import indices_of, root
-from stanflow.derive.recognize.laws import Opaque
-from stanflow.derive.recognize.observations import Observations
-from stanflow.derive.recognize.sites import Sites
+from stanflow.derive.recognize.sites.grouping import Sites
+from stanflow.derive.recognize.sites.laws import Opaque
+from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.result import Refusal
-from stanflow.derive.scope import plain, shape
+from stanflow.derive.syntax.build import OPEN, expr
+from stanflow.derive.syntax.elements import select
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.flow import indices_of, root
+from stanflow.derive.syntax.scope import plain, shape
 from stanflow.language.tree import Expr, Slice, Variable
 from stanflow.language.walk import map_children
 

@@ -13,7 +13,7 @@ from stanflow.engines.cmdstan.session import Session, session
 from stanflow.engines.columns import to_json
 from stanflow.engines.progress import chain_bars
 from stanflow.engines.run import Inits, Run, Sampler, parallel_chains, starts
-from stanflow.engines.worker import how_it_ended
+from stanflow.engines.workers.worker import how_it_ended
 from stanflow.errors import DataError, EngineError, StanflowError
 
 

@@ -8,12 +8,13 @@ from typing import Literal
 
 import numpy as np
 
+from stanflow.arrays import Array
 from stanflow.engines.cmdstan import driver
 from stanflow.engines.cmdstan.driver import Ended
 from stanflow.engines.cmdstan.failures import exceptions, failure
 from stanflow.engines.cmdstan.output import Table, read_table
 from stanflow.engines.cmdstan.session import Session, session
-from stanflow.engines.columns import Array, Shapes, regroup, to_json
+from stanflow.engines.columns import Shapes, regroup, to_json
 from stanflow.engines.toolchain.discovery import Toolchain
 from stanflow.errors import EngineError
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stanflow.engines.serving import notify
+from stanflow.engines.workers.serving import notify
 
 _KEPT_LINES = 2000
 _CHAIN = re.compile(r"Chain \[(\d+)\] ?")

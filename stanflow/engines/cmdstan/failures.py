@@ -3,7 +3,7 @@
 import re
 
 from stanflow.engines.cmdstan.driver import Ended
-from stanflow.engines.worker import how_it_ended
+from stanflow.engines.workers.worker import how_it_ended
 from stanflow.errors import DataError, EngineError, StanflowError
 
 _EXCEPTION = re.compile(r"^(?:.*?Exception: )+(?:model_model_namespace::\w+: )?(.*)$", re.MULTILINE)

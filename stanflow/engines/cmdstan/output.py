@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.engines.columns import Array, regroup, split
+from stanflow.arrays import Array
+from stanflow.engines.columns import regroup, split
 from stanflow.engines.run import Run, sampler_stats
 from stanflow.errors import DataError
 

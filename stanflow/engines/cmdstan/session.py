@@ -10,10 +10,16 @@ from typing import Any
 
 from stanflow.engines.cmdstan import driver
 from stanflow.engines.cmdstan.driver import Ended
-from stanflow.engines.pool import cmdstanpy_worker
 from stanflow.engines.toolchain.cache import build
 from stanflow.engines.toolchain.discovery import Toolchain
-from stanflow.engines.worker import KEEP_MEMORY, MOVE_TEMPORARY, Worker, WorkerDiedError, explained
+from stanflow.engines.workers.pool import cmdstanpy_worker
+from stanflow.engines.workers.worker import (
+    KEEP_MEMORY,
+    MOVE_TEMPORARY,
+    Worker,
+    WorkerDiedError,
+    explained,
+)
 from stanflow.errors import EngineError
 
 

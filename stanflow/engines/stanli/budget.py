@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from stanflow.binding.memory import capacity
-from stanflow.derive.flow import root
-from stanflow.engines.worker import TICK, Worker
+from stanflow.derive.syntax.flow import root
+from stanflow.engines.workers.worker import TICK, Worker
 from stanflow.errors import EngineError
 from stanflow.language import parse
 from stanflow.language.tree import Assignment, Declaration, For, Index, Slice

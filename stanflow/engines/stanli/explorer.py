@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.engines.columns import Array, split, width
-from stanflow.engines.room import require_room_for_draws, sizes
+from stanflow.arrays import Array
+from stanflow.engines.columns import split, width
+from stanflow.engines.memory import require_room_for_draws, sizes
 from stanflow.engines.run import Sampler
 from stanflow.engines.stanli.hosted import Hosted, Inputs, for_transforms
 from stanflow.engines.stanli.nuts import Nuts

@@ -11,19 +11,20 @@ from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
 
-from stanflow.binding.conform import expected_shape
-from stanflow.engines.columns import Array, Shapes, to_json
-from stanflow.engines.pool import stanli_worker
+from stanflow.arrays import Array
+from stanflow.binding.data_block.conform import expected_shape
+from stanflow.engines.columns import Shapes, to_json
 from stanflow.engines.stanli import interpreter, residents
 from stanflow.engines.stanli.budget import Budget, OverBudgetError
-from stanflow.engines.stanli.cleared import require_cleared
-from stanflow.engines.stanli.interpreter import CannotRunError, Interpreter
-from stanflow.engines.stanli.rewrites import (
+from stanflow.engines.stanli.clearance.cleared import require_cleared
+from stanflow.engines.stanli.clearance.rewrites import (
     declarations_only,
     mended,
     without_multipliers,
 )
-from stanflow.engines.worker import Worker, WorkerDiedError
+from stanflow.engines.stanli.interpreter import CannotRunError, Interpreter
+from stanflow.engines.workers.pool import stanli_worker
+from stanflow.engines.workers.worker import Worker, WorkerDiedError
 from stanflow.errors import EngineError
 from stanflow.language import parse, to_stan
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stanflow.engines.columns import Array, Shapes, shapes_of
+from stanflow.arrays import Array
+from stanflow.engines.columns import Shapes, shapes_of
 from stanflow.errors import DataError, EngineError, ProgramError, StanflowError
 
 _notices: list[str] | None = None

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.engines.columns import Array, Shapes, shapes_of, split, to_json
+from stanflow.arrays import Array
+from stanflow.engines.columns import Shapes, shapes_of, split, to_json
 from stanflow.engines.run import Sampler, parallel_chains, sampler_stats, starts
-from stanflow.engines.serving import notify
 from stanflow.engines.stanli import interpreter
+from stanflow.engines.workers.serving import notify
 from stanflow.errors import EngineError
 
 _ATTEMPTS = 100

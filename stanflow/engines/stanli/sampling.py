@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.engines.columns import Array, split
+from stanflow.arrays import Array
+from stanflow.engines.columns import split
 from stanflow.engines.evaluator import Evaluator
 from stanflow.engines.progress import chain_bars, watched
 from stanflow.engines.run import Run, Sampler
-from stanflow.engines.stanli.cleared import require_cleared
+from stanflow.engines.stanli.clearance.cleared import require_cleared
+from stanflow.engines.stanli.clearance.rewrites import without_generated
 from stanflow.engines.stanli.hosted import Hosted, Inputs, validate
 from stanflow.engines.stanli.interpreter import CannotRunError, lost_outputs
 from stanflow.engines.stanli.nuts import Nuts
-from stanflow.engines.stanli.rewrites import without_generated
 from stanflow.language import parse
 
 

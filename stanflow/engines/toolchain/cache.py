@@ -9,9 +9,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stanflow import places
+from stanflow import directories
 from stanflow.engines.cmdstan import driver
-from stanflow.engines.pool import cmdstanpy_worker
 from stanflow.engines.progress import bars
 from stanflow.engines.stanli.hosted import validate
 from stanflow.engines.toolchain import configuration
@@ -20,11 +19,13 @@ from stanflow.engines.toolchain.discovery import (
     MOVE_TOOLCHAIN,
     Toolchain,
     digest,
+    find,
     locked,
     missing_tool,
 )
 from stanflow.engines.toolchain.installation import require
-from stanflow.engines.worker import MOVE_TEMPORARY, Worker, WorkerDiedError, explained
+from stanflow.engines.workers.pool import cmdstanpy_worker
+from stanflow.engines.workers.worker import MOVE_TEMPORARY, Worker, WorkerDiedError, explained
 from stanflow.errors import EngineError, ProgramError
 
 MOVE_CACHE = "Set STANFLOW_CACHE to a writable folder with free space."
@@ -33,20 +34,30 @@ _STALE_HEADER = re.compile(r"\bPCH\b|precompiled (header|file)|AST file|error.*\
 
 
 def folder() -> Path:
-    return places.cache("models")
+    return directories.cache("models")
 
 
 def build(code: str, *, progress: bool = False) -> tuple[Path, Toolchain]:
     """The executable of `code`, compiled unless a whole one is in the cache."""
     validate(code)
     toolchain = require()
-    key = (code, repr(Recipe.of(toolchain, code)), toolchain.identity)
-    executable = folder() / (digest(*(part.encode() for part in key)) + _EXTENSION)
+    executable = _executable(toolchain, code)
     if not _whole(executable):
         with explained(MOVE_CACHE), bars(["Compiling"], show=progress), locked(executable):
             if not _whole(executable):
                 _build(toolchain, code, executable)
     return executable, toolchain
+
+
+def is_built(code: str) -> bool:
+    """Whether the cache holds a whole executable of `code`. Nothing is installed to find out."""
+    toolchain = find()
+    return toolchain is not None and _whole(_executable(toolchain, code))
+
+
+def _executable(toolchain: Toolchain, code: str) -> Path:
+    key = (code, repr(Recipe.of(toolchain, code)), toolchain.identity)
+    return folder() / (digest(*(part.encode() for part in key)) + _EXTENSION)
 
 
 def _whole(executable: Path) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from stanflow.engines.progress import bars
 from stanflow.engines.toolchain import discovery, installer
 from stanflow.engines.toolchain.discovery import LINUX, MOVE_TOOLCHAIN, VERSION, Toolchain, locked
-from stanflow.engines.worker import Worker, explained
+from stanflow.engines.workers.worker import Worker, explained
 from stanflow.errors import EngineError
 
 _MACHINES = ("x86_64", "aarch64", "arm64")

@@ -5,7 +5,7 @@ from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
-from stanflow.engines.serving import notify
+from stanflow.engines.workers.serving import notify
 from stanflow.errors import EngineError
 
 _solved: list[Any] = []

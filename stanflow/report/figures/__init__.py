@@ -1,0 +1,1 @@
+"""The figures of every page. `gallery` chooses those of a report."""

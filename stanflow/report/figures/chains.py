@@ -9,15 +9,14 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from matplotlib.collections import LineCollection
 
-from stanflow.checks.approximation import is_chain
-from stanflow.checks.computation import Diagnosis
-from stanflow.checks.replicates import spaced
-from stanflow.checks.summary import element_draws
+from stanflow.arrays import Array
+from stanflow.diagnostics.computation import Diagnosis
+from stanflow.diagnostics.methods import is_chain
+from stanflow.diagnostics.summary import element_draws
 from stanflow.findings import Verdict
-from stanflow.inference.draws import Array
-from stanflow.report import style
-from stanflow.report.figures import marks
-from stanflow.report.page import Picture
+from stanflow.predictive.replicates.streaming import spaced
+from stanflow.report.figures import marks, style
+from stanflow.report.figures.style import Picture
 from stanflow.report.text import shorten
 
 _WORST = 4

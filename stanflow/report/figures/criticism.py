@@ -2,70 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from stanflow.findings import ELPD_NO_DIFFERENCE, SENSITIVITY_LIMIT
-from stanflow.report import style
-from stanflow.report.page import Picture
+from stanflow.report.figures import style
+from stanflow.report.figures.style import Picture
 from stanflow.report.text import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from stanflow.checks.loo import LooCheck
-    from stanflow.checks.ranking import Ranking
-    from stanflow.checks.sensitivity import Sensitivity
-    from stanflow.inference.draws import Array
+    from stanflow.arrays import Array
+    from stanflow.comparison.cross_validation.loo import LooCheck
+    from stanflow.comparison.ranking import Ranking
+    from stanflow.predictive.sensitivity import Sensitivity
 
 _POINTS = 1500
 _ROWS = 12
 
 
-def loo_pictures(check: LooCheck) -> dict[str, Picture]:
-    """The figures of a LOO check, by the finding that each illustrates."""
-    pictures = {}
+def loo_plan(check: LooCheck) -> dict[str, Callable[[], Picture]]:
+    """How to draw the figures of a LOO check, by the finding that each illustrates."""
+    plan: dict[str, Callable[[], Picture]] = {}
     if check.elpd is not None:
-        pictures["loo"] = Picture(
-            _pareto_k(check, check.elpd.good_k),
-            "How much the posterior depends on each observation. Above the line, LOO cannot "
-            "tell what leaving it out would do.",
-        )
+        plan["loo"] = partial(_pareto_k, check, check.elpd.good_k)
     if check.calibration:
-        pictures["loo_pit"] = Picture(
-            _calibration(check),
-            "Calibrated predictions stay near zero; the band holds 99% of chance curves at each "
-            "point. High on the left and low on the right means predictions that are too narrow.",
-        )
-    return pictures
+        plan["loo_pit"] = partial(_calibration, check)
+    return plan
 
 
-def sensitivity_pictures(result: Sensitivity) -> dict[str, Picture]:
-    """The figure of power-scaling, by the finding that it illustrates."""
-    caption = (
-        "How far each estimate moves when the priors, or the likelihood, count a little more or "
-        "less. A filled point right of the line is sensitive to the priors."
-    )
-    return {"sensitivity": Picture(_sensitivity(result), caption)}
+def sensitivity_plan(result: Sensitivity) -> dict[str, Callable[[], Picture]]:
+    """How to draw the figure of power-scaling, by the finding that it illustrates."""
+    return {"sensitivity": partial(_sensitivity, result)}
 
 
-def comparison_pictures(ranking: Ranking) -> dict[str, Picture]:
+def comparison_pictures(ranking: Ranking) -> list[Picture]:
     """The differences between models, in all and observation by observation."""
-    return {
-        "differences": Picture(
-            _differences(ranking),
-            "Each model's score less the best one's, with one and two standard errors. "
-            f"The grey band, within {ELPD_NO_DIFFERENCE:g} of the best, is no difference.",
-        ),
-        "pointwise": Picture(
-            _pointwise(ranking),
-            f"Above zero, {ranking.table.index[0]} predicts the observation better than "
-            f"{ranking.table.index[1]}. A difference made by a few points is fragile.",
-        ),
-    }
+    return [_differences(ranking), _pointwise(ranking)]
 
 
 def _scatter(axes: Axes, values: Array, notable: Array) -> None:
@@ -78,7 +56,7 @@ def _scatter(axes: Axes, values: Array, notable: Array) -> None:
 
 
 @style.styled()
-def _pareto_k(check: LooCheck, limit: float) -> Figure:
+def _pareto_k(check: LooCheck, limit: float) -> Picture:
     figure, axes = style.panel("Influence of each observation", "observation", "Pareto k")
     finite = check.pareto_k[np.isfinite(check.pareto_k)]
     k = np.minimum(check.pareto_k, max(finite.max(initial=0), 1.5))
@@ -93,11 +71,15 @@ def _pareto_k(check: LooCheck, limit: float) -> Figure:
         side = "left" if across < 0.35 else "right" if across > 0.65 else "center"
         place = (at[0], k[at[0] - 1])
         axes.annotate(name, place, (0, 5), textcoords="offset points", ha=side, size=8)
-    return figure
+    return Picture(
+        figure,
+        "How much the posterior depends on each observation. Above the line, LOO cannot "
+        "tell what leaving it out would do.",
+    )
 
 
 @style.styled()
-def _calibration(check: LooCheck) -> Figure:
+def _calibration(check: LooCheck) -> Picture:
     figure, axes = style.panel(
         "Calibration of left-out predictions", "LOO-PIT", "share below, less expected"
     )
@@ -107,11 +89,15 @@ def _calibration(check: LooCheck) -> Figure:
     axes.axhline(0, color=style.GREY, linewidth=0.6)
     if len(check.calibration) > 1:
         axes.legend()
-    return figure
+    return Picture(
+        figure,
+        "Calibrated predictions stay near zero; the band holds 99% of chance curves at each "
+        "point. High on the left and low on the right means predictions that are too narrow.",
+    )
 
 
 @style.styled()
-def _sensitivity(result: Sensitivity) -> Figure:
+def _sensitivity(result: Sensitivity) -> Picture:
     table = result.table.head(_ROWS)
     figure, axes = style.rows_panel(
         list(table.index), "Sensitivity to priors (●) and likelihood (○)", "sensitivity"
@@ -122,11 +108,15 @@ def _sensitivity(result: Sensitivity) -> Figure:
     axes.plot(table["prior"], rows, "o", color=style.BLUE, ms=5, clip_on=False)
     axes.axvline(SENSITIVITY_LIMIT, color=style.RED, linestyle="--", linewidth=0.9)
     axes.set_xlim(left=-0.03 * axes.get_xlim()[1])
-    return figure
+    return Picture(
+        figure,
+        "How far each estimate moves when the priors, or the likelihood, count a little more or "
+        "less. A filled point right of the line is sensitive to the priors.",
+    )
 
 
 @style.styled()
-def _differences(ranking: Ranking) -> Figure:
+def _differences(ranking: Ranking) -> Picture:
     table = ranking.table
     figure, axes = style.rows_panel(list(table.index), "Distance from the best", "elpd difference")
     axes.locator_params("x", nbins=3)
@@ -137,12 +127,20 @@ def _differences(ranking: Ranking) -> Figure:
         reach = ses * table["dse"].to_numpy()
         axes.hlines(rows, gaps - reach, gaps + reach, style.BLUE, linewidth=width)
     axes.plot(gaps, rows, "o", color=style.INK, ms=5)
-    return figure
+    return Picture(
+        figure,
+        "Each model's score less the best one's, with one and two standard errors. "
+        f"The grey band, within {ELPD_NO_DIFFERENCE:g} of the best, is no difference.",
+    )
 
 
 @style.styled()
-def _pointwise(ranking: Ranking) -> Figure:
+def _pointwise(ranking: Ranking) -> Picture:
     figure, axes = style.panel("Where the best two differ", "observation", "elpd difference")
     _scatter(axes, ranking.differences, np.abs(ranking.differences))
     axes.axhline(0, color=style.GREY, linewidth=0.6)
-    return figure
+    return Picture(
+        figure,
+        f"Above zero, {ranking.table.index[0]} predicts the observation better than "
+        f"{ranking.table.index[1]}. A difference made by a few points is fragile.",
+    )

@@ -9,16 +9,15 @@ from functools import partial
 
 import numpy as np
 
-from stanflow.checks.bins import FEW_ROWS
-from stanflow.checks.misfit import Misfit
-from stanflow.checks.replicated import Replicated
-from stanflow.checks.words import number, share
-from stanflow.inference.draws import Array
-from stanflow.report import style
-from stanflow.report.figures import marks, parts
+from stanflow.arrays import Array
+from stanflow.predictive.misfit import Misfit
+from stanflow.predictive.replicates.partitions import FEW_ROWS
+from stanflow.predictive.replicates.summaries import Replicated
+from stanflow.report.figures import marks, parts, style
 from stanflow.report.figures.marks import LEGEND
-from stanflow.report.page import Picture
+from stanflow.report.figures.style import Picture
 from stanflow.report.text import shorten
+from stanflow.wording import number, share
 
 _MOST_PREDICTORS = 4
 _MOST_GROUPINGS = 3

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
-from stanflow.inference.draws import Array
-from stanflow.inference.kinds import Circle
-from stanflow.report import style
+from stanflow.arrays import Array
+from stanflow.quantities.kinds import Circle
+from stanflow.report.figures import style
 
 BAND = (0.05, 0.25, 0.5, 0.75, 0.95)
 LEGEND = "Dots are the data, red where a check fails; bars hold 50% and 90% of the replicates."

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from stanflow.checks.methods import Contest, Entry, marginal_density
-from stanflow.inference.draws import Array
-from stanflow.report import style
+from stanflow.arrays import Array
+from stanflow.comparison.methods import Contest, Entry, marginal_density
+from stanflow.report.figures import style
 from stanflow.report.text import shorten
 
 FIRST_STEPS = 50

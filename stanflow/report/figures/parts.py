@@ -5,14 +5,13 @@
 
 import numpy as np
 
-from stanflow.checks.observed import Observed
-from stanflow.checks.replicated import Parts
-from stanflow.inference.draws import Array
-from stanflow.report import style
+from stanflow.arrays import Array
+from stanflow.predictive.observed import Observed
+from stanflow.predictive.replicates.summaries import Parts
 from stanflow.report.estimates import EXTREMES, MOST_ROWS
-from stanflow.report.figures import marks
+from stanflow.report.figures import marks, style
 from stanflow.report.figures.marks import LEGEND
-from stanflow.report.page import Picture
+from stanflow.report.figures.style import Picture
 from stanflow.report.text import shorten
 
 

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from stanflow.checks.replicated import Parts
-from stanflow.checks.summary import element_draws
-from stanflow.inference.draws import Array
-from stanflow.report import estimates, style
+from stanflow.arrays import Array
+from stanflow.diagnostics.summary import element_draws
+from stanflow.predictive.replicates.summaries import Parts
+from stanflow.report import estimates
 from stanflow.report.analysis import Analysis
-from stanflow.report.figures import marks
-from stanflow.report.page import Picture
+from stanflow.report.figures import marks, style
+from stanflow.report.figures.style import Picture
 from stanflow.report.text import shorten
 
 _MOST_DENSITIES = 9

@@ -5,11 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from stanflow.checks.prior_check import PriorReplicates
-from stanflow.checks.words import share
-from stanflow.report import style
-from stanflow.report.figures import marks
-from stanflow.report.page import Picture
+from stanflow.predictive.prior_check import PriorReplicates
+from stanflow.report.figures import marks, style
+from stanflow.report.figures.style import Picture
+from stanflow.wording import share
 
 _MOST_LABELS = 30
 

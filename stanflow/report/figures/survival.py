@@ -8,12 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from stanflow.checks.bins import Partition
-from stanflow.checks.censored import Censored
-from stanflow.checks.survival import Curve, Survival, is_logarithmic
-from stanflow.report import style
-from stanflow.report.figures import marks
-from stanflow.report.page import Picture
+from stanflow.predictive.replicates.partitions import Partition
+from stanflow.predictive.survival.curves import Curve, Survival, is_logarithmic
+from stanflow.predictive.survival.events import Censored
+from stanflow.report.figures import marks, style
+from stanflow.report.figures.style import Picture
 from stanflow.report.text import shorten
 
 _MOST_TICKS = 300

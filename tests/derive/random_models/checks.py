@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import stanflow as sf
-from stanflow.inference import expectation, prior, simulate, terms, verify
-from stanflow.inference.certificates.register import Certificates
-from stanflow.inference.certificates.results import Result
-from stanflow.inference.draws import by_chain, to_tree
+from stanflow.quantities import terms
+from stanflow.quantities.certificates import verification
+from stanflow.quantities.certificates.register import Certificates
+from stanflow.quantities.certificates.results import Result
+from stanflow.quantities.draws import by_chain, to_tree
+from stanflow.quantities.prior import draw
+from stanflow.quantities.replicates import expectation, simulate
 
 from .draft import N
 from .models import generate
@@ -70,7 +73,7 @@ class Case:
         code, data = self.draft.code(), self.draft.data
         problem = sf.Model.from_code(code, data, engine="stanli", outcomes=outcomes).problem
         self.tree = to_tree(problem, by_chain(self.points, 1), {}, method="nuts", seed=1, info={})
-        return verify.verified(problem, self.tree)
+        return verification.verified(problem, self.tree)
 
     def assert_is_spelled_right(self, problem):
         """The program's own log density changes between the two points as the truth does."""
@@ -159,7 +162,7 @@ def expected_values(case, problem):
 
 
 def prior_draws(case, problem):
-    drawn = prior.draw_prior(problem, DRAWS, seed=case.seed)
+    drawn = draw.draw_prior(problem, DRAWS, seed=case.seed)
     if not drawn.trusted:
         raise RefusedError("the prior is sampled by NUTS, which fails its diagnostics")
     worth = 1 if drawn.method == "forward" else 1 / NUTS_DRAWS_WORTH_ONE

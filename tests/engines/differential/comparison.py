@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 
-from stanflow.derive.scope import plain
+from stanflow.derive.syntax.scope import plain
 from stanflow.engines.cmdstan.compiled import Compiled
 from stanflow.engines.cmdstan.output import read_table
 from stanflow.engines.cmdstan.session import session

@@ -1,0 +1,1 @@
+"""What a program's data block declares: sizes, bounds and defaults."""

@@ -1,0 +1,1 @@
+"""A table in memory: its columns, and how their text becomes numbers, dates or labels."""

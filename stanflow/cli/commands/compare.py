@@ -1,0 +1,104 @@
+"""`stanflow compare`: compare saved fits of the same observations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import stanflow
+from stanflow.cli import options as o
+from stanflow.cli.folder import checksum, outputs
+from stanflow.cli.saved import are_trusted, folder_of, saved_fit
+from stanflow.cli.text import show, to_csv, to_json, verdict
+from stanflow.errors import StanflowError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def compare(
+    fits: Annotated[
+        list[str],
+        Argument(metavar="[NAME=]FIT...", help="Two or more saved fits, or their folders."),
+    ],
+    *,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="The default is out/comparison.")
+    ] = None,
+    refit: Annotated[
+        bool, Option("--refit", help="Refit for the rows that LOO cannot approximate.")
+    ] = False,
+    kfold: Annotated[
+        int | None, Option(metavar="K", help="Cross-validate in K folds instead of by LOO.")
+    ] = None,
+    group_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Make the folds of whole groups.")
+    ] = None,
+    bayes_factor: Annotated[
+        bool, Option("--bayes-factor", help="Weigh the evidence instead of cross-validating.")
+    ] = False,
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Compare models of the same observations.
+
+    For example: stanflow compare out/poisson out/negative_binomial
+    """
+    from stanflow.executors import dask_executor
+
+    folds = kfold is not None or group_by is not None
+    if refit + folds + bayes_factor > 1:
+        raise StanflowError("choose one of --refit, --kfold (or --group-by) and --bayes-factor.")
+    files = _named(fits)
+    sources = [checksum(file) for file in files.values()]
+    loaded = {name: stanflow.load(file) for name, file in files.items()}
+    target = output or Path("out", "comparison")
+    if bayes_factor:
+        with outputs(target, "evidence.csv", sources=sources) as write:
+            write("evidence.csv", to_csv(_weigh(loaded).rename_axis("model").reset_index()))
+        raise verdict(are_trusted(loaded))
+    options: o.Given = {"k": kfold, "group_by": group_by} if folds else {"refit": refit}
+    names = "comparison.html", "comparison.csv", "comparison.json"
+    with outputs(target, *names, sources=sources) as write:
+        with dask_executor(scheduler) as executor:
+            result = stanflow.compare(loaded, executor=executor, warn=False, **options)
+        show(result)
+        write("comparison.html", result.html)
+        write("comparison.csv", to_csv(result.table.rename_axis("model").reset_index()))
+        write("comparison.json", to_json(result.to_dict()))
+    raise verdict(result.ok)
+
+
+def _weigh(fits: Mapping[str, stanflow.Fit]) -> pd.DataFrame:
+    """Print the Bayes factor of two fits, or the probabilities of more; return the evidences."""
+    import pandas as pd
+
+    if len(fits) > 2:
+        table = stanflow.model_probabilities(fits)
+        show(table.to_string(float_format="{:.3f}".format))
+        return table
+    first, second = fits
+    factor = replace(stanflow.bayes_factor(*fits.values()), names=(first, second))
+    show(factor)
+    rows = [(evidence.log_value, evidence.mcse) for evidence in factor.evidences]
+    return pd.DataFrame(rows, list(fits), ["log_evidence", "log_evidence_mcse"])
+
+
+def _named(arguments: Sequence[str]) -> dict[str, Path]:
+    named: dict[str, Path] = {}
+    for text in arguments:
+        name, equals, path = text.partition("=")
+        if equals and not Path(text).exists():
+            file = saved_fit(path)
+        else:
+            file = saved_fit(text)
+            name = folder_of(file.resolve()).name
+        if name in named:
+            raise StanflowError(f"two fits are called {name!r}. Name them, as in a={text}.")
+        named[name] = file
+    if len(named) < 2:
+        raise StanflowError("give two or more fits, as in: stanflow compare out/a out/b")
+    return named

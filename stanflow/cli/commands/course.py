@@ -1,0 +1,33 @@
+"""`stanflow course`: run the course examples."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from stanflow.cli import options as o
+from stanflow.cli.folder import Folder, show_paths
+from stanflow.cli.text import Status, show, verdict
+
+
+def course(
+    names: Annotated[list[str] | None, Argument(help="The examples; default all.")] = None,
+    *,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR")] = Path("out", "course"),
+    engine: Annotated[str, Option(help="cmdstan, or stanli, which needs no compiler.")] = "cmdstan",
+    seed: o.Seed = None,
+    only_list: Annotated[bool, Option("--list", help="List the examples.")] = False,
+) -> None:
+    """Run the course examples against their reference values."""
+    from stanflow.course import file_names, listing, run
+
+    if only_list:
+        show(listing())
+        return
+    folder, files = Folder(output), file_names(names)
+    with folder.claim(files):
+        result = run(names, engine=engine, **o.seeded(seed))
+        show(result)
+        folder.publish({name: folder.draft(name, text) for name, text in result.files.items()})
+    show_paths(output, files[:1])
+    raise Exit(Status.COULD_NOT_RUN) if result.engine_failed else verdict(result.ok)

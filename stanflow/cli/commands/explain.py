@@ -1,0 +1,33 @@
+"""`stanflow explain`: show what was read, and what can be derived."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from stanflow.cli import options as o
+from stanflow.cli.folder import Folder
+from stanflow.cli.request import Request
+from stanflow.cli.text import show, tell, to_json
+
+
+@o.takes(model=o.MODEL)
+def explain(
+    program: o.Program,
+    inputs: o.Inputs = None,
+    *,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    emit: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the derived Stan programs there.")
+    ] = None,
+    model: o.Given,
+) -> None:
+    """Show what was read, and what can be derived or why not."""
+    explanation = Request(program, inputs, model).model().explain()
+    show(to_json(explanation.to_dict()).rstrip() if as_json else explanation)
+    if emit:
+        programs = {f"{name}.stan": text for name, text in explanation.programs.items()}
+        folder = Folder(emit)
+        with folder.claim(list(programs)):
+            folder.publish({name: folder.draft(name, text) for name, text in programs.items()})
+        tell(f"\nWritten to {emit}: {', '.join(programs) or 'nothing'}")

@@ -1,0 +1,63 @@
+"""`stanflow predict`: predictions from a saved fit."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import stanflow
+from stanflow.cli import options as o
+from stanflow.cli.folder import PREDICTIONS, checksum, outputs
+from stanflow.cli.predictions import briefly, tabulate
+from stanflow.cli.request import read_assignments, split_inputs
+from stanflow.cli.saved import are_trusted, folder_of, saved_fit
+from stanflow.cli.text import show, to_csv, verdict
+from stanflow.errors import StanflowError
+
+if TYPE_CHECKING:
+    pass
+
+
+@o.takes(reading=o.READING)
+def predict(
+    fit: Annotated[str, Argument(metavar="FIT", help="A saved fit, or its folder.")],
+    inputs: Annotated[
+        list[str],
+        Argument(metavar="TABLE | COLUMN=VALUE...", help="The new rows, with no outcome column."),
+    ],
+    *,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="DIR|FILE.csv", help="The default is the fit's folder."),
+    ] = None,
+    new_levels: Annotated[
+        bool, Option("--new-levels", help="Draw unseen groups from the fitted population.")
+    ] = False,
+    ci_prob: Annotated[float, Option(help="The share inside each equal-tailed interval.")] = 0.95,
+    seed: o.Seed = None,
+    reading: o.Given,
+) -> None:
+    """Predict new observations and their expected values from a saved fit.
+
+    For example: stanflow predict out temp_feel=75
+    """
+    if not 0 < ci_prob < 1:
+        raise StanflowError(f"--ci-prob must lie between 0 and 1, not {ci_prob}.")
+    table, assignments = split_inputs(inputs)
+    if table and assignments:
+        raise StanflowError("give the new rows as a table or as column=value, not both.")
+    rows = table or {
+        column: value.split(",") if isinstance(value, str) else value
+        for column, value in read_assignments(assignments).items()
+    }
+    options: o.Given = {"new_levels": new_levels, **o.seeded(seed), **reading}
+    file = saved_fit(fit)
+    sources, loaded = [checksum(file)], stanflow.load(file)
+    with outputs(output or folder_of(file), PREDICTIONS, sources=sources) as write:
+        predictions = tabulate(loaded, rows, options, ci_prob)
+        write(PREDICTIONS, to_csv(predictions))
+        show(f"New observations and their expected values, with {100 * ci_prob:g}% intervals:\n")
+        show(briefly(predictions))
+    raise verdict(are_trusted({fit: loaded}))

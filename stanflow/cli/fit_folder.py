@@ -1,0 +1,57 @@
+"""Putting a fit and its report into an output folder, so that neither can be lost."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import stanflow
+from stanflow.cli.folder import FIT, WAITING_FIT, Folder, checksum, show_paths
+from stanflow.cli.saved import model_checksum
+from stanflow.cli.text import show, tell, to_csv, to_json, verdict
+
+if TYPE_CHECKING:
+    from stanflow.problem import Problem
+
+REPORTS = ("report.html", "summary.csv", "results.json")
+FILES = (*REPORTS, FIT)
+
+
+def keep_fit(write: Callable[[Path], object], problem: "Problem", folder: Folder, key: str) -> str:
+    """Make a fit safe before any check runs, and give its name in the folder.
+
+    Earlier results stay until the new ones are whole.
+    """
+    name = WAITING_FIT if any((folder.path / n).exists() for n in (*FILES, WAITING_FIT)) else FIT
+    write(folder.draft(FIT))
+    folder.publish({name: folder.draft(FIT)}, key, model=partial(model_checksum, problem))
+    return name
+
+
+def write_report(fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str) -> dict[str, Any]:
+    """Check the fit and publish its report. Returns what the terminal shows, and the verdict."""
+    from stanflow import workflow
+    from stanflow.second_core import SecondCore
+
+    try:
+        with SecondCore() as executor:
+            made = workflow.report(fit._certificates, fit.tree, executor=executor)
+            page = made.html
+        summary = to_csv(made.summary.rename_axis("variable").reset_index())
+        texts = zip(REPORTS, (page, summary, to_json(made.to_dict())), strict=True)
+        files = {name: folder.draft(name, text) for name, text in texts}
+        if saved_as != FIT:
+            files[FIT] = folder.path / saved_as
+        result = {"text": made.text, "ok": bool(made.ok)}
+        sources, model = [checksum(folder.path / saved_as)], partial(model_checksum, fit._problem)
+        folder.publish(files, key, result, sources=sources, model=model)
+    except BaseException:
+        tell(f"The report was not made, but the fit is saved in {folder.path / saved_as}.")
+        raise
+    return result
+
+
+def finish(folder: Folder, result: dict[str, Any]) -> NoReturn:
+    show(result["text"])
+    show_paths(folder.path, FILES)
+    raise verdict(result["ok"])

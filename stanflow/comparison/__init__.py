@@ -1,0 +1,1 @@
+"""Comparing models, by cross-validation or by their evidence, and comparing methods."""

@@ -1,0 +1,1 @@
+"""Leave-one-out and k-fold cross-validation of one fit."""

@@ -1,0 +1,168 @@
+"""Where each observation falls in the prediction made without it.
+
+Under a right model these probabilities are uniform. Ties are broken at random, which makes that
+true of counts too (Czado, Gneiting and Held 2009).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy.stats import binom
+
+from stanflow.arrays import Array, Draws
+from stanflow.comparison.cross_validation.observations import Observations
+from stanflow.errors import NotDerivableError
+from stanflow.findings import Finding, Verdict
+from stanflow.predictive.measures import has_order, measures_of
+from stanflow.predictive.observed import incomparable
+from stanflow.problem import Problem
+from stanflow.quantities.draws import count, take
+from stanflow.quantities.kinds import laws
+from stanflow.quantities.replicates import simulate
+
+FALSE_ALARMS = 0.003
+SMALL_DEPARTURE = 0.03
+FEWEST = 10
+FITTED_TAIL = 0.005
+_CELLS = 500_000
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The share of PIT values below each point less that point, and its pointwise 99% band."""
+
+    grid: Array
+    excess: Array
+    lower: Array
+    upper: Array
+
+
+def curve(pit: Array) -> Curve:
+    grid = np.linspace(0, 1, 101)
+    lower, upper = np.array(binom.interval(0.99, len(pit), grid)) / len(pit) - grid
+    return Curve(grid, np.searchsorted(np.sort(pit), grid) / len(pit) - grid, lower, upper)
+
+
+def replicate_batches(
+    problem: Problem, draws: Draws, total: int, *, seed: int, scaled: bool, means: bool = False
+) -> Iterator[dict[str, Array]]:
+    """Each outcome's replicates, or `means`, as (draw, value): a few megabytes at a time."""
+    simulator = simulate.Simulator(problem, means=means)
+    seeds, start, step = np.random.default_rng(seed), 0, 20
+    while start < total:
+        rows = slice(start, min(start + step, total))
+        size = rows.stop - start
+        simulated = simulator.draw(
+            take(draws, rows), seed=int(seeds.integers(2**31)), scaled=scaled, count=size
+        )
+        if simulated.failed.any():
+            raise NotDerivableError(f"some draws could not be simulated: {simulated.error}")
+        batch = {name: value.reshape(size, -1) for name, value in simulated.values.items()}
+        yield batch
+        start, step = rows.stop, 1 + _CELLS // sum(value.shape[1] for value in batch.values())
+
+
+def checkable(observations: Observations) -> list[str]:
+    """The outcomes whose single values have a place among their replicates.
+
+    Those of a joint density have none, since a replicate is not drawn given the other values.
+    """
+    return [
+        name
+        for name, law in laws(observations.problem).items()
+        if not (incomparable(law.outcome) or law.outcome.unit_rank or law.outcome.joint)
+        and has_order(law)
+    ]
+
+
+def sides(observations: Observations, draws: Draws, *, seed: int) -> Array:
+    """(observation, draw): -1, 0 or 1 as the replicate is below, at or above the observed value.
+
+    The circle of an angle is cut opposite to the data's mean direction.
+    """
+    names = checkable(observations)
+    if not names:
+        raise NotDerivableError(
+            "it needs single values that have an order and a density of their own, and are "
+            "neither censored nor weighted"
+        )
+    measures = {}
+    for name, at in observations.parts:
+        law, layout = laws(observations.problem)[name], observations.layouts[name]
+        if name in names and len(at):
+            values = layout.scaled if law.outcome.transform else layout.observed
+            measures[name] = measures_of(law, values, at)
+    signs = np.zeros((observations.size, count(draws)), np.int8)
+    done = 0
+    for batch in replicate_batches(
+        observations.problem, draws, count(draws), seed=seed, scaled=True
+    ):
+        first, size = 0, len(batch[names[0]])
+        for name, at in observations.parts:
+            if own := measures.get(name):
+                values = batch[name] if len(at) == batch[name].shape[1] else batch[name][:, at]
+                values, observed = own.plain(values), own.plain(own.data)
+                side = (values > observed).view(np.int8) - (values < observed).view(np.int8)
+                signs[first : first + len(at), done : done + size] = side.T
+            first += len(at)
+        done += size
+    return signs
+
+
+def locate(signs: Array, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The randomised PIT, and the probability of a value at least as far out on its side.
+
+    The observed value counts as one more draw, so the PIT is never exactly 0 or 1.
+    """
+    below = np.einsum("ij,ij->i", weights, signs < 0)
+    above = np.einsum("ij,ij->i", weights, signs > 0)
+    own = np.einsum("ij,ij->i", weights, weights)
+    tied = np.maximum(1 - below - above, 0)
+    pit = (below + rng.uniform(size=len(below)) * (tied + own)) / (1 + own)
+    return np.clip(pit, 0, 1), np.minimum(below, above) + tied
+
+
+def unexplained(signs: Array, tail: Array, rows: Array) -> Array:
+    """Those of `rows` that are too far out for chance, among so many observations.
+
+    A tail probability from uneven weights is noisy, so the row must also be far out in the fit
+    that includes it.
+    """
+    fitted = np.minimum((signs[rows] >= 0).mean(axis=1), (signs[rows] <= 0).mean(axis=1))
+    return np.asarray(rows[(tail[rows] < FALSE_ALARMS / len(tail)) & (fitted < FITTED_TAIL)])
+
+
+def judge(name: str, pit: Array, outcomes: int = 1) -> Finding:
+    """Whether the PIT values of one of several `outcomes` are uniform, and if not, how not."""
+    if len(pit) < FEWEST:
+        message = f"`{name}` has too few values to check its predictive intervals."
+        return Finding("loo_pit", Verdict.NOTE, message)
+    p_value = float(array_stats.uniformity_test(pit)[0])
+    departure = float(np.abs(np.sort(pit) - (np.arange(len(pit)) + 0.5) / len(pit)).max())
+    half, most = (float(np.mean(np.abs(pit - 0.5) < width / 2)) for width in (0.5, 0.9))
+    numbers = {"p_value": p_value, "departure": departure, "within_50": half, "within_90": most}
+    held = f"50% and 90% intervals hold {half:.0%} and {most:.0%} of the left-out values"
+    if p_value >= FALSE_ALARMS / outcomes:
+        message = f"Predictions of `{name}` show no miscalibration: {held}."
+        return Finding("loo_pit", Verdict.PASS, message, numbers=numbers)
+    if departure < SMALL_DEPARTURE:
+        message = f"Predictions of `{name}` are slightly miscalibrated: {held}."
+        return Finding("loo_pit", Verdict.NOTE, message, numbers=numbers)
+    fault, advice = _fault(half, most, float(np.mean(pit > 0.5)))
+    message = f"Predictions of `{name}` {fault}: {held}."
+    return Finding("loo_pit", Verdict.WARNING, message, advice, numbers=numbers)
+
+
+def _fault(half: float, most: float, above: float) -> tuple[str, str]:
+    if half < 0.45 and most < 0.87:
+        return "are too narrow", "Try a distribution with more spread, or with heavier tails."
+    if half > 0.56 and abs(half - 0.5) > abs(above - 0.5):
+        return "are too wide for most values", (
+            "A few far values may inflate the scale: try heavier tails, or a scale that varies."
+        )
+    return "have the wrong shape", (
+        f"{above:.0%} of values lie above their predicted median. Try another distribution, or "
+        "look for a missing predictor."
+    )

@@ -1,0 +1,304 @@
+"""The observations that cross-validation leaves out: their names, their terms and the caveats."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stanflow import wording
+from stanflow.arrays import Array, Draws
+from stanflow.derive.result import Outcome, Refusal
+from stanflow.errors import NotDerivableError
+from stanflow.findings import Finding, Verdict
+from stanflow.predictive.observed import title_of
+from stanflow.problem import Problem
+from stanflow.quantities import terms
+from stanflow.quantities.draws import count, label, parameters_of, stored_name, take
+
+_BLOCK = 125
+_BATCH_TERMS = 2_000_000
+
+
+def scored(problem: Problem) -> list[tuple[str, Array]]:
+    """Each outcome, with the flat positions of its observations. A row of weight 0 is none."""
+    layouts = terms.layout(problem)
+    return [
+        (name, at[np.ravel(layouts[name].weight)[at] != 0])
+        for name, at in terms.observations(problem)
+    ]
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The modelled observations of a problem, one outcome after another."""
+
+    problem: Problem
+
+    def __post_init__(self) -> None:
+        for outcome in self.problem.outcomes:
+            if "bound" in outcome.feeds:
+                reason = (
+                    f"cannot cross-validate: `{outcome.name}` sets a parameter's bounds or size, "
+                    "so a left-out value would still shape the posterior"
+                )
+                raise self.problem.error(Refusal(outcome.span, reason, "use a fixed bound"))
+
+    @cached_property
+    def parts(self) -> list[tuple[str, Array]]:
+        return scored(self.problem)
+
+    @cached_property
+    def columns(self) -> Array:
+        """The position of each observation among all that have a term, of any weight."""
+        parts = terms.observations(self.problem)
+        return np.flatnonzero(
+            np.concatenate([np.ravel(self.layouts[name].weight)[at] for name, at in parts])
+        )
+
+    def masked(self, held: Array) -> tuple[str, dict[str, Any]]:
+        """The program and data that leave out the observations `held`."""
+        keep = np.ones(sum(len(at) for _, at in terms.observations(self.problem)), bool)
+        keep[self.columns[held]] = False
+        return terms.masked(self.problem, keep)
+
+    @cached_property
+    def layouts(self) -> dict[str, terms.Layout]:
+        return terms.layout(self.problem)
+
+    @property
+    def size(self) -> int:
+        return sum(len(positions) for _, positions in self.parts)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return np.shape(self.layouts[name].modelled)
+
+    def gather(self, values: dict[str, Array]) -> Array:
+        """One flat array from arrays in the shape of each outcome's log-likelihood."""
+        return np.concatenate([np.ravel(values[name])[at] for name, at in self.parts])
+
+    @cached_property
+    def _jacobians(self) -> dict[str, Array]:
+        """The log Jacobian of each outcome for which all observations have one."""
+        each = {name: np.ravel(self.layouts[name].log_jacobian)[at] for name, at in self.parts}
+        return {name: values for name, values in each.items() if np.isfinite(values).all()}
+
+    @cached_property
+    def log_jacobian(self) -> Array:
+        """What makes each term a density of its outcome. The caveats name those that have none."""
+        return np.concatenate(
+            [self._jacobians.get(name, np.zeros(len(at))) for name, at in self.parts]
+        )
+
+    def _blocks(self, draws: Draws, which: Array) -> Iterator[Array]:
+        return terms.pointwise_blocks(self.problem, draws, size=_BLOCK, which=self.columns[which])
+
+    def log_lik(self, draws: Draws, which: Array | None = None) -> Iterator[Array]:
+        """Blocks `(observation, draw)` of finite terms: all, or those of the sorted `which`."""
+        which, start = np.arange(self.size) if which is None else which, 0
+        for block in self._blocks(draws, which):
+            if not (finite := np.isfinite(block)).all():
+                draw, column = np.argwhere(~finite)[0]
+                raise NotDerivableError(
+                    "cannot cross-validate: the log-likelihood of "
+                    f"{self.name(int(which[start + column]))} is "
+                    f"{block[draw, column]} at {np.sum(~finite[:, column]):,} of {len(block):,} "
+                    "draws. Check that the model can give that value for all parameter values."
+                )
+            start += block.shape[1]
+            yield np.ascontiguousarray(block.T)
+
+    def log_lik_by_draw(self, draws: Draws) -> Iterator[Array]:
+        """Batches `(draw, observation)` of the derived terms, finite or not."""
+        step = 1 + _BATCH_TERMS // sum(layout.sites.size for layout in self.layouts.values())
+        for first in range(0, count(draws), step):
+            values = terms.pointwise(self.problem, take(draws, slice(first, first + step)))
+            flat = {name: value.reshape(len(value), -1) for name, value in values.items()}
+            yield np.hstack([flat[name].take(at, axis=1) for name, at in self.parts])
+
+    def name(self, index: int) -> str:
+        """An observation as its owner knows it: "row 212 (Elisa, popularity 8)"."""
+        for name, positions in self.parts:
+            if index < len(positions):
+                return self._name(name, int(positions[index]))
+            index -= len(positions)
+        raise IndexError(index)
+
+    def _name(self, name: str, position: int) -> str:
+        binding = self.problem.binding
+        at = tuple(map(int, np.unravel_index(position, self.shape(name))))
+        declaration = self.problem.declarations.get(name)
+        axes = binding.axes(declaration) if declaration else ()
+        details = []
+        if len(at) == 1 and axes[:1] == (binding.rows,):
+            given = binding.row_labels[position] if binding.row_labels else ""
+            numbered = given.removeprefix("row ").isdecimal() and given.startswith("row ")
+            place = given if numbered else f"row {position + 1}"
+            details += [given] if given and not numbered else []
+            details += [
+                binding.labels[size][binding.data[index][position] - 1]
+                for index, size in binding.indexes.items()
+                if size in binding.labels and np.shape(binding.data[index]) == self.shape(name)
+            ]
+        else:
+            place = f"{name}[{','.join(str(i + 1) for i in at)}]" if at else name
+            details += [
+                binding.labels[axis][i]
+                for axis, i in zip(axes, at, strict=False)
+                if axis in binding.labels
+            ]
+        if name in self.problem.data and np.ndim(value := self._value(name, at)) == 0:
+            details.append(f"{title_of(self.problem, name)} {value:.7g}")
+        return f"{place} ({', '.join(details)})" if details else place
+
+    def _value(self, name: str, at: tuple[int, ...]) -> Array:
+        return np.asarray(np.asarray(self.problem.data[name])[at])
+
+    def labelled(self, values: Array, title: str) -> xr.DataArray:
+        """A value for each observation, on the outcome's own dimensions where it fills them."""
+        name, positions = self.parts[0]
+        shape = self.shape(name)
+        if len(self.parts) == 1 and shape and len(positions) == np.prod(shape):
+            dataset = label(self.problem, {name: values.reshape(shape)}, ())
+            return dataset[stored_name(name)].rename(title)
+        names = [f"{name}[{at + 1}]" for name, positions in self.parts for at in positions]
+        return xr.DataArray(values, {"observation": names}, "observation", title)
+
+    @property
+    def unit(self) -> str:
+        """What one left-out observation is."""
+        units = [
+            f"one {'vector' if o.unit_rank else 'value'} of `{title_of(self.problem, o.name)}`"
+            for o in self.problem.outcomes
+        ]
+        return " or ".join(units)
+
+    def caveats(self) -> list[Finding]:
+        """What a reader must know before calling these scores cross-validation."""
+        return [
+            Finding("loo", verdict, message, **wording.at(outcome.span))
+            for outcome in self.problem.outcomes
+            for verdict, message in self._caveats(outcome)
+        ]
+
+    def _scales_a_default(self, outcome: Outcome) -> bool:
+        """A library program's default priors are computed from the outcome before Stan sees it."""
+        binding = self.problem.binding
+        formulas = (binding.described[name].partition(" = ")[0] for name in binding.defaulted)
+        return any(re.search(rf"\(.*\b{outcome.name}\b", formula) for formula in formulas)
+
+    def _caveats(self, outcome: Outcome) -> Iterator[tuple[Verdict, str]]:
+        name = f"`{title_of(self.problem, outcome.name)}`"
+        if "likelihood" in outcome.feeds:
+            yield (
+                Verdict.NOTE,
+                f"This is a one-step-ahead conditional score, not cross-validation: a left-out "
+                f"value of {name} still enters the terms of others. Compare it only with its like.",
+            )
+        if outcome.feeds & {"prior", "scale"} or self._scales_a_default(outcome):
+            yield (
+                Verdict.NOTE,
+                f"A prior is scaled by {name}; left-out values still count towards that scale.",
+            )
+        if outcome.weighted:
+            yield (
+                Verdict.NOTE,
+                f"The likelihood of {name} is weighted: a row is left out with its whole weight, "
+                "and its score is that weighted term, not a log density.",
+            )
+            layout = self.layouts[outcome.name]
+            if idle := np.sum(layout.modelled & (layout.weight == 0)):
+                yield (
+                    Verdict.NOTE,
+                    f"{name} has {wording.plural(int(idle), 'row')} of weight 0, left out of the "
+                    "scores and of their standard error.",
+                )
+        if outcome.is_computed:
+            yield Verdict.NOTE, f"Scores are of {name}, not of the data that it is computed from."
+        yield from self._scale(outcome, name)
+
+    def _scale(self, outcome: Outcome, name: str) -> Iterator[tuple[Verdict, str]]:
+        """Whose densities the scores are, where the model describes a function of the outcome."""
+        if outcome.name not in self._jacobians:
+            yield (
+                Verdict.NOTE,
+                f"Scores are densities of {outcome.left_side}, not of {name}, since no Jacobian "
+                "can be derived. Do not set them against those of a model on another scale.",
+            )
+        elif self._jacobians[outcome.name].any():
+            yield (
+                Verdict.NOTE,
+                f"Scores are densities of {name}, with the Jacobian of {outcome.left_side}.",
+            )
+
+
+@dataclass(frozen=True)
+class OwnObservations(Observations):
+    """The user's own `log_lik`, where none can be derived. It has a row for each draw."""
+
+    values: Array
+    draws: Draws
+
+    @cached_property
+    def parts(self) -> list[tuple[str, Array]]:
+        return [("log_lik", np.arange(self.values[0].size))]
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self.values.shape[1:])
+
+    @cached_property
+    def log_jacobian(self) -> Array:
+        return np.zeros(self.size)
+
+    def _scale(self, outcome: Outcome, name: str) -> Iterator[tuple[Verdict, str]]:
+        if outcome.transform:
+            yield Verdict.NOTE, f"No Jacobian of {outcome.left_side} is added to your `log_lik`."
+
+    def _blocks(self, draws: Draws, which: Array) -> Iterator[Array]:
+        flat = self.values.reshape(len(self.values), -1)
+        return (flat[:, which[at : at + _BLOCK]] for at in range(0, len(which), _BLOCK))
+
+    @property
+    def unit(self) -> str:
+        return "one element of your own `log_lik`"
+
+    def caveats(self) -> list[Finding]:
+        summed = self.values.reshape(len(self.values), -1).sum(axis=1)
+        start = "No pointwise log-likelihood can be derived, so your own `log_lik` is used."
+        try:
+            total = terms.totals(self.problem, self.draws).likelihood
+        except NotDerivableError:
+            own = Finding("loo", Verdict.NOT_CHECKED, f"{start} It could not be checked.")
+        else:
+            own = Finding("loo", Verdict.NOTE, f"{start} It sums to the model's likelihood.")
+            if not np.allclose(summed, total, rtol=1e-5, atol=1e-5):
+                own = Finding(
+                    "loo",
+                    Verdict.WARNING,
+                    f"{start} It sums to {summed.mean():.6g}, and the model's likelihood is "
+                    f"{total.mean():.6g}.",
+                    "That is right only if each element is the density of one observation given "
+                    "all the others. Check its indexes.",
+                )
+        return [own, *super().caveats()]
+
+
+def observations(problem: Problem, tree: xr.DataTree) -> Observations:
+    """The derived observations, or failing that those of the user's own `log_lik`."""
+    posterior = tree["posterior"].to_dataset()
+    if isinstance(problem.derivation.pointwise, Refusal) and "log_lik" in posterior.data_vars:
+        own = posterior["log_lik"].values
+        draws = parameters_of(problem, posterior)
+        found: Observations = OwnObservations(problem, own.reshape(-1, *own.shape[2:]), draws)
+    else:
+        problem.require(problem.derivation.pointwise)
+        found = Observations(problem)
+    if found.size < 2:
+        raise NotDerivableError(
+            "cannot cross-validate fewer than two observations: compare such models with "
+            "`stanflow.bayes_factor`."
+        )
+    return found

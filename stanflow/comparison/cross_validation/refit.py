@@ -1,0 +1,154 @@
+"""Fits of the model without some of its observations, each with its own diagnostics."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stanflow import engines
+from stanflow.arrays import Array, Draws
+from stanflow.comparison.cross_validation.observations import Observations
+from stanflow.comparison.cross_validation.psis import log_mean_exp
+from stanflow.diagnostics.trust import fault_of
+from stanflow.errors import EngineError
+from stanflow.executors import run_all
+from stanflow.findings import Finding, Verdict
+from stanflow.inference import registry
+from stanflow.language import Source
+from stanflow.problem import DEFAULT_SEED, Problem
+from stanflow.quantities.draws import info_of, parameters_of
+
+type Score = Callable[[Observations, Draws, Array], Array]
+
+_INHERITED = ("chains", "draws", "thin", "adapt_delta", "max_treedepth")
+_CAREFUL_DELTA = 0.95
+_FEWEST_EFFECTIVE = 10
+_ROUGH_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class _Refit:
+    values: Array
+    fault: str
+
+
+def log_scores(found: Observations, draws: Draws, held: Array) -> Array:
+    """For each observation in `held`, which is sorted: its log predictive density, and the
+    effective number of draws that this mean rests on.
+    """
+    scores = []
+    for block in found.log_lik(draws, held):
+        mean = log_mean_exp(block)
+        share = np.exp(2 * mean - log_mean_exp(2 * block))
+        scores.append(np.column_stack([mean, share * (block.shape[1] if draws else np.inf)]))
+    return np.concatenate(scores)
+
+
+def refit_log_scores(
+    found: Observations,
+    tree: xr.DataTree,
+    held_out: Sequence[Array],
+    executor: Executor | None,
+    settings: Mapping[str, Any],
+) -> tuple[Array, list[Finding]]:
+    """Each left-out observation's log score, with a finding if some rest on very few draws."""
+    values, findings = refit_scores(found, tree, held_out, executor, settings, log_scores)
+    rough = np.sort(np.concatenate(held_out)[values[:, 1] < _FEWEST_EFFECTIVE])
+    if rough.size:
+        findings.append(
+            Finding(
+                "refit",
+                Verdict.WARNING if rough.size > _ROUGH_SHARE * found.size else Verdict.NOTE,
+                f"The score of {_named(found, rough)} rests on under {_FEWEST_EFFECTIVE} draws "
+                "of its refit, so it is noisy and tends to be too low.",
+                "More `draws` help.",
+                numbers={"rough": int(rough.size)},
+            )
+        )
+    return values[:, 0], findings
+
+
+def refit_scores(
+    found: Observations,
+    tree: xr.DataTree,
+    held_out: Sequence[Array],
+    executor: Executor | None,
+    settings: Mapping[str, Any],
+    score: Score,
+) -> tuple[Array, list[Finding]]:
+    """`score` for each set of observations from a fit without them, joined in the order given.
+
+    Refits use NUTS, with the settings of the fit in `tree` unless `settings` say otherwise.
+    """
+    problem = found.problem
+    code = problem.require(problem.derivation.masked)
+    earlier = info_of(tree).get("settings", {}) if tree.attrs["method"] == "nuts" else {}
+    chosen = {name: earlier[name] for name in _INHERITED if name in earlier}
+    chosen |= registry.checked("nuts", **settings)
+    progress = chosen.pop("progress", None)
+    seeds = np.random.default_rng(chosen.pop("seed", DEFAULT_SEED)).integers(
+        2**30, size=len(held_out)
+    )
+    if executor is None:
+        engines.prepare(code, problem.engine)
+    refits = run_all(
+        partial(_refit, problem, chosen, score),
+        zip(held_out, seeds.tolist(), strict=True),
+        executor=executor,
+        progress=progress,
+        description="Refitting",
+    )
+    return np.concatenate([refit.values for refit in refits]), [_judge(found, held_out, refits)]
+
+
+def _refit(
+    problem: Problem, settings: dict[str, Any], score: Score, task: tuple[Array, int]
+) -> _Refit:
+    """One refit; if its computation fails, a second with smaller steps and twice the draws."""
+    held, seed = task[0], problem.refit_seed(task[1])
+    found = Observations(problem)
+    if not problem.program.parameters:
+        return _Refit(score(found, {}, held), "")
+    code, data = found.masked(held)
+    source = Source.from_code(code, "<refit>")
+    masked = replace(problem, source=source, binding=problem.binding.with_data(**data))
+    careful = {
+        "draws": 2 * settings.get("draws", engines.Sampler.draws),
+        "adapt_delta": max(settings.get("adapt_delta", 0), _CAREFUL_DELTA),
+    }
+    for attempt in (settings, settings | careful):
+        try:
+            tree = registry.run(masked, "nuts", seed=seed, progress=False, **attempt)
+        except EngineError as error:
+            raise EngineError(f"the fit without {_named(found, held)} failed: {error}") from None
+        if not (fault := fault_of(problem, tree)):
+            break
+    values = score(found, parameters_of(problem, tree.children["posterior"]), held)
+    return _Refit(values, fault.message if fault else "")
+
+
+def _named(found: Observations, held: Array) -> str:
+    others = f" and {len(held) - 1:,} more" if len(held) > 1 else ""
+    return found.name(int(held[0])) + others
+
+
+def _judge(found: Observations, held_out: Sequence[Array], refits: Sequence[_Refit]) -> Finding:
+    failed = [(held, refit) for held, refit in zip(held_out, refits, strict=True) if refit.fault]
+    numbers = {"refits": len(refits), "failed": len(failed)}
+    if not failed:
+        message = f"The computation of each refit ({len(refits)} in all) passed its checks."
+        return Finding("refit", Verdict.PASS, message, numbers=numbers)
+    held, refit = failed[0]
+    return Finding(
+        "refit",
+        Verdict.FAIL,
+        f"{len(failed)} of {len(refits)} refits failed their checks, so these scores cannot be "
+        f"trusted. Without {_named(found, held)}: {refit.fault}",
+        "Pass more `draws` or a higher `adapt_delta`, and give a proper prior to any parameter "
+        "that only the left-out rows inform.",
+        numbers=numbers,
+    )

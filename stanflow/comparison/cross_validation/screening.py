@@ -1,0 +1,62 @@
+"""LOO of a long table from every draw, without keeping a term for each observation and draw.
+
+No subset of the draws can show that an observation's weights are even, since one rare draw may
+outweigh all the others. So every draw is visited once, for sums that need no memory, and only
+the observations with uneven weights have their terms kept and smoothed.
+"""
+
+import numpy as np
+
+from stanflow.arrays import Array, Draws
+from stanflow.comparison.cross_validation import psis
+from stanflow.comparison.cross_validation.observations import Observations
+from stanflow.quantities.draws import count
+
+_KEPT_TERMS = 4_000_000
+
+
+def leave_out(
+    found: Observations, draws: Draws, r_eff: float, rough: psis.LeftOut, *, smoothed: int
+) -> psis.LeftOut:
+    """`psis.leave_out` of all observations, with about `smoothed` tails fitted beside the uneven.
+
+    `rough` comes from some of the draws. It only guesses whose terms will be wanted: where it
+    guesses wrong, they are computed a second time.
+    """
+    likely = np.sort(_least_even(rough.unevenness, _KEPT_TERMS // count(draws)))
+    left, terms = _unsmoothed(found, draws, rough.lppd, likely)
+    wanted = ~((left.unevenness < psis.EVEN) & np.isfinite(left.elpd + left.lppd))
+    wanted[likely[_least_even(left.unevenness[likely], smoothed)]] = True
+    kept = wanted[likely] & np.isfinite(terms).all(axis=1)
+    left.update(likely[kept], psis.leave_out(terms[kept], r_eff)[0])
+    wanted[likely[kept]] = False
+    if (others := np.flatnonzero(wanted)).size:
+        blocks = (psis.leave_out(block, r_eff)[0] for block in found.log_lik(draws, others))
+        left.update(others, psis.LeftOut.join(blocks))
+    return left
+
+
+def _least_even(unevenness: Array, most: int) -> Array:
+    return np.argsort(-unevenness, kind="stable")[:most]
+
+
+@np.errstate(all="ignore")
+def _unsmoothed(
+    found: Observations, draws: Draws, typical: Array, kept: Array
+) -> tuple[psis.LeftOut, Array]:
+    """The estimates from raw weights, and the terms of the observations `kept`.
+
+    Weights are relative to each observation's `typical` term. Where they overflow even so, or a
+    term is not finite, the estimates are not finite either.
+    """
+    total, done = count(draws), 0
+    terms = np.empty((len(kept), total))
+    largest, weight, likelihood = np.zeros((3, found.size))
+    for batch in found.log_lik_by_draw(draws):
+        terms[:, done : (done := done + len(batch))] = batch[:, kept].T
+        weights = np.exp(np.subtract(typical, batch, out=batch), out=batch)
+        np.maximum(largest, weights.max(axis=0), out=largest)
+        weight += weights.sum(axis=0)
+        likelihood += np.reciprocal(weights, out=weights).sum(axis=0)
+    elpd, lppd = typical - np.log(weight / total), typical + np.log(likelihood / total)
+    return psis.LeftOut(elpd, lppd, np.full(found.size, np.nan), total * largest / weight), terms

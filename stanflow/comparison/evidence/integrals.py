@@ -1,0 +1,224 @@
+"""The two integrals whose ratio is the evidence: Z(prior x likelihood) and Z(prior)."""
+
+import math
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from stanflow.arrays import Array, Draws
+from stanflow.comparison.evidence.bridge import Integral, bridge
+from stanflow.derive.result import Refusal
+from stanflow.diagnostics.computation import diagnose
+from stanflow.diagnostics.methods import is_chain
+from stanflow.engines import Evaluator
+from stanflow.engines.columns import to_json
+from stanflow.errors import NotDerivableError
+from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict
+from stanflow.inference import registry
+from stanflow.language.tree import Type
+from stanflow.language.walk import find
+from stanflow.problem import Problem
+from stanflow.quantities import terms
+from stanflow.quantities.draws import count, info_of, parameters_of, take
+from stanflow.quantities.prior.draw import PriorDraws, draw_prior
+
+_FIRST_DRAWS = 4000
+_CHAINS = 4
+_ROUNDS = 3
+_ADAPT_DELTAS = (None, 0.99, 0.999)
+_MOST_NUMBERS = 20_000_000
+# Stan's densities on these sets are with respect to measures of its own choosing. Bridging both
+# integrals in the same unconstrained space makes that choice cancel.
+_OWN_MEASURE = ("unit_vector", "sum_to_zero_vector", "sum_to_zero_matrix")
+
+
+def prior_integral(problem: Problem, *, mcse: float, max_draws: int, seed: int) -> Integral:
+    """Z(prior): the mass that the declarations leave, or else bridged. Refuses if improper."""
+    if not problem.program.parameters:
+        return Integral(float(terms.totals(problem, {}).prior.sum()), 0.0)
+    own_measure = any(t.name in _OWN_MEASURE for t in find(Type, problem.program.parameters))
+    # Each model has its own random numbers, or the errors of a Bayes factor would not add.
+    stream = zlib.crc32((problem.source.text + to_json(problem.data)).encode())
+    draws = _FIRST_DRAWS
+    for attempt in range(_ROUNDS):
+        prior = draw_prior(problem, draws, seed=_seed(seed, stream, attempt))
+        require_trusted(prior, "the evidence")
+        if prior.log_mass is not None and not own_measure:
+            integral = Integral(prior.log_mass, prior.log_mass_mcse or 0.0)
+        else:
+            evaluator = problem.evaluator(problem.derivation.prior_only)
+            integral = _bridged(problem, evaluator, prior.values, 1, seed, likelihood=False)
+        size = sum(value[0].size for value in prior.values.values())
+        draws, before = _more(draws, integral.mcse / mcse, max_draws, size), draws
+        if draws == before:
+            break
+    return integral
+
+
+def require_trusted(prior: PriorDraws, purpose: str) -> None:
+    """Refuse a prior that could only be sampled by NUTS, if NUTS failed its checks."""
+    if not prior.trusted:
+        raise NotDerivableError(
+            f"{purpose} needs draws from the prior, and NUTS could not sample it: "
+            f"{_complaints(prior.findings)} The prior may be improper. Give each parameter one "
+            "proper statement of its own, such as `sigma ~ exponential(1);`."
+        )
+
+
+def posterior_integral(
+    problem: Problem, tree: xr.DataTree, *, mcse: float, max_draws: int, seed: int
+) -> tuple[Integral, list[Finding]]:
+    """Z(prior x likelihood), from the fit's draws if they serve and otherwise from new ones."""
+    evaluator = problem.evaluator()
+    if evaluator.size == 0:
+        totals = terms.totals(problem, {})
+        return Integral(float(totals.prior.sum() + totals.likelihood.sum()), 0.0), []
+    info = info_of(tree)
+    if info.get("log_integral_error", math.inf) <= mcse and diagnose(problem, tree).ok:
+        points = evaluator.unconstrain(parameters_of(problem, tree["posterior"].to_dataset()))
+        constant = _dropped(problem, evaluator, points, likelihood=True)
+        note = Finding(
+            "evidence", Verdict.NOTE, "It is a sum over the grid, with the grid's error."
+        )
+        return Integral(info["log_integral"] + constant, info["log_integral_error"]), [note]
+    notes = []
+    draws, care = _FIRST_DRAWS, 0
+    reason = "" if is_chain(tree) else f"Draws by {tree.attrs['method']} are not exact enough"
+    for attempt in range(_ROUNDS + 1):
+        if attempt or reason:
+            tree = _refit(problem, tree, draws, care=care, seed=_seed(seed, attempt))
+        chains = tree["posterior"].sizes["chain"]
+        draws = chains * tree["posterior"].sizes["draw"]
+        diagnosis = diagnose(problem, tree)
+        if not diagnosis.ok:
+            if care == len(_ADAPT_DELTAS) - 1 or attempt == _ROUNDS:
+                raise NotDerivableError(
+                    "the evidence needs sound draws, and a longer, more careful NUTS run failed "
+                    f"its checks too: {_complaints(diagnosis.findings)} "
+                    "Follow the advice of fit.diagnose() first."
+                )
+            reason = reason or "The draws failed their checks"
+            if not care:
+                draws = max(min(2 * draws, max_draws), 4 * _FIRST_DRAWS)
+            care += 1
+            continue
+        values = parameters_of(problem, tree["posterior"].to_dataset())
+        integral = _bridged(problem, evaluator, values, chains, seed, likelihood=True)
+        draws, before = _more(draws, integral.mcse / mcse, max_draws, evaluator.size), draws
+        if draws == before:
+            break
+        reason = reason or f"The fit's {before:,} draws left an error of {integral.mcse:.2g}"
+    if reason:
+        message = f"{reason}, so the evidence rests on {integral.draws:,} new draws by NUTS."
+        notes.append(Finding("evidence", Verdict.NOTE, message))
+    return integral, notes
+
+
+def draws_that_fit(size: int) -> int:
+    """The most new draws of `size` parameters that are held in memory."""
+    return _MOST_NUMBERS // max(size, 1)
+
+
+def _more(draws: int, excess: float, max_draws: int, size: int) -> int:
+    """The draws that should divide an error by `excess`; `draws` again if there is no gain."""
+    if excess <= 1:
+        return draws
+    most = min(max_draws, draws_that_fit(size))
+    wanted = math.ceil(min(draws * max(1.5 * excess**2, 2), most))
+    return wanted if wanted > 1.2 * draws else draws
+
+
+def _refit(problem: Problem, tree: xr.DataTree, draws: int, *, care: int, seed: int) -> xr.DataTree:
+    """NUTS again, with chains that start at the fit's draws, so that no mode it found is lost."""
+    posterior = tree["posterior"].to_dataset()
+    earlier = info_of(tree).get("settings", {}) if tree.attrs["method"] == "nuts" else {}
+    settings = {name: earlier.get(name) for name in ("adapt_delta", "max_treedepth")}
+    if least := _ADAPT_DELTAS[care]:
+        settings["adapt_delta"] = max(settings["adapt_delta"] or 0, least)
+    values = parameters_of(problem, posterior)
+    known = posterior.sizes["chain"] if is_chain(tree) else 2 * _CHAINS
+    last = take(values, np.arange(1, known + 1) * count(values) // known - 1)
+    evaluator = problem.evaluator()
+    inits = [  # a chain that stuck where its density overflows starts afresh
+        {name: value[row] for name, value in last.items() if "." not in name and usable}
+        for row, usable in enumerate(
+            np.isfinite(evaluator.log_densities(evaluator.unconstrain(last)))
+        )
+    ]
+    inits += [{}] * (_CHAINS - known if is_chain(tree) else _CHAINS)
+    settings |= {"inits": inits, "chains": len(inits), "draws": math.ceil(draws / len(inits))}
+    return registry.run(problem, "nuts", seed=problem.refit_seed(seed), **settings)
+
+
+def _bridged(
+    problem: Problem,
+    evaluator: Evaluator,
+    values: Draws,
+    chains: int,
+    seed: int,
+    *,
+    likelihood: bool,
+) -> Integral:
+    points = evaluator.unconstrain(values)
+    if lost := int((~np.isfinite(points)).any(axis=1).sum()):
+        raise NotDerivableError(
+            f"{lost:,} of {len(points):,} draws lie on or outside their declared bounds, where "
+            "the evidence cannot use them. If they were rounded, sample again with more digits "
+            "(CmdStan's sig_figs); otherwise use priors with less weight at the bounds."
+        )
+    # Two fits with the same seed must not share their proposals.
+    rng = np.random.default_rng([seed, zlib.crc32(points.tobytes())])
+    _restore_radii(problem, evaluator, values, points, rng)
+    constant = _dropped(problem, evaluator, points, likelihood=likelihood)
+    found = bridge(evaluator.log_densities, points.reshape(chains, -1, evaluator.size), rng)
+    return replace(found, log_value=found.log_value + constant)
+
+
+def _restore_radii(
+    problem: Problem, evaluator: Evaluator, values: Draws, points: Array, rng: np.random.Generator
+) -> None:
+    """Stan samples a unit vector with a chi-distributed length, which the draws do not keep."""
+    for declaration in problem.program.parameters:
+        if not any(t.name == "unit_vector" for t in find(Type, declaration)):
+            continue
+        if declaration.type.slots:
+            reason = "the evidence cannot be computed with a unit vector inside a tuple."
+            remedy = "declare it on its own"
+            raise problem.error(Refusal(declaration.span, reason, remedy))
+        few, name = take(values, slice(10)), declaration.name
+        flipped = evaluator.unconstrain(few | {name: -few[name]})
+        columns = np.flatnonzero((flipped != evaluator.unconstrain(few)).any(axis=0))
+        length = few[name].shape[-1]
+        radii = np.sqrt(rng.chisquare(length, (len(points), len(columns) // length)))
+        points[:, columns] *= np.repeat(radii, length, axis=1)
+
+
+def _dropped(problem: Problem, evaluator: Evaluator, points: Array, *, likelihood: bool) -> float:
+    """The constants that Stan drops from the evaluator's log density.
+
+    Every draw is tried, since a branch that few of them take may drop other constants.
+    """
+    some = points[np.isfinite(points).all(axis=1)]
+    totals = terms.totals(problem, evaluator.constrain(some))
+    full = totals.prior.sum(axis=1) + terms.log_jacobian(problem, some)
+    if likelihood:
+        full = full + totals.likelihood
+    dropped = full - evaluator.log_densities(some)
+    if not np.ptp(dropped) <= 1e-4 + VERIFICATION_TOLERANCE * np.abs(full).max():
+        raise NotDerivableError(
+            "the evidence cannot be computed: what Stan drops from this program's density differs "
+            "from draw to draw. Write each `~` statement as `target += ..._lpdf(...)`."
+        )
+    return float(np.median(dropped))
+
+
+def _complaints(findings: Iterable[Finding]) -> str:
+    grave = Verdict.NOT_CHECKED.severity
+    return " ".join(f.message for f in findings if f.verdict.severity >= grave)
+
+
+def _seed(*entropy: int) -> int:
+    return int(np.random.default_rng(entropy).integers(2**31))

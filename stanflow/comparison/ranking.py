@@ -1,0 +1,187 @@
+"""Models ranked by cross-validation, and what their differences mean."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats import compare
+from scipy.special import ndtr, stdtr, stdtrit
+
+from stanflow.comparison.comparable import Adjustment, require_comparable
+from stanflow.comparison.cross_validation.elpd import (
+    KFold,
+    Loo,
+    independent_scores,
+    rescored,
+    standard_error,
+)
+from stanflow.comparison.cross_validation.kfold import group_values, kfold
+from stanflow.comparison.cross_validation.loo import loo
+from stanflow.comparison.cross_validation.observations import (
+    Observations,
+    OwnObservations,
+    observations,
+)
+from stanflow.errors import NotDerivableError, StanflowError
+from stanflow.findings import ELPD_FEW_OBSERVATIONS, ELPD_NO_DIFFERENCE, Finding, Verdict
+from stanflow.problem import Problem
+from stanflow.wording import listed
+
+type Fits = Mapping[str, tuple[Problem, xr.DataTree]]
+
+CLEAR_SES = 2.0
+_LARGEST = 5
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """`table` is ArviZ's, best first, and `scores` holds each model's `ELPDData` on one scale.
+
+    `differences` are the best model's scores less the next one's, for each observation. `largest`
+    names those furthest from zero, or the groups if whole groups were left out.
+    """
+
+    table: pd.DataFrame
+    scores: dict[str, Any]
+    sentence: str
+    findings: tuple[Finding, ...]
+    method: str
+    unit: str
+    differences: Any
+    largest: pd.Series
+
+
+def rank(
+    fits: Fits, *, refit: bool = False, k: int | None = None, group_by: Any = None, **options: Any
+) -> Ranking:
+    """Rank by PSIS-LOO, or by k-fold on the same folds if `k` or `group_by` is given."""
+    problems = {name: problem for name, (problem, _) in fits.items()}
+    adjustments = require_comparable(problems, pointwise=True)
+    found = {name: _observations(name, *fit, adjustments[name]) for name, fit in fits.items()}
+    scores: dict[str, Any]
+    if k is None and group_by is None:
+        scores = {name: loo(*fit, refit=refit, warn=False, **options) for name, fit in fits.items()}
+        method = "leave-one-out cross-validation"
+    elif refit:
+        raise StanflowError("refit=True is for LOO, and k or group_by for k-fold: give one of them")
+    else:
+        options |= {"group_by": _groups(problems, group_by), "warn": False}
+        scores = {
+            name: kfold(*fit, 10 if k is None else k, **options) for name, fit in fits.items()
+        }
+        method = f"{next(iter(scores.values())).n_folds}-fold cross-validation"
+        method += "" if group_by is None else " by group"
+    first = next(iter(problems.values()))
+    if any("likelihood" in outcome.feeds for outcome in first.outcomes):
+        method = "one-step-ahead conditional scores"
+    scores = {name: _adjusted(score, adjustments[name]) for name, score in scores.items()}
+    table = _table(scores)
+
+    findings, doubted = [], []
+    for name in table.index:
+        told = [f for f in scores[name].findings if f.verdict is not Verdict.PASS]
+        findings += [replace(f, message=f"{name}: {f.message}") for f in told]
+        doubted += [name] if scores[name].warning else []
+        if adjustments[name].pointwise.any():
+            findings.append(Finding("compare", Verdict.NOTE, adjustments[name].note))
+    findings.sort(key=lambda finding: -finding.verdict.severity)
+
+    best, second = table.index[:2]
+    gaps = scores[best].elpd_i.values.ravel() - scores[second].elpd_i.values.ravel()
+    units = independent_scores(scores[best])
+    apart = units.values.ravel() - independent_scores(scores[second]).values.ravel()
+    at = np.argsort(-np.abs(apart), kind="stable")[:_LARGEST]
+    if group_by is None:
+        groups, unit = None, found[best].unit
+        names = pd.Index([found[best].name(i) for i in at], name="observation")
+    else:
+        groups, unit = units.size, "one group"
+        names = pd.Index(units["group"].values[at].astype(str), name="group")
+    largest = pd.Series(apart[at], names, name="difference")
+    sentence = conclude(table, method, len(gaps), groups)
+    if doubted:
+        sentence += f" The scores of {listed(doubted)} did not pass all their checks."
+    return Ranking(table, scores, sentence, tuple(findings), method, unit, gaps, largest)
+
+
+def _observations(
+    name: str, problem: Problem, tree: xr.DataTree, adjustment: Adjustment
+) -> Observations:
+    try:
+        found = observations(problem, tree)
+    except NotDerivableError as error:
+        raise NotDerivableError(f"{name}: {error}") from None
+    if isinstance(found, OwnObservations) and (
+        found.size != len(adjustment.pointwise) or any(o.transform for o in problem.outcomes)
+    ):
+        raise NotDerivableError(
+            f"cannot compare {name!r}: its own `log_lik` must have one element for each of the "
+            f"{len(adjustment.pointwise):,} observations, of an outcome that is not transformed."
+        )
+    return found
+
+
+def _groups(problems: Mapping[str, Problem], group_by: Any) -> Any:
+    """A named grouping from whichever model has it: a pooled model does not."""
+    if not isinstance(group_by, str):
+        return group_by
+    errors = []
+    for problem in problems.values():
+        try:
+            return group_values(problem, group_by)
+        except StanflowError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _adjusted(score: Loo | KFold, adjustment: Adjustment) -> Loo | KFold:
+    return rescored(score, score.elpd_i + adjustment.pointwise.reshape(score.elpd_i.shape))
+
+
+def _table(scores: Mapping[str, Any]) -> pd.DataFrame:
+    """ArviZ's table. Stacking exponentiates the scores, so it gets them relative to the best.
+
+    ArviZ's `dse` divides by the number of scores, where its `se` divides by one less, and its
+    `p_worse` takes `dse` as known. Both matter when the scores are those of a few groups.
+    """
+    flat = {name: independent_scores(score).values.ravel() for name, score in scores.items()}
+    best = np.max(list(flat.values()), axis=0)
+    relative = {
+        name: replace(score, elpd_i=xr.DataArray(flat[name] - best), n_data_points=len(best))
+        for name, score in scores.items()
+    }
+    with np.errstate(divide="ignore", invalid="ignore"):
+        table = compare(relative, method="stacking", round_to="none")
+        table["dse"] = [standard_error(flat[name] - flat[table.index[0]]) for name in table.index]
+        table["p_worse"] = stdtr(len(best) - 1, -table["elpd_diff"] / table["dse"])
+    return table
+
+
+def conclude(table: pd.DataFrame, method: str, size: int, groups: int | None = None) -> str:
+    """The result in a sentence that can be quoted (Sivula et al. 2025 for its limits).
+
+    A clear difference is as improbable under a t distribution as `CLEAR_SES` are under a normal.
+    """
+    units, noun = (size, "observations") if groups is None else (groups, "groups")
+    clear = float(stdtrit(units - 1, ndtr(CLEAR_SES)))
+    best, clauses = table.index[0], []
+    for name, row in table.iloc[1:].iterrows():
+        gap = abs(row.elpd_diff)
+        numbers = f"(elpd difference {gap:,.1f}, SE {row.dse:,.1f})"
+        if gap < ELPD_NO_DIFFERENCE:
+            clauses.append(f"about as well as {name} {numbers}")
+        elif gap < clear * row.dse:
+            clauses.append(f"not clearly better than {name} {numbers}")
+        else:
+            clauses.append(f"better than {name} {numbers}")
+    scored = f"{size:,} observations" + ("" if groups is None else f" in {groups:,} groups")
+    sentence = f"By {method} on {scored}, {best} predicts {listed(clauses, len(clauses))}."
+    if units < ELPD_FEW_OBSERVATIONS:
+        sentence += (
+            f" With under {ELPD_FEW_OBSERVATIONS} {noun} the SE tends to be too small, and a clear "
+            f"difference here needs {clear:.1f} SEs."
+        )
+    return sentence

@@ -1,0 +1,1 @@
+"""Derived programs that draw from the prior."""

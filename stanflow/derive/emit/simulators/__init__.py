@@ -1,0 +1,1 @@
+"""Derived programs that draw outcomes or give their means."""

@@ -1,0 +1,208 @@
+"""Small programs whose outputs say what an outcome's laws, and the loose terms, are worth.
+
+Those that take `slots` work on chosen observations: one with slot k fills row k of the output,
+and one with slot 0 is passed over. Every name that they add starts with `PROBE`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from stanflow.derive.emit.assemble import assemble, block
+from stanflow.derive.emit.densities.log_densities import units
+from stanflow.derive.emit.simulators.composites import Composites, add_terms
+from stanflow.derive.emit.simulators.random import Sampler
+from stanflow.derive.recognize.recognized import Recognized
+from stanflow.derive.recognize.sites import laws
+from stanflow.derive.recognize.sites.laws import CANDIDATE, Site
+from stanflow.derive.recognize.sites.weights import weight_of
+from stanflow.derive.syntax.build import ONE, UNKNOWN, Body, add_to, at, code, expr, reals, tally
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.flow import expand, indices_of, prune, rename, root
+from stanflow.derive.syntax.scope import plain
+from stanflow.derive.term import Term
+from stanflow.language.tree import (
+    Assignment,
+    Block,
+    Declaration,
+    Expr,
+    For,
+    If,
+    Literal,
+    Statement,
+    Type,
+    Variable,
+)
+from stanflow.language.walk import find, substitute
+
+PROBE = "sf_probe_"
+SLOTS, ROWS, WIDTH = (f"{PROBE}{name}" for name in ("slots", "rows", "width"))
+
+
+def program(
+    flat: Flat, purpose: str, outputs: Iterable[Declaration], body: Body, **more: Body
+) -> str:
+    outputs = tuple(outputs)
+    body = prune(expand(body, Term, lambda _: ()), [output.name for output in outputs])
+    given = {name: (*getattr(flat.program, name), *added) for name, added in more.items()}
+    flat = replace(flat, program=replace(flat.program, **given))  # type: ignore[arg-type]
+    return assemble(flat, purpose, generated_quantities=(*outputs, *block(body)))
+
+
+def _each_site(seen: Recognized, outcome: str, emit: Callable[[Site], Body]) -> Body:
+    return expand(seen.sites.body, Site, lambda s: emit(s) if root(s.owner) == outcome else ())
+
+
+def _of(name: str, owner: Expr) -> Expr:
+    return at(PROBE + name, indices_of(owner))
+
+
+def _slotted(seen: Recognized, outcome: str) -> Body:
+    slots = Declaration(Type("int", dims=units(seen, outcome)), SLOTS)
+    return Declaration(Type("int"), ROWS), Declaration(Type("int"), WIDTH), slots
+
+
+def _share(seen: Recognized, term: Term) -> Expr:
+    """What a term adds, less a weight that its whole statement has."""
+    others = (t for t, _ in seen.terms if term.weight and t.span == term.span and not t.completes)
+    shared = term.weight in [weight_of(seen, other) for other in others]
+    return (replace(term, weight=None) if shared else term).amount()
+
+
+def survey(seen: Recognized, outcome: str, values: Iterable[Expr]) -> str:
+    """For each observation, the number of its `site` and what each `term_KEY` adds to it.
+
+    `value_K` is the K-th of the constant `values`.
+    """
+    scope, sizes, sites = seen.scope, units(seen, outcome), seen.sites.of[outcome]
+    own = [term for term, _ in seen.terms if term.owner and root(term.owner) == outcome]
+
+    def number(site: Site) -> Body:
+        k = next(k for k, other in enumerate(sites, 1) if other is site)
+        return Assignment(_of("site", site.owner), "=", Literal(str(k))), *site.statements
+
+    def add(term: Term) -> Body:
+        if not term.owner or root(term.owner) != outcome:
+            return ()
+        return add_to(_of(f"term_{term.key}", term.owner), _share(seen, term))
+
+    outputs = [tally(f"{PROBE}site", sizes)]
+    outputs += [reals(f"{PROBE}term_{k}", sizes, zero=True) for k in sorted({t.key for t in own})]
+    for k, value in enumerate(values):
+        declared = (
+            plain(scope.declarations[str(root(value))].type) if scope.rank(value) else Type("real")
+        )
+        outputs.append(Declaration(declared, f"{PROBE}value_{k}", value))
+    body = expand(_each_site(seen, outcome, number), Term, add)
+    return program(seen.flat, f"the terms of each observation of {outcome}", outputs, body)
+
+
+def masses(seen: Recognized, outcome: str) -> str:
+    """The `log_mass` of each law within the support, where its structure gives that."""
+    composites = Composites(seen, Sampler(seen.scope), draws=False)
+
+    def measure(site: Site) -> Body:
+        slot = at(SLOTS, indices_of(site.owner))
+        output, unused = at(f"{PROBE}log_mass", [slot]), reals(seen.scope.fresh("drawn"))
+        match site.law:
+            case _ if site.by_hand:
+                return ()
+            case laws.ByHand() | laws.Row() | laws.Opaque():
+                body = add_terms(tuple(map(composites.integrated, site.own)), output)
+            case laws.Censored(law) | law:
+                body = composites.statements(law, site.span, output, Variable(unused.name))
+        return (If(expr("slot > 0", slot=slot), (unused, *body)),)
+
+    output = reals(f"{PROBE}log_mass", [Variable(ROWS)], zero=True)
+    body = expand(_each_site(seen, outcome, measure), Statement, composites.split)
+    purpose = f"the total probability of each observation of {outcome}"
+    return program(seen.flat, purpose, [output], body, data=_slotted(seen, outcome))
+
+
+def is_integrable(seen: Recognized, site: Site) -> bool:
+    """Whether a site reads its outcome in densities alone, each of which then integrates to one."""
+    composites = Composites(seen, Sampler(seen.scope), draws=False)
+    output = Variable(f"{PROBE}log_mass")
+    own = add_terms(tuple(map(composites.integrated, site.own)), output)
+    body = expand(seen.sites.body, Site, lambda other: own if other is site else ())
+    body = expand(expand(body, Term, lambda _: ()), Statement, composites.split)
+    read = seen.flow.sources(*prune(body, [output.name]), stop=seen.known.unknown | seen.structure)
+    return read.isdisjoint(seen.outcomes)
+
+
+def extents(seen: Recognized, outcome: str) -> str:
+    """The `lower` and `upper` ends of the support, for the observations with a law by hand."""
+
+    def mark(site: Site) -> Body:
+        support = seen.support(site.owner)
+        lower = support.lower or expr("negative_infinity()")
+        upper = support.upper or expr("positive_infinity()")
+        ends = {"a": _of("lower", site.owner), "b": _of("upper", site.owner)}
+        marked = code("a = lower_end; b = upper_end;", lower_end=lower, upper_end=upper, **ends)
+        return marked if isinstance(site.law, laws.ByHand) else ()
+
+    outputs = [tally(PROBE + end, units(seen, outcome), UNKNOWN) for end in ("lower", "upper")]
+    body = _each_site(seen, outcome, mark)
+    return program(seen.flat, f"where {outcome} has a law written by hand", outputs, body)
+
+
+def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool = False) -> str:
+    """The `log_density` of each law written by hand, at up to `width` other values.
+
+    Numbers that are `whole` run from `first` to `last`, which are data. Real `values` are
+    parameters. The terms that complete a law count only if it is to be `completed`.
+    """
+    scope, table = seen.scope, (Variable(ROWS), Variable(WIDTH))
+    kind = Type("int" if scope.kind(Variable(outcome)).base == "int" else "real")
+    k, value, log_p = (Variable(scope.fresh(stem)) for stem in ("k", "value", "log_p"))
+
+    def evaluate(site: Site) -> Body:
+        if not site.by_hand:
+            return ()
+        slot = at(SLOTS, indices_of(site.owner))
+        first, last = (at(PROBE + end, [slot]) for end in ("first", "last"))
+        given = (
+            expr("first + k - 1", first=first, k=k) if whole else at(f"{PROBE}values", [slot, k])
+        )
+        terms = tuple(substitute(s, {CANDIDATE.name: value}) for s in site.by_hand.statements)
+        local = {d.name: scope.fresh(d.name) for d in find(Declaration, terms)}
+        step = (
+            Declaration(kind, value.name, given),
+            reals(log_p.name, zero=True),
+            Block(tuple(rename(statement, local) for statement in add_terms(terms, log_p))),
+            *add_to(at(f"{PROBE}log_density", [slot, k]), log_p),
+        )
+        count = expr("last - first + 1", first=first, last=last) if whole else table[1]
+        return (If(expr("slot > 0", slot=slot), (For(k.name, ONE, count, step),)), *site.statements)
+
+    def complete(term: Term) -> Body:
+        if not (completed and term.completes == outcome and term.owner):
+            return ()
+        slot = at(SLOTS, indices_of(term.owner))
+        step = add_to(at(f"{PROBE}log_density", [slot, k]), _share(seen, term))
+        return (If(expr("slot > 0", slot=slot), (For(k.name, ONE, table[1], step),)),)
+
+    data = _slotted(seen, outcome)
+    parameters: tuple[Declaration, ...] = ()
+    if whole:
+        data += tuple(
+            Declaration(Type("int", dims=table[:1]), PROBE + e) for e in ("first", "last")
+        )
+    else:
+        parameters = (reals(f"{PROBE}values", table),)
+    output = reals(f"{PROBE}log_density", table, zero=True)
+    body = expand(_each_site(seen, outcome, evaluate), Term, complete)
+    purpose = f"the law of {outcome} at other values"
+    return program(seen.flat, purpose, [output], body, data=data, parameters=parameters)
+
+
+def sums(flat: Flat, count: int, amounts: Callable[[Term], Mapping[int, Expr]]) -> str:
+    """`count` totals, to some of which each term adds an amount."""
+
+    def add(term: Term) -> Body:
+        each = amounts(term).items()
+        return tuple(
+            s for k, v in each for s in add_to(at(f"{PROBE}sums", [Literal(str(k + 1))]), v)
+        )
+
+    output = reals(f"{PROBE}sums", [Literal(str(count))], zero=True)
+    return program(flat, "totals of some terms", [output], expand(flat.body, Term, add))

@@ -1,0 +1,205 @@
+"""The program that draws new outcomes, or gives their means, from the parameters.
+
+    for (n in 1:N)                          for (n in 1:N) {
+      log(y[n]) ~ normal(mu[n], s);           y_scaled[n] = normal_rng(mu[n], s);
+                                              y_rep[n] = exp(y_scaled[n]);
+                                            }
+
+It leaves out laws written by hand, and those of whole rows, which are inverted outside Stan.
+"""
+
+from collections.abc import Iterator
+
+from stanflow.derive.distributions import FAMILIES, Density, density_of
+from stanflow.derive.emit.assemble import assemble, block, helper, source_line
+from stanflow.derive.emit.densities.log_densities import each_element, require_placed, twin
+from stanflow.derive.emit.simulators.composites import Composites
+from stanflow.derive.emit.simulators.random import Sampler, mean_through, no_mean
+from stanflow.derive.normalize.scalarise import without_glm
+from stanflow.derive.recognize.recognized import Recognized
+from stanflow.derive.recognize.sites import laws
+from stanflow.derive.recognize.sites.grouping import OWN_GENERATOR
+from stanflow.derive.recognize.sites.laws import Site
+from stanflow.derive.recognize.terms.variates import DRAW, is_linear, parts
+from stanflow.derive.result import RefusedError
+from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, reals
+from stanflow.derive.syntax.elements import length, select
+from stanflow.derive.syntax.flow import expand, indices_of, prune, root
+from stanflow.derive.syntax.scope import INT, shape
+from stanflow.derive.term import Term
+from stanflow.language.tree import (
+    Assignment,
+    Call,
+    Declaration,
+    Expr,
+    Literal,
+    Span,
+    Statement,
+    Type,
+    Variable,
+)
+from stanflow.language.walk import find, walk
+
+
+def replicates(seen: Recognized, prefix: str, *, means: bool = False) -> str:
+    writer = Writer(seen, prefix, means=means)
+    outputs, body = writer.write()
+    if not means:
+        body = _vectorised(seen, prefix) or body
+    purpose = "the expected value of each outcome" if means else "new outcomes"
+    quantities = (*outputs, *block(prune(body, [output.name for output in outputs])))
+    return assemble(
+        seen.flat, purpose, writer.sampler.functions.values(), generated_quantities=quantities
+    )
+
+
+def _vectorised(seen: Recognized, prefix: str) -> Body | None:
+    """One call for each outcome, where Stan's generators allow it: ten times a loop's speed."""
+    scope, draws = seen.scope, dict[int, Body]()
+    if not all(isinstance(site.law, laws.Family) for site in find(Site, seen.sites.body)):
+        return None
+    for term in find(Term, seen.roles.flat.body):
+        if not term.is_likelihood:
+            continue
+        density = without_glm(term).density
+        family = FAMILIES.get(density.family) if density else None
+        if not (density and family) or family.draw or any(family.ranks) or term.truncation:
+            return None
+        name, users = root(density.variate), scope.overloads(family.density)
+        if density.variate != Variable(str(name)) or name not in seen.outcomes or users:
+            return None
+        if scope.rank(density.variate) != 1 or not any(map(scope.rank, density.args)):
+            return None
+        draw = Call(f"{family.name}_rng", density.args)
+        draws[id(term)] = (
+            source_line(term),
+            Assignment(twin(density.variate, prefix, "rep"), "=", draw),
+        )
+    return expand(seen.roles.flat.body, Term, lambda term: draws.get(id(term), ()))
+
+
+class Writer:
+    """`live` names the copies of the outcomes in which a forward simulation keeps its draws."""
+
+    def __init__(
+        self,
+        seen: Recognized,
+        prefix: str,
+        *,
+        means: bool = False,
+        live: dict[str, str] | None = None,
+    ) -> None:
+        self.seen, self.scope, self.prefix, self.live = seen, seen.scope, prefix, live
+        self.sampler = Sampler(seen.scope, means=means)
+        self.composites = Composites(seen, self.sampler)
+        self.steps = Variable(seen.scope.fresh("steps"))
+
+    def write(self) -> tuple[list[Declaration], Body]:
+        seen, prefix = self.seen, self.prefix
+        for term, _ in seen.terms:
+            if term.owner is None and not seen.is_jacobian(term):
+                why = "cannot tell which one observation this term describes"
+                raise RefusedError(term.span, why, OWN_GENERATOR)
+        require_placed(seen)
+        outputs = []
+        for y in seen.outcomes:
+            if variate := seen.coarsened(y):
+                raise RefusedError(
+                    variate.span,
+                    f"the model describes only a count or a test of '{y}', not its values",
+                    "compute the left side beforehand, and pass it in as data",
+                )
+            if refusal := seen.masses[y].undrawn:
+                raise RefusedError(refusal.span, refusal.reason, refusal.remedy)
+            sizes = shape(self.scope.declarations[y].type)
+            outputs.append(reals(f"{prefix}{y}_rep", sizes))
+            if seen.transform_of(y):
+                outputs.append(reals(f"{prefix}{y}_scaled", sizes))
+        body = expand(expand(seen.sites.body, Site, self._site), Term, lambda _: ())
+        return outputs, expand(body, Statement, self.composites.split)
+
+    def keep(self, place: Expr, value: Expr) -> Statement:
+        """Put a value where later draws of a forward simulation will read it."""
+        assert self.live is not None
+        whole = helper("whole", value) if self.scope.kind(place) == INT else value
+        return Assignment(at(self.live[str(root(place))], indices_of(place)), "=", whole)
+
+    def _site(self, site: Site) -> Body:
+        span, means = site.span, self.sampler.means
+        match law := site.law:
+            case laws.Opaque(refusal):
+                raise RefusedError(span, refusal.reason, refusal.remedy)
+            case laws.ByHand() | laws.Row():
+                if self.live or self.seen.transform_of(str(root(site.owner))):
+                    how = "forward, as a series" if self.live else "for a transformed outcome"
+                    why = f"a density written by hand cannot be drawn {how}"
+                    raise RefusedError(span, why, OWN_GENERATOR)
+                return ()
+            case laws.Family() | laws.Censored():
+                family = law.family if isinstance(law, laws.Censored) else law
+                density = family.density
+                if self.sampler.log_total(density) != ZERO:
+                    why = f"'{density.family}' does not integrate to one"
+                    raise RefusedError(span, why, OWN_GENERATOR)
+                mass: Expr
+                completed = any(t.completes == root(site.owner) for t, _ in self.seen.terms)
+                if site.by_hand and not completed:  # the user's generator keeps to its own range
+                    mass, value = ZERO, self.sampler.value(density, family.truncation, span)
+                else:
+                    mass, value = self.composites.family(family, span)
+                whole = density if mass == ZERO and not family.truncation else None
+                return source_line(site), *self._store(density.variate, value, span, whole)
+        densities = map(
+            density_of, walk([self.seen.known.feeding(t.value) for t in find(Term, site)])
+        )
+        if means and any(density and density.family == "von_mises" for density in densities):
+            raise no_mean(span, "a mixture of angles")
+        draw = self.scope.add(reals(self.scope.fresh("drawn")))
+        mass = Variable(self.scope.add(reals(self.scope.fresh("log_mass"), zero=True)).name)
+        body = self.composites.statements(law, span, mass, Variable(draw.name))
+        stored = self._store(site.variate, Variable(draw.name), span)
+        return source_line(site), draw, self.scope.declarations[mass.name], *body, *stored
+
+    def _store(self, variate: Expr, value: Expr, span: Span, law: Density | None = None) -> Body:
+        """Assign a drawn variate, element by element, on the scale of the outcome."""
+        scope = self.scope
+        if not (rank := scope.rank(variate)):
+            return tuple(self._store_one(variate, value, span, law))
+        sizes = tuple(length(scope, variate, axis) for axis in range(rank))
+        kind = scope.kind(value) if scope.rank(value) else None
+        declared = Type(("vector", "matrix")[rank - 1], sizes)
+        if kind and (kind.dims or kind.base == "row_vector"):
+            declared = Type(
+                kind.base.replace("int", "real"), sizes[kind.dims :], sizes[: kind.dims]
+            )
+        held = scope.add(Declaration(declared, scope.fresh("drawn"), value))
+
+        def one(indices: list[Expr], element: Expr | None = None) -> Body:
+            element = element or select(scope, variate, indices)
+            return tuple(self._store_one(element, at(held.name, indices), span, law))
+
+        listed = enumerate(parts(self.seen.references.meaning(variate)), 1)
+        each = [s for k, element in listed for s in one([Literal(str(k))], element)]
+        return block((held, *(each or each_element(scope, variate, one))))
+
+    def _store_one(
+        self, element: Expr, drawn: Expr, span: Span, law: Density | None
+    ) -> Iterator[Statement]:
+        transform = self.seen.transform(element)
+        if transform is None:
+            why = "the left side is not an invertible function of the outcome"
+            raise RefusedError(span, why, OWN_GENERATOR)
+        place = transform.place
+        result = twin(place, self.prefix, "rep")
+        if self.seen.transform_of(str(root(place))):
+            scaled = twin(place, self.prefix, "scaled")
+            yield Assignment(scaled, "=", drawn)
+            drawn = scaled
+        undone = transform.undo(drawn)
+        if self.sampler.means and not is_linear(transform.inverse, {DRAW.name}):
+            undone = mean_through(transform.inverse, law, span)
+        yield Assignment(result, "=", undone)
+        if self.live:
+            yield self.keep(place, result)
+            yield from add_to(self.steps, ONE)
+            yield Assignment(twin(place, self.prefix, "order"), "=", self.steps)

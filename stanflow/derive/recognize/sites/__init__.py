@@ -1,0 +1,1 @@
+"""The terms of each observation, grouped into a site with its law."""

@@ -1,0 +1,125 @@
+"""The distribution of one observation, as values that every emitter reads.
+
+A part of a law has a mass, which need not be one: `Weighted` multiplies it, and a `Mixture` adds
+those of its components. `measure/` finds out whether the whole adds up to one.
+"""
+
+from dataclasses import dataclass
+
+from stanflow.derive.distributions import Density
+from stanflow.derive.result import Refusal
+from stanflow.derive.syntax.build import Body
+from stanflow.language.tree import Expr, Slice, Statement, Variable
+
+CANDIDATE = Variable("<candidate>")
+
+
+@dataclass(frozen=True)
+class Family:
+    """One named density, of the observation or of an invertible function of it."""
+
+    density: Density
+    truncation: Slice | None = None
+
+
+@dataclass(frozen=True)
+class Censored:
+    """Other data say, row by row, whether a family gives its density or a range's probability."""
+
+    family: Family
+
+
+@dataclass(frozen=True)
+class Weighted:
+    log_weight: Expr
+    law: "Part"
+
+
+@dataclass(frozen=True)
+class Components:
+    """A vector of laws, written out."""
+
+    laws: tuple["Part", ...]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A variable that holds the log densities of one law, or of a vector of them."""
+
+    place: Expr
+
+
+@dataclass(frozen=True)
+class Mixture:
+    components: "Part"
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A law among statements whose terms are log weights."""
+
+    before: Body
+    law: "Composite"
+    after: Body
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One law or another, by other data or by parameters."""
+
+    test: Expr
+    then: "Composite"
+    otherwise: "Composite"
+
+
+@dataclass(frozen=True)
+class PointMasses:
+    """Single values, each with the terms of its log probability, and a law within `window`."""
+
+    points: tuple[tuple[Expr, Body], ...]
+    rest: "Composite"
+    window: Slice
+
+
+@dataclass(frozen=True)
+class ByHand:
+    """Statements whose terms are the log density of a scalar at `CANDIDATE`."""
+
+    statements: Body
+
+
+@dataclass(frozen=True)
+class Row:
+    """Terms that together describe a row of bounded whole numbers, whose values can be listed."""
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Not understood well enough to be drawn."""
+
+    refusal: Refusal
+
+
+type Part = Family | Weighted | Components | Stored | Mixture
+type Composite = Part | Steps | Branch | PointMasses
+type Law = Composite | Censored | ByHand | Row | Opaque
+
+
+@dataclass(frozen=True, eq=False)
+class Site(Statement):
+    """The statements that describe one observation. Its span is that of their first term.
+
+    `own` are the same with its terms alone, less any weight that they share. `variate` is what its
+    densities describe. It is `flagged` if a column of the data picks between its terms and others.
+    `by_hand` is what to integrate, if only the program's own arithmetic says what the density is.
+    It `sets_trials` if its number of trials is made from the observation.
+    """
+
+    owner: Expr
+    statements: Body
+    own: Body
+    law: Law
+    variate: Expr
+    flagged: bool = False
+    by_hand: ByHand | None = None
+    sets_trials: bool = False

@@ -1,0 +1,1 @@
+"""Which data are observed, and whether each term is prior or likelihood."""

@@ -1,0 +1,254 @@
+"""Which observation each term of the likelihood belongs to, and what else that term reads.
+
+for (n in 2:N)
+  y[n] ~ normal(b * y[n - 1], s);       belongs to y[n]; y feeds other terms
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from stanflow.derive.distributions import CONDITIONALS
+from stanflow.derive.normalize.scalarise import scalarise
+from stanflow.derive.recognize.terms.dependence import Dependence
+from stanflow.derive.recognize.terms.gather import gathered
+from stanflow.derive.recognize.terms.references import ANY, Reference, References
+from stanflow.derive.recognize.terms.variates import DRAW, Transform
+from stanflow.derive.result import Refusal
+from stanflow.derive.syntax.build import Body, at
+from stanflow.derive.syntax.flat import Flat
+from stanflow.derive.syntax.flow import Flow, Path, expand, guards, header, located, loops, root
+from stanflow.derive.syntax.scope import INT, Scope
+from stanflow.derive.tails import log_chance
+from stanflow.derive.term import Role, Term
+from stanflow.language.tree import Binary, Expr, For, If, Span, Variable
+from stanflow.language.walk import find, names
+
+type Located = tuple[Term, Path]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The program with its terms as written. `shares` are the statements of the prior."""
+
+    flat: Flat
+    dependence: Dependence
+    shares: tuple[Span, ...]
+
+
+class Observations:
+    """The model with its likelihood in scalar terms, each marked with its `owner`.
+
+    `empty` are the parameters that have no elements with the data at hand. `feeding` are the
+    outcomes whose values enter other observations' terms, and `joint` says why the likelihood has
+    no term for each observation, if so. Outcomes in `conditional` are scored element by element.
+    """
+
+    def __init__(self, flat: Flat, outcomes: Sequence[str], empty: Collection[str] = ()) -> None:
+        self.outcomes, self.empty = tuple(outcomes), set(empty)
+        self.scope: Scope = flat.scope
+        self.roles = _with_shares(flat)
+        self.unit_ranks = dict.fromkeys(self.outcomes, 0)
+        self.joint: Refusal | None = None
+        self.feeding: set[str] = set()
+        self.conditional: set[str] = set()
+        self._transforms: dict[str, Expr | None] = {}
+        self._read(_each_term(self.roles.flat, self._scalar))
+        owners = self._find_owners()
+        marked = _each_term(self.flat, lambda t: (replace(t, owner=owners.get(id(t))),))
+        self._read(marked.map(gathered))
+
+    def _scalar(self, term: Term) -> Body:
+        return scalarise(self.scope, term) if term.is_likelihood else (term,)
+
+    def _read(self, flat: Flat) -> None:
+        self.flat, self.known = flat, Dependence(flat)
+        self.flow: Flow = self.known.flow
+        self.references = References(self.known, self.outcomes)
+        self.tainted, self.structure = self.references.tainted, self.references.structure
+        every = located(flat.body)
+        self.terms: list[Located] = [
+            (s, path) for s, path in every if isinstance(s, Term) and s.is_likelihood
+        ]
+        self._describing: dict[str, list[Expr]] = {name: [] for name in self.outcomes}
+        for term, _ in self.terms:
+            for name in self.flow.sources(term.value, by_value=True).intersection(self.outcomes):
+                self._describing[name] += self.described_by(term, name)
+
+    def rank(self, outcome: str) -> int:
+        return self.scope.rank(Variable(outcome))
+
+    def transform(self, variate: Expr) -> Transform | None:
+        return self.references.transform(variate)
+
+    def is_observed(self, variate: Expr) -> bool:
+        return self.references.is_observed(variate)
+
+    def is_bare(self, variate: Expr) -> bool:
+        return self.references.is_bare(variate)
+
+    def described_by(self, term: Term, outcome: str) -> list[Expr]:
+        """One element of each variate in a term that is an outcome, or a function of it.
+
+        If the term holds a density of the bare outcome, that is its scale.
+        """
+        found: list[Expr] = []
+        for variate in self.known.own_variates(term):
+            if outcome in self.flow.sources(variate, by_value=True, stop=self.known.summaries):
+                found += self.references.elements(variate)
+        found = [v for v in found if not (t := self.transform(v)) or root(t.place) == outcome]
+        return list(filter(self.is_bare, found)) or found
+
+    def coarsened(self, outcome: str) -> Expr | None:
+        """What the model describes of an outcome, if that is only a count or a test of it."""
+        found = self._describing[outcome]
+        lossy = all(self.scope.kind(v) == INT and not self.transform(v) for v in found)
+        return found[0] if found and lossy else None
+
+    def transform_of(self, outcome: str) -> Expr | None:
+        """The function of an outcome that the model describes, unless it is the outcome itself."""
+        if outcome not in self._transforms:
+            fixed = (v for v in self._describing[outcome] if not self.known.varies(v))
+            scaled = (v for v in fixed if (t := self.transform(v)) and t.inverse != DRAW)
+            self._transforms[outcome] = next(map(self.references.meaning, scaled), None)
+        return self._transforms[outcome]
+
+    def is_constant(self, term: Term) -> bool:
+        """Whether a term has no parameter and no density, like a transform's Jacobian."""
+        return not (self.known.varies(term.amount()) or term.call or self.known.own_variates(term))
+
+    def is_jacobian(self, term: Term) -> bool:
+        """Whether a term adjusts for a transformed outcome; `Layout` has the exact Jacobian."""
+        if term.completes or not self.is_constant(term):
+            return False
+        read = self.flow.sources(term.value).intersection(self.outcomes)
+        own = {str(root(term.owner))} if term.owner else read or self.outcomes
+        return all(map(self.transform_of, own))
+
+    def unit(self, reference: Reference) -> Expr:
+        """The observation that holds an element, or as much of its index as is known."""
+        kept = self.rank(reference.name) - self.unit_ranks[reference.name]
+        return at(reference.name, reference.indices[:kept])
+
+    def _own(self, term: Term, path: Path) -> set[Reference]:
+        """The observations that a term itself names, by the most telling evidence there is."""
+        references = self.references
+        read = list(references.within(term.value, path))
+        tests = [test for s in path if isinstance(s, If) for test in header(s)]
+        within = term.within if term.within and not self.scope.rank(term.within) else None
+        chance = None if term.negative else log_chance(term.value)
+        end = chance and (chance.window.lower or chance.density.variate)
+        for found in (
+            (r for r in references.described(within, path) if r.described) if within else (),
+            (reference for reference in read if reference.described),
+            (r for r in references.described(end, path) if r.described) if end else (),
+            _without_lags(read),
+            (reference for test in tests for reference in references.within(test, path)),
+        ):
+            if own := {self._known_part(reference) for reference in found}:
+                return own
+        return set()
+
+    def _known_part(self, reference: Reference) -> Reference:
+        indices: list[Expr] = []
+        for index in reference.indices:
+            if ANY.name in names(index) or not self.scope.is_single(index):
+                break
+            indices.append(index)
+        return Reference(reference.name, tuple(indices))
+
+    def _find_owners(self) -> dict[int, Expr]:
+        terms = [(term, path) for term, path in self.terms if not term.completes]
+        own = {id(term): self._own(term, path) for term, path in terms}
+        for term in (term for term, _ in terms if self.is_constant(term)):
+            own[id(term)] = {r for r in own[id(term)] if r.indices or not self.rank(r.name)}
+        for reference in (reference for found in own.values() for reference in found):
+            spare = self.rank(reference.name) - len(reference.indices)
+            self.unit_ranks[reference.name] = max(self.unit_ranks[reference.name], spare)
+        units = {key: set(map(self.unit, found)) for key, found in own.items()}
+        lagging = {id(t): units.pop(id(t)) for t, _ in terms if self._reads_lags(t, own[id(t)])}
+        units |= {key: set() for key in lagging}
+        owners: dict[int, Expr] = {}
+        for term, path in terms:
+            found = (
+                units[id(term)] or _beside(term, path, terms, units) or lagging.get(id(term), set())
+            )
+            if len(found) == 1:
+                owners[id(term)] = owner = next(iter(found))
+                if isinstance(owner, Variable) and self.rank(owner.name):
+                    self._whole(term, owner)
+            elif not self.is_jacobian(term):
+                self._refuse(term, "cannot tell which one observation this term belongs to")
+            if not self.is_constant(term):
+                self.feeding.update(self._others(term, path, owners.get(id(term))))
+        return owners
+
+    def _reads_lags(self, term: Term, own: set[Reference]) -> bool:
+        """Whether arithmetic reads only lags, and so may belong to the observation beside it."""
+        lags = own and all(any(find(Binary, reference.indices)) for reference in own)
+        return bool(lags) and not (self.known.variates(term) or log_chance(term.value))
+
+    def _whole(self, term: Term, owner: Variable) -> None:
+        """One joint normal or Student-t density has a conditional for each element."""
+        density, alone = term.density, len(self._describing[owner.name]) == 1
+        if (
+            density
+            and density.family in CONDITIONALS
+            and density.variate == owner
+            and alone
+            and not term.weight
+        ):
+            self.conditional.add(owner.name)
+        else:
+            self._refuse(term, f"all of '{owner.name}' has one joint density")
+
+    def _others(self, term: Term, path: Path, owner: Expr | None) -> Iterator[str]:
+        for value in (term.value, *filter(None, [term.weight, term.truncation]), *guards(path)):
+            for reference in self.references.within(value, path):
+                if self.unit(reference) != owner:
+                    yield reference.name
+
+    def _refuse(self, term: Term, why: str) -> None:
+        self.joint = self.joint or Refusal(
+            term.span,
+            f"the likelihood has a total, but no term for each observation: {why}",
+            "write it as one term for each observation, or define `log_lik` in generated "
+            "quantities",
+        )
+
+
+def _each_term(flat: Flat, change: Callable[[Term], Body]) -> Flat:
+    return flat.map(lambda body: expand(body, Term, change))
+
+
+def _without_lags(read: list[Reference]) -> list[Reference]:
+    """Arithmetic on `y[n]` and `y[n - 1]` is taken as a law of `y[n]`, which `measure/` tests."""
+    latest = [reference for reference in read if not any(find(Binary, reference.indices))]
+    return latest if latest and len({reference.name for reference in read}) == 1 else read
+
+
+def _with_shares(flat: Flat) -> Roles:
+    spans = dict.fromkeys(term.span for term in find(Term, flat.body) if term.role == Role.PRIOR)
+    shares = {span: k for k, span in enumerate(spans)}
+
+    def mark(term: Term) -> Body:
+        return (replace(term, share=shares[term.span] if term.role == Role.PRIOR else None),)
+
+    flat = _each_term(flat, mark)
+    return Roles(flat, Dependence(flat), tuple(shares))
+
+
+def _beside(term: Term, path: Path, terms: list[Located], units: dict[int, set[Expr]]) -> set[Expr]:
+    """The observations of the nearest terms, going no further out than the loop around `term`."""
+    counters = {loop.variable for loop in path if isinstance(loop, For)}
+    for depth in range(len(path), -1, -1):
+        near = [(t, p) for t, p in terms if list(map(id, p[:depth])) == list(map(id, path[:depth]))]
+        for group in ([(t, p) for t, p in near if t.span == term.span], near):
+            found: set[Expr] = set()
+            for other, where in group:
+                inner = {loop.variable for loop in where if isinstance(loop, For)} - counters
+                found |= {ANY if names(unit) & inner else unit for unit in units[id(other)]}
+            if found:
+                return set() if ANY in found else found
+        if depth and loops(path[depth - 1 : depth]):
+            break
+    return set()

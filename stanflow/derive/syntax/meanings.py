@@ -1,0 +1,108 @@
+"""Writing out a variable's definition where it is read, if that cannot change its value.
+
+    for (n in 1:N) {
+      real centred = y[n] - m;
+      z[n] = centred / c;                   z[k] means (y[k] - m) / c
+    }
+
+A variable has a meaning if one assignment gives each element its value, and nothing that it reads
+is written again while the variable can be read. All others are opaque.
+"""
+
+from collections.abc import Container
+from dataclasses import replace
+from itertools import dropwhile, islice
+
+from stanflow.derive.syntax.build import expr
+from stanflow.derive.syntax.elements import select
+from stanflow.derive.syntax.flow import Definition, Flow, bodies, indices_of, located, root
+from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope
+from stanflow.language.tree import (
+    Assignment,
+    Binary,
+    Call,
+    Declaration,
+    Expr,
+    For,
+    Jump,
+    Node,
+    Variable,
+)
+from stanflow.language.walk import find, map_children, names, rewrite, substitute, walk
+
+# Definitions that each read the one before twice would double at every step.
+_MOST_STEPS = 30
+_MOST_NODES = 2000
+
+
+class Meanings:
+    def __init__(self, scope: Scope, flow: Flow) -> None:
+        self.scope, self.flow = scope, flow
+        statements = [statement for statement, _ in located(flow.body)]
+        self._order = {id(statement): k for k, statement in enumerate(statements)}
+        self._last_read: dict[str, int] = {}
+        for body in (flow.body, *(body for statement in statements for body in bodies(statement))):
+            # What is handed on to the next turn of a loop is written after every read in this one.
+            reading = dropwhile(lambda s: isinstance(s, Assignment), reversed(body))
+            last = [s for s, _ in located(tuple(islice(reading, 1)))][-1:]
+            end = len(statements) if body is flow.body or not last else self._order[id(last[0])]
+            self._last_read |= {s.name: end for s in body if isinstance(s, Declaration)}
+        self._known: dict[str, Definition | None] = {}
+
+    def of(self, value: Expr, through: Container[str], steps: int = _MOST_STEPS) -> Expr:
+        """`value` with the variables in `through` written out, as far as they have meanings."""
+
+        def rule(node: Node) -> Node | None:
+            if isinstance(node, Call) and node.name in SIZE_FUNCTIONS:
+                return node
+            if isinstance(node, Binary) and node.op == "/" and self.scope.kind(node) != INT:
+                ratio = map_children(node, lambda part: rewrite(part, rule))
+                real = replace(ratio, left=expr("1.0 * x", x=ratio.left))
+                return real if self.scope.kind(ratio) == INT else ratio
+            if not isinstance(node, Expr) or (name := root(node)) is None:
+                return None
+            definition = self._definition(name) if name in through else None
+            written, wanted = indices_of(definition.target) if definition else (), indices_of(node)
+            if not definition or sum(map(self.scope.is_single, wanted[: len(written)])) < len(
+                written
+            ):
+                return node
+            bound = {str(root(w)): index for w, index in zip(written, wanted, strict=False)}
+            return select(self.scope, substitute(definition.value, bound), wanted[len(written) :])
+
+        for _ in range(steps):
+            further = rewrite(value, rule)
+            if further == value or any(islice(walk(further), _MOST_NODES, None)):
+                break
+            value = further
+        return value
+
+    def _definition(self, name: str) -> Definition | None:
+        if name not in self._known:
+            self._known[name] = None
+            self._known[name] = self._find(name)
+        return self._known[name]
+
+    def _find(self, name: str) -> Definition | None:
+        """A variable's one definition, without the variables that are local to its loops."""
+        flow, definitions = self.flow, self.flow.definitions.get(name, [])
+        if len(definitions) != 1 or definitions[0].op != "=" or name not in flow.declared_at:
+            return None
+        (definition,) = definitions
+        around = definition.path[len(flow.declared_at[name]) :]
+        counters = [loop.variable if isinstance(loop, For) else "" for loop in around]
+        written = [
+            i.name if isinstance(i, Variable) else "?" for i in indices_of(definition.target)
+        ]
+        if root(definition.target) != name or sorted(written) != sorted(counters):
+            return None
+        if any(find(Jump, around[:1])):
+            return None
+        local = {declaration.name for declaration in find(Declaration, around[:1])}
+        value = self.of(definition.value, local) if local else definition.value
+        first = self._order[id(around[0] if around else definition.statement)]
+        for read in names(value):
+            times = (self._order[id(d.statement)] for d in flow.definitions.get(read, ()))
+            if read in local or any(first <= time <= self._last_read[name] for time in times):
+                return None
+        return replace(definition, value=value)

@@ -1,0 +1,1 @@
+"""Whether the computation can be trusted, and the summary of its draws."""

@@ -1,0 +1,122 @@
+"""What a Hamiltonian sampler's own statistics say: divergences, energy and tree depth."""
+
+import numpy as np
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from stanflow.arrays import Array
+from stanflow.diagnostics.structure import Hierarchy
+from stanflow.diagnostics.summary import element_names, elements, variables_of
+from stanflow.findings import EBFMI_LIMIT, Finding, Verdict
+from stanflow.problem import Problem
+from stanflow.quantities.draws import info_of
+from stanflow.wording import at, plural, share
+
+# Divergences gather at one end of a parameter if their mean rank is this far from the middle.
+_GATHER_SHIFT = 0.15
+_GATHER_Z = 3.0
+_GATHER_ELEMENTS = 50
+_DEPTH_SHARE = 0.01
+
+
+def judge_sampler(
+    problem: Problem, tree: xr.DataTree, hierarchies: list[Hierarchy]
+) -> list[Finding]:
+    """A finding for each statistic that the sampler recorded."""
+    stats = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
+    findings = []
+    if "diverging" in stats:
+        diverging = stats["diverging"].values.astype(bool).ravel()
+        findings.append(_divergences(problem, tree, diverging, hierarchies))
+    if "energy" in stats and stats["energy"].shape[1] > 1:
+        findings.append(_energy(stats["energy"].values, hierarchies))
+    limit = info_of(tree).get("settings", {}).get("max_treedepth")
+    if "tree_depth" in stats and limit:
+        findings.append(_depth(stats["tree_depth"].values, limit))
+    return findings
+
+
+def centred(hierarchy: Hierarchy) -> str:
+    """The next step where a centred hierarchy may be to blame."""
+    return f"Line {hierarchy.span.line} is a centred hierarchy. {hierarchy.remedy}"
+
+
+def _divergences(
+    problem: Problem, tree: xr.DataTree, diverging: Array, hierarchies: list[Hierarchy]
+) -> Finding:
+    count = int(diverging.sum())
+    if not count:
+        return Finding("divergences", Verdict.PASS, "No divergences.", numbers={"count": 0})
+    scales = {scale for hierarchy in hierarchies for scale in hierarchy.scales}
+    parameters = {d.name for d in problem.program.parameters}
+    where = _gathering(tree, diverging, scales) or _gathering(tree, diverging, parameters)
+    message = f"{count:,} of {plural(diverging.size, 'draw')} diverged, so estimates may be biased."
+    numbers: dict[str, object] = {"count": count, "draws": diverging.size}
+    if where:
+        variable, element, side = where
+        message += f" Divergences gather where `{element}` is {side}."
+        numbers["element"] = element
+        hierarchies = sorted(hierarchies, key=lambda hierarchy: variable not in hierarchy.scales)
+    if not hierarchies:
+        advice = (
+            "Try `adapt_delta=0.95`. If they stay, tighten vague priors, or look for a parameter "
+            "that lacks a bound or that the data do not identify."
+        )
+        return Finding("divergences", Verdict.FAIL, message, advice, numbers=numbers)
+    blamed = hierarchies[0]
+    numbers |= {"scale": blamed.scales[0], "parameter": blamed.parameter}
+    return Finding(
+        "divergences", Verdict.FAIL, message, centred(blamed), **at(blamed.span), numbers=numbers
+    )
+
+
+def _gathering(tree: xr.DataTree, diverging: Array, among: set[str]) -> tuple[str, str, str] | None:
+    """The variable and element at whose end the divergent draws lie most clearly, and which end."""
+    best, found = max(_GATHER_SHIFT, _GATHER_Z / np.sqrt(12 * diverging.sum())), None
+    for name, variable in variables_of(tree).items():
+        if name not in among or variable[0, 0].size > _GATHER_ELEMENTS:
+            continue
+        for element, draws in zip(element_names(name, variable), elements(variable), strict=True):
+            ordered, values = np.sort(draws, axis=None), draws.ravel()[diverging]
+            ranks = ordered.searchsorted(values) + ordered.searchsorted(values, "right")
+            shift = ranks.mean() / (2 * ordered.size) - 0.5
+            if abs(shift) > best:
+                best, found = abs(shift), (name, element, "small" if shift < 0 else "large")
+    return found
+
+
+def _energy(energy: Array, hierarchies: list[Hierarchy]) -> Finding:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        by_chain = np.atleast_1d(array_stats.bfmi(energy))
+    lowest = float(by_chain.min())
+    numbers = {"ebfmi": lowest}
+    if np.isnan(lowest):
+        return Finding("energy", Verdict.NOT_CHECKED, "E-BFMI is unknown: the energy is constant.")
+    if lowest >= EBFMI_LIMIT:
+        message = f"The sampler moves freely between energies: E-BFMI is at least {lowest:.2f}."
+        return Finding("energy", Verdict.PASS, message, numbers=numbers)
+    message = (
+        f"Chain {by_chain.argmin() + 1} explores the tails poorly: "
+        f"E-BFMI is {lowest:.2f}, under {EBFMI_LIMIT}."
+    )
+    if hierarchies:
+        advice, place = centred(hierarchies[0]), at(hierarchies[0].span)
+    else:
+        advice, place = "Look for heavy-tailed priors, or scales that are far apart.", {}
+    return Finding("energy", Verdict.FAIL, message, advice, **place, numbers=numbers)
+
+
+def _depth(depth: Array, limit: int) -> Finding:
+    reached = float(np.mean(depth >= limit))
+    numbers = {"share": reached, "max_treedepth": limit}
+    if not reached:
+        message = f"No draw reached the tree depth limit of {limit}."
+        return Finding("tree depth", Verdict.PASS, message, numbers=numbers)
+    return Finding(
+        "tree depth",
+        Verdict.WARNING if reached > _DEPTH_SHARE else Verdict.NOTE,
+        f"The tree depth limit of {limit} cut {share(reached)} of draws short, which is slow "
+        "but does not bias them.",
+        f"Centre and scale the predictors, or try `max_treedepth={limit + 2}`.",
+        numbers=numbers,
+    )

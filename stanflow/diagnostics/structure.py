@@ -1,0 +1,124 @@
+"""What a program's text says about its posterior's shape: fixed cells and funnels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanflow.arrays import Array
+from stanflow.language import to_stan, tree
+from stanflow.language.walk import find, names, walk
+
+# The places of location and scale among a distribution's arguments.
+_LOCATION_SCALE = {
+    "normal": (0, 1),
+    "cauchy": (0, 1),
+    "logistic": (0, 1),
+    "double_exponential": (0, 1),
+    "student_t": (1, 2),
+    "lognormal": (0, 1),
+    "multi_normal": (0, 1),
+    "multi_normal_cholesky": (0, 1),
+}
+_NO_MULTIPLIER = ("lognormal", "multi_normal", "multi_normal_cholesky")
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """A parameter whose prior scale is itself unknown, sampled on its own (centred) scale."""
+
+    parameter: str
+    scales: tuple[str, ...]
+    span: tree.Span
+    remedy: str
+
+
+def fixed_cells(declared: tree.Type, shape: tuple[int, ...]) -> Array:
+    """Which cells of a parameter its type alone decides."""
+    fixed = np.zeros(shape, bool)
+    name = declared.name
+    if name.startswith("cholesky_factor"):
+        fixed |= np.tri(shape[-2], shape[-1]) == 0
+        fixed[..., :1, :1] |= name == "cholesky_factor_corr"
+    elif name == "corr_matrix":
+        fixed |= np.eye(shape[-1], dtype=bool)
+    elif name in ("simplex", "unit_vector", "sum_to_zero_vector", "row_stochastic_matrix"):
+        fixed |= shape[-1] == 1
+    elif name == "column_stochastic_matrix":
+        fixed |= shape[-2] == 1
+    elif name == "sum_to_zero_matrix":
+        fixed |= 1 in shape[-2:]
+    return fixed
+
+
+def declared_type(program: tree.Program, variable: str) -> tree.Type | None:
+    """The type of a parameter, or of a slot such as `t.2`; None for any other variable."""
+    name, *slots = variable.split(".")
+    declared = next((d.type for d in program.parameters if d.name == name), None)
+    for slot in filter(str.isdigit, slots):
+        declared = declared and declared.slots[int(slot) - 1]
+    return declared
+
+
+def centred_hierarchies(program: tree.Program) -> list[Hierarchy]:
+    """Each statement that gives an unscaled parameter a prior whose scale is unknown."""
+    parameters = {d.name: d.type for d in program.parameters}
+    sources = {name: {name} for name in parameters}
+    for node in walk((program.transformed_parameters, program.model)):
+        if isinstance(node, tree.Assignment | tree.Declaration):
+            name = node.name if isinstance(node, tree.Declaration) else _base(node.target)
+            sources.setdefault(name, set()).update(*(sources.get(n, ()) for n in names(node.value)))
+    found = []
+    for span, family, variate, arguments in _densities(program):
+        name = _base(variate)
+        if family not in _LOCATION_SCALE or name not in parameters or parameters[name].multiplier:
+            continue
+        location, scale = (arguments[k] for k in _LOCATION_SCALE[family])
+        scales = set[str]().union(*(sources.get(n, ()) for n in names(scale))) - {name}
+        if scales:
+            earlier = list(parameters)[: list(parameters).index(name)]
+            remedy = _remedy(name, parameters[name], family, location, scale, earlier, program)
+            found.append(Hierarchy(name, tuple(sorted(scales)), span, remedy))
+    return found
+
+
+def _remedy(
+    name: str,
+    declared: tree.Type,
+    family: str,
+    location: tree.Expr,
+    scale: tree.Expr,
+    earlier: list[str],
+    program: tree.Program,
+) -> str:
+    data = find(tree.Declaration, (program.data, program.transformed_data))
+    visible = {*(d.name for d in data), *(d.name for d in program.parameters)} - {name}
+    used = names((location, scale))
+    plain = declared.name in ("real", "vector", "row_vector") and not (
+        declared.lower or declared.upper
+    )
+    if family in _NO_MULTIPLIER or not plain or not used <= visible:
+        return f"Sample a standardised `{name}_raw`, and compute `{name}` from it."
+    offset = "" if to_stan(location) == "0" else f"offset={to_stan(location)}, "
+    later = [d.name for d in program.parameters if d.name in used and d.name not in earlier]
+    order = f", after `{later[-1]}`" if later else ""
+    return f"Declare `{name}` with `<{offset}multiplier={to_stan(scale)}>`{order}."
+
+
+def _densities(
+    program: tree.Program,
+) -> Iterator[tuple[tree.Span, str, tree.Expr, tuple[tree.Expr, ...]]]:
+    for node in walk(program.model):
+        if isinstance(node, tree.Tilde):
+            yield node.span, node.distribution, node.variate, node.args
+        elif isinstance(node, tree.Call) and node.name.endswith(("_lpdf", "_lupdf")):
+            yield node.span, node.name.rpartition("_")[0], node.args[0], node.args[1:]
+
+
+def _base(expression: tree.Expr) -> str:
+    match expression:
+        case tree.Variable(name):
+            return name
+        case tree.Index(base) | tree.Call("to_vector" | "to_array_1d", (base,)):
+            return _base(base)
+    return ""

@@ -1,0 +1,36 @@
+"""Whether a run's draws can fit in memory, judged from the declarations alone."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stanflow.binding.data_block.conform import expected_shape
+from stanflow.binding.memory import BYTES_PER_VALUE, require_room
+from stanflow.language import tree
+
+_SAMPLER_COLUMNS = 7
+
+
+def require_room_for_draws(program: tree.Program, data: Mapping[str, Any], draws: int) -> None:
+    """Refuse `draws` draws of all that `program` writes if they cannot be held."""
+    written = (*program.parameters, *program.transformed_parameters, *program.generated_quantities)
+    counts = sizes(written, data)
+    width = sum(counts.values()) + _SAMPLER_COLUMNS
+    advice = "Ask for fewer draws; `thin` runs a long chain and keeps few."
+    if width > draws:
+        largest = max(counts, key=counts.__getitem__, default="")
+        advice = (
+            f"`{largest}` has {counts.get(largest, 0):,} values: check its size, or ask for fewer "
+            "draws. A variable declared inside the model block is not kept, and stanflow derives "
+            "log_lik and y_rep without keeping them."
+        )
+    require_room(BYTES_PER_VALUE * width * draws, f"{draws:,} draws of {width:,} values", advice)
+
+
+def sizes(statements: Iterable[object], data: Mapping[str, Any]) -> dict[str, int]:
+    """A length that only Stan can work out counts as one."""
+    return {
+        d.name: math.prod(1 if n is None else max(n, 0) for n in expected_shape(d.type, data))
+        for d in statements
+        if isinstance(d, tree.Declaration)
+    }

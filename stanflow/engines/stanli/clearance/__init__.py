@@ -1,0 +1,1 @@
+"""Which programs stanli may be given, and the rewrites that avoid its known faults."""

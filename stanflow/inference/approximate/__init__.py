@@ -1,0 +1,1 @@
+"""Methods that fit a normal distribution to the posterior."""

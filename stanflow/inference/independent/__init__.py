@@ -1,0 +1,1 @@
+"""Methods that make independent draws: a grid, rejection, importance sampling and ABC."""

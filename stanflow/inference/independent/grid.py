@@ -1,0 +1,176 @@
+"""The posterior at every point of a grid, on the parameters' own scale."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stanflow.arrays import Array
+from stanflow.errors import StanflowError
+from stanflow.inference.correction import correction, trusted_reference
+from stanflow.inference.target import OwnScale, Target
+from stanflow.problem import Problem
+from stanflow.samplers.independent import resample
+from stanflow.samplers.settings import check_value
+
+LARGEST = 10_000_000
+_POINTS = {1: 2000, 2: 300, 3: 80, 4: 32}
+_FEWEST_POINTS = 20
+_TAIL = 2e-5
+_HAIR = 1e-12
+_BLOCK = 100_000
+_KOLMOGOROV = 1.95  # chance parts two CDFs by this over root n once in a thousand
+_VARIABLES = ("probability", "density")
+
+
+def fit(
+    problem: Problem,
+    *,
+    seed: int,
+    chains: int = 4,
+    draws: int = 1000,
+    points: int | Mapping[str, int] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+) -> xr.DataTree:
+    """Evaluate, normalise, and draw grid points by their probability."""
+    target = Target(problem, "grid", seed)
+    own = OwnScale(target, "use method='importance'")
+    counts = _counts(own, points)
+    axes, widths = _axes(target, own, ranges, counts)
+    cells = math.prod(counts)
+    # On a bound Stan may compute 0 * log(0), so the ends are evaluated a hair inside.
+    inner = [np.clip(a, a[0] + _HAIR * np.ptp(a), a[-1] - _HAIR * np.ptp(a)) for a in axes]
+    log_density = np.concatenate(
+        [
+            own.evaluator.log_densities(_at(inner, np.arange(start, min(start + _BLOCK, cells))))
+            for start in range(0, cells, _BLOCK)
+        ]
+    )
+    top = log_density.max()
+    if not math.isfinite(top):
+        where = "zero at every point" if top < 0 else "infinite at a point"
+        raise StanflowError(f"the density is {where} of the grid: change `ranges`")
+    height = np.exp(log_density - top).reshape(counts)
+    probability, integral = height / height.sum(), _integrate(height, widths)
+
+    def draw(count: int) -> dict[str, Array]:
+        return own.values(_at(axes, resample(target.rng, probability.ravel(), count)))
+
+    names = [f"{name}_" if name in _VARIABLES else name for name in own.names]
+    grid = xr.Dataset(
+        {"probability": (names, probability), "density": (names, height / integral)},
+        dict(zip(names, axes, strict=True)),
+    )
+    every_other = height[(slice(None, None, 2),) * own.size]
+    coarser = _integrate(every_other, [2 * width[::2] for width in widths])
+    outside = _share_outside(target, own, axes)
+    info = {"outside": outside, "log_integral": top + math.log(integral)}
+    if outside is not None:
+        info["misplaced"], beyond_error = _share_misplaced(target, own, axes, probability)
+        info["surely_misplaced"] = beyond_error
+        info["log_integral_error"] = abs(coarser / integral - 1) + max(outside, beyond_error)
+    groups = {"grid": grid, **correction(target, draw(20_000))}
+    return target.tree(_inside(target, draw(chains * draws)), chains, info=info, groups=groups)
+
+
+def _counts(own: OwnScale, points: Any) -> list[int]:
+    default = _POINTS.get(own.size, _FEWEST_POINTS)
+    if isinstance(points, Mapping):
+        counts = own.each("points", points, default)
+    else:
+        counts = [default if points is None else points] * own.size
+    counts = [check_value("points", count) for count in counts]
+    if (cells := math.prod(counts)) > LARGEST:
+        product = (
+            f"{counts[0]}^{own.size}" if len(set(counts)) == 1 else " x ".join(map(str, counts))
+        )
+        total = f"{cells:,}" if cells < 1e15 else f"about 10^{math.log10(cells):.0f}"
+        raise StanflowError(
+            f"a grid over {own.size} parameters needs {product} = {total} points, and the limit is "
+            f"{LARGEST:,}. Each parameter multiplies the work: use fewer `points`, or 'nuts'."
+        )
+    return counts
+
+
+def _axes(
+    target: Target, own: OwnScale, ranges: Any, counts: list[int]
+) -> tuple[list[Array], list[Array]]:
+    """Each axis's points, and the length that each point stands for.
+
+    A user's range includes its ends. A range found here is cut into cells and their midpoints
+    taken, since it may reach a bound at which the density is infinite.
+    """
+    axes, widths = [], []
+    for k, ends in enumerate(own.each("ranges", {} if ranges is None else ranges)):
+        if ends is None:
+            edges, step = np.linspace(*_bulk(target, own, k), counts[k] + 1, retstep=True)
+            axes.append(edges[:-1] + step / 2)
+            widths.append(np.full(counts[k], step))
+            continue
+        pair = np.asarray(ends)
+        numbers = pair.shape == (2,) and pair.dtype.kind in "iuf" and np.isfinite(pair).all()
+        if not numbers or pair[0] >= pair[1]:
+            raise StanflowError(f"the range of {own.names[k]} must be (low, high), not {ends!r}")
+        axis, step = np.linspace(pair[0], pair[1], counts[k], retstep=True)
+        axes.append(axis)
+        widths.append(np.r_[step / 2, np.full(counts[k] - 2, step), step / 2])
+    return axes, widths
+
+
+def _bulk(target: Target, own: OwnScale, k: int) -> tuple[float, float]:
+    """The range that holds all but a sliver of coordinate `k`, and stays inside its bounds."""
+    weights = target.reference.weights
+    seen = own.points(target.values(target.reference.proposed[weights > 0]))[:, k]
+    low, high = np.quantile(
+        seen, [_TAIL, 1 - _TAIL], weights=weights[weights > 0], method="inverted_cdf"
+    )
+    margin = (high - low) / 10
+    return max(low - margin, seen.min()), min(high + margin, seen.max())
+
+
+def _at(axes: list[Array], cells: Array) -> Array:
+    indices = np.unravel_index(cells, [len(axis) for axis in axes])
+    return np.column_stack([axis[index] for axis, index in zip(axes, indices, strict=True)])
+
+
+def _integrate(height: Array, widths: list[Array]) -> float:
+    for width in widths:
+        height = np.tensordot(width, height, 1)
+    return float(height)
+
+
+def _share_outside(target: Target, own: OwnScale, axes: list[Array]) -> float | None:
+    if (reference := trusted_reference(target)) is None:
+        return None
+    seen = own.points(target.values(reference.proposed))
+    half = np.array([axis[1] - axis[0] for axis in axes]) / 2
+    low, high = np.array([axis[[0, -1]] for axis in axes]).T
+    return float(reference.weights[((seen < low - half) | (seen > high + half)).any(axis=1)].sum())
+
+
+def _share_misplaced(
+    target: Target, own: OwnScale, axes: list[Array], probability: Array
+) -> tuple[float, float]:
+    """The largest gap between a marginal CDF and the reference's, and that less its error.
+
+    A point cannot stand for its cell beside a spike, though means and sds hardly show it.
+    """
+    reference, gap = target.reference, 0.0
+    used = reference.weights > 0
+    seen = own.points(target.values(reference.proposed[used]))
+    for k, axis in enumerate(axes):
+        cells = np.searchsorted((axis[1:] + axis[:-1]) / 2, seen[:, k])
+        expected = np.bincount(cells, reference.weights[used], len(axis))
+        marginal = probability.sum(axis=tuple(j for j in range(own.size) if j != k))
+        gap = max(gap, float(np.abs(np.cumsum(marginal - expected)).max()))
+    return gap, max(0.0, gap - _KOLMOGOROV / math.sqrt(reference.effective_size))
+
+
+def _inside(target: Target, values: dict[str, Array]) -> dict[str, Array]:
+    """Stan cannot unconstrain a value on its bound, so move such draws just inside."""
+    on_bound = ~np.isfinite(target.evaluator.unconstrain(values)).all(axis=1)
+    for name, moved in target.values(target.points(values)).items():
+        values[name][on_bound] = moved[on_bound]
+    return values

@@ -1,0 +1,1 @@
+"""The other Markov chain methods: Metropolis, Gibbs, slice and plain Hamiltonian sampling."""

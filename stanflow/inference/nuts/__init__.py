@@ -1,0 +1,1 @@
+"""The No-U-Turn sampler, and the pilot run that tunes it."""

@@ -1,0 +1,114 @@
+"""Every way to a posterior, by name. Each is a module whose `fit` returns the same tree."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable
+from difflib import get_close_matches
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stanflow.errors import StanflowError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from stanflow.problem import Problem
+
+_MODULES = {
+    "nuts": "nuts.sample",
+    "grid": "independent.grid",
+    "quadratic": "approximate.quadratic",
+    "laplace": "approximate.laplace",
+    "rejection": "independent.rejection",
+    "importance": "independent.importance",
+    "metropolis": "mcmc.metropolis",
+    "gibbs": "mcmc.gibbs",
+    "slice": "mcmc.slice",
+    "hmc": "mcmc.hmc",
+    "advi": "approximate.advi",
+    "pathfinder": "approximate.pathfinder",
+    "abc": "independent.abc",
+}
+NAMES = tuple(_MODULES)
+CHAINS = ("nuts", "metropolis", "gibbs", "slice", "hmc")
+SPELLINGS = {
+    "iter_sampling": "draws",
+    "iter_warmup": "warmup",
+    "num_samples": "draws",
+    "num_warmup": "warmup",
+    "num_chains": "chains",
+    "output_samples": "draws",
+    "num_paths": "paths",
+    "iter": "iterations",
+    "tune": "warmup",
+    "burn_in": "warmup",
+    "burnin": "warmup",
+    "init": "inits",
+    "show_progress": "progress",
+    "target_accept": "adapt_delta",
+    "max_depth": "max_treedepth",
+    "stepsize": "step_size",
+    "random_seed": "seed",
+}
+
+
+def run(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
+    """Fit `problem` by `method`. A setting of None leaves the method's default."""
+    settings = checked(method, seed=seed, **settings)
+    problem = problem.under_seed(settings["seed"])
+    tree = _function(method)(problem, **settings)
+    if method != "nuts":
+        given = settings_of(method) | settings
+        plain = {k: v for k, v in given.items() if isinstance(v, int | float | str)}
+        info = json.loads(tree.attrs["info"])
+        info["settings"] = plain | info.get("settings", {})
+        tree.attrs["info"] = json.dumps(info)
+    return tree
+
+
+def checked(method: str, **settings: Any) -> dict[str, Any]:
+    """The settings that were given, or an error that names the wrong one."""
+    from stanflow.samplers.settings import check_value
+
+    known = settings_of(method)
+    given = {name: value for name, value in settings.items() if value is not None}
+    for name in given:
+        if name not in known and name not in ("seed", "progress"):
+            raise StanflowError(_unknown_setting(method, name, known))
+    given = {name: check_value(name, value) for name, value in given.items()}
+    if "progress" not in known:
+        given.pop("progress", None)
+    return given
+
+
+def settings_of(method: str) -> dict[str, Any]:
+    """A method's settings and their defaults; None means that the method chooses."""
+    parameters = inspect.signature(_function(method)).parameters.values()
+    settings = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return {name: default for name, default in settings.items() if name != "seed"}
+
+
+def _function(method: str) -> Callable[..., xr.DataTree]:
+    if method not in NAMES:
+        raise StanflowError(
+            f"unknown method {method!r}.{_suggest(method, NAMES)} "
+            f"The methods are: {', '.join(NAMES)}"
+        )
+    function: Callable[..., xr.DataTree] = import_module(f"{__package__}.{_MODULES[method]}").fit
+    return function
+
+
+def _unknown_setting(method: str, name: str, known: dict[str, Any]) -> str:
+    if SPELLINGS.get(name) in (*known, "seed"):
+        return f"{name!r} is spelled {SPELLINGS[name]!r} in stanflow"
+    return (
+        f"method {method!r} has no setting {name!r}.{_suggest(name, tuple(known))} "
+        f"Its settings are: {', '.join(known)}"
+    )
+
+
+def _suggest(name: object, known: tuple[str, ...]) -> str:
+    close = get_close_matches(str(name).lower(), known, n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

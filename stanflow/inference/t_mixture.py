@@ -1,0 +1,120 @@
+"""A heavy-tailed stand-in for the posterior: one multivariate t at each of its modes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from stanflow.arrays import Array
+from stanflow.engines import Evaluator
+from stanflow.errors import StanflowError
+from stanflow.inference.mode import Mode, random_start
+from stanflow.samplers.independent import weigh
+from stanflow.samplers.steps import State, slice_step, walk
+
+_NEGLIGIBLE = 10.0
+_ROUNDS, _ROUND_DRAWS = 2, 3000
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Each component's share, centre and Cholesky factor of its scale matrix."""
+
+    shares: Array
+    centres: Array
+    factors: Array
+
+    @classmethod
+    def around(cls, modes: list[Mode]) -> Mixture:
+        """One component at each mode that holds any mass to speak of."""
+        modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
+        shares = np.exp([mode.log_mass - modes[0].log_mass for mode in modes]) + 0.02
+        return cls(
+            shares / shares.sum(),
+            np.array([mode.point for mode in modes]),
+            np.array([mode.factor for mode in modes]),
+        )
+
+    @property
+    def freedom(self) -> int:
+        """Heavy tails waste more draws the more dimensions there are."""
+        return max(4, int(self.centres.shape[1]))
+
+    def draw(self, rng: Generator, count: int) -> Array:
+        components = rng.choice(len(self.shares), count, p=self.shares)
+        points = rng.standard_normal((count, self.centres.shape[1]))
+        points /= np.sqrt(rng.chisquare(self.freedom, (count, 1)) / self.freedom)
+        for k, (centre, factor) in enumerate(zip(self.centres, self.factors, strict=True)):
+            points[components == k] = centre + points[components == k] @ factor.T
+        return points
+
+    def log_density(self, points: Array) -> Array:
+        return np.asarray(np.logaddexp.reduce(self.log_parts(points), axis=0))
+
+    def log_parts(self, points: Array) -> Array:
+        """Log share plus log density, `(components, points)`."""
+        nu, size = self.freedom, points.shape[1]
+        constant = math.lgamma((nu + size) / 2) - math.lgamma(nu / 2)
+        constant -= size / 2 * math.log(nu * math.pi)
+        parts = []
+        for share, centre, factor in zip(self.shares, self.centres, self.factors, strict=True):
+            squares = np.sum(np.linalg.solve(factor, (points - centre).T) ** 2, axis=0)
+            height = constant + math.log(share) - np.log(np.diag(factor)).sum()
+            parts.append(height - (nu + size) / 2 * np.log1p(squares / nu))
+        return np.array(parts)
+
+
+def adapt(mixture: Mixture, evaluator: Evaluator, rng: Generator) -> Mixture:
+    """Move each component to the weighted mean and covariance of the draws that it explains."""
+    for _ in range(_ROUNDS):
+        points = mixture.draw(rng, _ROUND_DRAWS)
+        parts, proposed = mixture.log_parts(points), mixture.log_density(points)
+        weights = weigh(points, evaluator.log_densities(points) - proposed).weights
+        explained = weights * np.exp(parts - proposed) + 1e-100
+        moved = [
+            blend(centre, factor, points, own / own.sum(), own.sum() ** 2 / np.sum(own**2))
+            for centre, factor, own in zip(mixture.centres, mixture.factors, explained, strict=True)
+        ]
+        shares = explained.sum(axis=1) + 0.02
+        mixture = Mixture(shares / shares.sum(), *map(np.array, zip(*moved, strict=True)))
+    return mixture
+
+
+def blend(
+    centre: Array, factor: Array, points: Array, weights: Array | None, worth: float
+) -> tuple[Array, Array]:
+    """A centre and factor, moved towards those of `points`, which are `worth` so many draws."""
+    size = len(centre)
+    trust = worth / (worth + 10 + size**2 / 2)
+    standard = np.linalg.solve(factor, (points - centre).T)
+    spread = np.atleast_2d(np.cov(standard, aweights=weights, ddof=0))
+    shift = np.average(standard, axis=1, weights=weights)
+    widen = np.linalg.cholesky(trust * spread + (1 - trust) * np.eye(size))
+    return centre + factor @ shift * worth / (worth + size), factor @ widen
+
+
+def explore(evaluator: Evaluator, rng: Generator) -> Mode:
+    """Centre and spread from a short slice sampler, for a density with no smooth peak."""
+    centre = random_start(evaluator, rng)
+    if centre is None:
+        raise StanflowError(
+            "the program's density is zero or undefined wherever a start was tried. Declare each "
+            "parameter with the bounds that its distribution needs."
+        )
+    state, factor = State(centre, evaluator.log_density(centre)), np.eye(len(centre))
+    for sweeps in (25, 25, 50, 50, 100, 200):
+        step = partial(slice_step, log_density=evaluator.log_density, directions=3 * factor.T)
+        states, _ = walk(step, state, rng, sweeps)
+        state, points = states[-1], np.array([s.position for s in states[sweeps // 3 :]])
+        if not np.abs(points).max() < 1e9:
+            raise StanflowError(
+                "a trial chain ran off without limit, so the posterior seems to be improper. "
+                "Give every parameter a proper prior."
+            )
+        factor = blend(centre, factor, points, None, len(points))[1]
+        centre = points.mean(axis=0)
+    return Mode(centre, state.log_density, factor @ factor.T)

@@ -1,0 +1,1 @@
+"""Prior and posterior predictive checks, and sensitivity to the priors."""

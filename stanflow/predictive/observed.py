@@ -1,0 +1,176 @@
+"""An outcome as the predictive checks see it: its values, measures, predictors and groups."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanflow.arrays import Array
+from stanflow.binding.indexes.roles import index_use
+from stanflow.binding.indexes.traits import Role
+from stanflow.derive.result import Outcome
+from stanflow.errors import NotDerivableError
+from stanflow.predictive.measures import Measures, measures_of
+from stanflow.problem import Problem
+from stanflow.quantities.kinds import Law, laws
+from stanflow.quantities.replicates.user_replicates import own_replicates
+from stanflow.quantities.terms import layout
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Each observation's group, numbered from 0. `size` is the Stan variable that counts them.
+
+    `names_rows` says that each row is a group, and that the program sees no order in them.
+    """
+
+    title: str
+    size: str
+    codes: Array
+    labels: tuple[str, ...]
+    names_rows: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """The modelled values, on the model's scale; `kept` are their flat places in the data.
+
+    `axes` name the outcome's axes, and `places` give each observation's position along them.
+    """
+
+    title: str
+    measures: Measures
+    kept: Array
+    axes: tuple[str, ...]
+    places: tuple[Array, ...]
+    predictors: dict[str, Array]
+    groupings: tuple[Grouping, ...]
+    rows: Grouping | None
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.measures.law.outcome
+
+    @property
+    def values(self) -> Array:
+        return self.measures.data
+
+    @property
+    def single(self) -> bool:
+        return self.values.size == 1
+
+    def select(self, replicates: Array) -> Array:
+        """`(S, *Stan shape)` replicates as `(S, *values.shape)`."""
+        flat = replicates.reshape(len(replicates), int(np.prod(replicates.shape[1:])))
+        flat = flat if flat.shape[1] == len(self.kept) else flat[:, self.kept]
+        return flat.reshape(len(flat), *self.values.shape)
+
+    def select_expected(self, expected: Array) -> Array:
+        """The same for expected values, which may have a last axis of labels."""
+        if not self.measures.law.is_categorical:
+            return self.select(expected)
+        return expected.reshape(len(expected), -1, expected.shape[-1])[:, self.kept]
+
+
+def observe(problem: Problem) -> list[Observed]:
+    """Every outcome that has a modelled value."""
+    own = not isinstance(problem.derivation.replicates, str)  # the user's `y_rep` is never scaled
+    if own and not own_replicates(problem):
+        problem.require(problem.derivation.replicates)
+    each = (observe_law(problem, law.unscaled() if own else law) for law in laws(problem).values())
+    if not (found := [observed for observed in each if observed]):
+        raise NotDerivableError("the program has no observations to compare with.")
+    return found
+
+
+def observe_law(problem: Problem, law: Law) -> Observed | None:
+    """One outcome on the scale of `law`, if it has a modelled value."""
+    laid = layout(problem)[law.outcome.name]
+    values = laid.scaled if law.outcome.transform else laid.observed
+    modelled = np.asarray(laid.modelled)
+    modelled = modelled.reshape(modelled.shape + (1,) * (values.ndim - modelled.ndim))
+    kept = np.flatnonzero(np.broadcast_to(modelled, values.shape))
+    if not len(kept):
+        return None
+    return _observe(problem, measures_of(law, values, kept), values.shape, kept)
+
+
+def incomparable(outcome: Outcome) -> str:
+    """Why the outcome's replicates must not be set against its data as they are, if that is so."""
+    if outcome.censored:
+        return f"`{outcome.name}` is censored and its replicates are not"
+    if outcome.weighted:
+        return f"the likelihood of `{outcome.name}` is weighted and its replicates are not"
+    return ""
+
+
+def title_of(problem: Problem, variable: str) -> str:
+    """The user's own name for a data variable."""
+    return problem.binding.columns.get(variable, variable).removeprefix("~")
+
+
+def _observe(problem: Problem, measures: Measures, shape: tuple[int, ...], kept: Array) -> Observed:
+    binding, outcome = problem.binding, measures.law.outcome
+    rank = len(shape) - (measures.data.ndim - 1)
+    axes = binding.axes(outcome.declaration)[:rank]
+    places = np.unravel_index(kept[:: measures.data[0].size], shape)[:rank] if shape else ()
+    predictors: dict[str, Array] = {}
+    groupings, rows = [], None
+    for name, value in problem.data.items():
+        own = binding.axes(problem.declarations[name]) if np.ndim(value) else ()
+        if own and _may_explain(problem, outcome, name):
+            if own == axes:
+                cells = value[places]
+            elif own[0] in axes and len(own) <= 2:
+                cells = value[places[axes.index(own[0])]]
+            else:
+                continue
+            if name in binding.indexes and cells.ndim == 1:
+                groupings.append(_grouping(problem, name, cells))
+            elif name in outcome.predictors:
+                predictors |= _columns(problem, name, cells)
+    if len(axes) == 1:
+        (axis,), (at,) = axes, places
+        names = binding.labels.get(axis) or (binding.row_labels if axis == binding.rows else None)
+        labels = tuple(names[k] if names else f"row {k + 1}" for k in at)
+        rows = Grouping("row", axis, np.arange(len(at)), labels)
+    title = title_of(problem, outcome.name)
+    if outcome.transform and not measures.law.is_categorical:
+        title = outcome.transform.replace(f"({outcome.name})", f"({title})")
+    return Observed(title, measures, kept, axes, places, predictors, tuple(groupings), rows)
+
+
+def _may_explain(problem: Problem, outcome: Outcome, name: str) -> bool:
+    """Replicates keep the data that they are binned by, so those must not follow the outcome.
+
+    It cannot be binned by itself, nor by another outcome unless its own law is given that one.
+    """
+    same = title_of(problem, name) == title_of(problem, outcome.name)
+    observed = any(name in other.made_of for other in problem.outcomes)
+    return not same and (name in outcome.predictors or not observed)
+
+
+def _grouping(problem: Problem, name: str, index: Array) -> Grouping:
+    size = problem.binding.indexes[name]
+    count = int(problem.data.get(size, index.max()))
+    labels = tuple(map(str, problem.binding.coordinates(size, count)))
+    unique = len(np.unique(index)) == len(index)
+    names_rows = unique and index_use(problem.program, name).role == Role.EXCHANGEABLE
+    return Grouping(title_of(problem, name), size, index - 1, labels, names_rows)
+
+
+def _columns(problem: Problem, name: str, values: Array) -> dict[str, Array]:
+    """A vector, or each column of a matrix, by the user's name; those that vary."""
+    if values.ndim == 1:
+        columns = {title_of(problem, name): values}
+    else:
+        axis = problem.binding.axes(problem.declarations[name])[1]
+        labels = problem.binding.labels.get(axis, ())
+        columns = {
+            labels[k] if labels else f"{name}[,{k + 1}]": column
+            for k, column in enumerate(values.T)
+        }
+    return {
+        title: column.astype(float)
+        for title, column in columns.items()
+        if np.isfinite(column).all() and np.ptp(column) > 0
+    }

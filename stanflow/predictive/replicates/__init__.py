@@ -1,0 +1,1 @@
+"""Streaming the replicates, and the summaries that the checks keep of them."""

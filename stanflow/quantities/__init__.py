@@ -1,0 +1,1 @@
+"""Running the derived programs and certifying them: log-likelihood, replicates, predictions."""

@@ -1,0 +1,1 @@
+"""One file for each identity that a derived result must meet on the fit."""

@@ -1,0 +1,191 @@
+"""Replicates land on or beside each observation as often as its term says.
+
+This is the probability integral transform, taken over a short interval. It needs no other data, so
+it holds as well for a series drawn one step ahead, for heavy tails, for a support that moves with
+the parameters, and for a single observation.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanflow.arrays import Array
+from stanflow.derive.result import Outcome, Refusal
+from stanflow.errors import StanflowError
+from stanflow.quantities import terms
+from stanflow.quantities.certificates.identities.transforms import neighbours, transformed
+from stanflow.quantities.certificates.trial import EFFORTS, FailedError, Trial
+from stanflow.quantities.kinds import laws
+
+_WINDOWS = (0.06, 0.02, 0.006)  # the probability on each side of a value, at each effort
+_CURVATURE = 0.02  # a density's relative change within a window that is put down to its shape
+_BEND = 2.0  # the largest ratio between two slopes of a transform within a window
+_SUSPICION = 0.01
+_ALIKE = 2.5
+_ENOUGH_HITS = 20
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """One cell for each observation and draw of the parameters.
+
+    `hits` has a row for the window below the value and one for that above. A point mass has
+    half of the replicates for each. `place` is the value's rank in a pilot, from 0 to 1, and `lean`
+    says whether the pilot hit it more often than expected. Outside the pilot it is `beyond`.
+    """
+
+    hits: Array
+    expected: Array
+    place: Array
+    lean: Array
+    beyond: Array
+
+
+def agree(trial: Trial, outcome: Outcome) -> bool | None:
+    """Whether the frequencies are the terms'; None if too few replicates are due to tell.
+
+    A disagreement must persist in more replicates and narrower windows.
+    """
+    derivation = trial.problem.derivation
+    refused = any(isinstance(c, Refusal) for c in (derivation.pointwise, derivation.replicates))
+    if refused or outcome.shares_terms or (outcome.unit_rank and not outcome.discrete):
+        return None
+    for effort, window in zip(EFFORTS, _WINDOWS, strict=True):
+        parts = [vars(part) for part in _cells(trial, outcome, effort, window)]
+        if not parts:
+            return None
+        cells = _Cells(*(np.concatenate([p[key] for p in parts], axis=-1) for key in parts[0]))
+        if not _disagree(cells):
+            return True if cells.expected[~cells.beyond].sum() >= _ENOUGH_HITS else None
+    return False
+
+
+def _cells(trial: Trial, outcome: Outcome, effort: int, window: float) -> Iterator[_Cells]:
+    name = outcome.name
+    layout, y = trial.layout(name), trial.values(name)
+    if circle := laws(trial.problem)[name].circle:
+        y = circle.wrap(y)
+    for point in trial.points:
+        drawn = trial.replicates(point, effort)[name]
+        # The pilot sets the windows, so that these do not depend on the replicates in them.
+        pilot, first = drawn[: len(drawn) // 4, :, 0], len(drawn) // 4
+        if first < 10:
+            continue
+        with np.errstate(all="ignore"):
+            term = trial.terms[name][point] / layout.weight.ravel()
+            on = (np.abs(drawn - y) <= 1e-12 * np.abs(y)).all(axis=2)
+            mass = layout.mass.ravel() | on.any(axis=0)
+            height = np.exp(term + np.where(mass, 0, layout.log_jacobian.ravel()))
+            room = np.minimum(y[:, 0] - pilot.min(axis=0), pilot.max(axis=0) - y[:, 0])
+            beyond = ~mass & ~(room > 0)
+            width = np.minimum(window / height, np.where(beyond, np.inf, 2 * window * room))
+            gap = (drawn - y)[..., 0]
+            near = np.abs(gap) <= width
+            straight = np.ones(len(y), dtype=bool)
+            if outcome in transformed(trial):
+                scaled = trial.replicates(point, effort, scaled=True)[name]
+                near &= _on_the_branch(layout.scaled.reshape(y.shape), scaled, drawn, width)
+                straight = _is_straight((scaled[..., 0] - layout.scaled.ravel()) / gap, near)
+            odd = (np.arange(len(drawn)) % 2 == 1)[:, None]
+            hits = np.where(mass, [on & odd, on & ~odd], [near & (gap < 0), near & (gap > 0)])
+            chance = np.where(mass, height / 2, height * width)
+        usable = layout.modelled.ravel() & np.isfinite(chance) & straight
+        usable &= _is_comparable(trial, outcome, drawn, room)
+        yield _Cells(
+            hits[:, first:].sum(axis=1)[:, usable],
+            (len(drawn) - first) * chance[usable],
+            ((pilot < y[:, 0]).mean(axis=0) + on[:first].mean(axis=0) / 2)[usable],
+            (hits[:, :first].mean(axis=(0, 1)) > chance)[usable],
+            beyond[usable],
+        )
+
+
+def _on_the_branch(observed: Array, scaled: Array, drawn: Array, width: Array) -> Array:
+    """The replicates that are near on the model's scale too, as one that has wrapped is not."""
+    reach = 3 * width * neighbours(observed, scaled, drawn).slope[:, 0]
+    return np.asarray(~(np.abs(scaled - observed)[..., 0] > reach))
+
+
+def _is_straight(secants: Array, near: Array) -> Array:
+    """Whether the transform has about one slope over each window, as a root has not beside 0."""
+    within = near & np.isfinite(secants)
+    steepest = np.abs(secants).max(axis=0, where=within, initial=0)
+    return np.asarray(steepest <= _BEND * np.abs(secants).min(axis=0, where=within, initial=np.inf))
+
+
+def _is_comparable(trial: Trial, outcome: Outcome, drawn: Array, room: Array) -> Array:
+    """A tail is the chance of its value only if censoring follows from the value, not from a flag.
+
+    Even then the value may be a code, which no replicate comes near. Otherwise it is the limit.
+    """
+    layout = trial.layout(outcome.name)
+    side, tails = layout.censored.ravel(), layout.censored.ravel() != 0
+    if outcome.weighted and outcome.transform:
+        return np.asarray(~tails & (layout.weight.ravel() == 1))
+    reached = (room >= 0) & (outcome.discrete | (np.abs(side) == 1))
+    if not outcome.censored:
+        return np.asarray(~tails | reached)
+    past = (np.abs(side) == 1) & (side * (drawn - trial.values(outcome.name))[..., 0] > 0)
+    if np.any(reached & past) and _censors_by_value(trial, outcome, tails):
+        raise FailedError(outcome, "they pass the limit at which its values are censored")
+    return np.asarray(~tails)
+
+
+def _censors_by_value(trial: Trial, outcome: Outcome, tails: Array) -> bool:
+    """Whether the censored rows cease to be so when they are given an uncensored value."""
+    name, values = outcome.name, trial.values(outcome.name).copy()
+    plain = trial.layout(name).modelled.ravel() & ~tails
+    if name in trial.problem.data and plain.any():
+        values[tails] = values[plain][0]
+        with suppress(StanflowError):
+            return not terms.layout(trial.changed({name: values}))[name].censored.any()
+    return False
+
+
+def _disagree(cells: _Cells) -> bool:
+    """Whether a cell or a pool of cells has too many hits, or too few, on both sides.
+
+    One side alone may hold an edge of the support or a narrow peak. Beyond the replicates a window
+    can be very wide, so only a lack of hits tells there, and only if it is so for most values.
+    """
+    hits, expected, inside = cells.hits, cells.expected, ~cells.beyond
+    fifths = np.minimum(5 * cells.place, 4).astype(int)
+    pools = [
+        *(inside & (fifths == k) for k in range(5)),
+        *(
+            inside & side
+            for side in (cells.lean, ~cells.lean, cells.place < 0.5, cells.place > 0.5)
+        ),
+        inside,
+    ]
+    capped = np.minimum(hits, expected + 5 * np.sqrt(expected) + 5)
+    pooled = np.array([[*capped[:, pool].sum(axis=1), expected[pool].sum()] for pool in pools]).T
+    lacking = cells.beyond.sum() > inside.sum() and _is_surprising(
+        np.minimum(hits, expected)[:, ~inside].sum(axis=1),
+        expected[~inside].sum() / 2,
+        excess=False,
+    )
+    return (
+        bool(lacking)
+        or _is_surprising(pooled[:2], pooled[2])
+        or _is_surprising(hits[:, inside], expected[inside])
+        or _err_together(hits[:, inside], expected[inside])
+    )
+
+
+def _err_together(hits: Array, expected: Array) -> bool:
+    """Small errors that differ from cell to cell still make a cell's two counts err alike."""
+    below, above = np.clip((hits - expected) / np.sqrt(1 + expected), -4, 4)
+    return bool(below @ above > _ALIKE * np.sqrt(1 + np.sum((below * above) ** 2)))
+
+
+def _is_surprising(hits: Array, expected: Array, *, excess: bool = True) -> bool:
+    """By the Chernoff bound for a sum of independent trials, shared out among the tests."""
+    allowed = np.clip(hits, (1 - _CURVATURE) * expected, (1 + _CURVATURE) * expected)
+    with np.errstate(all="ignore"):
+        exponent = np.where(hits > 0, hits * np.log(hits / allowed), 0) - hits + allowed
+    far = 2 * exponent > np.log(max(1, np.size(expected)) / _SUSPICION)
+    few, many = ((far & side).all(axis=0).any() for side in (hits < allowed, hits > allowed))
+    return bool(few or (many and excess))

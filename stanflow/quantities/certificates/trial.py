@@ -1,0 +1,165 @@
+"""What an identity is tried on: a problem, or a sample of its rows, at a few draws."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stanflow.arrays import Array, Draws
+from stanflow.derive.distributions import FAMILIES
+from stanflow.derive.result import Outcome
+from stanflow.derive.syntax.scope import shape
+from stanflow.language.tree import Variable
+from stanflow.problem import Problem
+from stanflow.quantities import terms
+from stanflow.quantities.draws import count, take
+from stanflow.quantities.replicates.simulate import Simulator
+
+SAMPLED_ROWS = 100
+EFFORTS = (1, 5, 25)
+"""A statistical identity fails only if it does so on fresh draws at each of these sizes."""
+
+_SIMULATED_VALUES = 100_000
+_FEWEST_REPLICATES, _MOST_REPLICATES = 60, 1000
+
+type Tested = dict[str, str]
+"""The outcomes that an identity applied to, each with a clause that says what held."""
+
+
+class FailedError(Exception):
+    """An identity does not hold for an outcome."""
+
+    def __init__(self, outcome: Outcome, why: str) -> None:
+        super().__init__(why)
+        self.outcome = outcome
+
+
+def is_stans_own(outcome: Outcome) -> bool:
+    """Whether nothing but Stan's own distributions, or their tails, describes it."""
+    return outcome.censored or all(clause.family in FAMILIES for clause in outcome.clauses)
+
+
+def is_built_on_stans_own(outcome: Outcome) -> bool:
+    """The same, but for weights written by hand, as a hurdle has."""
+    return bool(outcome.families) and {*outcome.families} <= FAMILIES.keys()
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Every array by outcome has one flat axis of observations, as `values` has."""
+
+    problem: Problem
+    draws: Draws
+    _replicates: dict[tuple[int, bool], Draws] = field(default_factory=dict)
+
+    def layout(self, name: str) -> terms.Layout:
+        return terms.layout(self.problem)[name]
+
+    def values(self, name: str) -> Array:
+        """An outcome as `(observations, elements of one)`."""
+        layout = self.layout(name)
+        whole = any(o.is_integer for o in self.problem.outcomes if o.name == name)
+        values = layout.observed if whole else layout.observed.astype(float)
+        return values.reshape(layout.sites.size, -1 if layout.sites.size else 1)
+
+    def rows(self, name: str) -> Array:
+        """The observations that have a term."""
+        return np.flatnonzero(self.layout(name).modelled)
+
+    def repeats(self, outcome: Outcome) -> bool:
+        """Whether an element is described twice. Weighted terms may be, as shares of one weight."""
+        return not outcome.weighted and bool(self.layout(outcome.name).sites.max(initial=0) > 1)
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        """Those that these data give a term."""
+        return [outcome for outcome in self.problem.outcomes if len(self.rows(outcome.name))]
+
+    @property
+    def size(self) -> int:
+        return max(1, sum(self.values(outcome.name).size for outcome in self.problem.outcomes))
+
+    def changed(self, values: Draws) -> Problem:
+        """The problem with other `values` for some data variables."""
+        data = {}
+        for name, value in values.items():
+            observed = terms.observed(self.problem, name)
+            value = value.reshape(observed.shape)
+            value = (
+                value.astype(int) if self.problem.declarations[name].type.name == "int" else value
+            )
+            data[name] = value if value.ndim else value.item()
+        return self.problem.with_data(**data)
+
+    def terms_of(self, problem: Problem) -> Draws:
+        """The pointwise terms of this problem, or of a changed one."""
+        each = terms.pointwise(self.problem, self.draws, on=problem)
+        return {name: value.reshape(len(value), -1) for name, value in each.items()}
+
+    @cached_property
+    def terms(self) -> Draws:
+        return self.terms_of(self.problem)
+
+    @property
+    def points(self) -> list[int]:
+        """The draws at which many replicates are made."""
+        return sorted({0, count(self.draws) - 1})
+
+    def replicates(self, point: int, effort: int, *, scaled: bool = False) -> Draws:
+        """Many replicates at one draw. Those of the least effort serve several identities."""
+        if effort == EFFORTS[0] and (point, scaled) in self._replicates:
+            return self._replicates[point, scaled]
+        wanted = effort * min(_SIMULATED_VALUES // self.size, _MOST_REPLICATES)
+        made = self.simulate(np.full(max(wanted, _FEWEST_REPLICATES), point), effort, scaled=scaled)
+        if effort == EFFORTS[0]:
+            self._replicates[point, scaled] = made
+        return made
+
+    def simulate(self, points: Array, seed: int, *, scaled: bool = False) -> Draws:
+        """One replicate at each of these draws, without those that failed."""
+        simulator = self.problem.cache.get("simulator", lambda: Simulator(self.problem))
+        seed = 1000 * seed + int(points[0])
+        made = simulator.draw(take(self.draws, points), seed=seed, scaled=scaled, count=len(points))
+        return {
+            name: value.reshape(len(points), *self.values(name).shape)[~made.failed]
+            for name, value in made.values.items()
+        }
+
+    def sample(self) -> "Trial | None":
+        """The same on few rows, since stanli takes time for each row whenever the data change.
+
+        There is none if the table is short, or if a parameter has a value for each row. A program
+        may also reject such a table, and then the whole one has to serve.
+        """
+        problem, data = self.problem, dict[str, Any]()
+        if any(map(self.repeats, problem.outcomes)):
+            return None
+        sizes = {size for o in problem.outcomes for size in shape(o.declaration.type)[:1]}
+        sizes -= {size for d in problem.program.parameters for size in shape(d.type)}
+        for size in (size for size in sizes if isinstance(size, Variable)):
+            if problem.data.get(size.name, 0) <= 1.5 * SAMPLED_ROWS:
+                continue
+            rows = self._telling_rows(size)
+            data[size.name] = len(rows)
+            for declaration in problem.program.data:
+                for axis in np.flatnonzero([each == size for each in shape(declaration.type)]):
+                    whole = (problem.data | data)[declaration.name]
+                    data[declaration.name] = np.take(whole, rows, int(axis))
+        return Trial(problem.with_data(**data), self.draws) if data else None
+
+    def _telling_rows(self, size: Variable) -> Array:
+        """The start of a series; of other tables, rows from all over and each way to a branch."""
+        problem = self.problem
+        if any("likelihood" in outcome.feeds for outcome in problem.outcomes):
+            return np.arange(SAMPLED_ROWS)
+        length = problem.data[size.name]
+        rows = {0, length - 1, *np.random.default_rng(0).choice(length, SAMPLED_ROWS, False)}
+        columns = [problem.data[d.name] for d in problem.program.data if shape(d.type) == (size,)]
+        for outcome in (o for o in problem.outcomes if shape(o.declaration.type) == (size,)):
+            layout = self.layout(outcome.name)
+            columns += [layout.sites, layout.censored, layout.mass]
+        for column in (np.asarray(c) for c in columns if np.shape(c) == (length,)):
+            firsts = np.unique(column, return_index=True)[1]
+            rows.update(firsts if len(firsts) <= 10 else firsts[[0, -1]])
+        return np.array(sorted(rows))

@@ -1,0 +1,149 @@
+"""What was read from a program and its data, and what can be derived."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stanflow.derive.result import Refusal
+from stanflow.errors import StanflowError
+from stanflow.problem import Problem
+from stanflow.quantities.certificates.results import IDENTITIES, Result
+from stanflow.quantities.kinds import Law, laws
+
+_USES = {
+    "totals": "log prior and total log-likelihood",
+    "pointwise": "pointwise log-likelihood",
+    "replicates": "replicates",
+    "expected": "expected values",
+    "prior_only": "prior draws",
+    "masked": "k-fold and refits",
+}
+_CERTIFIED = {
+    "totals": Result.TOTALS,
+    "pointwise": Result.POINTWISE,
+    "replicates": Result.REPLICATES,
+    "expected": Result.EXPECTED,
+    "masked": Result.MASKED,
+}
+_GENERATED = "// Derived by stanflow"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    problem: Problem
+
+    @property
+    def programs(self) -> dict[str, str]:
+        """The derived Stan programs by name."""
+        derived = self.problem.derivation.programs()
+        return {name: text for name, text in derived.items() if isinstance(text, str)}
+
+    def emit(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write the derived programs, replacing no file but one written the same way."""
+        paths = {Path(folder, f"{name}.stan"): text for name, text in self.programs.items()}
+        for path in paths:
+            if path.exists() and not path.read_bytes().startswith(_GENERATED.encode()):
+                raise StanflowError(f"{path} was not written by stanflow: choose another folder")
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for path, text in paths.items():
+            path.write_text(text, encoding="utf-8")
+        return list(paths)
+
+    def to_dict(self) -> dict[str, Any]:
+        derivation, binding = self.problem.derivation, self.problem.binding
+        derived = derivation.programs()
+        return {
+            "program": self.problem.source.name,
+            "data": dict(binding.described),
+            "notes": list(binding.notes),
+            "outcomes": [
+                {
+                    "name": o.name,
+                    "line": o.span.line,
+                    "families": list(o.families),
+                    "kind": str(law.kind),
+                    "notes": _notes(law),
+                    "vouched": o.vouched,
+                }
+                for law in laws(self.problem).values()
+                for o in [law.outcome]
+            ],
+            "priors": [
+                {"parameters": list(p.parameters), "statement": p.text, "line": p.span.line}
+                for p in derivation.priors
+            ],
+            "flat": list(derivation.flat),
+            "derived": {
+                name: _refused(text) if isinstance(text, Refusal) else _available(name)
+                for name in _USES
+                for text in [derived[name]]
+            },
+            "warnings": [_refused(warning) for warning in derivation.warnings],
+        }
+
+    def __str__(self) -> str:
+        problem, derivation = self.problem, self.problem.derivation
+        width = max(map(len, problem.binding.described), default=0)
+        sections = {
+            "Data": [f"{k:<{width}}  {v}" for k, v in problem.binding.described.items()]
+            + list(problem.binding.notes),
+            "Outcomes": [
+                f"line {o.span.line}: {o.transform or o.name} ~ "
+                + "; ".join([", ".join(o.families) or "a density written by hand", *_notes(law)])
+                for law in laws(problem).values()
+                for o in [law.outcome]
+            ],
+            "Priors": [f"line {p.span.line}: {p.text}" for p in derivation.priors]
+            + [f"{name}: no statement, so flat" for name in derivation.flat],
+            "Derived": [],
+        }
+        refused: dict[Refusal, list[str]] = {}
+        for name, use in _USES.items():
+            text = derivation.programs()[name]
+            if isinstance(text, Refusal):
+                refused.setdefault(text, []).append(use)
+            else:
+                proof = _identity(name)
+                sections["Derived"].append(f"{use}, if on the fit {proof}" if proof else use)
+        sections["Derived"] += [
+            f"the law of {o.name}: {o.vouched}" for o in problem.outcomes if o.vouched
+        ]
+        for refusal, uses in refused.items():
+            sections[f"Not derived: {', '.join(uses)}"] = str(problem.error(refusal)).splitlines()
+        sections["Warnings"] = [
+            line for w in derivation.warnings for line in str(problem.error(w)).splitlines()
+        ]
+        parts = ("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
+        return "\n\n".join([problem.source.name, *parts])
+
+    __repr__ = __str__
+
+
+def _identity(program: str) -> str:
+    """What must hold on a fit before the results of a derived program are handed out."""
+    return IDENTITIES[_CERTIFIED[program]] if program in _CERTIFIED else ""
+
+
+def _available(program: str) -> dict[str, Any]:
+    return {"available": True} | ({"identity": words} if (words := _identity(program)) else {})
+
+
+def _refused(refusal: Refusal) -> dict[str, Any]:
+    where = {"file": refusal.span.file, "line": refusal.span.line}
+    return {"available": False, **where, "reason": refusal.reason, "remedy": refusal.remedy}
+
+
+def _notes(law: Law) -> list[str]:
+    outcome = law.outcome
+    notes = {
+        "these data reach none of its terms": not law.spans,
+        "each row is one observation": outcome.unit_rank > 0,
+        f"checked on the scale of {outcome.transform}": outcome.transform is not None,
+        "its replicates are one step ahead": "likelihood" in outcome.feeds,
+        "it also sets a prior": "prior" in outcome.feeds,
+        "it also sets a parameter's bounds or size": "bound" in outcome.feeds,
+        "its terms are weighted": outcome.weighted,
+        "its replicates are not censored": outcome.censored,
+    }
+    return [note for note, holds in notes.items() if holds]

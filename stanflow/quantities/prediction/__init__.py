@@ -1,0 +1,1 @@
+"""Predictions at new rows and for new groups."""

@@ -1,0 +1,171 @@
+"""A fitted problem in a form that takes other rows, and ways to give it some."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stanflow.arrays import Array, Draws
+from stanflow.binding import Binding
+from stanflow.binding.feeds import Feed
+from stanflow.binding.indexes.roles import index_use
+from stanflow.binding.indexes.traits import Role
+from stanflow.derive.emit.simulators.freeze import require_data
+from stanflow.derive.new_rows.literals import with_named_sizes
+from stanflow.derive.new_rows.lockstep import in_lockstep
+from stanflow.derive.result import Outcome, Refusal, RefusedError
+from stanflow.derive.syntax.scope import Scope, plain, shape
+from stanflow.language import Source, to_stan
+from stanflow.language.tree import Program, Variable
+from stanflow.language.walk import names
+from stanflow.problem import Problem
+
+type Data = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Carried:
+    """`problem` has the rewritten program, on the data of the `fitted` one.
+
+    `size` counts its rows, and `groups` are the sizes that unseen groups may add to. Of those, the
+    `exchangeable` ones count groups whose codes mean nothing. `learned_from` are the settings that
+    enter summaries of the fitted rows.
+    """
+
+    fitted: Problem
+    problem: Problem
+    size: str
+    groups: frozenset[str] = frozenset()
+    exchangeable: frozenset[str] = frozenset()
+    learned_from: frozenset[str] = frozenset()
+
+    def axes(self, name: str, size: str) -> list[int]:
+        """The axes of a variable that `size` counts."""
+        sizes = shape(self.problem.declarations[name].type)
+        return [axis for axis, own in enumerate(sizes) if own == Variable(size)]
+
+    @property
+    def row_wise(self) -> list[str]:
+        return [d.name for d in self.problem.program.data if self.axes(d.name, self.size)]
+
+    def take(self, data: Mapping[str, Any], rows: Array) -> Data:
+        """`data` with only these rows."""
+        taken: Data = {self.size: len(rows)}
+        for name in self.row_wise:
+            taken[name] = data[name]
+            for axis in self.axes(name, self.size):
+                taken[name] = np.take(taken[name], rows, axis)
+        return {**data, **taken}
+
+    def join(self, first: Mapping[str, Any], second: Mapping[str, Any]) -> Data:
+        """`second`, with the rows of `first` before its own."""
+        joined = {
+            name: np.concatenate([first[name], second[name]], self.axes(name, self.size)[0])
+            for name in self.row_wise
+        }
+        return {**second, **joined, self.size: first[self.size] + second[self.size]}
+
+    def copied_data(self) -> Data:
+        """The fitted rows, each in an unseen copy of its exchangeable groups."""
+        data, indexes = dict(self.problem.data), self.problem.binding.indexes
+        for name, size in indexes.items():
+            if size in self.exchangeable and name in data:
+                data[name] = np.where(data[name] > 0, data[name] + data[size], data[name])
+        for size in self.exchangeable:
+            for declaration in self.problem.program.data:
+                name = declaration.name
+                for axis in self.axes(name, size):
+                    known = self.problem.data[name] if name in indexes else data[name]
+                    data[name] = np.concatenate([known, data[name]], axis)
+            data[size] *= 2
+        return data
+
+    def copied_draws(self, draws: Draws) -> Draws:
+        """Each copy of a group has the effects of its original."""
+        copied = dict(draws)
+        for name in draws.keys() & self.problem.declarations.keys():
+            for size in self.exchangeable:
+                for axis in self.axes(name, size):
+                    copied[name] = np.concatenate([copied[name]] * 2, axis + 1)
+        return copied
+
+
+def carry(fitted: Problem, groups: Collection[str] = ()) -> Carried:
+    """`groups` are the sizes that unseen groups add to."""
+
+    def make() -> Carried:
+        program, binding = with_sizes(fitted)
+        size = _row_size(fitted, program, binding)
+        written = in_lockstep(program, size, groups)
+        copies = {copy: binding.data[name] for name, copy in written.copies.items()}
+        problem = replace(
+            fitted,
+            source=Source.from_code(
+                to_stan(_unbounded(written.program, fitted.outcomes)),
+                f"{fitted.name} (for new rows)",
+            ),
+            binding=replace(binding, rows=size).with_data(**copies),
+            chosen_outcomes=tuple(outcome.name for outcome in fitted.outcomes),
+        )
+        uses = {
+            own: index_use(program, index)
+            for index, own in binding.indexes.items()
+            if own in groups
+        }
+        free = {own for own, use in uses.items() if use.role == Role.EXCHANGEABLE and not use.named}
+        return Carried(
+            fitted, problem, size, frozenset(groups), frozenset(free), written.learned_from
+        )
+
+    return fitted.cache.get(f"carried to {sorted(groups)}", make)
+
+
+def with_sizes(fitted: Problem) -> tuple[Program, Binding]:
+    """The user's program and data, with a name for the number of rows and of each kind of group."""
+    named = with_named_sizes(fitted.program, fitted.outcomes[0].name, fitted.data)
+    binding = fitted.binding.with_data(**named.sizes)
+    indexes = named.indexes | binding.indexes
+    levels = {
+        size: binding.feeds.get(index, Feed()).levels for index, size in named.indexes.items()
+    }
+    labels = {size: own for size, own in levels.items() if len(own) == named.sizes[size]}
+    return named.program, replace(binding, indexes=indexes, labels=binding.labels | labels)
+
+
+def _row_size(fitted: Problem, program: Program, binding: Binding) -> str:
+    """The size that counts the rows: the table's, or else that of the outcomes."""
+    try:
+        require_data(Scope(program), fitted.outcomes, "predict")
+    except RefusedError as error:
+        raise fitted.error(error.refusal) from None
+    declared = {declaration.name: declaration.type for declaration in program.data}
+    first = [shape(declared[outcome.name])[:1] for outcome in fitted.outcomes]
+    match first:
+        case _ if binding.rows and (Variable(binding.rows),) in first:
+            size = binding.rows
+        case [(Variable(size),), *_] if size in binding.data:
+            pass
+        case _:
+            outcome = fitted.outcomes[0]
+            reason = f"'{outcome.name}' has no rows to predict at"
+            remedy = "use posterior_predictive() for a new value of it"
+            raise fitted.error(Refusal(outcome.span, reason, remedy))
+    for own in program.parameters:
+        if size in names(shape(own.type)):
+            reason = (
+                f"cannot predict: '{own.name}' has a value for each fitted row, and none for a "
+                "new one"
+            )
+            remedy = "index it by a group column, and predict with new_levels"
+            raise fitted.error(Refusal(own.span, reason, remedy))
+    return size
+
+
+def _unbounded(program: Program, outcomes: Sequence[Outcome]) -> Program:
+    """Bounds stay on a count, since they say which values it can take. Other outcomes and the
+    sizes lose theirs, which new rows need not meet."""
+    free = {outcome.name for outcome in outcomes if not outcome.is_integer}
+    free |= names(shape(declaration.type) for declaration in program.data)
+    data = (replace(d, type=plain(d.type)) if d.name in free else d for d in program.data)
+    return replace(program, data=tuple(data))

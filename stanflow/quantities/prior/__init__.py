@@ -1,0 +1,1 @@
+"""Draws from the prior, and the identities that they must meet."""

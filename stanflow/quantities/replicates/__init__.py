@@ -1,0 +1,1 @@
+"""New outcomes and their expected values, from draws of the parameters."""

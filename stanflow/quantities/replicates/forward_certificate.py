@@ -1,0 +1,77 @@
+"""A series that was simulated forward must be its own replicate, one step ahead.
+
+Given the simulated outcomes as its data, and the same random numbers, the simulator of replicates
+must draw them again. Each value then has the law that the program gives it after those before it.
+The identity is exact, so a few data sets do what a test of the score would need hundreds for.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanflow.arrays import Array, Draws
+from stanflow.derive.emit.simulators.replay import replay
+from stanflow.derive.result import Outcome
+from stanflow.errors import DataError
+from stanflow.problem import Problem
+from stanflow.quantities import terms
+from stanflow.quantities.draws import take
+
+_MOST_DATA_SETS, _VALUES = 12, 600
+
+
+@dataclass(frozen=True)
+class Series:
+    """Outcomes simulated at the parameters `draws`, each row on its own stream of `seed`.
+
+    An element that is not drawn, such as the start of a series, is NaN.
+    """
+
+    draws: Mapping[str, Array]
+    values: Draws
+    seed: int
+
+
+def rows_to_replay(series: Series, failed: Array) -> list[int]:
+    """The first few rows, and fewer of a long table, since each needs a model of its own."""
+    flat = np.hstack([value.reshape(len(failed), -1) for value in series.values.values()])
+    wanted = int(np.clip(_VALUES // max(flat.shape[1], 1), 1, _MOST_DATA_SETS))
+    return list(map(int, np.flatnonzero(~failed & ~np.isinf(flat).any(axis=1))[:wanted]))
+
+
+def unlike(
+    problem: Problem, series: Series, rows: list[int], *, hold_summaries: bool
+) -> Outcome | None:
+    """An outcome that `problem` does not draw again, if there is one."""
+    observed = {name: terms.observed(problem, name) for name in series.values}
+    program = replay(
+        problem.require(problem.derivation.replicates),
+        problem.outcomes,
+        {name: value.shape for name, value in observed.items()},
+        hold_summaries=hold_summaries,
+    )
+    data = {copy: observed[name] for name, copy in program.copies.items()}
+    for row in rows:
+        for outcome in problem.outcomes:
+            drawn = series.values[outcome.name][row]
+            value = np.where(np.isnan(drawn), observed[outcome.name], drawn)
+            data[program.inputs[outcome.name]] = value.astype(int) if outcome.is_integer else value
+        try:
+            evaluator = problem.with_data(**data).evaluator(program.code)
+        except DataError:
+            return problem.outcomes[0]
+        draws = take(series.draws, slice(row + 1))
+        again = evaluator.generate(draws, seed=series.seed, draws=row + 1, restart=True).values
+        for outcome in problem.outcomes:
+            first = series.values[outcome.name][row]
+            key = f"{problem.derivation.prefix}{outcome.name}_rep"
+            if first.size and not _same(first, again[key][row]):
+                return outcome
+    return None
+
+
+def _same(first: Array, second: Array) -> bool:
+    """Up to the rounding of sums that are taken in another order."""
+    scale = np.median(np.abs(np.nan_to_num(first)))
+    return bool(np.allclose(first, second, rtol=1e-7, atol=1e-7 * scale, equal_nan=True))

@@ -1,0 +1,180 @@
+"""The terms of the density at given parameters: log prior, log-likelihood and Jacobian."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stanflow import engines
+from stanflow.arrays import Array, Draws
+from stanflow.derive.result import Outcome, Refusal
+from stanflow.problem import Problem
+from stanflow.quantities.draws import count, take
+
+VALUES_AT_ONCE = 8_000_000
+_DRAWS_AT_ONCE = 200  # small arrays are reused and stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An outcome's values and, in the shape of its log-likelihood, what each term is.
+
+    `scaled` is on the scale that the model describes, such as log(y); adding `log_jacobian` to a
+    term gives the density of the outcome itself. `sites` counts the times that an observation
+    is described. `censored` is -1 or 1 where a term is a left or right tail, and `mass` is true
+    where it is a probability and not a density. `weight` is what multiplies it. A tail that is
+    no mass has another term beside it, such as a hazard, so whether it is censored is not known.
+    """
+
+    observed: Array
+    scaled: Array
+    sites: Array
+    log_jacobian: Array
+    censored: Array
+    mass: Array
+    weight: Array
+
+    @property
+    def modelled(self) -> Array:
+        return np.asarray(self.sites > 0)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The log prior `(draws, statements)` and log-likelihood `(draws,)`, constants included."""
+
+    prior: Array
+    likelihood: Array
+
+
+def evaluate_once(problem: Problem, code: str | Refusal) -> dict[str, Array]:
+    """The outputs of a derived program that do not depend on the parameters."""
+    evaluator = problem.evaluator(code)
+    points = np.random.default_rng(0).uniform(-1, 1, (1, evaluator.size))
+    values = evaluator.constrain(points, generated=True)
+    return {name: values[name][0] for name in evaluator.generated}
+
+
+def layout(problem: Problem) -> dict[str, Layout]:
+    code = problem.require(problem.derivation.layout)
+
+    def read() -> dict[str, Layout]:
+        regular = all(outcome.regular for outcome in problem.outcomes)
+        values = {} if regular else evaluate_once(problem, code)
+        return {outcome.name: _layout(problem, outcome, values) for outcome in problem.outcomes}
+
+    return problem.cache.get("layout", read)
+
+
+def observed(problem: Problem, name: str) -> Array:
+    """An outcome's values, whether they are given or computed in `transformed data`."""
+    given = name in problem.data
+    return np.asarray(problem.data[name]) if given else layout(problem)[name].observed
+
+
+def _layout(problem: Problem, outcome: Outcome, values: Mapping[str, Array]) -> Layout:
+    stem = problem.derivation.prefix + outcome.name
+    observed = np.asarray(problem.data.get(outcome.name, values.get(f"{stem}_start", ())))
+    if outcome.is_integer:
+        observed = observed.astype(int)
+    units = observed.shape[: observed.ndim - outcome.unit_rank]
+
+    def part(ending: str, default: float) -> Array:
+        return np.array(np.broadcast_to(values.get(f"{stem}_{ending}", default), units))
+
+    sites = part("count", 1)
+    if isinstance(problem.derivation.pointwise, Refusal) and not sites.any():
+        sites = np.ones(units)
+    return Layout(
+        observed,
+        values.get(f"{stem}_scaled", observed),
+        sites.astype(int),
+        part("log_jacobian", 0),
+        part("censored_side", 0).astype(int),
+        np.asarray((sites > 0) & (outcome.discrete | (part("densities", 1) == 0))),
+        part("weight", 1) if outcome.weighted else np.ones(units),
+    )
+
+
+def totals(problem: Problem, draws: Mapping[str, Array]) -> Totals:
+    derivation = problem.derivation
+    values = problem.evaluator(derivation.totals).generate(draws, draws=count(draws)).values
+    prior = values[f"{derivation.prefix}log_prior"][:, : len(derivation.priors)]
+    return Totals(prior, values[f"{derivation.prefix}log_lik"])
+
+
+def log_jacobian(problem: Problem, points: Array) -> Array:
+    """That of the declared constraints, at unconstrained points."""
+    return problem.evaluator(problem.derivation.jacobian).log_densities(points)
+
+
+def _pointwise_evaluator(problem: Problem) -> engines.Evaluator:
+    return problem.cache.get("pointwise", lambda: problem.evaluator(problem.derivation.pointwise))
+
+
+def pointwise(problem: Problem, draws: Mapping[str, Array], *, on: Problem | None = None) -> Draws:
+    """Each outcome's log-likelihood, `(draws, ...)`; zero where an element has no term.
+
+    `on` is the same problem with other values for its outcomes, whose layout is then not needed.
+    """
+    values = _pointwise_evaluator(on or problem).generate(draws, draws=count(draws)).values
+    prefix = problem.derivation.prefix
+    return {
+        name: values.get(f"{prefix}{name}_log_lik", np.zeros((count(draws), *shape.sites.shape)))
+        for name, shape in layout(problem).items()
+    }
+
+
+def observations(problem: Problem) -> list[tuple[str, Array]]:
+    """Each outcome with the flat indices of its observations that have a term."""
+    return [(name, np.flatnonzero(shape.modelled)) for name, shape in layout(problem).items()]
+
+
+def pointwise_blocks(
+    problem: Problem, draws: Mapping[str, Array], *, size: int = 500, which: Array | None = None
+) -> Iterator[Array]:
+    """The log-likelihood of the observations `which` (sorted) or of all, in `(draws, size)` blocks.
+
+    It is computed draw by draw but wanted observation by observation, so what does not fit in
+    memory is turned round in a temporary file.
+    """
+    problem.require(problem.derivation.pointwise)
+    widths = [shape.sites.size for shape in layout(problem).values()]
+    starts = np.cumsum([0, *widths])
+    columns = np.concatenate([at + starts[k] for k, (_, at) in enumerate(observations(problem))])
+    columns = columns if which is None else columns[which]
+    wanted, total = len(columns), count(draws)
+    step = min(1 + VALUES_AT_ONCE // max(1, sum(widths)), _DRAWS_AT_ONCE)
+    chunks = [slice(first, min(first + step, total)) for first in range(0, total, step)]
+
+    def rows(chunk: slice) -> Array:
+        flat = [v.reshape(len(v), -1) for v in pointwise(problem, take(draws, chunk)).values()]
+        whole = np.hstack(flat) if len(flat) > 1 else flat[0]
+        return whole if wanted == sum(widths) else whole[:, columns]
+
+    with tempfile.SpooledTemporaryFile(max_size=16 * VALUES_AT_ONCE) as file:
+        for chunk in chunks:
+            values = rows(chunk)
+            for first in range(0, wanted, size):
+                file.write(np.ascontiguousarray(values[:, first : first + size]).data)
+        for first in range(0, wanted, size):
+            width = min(size, wanted - first)
+            block = np.empty((total, width))
+            for chunk in chunks:
+                length = chunk.stop - chunk.start
+                file.seek(8 * (chunk.start * wanted + first * length))
+                file.readinto(block[chunk].data)
+            yield block
+
+
+def masked(problem: Problem, keep: Array) -> tuple[str, dict[str, Any]]:
+    """The program and data in which only the observations marked in `keep` count."""
+    code, masks, first = problem.require(problem.derivation.masked), {}, 0
+    for name, indices in observations(problem):
+        mask = np.ones(layout(problem)[name].sites.shape, dtype=int)
+        mask.flat[indices] = keep[first : first + len(indices)]
+        masks[f"{problem.derivation.prefix}{name}_keep"] = mask if mask.ndim else int(mask)
+        first += len(indices)
+    return code, problem.data | masks

@@ -1,0 +1,114 @@
+"""The user's own generated quantities, compared with what was derived."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from stanflow.derive.result import Refusal
+from stanflow.errors import NotDerivableError
+from stanflow.findings import Finding, Verdict
+from stanflow.language.tree import Declaration
+from stanflow.problem import Problem
+from stanflow.quantities import terms
+from stanflow.quantities.draws import count, parameters_of, stored_name, take
+from stanflow.quantities.kinds import laws
+from stanflow.quantities.replicates import simulate
+from stanflow.quantities.replicates.user_replicates import own_replicates
+
+COMPARED_DRAWS = 40
+
+
+def _about(
+    problem: Problem, name: str, verdict: Verdict, message: str, advice: str = ""
+) -> Finding:
+    span = problem.declarations[name].span
+    return Finding(f"own {name}", verdict, message, advice, span.line, span.file)
+
+
+def failed_quantities(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
+    declared = (s for s in problem.program.generated_quantities if isinstance(s, Declaration))
+    names = [d.name for d in declared if stored_name(d.name) in tree["posterior"].data_vars]
+    rows = [np.asarray(tree["posterior"][stored_name(name)]) for name in names]
+    failed = np.all([np.isnan(v).reshape(*v.shape[:2], -1).all(axis=2) for v in rows], axis=0)
+    if names and failed.any():
+        yield Finding(
+            "generated quantities",
+            Verdict.WARNING,
+            f"The program's generated quantities failed in {failed.sum()} of {failed.size} draws.",
+            "Look for a bound or an argument that some draws violate. The other results do not "
+            "depend on them.",
+            problem.declarations[names[0]].span.line,
+            numbers={"failed": int(failed.sum())},
+        )
+
+
+def own_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
+    """The user's `log_lik` against the derived terms, or against their total."""
+    if "log_lik" not in tree["posterior"]:
+        return
+    draws = parameters_of(problem, tree["posterior"])
+    own = np.asarray(tree["posterior"]["log_lik"])
+    own = own.reshape(own.shape[0] * own.shape[1], -1)
+    if len(unset := np.flatnonzero(np.isnan(own).all(axis=0)) + 1):
+        listed = ", ".join(map(str, unset[:5])) + (", ..." if len(unset) > 5 else "")
+        message = f"Your log_lik is never set at {len(unset)} of {own.shape[1]} elements: {listed}."
+        yield _about(problem, "log_lik", Verdict.WARNING, message, "Check the index in its loop.")
+        return
+    if isinstance(problem.derivation.totals, Refusal):
+        return
+    rows = np.flatnonzero(~np.isnan(own).any(axis=1))[:: max(1, len(own) // COMPARED_DRAWS)]
+    own, draws = own[rows], take(draws, rows)
+    ours, theirs = terms.totals(problem, draws).likelihood, own.sum(axis=1)
+    if not isinstance(problem.derivation.pointwise, Refusal):
+        each = np.concatenate(list(terms.pointwise_blocks(problem, draws, size=10**6)), axis=1)
+        if each.shape == own.shape:
+            ours, theirs = np.sort(each), np.sort(own)
+    if np.allclose(ours, theirs, rtol=1e-4, atol=1e-4):
+        message = f"Your log_lik agrees with the model block, at the {len(rows)} draws compared."
+        yield _about(problem, "log_lik", Verdict.PASS, message)
+        return
+    shifted = np.allclose(ours - theirs, (ours - theirs)[:1], atol=1e-4 * np.abs(ours).max())
+    sums = [float(np.mean(v.reshape(len(v), -1).sum(axis=1))) for v in (theirs, ours)]
+    yield _about(
+        problem,
+        "log_lik",
+        Verdict.NOTE if shifted else Verdict.WARNING,
+        f"Your log_lik differs from the model block{' by a constant' * shifted}: it sums to "
+        f"{sums[0]:.6g} on average, and the likelihood to {sums[1]:.6g}.",
+        "Check its indices, arguments and constants.",
+    )
+
+
+def own_y_rep(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
+    """The user's replicates and ours, from the same draws, must be exchangeable."""
+    own = {y: name for y, name in own_replicates(problem).items() if name in tree["posterior"]}
+    if not own or isinstance(problem.derivation.replicates, Refusal):
+        return
+    draws = parameters_of(problem, tree["posterior"])
+    rows = np.unique(np.linspace(0, count(draws) - 1, 200).astype(int))
+    try:
+        first, second = (
+            simulate.replicates(problem, take(draws, rows), seed=seed).values for seed in (1, 2)
+        )
+    except NotDerivableError:
+        return
+    for outcome, name in own.items():
+        theirs = np.asarray(tree["posterior"][name])
+        theirs = theirs.reshape(-1, *theirs.shape[2:])[rows]
+        if circle := laws(problem)[outcome].circle:
+            theirs = circle.wrap(theirs)
+        a, b = first[outcome], second[outcome]
+        worst = 0.0
+        for signs in (np.sign(theirs - a), np.sign(np.abs(theirs - b) - np.abs(a - b))):
+            by_draw = np.nansum(signs.reshape(len(rows), -1), axis=1)
+            worst = max(worst, abs(by_draw.sum()) / np.sqrt(max(1.0, np.sum(by_draw**2))))
+        if worst > 4.5:
+            message = (
+                f"Your {name} does not follow the distribution of {outcome} in the model block."
+            )
+            advice = "Check its generator and arguments; the checks use the derived replicates."
+            yield _about(problem, name, Verdict.WARNING, message, advice)
+        else:
+            message = f"Your {name} agrees with the model block, at the {len(rows)} draws compared."
+            yield _about(problem, name, Verdict.PASS, message)

@@ -1,0 +1,1 @@
+"""Self-contained HTML pages: the blocks that they are made of, and the templates for those."""

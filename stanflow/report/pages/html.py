@@ -1,0 +1,72 @@
+"""Filling the Jinja templates with blocks, and writing the page. All text is escaped."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stanflow.errors import StanflowError
+from stanflow.report.pages.blocks import Block
+from stanflow.report.text import printable
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_CODE = re.compile(r"(?<!\w)`([^`]+)`(?!\w)")
+
+
+def render(
+    title: str,
+    blocks: Iterable[Block],
+    *,
+    subtitle: str = "",
+    template: str = "page.html",
+    **more: Any,
+) -> str:
+    """The whole page. In sentences, `backticks` mark code. `more` are the template's own values."""
+    page = _environment().get_template(template)
+    return page.render(title=title, subtitle=subtitle, blocks=blocks, **more)
+
+
+def inline(page: str) -> str:
+    """A page for `_repr_html_`, in a frame so that its style and the notebook's stay apart."""
+    # In a `srcdoc` frame a bare fragment would lead to the notebook's own address.
+    page = page.replace('<a class="card" href="#', '<a class="card" href="about:srcdoc#')
+    return _environment().get_template("frame.html").render(page=page)
+
+
+def write(page: str, path: str | os.PathLike[str]) -> Path:
+    """Save a page, making its folder if need be."""
+    file = Path(path)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise StanflowError(
+            f"cannot write the report to {file}: {error.strerror}. Give the path of a file, "
+            "such as report.html, in a folder that you can write to."
+        ) from None
+    return file
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "printable": printable,
+        "anchor": lambda title: re.sub(r"\W+", "-", title.lower()),
+        "split_at_code": _CODE.split,
+        "runs_by_kind": lambda blocks: groupby(blocks, lambda block: type(block).__name__),
+    }
+    return environment

@@ -1,0 +1,1 @@
+"""Fitting simulated data: simulation-based calibration."""

@@ -1,0 +1,140 @@
+"""One trial of a calibration: fit simulated data, and rank the truth among the draws."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from stanflow.arrays import Array, Draws
+from stanflow.errors import DataError, EngineError, StanflowError
+from stanflow.findings import ESS_PER_CHAIN
+from stanflow.inference import registry
+from stanflow.problem import Problem
+from stanflow.quantities import terms
+from stanflow.quantities.draws import count, parameters_of
+from stanflow.quantities.replicates import simulate
+from stanflow.simulation.rank_bands import RANKED_DRAWS, rank
+
+type OwnSampler = Callable[[str, dict[str, Any], int], Mapping[str, Any]]
+
+LONGER = (1, 4, 16)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all trials share. `varying` picks the true values that are not constants."""
+
+    problem: Problem
+    method: str | OwnSampler
+    settings: Mapping[str, Any]
+    varying: Array
+    likelihood: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    """True values, each with a leading axis of one, and the outcomes simulated from them."""
+
+    truth: Draws
+    outcomes: Draws
+    seed: int
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """The ranks, or why there are none. `error` is set if the fit could not even run."""
+
+    ranks: list[int] | None = None
+    failure: str = ""
+    error: str = ""
+    divergences: int = 0
+
+
+def run_trial(plan: Plan, trial: Trial) -> Ranked:
+    """A chain with too few effective draws is run again, longer, before it counts as failed."""
+    try:
+        return _ranked(plan, trial)
+    except (EngineError, DataError) as error:
+        return Ranked(failure="could not run", error=str(error))
+
+
+def columns(values: Draws) -> Array:
+    """(S, ...) arrays side by side as (S, elements)."""
+    return np.hstack([value.reshape(len(value), -1) for value in values.values()])
+
+
+def _ranked(plan: Plan, trial: Trial) -> Ranked:
+    problem = simulate.refit_problem(plan.problem, trial.outcomes)
+    rng = np.random.default_rng(trial.seed)
+    settings = dict(plan.settings)
+    first = None
+    for factor in LONGER if plan.method in registry.CHAINS else LONGER[:1]:
+        if first:
+            settings["draws"] = factor * first
+        draws, chains, divergences = _fit(problem, plan.method, settings, trial, rng)
+        first = first or count(draws) // chains
+        values = _quantities(problem, plan, trial, draws)
+        truth, values = np.nan_to_num(values[0], nan=-np.inf, neginf=-np.inf), values[1:]
+        if np.isnan(values).any():
+            return Ranked(failure="gave draws that are not numbers")
+        if len(values) < RANKED_DRAWS:
+            continue
+        if plan.method not in registry.CHAINS and not callable(plan.method):
+            kept = rng.choice(len(values), RANKED_DRAWS, replace=False)
+        elif _mixed(values.reshape(chains, -1, len(truth)), truth):
+            kept = np.linspace(0, len(values) - 1, RANKED_DRAWS).round().astype(int)
+        else:
+            continue
+        return Ranked(rank(truth, values[kept], rng).tolist(), divergences=divergences)
+    return Ranked(failure=f"gave under {ESS_PER_CHAIN} effective draws")
+
+
+def _fit(
+    problem: Problem,
+    method: str | OwnSampler,
+    settings: Mapping[str, Any],
+    trial: Trial,
+    rng: np.random.Generator,
+) -> tuple[Draws, int, int]:
+    """Draws of the parameters, one chain after another; the number of chains; divergences."""
+    seed = int(rng.integers(2**31))
+    if isinstance(method, str):
+        tree = registry.run(problem, method, seed=seed, progress=False, **settings)
+        divergences = int(np.sum(tree["sample_stats"].to_dataset().get("diverging", 0)))
+        posterior = tree["posterior"].to_dataset()
+        return parameters_of(problem, posterior), posterior.sizes["chain"], divergences
+    given = method(problem.source.text, dict(problem.data), seed)
+    shapes = problem.evaluator().parameters
+    draws = {name: np.asarray(given[name], dtype=float) for name in shapes if name in given}
+    length = next((len(value) for value in draws.values() if value.ndim), 0)
+    for name, shape in shapes.items():
+        if name not in draws or draws[name].shape != (length, *shape):
+            wanted = ", ".join(("draws", *map(str, shape)))
+            raise StanflowError(f"the sampler must return '{name}' as an array of shape ({wanted})")
+    return draws, 1, 0
+
+
+def _quantities(problem: Problem, plan: Plan, trial: Trial, draws: Draws) -> Array:
+    """(1 + draws, quantity): the truth comes first, so that one program evaluates both."""
+    if not trial.truth.keys() <= draws.keys():
+        evaluator = problem.evaluator()
+        draws = evaluator.constrain(evaluator.unconstrain(draws), transformed=True) | draws
+    both = {name: np.concatenate([true, draws[name]]) for name, true in trial.truth.items()}
+    values = columns(both)[:, plan.varying]
+    if plan.likelihood:
+        return np.column_stack([values, terms.totals(problem, both).likelihood])
+    return values
+
+
+def _mixed(chains: Array, truth: Array) -> bool:
+    """Whether (chain, draw, quantity) values may be thinned to nearly independent ones.
+
+    A quantity that never leaves its true value is known exactly; one that stays elsewhere is stuck.
+    """
+    still = (chains == chains[0, 0]).all(axis=(0, 1))
+    if (still & ~np.isclose(chains[0, 0], truth)).any():
+        return False
+    moving = np.moveaxis(chains[:, :, ~still], -1, 0)
+    return all(array_stats.ess(each, method="bulk") >= ESS_PER_CHAIN for each in moving)

@@ -1,0 +1,43 @@
+"""Work on a second core gives what the same work gives in one process."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+import stanflow as sf
+
+TASKS = """
+import os, time
+from stanflow import EngineError
+from stanflow.second_core import SecondCore
+
+with SecondCore() as executor:
+    print(executor.submit(os.getpid).result() == os.getpid())
+    executor.submit(time.sleep, 600)
+try:
+    with SecondCore() as executor:
+        executor.submit(os._exit, 1).result()
+except EngineError as error:
+    print("died" in str(error))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() == 1, reason="needs a second core")
+def test_a_task_runs_in_another_process_that_is_ended_on_exit_and_whose_death_is_an_error():
+    printed = subprocess.check_output([sys.executable, "-c", TASKS], text=True, timeout=60)
+    assert printed.split() == ["False", "True"]
+
+
+def test_the_shell_writes_the_report_that_python_makes_inline(tmp_path):
+    command = ["run", "bike_regression", "--engine", "stanli", "-o", tmp_path]
+    subprocess.run([sys.executable, "-m", "stanflow", *command], check=True)
+    report = sf.load(tmp_path / "fit.nc").report()
+    pages = (tmp_path / "report.html").read_text(encoding="utf-8"), report.html
+    shell, python = (re.findall(r"<img.*?>", page) for page in pages)
+    assert len(shell) > 10
+    assert shell == python
+    assert json.loads((tmp_path / "results.json").read_bytes()) == report.to_dict()
