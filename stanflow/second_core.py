@@ -4,15 +4,13 @@ A step must depend on its arguments alone, so that both give the same results.
 """
 
 import multiprocessing
-import os
 import signal
-import sys
-import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from types import TracebackType
 
 from stanflow.engines.run import cores
+from stanflow.engines.workers.starting import can_fork, end_with
 from stanflow.errors import EngineError
 
 
@@ -28,8 +26,7 @@ class InlineExecutor(Executor):
 class SecondCore(InlineExecutor):
     """Runs one task at a time in a fork of this process, which has all of its imports.
 
-    Forking is safe only on Linux, and in a process with no other thread, such as the command
-    line's. Anywhere else, and on one core, the task runs inline.
+    Where forking is not safe, and on one core, the task runs inline.
     """
 
     def __init__(self) -> None:
@@ -38,7 +35,7 @@ class SecondCore(InlineExecutor):
     def submit[**P, T](self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if self._pool:
             self._pool.shutdown()
-        if sys.platform != "linux" or cores() == 1 or threading.active_count() > 1:
+        if cores() == 1 or not can_fork():
             return super().submit(fn, *args, **kwargs)
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _follow_parent)
         return self._pool.submit(fn, *args, **kwargs)
@@ -62,11 +59,6 @@ class SecondCore(InlineExecutor):
 
 def _follow_parent() -> None:
     """Leave Ctrl-C to the parent, and end at once if it is killed."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-        os._exit(1)
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    if parent := multiprocessing.parent_process():
+        end_with(parent.sentinel)

@@ -15,6 +15,7 @@ from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import numpy as np
 import xarray as xr
 
@@ -47,8 +48,8 @@ def save(problem: Problem, tree: xr.DataTree, path: str | os.PathLike[str]) -> N
     whole = tree.copy()
     whole[_GROUP] = xr.Dataset(attrs={"format": FORMAT, **texts})
     # HDF5 does not recover from a failed write, so the disk is left to Python.
-    buffer: Any = io.BytesIO()
-    whole.to_netcdf(buffer, engine="h5netcdf")
+    buffer = io.BytesIO()
+    _write_netcdf(whole, buffer)
     buffer.seek(0, os.SEEK_END)
     buffer.write(_seal(buffer.getvalue()))
     try:
@@ -86,6 +87,14 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _write_netcdf(tree: xr.DataTree, buffer: io.BytesIO) -> None:
+    """Write what `tree.to_netcdf` would, without its import of Dask, a fifth of a small run."""
+    with h5netcdf.File(buffer, "w") as file:
+        for node in tree.subtree:
+            store = xr.backends.H5NetCDFStore(file, group=node.path, mode="w", lock=False)
+            node.to_dataset(inherit=False).dump_to_store(store)
 
 
 def _replaceable(path: Path) -> bool:

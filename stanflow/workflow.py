@@ -64,6 +64,7 @@ def report(
     executor, seed = executor or InlineExecutor(), int(tree.attrs["seed"])
     engines.dismiss_idle()
 
+    import_module("stanflow.predictive.posterior_check")  # or both processes would import SciPy
     predictive_checks = executor.submit(_predictive_checks, certificates, tree, seed)
     from stanflow.comparison.cross_validation.loo import assess
     from stanflow.diagnostics.computation import diagnose

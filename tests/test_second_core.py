@@ -14,7 +14,9 @@ TASKS = """
 import os, time
 from stanflow import EngineError
 from stanflow.second_core import SecondCore
+from stanflow.engines.workers.starting import own_process
 
+own_process()
 with SecondCore() as executor:
     print(executor.submit(os.getpid).result() == os.getpid())
     executor.submit(time.sleep, 600)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import stanflow
-from stanflow import library
+from stanflow import engines, library
 from stanflow.cli.folder import checksum
 from stanflow.errors import StanflowError
 
@@ -77,6 +77,7 @@ class Request:
 
     def model(self) -> Model:
         """Read and check the program and the data."""
+        engines.start_stanli()
         data, assignments = split_inputs(self.inputs)
         options = dict(self.options)
         if "outcomes" in options:
@@ -98,9 +99,8 @@ class Request:
 
 def start_build(model: Model, *methods: str) -> None:
     """Let the compiler work while Python imports the rest."""
-    if any(method in _COMPILED_METHODS for method in methods):
-        from stanflow import engines
-
+    if model.problem.engine == "cmdstan" and set(methods) & set(_COMPILED_METHODS):
+        engines.start_cmdstanpy()
         engines.prepare(model.code, model.problem.engine)
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from stanflow.cli.text import Status, tell
+from stanflow.engines.workers.starting import end_with, own_process
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
@@ -47,16 +48,14 @@ def supervise() -> None:
     """Return in a new child process; this one exits as the child does. Call before any thread."""
     if sys.platform != "linux":
         return
-    import fcntl
-
     lifeline, held = os.pipe()
     stacks = os.memfd_create("stacks")
     if child := os.fork():
         os._exit(_watch(child, stacks))
     faulthandler.enable(stacks)
     os.close(held)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # SIGIO ends us if the parent is killed
+    end_with(lifeline)
+    own_process()
 
 
 def _watch(child: int, stacks: int) -> int:

@@ -24,14 +24,15 @@ if TYPE_CHECKING:
     from stanflow.engines.stanli.explorer import Stretch as Stretch
     from stanflow.engines.stanli.hosted import validate as validate
     from stanflow.engines.workers.pool import dismiss_idle as dismiss_idle
-    from stanflow.engines.workers.pool import start_workers as start_workers
+    from stanflow.engines.workers.pool import start_cmdstanpy as start_cmdstanpy
+    from stanflow.engines.workers.pool import start_stanli as start_stanli
 
 _HOMES = {
     "cmdstan.algorithms": ("approximate",),
     "cmdstan.output": ("read_run",),
     "evaluator": ("Evaluator", "Generated"),
     "health": ("doctor", "setup"),
-    "workers.pool": ("dismiss_idle", "start_workers"),
+    "workers.pool": ("dismiss_idle", "start_cmdstanpy", "start_stanli"),
     "memory": ("require_room_for_draws",),
     "run": ("Run", "Sampler"),
     "sampling": ("prepare", "sample", "usable"),

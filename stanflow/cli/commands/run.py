@@ -5,7 +5,6 @@ from typing import Annotated
 from typer import Option
 
 import stanflow
-from stanflow import engines
 from stanflow.cli import options as o
 from stanflow.cli.fit_folder import FILES, finish, keep_fit, write_report
 from stanflow.cli.folder import FIT, WAITING_FIT, Folder
@@ -36,7 +35,6 @@ def run(
     if settled and (result := folder.recall(FILES, key)):
         tell(f"{folder.path} is up to date.")
     else:
-        engines.start_workers(model.get("engine", "cmdstan") if method == "nuts" else "stanli")
         bound = request.model()
         with folder.claim((*FILES, WAITING_FIT)):
             saved = [n for n in (WAITING_FIT, FIT) if not force and folder.key_of(n) == key]

@@ -20,7 +20,7 @@ from stanflow.quantities import terms
 from stanflow.quantities.draws import count, label, parameters_of, stored_name, take
 
 _BLOCK = 125
-_BATCH_TERMS = 2_000_000
+_BATCH_TERMS = 300_000  # few enough to stay in the processor's cache
 
 
 def scored(problem: Problem) -> list[tuple[str, Array]]:

@@ -4,6 +4,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 from stanflow.engines.workers.worker import MOVE_TEMPORARY, Worker, explained
@@ -37,12 +38,17 @@ def cmdstanpy_worker(scratch: Path | None = None) -> Iterator[Worker]:
         _idle[:] = [worker]
 
 
-def start_workers(engine: str) -> None:
-    """Let the workers that `engine` needs load their libraries while this process does the same."""
+def start_stanli() -> None:
+    """Let stanli's worker load its library while this process goes on."""
+    import_module("numpy")  # first, so that a forked worker has it
     stanli_worker()
-    if engine == "cmdstan":
-        with suppress(EngineError), cmdstanpy_worker():  # the sampler meets the same error
-            pass
+
+
+def start_cmdstanpy() -> None:
+    """Let a worker import cmdstanpy while this process goes on."""
+    import_module("pandas")  # first, so that a forked worker has it
+    with suppress(EngineError), cmdstanpy_worker():  # the sampler meets the same error
+        pass
 
 
 def dismiss_idle() -> None:

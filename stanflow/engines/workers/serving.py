@@ -24,12 +24,14 @@ def serve(handles: list[int], folder: str, preload: str) -> None:
     global _parent
     requests, lifeline = _sockets(handles)
     _parent = Channel(requests)
-    threading.Thread(target=_follow_parent, args=(lifeline, folder)).start()
+    follower = threading.Thread(target=_follow_parent, args=(lifeline, folder))
+    follower.start()
     with suppress(Exception):  # the first request meets the same error, and reports it
         import_module(preload)
     with suppress(ConnectionError):
         while True:
             _answer()
+    follower.join()
 
 
 def notify(note: object) -> None:

@@ -8,21 +8,20 @@ from __future__ import annotations
 
 import errno
 import os
-import pickle
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any
 
 from stanflow.engines.workers import serving
 from stanflow.engines.workers.messages import Channel
+from stanflow.engines.workers.starting import Process, can_fork, fork, spawn
 from stanflow.errors import EngineError, StanflowError
 
 TICK = 0.1  # seconds between two looks at a busy worker
@@ -30,13 +29,9 @@ MOVE_TEMPORARY = "Set TMPDIR to a writable folder with free space."
 # By default glibc hands each gradient's temporary vectors back to the system, and asks for them
 # again at the next: half of the sampler's time on 10,000 rows. See mallopt(3).
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
-_SETTINGS = {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}
-_HOME = str(Path(__file__).parents[3])
-_START = (
-    "import sys; sys.path[:] = {!a}; from stanflow.engines.workers.serving import serve; serve{!a}"
-)
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+_ends: weakref.WeakSet[socket.socket] = weakref.WeakSet()  # our ends of their sockets
 
 
 class WorkerDiedError(EngineError):
@@ -57,23 +52,25 @@ class Worker:
 
     def __init__(self, preload: str, scratch: Path | None = None) -> None:
         self._removed: list[str] = []
-        environment = os.environ | _SETTINGS
+        environment = os.environ | KEEP_MEMORY
         if scratch:
             with explained(MOVE_TEMPORARY):
                 self.folder = Path(tempfile.mkdtemp(prefix="stanflow-", dir=scratch))
             self._removed.append(str(self.folder))
             environment["TMPDIR"] = str(self.folder)
         (ours, theirs), (held, watched) = socket.socketpair(), socket.socketpair()
-        self.process = _start(
+        _ends.update((ours, held))
+        start = fork if can_fork() else spawn
+        self.process = start(
             (theirs, watched),
             "".join(self._removed),
             preload,
             cwd=self.folder if scratch else Path(sys.executable).parent,
-            env=environment,
+            environment=environment,
         )
         ours.settimeout(TICK)
-        self._channel, self._ends = Channel(ours), (ours, held, theirs, watched)
-        self.stop = weakref.finalize(self, _end, self.process, self._ends, self._removed)
+        self._channel, ends = Channel(ours), (ours, held, theirs, watched)
+        self.stop = weakref.finalize(self, _end, self.process, ends, self._removed)
         _workers.add(self)
 
     @property
@@ -105,7 +102,7 @@ class Worker:
                 hear(answer[1])
         except ConnectionError:
             self.stop()
-            raise WorkerDiedError(how_it_ended(self.process.returncode)) from None
+            raise WorkerDiedError(how_it_ended(self.process.returncode or 0)) from None
         except BaseException:
             self.stop()
             raise
@@ -123,40 +120,8 @@ class Worker:
         """Leave the folder in place when the worker is stopped."""
         self._removed.clear()
 
-    def _disown(self) -> None:
-        """In a forked copy of the parent, which must neither use this worker nor keep it alive."""
-        self.stop.detach()
-        self.process.returncode = 0
-        for end in self._ends:
-            end.close()
 
-
-def _start(
-    ends: tuple[socket.socket, ...], folder: str, preload: str, **options: Any
-) -> subprocess.Popen[bytes]:
-    """A Python with our own import path and these sockets, which Ctrl-C does not reach."""
-    paths = [str(Path(path).absolute()) for path in (*sys.path, _HOME) if path]
-    handles = [end.fileno() for end in ends]
-    arguments = ["-P", "-c", _START.format(paths, (handles, folder, preload))]
-    options |= {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    if sys.platform == "win32":
-        # A socket is shared with one process, and a virtual environment's Python only starts it.
-        command = [getattr(sys, "_base_executable", sys.executable), *arguments]
-        flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, creationflags=flags, **options)
-        with cast(BinaryIO, process.stdin) as pipe:
-            pickle.dump([end.share(process.pid) for end in ends], pipe)
-    else:
-        options |= {"stdin": subprocess.DEVNULL, "process_group": 0, "pass_fds": handles}
-        process = subprocess.Popen([sys.executable, *arguments], **options)
-        for end in ends:
-            end.close()
-    return process
-
-
-def _end(
-    process: subprocess.Popen[bytes], ends: tuple[socket.socket, ...], folders: list[str]
-) -> None:
+def _end(process: Process, ends: tuple[socket.socket, ...], folders: list[str]) -> None:
     if process.returncode is None:  # or else its number may be another process's by now
         serving.end_group(process.pid)
     process.wait()
@@ -167,8 +132,12 @@ def _end(
 
 
 def _disown_all() -> None:
+    """A fork of this process must neither use its workers nor keep them alive."""
     for worker in _workers:
-        worker._disown()
+        worker.stop.detach()
+        worker.process.returncode = 0
+    for end in _ends:
+        end.close()
 
 
 if sys.platform != "win32":
