@@ -62,7 +62,6 @@ def report(
     The `executor` gets the work that can overlap with an import. By default it runs inline.
     """
     executor, seed = executor or InlineExecutor(), int(tree.attrs["seed"])
-    engines.dismiss_idle()
 
     import_module("stanflow.predictive.posterior_check")  # or both processes would import SciPy
     predictive_checks = executor.submit(_predictive_checks, certificates, tree, seed)

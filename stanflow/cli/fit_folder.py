@@ -30,9 +30,10 @@ def keep_fit(write: Callable[[Path], object], problem: "Problem", folder: Folder
 
 def write_report(fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str) -> dict[str, Any]:
     """Check the fit and publish its report. Returns what the terminal shows, and the verdict."""
-    from stanflow import workflow
+    from stanflow import engines, workflow
     from stanflow.second_core import SecondCore
 
+    engines.dismiss_idle()
     try:
         with SecondCore() as executor:
             made = workflow.report(fit._certificates, fit.tree, executor=executor)

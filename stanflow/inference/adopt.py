@@ -6,10 +6,11 @@ import numpy as np
 import xarray as xr
 
 from stanflow import engines
+from stanflow.arrays import count, take
 from stanflow.errors import DataError
 from stanflow.problem import Problem
 from stanflow.quantities.certificates.verification import follows_lp, keeps_lp
-from stanflow.quantities.draws import count, parameters_of, take, to_tree
+from stanflow.quantities.draws import parameters_of, to_tree
 
 
 def adopt(problem: Problem, made: Any) -> xr.DataTree:

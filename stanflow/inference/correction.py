@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.findings import ESS_TOTAL
 from stanflow.inference import mode
 from stanflow.inference.target import Target
-from stanflow.quantities.draws import count, label, take
+from stanflow.quantities.draws import label
 from stanflow.samplers.independent import Weighted, weigh
 
 CHECKED_DRAWS = 10_000

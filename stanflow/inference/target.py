@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, by_chain
 from stanflow.derive.result import Refusal
 from stanflow.errors import StanflowError
 from stanflow.inference import coordinates, mode
 from stanflow.inference.t_mixture import Mixture, adapt, explore
 from stanflow.problem import Problem
-from stanflow.quantities.draws import by_chain, to_tree
+from stanflow.quantities.draws import to_tree
 from stanflow.samplers.independent import Weighted, weigh
 
 _AT_A_BOUND = 30.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
 from stanflow.findings import FAILED_REPLICATES, Finding, Verdict
@@ -20,7 +20,7 @@ from stanflow.predictive.survival.events import Censored, Unchecked, read_censor
 from stanflow.predictive.survival.hazards import Hazards
 from stanflow.predictive.tails import Tails, is_clear
 from stanflow.problem import Problem
-from stanflow.quantities.draws import count, parameters_of, take
+from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.replicates.expectation import expected
 from stanflow.wording import at, listed, number, plural, share
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logit
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.result import Prior
 from stanflow.errors import NotDerivableError
 from stanflow.findings import (
@@ -29,7 +29,6 @@ from stanflow.predictive.replicates.streaming import (
 from stanflow.predictive.tails import BOTH, UPPER, Tails, is_clear
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, take
 from stanflow.quantities.prior.draw import draw_prior
 from stanflow.quantities.replicates.expectation import Expectation
 from stanflow.wording import at, number, share

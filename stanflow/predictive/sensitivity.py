@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from stanflow.arrays import Array
+from stanflow.arrays import Array, count
 from stanflow.derive.result import Prior
 from stanflow.diagnostics.summary import element_names, variables_of
 from stanflow.diagnostics.trust import distrust
@@ -21,7 +21,7 @@ from stanflow.findings import SENSITIVITY_LIMIT, Finding, Verdict, raise_warning
 from stanflow.options import MEASURED
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, parameters_of
+from stanflow.quantities.draws import parameters_of
 from stanflow.wording import at
 
 ALPHAS = (0.99, 1.01)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.diagnostics.summary import Variables, variables_of
 from stanflow.errors import NotDerivableError, StanflowError
@@ -20,7 +20,7 @@ from stanflow.predictive.survival import kaplan_meier
 from stanflow.predictive.survival.events import Censored, read_censored
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, parameters_of
+from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.kinds import laws
 from stanflow.wording import number, plural, share
 

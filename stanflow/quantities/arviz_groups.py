@@ -7,13 +7,13 @@ from contextlib import suppress
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, by_chain
 from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Verdict, warn
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import by_chain, label, parameters_of, stored_name
+from stanflow.quantities.draws import label, parameters_of, stored_name
 from stanflow.quantities.prior.draw import draw_prior
 from stanflow.quantities.replicates import simulate
 from stanflow.quantities.user_quantities import own_log_lik

@@ -87,18 +87,3 @@ def parameters_of(problem: Problem, group: xr.Dataset | xr.DataTree | xr.DataArr
         for name, variable in group.data_vars.items()
         if declared_name(name).partition(".")[0] in declared
     }
-
-
-def by_chain(values: Mapping[str, Array], chains: int) -> Draws:
-    """`(chain * draw, ...)` arrays as `(chain, draw, ...)`."""
-    return {k: v.reshape(chains, len(v) // chains, *v.shape[1:]) for k, v in values.items()}
-
-
-def take(values: Mapping[str, Array], rows: Array | slice) -> Draws:
-    """Some of the draws."""
-    return {name: value[rows] for name, value in values.items()}
-
-
-def count(values: Mapping[str, Array]) -> int:
-    """How many draws there are; a program with no parameters has one."""
-    return len(next(iter(values.values()))) if values else 1

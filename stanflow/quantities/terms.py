@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from stanflow import engines
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.problem import Problem
-from stanflow.quantities.draws import count, take
 
 VALUES_AT_ONCE = 8_000_000
 _DRAWS_AT_ONCE = 200  # small arrays are reused and stay in the processor's cache

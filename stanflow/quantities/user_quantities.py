@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from stanflow.arrays import count, take
 from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.language.tree import Declaration
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, parameters_of, stored_name, take
+from stanflow.quantities.draws import parameters_of, stored_name
 from stanflow.quantities.kinds import laws
 from stanflow.quantities.replicates import simulate
 from stanflow.quantities.replicates.user_replicates import own_replicates

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from stanflow import engines
-from stanflow.arrays import Draws
+from stanflow.arrays import Draws, take
 from stanflow.comparison.evidence.integrals import require_trusted
 from stanflow.derive.result import Refusal
 from stanflow.diagnostics.summary import element_names
@@ -22,7 +22,7 @@ from stanflow.executors import run_all
 from stanflow.inference import registry
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import label, stored_name, take
+from stanflow.quantities.draws import label, stored_name
 from stanflow.quantities.prior.draw import draw_prior
 from stanflow.quantities.replicates import simulate
 from stanflow.quantities.replicates.forward import Forward

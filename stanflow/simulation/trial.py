@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from arviz_stats.base import array_stats
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count
 from stanflow.errors import DataError, EngineError, StanflowError
 from stanflow.findings import ESS_PER_CHAIN
 from stanflow.inference import registry
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, parameters_of
+from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.replicates import simulate
 from stanflow.simulation.rank_bands import RANKED_DRAWS, rank
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count
 from stanflow.comparison.cross_validation.kfold import assign_folds
 from stanflow.comparison.cross_validation.loo_pit import replicate_batches
 from stanflow.comparison.cross_validation.observations import Observations, observations, scored
@@ -20,7 +20,7 @@ from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import Finding, raise_warnings
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, parameters_of
+from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.kinds import Kind, Law, laws
 
 type Batches = Callable[[bool], Iterator[Array]]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stanflow.arrays import Array
+from stanflow.arrays import Array, count
 from stanflow.comparison.cross_validation import elpd
 from stanflow.comparison.cross_validation.observations import Observations, observations
 from stanflow.comparison.cross_validation.refit import log_scores, refit_log_scores
@@ -16,7 +16,7 @@ from stanflow.diagnostics.trust import distrust
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding, Verdict, raise_warnings
 from stanflow.problem import DEFAULT_SEED, Problem
-from stanflow.quantities.draws import count, parameters_of
+from stanflow.quantities.draws import parameters_of
 
 
 def kfold(

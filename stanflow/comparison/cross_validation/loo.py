@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.comparison.cross_validation import loo_pit, psis, screening
 from stanflow.comparison.cross_validation.elpd import Loo, summed
 from stanflow.comparison.cross_validation.observations import (
@@ -22,7 +22,7 @@ from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import Finding, Verdict, pareto_k_limit, raise_warnings
 from stanflow.predictive.observed import title_of
 from stanflow.problem import DEFAULT_SEED, Problem
-from stanflow.quantities.draws import count, parameters_of, take
+from stanflow.quantities.draws import parameters_of
 
 FEWEST_DRAWS = 100
 MOST_REFITS = 30

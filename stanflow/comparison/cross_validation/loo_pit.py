@@ -11,14 +11,13 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.stats import binom
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.comparison.cross_validation.observations import Observations
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.predictive.measures import has_order, measures_of
 from stanflow.predictive.observed import incomparable
 from stanflow.problem import Problem
-from stanflow.quantities.draws import count, take
 from stanflow.quantities.kinds import laws
 from stanflow.quantities.replicates import simulate
 

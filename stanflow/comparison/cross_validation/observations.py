@@ -10,14 +10,14 @@ import numpy as np
 import xarray as xr
 
 from stanflow import wording
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.predictive.observed import title_of
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, label, parameters_of, stored_name, take
+from stanflow.quantities.draws import label, parameters_of, stored_name
 
 _BLOCK = 125
 _BATCH_TERMS = 300_000  # few enough to stay in the processor's cache

@@ -11,8 +11,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from arviz_stats.base import array_stats
 
-from stanflow.arrays import Array, Draws
-from stanflow.quantities.draws import count
+from stanflow.arrays import Array, Draws, count
 
 # While no draw has twice the mean weight, leaving the observation out changes next to nothing.
 EVEN = 2.0

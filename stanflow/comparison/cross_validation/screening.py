@@ -7,10 +7,9 @@ the observations with uneven weights have their terms kept and smoothed.
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count
 from stanflow.comparison.cross_validation import psis
 from stanflow.comparison.cross_validation.observations import Observations
-from stanflow.quantities.draws import count
 
 _KEPT_TERMS = 4_000_000
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.comparison.evidence.bridge import Integral, bridge
 from stanflow.derive.result import Refusal
 from stanflow.diagnostics.computation import diagnose
@@ -22,7 +22,7 @@ from stanflow.language.tree import Type
 from stanflow.language.walk import find
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, info_of, parameters_of, take
+from stanflow.quantities.draws import info_of, parameters_of
 from stanflow.quantities.prior.draw import PriorDraws, draw_prior
 
 _FIRST_DRAWS = 4000

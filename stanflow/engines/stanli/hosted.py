@@ -171,11 +171,14 @@ class HostedInterpreter(Hosted[Interpreter]):
     def constrain(
         self, points: Array, transformed: bool, generated: bool, seeds: Sequence[int]
     ) -> tuple[Array, dict[int, str]]:
-        arguments = points, transformed, generated, seeds
-        outputs = len(points) * self._widths[transformed, generated]
-        return self.call(
-            Interpreter.constrain, *arguments, evaluations=len(points), outputs=outputs
-        )
+        rows = np.empty((len(points), self._widths[transformed, generated]))
+
+        def store(note: tuple[int, Array]) -> None:
+            first, block = note
+            rows[first : first + len(block)] = block
+
+        request = Interpreter.constrain, points, transformed, generated, seeds
+        return rows, self.call(*request, evaluations=len(points), outputs=rows.size, hear=store)
 
 
 def for_transforms(code: str, inputs: Inputs) -> HostedInterpreter:

@@ -5,13 +5,16 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.engines.columns import Shapes, shapes_of
+from stanflow.engines.workers.serving import notify
 from stanflow.errors import DataError, EngineError, ProgramError, StanflowError
+
+_BLOCK_VALUES = 100_000
 
 _notices: list[str] | None = None
 
@@ -156,22 +159,42 @@ class Interpreter:
         return points
 
     def constrain(
-        self, points: Array, transformed: bool, generated: bool, seeds: Sequence[int]
-    ) -> tuple[Array, dict[int, str]]:
-        """A row of outputs for each point, and the failures by row. One seed, or one a row."""
+        self,
+        points: Array,
+        transformed: bool,
+        generated: bool,
+        seeds: Sequence[int],
+        deliver: Callable[[tuple[int, Array]], None] = notify,
+    ) -> dict[int, str]:
+        """Deliver a row of outputs for each point, and return the failures by row.
+
+        There is one seed, or one for each row. Rows go a block at a time, with the number of the
+        first, so that the parent stores one block while the next is made.
+        """
         columns = self._handle.param_num(include_tp=transformed, include_gq=generated)
-        points, rows, failures = np.ascontiguousarray(points), np.empty((len(points), columns)), {}
+        block = np.empty((min(len(points), 1 + _BLOCK_VALUES // max(columns, 1)), columns))
+        points, rows, failures = np.ascontiguousarray(points), _addresses(block), {}
         error, rng = ctypes.c_char_p(), self._handle.new_rng(1)
-        for s, (point, row) in enumerate(zip(_addresses(points), _addresses(rows), strict=True)):
+        message = ctypes.addressof(error)
+        for s, point in enumerate(_addresses(points)):
+            k = s % len(block)
             if s < len(seeds):
                 rng = self._handle.new_rng(seeds[s])
             if self._library.bs_param_constrain(
-                self._model, transformed, generated, point, row, rng.ptr, ctypes.addressof(error)
+                self._model,
+                transformed,
+                generated,
+                point,
+                rows[k],
+                rng.ptr,
+                ctypes.addressof(error),
             ):
-                rows[s] = np.nan
+                block[k] = np.nan
                 failures[s] = reason((error.value or b"").decode(errors="replace"))
                 self._library.bs_free_error_msg(error)
-        return rows, failures
+            if k + 1 == len(block) or s + 1 == len(points):
+                deliver((s - k, block[: k + 1]))
+        return failures
 
 
 def _addresses(rows: Array) -> list[int]:

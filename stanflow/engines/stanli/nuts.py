@@ -105,8 +105,9 @@ class Nuts:
 
         def at_random() -> dict[str, Array]:
             point = rng.uniform(-radius, radius, (1, self._transforms.size))
-            row = self._transforms.constrain(point, False, False, [])[0][0]
-            return split(row, self._transforms.shapes(False, False))
+            blocks: list[tuple[int, Array]] = []
+            self._transforms.constrain(point, False, False, [], blocks.append)
+            return split(blocks[0][1][0], self._transforms.shapes(False, False))
 
         def complete(values: Mapping[str, Any]) -> Array:
             why, whole = "the log density is not finite there", values.keys() >= set(declared)

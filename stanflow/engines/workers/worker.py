@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -98,8 +99,12 @@ class Worker:
         self._channel.waiting = waiting
         try:
             self._channel.send((function, arguments))
+            due = time.monotonic() + TICK
             while (answer := self._channel.receive())[0] == serving.NOTE:
                 hear(answer[1])
+                if time.monotonic() > due:  # a steady stream of notes leaves no wait to tick in
+                    watch()
+                    due = time.monotonic() + TICK
         except ConnectionError:
             self.stop()
             raise WorkerDiedError(how_it_ended(self.process.returncode or 0)) from None

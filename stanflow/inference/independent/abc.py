@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, take
 from stanflow.derive.result import Refusal
 from stanflow.errors import StanflowError
 from stanflow.inference.target import Target
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import take
 from stanflow.quantities.prior.draw import draw_prior
 from stanflow.quantities.replicates.simulate import Simulator
 

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, take
 from stanflow.inference.correction import correction, described
 from stanflow.inference.independent.proposals import proposer
 from stanflow.inference.target import Target
 from stanflow.problem import Problem
-from stanflow.quantities.draws import take
 from stanflow.samplers.independent import weigh
 
 

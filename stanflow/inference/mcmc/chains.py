@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, by_chain
 from stanflow.engines.run import starts
 from stanflow.errors import StanflowError
 from stanflow.inference.t_mixture import Mixture, blend
 from stanflow.inference.target import OwnScale, Target
-from stanflow.quantities.draws import by_chain, label, parameters_of
+from stanflow.quantities.draws import label, parameters_of
 from stanflow.samplers.kernels import Kernel, Leg, travel
 from stanflow.samplers.steps import State
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array
+from stanflow.arrays import Array, by_chain
 from stanflow.engines.run import starts
 from stanflow.errors import StanflowError
 from stanflow.inference.mcmc.chains import (
@@ -21,7 +21,6 @@ from stanflow.inference.mcmc.chains import (
 )
 from stanflow.inference.target import Target
 from stanflow.problem import Problem
-from stanflow.quantities.draws import by_chain
 from stanflow.samplers.kernels import Kernel, along_axes, slices
 from stanflow.samplers.settings import check_choice
 from stanflow.samplers.steps import (

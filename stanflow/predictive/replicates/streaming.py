@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stanflow.arrays import Array
+from stanflow.arrays import Array, take
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import take
 from stanflow.quantities.replicates import simulate
 
 _BLOCK_VALUES = 500_000

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.distributions import Density, density_of
 from stanflow.derive.recognize.latents import imputed
 from stanflow.derive.recognize.recognized import Recognized
@@ -27,7 +27,6 @@ from stanflow.predictive.replicates.streaming import complete, stream
 from stanflow.predictive.survival.kaplan_meier import Censor
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, take
 from stanflow.quantities.kinds import Kind, laws
 
 _PROBES = 200

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from stanflow.arrays import count, take
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding, Verdict
@@ -30,7 +31,7 @@ from stanflow.quantities.certificates.trial import (
     is_built_on_stans_own,
     is_stans_own,
 )
-from stanflow.quantities.draws import count, parameters_of, take
+from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.replicates.simulate import Simulator
 
 POINTS = 8

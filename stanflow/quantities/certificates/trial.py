@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.distributions import FAMILIES
 from stanflow.derive.result import Outcome
 from stanflow.derive.syntax.scope import shape
 from stanflow.language.tree import Variable
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, take
 from stanflow.quantities.replicates.simulate import Simulator
 
 SAMPLED_ROWS = 100

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array
+from stanflow.arrays import Array, count, take
 from stanflow.derive.result import Refusal
 from stanflow.engines import Evaluator
 from stanflow.errors import EngineError, NotDerivableError
@@ -25,7 +25,7 @@ from stanflow.language.tree import Call, Span
 from stanflow.language.walk import find
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, info_of, parameters_of, take
+from stanflow.quantities.draws import info_of, parameters_of
 from stanflow.quantities.user_quantities import failed_quantities, own_log_lik, own_y_rep
 
 FIT_POINTS = 40

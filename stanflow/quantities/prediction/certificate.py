@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.measure.masses import Measurer
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.derive.syntax.scope import shape
@@ -18,7 +18,6 @@ from stanflow.probe import EngineProbe
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.certificates.trial import is_stans_own
-from stanflow.quantities.draws import count, take
 from stanflow.quantities.prediction.template import Carried
 
 DRAWS = 3

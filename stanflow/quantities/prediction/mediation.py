@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, take
 from stanflow.derive.result import Refusal
 from stanflow.errors import DataError
 from stanflow.problem import Problem
-from stanflow.quantities.draws import take
 from stanflow.quantities.kinds import laws
 from stanflow.quantities.prediction.certificate import few
 from stanflow.quantities.prediction.mediators import Chain

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stanflow.arrays import Draws
+from stanflow.arrays import Draws, count
 from stanflow.derive.emit.priors.forward_prior import ForwardPrior
 from stanflow.derive.result import Refusal, RefusedError
 from stanflow.derive.syntax.flow import guards, is_check, located
@@ -11,7 +11,6 @@ from stanflow.language.tree import Variable
 from stanflow.language.walk import names
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count
 from stanflow.quantities.prediction.template import Carried
 
 _PREFIX = "new_levels_"

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from stanflow.arrays import by_chain
 from stanflow.errors import DataError
 from stanflow.problem import Problem
 from stanflow.quantities.arviz_groups import typed, warn_of_failures
-from stanflow.quantities.draws import by_chain, label, parameters_of, stored_name
+from stanflow.quantities.draws import label, parameters_of, stored_name
 from stanflow.quantities.kinds import Law, laws
 from stanflow.quantities.prediction import mediation
 from stanflow.quantities.prediction.new_rows import at_new_rows

@@ -14,10 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logsumexp
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.engines import Evaluator
 from stanflow.problem import Problem
-from stanflow.quantities.draws import count, take
 
 ODDS = 20_000
 _ODDS_TO_DRAW_AGAIN = 20

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stanflow import engines
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.emit.priors.forward_prior import MEASURED
 from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, StanflowError
 from stanflow.findings import RHAT_FAIL, Finding, Verdict
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, take
 from stanflow.quantities.prior import certificate
 
 LEAST_ACCEPTANCE = 0.01

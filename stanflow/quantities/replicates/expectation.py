@@ -43,8 +43,10 @@ class Expectation:
         """A draw at which a modelled value has no finite mean counts as failed."""
         failed, error = made.failed, made.error
         for name in made.values.keys() - self.categorical.keys():
-            means = made.values[name][:, terms.layout(self.problem)[name].modelled]
-            undefined = ~np.isfinite(means.reshape(len(means), -1)).all(axis=1) & ~failed
+            means, modelled = made.values[name], terms.layout(self.problem)[name].modelled
+            modelled = modelled.reshape(modelled.shape + (1,) * (means.ndim - 1 - modelled.ndim))
+            total = means.sum(axis=tuple(range(1, means.ndim)), where=modelled)
+            undefined = ~np.isfinite(total) & ~failed
             if undefined.any():
                 failed, error = failed | undefined, error or f"'{name}' has no finite mean"
         return Simulated(made.values, failed, error)

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.emit.simulators.forward import limit_name
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.engines import Evaluator, Generated
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, take
 from stanflow.quantities.replicates.forward_certificate import Series, rows_to_replay, unlike
 
 _ROWS_TO_SHOW_ORDER, _VALUES_TO_SHOW_ORDER = 100, 5000

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, take
 from stanflow.derive.emit.simulators.replay import replay
 from stanflow.derive.result import Outcome
 from stanflow.errors import DataError
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import take
 
 _MOST_DATA_SETS, _VALUES = 12, 600
 

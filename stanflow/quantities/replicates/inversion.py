@@ -5,14 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from stanflow.arrays import Array
+from stanflow.arrays import Array, count, take
 from stanflow.derive.emit.simulators.probes import PROBE
 from stanflow.derive.measure import quadrature
 from stanflow.derive.measure.candidates import Candidates, UnmeasuredError
 from stanflow.derive.result import HandWritten, Refusal
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import count, take
 
 _VALUES_AT_ONCE = 2_000_000
 _REACH, _NODES, _FINE_NODES = 9.0, 161, 1281

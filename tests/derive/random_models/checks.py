@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import stanflow as sf
+from stanflow.arrays import by_chain
 from stanflow.quantities import terms
 from stanflow.quantities.certificates import verification
 from stanflow.quantities.certificates.register import Certificates
 from stanflow.quantities.certificates.results import Result
-from stanflow.quantities.draws import by_chain, to_tree
+from stanflow.quantities.draws import to_tree
 from stanflow.quantities.prior import draw
 from stanflow.quantities.replicates import expectation, simulate
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from stanflow.arrays import Array
+from stanflow.arrays import Array, count
 from stanflow.derive.result import Outcome
 from stanflow.quantities.certificates.trial import EFFORTS, FailedError, Tested, Trial
-from stanflow.quantities.draws import count
 from stanflow.quantities.kinds import laws
 from stanflow.quantities.replicates.simulate import Simulator
 

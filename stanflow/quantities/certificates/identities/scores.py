@@ -10,14 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.derive.syntax.scope import plain
 from stanflow.errors import StanflowError
 from stanflow.language import parse, to_stan
 from stanflow.quantities import terms
 from stanflow.quantities.certificates.trial import EFFORTS, Trial
-from stanflow.quantities.draws import count
 
 _SCORED_VALUES = 800
 _MOST_ROUNDS = 5

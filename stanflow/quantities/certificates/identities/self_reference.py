@@ -11,7 +11,7 @@ from numbers import Integral
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, count, take
 from stanflow.binding.data_block.expressions import evaluate
 from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
@@ -20,7 +20,6 @@ from stanflow.language.walk import find
 from stanflow.problem import Problem
 from stanflow.quantities.certificates.changes import altered, differ, first_accepted, rearranged
 from stanflow.quantities.certificates.trial import FailedError, Tested, Trial
-from stanflow.quantities.draws import count, take
 from stanflow.quantities.replicates.simulate import with_summaries_held
 
 _STREAMS = 16
