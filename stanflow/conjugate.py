@@ -97,7 +97,25 @@ class Update:
 def beta_binomial(
     successes: ArrayLike, trials: ArrayLike, *, alpha: float = 1.0, beta: float = 1.0
 ) -> Update:
-    """successes ~ Binomial(trials, p), with p ~ Beta(alpha, beta)."""
+    """Update p ~ Beta(alpha, beta) with successes ~ Binomial(trials, p).
+
+    Parameters
+    ----------
+    successes, trials
+        One count of each, or a list.
+    alpha, beta
+        The prior's parameters. The default is uniform.
+
+    Returns
+    -------
+    Update
+        The prior, the posterior and the evidence.
+
+    Examples
+    --------
+    >>> sf.conjugate.beta_binomial(9, 10, alpha=2, beta=2)
+    <Posterior beta(11, 3): mean 0.7857, sd 0.1059>
+    """
     _positive(alpha=alpha, beta=beta)
     y = _counts("successes", successes)
     n = _beside(y, "trials", _counts("trials", trials))
@@ -118,7 +136,27 @@ def beta_binomial(
 def gamma_poisson(
     counts: ArrayLike, exposure: ArrayLike = 1.0, *, shape: float, rate: float
 ) -> Update:
-    """counts ~ Poisson(exposure x lambda), with lambda ~ Gamma(shape, rate)."""
+    """Update lambda ~ Gamma(shape, rate) with counts ~ Poisson(exposure * lambda).
+
+    Parameters
+    ----------
+    counts
+        One count, or a list.
+    exposure
+        One exposure for all counts, or one for each.
+    shape, rate
+        The prior's parameters.
+
+    Returns
+    -------
+    Update
+        The prior, the posterior and the evidence.
+
+    Examples
+    --------
+    >>> float(sf.conjugate.gamma_poisson([6, 2, 2, 1], shape=10, rate=2).posterior.mean())
+    3.5
+    """
     _positive(shape=shape, rate=rate)
     y = _counts("counts", counts)
     t = _beside(y, "exposure", _numbers("exposure", exposure))
@@ -140,7 +178,27 @@ def gamma_poisson(
 def normal_known_variance(
     y: ArrayLike, *, sd: float, prior_mean: float = 0.0, prior_sd: float = math.inf
 ) -> Update:
-    """y ~ Normal(mu, sd), with mu ~ Normal(prior_mean, prior_sd); flat by default."""
+    """Update mu ~ Normal(prior_mean, prior_sd) with y ~ Normal(mu, sd).
+
+    Parameters
+    ----------
+    y
+        The observations.
+    sd
+        Their known standard deviation.
+    prior_mean, prior_sd
+        The prior's parameters. The default is flat.
+
+    Returns
+    -------
+    Update
+        The prior, the posterior and the evidence.
+
+    Examples
+    --------
+    >>> sf.conjugate.normal_known_variance([1, 3, 2, 6], sd=2)
+    <Posterior norm(3, 1): mean 3, sd 1>
+    """
     flat = prior_sd == math.inf
     _positive(sd=sd, prior_sd=1 if flat else prior_sd)
     n, average, squares = _moments(y, prior_mean)
@@ -172,11 +230,29 @@ def normal_unknown_variance(
     prior_sd: float | None = None,
     prior_df: float | None = None,
 ) -> Update:
-    """y ~ Normal(mu, sigma), with the conjugate prior or, by default, one flat in (mu, log sigma).
+    """Update both parameters of y ~ Normal(mu, sigma) (Gelman et al. 2013, section 3.3).
 
-    The conjugate prior is mu ~ Normal(prior_mean, sigma / sqrt(prior_count)) and sigma^2 ~
-    Scaled-Inv-Chi^2(prior_df, prior_sd^2) (Gelman et al. 2013, section 3.3). `prior` and
-    `posterior` are mu's marginals, and the likelihood is maximised over sigma.
+    Give all four of the prior's settings, or none for a prior that is flat in (mu, log sigma).
+
+    Parameters
+    ----------
+    y
+        The observations.
+    prior_mean, prior_count
+        The prior is mu ~ Normal(prior_mean, sigma / sqrt(prior_count)).
+    prior_sd, prior_df
+        The prior is sigma^2 ~ Scaled-Inv-Chi^2(prior_df, prior_sd^2).
+
+    Returns
+    -------
+    Update
+        `prior` and `posterior` are the marginals of mu, and the likelihood is maximised over
+        sigma. `variance` and `joint` are the other posteriors.
+
+    Examples
+    --------
+    >>> float(sf.conjugate.normal_unknown_variance([1, 3, 2, 6]).posterior.mean())
+    3.0
     """
     flat = all(value is None for value in (prior_mean, prior_count, prior_sd, prior_df))
     if flat:
@@ -214,10 +290,25 @@ def normal_unknown_variance(
 def hypotheses(
     likelihood: Mapping[Any, float] | Callable[[Any], float], *, prior: Mapping[Any, float]
 ) -> Update:
-    """Bayes' rule over a finite set: `likelihood` is the data's probability under each hypothesis.
+    """Apply Bayes' rule to a finite set of hypotheses.
 
-    `prior` holds probabilities, or weights in proportion to them. `probabilities` is the posterior
-    by hypothesis; `posterior` is a SciPy distribution over their positions 0, 1, ...
+    Parameters
+    ----------
+    likelihood
+        The probability of the data under each hypothesis, as a mapping or a function.
+    prior
+        The probability of each hypothesis, or a weight in proportion to it.
+
+    Returns
+    -------
+    Update
+        `probabilities` is the posterior by hypothesis, and `posterior` is a SciPy
+        distribution over their positions, from 0.
+
+    Examples
+    --------
+    >>> sf.conjugate.hypotheses({"carrier": 0.25, "not": 1}, prior={"carrier": 1, "not": 1})
+    <Posterior probabilities carrier: 0.2, not: 0.8>
     """
     if not isinstance(prior, Mapping) or not prior:
         raise StanflowError("prior must map each hypothesis to its probability")

@@ -1,4 +1,4 @@
-"""Where stanflow keeps what it can make again."""
+"""The cache folder, which holds built programs and other files that can be made again."""
 
 import os
 from pathlib import Path

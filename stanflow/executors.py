@@ -1,4 +1,4 @@
-"""Many independent jobs: on all local cores, on any `Executor`, or on a Dask cluster."""
+"""Running many independent fits on all local cores, on any `Executor`, or on a Dask cluster."""
 
 import os
 import signal

@@ -31,7 +31,19 @@ _EVIDENCE = (Result.JACOBIAN, Result.ORDER)
 
 
 class Fit:
-    """Draws from a posterior, whichever method made them."""
+    """Draws from a posterior, with everything that can be derived from them.
+
+    A fit comes from `Model.fit`, `Model.adopt` or `stanflow.load`. A method whose result does not
+    follow from the program with certainty raises `NotDerivableError`, which names the line.
+
+    Examples
+    --------
+    The examples of the methods use this fit of a normal regression:
+
+    >>> fit = sf.Model("bike_regression", engine="stanli").fit()
+    >>> fit.posterior["sigma"].shape
+    (4, 1000)
+    """
 
     def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
         self._problem = problem
@@ -59,6 +71,7 @@ class Fit:
 
     @property
     def method(self) -> str:
+        """The name of the method that made the draws, such as "nuts"."""
         return str(self.tree.attrs["method"])
 
     @property
@@ -69,7 +82,26 @@ class Fit:
         return info_of(self.tree)
 
     def summary(self, *, ci_prob: float = 0.95, **derived: Callable[[Any], Any]) -> pd.DataFrame:
-        """Unrounded estimates and diagnostics; `name=function` adds a derived quantity."""
+        """Summarise each scalar quantity, with its convergence diagnostics.
+
+        Parameters
+        ----------
+        ci_prob
+            The probability inside the equal-tailed and highest-density intervals.
+        **derived
+            `name=function` adds a row for a function of the program's variables.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each quantity. Nothing is rounded.
+
+        Examples
+        --------
+        >>> table = fit.summary(ci_prob=0.8, warm_day=lambda p: p.beta0 + 75 * p.beta1)
+        >>> round(float(table.loc["warm_day", "mean"]), -3)
+        4000.0
+        """
         from stanflow.diagnostics.summary import summarise
 
         if ci_prob == 0.95 and not derived:
@@ -83,19 +115,57 @@ class Fit:
         return summarise(self._problem, self.tree)
 
     def diagnose(self) -> Diagnosis:
-        """Whether the computation can be trusted: `.ok` and `.findings`."""
+        """Judge whether the computation can be trusted, by the checks that suit its method.
+
+        Returns
+        -------
+        Diagnosis
+            `.ok` is the verdict, and `.findings` has the reasons, gravest first.
+
+        Examples
+        --------
+        >>> fit.diagnose().ok
+        True
+        """
         from stanflow.diagnostics.computation import diagnose
 
         return diagnose(self._problem, self.tree, self._summary.copy())
 
     def posterior_predictive(self, *, seed: int = DEFAULT_SEED) -> xr.DataTree:
-        """Groups `posterior_predictive` and `observed_data`."""
+        """Simulate one replicate of the data from each posterior draw.
+
+        Parameters
+        ----------
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+
+        Returns
+        -------
+        xarray.DataTree
+            The groups `posterior_predictive` and `observed_data`.
+
+        Examples
+        --------
+        >>> fit.posterior_predictive()["posterior_predictive"]["Y"].shape
+        (4, 1000, 500)
+        """
         from stanflow.quantities.arviz_groups import posterior_predictive
 
         return posterior_predictive(self._certified(Result.REPLICATES), self.tree, seed=seed)
 
     def log_likelihood(self) -> xr.Dataset:
-        """One term for each observation and draw, constants included."""
+        """Evaluate the pointwise log-likelihood, with its constants.
+
+        Returns
+        -------
+        xarray.Dataset
+            For each outcome, one term for each draw and observation.
+
+        Examples
+        --------
+        >>> fit.log_likelihood()["Y"].shape
+        (4, 1000, 500)
+        """
         from stanflow.quantities.arviz_groups import log_likelihood
 
         return log_likelihood(self._certified(Result.POINTWISE), self.tree)
@@ -103,7 +173,30 @@ class Fit:
     def check(
         self, statistic: Any, *, outcome: str | None = None, seed: int = DEFAULT_SEED
     ) -> Check:
-        """A posterior predictive check of a function of `y`, or of `(y, params)`."""
+        """Compare a statistic of the data with the same statistic of their replicates.
+
+        Parameters
+        ----------
+        statistic
+            A name such as "max", a function of `y`, or a function of `y` and one draw of the
+            parameters.
+        outcome
+            The outcome to check, if the program has several.
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+
+        Returns
+        -------
+        Check
+            It has `.observed`, `.replicated`, and the tail probabilities `.p_upper` and
+            `.p_lower`.
+
+        Examples
+        --------
+        >>> check = fit.check(lambda y: y.mean())
+        >>> bool(0.2 < check.p_upper < 0.8)
+        True
+        """
         from stanflow.predictive.user_statistic import check
 
         problem = self._certified(Result.REPLICATES)
@@ -118,10 +211,32 @@ class Fit:
         seed: int = DEFAULT_SEED,
         **reading: Any,
     ) -> xr.Dataset:
-        """Draws of new observations, or of their expected values, by outcome.
+        """Draw new observations, or their expected values, at new rows.
 
-        What is expected of a category is the probability of each label, along a last axis; of an
-        angle, its mean direction.
+        Parameters
+        ----------
+        new_data
+            A table, a mapping or a file with the columns that the outcome's distribution reads.
+        new_levels
+            Whether to draw the effects of unseen groups from the fitted population.
+        expected
+            Whether to give expected values in place of new observations. For a categorical
+            outcome these are the probability of each label, along a last axis. For an angle they
+            are its mean direction.
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+        **reading
+            How to read the table, as for `Model`.
+
+        Returns
+        -------
+        xarray.Dataset
+            For each outcome, one value for each draw and new row.
+
+        Examples
+        --------
+        >>> fit.predict({"temp_feel": [60, 75]}, expected=True)["Y"].shape
+        (4, 1000, 2)
         """
         from stanflow.quantities.prediction.predict import predict
 
@@ -143,7 +258,29 @@ class Fit:
         warn: bool = True,
         **settings: Unpack[RefitSettings],
     ) -> Loo:
-        """Leave-one-out cross-validation, as ArviZ's `ELPDData`."""
+        """Estimate leave-one-out cross-validation by Pareto-smoothed importance sampling.
+
+        Parameters
+        ----------
+        refit
+            Whether to refit the model without each observation whose Pareto k is high.
+        executor
+            Where the refits run. By default they use all local cores.
+        warn
+            Whether doubts about the numbers also raise Python warnings.
+        **settings
+            NUTS's settings for the refits. Those not given follow the fit's.
+
+        Returns
+        -------
+        Loo
+            ArviZ's `ELPDData`, with `.findings` on its reliability.
+
+        Examples
+        --------
+        >>> fit.loo().n_data_points
+        500
+        """
         from stanflow.comparison.cross_validation.loo import loo
 
         problem = self._certified(*_scores(refits=refit))
@@ -158,7 +295,32 @@ class Fit:
         warn: bool = True,
         **settings: Unpack[RefitSettings],
     ) -> KFold:
-        """K-fold cross-validation, as ArviZ's `ELPDData`."""
+        """Cross-validate by refitting the model with each of `k` folds left out.
+
+        Parameters
+        ----------
+        k
+            The number of folds.
+        group_by
+            A bound column, a data variable or a value for each row. Its groups are left out
+            whole.
+        executor
+            Where the refits run. By default they use all local cores.
+        warn
+            Whether doubts about the numbers also raise Python warnings.
+        **settings
+            NUTS's settings for the refits. Those not given follow the fit's.
+
+        Returns
+        -------
+        KFold
+            ArviZ's `ELPDData`, with `.folds` and `.findings`.
+
+        Examples
+        --------
+        >>> fit.kfold(2).n_data_points
+        500
+        """
         from stanflow.comparison.cross_validation.kfold import kfold
 
         problem = self._certified(*_scores(refits=True))
@@ -174,7 +336,31 @@ class Fit:
         executor: Executor | None = None,
         **settings: Unpack[RefitSettings],
     ) -> pd.DataFrame:
-        """Median absolute error and interval coverage of the posterior predictions."""
+        """Measure the median absolute error and the interval coverage of the predictions.
+
+        Parameters
+        ----------
+        k
+            The number of folds, to describe left-out data. With None, the fitted data are
+            described.
+        group_by
+            A bound column, a data variable or a value for each row. Its groups are left out
+            whole.
+        executor
+            Where the refits run. By default they use all local cores.
+        **settings
+            NUTS's settings for the refits. Those not given follow the fit's.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each outcome.
+
+        Examples
+        --------
+        >>> list(fit.accuracy().columns)
+        ['mae', 'mae_scaled', 'within_50', 'within_95']
+        """
         from stanflow.comparison.cross_validation.accuracy import accuracy
 
         refits = () if k is None else (Result.MASKED,)
@@ -182,7 +368,24 @@ class Fit:
         return accuracy(problem, self.tree, k=k, group_by=group_by, executor=executor, **settings)
 
     def sensitivity(self, *, most: int | None = MEASURED) -> Sensitivity:
-        """How far power-scaling the priors and the likelihood moves each estimate."""
+        """Measure how far power-scaling the priors and the likelihood moves each estimate.
+
+        Parameters
+        ----------
+        most
+            The most elements to measure, chosen by how far the priors move them. None measures
+            all.
+
+        Returns
+        -------
+        Sensitivity
+            It has a `.table` by element, and `.findings` that name any influential prior.
+
+        Examples
+        --------
+        >>> "prior" in fit.sensitivity().table
+        True
+        """
         from stanflow.predictive.sensitivity import diagnosed_sensitivity
 
         return diagnosed_sensitivity(self._certified(Result.TOTALS), self.tree, most=most)
@@ -194,26 +397,83 @@ class Fit:
         max_draws: int = EVIDENCE_DRAWS,
         seed: int = DEFAULT_SEED,
     ) -> Evidence:
-        """The marginal likelihood: `.log_value` and `.mcse`."""
+        """Estimate the marginal likelihood by bridge sampling.
+
+        Parameters
+        ----------
+        mcse
+            The Monte Carlo standard error to aim for, on the log scale.
+        max_draws
+            The most posterior draws to use in reaching it.
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+
+        Returns
+        -------
+        Evidence
+            It has `.log_value`, its `.mcse`, and `.findings`.
+
+        Examples
+        --------
+        >>> fit.evidence(mcse=0.05).mcse < 0.05
+        True
+        """
         from stanflow.comparison.evidence.marginal_likelihood import evidence
 
         problem = self._certified(*_EVIDENCE)
         return evidence(problem, self.tree, mcse=mcse, max_draws=max_draws, seed=seed)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
-        """The report: written to `path` if one is given, and shown inline in a notebook."""
+        """Run every check, and make the report. A notebook shows it inline.
+
+        Parameters
+        ----------
+        path
+            Where to write the page. With None, nothing is written.
+
+        Returns
+        -------
+        Report
+            It has `.ok`, `.verdicts`, `.findings`, `.figures` and `.html`.
+
+        Examples
+        --------
+        >>> list(fit.report("bikes.html").verdicts)
+        ['computation', 'priors', 'fit', 'prediction']
+        """
         from stanflow import workflow
 
         return workflow.report(self._certificates, self.tree, path)
 
     def to_arviz(self) -> xr.DataTree:
-        """The draws with every group that can be derived, for ArviZ's own functions."""
+        """Gather the draws and every group that can be derived, for ArviZ's own functions.
+
+        Returns
+        -------
+        xarray.DataTree
+            A copy, with the log-likelihood, replicates, prior draws and data.
+
+        Examples
+        --------
+        >>> "log_likelihood" in fit.to_arviz().children
+        True
+        """
         from stanflow.quantities.arviz_groups import to_arviz
 
         return to_arviz(self._certified(Result.REPLICATES), self.tree)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one NetCDF file, which `stanflow.load` and plain ArviZ both open."""
+        """Write one NetCDF file, which `stanflow.load` and plain ArviZ both open.
+
+        Parameters
+        ----------
+        path
+            The file to write. Only an earlier fit or an empty file is replaced.
+
+        Examples
+        --------
+        >>> fit.save("bikes.nc")
+        """
         from stanflow import storage
 
         storage.save(self._problem, self.tree, path)
@@ -225,7 +485,24 @@ class Fit:
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
-    """Open a saved fit."""
+    """Open a saved fit.
+
+    Parameters
+    ----------
+    path
+        A file that `Fit.save` or `stanflow run` wrote, in this version or an earlier one.
+
+    Returns
+    -------
+    Fit
+        It holds its own program and data.
+
+    Examples
+    --------
+    >>> fit.save("bikes.nc")
+    >>> sf.load("bikes.nc").method
+    'nuts'
+    """
     from stanflow import storage
 
     return Fit(*storage.load(path))
@@ -241,7 +518,37 @@ def compare(
     warn: bool = True,
     **settings: Unpack[RefitSettings],
 ) -> Comparison:
-    """Compare models of the same observations by cross-validation."""
+    """Rank models of the same observations by cross-validation.
+
+    Parameters
+    ----------
+    fits
+        The fits, by the names that the result is to show.
+    refit
+        Whether LOO refits for the observations whose Pareto k is high.
+    k
+        The number of folds, to use k-fold cross-validation in place of LOO.
+    group_by
+        A bound column, a data variable or a value for each row. Its groups are left out
+        whole.
+    executor
+        Where the refits run. By default they use all local cores.
+    warn
+        Whether doubts about the numbers also raise Python warnings.
+    **settings
+        NUTS's settings for the refits. Those not given follow the fit's.
+
+    Returns
+    -------
+    Comparison
+        It has ArviZ's `.table`, a `.sentence` to quote, and `.report(path)`.
+
+    Examples
+    --------
+    >>> other = model.fit(seed=2)
+    >>> len(sf.compare({"first": fit, "second": other}).table)
+    2
+    """
     from stanflow import workflow
 
     scored = _unpack(fits, *_scores(refits=refit or k is not None or group_by is not None))
@@ -258,7 +565,29 @@ def bayes_factor(
     max_draws: int = EVIDENCE_DRAWS,
     seed: int = DEFAULT_SEED,
 ) -> BayesFactor:
-    """The evidence for `a` over `b`."""
+    """Weigh the evidence for one model over another.
+
+    Parameters
+    ----------
+    a, b
+        Fits of the same observations. A value above 1 favours `a`.
+    mcse
+        The Monte Carlo standard error to aim for, on the log scale.
+    max_draws
+        The most posterior draws to use in reaching it.
+    seed
+        The seed of the random numbers. The default is fixed, so a call can be repeated.
+
+    Returns
+    -------
+    BayesFactor
+        It has `.value`, `.log_value`, the `.mcse` of the log, and `.words`.
+
+    Examples
+    --------
+    >>> round(sf.bayes_factor(fit, model.fit(seed=2)).value)
+    1
+    """
     from stanflow.comparison.evidence.marginal_likelihood import bayes_factor
 
     return bayes_factor(
@@ -277,7 +606,32 @@ def model_probabilities(
     max_draws: int = EVIDENCE_DRAWS,
     seed: int = DEFAULT_SEED,
 ) -> pd.DataFrame:
-    """Posterior probabilities of models, equally likely beforehand unless `prior` says so."""
+    """Give the posterior probability of each of several models.
+
+    Parameters
+    ----------
+    fits
+        Fits of the same observations, by name.
+    prior
+        A weight for each name. By default the models are equally likely beforehand.
+    mcse
+        The Monte Carlo standard error to aim for, on the log scale.
+    max_draws
+        The most posterior draws to use in reaching it.
+    seed
+        The seed of the random numbers. The default is fixed, so a call can be repeated.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each model, with its `probability` and its `log_evidence`.
+
+    Examples
+    --------
+    >>> table = sf.model_probabilities({"first": fit, "second": model.fit(seed=2)})
+    >>> table["probability"].round(1).tolist()
+    [0.5, 0.5]
+    """
     from stanflow.comparison.evidence.marginal_likelihood import model_probabilities
 
     return model_probabilities(

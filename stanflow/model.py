@@ -33,15 +33,32 @@ class Model:
     program
         The path of a `.stan` file, or the name of a program in the library.
     data
-        A DataFrame, a mapping, or the path of a CSV, xlsx, Parquet, JSON, R, Stata or SPSS file.
+        A DataFrame, a mapping, or the path of a CSV, xlsx, Parquet, JSON, R, Stata or SPSS
+        file.
     bind
-        Data variable -> a column, a literal, a list of columns, or a `~formula`.
+        For each data variable with no column of its own name, a column, a value, a list of
+        columns or a `~formula`.
     outcomes
         The observed variables, where the program alone does not decide.
     engine
         "cmdstan", or "stanli", which needs no compiler.
     **reading
         How to read the table, such as `drop_missing=True`.
+
+    Raises
+    ------
+    ProgramError
+        If Stan does not accept the program.
+    DataError
+        If the data cannot be read, or do not fit the program's declarations.
+
+    Examples
+    --------
+    The examples of the methods use this model from the library, which has its own table:
+
+    >>> model = sf.Model("bike_regression", engine="stanli")
+    >>> model.data["n"]
+    500
     """
 
     def __init__(
@@ -67,7 +84,26 @@ class Model:
 
     @classmethod
     def from_code(cls, text: str, data: Any = None, **options: Any) -> Model:
-        """A model from Stan source; the other arguments are `Model`'s."""
+        """Make a model from the text of a Stan program.
+
+        Parameters
+        ----------
+        text
+            The program.
+        data, **options
+            As for `Model`.
+
+        Returns
+        -------
+        Model
+            The program bound to its data.
+
+        Examples
+        --------
+        >>> code = "data { int y; } parameters { real a; } model { y ~ poisson_log(a); }"
+        >>> sf.Model.from_code(code, {"y": 3}).data
+        {'y': 3}
+        """
         return cls(Source.from_code(text), data, **options)
 
     @property
@@ -81,13 +117,42 @@ class Model:
         return deepcopy(self.problem.data)
 
     def explain(self) -> Explanation:
-        """What was read: bindings, outcomes, each prior, and what can be derived or why not."""
+        """Say what was read from the program and its data, and what can be derived or why not.
+
+        Returns
+        -------
+        Explanation
+            It prints the bindings, outcomes and priors. `.programs` has the derived Stan code.
+
+        Examples
+        --------
+        >>> "pointwise" in model.explain().programs
+        True
+        """
         from stanflow.quantities.explanation import Explanation
 
         return Explanation(self.problem)
 
     def prior_predictive(self, *, draws: int = 1000, seed: int = DEFAULT_SEED) -> xr.DataTree:
-        """Groups `prior`, `prior_predictive` and `observed_data`."""
+        """Draw parameters from the prior, and simulate data from each draw.
+
+        Parameters
+        ----------
+        draws
+            The number of draws.
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+
+        Returns
+        -------
+        xarray.DataTree
+            The groups `prior`, `prior_predictive` and `observed_data`.
+
+        Examples
+        --------
+        >>> model.prior_predictive(draws=100)["prior_predictive"]["Y"].shape
+        (1, 100, 500)
+        """
         from stanflow.quantities.arviz_groups import prior_predictive
 
         return prior_predictive(self.problem, draws=draws, seed=seed)
@@ -99,7 +164,27 @@ class Model:
         draws: int = 1000,
         seed: int = DEFAULT_SEED,
     ) -> Report:
-        """The prior predictive check alone, as a page."""
+        """Check what the priors imply about the data, without fitting.
+
+        Parameters
+        ----------
+        path
+            Where to write the page. With None, nothing is written.
+        draws
+            The number of data sets to simulate.
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+
+        Returns
+        -------
+        Report
+            It has the one verdict "priors".
+
+        Examples
+        --------
+        >>> list(model.prior_report("prior.html").verdicts)
+        ['priors']
+        """
         from stanflow import workflow
 
         return workflow.prior_report(self.problem, path, draws=draws, seed=seed)
@@ -107,8 +192,25 @@ class Model:
     def fit(self, method: str = "nuts", *, seed: int = DEFAULT_SEED, **settings: Any) -> Fit:
         """Draw from the posterior.
 
-        NUTS takes `chains`, `draws` (per chain), `warmup`, `thin`, `inits`, `adapt_delta`,
-        `max_treedepth`, `metric`, `threads` and `progress`. Each other method has its own settings.
+        Parameters
+        ----------
+        method
+            "nuts", or another method such as "grid", "laplace", "metropolis" or "advi".
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+        **settings
+            The method's settings. NUTS takes `chains`, `draws` (for each chain), `warmup`,
+            `thin`, `inits`, `adapt_delta`, `max_treedepth`, `metric`, `threads` and `progress`.
+
+        Returns
+        -------
+        Fit
+            The draws. `Fit.diagnose` says whether they can be trusted.
+
+        Examples
+        --------
+        >>> model.fit(chains=2, draws=500).posterior["sigma"].shape
+        (2, 500)
         """
         from stanflow import workflow
         from stanflow.fit import Fit
@@ -116,7 +218,22 @@ class Model:
         return Fit(self.problem, workflow.fit(self.problem, method, seed=seed, **settings))
 
     def adopt(self, run: Any) -> Fit:
-        """A `Fit` from a cmdstanpy fit of this model, or from the folder of its output."""
+        """Make a fit from a CmdStan run of this model that was made elsewhere.
+
+        Parameters
+        ----------
+        run
+            The result of cmdstanpy's `sample`, or the folder of CmdStan's output.
+
+        Returns
+        -------
+        Fit
+            It is refused unless the run's `lp__` follows this program and these data.
+
+        Examples
+        --------
+        >>> fit = model.adopt("cmdstan-output")  # doctest: +SKIP
+        """
         from stanflow.fit import Fit
         from stanflow.inference.adopt import adopt
 
@@ -125,7 +242,28 @@ class Model:
     def calibrate(
         self, *, simulations: int = 200, executor: Executor | None = None, **options: Any
     ) -> CalibrationResult:
-        """Simulation-based calibration of the computation."""
+        """Test the computation by simulation-based calibration (Talts et al. 2018).
+
+        Parameters
+        ----------
+        simulations
+            The number of data sets to simulate from the prior and fit.
+        executor
+            Where the fits run. By default they use all local cores.
+        **options
+            `method`, `simulate_from`, `seed`, `resume`, `progress`, and the method's settings.
+
+        Returns
+        -------
+        CalibrationResult
+            It has `.ok`, `.findings`, `.table`, `.ranks` and `.report(path)`.
+
+        Examples
+        --------
+        >>> coin = sf.Model("beta_binomial", engine="stanli")
+        >>> len(coin.calibrate(simulations=20).ranks)
+        20
+        """
         from stanflow.report.calibration import CalibrationResult
         from stanflow.simulation.calibration import calibrate
 
@@ -140,7 +278,30 @@ class Model:
 
 
 def compare_methods(model: Model, methods: Any, **options: Any) -> MethodComparison:
-    """Several methods side by side on one model."""
+    """Fit one model by several methods, and put the answers side by side.
+
+    Parameters
+    ----------
+    model
+        The model to fit.
+    methods
+        A list of names, or a mapping from labels to settings that include `method`.
+    **options
+        `seed`. `exact` maps parameters to SciPy distributions, in place of a long run of NUTS
+        as the reference. `show` names the parameters to draw, of which the first two span the
+        contours.
+
+    Returns
+    -------
+    MethodComparison
+        It has `.table`, `.estimates`, `.figures` and `.report(path)`.
+
+    Examples
+    --------
+    >>> coin = sf.Model("beta_binomial", engine="stanli")
+    >>> list(sf.compare_methods(coin, ["grid", "laplace"]).table.index)
+    ['grid', 'laplace']
+    """
     from stanflow import workflow
 
     return workflow.compare_methods(model.problem, methods, **options)

@@ -54,7 +54,7 @@ class Cache:
 
 @dataclass(frozen=True)
 class Problem:
-    """Everything that a fit is a fit of.
+    """A program with its data, and the choices that decide what is derived from it.
 
     `chosen_outcomes` are the user's, if they named any. `withheld` says why the derivations failed
     verification, and `data_seed` fixes any random numbers in the transformed data. `cache` keeps

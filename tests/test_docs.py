@@ -1,10 +1,14 @@
 """The Python examples in the README and the manual run as written."""
 
+import doctest
 import re
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+
+import stanflow as sf
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,6 +28,16 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for example in blocks(page, "python"):
         exec(compile(example, page.name, "exec"), namespace)
     assert namespace.keys() > {"__builtins__"}
+
+
+@pytest.mark.parametrize("module", ["fit", "model", "conjugate"])
+def test_the_examples_in_docstrings_give_what_they_show(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    model = sf.Model("bike_regression", engine="stanli")
+    names = {"sf": sf, "model": model, "fit": model.fit()}
+    result = doctest.testmod(import_module(f"stanflow.{module}"), globs=names)
+    assert result.attempted and not result.failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -26,7 +26,7 @@ from stanflow.cli.commands import (
     setup,
 )
 from stanflow.cli.supervisor import stoppable, supervise
-from stanflow.cli.text import Status, show, tell
+from stanflow.cli.text import Status, remark, show
 from stanflow.errors import EngineError, StanflowError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -90,7 +90,7 @@ def _fail(error: Exception) -> NoReturn:
         message = "out of memory. Ask for fewer draws, or keep fewer variables in the program."
     elif isinstance(error, OSError) and error.strerror:
         message = f"{error.filename or 'cannot go on'}: {error.strerror}."
-    tell(f"error: {message}")
+    remark(f"error: {message}")
     mendable = isinstance(error, StanflowError) and not isinstance(error, EngineError)
     disk_full = isinstance(system, OSError) and system.errno in _NO_ROOM
     sys.exit(Status.BAD_INPUT if mendable and not disk_full else Status.COULD_NOT_RUN)

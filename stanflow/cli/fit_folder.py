@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import stanflow
 from stanflow.cli.folder import FIT, WAITING_FIT, Folder, checksum, show_paths
 from stanflow.cli.saved import model_checksum
-from stanflow.cli.text import show, tell, to_csv, to_json, verdict
+from stanflow.cli.text import exit_with, remark, show, to_csv, to_json
 
 if TYPE_CHECKING:
     from stanflow.problem import Problem
@@ -36,18 +36,18 @@ def write_report(fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str) -
     engines.dismiss_idle()
     try:
         with SecondCore() as executor:
-            made = workflow.report(fit._certificates, fit.tree, executor=executor)
-            page = made.html
-        summary = to_csv(made.summary.rename_axis("variable").reset_index())
-        texts = zip(REPORTS, (page, summary, to_json(made.to_dict())), strict=True)
+            report = workflow.report(fit._certificates, fit.tree, executor=executor)
+            page = report.html
+        summary = to_csv(report.summary.rename_axis("variable").reset_index())
+        texts = zip(REPORTS, (page, summary, to_json(report.to_dict())), strict=True)
         files = {name: folder.draft(name, text) for name, text in texts}
         if saved_as != FIT:
             files[FIT] = folder.path / saved_as
-        result = {"text": made.text, "ok": bool(made.ok)}
+        result = {"text": report.text, "ok": bool(report.ok)}
         sources, model = [checksum(folder.path / saved_as)], partial(model_checksum, fit._problem)
         folder.publish(files, key, result, sources=sources, model=model)
     except BaseException:
-        tell(f"The report was not made, but the fit is saved in {folder.path / saved_as}.")
+        remark(f"The report was not made, but the fit is saved in {folder.path / saved_as}.")
         raise
     return result
 
@@ -55,4 +55,4 @@ def write_report(fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str) -
 def finish(folder: Folder, result: dict[str, Any]) -> NoReturn:
     show(result["text"])
     show_paths(folder.path, FILES)
-    raise verdict(result["ok"])
+    raise exit_with(result["ok"])

@@ -19,7 +19,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from stanflow.cli.text import show, tell
+from stanflow.cli.text import remark, show
 from stanflow.errors import StanflowError
 
 FIT = "fit.nc"
@@ -29,7 +29,7 @@ _PRIVATE = ".stanflow"
 
 
 def checksum(path: Path) -> str:
-    """Of a regular file's content; empty for anything else."""
+    """The SHA-256 of a regular file's content, or an empty string for anything else."""
     if not path.is_file():
         return ""
     with path.open("rb") as file:
@@ -37,7 +37,7 @@ def checksum(path: Path) -> str:
 
 
 class Folder:
-    """Files are drafted out of sight, then published together."""
+    """An output folder. Files are first drafted in a hidden one, and then published together."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -49,14 +49,14 @@ class Folder:
         return self._key_of(name, self._read())
 
     def recall(self, names: Sequence[str], key: str) -> Any:
-        """What was noted when all these files were published for `key`; else None."""
+        """The note that was stored when all these files were published for `key`, or None."""
         ledger = self._read()
         note = ledger["notes"].get(key)
         return note if note and all(self._key_of(n, ledger) == key for n in names) else None
 
     @contextmanager
     def claim(self, names: Sequence[str]) -> Iterator[None]:
-        """Be the only writer here, having made sure beforehand that `names` can be written."""
+        """Lock the folder against other commands, and check that `names` can be written in it."""
         from filelock import FileLock, Timeout
 
         with ExitStack() as stack:
@@ -70,7 +70,7 @@ class Folder:
                 try:
                     stack.enter_context(lock.acquire(blocking=False))
                 except Timeout:
-                    tell(f"Waiting for another stanflow command that writes to {self.path}.")
+                    remark(f"Waiting for another stanflow command that writes to {self.path}.")
                     stack.enter_context(lock)
                 self._refuse_strangers(names)
                 shutil.rmtree(self._drafts, ignore_errors=True)
@@ -132,7 +132,7 @@ class Folder:
                 self._move_in(files)
 
     def retire(self, name: str) -> None:
-        """Give a file, if it is there, a name that nobody takes for current."""
+        """Rename a file, if it is there, to show that it is outdated."""
         if os.path.lexists(self.path / name):
             with self._writing():
                 _keep_aside(self.path / name, "outdated", f"does not go with the present {FIT}")
@@ -199,14 +199,14 @@ class Folder:
 def _keep_aside(path: Path, mark: str, why: str) -> None:
     places = (path.with_stem(f"{path.stem}.{mark}-{n}") for n in count(1))
     aside = path.rename(next(place for place in places if not os.path.lexists(place)))
-    tell(f"{path} {why}, so it is kept as {aside.name}.")
+    remark(f"{path} {why}, so it is kept as {aside.name}.")
 
 
 @contextmanager
 def outputs(
     target: Path, *names: str, sources: Sequence[str] = ()
 ) -> Iterator[Callable[..., Path]]:
-    """`Folder.draft`, to write `names` with; they move into `target` if the block ends well.
+    """Yield `Folder.draft`. The files `names` move into `target` if the block ends well.
 
     A `target` with the suffix of one of the names is that one file, and the others are dropped.
     """
@@ -227,6 +227,6 @@ def outputs(
 
 
 def show_paths(folder: Path, names: Sequence[str]) -> None:
-    """The main file by its path, so that a terminal can open it."""
+    """Print the path of the first file, which a terminal can open, and the names of the rest."""
     others = f"\nBeside it: {', '.join(names[1:])}" if names[1:] else ""
     show(f"\nWritten: {folder / names[0]}{others}")

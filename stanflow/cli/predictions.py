@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from stanflow.cli.text import tell
+from stanflow.cli.text import remark
 from stanflow.errors import NotDerivableError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def tabulate(fit: Fit, rows: Any, options: Mapping[str, Any], ci_prob: float) ->
     try:
         expected = fit.predict(rows, expected=True, **options)
     except NotDerivableError as refusal:
-        tell(f"Expected values are left out: {refusal}")
+        remark(f"Expected values are left out: {refusal}")
     tables = {}
     for name, law in laws(fit.problem).items():
         stored = stored_name(name)
@@ -60,7 +60,7 @@ def briefly(predictions: pd.DataFrame) -> str:
 def _probabilities(
     drawn: xr.DataArray, chances: xr.DataArray | None, law: Law, share: float
 ) -> pd.DataFrame:
-    """Without a formula for the chances, each label's share of the new observations."""
+    """Tabulate each label's probability; without `chances`, its share of the new observations."""
     import numpy as np
     import pandas as pd
 
@@ -98,7 +98,7 @@ def _intervals(draws: xr.DataArray, share: float, circle: Circle | None = None) 
 
 def _by_element(draws: xr.DataArray) -> Any:
     if failed := int(draws.isnull().sum()):
-        tell(f"{failed:,} of {draws.size:,} draws of {draws.name} failed; their rows are empty.")
+        remark(f"{failed:,} of {draws.size:,} draws of {draws.name} failed; their rows are empty.")
     return draws.values.reshape(draws.shape[0] * draws.shape[1], -1)
 
 

@@ -57,7 +57,7 @@ def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Request:
-    """`options` are the MODEL group's."""
+    """A program and its data as they were typed. `options` are those of `options.MODEL`."""
 
     program: str
     inputs: Sequence[str] | None
@@ -72,7 +72,7 @@ class Request:
         return self.program in library.names() and not Path(self.program).is_file()
 
     def folder(self, output: Path | None) -> Path:
-        """Where to write."""
+        """The output folder: the one that was given, or else `out/` and the program's name."""
         return output or Path("out", Path(self.program).stem)
 
     def model(self) -> Model:

@@ -1,4 +1,4 @@
-"""Which saved fit a command means, and what names the things that results follow from."""
+"""Finding the saved fit that a command means, and tying results to the model behind them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stanflow.cli.folder import FIT, WAITING_FIT, outputs
-from stanflow.cli.text import tell
+from stanflow.cli.text import remark
 from stanflow.errors import StanflowError
 
 if TYPE_CHECKING:
@@ -32,14 +32,14 @@ def saved_fit(name: str) -> Path:
                 f"Finish it with `stanflow report {shlex.quote(name)}`, or name the file that "
                 "you mean."
             )
-        tell(f"Using {file}, although a newer fit waits beside it: {waiting}.")
+        remark(f"Using {file}, although a newer fit waits beside it: {waiting}.")
     return file
 
 
 def newest_fit(name: str) -> Path:
     """As `saved_fit`, but a folder stands for the fit that waits there, if one does."""
     if (waiting := Path(name, WAITING_FIT)).exists():
-        tell(f"Using the newer fit, saved in {waiting}.")
+        remark(f"Using the newer fit, saved in {waiting}.")
         return waiting
     return saved_fit(name)
 
@@ -50,7 +50,7 @@ def folder_of(file: Path) -> Path:
 
 
 def model_checksum(problem: Problem) -> str:
-    """Of the program with its data: the same for every fit of them, by any engine or method."""
+    """A checksum of the program and its data, which all fits of them share."""
     parts = problem.source.text, problem.binding.to_json(), problem.chosen_outcomes
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
@@ -66,5 +66,5 @@ def are_trusted(fits: Mapping[str, Fit]) -> bool:
     """Whether every fit passed its checks of computation. Those that did not are named."""
     failed = [name for name, fit in fits.items() if not fit.diagnose().ok]
     for name in failed:
-        tell(f"Do not rely on this: the computation of {name} failed its checks. See its report.")
+        remark(f"Do not rely on this: the computation of {name} failed its checks. See its report.")
     return not failed

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from stanflow.cli.text import Status, tell
+from stanflow.cli.text import Status, remark
 from stanflow.engines.workers.starting import end_with, own_process
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -79,9 +79,9 @@ def _watch(child: int, stacks: int) -> int:
     name = signal.Signals(-status).name
     if name in _CRASHES:
         written = os.pread(stacks, os.fstat(stacks).st_size, 0).decode()
-        tell(f"error: native code crashed ({name}){_blame(written)} Earlier results are intact.")
+        remark(f"error: native code crashed ({name}){_blame(written)} Earlier results are intact.")
     elif name == "SIGKILL":
-        tell("error: the process was killed, probably for lack of memory. Ask for fewer draws.")
+        remark("error: the process was killed, probably for lack of memory. Ask for fewer draws.")
     else:
         return 128 - status
     return Status.COULD_NOT_RUN

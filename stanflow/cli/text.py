@@ -25,23 +25,23 @@ class Status(IntEnum):
     FAILED_CHECKS = 3
 
 
-def verdict(ok: bool) -> typer.Exit:
+def exit_with(ok: bool) -> typer.Exit:
     """The exit of a command that has written its outputs."""
     return typer.Exit(int(Status.DONE if ok else Status.FAILED_CHECKS))
 
 
 def show(text: object, *, err: bool = False) -> None:
-    """Print a result. A label cannot steer the terminal."""
+    """Print a result. Control characters are escaped, so that no label can steer the terminal."""
     typer.echo(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text)), err=err)
 
 
-def tell(text: object) -> None:
-    """Print a remark, apart from the results."""
+def remark(text: object) -> None:
+    """Print a remark on standard error, apart from the results."""
     show(text, err=True)
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """Unrounded numbers; text that a spreadsheet would run gets an apostrophe in front."""
+    """Write CSV with unrounded numbers. Text that a spreadsheet would run gets an apostrophe."""
 
     def inert(cell: Any) -> Any:
         runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)

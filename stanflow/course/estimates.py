@@ -17,7 +17,7 @@ _SLOPE_WINDOW = 0.2
 
 @dataclass(frozen=True)
 class Estimate:
-    """`error` is ours. The same estimate from n independent draws has `spread / sqrt(n)`."""
+    """A value and its Monte Carlo `error`, which for n independent draws is `spread / sqrt(n)`."""
 
     value: float
     error: float = 0.0
@@ -25,7 +25,7 @@ class Estimate:
 
 
 def mean(draws: Any) -> Estimate:
-    """The mean; of true and false, the share that are true."""
+    """The mean. For boolean draws this is the share that are true."""
     x = _chains(draws)
     return linearised(x.mean(), x)
 
@@ -36,7 +36,7 @@ def sd(draws: Any) -> Estimate:
 
 
 def quantile(draws: Any, level: float) -> Estimate:
-    """Its error is that of the share of draws below it, times the quantile function's slope."""
+    """A quantile. Its error is that of the share of draws below it, over the density there."""
     x = _chains(draws)
     step = _SLOPE_WINDOW * min(level, 1 - level)
     low, value, high = np.quantile(x, [level - step, level, level + step])

@@ -23,7 +23,7 @@ class Outcome:
 
     @property
     def misses(self) -> list[Check]:
-        """What failed. A reference that is too rough is excused if a sharp one tests its value."""
+        """The checks that failed. A rough reference is excused if a sharp one tests its value."""
         tested = {check.quantity for check in self.checks if isinstance(check, Row) and check.sharp}
         return [
             check
@@ -53,7 +53,7 @@ class Outcome:
 
 
 def counted(outcomes: Collection[Outcome]) -> list[Outcome]:
-    """Those that can run on this machine, if any can."""
+    """The examples that could run with the engines at hand, or all if none could."""
     return [outcome for outcome in outcomes if not outcome.needs_cmdstan] or list(outcomes)
 
 
@@ -71,7 +71,7 @@ def headline(chosen: Sequence[Outcome]) -> Finding:
 
 
 def cells_of(row: Row) -> list[str]:
-    """A row as text, under `COLUMNS`. Ours has at least as many decimals as the tolerance."""
+    """A row as text, under `COLUMNS`. Our value has as many decimals as the tolerance, or more."""
     tolerance = row.tolerance
     digits = max(1 - math.floor(math.log10(tolerance)), 0) if 0 < tolerance < math.inf else 0
     return [
@@ -90,7 +90,7 @@ def _left_out(outcomes: Sequence[Outcome]) -> str:
 
 
 def _tally(checks: Sequence[Check]) -> str:
-    """Such as "4 published and 9 computed values"."""
+    """Count the references by kind, as in "4 published and 9 computed values"."""
     counts = Counter(check.source.kind for check in checks if isinstance(check, Row) and check.ok)
     *most, last = [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
     noun = "value" if counts.total() == 1 else "values"

@@ -1,4 +1,4 @@
-"""Running examples side by side, and what comes of it."""
+"""Running the examples in parallel, and collecting their outcomes and pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

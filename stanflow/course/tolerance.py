@@ -22,7 +22,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Row:
-    """`reference` is text, because its last digit says how it was rounded."""
+    """Our value beside its `reference`, which is text: its last digit says how it was rounded."""
 
     quantity: str
     reference: str
@@ -46,7 +46,7 @@ class Row:
 
     @property
     def sharp(self) -> bool:
-        """Whether nonsense would fail: zero, or draws too few to place a value in their spread."""
+        """Whether the tolerance is narrow enough that zero, or a random draw, would fail."""
         size, error = abs(float(self.reference)), STANDARD_ERRORS * self.ours.error
         if self.ours.spread and error >= self.ours.spread / 2:
             return False
@@ -54,7 +54,7 @@ class Row:
 
     @property
     def ok(self) -> bool:
-        """Agreement within a tolerance that is not sharp shows nothing."""
+        """Whether the values agree, within a tolerance that is sharp enough to mean something."""
         return self.within and self.sharp
 
 

@@ -20,7 +20,7 @@ EXTREMES = 10
 
 
 def headline(problem: Problem, elements: pd.DataFrame) -> pd.DataFrame:
-    """At most eight rows: scalars, then short vectors, then the ends of one long vector."""
+    """Choose at most eight rows: scalars, then short vectors, then the extremes of a long one."""
     effects = {n for p in problem.derivation.priors if not p.top_level for n in p.parameters}
     variables = by_variable(problem, elements)
     order = sorted(
@@ -33,12 +33,12 @@ def headline(problem: Problem, elements: pd.DataFrame) -> pd.DataFrame:
         ),
     )
     chosen: dict[str, pd.DataFrame] = {}
-    room = HEADLINE_ROWS
+    rows_left = HEADLINE_ROWS
     for name in order:
         rows = variables[name]
-        if len(rows) <= room or room >= 2:
-            chosen[name] = rows if len(rows) <= room else ends(rows, room // 2)
-            room -= len(chosen[name])
+        if len(rows) <= rows_left or rows_left >= 2:
+            chosen[name] = rows if len(rows) <= rows_left else ends(rows, rows_left // 2)
+            rows_left -= len(chosen[name])
     places = [place for name in variables if name in chosen for place in chosen[name]["place"]]
     return elements.iloc[places]
 
@@ -62,7 +62,7 @@ def ends(rows: pd.DataFrame, each: int) -> pd.DataFrame:
 
 
 def table(rows: pd.DataFrame, caption: str = "", *, full: bool = False) -> Table:
-    """Digits stop where the Monte Carlo error starts."""
+    """Tabulate estimates, each rounded at the first digit of its Monte Carlo error."""
     header = ["", "mean", "sd", "2.5%", "97.5%"]
     columns = ["mean", "sd", "eti_lower", "eti_upper"]
     if full:

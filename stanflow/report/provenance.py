@@ -1,4 +1,4 @@
-"""What went in, and what it takes to get the same numbers again."""
+"""A report's record of its data, priors, programs and settings, from which it can be repeated."""
 
 import hashlib
 import platform

@@ -50,7 +50,7 @@ def describe_fit(problem: Problem, tree: xr.DataTree, diagnosis: Diagnosis) -> s
 
 
 def plain(table: Table) -> str:
-    """Names to the left and numbers to the right, with wide characters counted as two."""
+    """Lay out a table as text: names left, numbers right, and wide characters counted as two."""
     rows = [[shorten(cell, 44) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     lines = []

@@ -42,11 +42,11 @@ def shell(shell):
 def interrupted(shell, monkeypatch):
     """A fit with a slope of 2 waits in `out`."""
 
-    def interrupt(fit):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(sf.Fit, "report", interrupt)
+        patch.setattr("stanflow.workflow.report", interrupt)
         assert shell(f"run {model(2)} -o out").code == 130
 
 

@@ -38,7 +38,7 @@ def fail_with(error):
 def imported(*arguments):
     command = [sys.executable, "-X", "importtime", "-m", "stanflow", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    modules = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    modules = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     return done, modules & {"numpy", "pandas", "xarray", "scipy", "matplotlib", "stanli"}
 
 
@@ -94,7 +94,7 @@ def test_a_fit_survives_a_failed_report_and_is_not_made_again(shell, monkeypatch
     shell(RUN)
     before = contents()
     with monkeypatch.context() as patch:
-        patch.setattr(sf.Fit, "report", fail_with(KeyboardInterrupt()))
+        patch.setattr("stanflow.workflow.report", fail_with(KeyboardInterrupt()))
         stopped = shell(RUN.replace("Y=9", "Y=1"))
     assert stopped.code == 130
     assert "fit.unreported.nc" in stopped.err

@@ -6,7 +6,9 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import arviz as az
 import matplotlib
+import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pandas as pd
@@ -220,3 +222,30 @@ def test_the_priors_have_a_report_of_their_own():
     assert list(report.verdicts) == ["priors"]
     assert "mean of rides" in figure_text(whole(report))
     assert json.dumps(report.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    "plot",
+    [
+        "plot_trace",
+        "plot_dist",
+        "plot_forest",
+        "plot_rank",
+        "plot_pair",
+        "plot_energy",
+        "plot_ppc_dist",
+        "plot_loo_pit",
+        "plot_prior_posterior",
+    ],
+)
+def test_arvizs_main_plots_work_on_a_fit(plot, arviz_tree):
+    figure = getattr(az, plot)(arviz_tree, backend="matplotlib").viz["figure"].item()
+    assert any(axes.has_data() for axes in figure.axes)
+    plt.close(figure)
+
+
+@pytest.fixture(scope="module")
+def arviz_tree():
+    plt.switch_backend("agg")
+    y = np.random.default_rng(1).normal(3, 1, 30)
+    return sf.Model("normal", {"y": y}, engine="stanli").fit(draws=200).to_arviz()

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import stanflow
-from stanflow.cli import options as o
+from stanflow.cli import options
 from stanflow.cli.folder import checksum, outputs
 from stanflow.cli.saved import are_trusted, folder_of, saved_fit
-from stanflow.cli.text import show, to_csv, to_json, verdict
+from stanflow.cli.text import exit_with, show, to_csv, to_json
 from stanflow.errors import StanflowError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def compare(
     bayes_factor: Annotated[
         bool, Option("--bayes-factor", help="Weigh the evidence instead of cross-validating.")
     ] = False,
-    scheduler: o.Scheduler = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Compare models of the same observations.
 
@@ -59,17 +59,17 @@ def compare(
     if bayes_factor:
         with outputs(target, "evidence.csv", sources=sources) as write:
             write("evidence.csv", to_csv(_weigh(loaded).rename_axis("model").reset_index()))
-        raise verdict(are_trusted(loaded))
-    options: o.Given = {"k": kfold, "group_by": group_by} if folds else {"refit": refit}
+        raise exit_with(are_trusted(loaded))
+    keywords: options.Given = {"k": kfold, "group_by": group_by} if folds else {"refit": refit}
     names = "comparison.html", "comparison.csv", "comparison.json"
     with outputs(target, *names, sources=sources) as write:
         with dask_executor(scheduler) as executor:
-            result = stanflow.compare(loaded, executor=executor, warn=False, **options)
+            result = stanflow.compare(loaded, executor=executor, warn=False, **keywords)
         show(result)
         write("comparison.html", result.html)
         write("comparison.csv", to_csv(result.table.rename_axis("model").reset_index()))
         write("comparison.json", to_json(result.to_dict()))
-    raise verdict(result.ok)
+    raise exit_with(result.ok)
 
 
 def _weigh(fits: Mapping[str, stanflow.Fit]) -> pd.DataFrame:

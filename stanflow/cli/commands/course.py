@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from stanflow.cli import options as o
+from stanflow.cli import options
 from stanflow.cli.folder import Folder, show_paths
-from stanflow.cli.text import Status, show, verdict
+from stanflow.cli.text import Status, exit_with, show
 
 
 def course(
@@ -15,7 +15,7 @@ def course(
     *,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR")] = Path("out", "course"),
     engine: Annotated[str, Option(help="cmdstan, or stanli, which needs no compiler.")] = "cmdstan",
-    seed: o.Seed = None,
+    seed: options.Seed = None,
     only_list: Annotated[bool, Option("--list", help="List the examples.")] = False,
 ) -> None:
     """Run the course examples against their reference values."""
@@ -26,8 +26,8 @@ def course(
         return
     folder, files = Folder(output), file_names(names)
     with folder.claim(files):
-        result = run(names, engine=engine, **o.seeded(seed))
+        result = run(names, engine=engine, **options.seeded(seed))
         show(result)
         folder.publish({name: folder.draft(name, text) for name, text in result.files.items()})
     show_paths(output, files[:1])
-    raise Exit(Status.COULD_NOT_RUN) if result.engine_failed else verdict(result.ok)
+    raise Exit(Status.COULD_NOT_RUN) if result.engine_failed else exit_with(result.ok)

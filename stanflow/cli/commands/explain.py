@@ -5,22 +5,22 @@ from typing import Annotated
 
 from typer import Option
 
-from stanflow.cli import options as o
+from stanflow.cli import options
 from stanflow.cli.folder import Folder
 from stanflow.cli.request import Request
-from stanflow.cli.text import show, tell, to_json
+from stanflow.cli.text import remark, show, to_json
 
 
-@o.takes(model=o.MODEL)
+@options.takes(model=options.MODEL)
 def explain(
-    program: o.Program,
-    inputs: o.Inputs = None,
+    program: options.Program,
+    inputs: options.Inputs = None,
     *,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     emit: Annotated[
         Path | None, Option(metavar="DIR", help="Write the derived Stan programs there.")
     ] = None,
-    model: o.Given,
+    model: options.Given,
 ) -> None:
     """Show what was read, and what can be derived or why not."""
     explanation = Request(program, inputs, model).model().explain()
@@ -30,4 +30,4 @@ def explain(
         folder = Folder(emit)
         with folder.claim(list(programs)):
             folder.publish({name: folder.draft(name, text) for name, text in programs.items()})
-        tell(f"\nWritten to {emit}: {', '.join(programs) or 'nothing'}")
+        remark(f"\nWritten to {emit}: {', '.join(programs) or 'nothing'}")

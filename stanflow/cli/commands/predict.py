@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import stanflow
-from stanflow.cli import options as o
+from stanflow.cli import options
 from stanflow.cli.folder import PREDICTIONS, checksum, outputs
 from stanflow.cli.predictions import briefly, tabulate
 from stanflow.cli.request import read_assignments, split_inputs
 from stanflow.cli.saved import are_trusted, folder_of, saved_fit
-from stanflow.cli.text import show, to_csv, verdict
+from stanflow.cli.text import exit_with, show, to_csv
 from stanflow.errors import StanflowError
 
 if TYPE_CHECKING:
     pass
 
 
-@o.takes(reading=o.READING)
+@options.takes(reading=options.READING)
 def predict(
     fit: Annotated[str, Argument(metavar="FIT", help="A saved fit, or its folder.")],
     inputs: Annotated[
@@ -36,8 +36,8 @@ def predict(
         bool, Option("--new-levels", help="Draw unseen groups from the fitted population.")
     ] = False,
     ci_prob: Annotated[float, Option(help="The share inside each equal-tailed interval.")] = 0.95,
-    seed: o.Seed = None,
-    reading: o.Given,
+    seed: options.Seed = None,
+    reading: options.Given,
 ) -> None:
     """Predict new observations and their expected values from a saved fit.
 
@@ -52,12 +52,12 @@ def predict(
         column: value.split(",") if isinstance(value, str) else value
         for column, value in read_assignments(assignments).items()
     }
-    options: o.Given = {"new_levels": new_levels, **o.seeded(seed), **reading}
+    keywords: options.Given = {"new_levels": new_levels, **options.seeded(seed), **reading}
     file = saved_fit(fit)
     sources, loaded = [checksum(file)], stanflow.load(file)
     with outputs(output or folder_of(file), PREDICTIONS, sources=sources) as write:
-        predictions = tabulate(loaded, rows, options, ci_prob)
+        predictions = tabulate(loaded, rows, keywords, ci_prob)
         write(PREDICTIONS, to_csv(predictions))
         show(f"New observations and their expected values, with {100 * ci_prob:g}% intervals:\n")
         show(briefly(predictions))
-    raise verdict(are_trusted({fit: loaded}))
+    raise exit_with(are_trusted({fit: loaded}))

@@ -4,28 +4,28 @@ from typing import Annotated
 
 from typer import Option
 
-from stanflow.cli import options as o
+from stanflow.cli import options
 from stanflow.cli.request import Request
 from stanflow.cli.saved import model_outputs
-from stanflow.cli.text import show, to_json, verdict
+from stanflow.cli.text import exit_with, show, to_json
 
 
-@o.takes(model=o.MODEL)
+@options.takes(model=options.MODEL)
 def prior(
-    program: o.Program,
-    inputs: o.Inputs = None,
+    program: options.Program,
+    inputs: options.Inputs = None,
     *,
-    output: o.Output = None,
+    output: options.Output = None,
     draws: Annotated[int, Option(min=1, help="How many data sets to simulate.")] = 1000,
-    seed: o.Seed = None,
-    model: o.Given,
+    seed: options.Seed = None,
+    model: options.Given,
 ) -> None:
     """Check what the priors imply about the data, without fitting."""
     request = Request(program, inputs, model)
-    bound = request.model()
-    with model_outputs(bound, request.folder(output), "prior.html", "prior.json") as write:
-        report = bound.prior_report(draws=draws, **o.seeded(seed))
+    bound_model = request.model()
+    with model_outputs(bound_model, request.folder(output), "prior.html", "prior.json") as write:
+        report = bound_model.prior_report(draws=draws, **options.seeded(seed))
         write("prior.html", report.html)
         write("prior.json", to_json(report.to_dict()))
         show(report)
-    raise verdict(report.ok)
+    raise exit_with(report.ok)

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import stanflow
-from stanflow.cli import options as o
+from stanflow.cli import options
 from stanflow.cli.fit_folder import FILES, REPORTS, finish, keep_fit, write_report
 from stanflow.cli.folder import FIT, WAITING_FIT, Folder
 from stanflow.cli.request import Request
@@ -17,20 +17,20 @@ from stanflow.cli.saved import folder_of, newest_fit
 from stanflow.errors import StanflowError
 
 
-@o.takes(model=o.MODEL)
+@options.takes(model=options.MODEL)
 def report(
     source: Annotated[
         str,
         Argument(metavar="FIT|PROGRAM", help="A saved fit or its folder; with --from, a program."),
     ],
-    inputs: o.Inputs = None,
+    inputs: options.Inputs = None,
     *,
     cmdstan_output: Annotated[
         Path | None,
         Option("--from", metavar="DIR", help="The output of a CmdStan run made elsewhere."),
     ] = None,
-    output: o.Output = None,
-    model: o.Given,
+    output: options.Output = None,
+    model: options.Given,
 ) -> None:
     """Report on a saved fit, or on CmdStan output made elsewhere."""
     if cmdstan_output:

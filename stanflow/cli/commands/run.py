@@ -5,46 +5,46 @@ from typing import Annotated
 from typer import Option
 
 import stanflow
-from stanflow.cli import options as o
+from stanflow.cli import options
 from stanflow.cli.fit_folder import FILES, finish, keep_fit, write_report
 from stanflow.cli.folder import FIT, WAITING_FIT, Folder
 from stanflow.cli.request import Request, start_build
-from stanflow.cli.text import tell
+from stanflow.cli.text import remark
 
 
-@o.takes(settings=o.SETTINGS, model=o.MODEL)
+@options.takes(settings=options.SETTINGS, model=options.MODEL)
 def run(
-    program: o.Program,
-    inputs: o.Inputs = None,
+    program: options.Program,
+    inputs: options.Inputs = None,
     *,
-    output: o.Output = None,
-    method: o.Method = "nuts",
-    seed: o.Seed = None,
+    output: options.Output = None,
+    method: options.Method = "nuts",
+    seed: options.Seed = None,
     force: Annotated[bool, Option("--force", help="Fit even if nothing has changed.")] = False,
-    settings: o.Given,
-    model: o.Given,
+    settings: options.Given,
+    model: options.Given,
 ) -> None:
     """Fit a program, check it, and write the report.
 
     For example: stanflow run bikes.stan bikes.csv Y=rides X=temp_feel -o out
     """
     request = Request(program, inputs, model)
-    settings = o.read_settings(settings, seed)
+    settings = options.read_settings(settings, seed)
     folder, key = Folder(request.folder(output)), request.key(method, settings)
     settled = not (force or (folder.path / WAITING_FIT).exists())
     if settled and (result := folder.recall(FILES, key)):
-        tell(f"{folder.path} is up to date.")
+        remark(f"{folder.path} is up to date.")
     else:
-        bound = request.model()
+        bound_model = request.model()
         with folder.claim((*FILES, WAITING_FIT)):
             saved = [n for n in (WAITING_FIT, FIT) if not force and folder.key_of(n) == key]
             if saved:
-                tell(f"Using the fit saved in {folder.path / saved[0]}.")
+                remark(f"Using the fit saved in {folder.path / saved[0]}.")
                 fit, name = stanflow.load(folder.path / saved[0]), saved[0]
             else:
-                start_build(bound, method)
-                fit = bound.fit(method, **settings)
-                name = keep_fit(fit.save, bound.problem, folder, key)
+                start_build(bound_model, method)
+                fit = bound_model.fit(method, **settings)
+                name = keep_fit(fit.save, bound_model.problem, folder, key)
             if name == FIT:
                 folder.retire(WAITING_FIT)  # this request has overtaken it
             result = write_report(fit, folder, name, key)

@@ -25,7 +25,7 @@ _MOST_LABELS = 30
 
 
 def plan(result: Replicated, misfits: list[Misfit]) -> dict[str, Callable[[], Picture]]:
-    """How to draw each figure, by name, the most telling first. What is blamed always gets one."""
+    """How to draw each figure, by name, the most telling first. Every failed check gets one."""
     observed, measures = result.observed, result.observed.measures
     red = {name: cells for misfit in misfits for name, cells in misfit.marks.items()}
     found: dict[str, Callable[[], Picture]] = {}
@@ -157,7 +157,7 @@ def _band(result: Replicated) -> Picture:
 
 @style.styled()
 def _statistics(result: Replicated, blamed: set[str]) -> Picture:
-    """Each statistic has its own scale, with the ends written out."""
+    """Draw each statistic against its replicates, on a scale of its own with labelled ends."""
     names = list(result.statistics)
     height = 0.45 + 0.49 * len(names)
     figure, axes = style.panel(f"Statistics of {result.observed.title}", height=height, left=0.85)

@@ -66,7 +66,7 @@ class Gallery:
         return [*self.images.get(section, {}).values(), *self.faults.get(section, ())]
 
     def illustrating(self, finding: Finding | None) -> Image | None:
-        """The figure that shows a problem; with none, the one that best shows the fit."""
+        """The figure that shows a finding; with no finding, the one that best shows the fit."""
         if finding is None:
             return self._first(FIT, "") or self._first(ESTIMATES, "")
         numbers = finding.numbers

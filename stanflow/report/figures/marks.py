@@ -17,7 +17,7 @@ LEGEND = "Dots are the data, red where a check fails; bars hold 50% and 90% of t
 
 
 def intervals(axes: Axes, at: Array, quantiles: Array, *, across: bool = False) -> None:
-    """Pale outer and darker inner intervals, from five quantiles, upright or `across`."""
+    """Draw a pale outer and a darker inner interval from five quantiles, upright or `across`."""
     draw = axes.hlines if across else axes.vlines
     width = 7.0 if across else float(np.clip(150 / len(at), 2, 12))
     draw(at, quantiles[0], quantiles[4], style.PALE, linewidth=width, capstyle="butt")
@@ -27,7 +27,7 @@ def intervals(axes: Axes, at: Array, quantiles: Array, *, across: bool = False) 
 
 
 def dots(axes: Axes, x: Array, y: Array, alarming: Array | None = None) -> None:
-    """The data, always in ink; in red where `alarming`."""
+    """Draw the data as dark dots, and as red ones where a check failed."""
     size = 4.5 if len(x) <= 60 else 2.2
     axes.plot(x, y, "o", color=style.INK, ms=size, mew=0, alpha=1 if size > 3 else 0.6, zorder=3)
     if alarming is not None and alarming.any():
@@ -55,7 +55,7 @@ def whole_ticks(axis: Axes) -> None:
 
 
 def round_the_circle(axis: Axis, circle: Circle | None) -> str:
-    """Label an axis of angles on the data's interval, and give the caption's word on that."""
+    """Label an axis of angles on the data's interval. Returns a sentence for the caption."""
     if circle is None:
         return ""
     low, high = axis.get_view_interval()
@@ -69,7 +69,7 @@ def round_the_circle(axis: Axis, circle: Circle | None) -> str:
 
 
 def no_height(axes: Axes) -> None:
-    """For a density, whose height nobody reads."""
+    """Remove the vertical axis of a density plot."""
     axes.set_yticks([])
     axes.set_ylim(bottom=0)
     axes.spines["left"].set_visible(False)

@@ -27,7 +27,7 @@ def _with_legend(title: str, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
 
 
 def _legend(axes: Axes, labels: Sequence[str]) -> None:
-    """Labels are passed outright, as matplotlib would hide one that starts with `_`."""
+    """Add a legend. Labels are passed to it, since matplotlib hides those that start with `_`."""
     handles = [artist for artist in axes.get_children() if artist.get_gid() == "listed"]
     names = [shorten(label, 16) for label in labels]
     axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1.04), labelspacing=0.3)

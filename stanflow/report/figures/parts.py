@@ -16,7 +16,7 @@ from stanflow.report.text import shorten
 
 
 def _worst_aspect(parts: Parts, red: Array | None) -> tuple[int, Array | None, str]:
-    """The one aspect to draw, its red marks, and the caption's word on the choice."""
+    """Choose the statistic to draw. Returns it, its failed parts, and a caption that names it."""
     aspect = int(np.abs(parts.scores(parts.values[0])).max(axis=1).argmax())
     note = " Shown is the label that lies farthest from its replicates." * (len(parts.aspects) > 1)
     return aspect, None if red is None else red[aspect], note

@@ -79,7 +79,7 @@ class Picture:
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Build figures inside this, or decorate with `@styled()`; the user's settings come back."""
+    """Apply our style inside a block or a decorated function, then restore the user's."""
     if matplotlib.rcParams["svg.hashsalt"] == _RC["svg.hashsalt"]:  # inside it already
         yield
         return
