@@ -1,4 +1,4 @@
-"""Whether a fit's computation can be trusted."""
+"""Decide whether a fit's computation can be trusted, from R-hat, ESS and its method's checks."""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stanflow.diagnostics.hamiltonian import centred, judge_sampler
-from stanflow.diagnostics.methods import is_chain, judge
+from stanflow.diagnostics.hamiltonian import centred_advice, judge_sampler
+from stanflow.diagnostics.methods import judge
 from stanflow.diagnostics.structure import centred_hierarchies, declared_type, fixed_cells
 from stanflow.diagnostics.summary import elements, summarise, variables_of
 from stanflow.findings import (
@@ -22,16 +22,18 @@ from stanflow.findings import (
 )
 from stanflow.language.tree import Declaration
 from stanflow.problem import Problem
+from stanflow.quantities.draws import judge_rhat
+from stanflow.runs import is_chain
 from stanflow.wording import at, listed, plural, share
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Diagnosis:
-    """`findings` come gravest first.
+    """The findings on a fit's computation, the most severe first.
 
     `elements` is the summary with four more columns: each row's `variable`, its `block`
-    ("parameter", "transformed" or "generated"), and whether it is `constant` by construction
-    or `stuck`. `variables` has a row for each variable that varies.
+    ("parameter", "transformed" or "generated"), and whether it is `constant` by construction or
+    `stuck`. `variables` has a row for each variable that varies.
     """
 
     findings: tuple[Finding, ...]
@@ -54,15 +56,15 @@ def diagnose(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame | None =
     """Judge the draws by the checks of their method. `summary` spares computing it again."""
     table = _elements(problem, tree, summarise(problem, tree) if summary is None else summary)
     chains = tree["posterior"].sizes.get("chain", 1)
-    enough = max(ESS_TOTAL, ESS_PER_CHAIN * chains)
+    least_ess = max(ESS_TOTAL, ESS_PER_CHAIN * chains)
     varying = table[~table["constant"]]
-    variables = _variables(varying, enough)
+    variables = _variables(varying, least_ess)
     findings = []
     if not (varying["block"] == "parameter").any():
         findings.append(Finding("parameters", Verdict.PASS, "There is no parameter to sample."))
     else:
         if is_chain(tree):
-            findings += _chains(problem, tree, varying, variables, enough)
+            findings += _chains(problem, tree, varying, variables, least_ess)
         findings += judge(problem, tree)
     findings += _missing(table) + _constants(table)
     findings.sort(key=lambda finding: -finding.verdict.severity)
@@ -70,20 +72,28 @@ def diagnose(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame | None =
 
 
 def _chains(
-    problem: Problem, tree: xr.DataTree, varying: pd.DataFrame, variables: pd.DataFrame, enough: int
+    problem: Problem,
+    tree: xr.DataTree,
+    varying: pd.DataFrame,
+    variables: pd.DataFrame,
+    least_ess: int,
 ) -> list[Finding]:
-    """Poor mixing has a cause more often than it needs patience, so a known cause is named."""
+    """The findings on Markov chains.
+
+    Poor mixing usually has a cause that more draws will not cure, so the advice names divergences
+    or a centred hierarchy where one of them may be to blame.
+    """
     hierarchies = centred_hierarchies(problem.program)
     findings = judge_sampler(problem, tree, hierarchies)
     diverged = any(f.check == "divergences" and f.verdict == Verdict.FAIL for f in findings)
-    for finding in (_rhat(varying, variables), _ess(varying, enough)):
+    for finding in (_rhat(varying, variables), _ess(varying, least_ess)):
         name = finding.numbers.get("variable")
         blamed = next((h for h in hierarchies if name in (h.parameter, *h.scales)), None)
         if finding.verdict == Verdict.FAIL and diverged:
             finding = replace(finding, advice=f"Mend the divergences first. {finding.advice}")
         elif finding.verdict == Verdict.FAIL and blamed:
             finding = replace(
-                finding, advice=f"{finding.advice} {centred(blamed)}", **at(blamed.span)
+                finding, advice=f"{finding.advice} {centred_advice(blamed)}", **at(blamed.span)
             )
         findings.append(finding)
     return [*_stuck(varying), *findings, *_rough_generated(variables)]
@@ -98,8 +108,8 @@ def _elements(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame) -> pd.
         rows = summary.iloc[len(columns["block"]) :][: len(draws)]
         if declared:
             block, constant = "parameter", fixed_cells(declared, variable.shape[2:]).ravel()
-            still = draws.max(axis=2, initial=-np.inf) == draws.min(axis=2, initial=np.inf)
-            stuck = still.any(axis=1) & ~constant & (draws.shape[2] > 1)
+            unmoved = draws.max(axis=2, initial=-np.inf) == draws.min(axis=2, initial=np.inf)
+            stuck = unmoved.any(axis=1) & ~constant & (draws.shape[2] > 1)
         else:
             block = "transformed" if name.partition(".")[0] in transformed else "generated"
             constant = (rows["sd"] <= 1e-14 * rows["mean"].abs()).to_numpy()
@@ -111,10 +121,11 @@ def _elements(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame) -> pd.
     return summary.assign(**columns).astype({"constant": bool, "stuck": bool})
 
 
-def _variables(varying: pd.DataFrame, enough: int) -> pd.DataFrame:
+def _variables(varying: pd.DataFrame, least_ess: int) -> pd.DataFrame:
+    """For each variable: its worst R-hat and ESS, and the share of elements that fail them."""
     ess = varying[["ess_bulk", "ess_tail"]].min(axis=1)
     high = varying["r_hat"] > RHAT_LIMIT
-    marked = varying.assign(ess=ess, high=high, failing=high | (ess < enough) | varying["stuck"])
+    marked = varying.assign(ess=ess, high=high, failing=high | (ess < least_ess) | varying["stuck"])
     return marked.groupby("variable", sort=False).agg(
         block=("block", "first"),
         elements=("block", "size"),
@@ -135,29 +146,30 @@ def _stuck(varying: pd.DataFrame) -> list[Finding]:
 
 
 def _rhat(varying: pd.DataFrame, variables: pd.DataFrame) -> Finding:
-    """Generated quantities may be many and noisy, so only the outer limit applies to them."""
+    """Judge R-hat. Generated quantities can be many and noisy, so they fail only at `RHAT_FAIL`."""
     judged = varying[(varying["block"] != "generated") | (varying["r_hat"] > RHAT_FAIL)]
-    if judged["r_hat"].isna().all():
+    verdict = judge_rhat(judged["r_hat"].max())
+    if verdict == Verdict.NOT_CHECKED:
         message = "R-hat was not checked, because too few draws vary."
         return Finding("R-hat", Verdict.NOT_CHECKED, message)
-    many = variables[(variables["high"] > RHAT_SHARE) & (variables["block"] != "generated")]
-    if len(many) and judged["r_hat"].max() <= RHAT_FAIL:
-        judged = judged[judged["variable"].isin(many.index)]
+    unmixed = variables[(variables["high"] > RHAT_SHARE) & (variables["block"] != "generated")]
+    if len(unmixed) and verdict != Verdict.FAIL:
+        judged = judged[judged["variable"].isin(unmixed.index)]
     row = judged.iloc[judged["r_hat"].argmax()]
     value, variable = float(row["r_hat"]), row["variable"]
     numbers = {"r_hat": value, "element": row.name, "variable": variable}
-    if value > RHAT_FAIL:
+    if verdict == Verdict.FAIL:
         message = f"The chains disagree: R-hat is {value:.2f} for `{row.name}`, over {RHAT_FAIL}."
         advice = (
             "Look at the traces for separate modes, or for a parameter that the data do not "
             "identify; more draws seldom mend this."
         )
-    elif len(many):
+    elif len(unmixed):
         message = (
             f"The chains have not quite mixed: R-hat is {value:.3f} for `{row.name}`, "
             f"over {RHAT_LIMIT}"
         )
-        size, high = many.loc[variable, ["elements", "high"]]
+        size, high = unmixed.loc[variable, ["elements", "high"]]
         message += f", as for {share(high)} of `{variable}`." if size * high > 1.5 else "."
         advice = "Draw more: try twice as many `draws`."
     else:
@@ -166,20 +178,22 @@ def _rhat(varying: pd.DataFrame, variables: pd.DataFrame) -> Finding:
     return Finding("R-hat", Verdict.FAIL, message, advice, numbers=numbers)
 
 
-def _ess(varying: pd.DataFrame, enough: int) -> Finding:
+def _ess(varying: pd.DataFrame, least_ess: int) -> Finding:
     judged = varying[varying["block"] != "generated"]
     ess = judged[["ess_bulk", "ess_tail"]].min(axis=1)
     if ess.isna().all():
         message = "Too few draws vary to measure their effective number."
-        return Finding("ESS", Verdict.FAIL, message, f"At least {enough} are needed.")
+        return Finding("ESS", Verdict.FAIL, message, f"At least {least_ess} are needed.")
     row, lowest = judged.iloc[ess.argmin()], int(ess.min())
-    numbers = {"ess": lowest, "element": row.name, "variable": row["variable"], "needed": enough}
-    if lowest >= enough:
+    numbers = {"ess": lowest, "element": row.name, "variable": row["variable"], "needed": least_ess}
+    if lowest >= least_ess:
         message = f"Every parameter has at least {lowest:,} effective draws."
         return Finding("ESS", Verdict.PASS, message, numbers=numbers)
     kind = "bulk" if row["ess_bulk"] <= row["ess_tail"] else "tail"
-    message = f"Too few effective draws: {kind} ESS is {lowest} for `{row.name}`, under {enough:,}."
-    times = int(np.ceil(1.5 * enough / max(lowest, 1)))
+    message = (
+        f"Too few effective draws: {kind} ESS is {lowest} for `{row.name}`, under {least_ess:,}."
+    )
+    times = int(np.ceil(1.5 * least_ess / max(lowest, 1)))
     advice = (
         f"Draw more: about {times} times as many `draws`."
         if times <= 20
@@ -189,7 +203,7 @@ def _ess(varying: pd.DataFrame, enough: int) -> Finding:
 
 
 def _rough_generated(variables: pd.DataFrame) -> list[Finding]:
-    """Generated quantities that miss the limits to which only parameters are held."""
+    """A note on generated quantities that miss the stricter limits that parameters must meet."""
     rough = variables[(variables["block"] == "generated") & (variables["failing"] > RHAT_SHARE)]
     if rough.empty:
         return []

@@ -1,4 +1,4 @@
-"""What a Hamiltonian sampler's own statistics say: divergences, energy and tree depth."""
+"""Checks of a Hamiltonian sampler's statistics: divergences, E-BFMI and tree depth."""
 
 import numpy as np
 import xarray as xr
@@ -6,10 +6,11 @@ from arviz_stats.base import array_stats
 
 from stanflow.arrays import Array
 from stanflow.diagnostics.structure import Hierarchy
-from stanflow.diagnostics.summary import element_names, elements, variables_of
+from stanflow.diagnostics.summary import elements, variables_of
 from stanflow.findings import EBFMI_LIMIT, Finding, Verdict
 from stanflow.problem import Problem
-from stanflow.quantities.draws import info_of
+from stanflow.quantities.draws import element_names
+from stanflow.runs import run_of
 from stanflow.wording import at, plural, share
 
 # Divergences gather at one end of a parameter if their mean rank is this far from the middle.
@@ -30,13 +31,13 @@ def judge_sampler(
         findings.append(_divergences(problem, tree, diverging, hierarchies))
     if "energy" in stats and stats["energy"].shape[1] > 1:
         findings.append(_energy(stats["energy"].values, hierarchies))
-    limit = info_of(tree).get("settings", {}).get("max_treedepth")
+    limit = run_of(tree).settings.get("max_treedepth")
     if "tree_depth" in stats and limit:
         findings.append(_depth(stats["tree_depth"].values, limit))
     return findings
 
 
-def centred(hierarchy: Hierarchy) -> str:
+def centred_advice(hierarchy: Hierarchy) -> str:
     """The next step where a centred hierarchy may be to blame."""
     return f"Line {hierarchy.span.line} is a centred hierarchy. {hierarchy.remedy}"
 
@@ -49,7 +50,9 @@ def _divergences(
         return Finding("divergences", Verdict.PASS, "No divergences.", numbers={"count": 0})
     scales = {scale for hierarchy in hierarchies for scale in hierarchy.scales}
     parameters = {d.name for d in problem.program.parameters}
-    where = _gathering(tree, diverging, scales) or _gathering(tree, diverging, parameters)
+    where = _divergence_cluster(tree, diverging, scales) or _divergence_cluster(
+        tree, diverging, parameters
+    )
     message = f"{count:,} of {plural(diverging.size, 'draw')} diverged, so estimates may be biased."
     numbers: dict[str, object] = {"count": count, "draws": diverging.size}
     if where:
@@ -66,13 +69,23 @@ def _divergences(
     blamed = hierarchies[0]
     numbers |= {"scale": blamed.scales[0], "parameter": blamed.parameter}
     return Finding(
-        "divergences", Verdict.FAIL, message, centred(blamed), **at(blamed.span), numbers=numbers
+        "divergences",
+        Verdict.FAIL,
+        message,
+        centred_advice(blamed),
+        **at(blamed.span),
+        numbers=numbers,
     )
 
 
-def _gathering(tree: xr.DataTree, diverging: Array, among: set[str]) -> tuple[str, str, str] | None:
-    """The variable and element at whose end the divergent draws lie most clearly, and which end."""
-    best, found = max(_GATHER_SHIFT, _GATHER_Z / np.sqrt(12 * diverging.sum())), None
+def _divergence_cluster(
+    tree: xr.DataTree, diverging: Array, among: set[str]
+) -> tuple[str, str, str] | None:
+    """Find the element whose divergent draws cluster most clearly at one end of its range.
+
+    The result is the variable, the element, and "small" or "large"; or None if there is no cluster.
+    """
+    best, clearest = max(_GATHER_SHIFT, _GATHER_Z / np.sqrt(12 * diverging.sum())), None
     for name, variable in variables_of(tree).items():
         if name not in among or variable[0, 0].size > _GATHER_ELEMENTS:
             continue
@@ -81,8 +94,8 @@ def _gathering(tree: xr.DataTree, diverging: Array, among: set[str]) -> tuple[st
             ranks = ordered.searchsorted(values) + ordered.searchsorted(values, "right")
             shift = ranks.mean() / (2 * ordered.size) - 0.5
             if abs(shift) > best:
-                best, found = abs(shift), (name, element, "small" if shift < 0 else "large")
-    return found
+                best, clearest = abs(shift), (name, element, "small" if shift < 0 else "large")
+    return clearest
 
 
 def _energy(energy: Array, hierarchies: list[Hierarchy]) -> Finding:
@@ -100,10 +113,10 @@ def _energy(energy: Array, hierarchies: list[Hierarchy]) -> Finding:
         f"E-BFMI is {lowest:.2f}, under {EBFMI_LIMIT}."
     )
     if hierarchies:
-        advice, place = centred(hierarchies[0]), at(hierarchies[0].span)
+        advice, location = centred_advice(hierarchies[0]), at(hierarchies[0].span)
     else:
-        advice, place = "Look for heavy-tailed priors, or scales that are far apart.", {}
-    return Finding("energy", Verdict.FAIL, message, advice, **place, numbers=numbers)
+        advice, location = "Look for heavy-tailed priors, or scales that are far apart.", {}
+    return Finding("energy", Verdict.FAIL, message, advice, **location, numbers=numbers)
 
 
 def _depth(depth: Array, limit: int) -> Finding:

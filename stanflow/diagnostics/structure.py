@@ -1,4 +1,4 @@
-"""What a program's text says about its posterior's shape: fixed cells and funnels."""
+"""What a program's text says of its posterior: constant elements and centred hierarchies."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from stanflow.arrays import Array
 from stanflow.language import to_stan, tree
 from stanflow.language.walk import find, names, walk
 
-# The places of location and scale among a distribution's arguments.
+# The positions of location and scale among a distribution's arguments.
 _LOCATION_SCALE = {
     "normal": (0, 1),
     "cauchy": (0, 1),
@@ -34,7 +34,7 @@ class Hierarchy:
 
 
 def fixed_cells(declared: tree.Type, shape: tuple[int, ...]) -> Array:
-    """Which cells of a parameter its type alone decides."""
+    """A mask of the elements that a type makes constant, like a correlation matrix's diagonal."""
     fixed = np.zeros(shape, bool)
     name = declared.name
     if name.startswith("cholesky_factor"):
@@ -68,7 +68,7 @@ def centred_hierarchies(program: tree.Program) -> list[Hierarchy]:
         if isinstance(node, tree.Assignment | tree.Declaration):
             name = node.name if isinstance(node, tree.Declaration) else _base(node.target)
             sources.setdefault(name, set()).update(*(sources.get(n, ()) for n in names(node.value)))
-    found = []
+    hierarchies = []
     for span, family, variate, arguments in _densities(program):
         name = _base(variate)
         if family not in _LOCATION_SCALE or name not in parameters or parameters[name].multiplier:
@@ -78,8 +78,8 @@ def centred_hierarchies(program: tree.Program) -> list[Hierarchy]:
         if scales:
             earlier = list(parameters)[: list(parameters).index(name)]
             remedy = _remedy(name, parameters[name], family, location, scale, earlier, program)
-            found.append(Hierarchy(name, tuple(sorted(scales)), span, remedy))
-    return found
+            hierarchies.append(Hierarchy(name, tuple(sorted(scales)), span, remedy))
+    return hierarchies
 
 
 def _remedy(
@@ -91,6 +91,7 @@ def _remedy(
     earlier: list[str],
     program: tree.Program,
 ) -> str:
+    """Advice on how to give `name` a non-centred parameterisation."""
     data = find(tree.Declaration, (program.data, program.transformed_data))
     visible = {*(d.name for d in data), *(d.name for d in program.parameters)} - {name}
     used = names((location, scale))

@@ -1,7 +1,6 @@
 """Estimates and their diagnostics, one row for each scalar quantity."""
 
 from collections.abc import Callable, Mapping
-from itertools import product
 from numbers import Real
 from types import SimpleNamespace
 from typing import Any
@@ -14,10 +13,11 @@ from scipy.ndimage import gaussian_filter1d
 
 from stanflow.arrays import Array
 from stanflow.diagnostics import convergence
-from stanflow.diagnostics.methods import is_chain
 from stanflow.errors import StanflowError
 from stanflow.problem import Problem
-from stanflow.quantities.draws import SAMPLE_DIMS, declared_name, info_of
+from stanflow.quantities.draws import SAMPLE_DIMS, declared_name
+from stanflow.quantities.draws import element_names as element_names
+from stanflow.runs import ImportanceRun, is_chain, run_of
 
 ESTIMATES = ("mean", "sd", "median", "mode", "q25", "q75")
 LIMITS = ("hdi_lower", "hdi_upper", "eti_lower", "eti_upper")
@@ -53,7 +53,8 @@ def summarise(
         raise StanflowError(f"ci_prob must lie between 0 and 1, such as 0.95, not {ci_prob!r}.")
     variables = variables_of(tree)
     extra = {k: _derive(k, function, variables) for k, function in (derived or {}).items()}
-    chains, effective = is_chain(tree), info_of(tree).get("effective_draws")
+    chains, run = is_chain(tree), run_of(tree)
+    effective = run.effective_draws if isinstance(run, ImportanceRun) else None
     names: list[str] = []
     blocks = [np.empty((0, len(COLUMNS)))]
     for name, variable in (variables | extra).items():
@@ -72,31 +73,20 @@ def variables_of(tree: xr.DataTree) -> dict[str, xr.DataArray]:
     return {declared_name(name): variable for name, variable in variables.items()}
 
 
-def element_names(name: str, variable: xr.DataArray) -> list[str]:
-    """`theta[label]` or `L[2,1]` for each element, in the order of `elements`."""
-    if variable.ndim == len(SAMPLE_DIMS):
-        return [name]
-    labels = (
-        variable[dim].values if dim in variable.coords else range(1, variable.sizes[dim] + 1)
-        for dim in variable.dims[2:]
-    )
-    return [f"{name}[{','.join(map(str, index))}]" for index in product(*labels)]
-
-
 def elements(variable: xr.DataArray) -> Array:
     """The draws as `(element, chain, draw)`."""
     values = variable.values
     return np.moveaxis(values.reshape(*values.shape[:2], int(np.prod(values.shape[2:]))), 2, 0)
 
 
-def element_draws(tree: xr.DataTree, place: int) -> Array:
-    """The `(chain, draw)` values behind the summary's row `place`."""
+def element_draws(tree: xr.DataTree, position: int) -> Array:
+    """The `(chain, draw)` values behind the summary's row `position`."""
     for variable in variables_of(tree).values():
         draws = elements(variable)
-        if place < len(draws):
-            return np.asarray(draws[place])
-        place -= len(draws)
-    raise IndexError(place)
+        if position < len(draws):
+            return np.asarray(draws[position])
+        position -= len(draws)
+    raise IndexError(position)
 
 
 def _derive(name: str, function: Any, variables: dict[str, xr.DataArray]) -> xr.DataArray:
@@ -158,9 +148,12 @@ def _summarise(draws: Array, ci_prob: float, chains: bool, effective: float | No
 
 def _quantiles(ordered: Array, levels: list[float]) -> Array:
     """NumPy's default quantiles, of rows that are sorted already."""
-    place = np.array(levels) * (ordered.shape[1] - 1)
-    low, high = ordered[:, np.floor(place).astype(int)], ordered[:, np.ceil(place).astype(int)]
-    return np.where(low == high, low, low + (high - low) * (place % 1)).T
+    position = np.array(levels) * (ordered.shape[1] - 1)
+    low, high = (
+        ordered[:, np.floor(position).astype(int)],
+        ordered[:, np.ceil(position).astype(int)],
+    )
+    return np.where(low == high, low, low + (high - low) * (position % 1)).T
 
 
 def _modes(ordered: Array) -> Array:

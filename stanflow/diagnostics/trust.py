@@ -1,4 +1,4 @@
-"""What is computed from untrusted draws says so."""
+"""Warnings for results that are computed from draws which failed their diagnostics."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from stanflow.problem import Problem
 
 
 def fault_of(problem: Problem, tree: xr.DataTree) -> Finding | None:
-    """The gravest reason not to trust the draws: a check failed, or none could be made."""
+    """The most severe reason not to trust the draws: a check failed, or none could be made."""
     diagnosis = diagnose(problem, tree)
     return None if diagnosis.ok else diagnosis.findings[0]
 

@@ -11,26 +11,28 @@ from stanflow.errors import DataError
 from stanflow.problem import Problem
 from stanflow.quantities.certificates.verification import follows_lp, keeps_lp
 from stanflow.quantities.draws import parameters_of, to_tree
+from stanflow.runs import NutsRun
 
 
-def adopt(problem: Problem, made: Any) -> xr.DataTree:
-    run = engines.read_run(made)
+def adopt(problem: Problem, source: Any) -> xr.DataTree:
+    """Read a CmdStan run as a fit, after checking that it is of this program and this data."""
+    run = engines.read_run(source)
     evaluator = problem.evaluator()
     for name, shape in evaluator.parameters.items():
-        found = run.draws[name].shape[2:] if name in run.draws else None
-        if found != shape:
-            has = f"has shape {found}" if found is not None else "is missing"
+        run_shape = run.draws[name].shape[2:] if name in run.draws else None
+        if run_shape != shape:
+            has = f"has shape {run_shape}" if run_shape is not None else "is missing"
             raise DataError(
                 f"this run is not of this model: '{name}' {has} there, and has shape {shape} here. "
                 "Give the program and the data that the run was made with."
             )
-    seed = int(run.info.get("settings", {}).get("seed", 0))
-    tree = to_tree(problem, run.draws, run.stats, method="nuts", seed=seed, info=run.info)
+    record = NutsRun(**run.info)
+    seed = int(record.settings.get("seed", 0))
+    tree = to_tree(problem, run.draws, run.stats, method="nuts", seed=seed, info=record)
     draws = parameters_of(problem, tree["posterior"])
     rows = np.unique(np.linspace(0, count(draws) - 1, 40).astype(int))
-    digits = int(run.info.get("sig_figs", 17))
     if keeps_lp(problem) and not follows_lp(
-        problem, evaluator, take(draws, rows), run.stats["lp"].ravel()[rows], digits
+        problem, evaluator, take(draws, rows), run.stats["lp"].ravel()[rows], record.sig_figs or 17
     ):
         raise DataError(
             "this run is not of this model: its lp__ does not follow this program's log density on "

@@ -1,6 +1,7 @@
-"""The user's program in other coordinates.
+"""Rewrite the user's program so that its parameters are in other coordinates.
 
-In each, the parameters become transformed parameters, so the rest reads as the user wrote it.
+In each rewrite the original parameters become transformed parameters, so the rest of the program
+stays as the user wrote it.
 """
 
 from dataclasses import replace
@@ -34,13 +35,16 @@ def fresh_prefix(text: str) -> str:
     return prefix
 
 
-def entangled(program: Program) -> Declaration | None:
+def jointly_constrained(program: Program) -> Declaration | None:
     """The first parameter whose elements cannot move one at a time, such as a simplex."""
     return next((d for d in program.parameters if d.type.name not in _FREE_TYPE), None)
 
 
-def own_scale(program: Program, prefix: str) -> str:
-    """No transforms and so no Jacobian; Stan rejects a point that breaks a constraint."""
+def on_constrained_scale(program: Program, prefix: str) -> str:
+    """The program with its parameters declared free of constraints, and so with no Jacobian.
+
+    The constraints move to transformed parameters, so Stan rejects a point that breaks one.
+    """
     free = []
     checked: list[Statement] = []
     for declaration in program.parameters:
@@ -48,7 +52,7 @@ def own_scale(program: Program, prefix: str) -> str:
         free.append(Declaration(Type(_FREE_TYPE[kind.name], kind.sizes, kind.dims), prefix + name))
         checked.append(Declaration(replace(kind, offset=None, multiplier=None), name))
         checked.extend(parse_statements(f"{name} = {prefix}{name};"))
-    return _with(program, tuple(free), checked)
+    return _with_parameters(program, tuple(free), checked)
 
 
 def standardised(program: Program, prefix: str) -> str | None:
@@ -70,7 +74,9 @@ def standardised(program: Program, prefix: str) -> str | None:
         for d in program.parameters
     ]
     program = replace(program, data=(*program.data, *head.data))
-    return _with(program, head.parameters, [*declared, *parse_statements(f"{{ {body} }}")])
+    return _with_parameters(
+        program, head.parameters, [*declared, *parse_statements(f"{{ {body} }}")]
+    )
 
 
 def _constraining(declaration: Declaration, p: str) -> str:
@@ -101,7 +107,9 @@ def _constraining(declaration: Declaration, p: str) -> str:
     return f"{code} {name} = {transform}_jacobian({name}, {', '.join(arguments)});"
 
 
-def _with(program: Program, free: tuple[Declaration, ...], first: list[Statement]) -> str:
+def _with_parameters(
+    program: Program, free: tuple[Declaration, ...], first: list[Statement]
+) -> str:
     return to_stan(
         replace(
             program,

@@ -1,12 +1,12 @@
-"""How far importance weighting moves an approximation's means and standard deviations.
+"""Measure how far importance weighting moves an approximation's means and standard deviations.
 
-Weighting the approximation's own draws cannot find mass where it has no draws. So the correction
-comes from the heavy-tailed reference, where that is reliable. Its own weights serve
-otherwise. In a funnel neither does: weights look steady there while they miss the neck.
+Weighting the approximation's own draws cannot find mass where it has no draws. So the corrected
+moments come from the heavy-tailed `Target.reference` where that is reliable, and from the
+approximation's own weights otherwise. In a funnel neither is used, because the weights can look
+reliable there while the draws miss the neck.
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,52 +17,58 @@ from stanflow.findings import ESS_TOTAL
 from stanflow.inference import mode
 from stanflow.inference.target import Target
 from stanflow.quantities.draws import label
-from stanflow.samplers.independent import Weighted, weigh
+from stanflow.runs import NormalRun, WeightedRun
+from stanflow.samplers.independent import ImportanceSample, weigh
 
 CHECKED_DRAWS = 10_000
 """An approximation is judged on at least this many draws, however few the user keeps."""
 STATISTICS = ("mean", "sd", "mean_error", "sd_error")
 _STEADY = 0.05  # the largest relative error of an sd that still counts as measured
-_ELEMENTS = 500  # of each transformed parameter, evenly spaced
+_ELEMENTS = 500  # the most elements of a transformed parameter that are checked, evenly spaced
 _VALUES_AT_ONCE = 2_000_000
 
 
-def approximate_fit(
+def normal_fit(
     target: Target,
     values: Draws,
     log_ratios: Array,
     chains: int,
     draws: int,
-    *,
-    info: Mapping[str, Any] | None = None,
-    groups: Mapping[str, xr.Dataset] | None = None,
+    normal: xr.Dataset | None = None,
 ) -> xr.DataTree:
-    """The first draws of an approximation as they are, with what all of them say of its quality."""
+    """Build the fit of a normal approximation.
+
+    The first draws are kept, unweighted. All the draws are weighted to judge the approximation.
+    `normal` describes the normal itself, where it is known.
+    """
     weighted = weigh(log_ratios, log_ratios)
-    usable = take(values, np.isfinite(log_ratios))
-    return target.tree(
-        take(usable, np.arange(chains * draws) % np.isfinite(log_ratios).sum()),
-        chains,
-        info=described(target, weighted)
-        | {"outside": float(np.mean(~np.isfinite(log_ratios))), **(info or {})},
-        groups={**correction(target, usable, own=(values, weighted)), **(groups or {})},
+    inside = np.isfinite(log_ratios)
+    usable = take(values, inside)
+    run = weighted_run(NormalRun, target, weighted, outside=float(np.mean(~inside)))
+    groups = correction(target, usable, fallback=(values, weighted))
+    if normal is not None:
+        groups["normal"] = normal
+    kept = take(usable, np.arange(chains * draws) % inside.sum())
+    return target.tree(kept, chains, run, groups=groups)
+
+
+def weighted_run[R: WeightedRun](
+    record: type[R], target: Target, weighted: ImportanceSample, **other_fields: Any
+) -> R:
+    """Build a run's record, with the fields that describe its importance weights filled in."""
+    masses = mode.relative_masses(target.modes)
+    return record(
+        pareto_k=weighted.pareto_k,
+        effective_size=weighted.effective_size,
+        proposals=len(weighted.weights),
+        other_modes=float(masses[1:].sum() / masses.sum()) if len(masses) else 0.0,
+        **other_fields,
     )
 
 
-def described(target: Target, weighted: Weighted) -> dict[str, Any]:
-    """What a fit records of its importance weights."""
-    masses = np.exp([found.log_mass - target.modes[0].log_mass for found in target.modes])
-    return {
-        "pareto_k": weighted.pareto_k,
-        "effective_size": weighted.effective_size,
-        "proposals": len(weighted.weights),
-        "other_modes": float(masses[1:].sum() / masses.sum()) if len(masses) else 0.0,
-    }
-
-
-def trusted_reference(target: Target) -> Weighted | None:
+def trusted_reference(target: Target) -> ImportanceSample | None:
     """The target's reference, if its own diagnostics are good."""
-    if target.size > mode.LARGEST or target.funnel:
+    if target.size > mode.LARGEST or target.is_funnel:
         return None
     reference = target.reference
     return reference if reference.reliable and reference.effective_size >= ESS_TOTAL else None
@@ -73,18 +79,25 @@ def correction(
     values: Draws,
     weights: Array | None = None,
     *,
-    own: tuple[Draws, Weighted] | None = None,
+    fallback: tuple[Draws, ImportanceSample] | None = None,
 ) -> dict[str, xr.Dataset]:
-    """Groups `uncorrected` and `corrected`, each `(statistic, ...)`; none if nothing can tell.
+    """The groups `uncorrected` and `corrected`, with the moments of each as `(statistic, ...)`.
 
-    Where a few draws make up a transformed parameter's corrected variance, it may have none, as
-    a ratio often has not. Its errors are then given as infinite.
+    `fallback` is the method's own weighted sample, used if the reference is unreliable. If neither
+    is reliable, there are no groups.
+
+    If a few draws account for a transformed parameter's corrected variance, that variance may be
+    infinite, as a ratio's often is. Its Monte Carlo errors are then given as infinite.
     """
     if reference := trusted_reference(target):
-        own = target.values(reference.proposed), reference
-    elif own is None or not own[1].reliable or (target.size <= mode.LARGEST and target.funnel):
+        proposed, weighted = target.values(reference.proposed), reference
+    elif (
+        fallback and fallback[1].reliable and not (target.size <= mode.LARGEST and target.is_funnel)
+    ):
+        proposed, weighted = fallback
+    else:
         return {}
-    before, after = _moments(target, values, weights), _moments(target, own[0], own[1].weights)
+    before, after = _moments(target, values, weights), _moments(target, proposed, weighted.weights)
     for name in target.evaluator.transformed:
         moments = after[name]
         unsteady = (moments[3] > _STEADY * moments[1]) | np.isinf(moments[:2]).any(axis=0)
@@ -106,16 +119,16 @@ def _moments(target: Target, values: Draws, weights: Array | None) -> Draws:
         return moments
     sizes = {name: math.prod(shape) for name, shape in shapes.items()}
     chosen = {name: np.arange(0, n, max(1, math.ceil(n / _ELEMENTS))) for name, n in sizes.items()}
-    kept = {name: np.empty((len(w), len(places))) for name, places in chosen.items()}
+    kept = {name: np.empty((len(w), len(indices))) for name, indices in chosen.items()}
     points, batch = target.points(values), 1 + _VALUES_AT_ONCE // (1 + sum(sizes.values()))
     for start in range(0, len(w), batch):
         rows = slice(start, start + batch)
-        made = target.evaluator.constrain(points[rows], transformed=True)
-        for name, places in chosen.items():
-            kept[name][rows] = made[name].reshape(len(made[name]), sizes[name])[:, places]
-    for name, places in chosen.items():
+        computed = target.evaluator.constrain(points[rows], transformed=True)
+        for name, indices in chosen.items():
+            kept[name][rows] = computed[name].reshape(len(computed[name]), sizes[name])[:, indices]
+    for name, indices in chosen.items():
         flat = np.full((len(STATISTICS), sizes[name]), np.nan)
-        flat[:, places] = _statistics(kept[name], w)
+        flat[:, indices] = _statistics(kept[name], w)
         moments[name] = flat.reshape(len(STATISTICS), *shapes[name])
     return moments
 

@@ -1,7 +1,7 @@
-"""The modes of a log density, and the curvature there.
+"""Find the modes of a log density, and the curvature there.
 
-Quasi-Newton methods stall when parameters differ in scale by thousands, as an intercept and a
-log standard deviation do. Newton's method is blind to scale, so it has the last word here.
+Quasi-Newton methods stall when parameters differ in scale by thousands, as an intercept and a log
+standard deviation do. Newton's method does not depend on scale, so it finishes every search.
 """
 
 import math
@@ -12,17 +12,18 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.engines import Evaluator
+from stanflow.samplers.kernels import Density
 
 LARGEST = 500
 """Above this many parameters no Hessian is formed, and no mode counts as found."""
-_NEWTON_ALONE = 20
+_MOST_FOR_NEWTON_ALONE = 20
 _SAME_MODE = 0.5
 _NEGLIGIBLE_MASS, _NEGLIGIBLE_VARIANCE = 1e-3, 0.05
 
 
 @dataclass(frozen=True)
 class Mode:
-    """Where a climb ended. Only if `found` is it a peak, and `covariance` its inverse curvature."""
+    """Where an optimisation ended. If that is a peak, `covariance` is the inverse curvature."""
 
     point: Array
     log_density: float
@@ -48,7 +49,7 @@ class Mode:
 def find_modes(
     evaluator: Evaluator, *, seed: int = 1, starts: int = 4, iterations: int = 100
 ) -> list[Mode]:
-    """The distinct peaks that random starts lead to, the most massive first. Perhaps none."""
+    """The distinct peaks reached from random starts, by decreasing mass. There may be none."""
     if not 0 < evaluator.size <= LARGEST:
         return []
     rng = np.random.default_rng(seed)
@@ -60,6 +61,22 @@ def find_modes(
             if mode.found and not any(same_mode(mode, other) for other in modes):
                 modes.append(mode)
     return sorted(modes, key=lambda mode: -mode.log_mass)
+
+
+def relative_masses(modes: list[Mode]) -> Array:
+    """Laplace's estimate of each mode's mass, as a multiple of the first mode's."""
+    return np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+
+
+def wide_gap(size: int) -> int:
+    """A gap in log density too wide to arise by chance among draws of `size` parameters."""
+    return 10 + size
+
+
+def can_start(density: Density, point: Array) -> bool:
+    """Whether the log density and its gradient are finite at `point`."""
+    value, gradient = density.log_density_gradient(point)
+    return math.isfinite(value) and bool(np.isfinite(gradient).all())
 
 
 def same_mode(a: Mode, b: Mode) -> bool:
@@ -81,8 +98,7 @@ def random_start(
     """A point with a finite density and gradient, looking further afield if need be."""
     for attempt in range(400):
         point = rng.uniform(-1, 1, evaluator.size) * radius * (1, 0.05, 5, 50)[attempt // 100]
-        value, gradient = evaluator.log_density_gradient(point)
-        if math.isfinite(value) and np.isfinite(gradient).all():
+        if can_start(evaluator, point):
             return point
     return None
 
@@ -95,7 +111,7 @@ def climb(
 
     `spread` is a guess at each coordinate's standard deviation.
     """
-    point = _quasi_newton(evaluator, start) if len(start) > _NEWTON_ALONE else start
+    point = _quasi_newton(evaluator, start) if len(start) > _MOST_FOR_NEWTON_ALONE else start
     scale = 0.01 * np.maximum(np.abs(point), 1.0) if spread is None else spread
     for iteration in range(iterations):
         value, gradient = evaluator.log_density_gradient(point)
@@ -104,15 +120,19 @@ def climb(
             break
         diagonal = np.abs(np.diag(curvature))
         scale = np.where(diagonal > 1e-200, diagonal**-0.5, scale)
-        roots, axes = np.linalg.eigh(curvature * scale * scale[:, None])
+        eigenvalues, axes = np.linalg.eigh(curvature * scale * scale[:, None])
         axes = axes * scale[:, None]
-        step = axes @ (axes.T @ gradient / np.maximum(np.abs(roots), 1e-12))
+        step = axes @ (axes.T @ gradient / np.maximum(np.abs(eigenvalues), 1e-12))
         gain = float(gradient @ step)
         better = _line_search(evaluator, point, value, step) if gain > 1e-14 else None
         if better is not None:
             point = better
-        elif gain < 1e-4 and roots[0] > 1e-12 and _falls(evaluator, point, axes / np.sqrt(roots)):
-            return Mode(point, value, (axes / roots) @ axes.T)
+        elif (
+            gain < 1e-4
+            and eigenvalues[0] > 1e-12
+            and _falls_all_around(evaluator, point, axes / np.sqrt(eigenvalues))
+        ):
+            return Mode(point, value, (axes / eigenvalues) @ axes.T)
         elif iteration:
             break
     return Mode(point, evaluator.log_density(point))
@@ -121,8 +141,8 @@ def climb(
 def _curvature(evaluator: Evaluator, point: Array, scale: Array) -> Array:
     """Minus the Hessian, by central differences of the gradient."""
     widths = np.maximum(1e-4 * scale, 1e-10 * np.abs(point))
-    nudges = np.diag(widths)
-    gradients = evaluator.log_densities_and_gradients(np.r_[point - nudges, point + nudges])[1]
+    offsets = np.diag(widths)
+    gradients = evaluator.log_densities_and_gradients(np.r_[point - offsets, point + offsets])[1]
     rows = np.subtract(*np.split(gradients, 2)) / (2 * widths[:, None])
     return np.asarray((rows + rows.T) / 2)
 
@@ -142,21 +162,21 @@ def _line_search(evaluator: Evaluator, point: Array, value: float, step: Array) 
     return None
 
 
-def _falls(evaluator: Evaluator, point: Array, axes: Array) -> bool:
+def _falls_all_around(evaluator: Evaluator, point: Array, axes: Array) -> bool:
     """Whether the density is lower one sd away on every side, as it is not on a plateau."""
     around = evaluator.log_densities(np.concatenate([point + axes.T, point - axes.T]))
     return bool((around < evaluator.log_density(point) - 0.01).all())
 
 
 def _quasi_newton(evaluator: Evaluator, start: Array) -> Array:
-    """Cheap first progress where Hessians are dear."""
+    """A head start by L-BFGS, for models in which a Hessian is expensive."""
     from scipy.optimize import minimize
 
-    def downhill(point: Array) -> tuple[float, Array]:
+    def negated(point: Array) -> tuple[float, Array]:
         value, gradient = evaluator.log_density_gradient(point)
         if math.isfinite(value) and np.isfinite(gradient).all():
             return -value, -gradient
         return 1e300, np.zeros_like(point)
 
-    reached = minimize(downhill, start, jac=True, method="L-BFGS-B", options={"maxfun": 500}).x
+    reached = minimize(negated, start, jac=True, method="L-BFGS-B", options={"maxfun": 500}).x
     return np.asarray(reached) if math.isfinite(evaluator.log_density(reached)) else start

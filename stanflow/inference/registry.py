@@ -1,15 +1,16 @@
-"""Every way to a posterior, by name. Each is a module whose `fit` returns the same tree."""
+"""The inference methods by name. Each is a module whose `fit` returns the same kind of tree."""
 
 from __future__ import annotations
 
 import inspect
-import json
 from collections.abc import Callable
+from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from stanflow.errors import StanflowError
+from stanflow.runs import run_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,7 +33,6 @@ _MODULES = {
     "abc": "independent.abc",
 }
 NAMES = tuple(_MODULES)
-CHAINS = ("nuts", "metropolis", "gibbs", "slice", "hmc")
 SPELLINGS = {
     "iter_sampling": "draws",
     "iter_warmup": "warmup",
@@ -62,14 +62,13 @@ def run(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.Data
     if method != "nuts":
         given = settings_of(method) | settings
         plain = {k: v for k, v in given.items() if isinstance(v, int | float | str)}
-        info = json.loads(tree.attrs["info"])
-        info["settings"] = plain | info.get("settings", {})
-        tree.attrs["info"] = json.dumps(info)
+        record = run_of(tree)
+        tree.attrs["info"] = replace(record, settings={**plain, **record.settings}).to_json()
     return tree
 
 
 def checked(method: str, **settings: Any) -> dict[str, Any]:
-    """The settings that were given, or an error that names the wrong one."""
+    """Validate a method's settings, and return those that are not None."""
     from stanflow.samplers.settings import check_value
 
     known = settings_of(method)

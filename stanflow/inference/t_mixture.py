@@ -1,4 +1,4 @@
-"""A heavy-tailed stand-in for the posterior: one multivariate t at each of its modes."""
+"""A heavy-tailed approximation of the posterior: one multivariate t at each of its modes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numpy.random import Generator
 from stanflow.arrays import Array
 from stanflow.engines import Evaluator
 from stanflow.errors import StanflowError
-from stanflow.inference.mode import Mode, random_start
+from stanflow.inference.mode import Mode, random_start, relative_masses
 from stanflow.samplers.independent import weigh
 from stanflow.samplers.steps import State, slice_step, walk
 
@@ -30,9 +30,9 @@ class Mixture:
 
     @classmethod
     def around(cls, modes: list[Mode]) -> Mixture:
-        """One component at each mode that holds any mass to speak of."""
+        """A mixture with one component at each mode whose mass is not negligible."""
         modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
-        shares = np.exp([mode.log_mass - modes[0].log_mass for mode in modes]) + 0.02
+        shares = relative_masses(modes) + 0.02
         return cls(
             shares / shares.sum(),
             np.array([mode.point for mode in modes]),
@@ -40,14 +40,16 @@ class Mixture:
         )
 
     @property
-    def freedom(self) -> int:
-        """Heavy tails waste more draws the more dimensions there are."""
+    def degrees_of_freedom(self) -> int:
+        """These grow with the dimension, because heavy tails then waste more draws."""
         return max(4, int(self.centres.shape[1]))
 
     def draw(self, rng: Generator, count: int) -> Array:
         components = rng.choice(len(self.shares), count, p=self.shares)
         points = rng.standard_normal((count, self.centres.shape[1]))
-        points /= np.sqrt(rng.chisquare(self.freedom, (count, 1)) / self.freedom)
+        points /= np.sqrt(
+            rng.chisquare(self.degrees_of_freedom, (count, 1)) / self.degrees_of_freedom
+        )
         for k, (centre, factor) in enumerate(zip(self.centres, self.factors, strict=True)):
             points[components == k] = centre + points[components == k] @ factor.T
         return points
@@ -57,7 +59,7 @@ class Mixture:
 
     def log_parts(self, points: Array) -> Array:
         """Log share plus log density, `(components, points)`."""
-        nu, size = self.freedom, points.shape[1]
+        nu, size = self.degrees_of_freedom, points.shape[1]
         constant = math.lgamma((nu + size) / 2) - math.lgamma(nu / 2)
         constant -= size / 2 * math.log(nu * math.pi)
         parts = []
@@ -76,8 +78,10 @@ def adapt(mixture: Mixture, evaluator: Evaluator, rng: Generator) -> Mixture:
         weights = weigh(points, evaluator.log_densities(points) - proposed).weights
         explained = weights * np.exp(parts - proposed) + 1e-100
         moved = [
-            blend(centre, factor, points, own / own.sum(), own.sum() ** 2 / np.sum(own**2))
-            for centre, factor, own in zip(mixture.centres, mixture.factors, explained, strict=True)
+            blend(centre, factor, points, mass / mass.sum(), mass.sum() ** 2 / np.sum(mass**2))
+            for centre, factor, mass in zip(
+                mixture.centres, mixture.factors, explained, strict=True
+            )
         ]
         shares = explained.sum(axis=1) + 0.02
         mixture = Mixture(shares / shares.sum(), *map(np.array, zip(*moved, strict=True)))
@@ -85,16 +89,19 @@ def adapt(mixture: Mixture, evaluator: Evaluator, rng: Generator) -> Mixture:
 
 
 def blend(
-    centre: Array, factor: Array, points: Array, weights: Array | None, worth: float
+    centre: Array, factor: Array, points: Array, weights: Array | None, effective_size: float
 ) -> tuple[Array, Array]:
-    """A centre and factor, moved towards those of `points`, which are `worth` so many draws."""
+    """Move a centre and a Cholesky factor towards the mean and covariance of `points`.
+
+    The larger the points' `effective_size`, the further they move.
+    """
     size = len(centre)
-    trust = worth / (worth + 10 + size**2 / 2)
-    standard = np.linalg.solve(factor, (points - centre).T)
-    spread = np.atleast_2d(np.cov(standard, aweights=weights, ddof=0))
-    shift = np.average(standard, axis=1, weights=weights)
-    widen = np.linalg.cholesky(trust * spread + (1 - trust) * np.eye(size))
-    return centre + factor @ shift * worth / (worth + size), factor @ widen
+    weight = effective_size / (effective_size + 10 + size**2 / 2)
+    whitened = np.linalg.solve(factor, (points - centre).T)
+    spread = np.atleast_2d(np.cov(whitened, aweights=weights, ddof=0))
+    shift = np.average(whitened, axis=1, weights=weights)
+    widen = np.linalg.cholesky(weight * spread + (1 - weight) * np.eye(size))
+    return centre + factor @ shift * effective_size / (effective_size + size), factor @ widen
 
 
 def explore(evaluator: Evaluator, rng: Generator) -> Mode:

@@ -1,8 +1,9 @@
-"""A program's posterior as a function of one flat vector, on either of two scales."""
+"""A program's posterior as a function of one flat vector, unconstrained or constrained."""
 
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +16,10 @@ from stanflow.errors import StanflowError
 from stanflow.inference import coordinates, mode
 from stanflow.inference.t_mixture import Mixture, adapt, explore
 from stanflow.problem import Problem
-from stanflow.quantities.draws import to_tree
-from stanflow.samplers.independent import Weighted, weigh
+from stanflow.quantities.draws import element_name, to_tree
+from stanflow.runs import MethodRun
+from stanflow.samplers.independent import ImportanceSample, weigh
+from stanflow.samplers.settings import require_known
 
 _AT_A_BOUND = 30.0
 _REFERENCE_DRAWS = 10_000
@@ -28,7 +31,7 @@ class Target:
     def __init__(self, problem: Problem, method: str, seed: int) -> None:
         self.problem, self.method, self.seed = problem, method, seed
         self.began = time.perf_counter()
-        self.notes: dict[str, Any] = {}
+        self.versions: Mapping[str, str] | None = None  # of the engine, if the method runs one
         self.rng = np.random.default_rng(seed)
         self.evaluator = problem.evaluator()
         self.size = self.evaluator.size
@@ -52,17 +55,17 @@ class Target:
         return mode.find_modes(self.evaluator, seed=self.seed, starts=starts, iterations=iterations)
 
     @cached_property
-    def funnel(self) -> bool:
-        """Whether, for want of a peak, the density climbs far above where its mass is."""
+    def is_funnel(self) -> bool:
+        """Whether the density has no peak, and rises far above its level where the mass is."""
         if self.modes:
             return False
-        centre = self.outline.centres[0]
+        centre = self.rough_fit.centres[0]
         reached = mode.climb(self.evaluator, centre, iterations=25).log_density
-        return reached - self.log_density(centre) > 10 + self.size
+        return reached - self.log_density(centre) > mode.wide_gap(self.size)
 
     @cached_property
-    def outline(self) -> Mixture:
-        """Roughly where the posterior is, with heavier tails."""
+    def rough_fit(self) -> Mixture:
+        """A rough, heavy-tailed approximation of the posterior, centred on its modes."""
         if self.size > mode.LARGEST:
             raise StanflowError(
                 f"{self.method!r} is for small models, of up to {mode.LARGEST} parameters, and "
@@ -72,8 +75,8 @@ class Target:
 
     @cached_property
     def proposal(self) -> Mixture:
-        """The outline, fitted more closely by rounds of importance sampling."""
-        return adapt(self.outline, self.evaluator, self.rng)
+        """`rough_fit`, improved by rounds of importance sampling."""
+        return adapt(self.rough_fit, self.evaluator, self.rng)
 
     def propose(self, count: int) -> tuple[Array, Array]:
         """Points from `proposal`, and log(posterior / proposal) at each."""
@@ -83,7 +86,7 @@ class Target:
         )
 
     @cached_property
-    def reference(self) -> Weighted:
+    def reference(self) -> ImportanceSample:
         """The posterior by importance sampling, against which approximations are measured."""
         return weigh(*self.propose(_REFERENCE_DRAWS))
 
@@ -91,13 +94,16 @@ class Target:
         self,
         values: Draws,
         chains: int,
+        run: MethodRun,
         *,
-        info: Mapping[str, Any],
         points: Array | None = None,
         stats: Mapping[str, Array] | None = None,
         groups: Mapping[str, xr.Dataset] | None = None,
     ) -> xr.DataTree:
-        """The fit made of these parameters, one chain after another, with all that follows."""
+        """Build the fit from draws of the parameters, given one chain after another.
+
+        This adds transformed parameters and generated quantities, and the time taken to `run`.
+        """
         evaluator = self.evaluator
         points = self.points(values) if points is None else points
         draws = dict(values)
@@ -115,68 +121,84 @@ class Target:
             by_chain(stats, chains),
             method=self.method,
             seed=self.seed,
-            info={"seconds": time.perf_counter() - self.began, **self.notes, **info},
+            info=replace(run, seconds=time.perf_counter() - self.began, versions=self.versions),
             groups=groups,
         )
 
 
-class OwnScale:
-    """The posterior on the scale that the parameters were declared on: no Jacobian."""
+class ConstrainedScale:
+    """The posterior on the scale that the parameters were declared on, with no Jacobian.
 
-    def __init__(self, target: Target, instead: str) -> None:
-        problem = target.problem
-        if found := coordinates.entangled(problem.program):
+    Messages call this the parameters' own scale. `indices` gives the position of each parameter's
+    elements in the flat vector.
+    """
+
+    def __init__(self, target: Target, remedy: str) -> None:
+        self.target, problem = target, target.problem
+        if declaration := coordinates.jointly_constrained(problem.program):
             reason = (
                 f"{target.method!r} works here on the parameters' own scale, where the elements "
-                f"of a {found.type.name} such as '{found.name}' cannot vary freely."
+                f"of a {declaration.type.name} such as '{declaration.name}' cannot vary freely."
             )
-            raise problem.error(Refusal(found.span, reason, instead))
+            raise problem.error(Refusal(declaration.span, reason, remedy))
         prefix = coordinates.fresh_prefix(problem.source.text)
-        self.evaluator = problem.evaluator(coordinates.own_scale(problem.program, prefix))
+        self.evaluator = problem.evaluator(
+            coordinates.on_constrained_scale(problem.program, prefix)
+        )
         self.size = self.evaluator.size
-        self.log_density = self.evaluator.log_density
-        self.places: Draws = {}
+        self.indices: Draws = {}
         start = 0
         for name, shape in target.evaluator.parameters.items():
-            places = start + np.arange(math.prod(shape))
+            indices = start + np.arange(math.prod(shape))
             if problem.declarations[name].type.name == "matrix":  # Stan's are column-major
-                self.places[name] = places.reshape(*shape[:-2], *shape[:-3:-1]).swapaxes(-1, -2)
+                self.indices[name] = indices.reshape(*shape[:-2], *shape[:-3:-1]).swapaxes(-1, -2)
             else:
-                self.places[name] = places.reshape(shape)
-            start += places.size
+                self.indices[name] = indices.reshape(shape)
+            start += indices.size
 
     @cached_property
     def names(self) -> list[str]:
         """Each coordinate's name, such as `theta[2]`."""
         names = {
-            int(place): name + (f"[{','.join(str(i + 1) for i in index)}]" if index else "")
-            for name, places in self.places.items()
-            for index, place in np.ndenumerate(places)
+            int(position): element_name(name, (i + 1 for i in index))
+            for name, indices in self.indices.items()
+            for index, position in np.ndenumerate(indices)
         }
-        return [names[place] for place in range(self.size)]
+        return [names[position] for position in range(self.size)]
 
     def values(self, points: Array) -> Draws:
         """The parameters at one point, or at each of many."""
-        return {name: points.take(places, axis=-1) for name, places in self.places.items()}
+        return {name: points.take(indices, axis=-1) for name, indices in self.indices.items()}
 
     def points(self, values: Mapping[str, Array]) -> Array:
         """The inverse of `values`, for many points."""
-        points = np.empty((len(values[next(iter(self.places))]), self.size))
-        for name, places in self.places.items():
-            points[:, places] = values[name]
+        points = np.empty((len(values[next(iter(self.indices))]), self.size))
+        for name, indices in self.indices.items():
+            points[:, indices] = values[name]
         return points
 
-    def each(self, setting: str, given: Any, default: Any = None) -> list[Any]:
+    def convert(self, unconstrained: Array) -> Array:
+        """Points on the unconstrained scale, as points on this one."""
+        return self.points(self.target.values(unconstrained))
+
+    @cached_property
+    def reference(self) -> tuple[Array, Array]:
+        """The target's reference draws of positive weight, on this scale, and their weights."""
+        reference = self.target.reference
+        used = reference.weights > 0
+        return self.convert(reference.proposed[used]), reference.weights[used]
+
+    def per_coordinate(self, setting: str, given: Any, default: Any = None) -> list[Any]:
         """A setting for each coordinate, from a mapping by parameter or by element."""
         if not isinstance(given, Mapping):
             raise StanflowError(f"{setting} must map parameters' names to values, not {given!r}")
-        if unknown := [key for key in given if key not in (*self.places, *self.names)]:
-            raise StanflowError(
-                f"{setting} names {unknown[0]!r}, but the parameters are: {', '.join(self.places)}"
-            )
+        require_known(setting, given, self.indices, self.names)
         return [given.get(name, given.get(name.partition("[")[0], default)) for name in self.names]
 
 
 def finite(log_ratios: Array) -> Array:
-    """Far in a tail a parameter rounds onto its bound, where the density may be infinite."""
+    """Give no weight to a point whose log ratio is not finite.
+
+    Far in a tail a parameter rounds onto its bound, where the density may be infinite.
+    """
     return np.where(np.isfinite(log_ratios), log_ratios, -np.inf)

@@ -1,25 +1,33 @@
-"""Between plain arrays of draws and the labelled tree that every method returns."""
+"""Convert between plain arrays of draws and the labelled tree that every method returns."""
 
 import json
-from collections.abc import Hashable, Mapping, Sequence
-from itertools import islice
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from stanflow.arrays import Array, Draws
+from stanflow.findings import RHAT_FAIL, RHAT_LIMIT, Verdict
 from stanflow.problem import Problem
+from stanflow.runs import MethodRun
 
 SAMPLE_DIMS = ("chain", "draw")
 
 
 def stored_name(name: str) -> str:
-    """A variable's name in a Dataset, where an axis's name is taken. No Stan name ends in `__`."""
+    """A variable's name in a Dataset.
+
+    A variable called `chain` or `draw` would clash with an axis, so it gets `__` appended. No Stan
+    name can end that way.
+    """
     return f"{name}__" if name in SAMPLE_DIMS else name
 
 
 def declared_name(stored: Hashable) -> str:
+    """The inverse of `stored_name`: the variable's name in the program."""
     name = str(stored).removesuffix("__")
     return name if name in SAMPLE_DIMS else str(stored)
 
@@ -40,14 +48,42 @@ def label(
             axis = declared[k] if fits else f"{name}_dim_{k}"
             axes.append(f"{axis}__" if axis in values and axis not in problem.data else axis)
             lengths[axes[-1]] = length
-        own = np.may_share_memory(value, problem.data.get(name, 0))
-        variables[stored_name(name)] = ((*leading, *axes), np.array(value, copy=own or None))
+        shares_data = np.may_share_memory(value, problem.data.get(name, 0))
+        variables[stored_name(name)] = (
+            (*leading, *axes),
+            np.array(value, copy=shares_data or None),
+        )
     coordinates = {
         dim: np.asarray(problem.binding.coordinates(dim, n)) for dim, n in lengths.items()
     }
-    for value in islice(values.values(), 1):
-        coordinates |= dict(zip(leading, map(np.arange, np.shape(value)), strict=False))
+    if values:
+        shape = np.shape(next(iter(values.values())))
+        coordinates |= dict(zip(leading, map(np.arange, shape), strict=False))
     return xr.Dataset(variables, coordinates)
+
+
+def element_name(name: str, labels: Iterable[object]) -> str:
+    """An element as Stan writes it, such as `theta[1,2]`. A scalar has no labels or brackets."""
+    index = list(map(str, labels))
+    return f"{name}[{','.join(index)}]" if index else name
+
+
+def element_names(name: str, variable: xr.DataArray) -> list[str]:
+    """The name of each element of a `(chain, draw, ...)` variable, with the last axis fastest."""
+    labels = (
+        variable[dim].values if dim in variable.coords else range(1, variable.sizes[dim] + 1)
+        for dim in variable.dims[2:]
+    )
+    return [element_name(name, index) for index in product(*labels)]
+
+
+def judge_rhat(r_hat: float) -> Verdict:
+    """FAIL if the chains disagree, WARNING if they have not quite mixed, NOT_CHECKED for NaN."""
+    if math.isnan(r_hat):
+        return Verdict.NOT_CHECKED
+    if r_hat > RHAT_FAIL:
+        return Verdict.FAIL
+    return Verdict.WARNING if r_hat > RHAT_LIMIT else Verdict.PASS
 
 
 def to_tree(
@@ -57,23 +93,22 @@ def to_tree(
     *,
     method: str,
     seed: int,
-    info: Mapping[str, Any],
+    info: MethodRun | Mapping[str, Any],
     groups: Mapping[str, xr.Dataset] | None = None,
 ) -> xr.DataTree:
-    """A fit's tree from `(chain, draw, ...)` arrays. `info` holds anything that JSON can."""
-    tree = xr.DataTree.from_dict(
-        {
-            "posterior": label(problem, draws),
-            "sample_stats": label(problem, stats),
-            **(groups or {}),
-        }
-    )
-    tree.attrs = {"method": method, "seed": seed, "info": json.dumps(dict(info))}
+    """Build a fit's tree from `(chain, draw, ...)` arrays.
+
+    `info` is the method's record of its run, or a mapping with the keys of that record.
+    """
+    sampled = {"posterior": label(problem, draws), "sample_stats": label(problem, stats)}
+    tree = xr.DataTree.from_dict({**sampled, **(groups or {})})
+    stored = info.to_json() if isinstance(info, MethodRun) else json.dumps(dict(info))
+    tree.attrs = {"method": method, "seed": seed, "info": stored}
     return tree
 
 
 def info_of(tree: xr.DataTree) -> dict[str, Any]:
-    """The settings, versions and timings that the method recorded."""
+    """The run's record as the plain mapping that users see. Code should read `runs.run_of`."""
     return dict(json.loads(tree.attrs["info"]))
 
 

@@ -1,4 +1,4 @@
-"""Whole chains on a plain Python target."""
+"""Run a whole Markov chain on a log density that is a plain Python function."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -29,7 +29,11 @@ from stanflow.samplers.steps import (
 
 @dataclass(frozen=True, repr=False)
 class Chain:
-    """The position after each step, without `start`: an array, or for Gibbs arrays by name."""
+    """A finished chain.
+
+    `draws` holds the position after each step, without `start`. It is an array, or for Gibbs
+    sampling a dict of arrays. `accepted` and `diverging` have one flag for each step.
+    """
 
     start: Any
     draws: Any
@@ -55,10 +59,37 @@ def metropolis(
     symmetric: bool = False,
     seed: int = 1,
 ) -> Chain:
-    """Metropolis-Hastings, by normal jumps of sd `step_size` or by `proposal(rng, current)`.
+    """Sample by Metropolis-Hastings, with normal jumps or with a proposal of your own.
 
-    A proposal comes with `log_proposal(to, start)`, or with `symmetric=True`. Positions may be
-    anything that it returns: numbers, arrays, labels.
+    Parameters
+    ----------
+    log_density : callable
+        Maps a position to its log density, up to a constant; `-inf` outside the support.
+    start : object
+        The first position. With `proposal`, positions may be numbers, arrays or labels.
+    draws : int
+        The number of steps. All are kept, so discard any warm-up yourself.
+    step_size : float, optional
+        The standard deviation of normal jumps. Give this or `proposal`.
+    proposal : callable, optional
+        `proposal(rng, current)` returns a position. It needs `log_proposal` or `symmetric`.
+    log_proposal : callable, optional
+        `log_proposal(to, start)` is the log density of proposing `to` from `start`.
+    symmetric : bool
+        Whether every move is as likely to be proposed as its reverse.
+    seed : int
+        The seed of the random number generator.
+
+    Returns
+    -------
+    Chain
+        The position after each step, and whether each step was accepted.
+
+    Examples
+    --------
+    >>> chain = metropolis(lambda x: -x**2 / 2, 0.0, step_size=2.4)
+    >>> round(float(chain.draws.std()))
+    1
     """
     check_proposal(step_size, proposal, log_proposal, symmetric)
     if step_size is None and proposal is None:
@@ -82,14 +113,65 @@ def gibbs(
     draws: int = 5000,
     seed: int = 1,
 ) -> Chain:
-    """Gibbs sampling: `conditionals[name](rng, values)` draws `name` given the other values."""
+    """Sample by drawing each variable in turn from its full conditional distribution.
+
+    Parameters
+    ----------
+    conditionals : mapping of str to callable
+        `conditionals[name](rng, values)` draws `name` given the current `values` of all.
+    start : mapping
+        The first value of each variable.
+    draws : int
+        The number of steps. All are kept, so discard any warm-up yourself.
+    seed : int
+        The seed of the random number generator.
+
+    Returns
+    -------
+    Chain
+        Its `draws` are a dict with an array for each variable.
+
+    Examples
+    --------
+    >>> conditionals = {
+    ...     "x": lambda rng, values: rng.normal(0.8 * values["y"], 0.6),
+    ...     "y": lambda rng, values: rng.normal(0.8 * values["x"], 0.6),
+    ... }
+    >>> gibbs(conditionals, {"x": 0, "y": 0}, draws=100).draws["x"].shape
+    (100,)
+    """
     return _chain(partial(gibbs_step, conditionals=conditionals), State(dict(start)), draws, seed)
 
 
 def slice_sampler(
     log_density: LogDensity, start: Any, *, draws: int = 5000, width: float = 1.0, seed: int = 1
 ) -> Chain:
-    """Slice sampling, one coordinate at a time."""
+    """Sample by slice sampling, one coordinate at a time.
+
+    Parameters
+    ----------
+    log_density : callable
+        Maps a position to its log density, up to a constant; `-inf` outside the support.
+    start : float or array_like
+        The first position.
+    draws : int
+        The number of steps. All are kept, so discard any warm-up yourself.
+    width : float
+        The length by which the interval around the slice steps out.
+    seed : int
+        The seed of the random number generator.
+
+    Returns
+    -------
+    Chain
+        The position after each step, and whether each step was accepted.
+
+    Examples
+    --------
+    >>> chain = slice_sampler(lambda x: -((x - 3) ** 2) / 2, 0.0, draws=500)
+    >>> round(float(chain.draws.mean()))
+    3
+    """
     start, width = np.asarray(start, dtype=float)[()], check_value("width", width)
     directions = width * np.eye(np.size(start)).reshape(-1, *np.shape(start))
     step = partial(slice_step, log_density=log_density, directions=directions)
@@ -106,7 +188,36 @@ def hmc(
     draws: int = 1000,
     seed: int = 1,
 ) -> Chain:
-    """Hamiltonian Monte Carlo with `steps` leapfrog steps of `step_size` for each draw."""
+    """Sample by Hamiltonian Monte Carlo, with a fixed step size and path length.
+
+    Parameters
+    ----------
+    log_density : callable
+        Maps a position to its log density, up to a constant; `-inf` outside the support.
+    gradient : callable
+        Maps a position to the gradient of the log density.
+    start : float or array_like
+        The first position.
+    step_size : float
+        The size of a leapfrog step.
+    steps : int
+        The number of leapfrog steps for each draw.
+    draws : int
+        The number of draws. All are kept, so discard any warm-up yourself.
+    seed : int
+        The seed of the random number generator.
+
+    Returns
+    -------
+    Chain
+        The draws, and whether each transition was accepted or diverged.
+
+    Examples
+    --------
+    >>> chain = hmc(lambda x: -x**2 / 2, lambda x: -x, 0.0, step_size=0.5, steps=3)
+    >>> int(chain.diverging.sum())
+    0
+    """
     step = partial(
         hmc_step,
         log_density_gradient=lambda position: (log_density(position), gradient(position)),
@@ -117,7 +228,7 @@ def hmc(
 
 
 def check_proposal(step_size: Any, proposal: Any, log_proposal: Any, symmetric: bool) -> None:
-    """Refuse a proposal whose Hastings correction is not settled."""
+    """Refuse a proposal that has neither a Hastings correction nor a promise of symmetry."""
     if proposal is None:
         if log_proposal is not None or symmetric:
             raise StanflowError("log_proposal and symmetric describe a proposal: give one too")

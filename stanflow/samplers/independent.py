@@ -1,4 +1,4 @@
-"""Rejection and importance sampling: independent draws from a proposal, sifted or weighted."""
+"""Rejection and importance sampling: independent proposals, which are accepted or weighted."""
 
 import math
 import warnings
@@ -21,7 +21,7 @@ _FEWEST_FOR_A_TAIL = 50
 
 
 @dataclass(frozen=True, repr=False)
-class Sifted:
+class RejectionSample:
     """Every proposal and whether it was accepted. `highest` is the largest log(target/proposal)."""
 
     proposed: Array
@@ -46,7 +46,7 @@ class Sifted:
 
 
 @dataclass(frozen=True, repr=False)
-class Weighted:
+class ImportanceSample:
     """Proposals with Pareto-smoothed weights that sum to one."""
 
     proposed: Array
@@ -83,7 +83,7 @@ def accept(rng: Generator, log_ratios: Array, log_envelope: float) -> Array:
     return np.asarray(-rng.standard_exponential(len(log_ratios)) < log_ratios - log_envelope)
 
 
-def weigh(proposed: Array, log_ratios: Array) -> Weighted:
+def weigh(proposed: Array, log_ratios: Array) -> ImportanceSample:
     """Smooth the ratios target / proposal (Vehtari et al. 2024). Equal weights have k = 0."""
     from arviz_stats.base import array_stats
 
@@ -102,7 +102,7 @@ def weigh(proposed: Array, log_ratios: Array) -> Weighted:
                 logs, k = smoothed, float(fitted)
     weights = np.zeros(len(log_ratios))
     weights[inside] = np.exp(logs)
-    return Weighted(proposed, weights / weights.sum(), k)
+    return ImportanceSample(proposed, weights / weights.sum(), k)
 
 
 def resample(rng: Generator, weights: Array, draws: int) -> Array:
@@ -119,24 +119,77 @@ def rejection(
     log_envelope: float,
     proposals: int = 10_000,
     seed: int = 1,
-) -> Sifted:
-    """Rejection sampling under M x `proposal`, a SciPy distribution; `log_envelope` is log M."""
+) -> RejectionSample:
+    """Sample by rejection, under an envelope of M times the proposal's density.
+
+    Parameters
+    ----------
+    log_density : callable
+        Maps a position to its log density, up to a constant; `-inf` outside the support.
+    proposal : scipy.stats distribution
+        A frozen distribution with `rvs`, and `logpdf` or `logpmf`.
+    log_envelope : float
+        The log of M. A warning is raised if the target is seen to rise above the envelope.
+    proposals : int
+        How many points to propose; at least 100.
+    seed : int
+        The seed of the random number generator.
+
+    Returns
+    -------
+    RejectionSample
+        Every proposal, and the accepted ones as `draws`.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> target = stats.beta(2, 2).logpdf
+    >>> sample = rejection(target, stats.uniform(), log_envelope=0.5, proposals=500)
+    >>> round(float(sample.draws.mean()), 1)
+    0.5
+    """
     rng, proposed, log_ratios = _propose(log_density, proposal, proposals, seed)
     accepted = accept(rng, log_ratios, check_value("log_envelope", log_envelope))
-    sifted = Sifted(proposed, accepted, log_envelope, float(log_ratios.max()))
-    if sifted.envelope_too_low:
+    sample = RejectionSample(proposed, accepted, log_envelope, float(log_ratios.max()))
+    if sample.envelope_too_low:
         warnings.warn(
             "the envelope is too low, so the draws are not from the target: "
-            f"log_envelope must be at least {sifted.highest:.6g}",
+            f"log_envelope must be at least {sample.highest:.6g}",
             stacklevel=2,
         )
-    return sifted
+    return sample
 
 
 def importance(
     log_density: LogDensity, proposal: Any, *, proposals: int = 10_000, seed: int = 1
-) -> Weighted:
-    """Importance sampling from `proposal`, a SciPy distribution."""
+) -> ImportanceSample:
+    """Sample by Pareto-smoothed importance sampling.
+
+    A warning is raised if Pareto k shows that the weights are unreliable.
+
+    Parameters
+    ----------
+    log_density : callable
+        Maps a position to its log density, up to a constant; `-inf` outside the support.
+    proposal : scipy.stats distribution
+        A frozen distribution with `rvs`, and `logpdf` or `logpmf`.
+    proposals : int
+        How many points to propose; at least 100.
+    seed : int
+        The seed of the random number generator.
+
+    Returns
+    -------
+    ImportanceSample
+        The proposals and their weights, with `mean` and `resample` to use them.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> sample = importance(lambda x: -((x - 1) ** 2) / 2, stats.norm(0, 3))
+    >>> round(float(sample.mean()), 1)
+    1.0
+    """
     weighted = weigh(*_propose(log_density, proposal, proposals, seed)[1:])
     if not weighted.reliable:
         warnings.warn(

@@ -1,6 +1,7 @@
 """The steps that the methods of `Model.fit` take, in a form that can go to another process.
 
-A kernel gets the density as an argument, so that a whole stretch of a chain can run beside it.
+A kernel takes the density as an argument, so that a whole segment of a chain can run in the process
+that evaluates the density.
 """
 
 from collections.abc import Callable
@@ -23,8 +24,8 @@ class Density(Protocol):
 type Kernel = Callable[[Density, Generator, State], tuple[State, Move]]
 
 
-class Leg(NamedTuple):
-    """Each step's position and outcome, and the state and generator to go on from."""
+class Segment(NamedTuple):
+    """Part of a chain: each step's position and outcome, and the state and generator after it."""
 
     positions: Array
     accepted: Array
@@ -33,9 +34,11 @@ class Leg(NamedTuple):
     rng: Generator
 
 
-def travel(density: Density, kernel: Kernel, state: State, rng: Generator, steps: int) -> Leg:
+def run_segment(
+    density: Density, kernel: Kernel, state: State, rng: Generator, steps: int
+) -> Segment:
     states, moves = walk(partial(kernel, density), state, rng, steps)
-    return Leg(
+    return Segment(
         np.array([each.position for each in states]),
         np.array([move.accepted for move in moves], dtype=float),
         np.array([move.diverging for move in moves]),
@@ -47,8 +50,12 @@ def travel(density: Density, kernel: Kernel, state: State, rng: Generator, steps
 def random_walk(
     factor: Array, density: Density, rng: Generator, state: State
 ) -> tuple[State, Move]:
-    """A Metropolis step by a normal jump, whose covariance has the square root `factor`."""
-    jump = factor.dot(rng.standard_normal(factor.shape[1]))
+    """A Metropolis step by a normal jump.
+
+    `factor` is a square root of the jump's covariance, or a vector of standard deviations.
+    """
+    noise = rng.standard_normal(factor.shape[-1])
+    jump = factor * noise if factor.ndim == 1 else factor.dot(noise)
     return metropolis_step(rng, state, density.log_density, lambda _, point: point + jump)
 
 

@@ -1,7 +1,7 @@
-"""What each setting may be, whichever method takes it."""
+"""Validation of the settings that the sampling methods share."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -32,7 +32,8 @@ def check_value(name: str, value: Any) -> Any:
         return {key: check_value(name, each) for key, each in value.items()}
     if name in _SMALLEST:
         whole = number and (isinstance(value, Integral) or float(value).is_integer())
-        _require(whole and value >= _SMALLEST[name], name, value, _whole(name))
+        least = _SMALLEST[name]
+        _require(whole and value >= least, name, value, f"a whole number, {least} or more")
         _require(name != "seed" or value <= LARGEST_SEED, name, value, f"at most {LARGEST_SEED}")
         return int(value)
     if name in ("adapt_delta", "keep"):
@@ -54,8 +55,14 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
     _require(isinstance(value, str) and value in choices, name, value, allowed)
 
 
-def _whole(name: str) -> str:
-    return f"a whole number, {_SMALLEST[name]} or more"
+def require_known(
+    setting: str, names: Iterable[Any], parameters: Collection[str], others: Collection[str]
+) -> None:
+    """Refuse a setting that names anything but `parameters` and the `others` that it may name."""
+    if unknown := [name for name in names if name not in parameters and name not in others]:
+        raise StanflowError(
+            f"{setting} names {unknown[0]!r}, but the parameters are: {', '.join(parameters)}"
+        )
 
 
 def _require(holds: bool, name: str, value: Any, allowed: str) -> None:

@@ -20,7 +20,7 @@ _MOST_STEPS_OUT = 100
 
 
 class State(NamedTuple):
-    """Where a chain is."""
+    """A chain's position, and the log density there. Gibbs sampling needs no density."""
 
     position: Any
     log_density: float = math.nan
@@ -40,10 +40,34 @@ def metropolis_step(
     propose: Propose,
     log_proposal: LogProposal | None = None,
 ) -> tuple[State, Move]:
-    """Propose, then move or stay (Metropolis et al. 1953; Hastings 1970).
+    """Propose a position, then move or stay (Metropolis et al. 1953; Hastings 1970).
 
-    `log_proposal(to, start)` is the log density of proposing `to` from `start`; a symmetric
-    proposal needs none.
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of random numbers.
+    state : State
+        The current position and its log density.
+    log_density : callable
+        Maps a position to its log density, up to a constant; `-inf` outside the support.
+    propose : callable
+        `propose(rng, position)` returns the proposed position.
+    log_proposal : callable, optional
+        `log_proposal(to, start)` is the log density of proposing `to` from `start`. A symmetric
+        proposal needs none.
+
+    Returns
+    -------
+    tuple of State and Move
+        The next state, and what happened in the step.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(1)
+    >>> state, move = metropolis_step(rng, State(2, -2), lambda x: -abs(x), lambda rng, x: -x)
+    >>> state.position, move.accepted
+    (-2, True)
     """
     position = propose(rng, state.position)
     proposed = State(position, log_density(position))
@@ -57,7 +81,31 @@ def metropolis_step(
 def gibbs_step(
     rng: Generator, state: State, conditionals: Mapping[str, Propose]
 ) -> tuple[State, Move]:
-    """Draw each variable in turn given the newest values of the others (Geman and Geman 1984)."""
+    """Draw each variable in turn given the newest values of the others (Geman and Geman 1984).
+
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of random numbers.
+    state : State
+        Its position maps each variable's name to its current value.
+    conditionals : mapping of str to callable
+        `conditionals[name](rng, values)` draws `name` given the current `values` of all.
+
+    Returns
+    -------
+    tuple of State and Move
+        The next state, and what happened in the step.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(1)
+    >>> conditionals = {"heads": lambda rng, values: rng.binomial(10, values["p"])}
+    >>> state, move = gibbs_step(rng, State({"p": 1.0}), conditionals)
+    >>> state.position
+    {'p': 1.0, 'heads': 10}
+    """
     position = dict(state.position)
     for name, draw in conditionals.items():
         position[name] = copy(draw(rng, {k: copy(v) for k, v in position.items()}))
@@ -67,7 +115,32 @@ def gibbs_step(
 def slice_step(
     rng: Generator, state: State, log_density: LogDensity, directions: Iterable[Any]
 ) -> tuple[State, Move]:
-    """Along each direction, whose length is the width: step out, then shrink (Neal 2003)."""
+    """Along each direction, step out to bracket the slice, then shrink onto it (Neal 2003).
+
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of random numbers.
+    state : State
+        The current position and its log density.
+    log_density : callable
+        Maps a position to its log density, up to a constant; `-inf` outside the support.
+    directions : iterable
+        Numbers or arrays shaped like the position. The length of each is its stepping-out width.
+
+    Returns
+    -------
+    tuple of State and Move
+        The next state, and what happened in the step.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(1)
+    >>> state, move = slice_step(rng, State(0.0, 0.0), lambda x: -x**2 / 2, [1.0])
+    >>> move.accepted
+    True
+    """
     for direction in directions:
         here, level = state.position, state.log_density - rng.standard_exponential()
         left = -rng.random()
@@ -102,7 +175,33 @@ def hmc_step(
 ) -> tuple[State, Move]:
     """Leapfrog from a fresh momentum, then accept by the change in energy (Neal 2011).
 
-    `factor` is a square root of the inverse mass matrix.
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of random numbers.
+    state : State
+        The current position and its log density.
+    log_density_gradient : callable
+        Maps a position to its log density and the gradient of that.
+    step_size : float
+        The size of a leapfrog step.
+    steps : int
+        The number of leapfrog steps.
+    factor : ndarray, optional
+        A square root of the inverse mass matrix. The default is the identity.
+
+    Returns
+    -------
+    tuple of State and Move
+        The next state, and what happened in the step.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(1)
+    >>> state, move = hmc_step(rng, State(0.0, 0.0), lambda x: (-x**2 / 2, -x), 0.1, 10)
+    >>> move
+    Move(accepted=True, diverging=False)
     """
     position = state.position
     momentum = rng.standard_normal(np.shape(position))
@@ -122,7 +221,34 @@ def hmc_step(
 
 
 def walk(step: Step, state: State, rng: Generator, draws: int) -> tuple[list[State], list[Move]]:
-    """The loop under every chain: the state after each step, and what each step did."""
+    """Repeat a step to make a Markov chain.
+
+    Parameters
+    ----------
+    step : callable
+        `step(rng, state)` returns the next `State` and a `Move`.
+    state : State
+        Where the chain starts.
+    rng : numpy.random.Generator
+        The source of random numbers.
+    draws : int
+        The number of steps.
+
+    Returns
+    -------
+    tuple of two lists
+        The `State` after each step, and the `Move` that led to it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(1)
+    >>> def step(rng, state):
+    ...     return slice_step(rng, state, lambda x: -x**2 / 2, [1.0])
+    >>> states, moves = walk(step, State(0.0, 0.0), rng, 100)
+    >>> len(states)
+    100
+    """
     states, moves = [], []
     for _ in range(draws):
         state, move = step(rng, state)

@@ -16,18 +16,18 @@ from stanflow import engines
 from stanflow.arrays import Draws, take
 from stanflow.comparison.evidence.integrals import require_trusted
 from stanflow.derive.result import Refusal
-from stanflow.diagnostics.summary import element_names
 from stanflow.errors import EngineError, NotDerivableError, StanflowError
 from stanflow.executors import run_all
 from stanflow.inference import registry
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import label, stored_name
+from stanflow.quantities.draws import element_names, label, stored_name
 from stanflow.quantities.prior.draw import draw_prior
 from stanflow.quantities.replicates import simulate
 from stanflow.quantities.replicates.forward import Forward
+from stanflow.runs import MCMC_METHODS
 from stanflow.simulation.journal import Journal
-from stanflow.simulation.trial import OwnSampler, Plan, Ranked, Trial, columns, run_trial
+from stanflow.simulation.trial import Plan, Trial, TrialResult, UserSampler, columns, run_trial
 from stanflow.simulation.verdict import LOG_LIKELIHOOD, Calibration
 
 _FEWEST_PRIOR_DRAWS = 4000
@@ -41,7 +41,7 @@ def calibrate(
     *,
     simulations: int = 200,
     executor: Executor | None = None,
-    method: str | OwnSampler = "nuts",
+    method: str | UserSampler = "nuts",
     simulate_from: Any = None,
     seed: int = DEFAULT_SEED,
     resume: bool = True,
@@ -57,67 +57,69 @@ def calibrate(
         raise StanflowError(f"simulations must be a whole number from 1 up, not {simulations!r}")
     seed = registry.checked("nuts", seed=seed).get("seed", DEFAULT_SEED)
     settings = _settings(method, settings)
-    world = _world(problem, simulate_from)
+    simulating = _simulating_problem(problem, simulate_from)
     prior_seed, data_seed, *seeds = (
         np.random.default_rng(seed).integers(2**31, size=simulations + 2).tolist()
     )
 
     # A prior that only NUTS can sample gives correlated draws, so every prior is thinned.
     step = max(_PRIOR_THINNING, _FEWEST_PRIOR_DRAWS // simulations)
-    prior = draw_prior(world, step * simulations, seed=prior_seed)
+    prior = draw_prior(simulating, step * simulations, seed=prior_seed)
     require_trusted(prior, "calibration")
-    known, likelihood = _known(problem, prior.values)
-    varying = ~np.isclose(columns(known), columns(known)[0], rtol=1e-9, atol=0).all(axis=0)
+    rankable, likelihood = _rankable(problem, prior.values)
+    varying = ~np.isclose(columns(rankable), columns(rankable)[0], rtol=1e-9, atol=0).all(axis=0)
     plan = Plan(problem, method, settings, varying, likelihood)
 
     truths = take(prior.values, slice(0, step * simulations, step))
-    simulated = simulate.replicates(world, truths, seed=data_seed, forward=True)
+    simulated = simulate.replicates(simulating, truths, seed=data_seed, forward=True)
     if simulate_from is None and any("likelihood" in o.feeds for o in problem.outcomes):
         refit = simulate.refit_problem(
             problem, {o.name: problem.data.get(o.name, ()) for o in problem.outcomes}
         )
         forward = Forward(problem, problem.evaluator(problem.derivation.forward))
         forward.require_fitted_by(refit, take(truths, slice(_REPLAYED_AMONG)), data_seed)
-    truths = {name: truths[name] for name in known}
+    truths = {name: truths[name] for name in rankable}
     trials = {
         k: Trial(take(truths, slice(k, k + 1)), _row(simulated.values, k), seeds[k])
         for k in np.flatnonzero(~simulated.failed).tolist()
     }
     results, resumed = _run(plan, trials, executor, resume=resume, progress=progress)
-    unsimulated = Ranked(failure="could not be simulated", error=simulated.error)
+    unsimulated = TrialResult(failure="could not be simulated", error=simulated.error)
 
-    variables = label(problem, {name: value[None, :1] for name, value in known.items()})
-    names = [each for name in known for each in element_names(name, variables[stored_name(name)])]
+    variables = label(problem, {name: value[None, :1] for name, value in rankable.items()})
+    names = [
+        each for name in rankable for each in element_names(name, variables[stored_name(name)])
+    ]
     names = [name for name, varies in zip(names, varying, strict=True) if varies]
     return Calibration(
         (*names, *[LOG_LIKELIHOOD] * likelihood),
         tuple(results.get(k, unsimulated) for k in range(simulations)),
         method if isinstance(method, str) else getattr(method, "__name__", "a function"),
         seed,
-        None if simulate_from is None else world.name,
+        None if simulate_from is None else simulating.name,
         resumed,
     )
 
 
-def _settings(method: str | OwnSampler, given: Mapping[str, Any]) -> dict[str, Any]:
+def _settings(method: str | UserSampler, given: Mapping[str, Any]) -> dict[str, Any]:
     if callable(method):
         if given:
             raise StanflowError(f"a sampler of your own takes no settings: {', '.join(given)}")
         return {}
     settings = registry.checked(method, **given)
-    return {"chains": 1} | settings if method in registry.CHAINS else settings
+    return {"chains": 1} | settings if method in MCMC_METHODS else settings
 
 
-def _world(problem: Problem, other: Any) -> Problem:
+def _simulating_problem(problem: Problem, other: Any) -> Problem:
     """The problem to simulate from, once it is known that `problem` can be fitted to the result."""
-    world = problem if other is None else getattr(other, "problem", other)
-    if not isinstance(world, Problem):
+    simulating = problem if other is None else getattr(other, "problem", other)
+    if not isinstance(simulating, Problem):
         raise StanflowError(f"simulate_from must be a Model, not a {type(other).__name__}")
     problem.require(problem.derivation.totals)
     if not problem.program.parameters or not problem.outcomes:
         lacking = "outcomes" if problem.program.parameters else "parameters"
         raise NotDerivableError(f"nothing to calibrate: the program has no {lacking}")
-    for each in (problem, world):
+    for each in (problem, simulating):
         if call := each.random_data:
             reason = "cannot calibrate: every fit would draw other random transformed data."
             raise each.error(Refusal(call.span, reason, "pass these numbers in as data"))
@@ -127,34 +129,34 @@ def _world(problem: Problem, other: Any) -> Problem:
                 reason = f"cannot calibrate: '{outcome.name}' cannot be simulated as {how} data."
                 remedy = f"calibrate a version of the program that is not {how}"
                 raise each.error(Refusal(outcome.span, reason, remedy))
-    needed, made = _outcome_shapes(problem), _outcome_shapes(world)
-    if needed != made:
+    needed, given = _outcome_shapes(problem), _outcome_shapes(simulating)
+    if needed != given:
         raise StanflowError(
-            f"simulate_from must have this model's outcomes and shapes, {needed}, but has {made}"
+            f"simulate_from must have this model's outcomes and shapes, {needed}, but has {given}"
         )
-    return world
+    return simulating
 
 
 def _outcome_shapes(problem: Problem) -> dict[str, tuple[int, ...]]:
     return {o.name: terms.observed(problem, o.name).shape for o in problem.outcomes}
 
 
-def _known(problem: Problem, truths: Draws) -> tuple[Draws, bool]:
+def _rankable(problem: Problem, truths: Draws) -> tuple[Draws, bool]:
     """The true values to rank, and whether they are all the parameters, as a likelihood needs."""
     evaluator = problem.evaluator()
 
     def shared(shapes: Mapping[str, tuple[int, ...]]) -> Draws:
         return {n: truths[n] for n in shapes if n in truths and truths[n].shape[1:] == shapes[n]}
 
-    known = shared(evaluator.parameters)
-    complete = len(known) == len(evaluator.parameters)
-    known = known if complete else known | shared(evaluator.transformed)
-    if not known:
+    rankable = shared(evaluator.parameters)
+    complete = len(rankable) == len(evaluator.parameters)
+    rankable = rankable if complete else rankable | shared(evaluator.transformed)
+    if not rankable:
         raise StanflowError(
             "nothing to rank: the simulating model has none of this model's parameters "
             f"({', '.join(evaluator.parameters)}) under the same name and shape"
         )
-    return known, complete
+    return rankable, complete
 
 
 def _row(values: Draws, row: int) -> Draws:
@@ -168,26 +170,26 @@ def _run(
     *,
     resume: bool,
     progress: bool | None,
-) -> tuple[dict[int, Ranked], int]:
+) -> tuple[dict[int, TrialResult], int]:
     """The result of each trial, and how many of them an interrupted run had left."""
     # A function's behaviour cannot be told from its name, so its results are never reused.
     journal = Journal(plan) if resume and not callable(plan.method) else None
     results = {k: done for k, trial in trials.items() if journal and (done := journal.get(trial))}
-    left = [k for k in trials if k not in results]
-    if left:
-        refit = simulate.refit_problem(plan.problem, trials[left[0]].outcomes)
+    pending = [k for k in trials if k not in results]
+    if pending:
+        refit = simulate.refit_problem(plan.problem, trials[pending[0]].outcomes)
         if executor is None and plan.method == "nuts":
             engines.prepare(refit.source.text, refit.engine)
 
-    def record(position: int, ranked: Ranked) -> None:
-        results[left[position]] = ranked
+    def record(position: int, ranked: TrialResult) -> None:
+        results[pending[position]] = ranked
         if journal:
-            journal.add(trials[left[position]], ranked)
+            journal.add(trials[pending[position]], ranked)
         _require_progress([results.get(k) for k in list(trials)[:_GIVE_UP_AFTER]])
 
     run_all(
         partial(run_trial, plan),
-        [trials[k] for k in left],
+        [trials[k] for k in pending],
         executor=executor,
         progress=progress,
         description="Calibrating",
@@ -195,10 +197,10 @@ def _run(
     )
     if journal:
         journal.remove()
-    return results, len(trials) - len(left)
+    return results, len(trials) - len(pending)
 
 
-def _require_progress(first: Sequence[Ranked | None]) -> None:
+def _require_progress(first: Sequence[TrialResult | None]) -> None:
     errors = [result.error if result else "" for result in first]
     if all(errors):
         raise EngineError(f"none of the first {len(first)} fits could run. The first: {errors[0]}")

@@ -9,7 +9,7 @@ from stanflow.engines.columns import to_json
 from stanflow.engines.toolchain.cache import MOVE_CACHE
 from stanflow.engines.toolchain.discovery import digest
 from stanflow.engines.workers.worker import explained
-from stanflow.simulation.trial import Plan, Ranked, Trial
+from stanflow.simulation.trial import Plan, Trial, TrialResult
 
 
 class Journal:
@@ -26,19 +26,19 @@ class Journal:
         }
         folder = directories.cache("calibration")
         self._path = folder / f"{digest(to_json(decided_by).encode())}.jsonl"
-        self._done: dict[str, Ranked] = {}
+        self._done: dict[str, TrialResult] = {}
         with explained(MOVE_CACHE), suppress(FileNotFoundError):
             folder.mkdir(parents=True, exist_ok=True)
             for line in self._path.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):  # a line that a crash cut short
                     key, fields = json.loads(line)
-                    self._done[key] = Ranked(**fields)
+                    self._done[key] = TrialResult(**fields)
 
-    def get(self, trial: Trial) -> Ranked | None:
+    def get(self, trial: Trial) -> TrialResult | None:
         return self._done.get(_key(trial))
 
-    def add(self, trial: Trial, ranked: Ranked) -> None:
-        """A fit that could not run is left out: the interruption itself may have ended it."""
+    def add(self, trial: Trial, ranked: TrialResult) -> None:
+        """Save a result, unless its fit could not run: the interruption may have caused that."""
         if not ranked.error:
             with explained(MOVE_CACHE), self._path.open("a", encoding="utf-8") as file:
                 file.write("\n" + json.dumps([_key(trial), asdict(ranked)]))
@@ -48,4 +48,6 @@ class Journal:
 
 
 def _key(trial: Trial) -> str:
-    return digest(to_json(vars(trial)).encode())
+    return digest(
+        to_json({"truth": trial.truth, "outcomes": trial.outcomes, "seed": trial.seed}).encode()
+    )

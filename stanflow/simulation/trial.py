@@ -15,19 +15,24 @@ from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.replicates import simulate
+from stanflow.runs import MCMC_METHODS
 from stanflow.simulation.rank_bands import RANKED_DRAWS, rank
 
-type OwnSampler = Callable[[str, dict[str, Any], int], Mapping[str, Any]]
+type UserSampler = Callable[[str, dict[str, Any], int], Mapping[str, Any]]
 
-LONGER = (1, 4, 16)
+LENGTH_FACTORS = (1, 4, 16)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What all trials share. `varying` picks the true values that are not constants."""
+    """What all trials share.
+
+    `varying` marks the true values that are not constants, and `likelihood` says whether the
+    log-likelihood is ranked too.
+    """
 
     problem: Problem
-    method: str | OwnSampler
+    method: str | UserSampler
     settings: Mapping[str, Any]
     varying: Array
     likelihood: bool
@@ -43,7 +48,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Ranked:
+class TrialResult:
     """The ranks, or why there are none. `error` is set if the fit could not even run."""
 
     ranks: list[int] | None = None
@@ -52,12 +57,12 @@ class Ranked:
     divergences: int = 0
 
 
-def run_trial(plan: Plan, trial: Trial) -> Ranked:
-    """A chain with too few effective draws is run again, longer, before it counts as failed."""
+def run_trial(plan: Plan, trial: Trial) -> TrialResult:
+    """Fit and rank. A chain with too few effective draws is rerun, longer, before it fails."""
     try:
         return _ranked(plan, trial)
     except (EngineError, DataError) as error:
-        return Ranked(failure="could not run", error=str(error))
+        return TrialResult(failure="could not run", error=str(error))
 
 
 def columns(values: Draws) -> Array:
@@ -65,35 +70,35 @@ def columns(values: Draws) -> Array:
     return np.hstack([value.reshape(len(value), -1) for value in values.values()])
 
 
-def _ranked(plan: Plan, trial: Trial) -> Ranked:
+def _ranked(plan: Plan, trial: Trial) -> TrialResult:
     problem = simulate.refit_problem(plan.problem, trial.outcomes)
     rng = np.random.default_rng(trial.seed)
     settings = dict(plan.settings)
-    first = None
-    for factor in LONGER if plan.method in registry.CHAINS else LONGER[:1]:
-        if first:
-            settings["draws"] = factor * first
+    first_draws = None
+    for factor in LENGTH_FACTORS if plan.method in MCMC_METHODS else LENGTH_FACTORS[:1]:
+        if first_draws:
+            settings["draws"] = factor * first_draws
         draws, chains, divergences = _fit(problem, plan.method, settings, trial, rng)
-        first = first or count(draws) // chains
+        first_draws = first_draws or count(draws) // chains
         values = _quantities(problem, plan, trial, draws)
         truth, values = np.nan_to_num(values[0], nan=-np.inf, neginf=-np.inf), values[1:]
         if np.isnan(values).any():
-            return Ranked(failure="gave draws that are not numbers")
+            return TrialResult(failure="gave draws that are not numbers")
         if len(values) < RANKED_DRAWS:
             continue
-        if plan.method not in registry.CHAINS and not callable(plan.method):
+        if plan.method not in MCMC_METHODS and not callable(plan.method):
             kept = rng.choice(len(values), RANKED_DRAWS, replace=False)
         elif _mixed(values.reshape(chains, -1, len(truth)), truth):
             kept = np.linspace(0, len(values) - 1, RANKED_DRAWS).round().astype(int)
         else:
             continue
-        return Ranked(rank(truth, values[kept], rng).tolist(), divergences=divergences)
-    return Ranked(failure=f"gave under {ESS_PER_CHAIN} effective draws")
+        return TrialResult(rank(truth, values[kept], rng).tolist(), divergences=divergences)
+    return TrialResult(failure=f"gave under {ESS_PER_CHAIN} effective draws")
 
 
 def _fit(
     problem: Problem,
-    method: str | OwnSampler,
+    method: str | UserSampler,
     settings: Mapping[str, Any],
     trial: Trial,
     rng: np.random.Generator,
@@ -117,7 +122,10 @@ def _fit(
 
 
 def _quantities(problem: Problem, plan: Plan, trial: Trial, draws: Draws) -> Array:
-    """(1 + draws, quantity): the truth comes first, so that one program evaluates both."""
+    """The quantities to rank, as `(1 + draws, quantity)`.
+
+    The true values are the first row, so that one program evaluates them and the draws.
+    """
     if not trial.truth.keys() <= draws.keys():
         evaluator = problem.evaluator()
         draws = evaluator.constrain(evaluator.unconstrain(draws), transformed=True) | draws

@@ -1,4 +1,4 @@
-"""What the ranks of a calibration say."""
+"""The result of a calibration: its ranks, and the findings drawn from them."""
 
 import math
 from collections import Counter
@@ -11,13 +11,13 @@ import pandas as pd
 
 from stanflow.findings import CALIBRATION_FALSE_ALARMS, Finding, Verdict, worst
 from stanflow.simulation.rank_bands import RANKED_DRAWS, Band, cumulative, simultaneous_band
-from stanflow.simulation.trial import Ranked
+from stanflow.simulation.trial import TrialResult
 from stanflow.wording import listed, plural, share
 
 LOG_LIKELIHOOD = "log-likelihood"
 FEWEST_FITS = 20
 MOST_FAILED = 0.1
-NARROWLY = 1.2  # a departure that chance can give
+NARROW_DEPARTURE = 1.2  # a departure from the band up to this size can arise by chance
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Calibration:
     """The result of each simulation, with the names of the quantities that were ranked."""
 
     quantities: tuple[str, ...]
-    results: tuple[Ranked, ...]
+    results: tuple[TrialResult, ...]
     method: str
     seed: int
     simulated_from: str | None = None
@@ -44,7 +44,7 @@ class Calibration:
 
     @cached_property
     def band(self) -> Band:
-        """The quantities share the false alarms equally, which holds however they are related."""
+        """The band for each quantity's rank ECDF, with a Bonferroni correction for their number."""
         return simultaneous_band(len(self.ranks), CALIBRATION_FALSE_ALARMS / len(self.quantities))
 
     @cached_property
@@ -67,16 +67,16 @@ class Calibration:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        """The gravest first."""
-        found = [self._uniformity(), *_failures(self.results), *_divergences(self.results)]
+        """The findings, the most severe first."""
+        findings = [self._uniformity(), *_failures(self.results), *_divergences(self.results)]
         if LOG_LIKELIHOOD not in self.quantities:
             message = (
                 "The log-likelihood was not ranked, so a fit that ignores the data may pass. Nor "
                 "were the parameters that the simulating model lacks."
             )
             advice = "Give the simulating model every parameter of the fitted one, by name."
-            found.append(Finding("calibration", Verdict.NOTE, message, advice))
-        alarms = sorted(found, key=lambda f: -max(f.verdict.severity, Verdict.NOTE.severity))
+            findings.append(Finding("calibration", Verdict.NOTE, message, advice))
+        alarms = sorted(findings, key=lambda f: -max(f.verdict.severity, Verdict.NOTE.severity))
         return tuple(alarms)
 
     @property
@@ -97,7 +97,7 @@ class Calibration:
                 else "Do not rely on this method for this model: try NUTS with a higher "
                 "`adapt_delta`, or reparameterise."
             )
-            if outside.departure.max() < NARROWLY:
+            if outside.departure.max() < NARROW_DEPARTURE:
                 advice = (
                     "They leave it narrowly, as they do by chance in up to "
                     f"{share(CALIBRATION_FALSE_ALARMS)} of runs of a right method. Run again with "
@@ -115,7 +115,7 @@ class Calibration:
 
 
 def _pattern(positions: pd.Series) -> str:
-    """Whichever departs further from a uniform variable's: the mean, or the spread about it."""
+    """Describe how ranks depart from uniform, by their mean or by their spread about it."""
     shift = (positions.mean() - 0.5) * math.sqrt(12)
     spread = (positions.var(ddof=0) - 1 / 12) * math.sqrt(180)
     if abs(shift) >= min(abs(spread), 1):
@@ -123,7 +123,7 @@ def _pattern(positions: pd.Series) -> str:
     return "draws too narrow" if spread > 0 else "draws too wide"
 
 
-def _failures(results: Sequence[Ranked]) -> list[Finding]:
+def _failures(results: Sequence[TrialResult]) -> list[Finding]:
     reasons = Counter(result.failure for result in results if result.ranks is None)
     failed = reasons.total()
     if not failed:
@@ -142,7 +142,7 @@ def _failures(results: Sequence[Ranked]) -> list[Finding]:
     return [Finding("failed fits", Verdict.FAIL, message, advice, numbers=numbers)]
 
 
-def _divergences(results: Sequence[Ranked]) -> list[Finding]:
+def _divergences(results: Sequence[TrialResult]) -> list[Finding]:
     diverged = sum(result.divergences > 0 for result in results)
     if not diverged:
         return []

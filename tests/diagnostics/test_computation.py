@@ -25,9 +25,20 @@ def test_independent_draws_pass():
 
 
 def test_constants_raise_no_false_alarm():
-    code = """parameters { cholesky_factor_corr[3] L; corr_matrix[2] R; simplex[1] one; }
-    transformed parameters { matrix[3, 3] C = L * L'; }
-    model { L ~ lkj_corr_cholesky(2); R ~ lkj_corr(2); }"""
+    code = """
+    parameters {
+      cholesky_factor_corr[3] L;
+      corr_matrix[2] R;
+      simplex[1] one;
+    }
+    transformed parameters {
+      matrix[3, 3] C = L * L';
+    }
+    model {
+      L ~ lkj_corr_cholesky(2);
+      R ~ lkj_corr(2);
+    }
+    """
     diagnosis = sf.Model.from_code(code, engine="stanli").fit(progress=False).diagnose()
     assert diagnosis.ok
     table = diagnosis.elements
@@ -97,6 +108,15 @@ def test_sampler_statistics():
     ],
 )
 def test_centred_hierarchies_are_recognised(declared, statement, remedy):
-    code = f"parameters {{ real mu; real<lower=0> tau; {declared} }}\nmodel {{\n{statement} }}"
+    code = f"""
+    parameters {{
+      real mu;
+      real<lower=0> tau;
+      {declared}
+    }}
+    model {{
+      {statement}
+    }}
+    """
     found = [(h.span.line, remedy in h.remedy) for h in centred_hierarchies(parse(code))]
-    assert found == ([(3, True)] if remedy else [])
+    assert found == ([(8, True)] if remedy else [])

@@ -20,10 +20,22 @@ def model(code, data=None, **options):
 def coin(heads=9, tosses=10, a=2, b=2):
     return model(
         """
-        data { int n; int Y; real a; real b; }
-        parameters { real<lower=0, upper=1> pi; }
-        model { pi ~ beta(a, b); Y ~ binomial(n, pi); }
-        generated quantities { real odds = pi / (1 - pi); }
+        data {
+          int n;
+          int Y;
+          real a;
+          real b;
+        }
+        parameters {
+          real<lower=0, upper=1> pi;
+        }
+        model {
+          pi ~ beta(a, b);
+          Y ~ binomial(n, pi);
+        }
+        generated quantities {
+          real odds = pi / (1 - pi);
+        }
         """,
         {"Y": heads, "n": tosses, "a": a, "b": b},
     )
@@ -33,8 +45,16 @@ def coin(heads=9, tosses=10, a=2, b=2):
 def bikes():
     return model(
         """
-        data { int n; vector[n] Y; vector[n] X; }
-        parameters { real beta0; real beta1; real<lower=0> sigma; }
+        data {
+          int n;
+          vector[n] Y;
+          vector[n] X;
+        }
+        parameters {
+          real beta0;
+          real beta1;
+          real<lower=0> sigma;
+        }
         model {
           Y ~ normal(beta0 + beta1 * X, sigma);
           beta0 ~ normal(-2000, 1000);
@@ -51,9 +71,17 @@ def bikes():
 def bioassay():
     return model(
         """
-        data { int N; vector[N] log_dose; array[N] int n, deaths; }
-        parameters { real alpha, beta; }
-        model { deaths ~ binomial_logit(n, alpha + beta * log_dose); }
+        data {
+          int N;
+          vector[N] log_dose;
+          array[N] int n, deaths;
+        }
+        parameters {
+          real alpha, beta;
+        }
+        model {
+          deaths ~ binomial_logit(n, alpha + beta * log_dose);
+        }
         """,
         library.data_path("bioassay.csv"),
     )
@@ -63,8 +91,12 @@ def bioassay():
 def two_modes():
     return model(
         """
-        parameters { real x; }
-        model { target += log_mix(0.3, normal_lpdf(x | -3, 0.3), normal_lpdf(x | 3, 0.3)); }
+        parameters {
+          real x;
+        }
+        model {
+          target += log_mix(0.3, normal_lpdf(x | -3, 0.3), normal_lpdf(x | 3, 0.3));
+        }
         """
     )
 
@@ -73,8 +105,16 @@ def two_modes():
 def funnel():
     return model(
         """
-        data { int J; vector[J] y; vector[J] s; }
-        parameters { real mu; real<lower=0> tau; vector[J] theta; }
+        data {
+          int J;
+          vector[J] y;
+          vector[J] s;
+        }
+        parameters {
+          real mu;
+          real<lower=0> tau;
+          vector[J] theta;
+        }
         model {
           mu ~ normal(0, 5);
           tau ~ cauchy(0, 5);

@@ -73,7 +73,18 @@ def test_mode_is_found_from_every_random_start():
 def test_mode_of_many_parameters_on_unlike_scales():
     scales = 10 ** np.linspace(-3, 3, 30)
     wide = model(
-        "data { int N; vector[N] s; } parameters { vector[N] x; } model { x ~ normal(5 * s, s); }",
+        """
+        data {
+          int N;
+          vector[N] s;
+        }
+        parameters {
+          vector[N] x;
+        }
+        model {
+          x ~ normal(5 * s, s);
+        }
+        """,
         {"s": scales},
     )
     (mode,) = find_modes(wide.problem.evaluator())
@@ -83,7 +94,15 @@ def test_mode_of_many_parameters_on_unlike_scales():
 
 @pytest.mark.parametrize("statement", ["1 ~ bernoulli_logit(a + b);", "a + b ~ std_normal();"])
 def test_plateau_or_ridge_is_no_mode(statement):
-    improper = model(f"parameters {{ real a; real b; }} model {{ {statement} }}")
+    improper = model(f"""
+    parameters {{
+      real a;
+      real b;
+    }}
+    model {{
+      {statement}
+    }}
+    """)
     assert find_modes(improper.problem.evaluator()) == []
 
 
@@ -117,7 +136,14 @@ def test_skewed_posterior_fails_though_pareto_k_may_pass(seeds):
 
 
 def test_exactly_normal_posterior_passes():
-    normal = model("parameters { vector[3] x; } model { x ~ normal(1e6, 2); }")
+    normal = model("""
+    parameters {
+      vector[3] x;
+    }
+    model {
+      x ~ normal(1e6, 2);
+    }
+    """)
     assert set(verdicts(normal.fit("laplace")).values()) == {"pass"}
 
 
@@ -167,7 +193,9 @@ def every_type():
           cholesky_factor_corr[3] L;
           cov_matrix[2] S;
         }
-        transformed parameters { real twice = 2 * s; }
+        transformed parameters {
+          real twice = 2 * s;
+        }
         model {
           twice ~ gamma(100, 50);
           for (i in 1:2) {
@@ -219,9 +247,17 @@ def test_abc_with_a_sufficient_summary_is_exact_but_never_passes():
 def test_abc_keeps_a_share_by_the_users_summaries():
     counts = model(
         """
-        data { int N; array[N] int y; }
-        parameters { real<lower=0> lambda; }
-        model { lambda ~ gamma(3, 1); y ~ poisson(lambda); }
+        data {
+          int N;
+          array[N] int y;
+        }
+        parameters {
+          real<lower=0> lambda;
+        }
+        model {
+          lambda ~ gamma(3, 1);
+          y ~ poisson(lambda);
+        }
         """,
         {"y": [2, 8]},
     )
@@ -247,8 +283,13 @@ def test_funnel_never_passes():
 def test_type_that_is_not_standardised_runs_as_written():
     factor = model(
         """
-        parameters { cholesky_factor_cov[2] L; }
-        model { diagonal(L) ~ lognormal(1, 0.1); L[2, 1] ~ normal(-1, 0.2); }
+        parameters {
+          cholesky_factor_cov[2] L;
+        }
+        model {
+          diagonal(L) ~ lognormal(1, 0.1);
+          L[2, 1] ~ normal(-1, 0.2);
+        }
         """
     )
     fit = factor.fit("pathfinder")

@@ -63,8 +63,14 @@ def test_proposal_wrongly_called_symmetric_fails():
 def midges():
     return model(
         """
-        data { int n; vector[n] y; }
-        parameters { real theta; real<lower=0> precision; }
+        data {
+          int n;
+          vector[n] y;
+        }
+        parameters {
+          real theta;
+          real<lower=0> precision;
+        }
         model {
           theta ~ normal(1.9, 0.95);
           precision ~ gamma(0.5, 0.005);
@@ -104,9 +110,23 @@ def test_gibbs_on_coagulation():
     table = pd.read_csv(library.data_path("coagulation.csv"))
     diets = model(
         """
-        data { int N; int J; array[N] int<lower=1, upper=J> diet; vector[N] time; }
-        parameters { vector[J] theta; real mu; real<lower=0> sigma; real<lower=0> tau; }
-        model { target += -log(sigma); theta ~ normal(mu, tau); time ~ normal(theta[diet], sigma); }
+        data {
+          int N;
+          int J;
+          array[N] int<lower=1, upper=J> diet;
+          vector[N] time;
+        }
+        parameters {
+          vector[J] theta;
+          real mu;
+          real<lower=0> sigma;
+          real<lower=0> tau;
+        }
+        model {
+          target += -log(sigma);
+          theta ~ normal(mu, tau);
+          time ~ normal(theta[diet], sigma);
+        }
         """,
         dict(table),
     )
@@ -125,9 +145,15 @@ def test_gibbs_on_coagulation():
 def linkage():
     return model(
         """
-        data { array[4] int y; }
-        parameters { real<lower=0, upper=1> t; }
-        model { y ~ multinomial([2 + t, 1 - t, 1 - t, t]' / 4); }
+        data {
+          array[4] int y;
+        }
+        parameters {
+          real<lower=0, upper=1> t;
+        }
+        model {
+          y ~ multinomial([2 + t, 1 - t, 1 - t, t]' / 4);
+        }
         """,
         {"y": [125, 18, 20, 34]},
     )
@@ -157,7 +183,14 @@ def test_latent_variable_needs_a_start_unless_drawn_first():
 
 
 def test_hmc_with_too_long_a_step_diverges():
-    narrow = model("parameters { real x; } model { x ~ normal(0, 0.1); }")
+    narrow = model("""
+    parameters {
+      real x;
+    }
+    model {
+      x ~ normal(0, 0.1);
+    }
+    """)
     assert (
         verdicts(narrow.fit("hmc", step_size=0.3, steps=10, draws=100))["divergences"] == "failure"
     )

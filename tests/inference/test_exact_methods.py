@@ -48,9 +48,19 @@ def bounded():
     """One parameter's bound depends on the other, so a forgotten Jacobian shows."""
     both = model(
         """
-        data { int N; vector[N] y; }
-        parameters { real<lower=0> sigma; real<lower=0, upper=2 * sigma> mu; }
-        model { sigma ~ gamma(4, 4); mu ~ exponential(1); y ~ normal(mu, sigma); }
+        data {
+          int N;
+          vector[N] y;
+        }
+        parameters {
+          real<lower=0> sigma;
+          real<lower=0, upper=2 * sigma> mu;
+        }
+        model {
+          sigma ~ gamma(4, 4);
+          mu ~ exponential(1);
+          y ~ normal(mu, sigma);
+        }
         """,
         {"y": [0.3, 1.9, -0.4, 1.1, 0.8, 2.2]},
     )
@@ -73,13 +83,27 @@ def test_bounded_model_matches_nuts(bounded, method, settings):
 
 @pytest.mark.parametrize("method", ["grid", "rejection", "importance", "slice"])
 def test_density_that_is_infinite_at_its_bounds(method):
-    jeffreys = model("parameters { real<lower=0, upper=1> p; } model { p ~ beta(0.5, 0.5); }")
+    jeffreys = model("""
+    parameters {
+      real<lower=0, upper=1> p;
+    }
+    model {
+      p ~ beta(0.5, 0.5);
+    }
+    """)
     assert_mean((jeffreys.fit(method).posterior["p"] - 0.5) ** 2, 1 / 8)
 
 
 @pytest.mark.parametrize("method", ["grid", "importance", "metropolis"])
 def test_density_with_no_peak(method):
-    flat = model("parameters { real x; } model { x ~ uniform(-1, 3); }")
+    flat = model("""
+    parameters {
+      real x;
+    }
+    model {
+      x ~ uniform(-1, 3);
+    }
+    """)
     assert_follows(flat.fit(method).posterior["x"], stats.uniform(-1, 4))
 
 
@@ -108,7 +132,14 @@ def test_grid_draws_on_a_bound_stay_usable():
 
 def test_grid_gives_joint_marginal_and_conditional_densities():
     correlated = model(
-        "parameters { vector[2] x; } model { x ~ multi_normal([0, 0], [[1, 0.8], [0.8, 1]]); }"
+        """
+        parameters {
+          vector[2] x;
+        }
+        model {
+          x ~ multi_normal([0, 0], [[1, 0.8], [0.8, 1]]);
+        }
+        """
     )
     joint = correlated.fit("grid", ranges={"x": (-6, 6)}, points=121).tree["grid"].density
     axis = joint["x[1]"].values
@@ -131,7 +162,14 @@ def test_grid_that_cuts_off_the_posterior_fails():
 
 
 def test_grid_too_large_shows_the_arithmetic():
-    many = model("parameters { vector[7] x; } model { x ~ std_normal(); }")
+    many = model("""
+    parameters {
+      vector[7] x;
+    }
+    model {
+      x ~ std_normal();
+    }
+    """)
     with pytest.raises(sf.StanflowError, match=r"20\^7 = 1,280,000,000 points"):
         many.fit("grid")
 
@@ -139,7 +177,10 @@ def test_grid_too_large_shows_the_arithmetic():
 def test_own_scale_keeps_elements_in_their_places():
     shifted = model(
         """
-        parameters { array[2] row_vector<offset=3, multiplier=2>[2] a; matrix[2, 3] density; }
+        parameters {
+          array[2] row_vector<offset=3, multiplier=2>[2] a;
+          matrix[2, 3] density;
+        }
         model {
           for (i in 1:2) for (j in 1:2) {
             a[i, j] ~ normal(10 * i + j, 1);

@@ -61,7 +61,14 @@ def test_bad_settings_are_named(method, settings, words):
 
 
 def test_simplex_has_no_own_scale():
-    shares = model("parameters { simplex[3] t; } model { t ~ dirichlet([20, 30, 50]'); }")
+    shares = model("""
+    parameters {
+      simplex[3] t;
+    }
+    model {
+      t ~ dirichlet([20, 30, 50]');
+    }
+    """)
     with pytest.raises(sf.NotDerivableError, match="simplex such as 't'"):
         shares.fit("grid")
     assert shares.fit("laplace").diagnose().ok
@@ -69,4 +76,8 @@ def test_simplex_has_no_own_scale():
 
 def test_program_without_parameters_is_refused():
     with pytest.raises(sf.StanflowError, match="no parameters"):
-        model("generated quantities { real x = normal_rng(0, 1); }").fit("metropolis")
+        model("""
+        generated quantities {
+          real x = normal_rng(0, 1);
+        }
+        """).fit("metropolis")

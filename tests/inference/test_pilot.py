@@ -8,31 +8,96 @@ from scipy import stats
 import stanflow as sf
 from stanflow.engines import Sampler, Stretch
 from stanflow.inference import mode
-from stanflow.inference.nuts import metric, pilot, sample
+from stanflow.inference.nuts import metric, mode_search, pilot, sample
 from stanflow.quantities.draws import info_of
 
 RNG = np.random.default_rng(7)
 X = RNG.normal(2000, 10, 60)
 LINE = {"x": X, "y": 5000 - 2 * X + RNG.normal(0, 3, 60)}
 REGRESSION = """
-data { int N; vector[N] x; vector[N] y; }
-parameters { real a; real b; }
-model { y ~ normal(a + b * x, 3); }
+data {
+  int N;
+  vector[N] x;
+  vector[N] y;
+}
+parameters {
+  real a;
+  real b;
+}
+model {
+  y ~ normal(a + b * x, 3);
+}
 """
 Y = {"y": RNG.normal(3, 1, 30)}
+HARD_DATA = """
+data {
+  vector[30] y;
+}
+"""
 HARD = {
-    "mirrored modes": "parameters { real a; } model { a ~ normal(0, 5); y ~ normal(a^2, 1); }",
-    "unequal modes": """parameters { real a; }
-        model { target += log_mix(0.3, normal_lpdf(a | -4, 0.5), normal_lpdf(a | 6, 0.5)); }""",
-    "modes that are close along each axis": """parameters { vector[9] x; }
-        model { target += log_mix(0.5, normal_lpdf(x | -2, 1), normal_lpdf(x | 2, 1)); }""",
-    "a mode beyond the starting points": """parameters { real a; }
-        model { target += log_mix(0.5, normal_lpdf(a | 0, 0.5), normal_lpdf(a | 8, 0.5)); }""",
-    "funnel": """parameters { real v; vector[9] x; }
-        model { v ~ normal(0, 3); x ~ normal(0, exp(v / 2)); }""",
-    "unidentified": "parameters { real a; real b; } model { y ~ normal(a + b, 1); }",
-    "identified by wide priors alone": """parameters { real a; real b; }
-        model { a ~ normal(0, 300); b ~ normal(0, 300); y ~ normal(a + b, 1); }""",
+    "mirrored modes": """
+    parameters {
+      real a;
+    }
+    model {
+      a ~ normal(0, 5);
+      y ~ normal(a^2, 1);
+    }
+    """,
+    "unequal modes": """
+    parameters {
+      real a;
+    }
+    model {
+      target += log_mix(0.3, normal_lpdf(a | -4, 0.5), normal_lpdf(a | 6, 0.5));
+    }
+    """,
+    "modes that are close along each axis": """
+    parameters {
+      vector[9] x;
+    }
+    model {
+      target += log_mix(0.5, normal_lpdf(x | -2, 1), normal_lpdf(x | 2, 1));
+    }
+    """,
+    "a mode beyond the starting points": """
+    parameters {
+      real a;
+    }
+    model {
+      target += log_mix(0.5, normal_lpdf(a | 0, 0.5), normal_lpdf(a | 8, 0.5));
+    }
+    """,
+    "funnel": """
+    parameters {
+      real v;
+      vector[9] x;
+    }
+    model {
+      v ~ normal(0, 3);
+      x ~ normal(0, exp(v / 2));
+    }
+    """,
+    "unidentified": """
+    parameters {
+      real a;
+      real b;
+    }
+    model {
+      y ~ normal(a + b, 1);
+    }
+    """,
+    "identified by wide priors alone": """
+    parameters {
+      real a;
+      real b;
+    }
+    model {
+      a ~ normal(0, 300);
+      b ~ normal(0, 300);
+      y ~ normal(a + b, 1);
+    }
+    """,
 }
 
 
@@ -42,7 +107,7 @@ def fit(code, data, *, seed=1, **settings):
 
 
 def flagged(name, **settings):
-    tree = fit("data { vector[30] y; }" + HARD[name], Y, **settings)
+    tree = fit(HARD_DATA + HARD[name], Y, **settings)
     values = np.dstack([value.values for value in tree["posterior"].data_vars.values()])
     return bool(
         tree["sample_stats"]["diverging"].any()
@@ -76,7 +141,14 @@ def test_only_a_nearly_normal_posterior_gets_steps_as_long_as_the_target_allows(
     def accepted(code, data, **settings):
         return fit(code, data, **settings)["sample_stats"]["acceptance_rate"].mean()
 
-    skewed = "parameters { vector<lower=0>[2] x; } model { x ~ exponential(1); }"
+    skewed = """
+    parameters {
+      vector<lower=0>[2] x;
+    }
+    model {
+      x ~ exponential(1);
+    }
+    """
     assert accepted(REGRESSION, LINE) == pytest.approx(0.8, abs=0.05)
     assert accepted(REGRESSION, LINE, adapt_delta=0.85) > 0.88
     assert accepted(skewed, {}) > 0.85
@@ -105,7 +177,14 @@ def pilot_of(code):
     ],
 )
 def test_a_steep_tail_beyond_the_pilots_draws_is_not_nearly_normal(departure, nearly_normal):
-    run = pilot_of(f"parameters {{ real x; }} model {{ target += -x^2 / 2 - ({departure}); }}")
+    run = pilot_of(f"""
+    parameters {{
+      real x;
+    }}
+    model {{
+      target += -x^2 / 2 - ({departure});
+    }}
+    """)
     points = stats.norm.ppf((np.arange(160) + 0.5) / 160)[:, None]
     assert run._nearly_normal(np.ones(1), points) == nearly_normal
 
@@ -117,24 +196,56 @@ def resting(run, places):
 
 
 def test_a_chain_on_its_way_to_the_main_mode_is_no_sign_of_another():
-    run = pilot_of("""parameters { real x; }
-        model { target += log_sum_exp(normal_lpdf(x | -9, 0.3) - 60, normal_lpdf(x | 3, 0.3)); }""")
-    rivals, _ = run._rivals(resting(run, [3, 3, -9, 6]))
-    assert rivals.tolist() == [True, True, False, False]
+    run = pilot_of("""
+    parameters {
+      real x;
+    }
+    model {
+      target += log_sum_exp(normal_lpdf(x | -9, 0.3) - 60, normal_lpdf(x | 3, 0.3));
+    }
+    """)
+    modes = mode_search.weigh_modes(run.problem, resting(run, [3, 3, -9, 6]))
+    assert modes.important.tolist() == [True, True, False, False]
 
 
 def test_the_best_chain_counts_however_low_it_is():
-    run = pilot_of("parameters { real x; } model { target += -exp(x); }")
-    assert run._rivals(resting(run, [90, 100]))[0].tolist() == [True, False]
+    run = pilot_of("""
+    parameters {
+      real x;
+    }
+    model {
+      target += -exp(x);
+    }
+    """)
+    modes = mode_search.weigh_modes(run.problem, resting(run, [90, 100]))
+    assert modes.important.tolist() == [True, False]
 
 
 def test_an_empty_parameter_does_not_stop_the_pilot():
-    code = "data { int K; } parameters { real a; matrix[K, 2] b; } model { a ~ std_normal(); }"
+    code = """
+    data {
+      int K;
+    }
+    parameters {
+      real a;
+      matrix[K, 2] b;
+    }
+    model {
+      a ~ std_normal();
+    }
+    """
     assert "from a pilot run" in fit(code, {"K": 0}, draws=10).attrs["chosen"]
 
 
 def test_many_independent_parameters_get_a_diagonal_metric():
-    code = "parameters { vector[60] z; } model { z ~ normal(0, linspaced_vector(60, 0.01, 100)); }"
+    code = """
+    parameters {
+      vector[60] z;
+    }
+    model {
+      z ~ normal(0, linspaced_vector(60, 0.01, 100));
+    }
+    """
     assert fit(code, {}, draws=10).attrs["chosen"].startswith("A diagonal metric")
 
 
@@ -177,14 +288,24 @@ def test_hard_posteriors_are_flagged_at_least_as_often_as_under_stans_defaults(n
 
 
 def test_chains_at_distinct_peaks_are_kept_there_however_close_along_each_axis():
-    tree = fit("data { vector[30] y; }" + HARD["modes that are close along each axis"], Y, draws=9)
+    tree = fit(HARD_DATA + HARD["modes that are close along each axis"], Y, draws=9)
     assert info_of(tree)["several_modes"]
 
 
 def mixture(weight, seed):
     density = f"log_mix({weight}, normal_lpdf(x | -1.5, 0.3), normal_lpdf(x | 1.5, 0.3))"
     return fit(
-        f"parameters {{ real x; }} model {{ target += {density}; }}", {}, seed=seed, draws=50
+        f"""
+        parameters {{
+          real x;
+        }}
+        model {{
+          target += {density};
+        }}
+        """,
+        {},
+        seed=seed,
+        draws=50,
     )
 
 

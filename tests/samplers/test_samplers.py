@@ -1,5 +1,7 @@
 """The samplers on plain Python targets."""
 
+import doctest
+
 import numpy as np
 import pytest
 from inference.method_models import assert_follows, assert_mean
@@ -110,6 +112,13 @@ def test_importance():
         assert not samplers.importance(
             lambda x: -np.log1p(x * x / 400), stats.norm(0, 0.2)
         ).reliable
+
+
+@pytest.mark.parametrize("name", [name for name in samplers.__all__ if name.islower()])
+def test_the_example_in_each_docstring_runs(name):
+    (example,) = doctest.DocTestFinder().find(getattr(samplers, name))
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 def test_start_must_be_possible():

@@ -11,13 +11,15 @@ from stanflow.simulation.rank_bands import (
     rank,
     simultaneous_band,
 )
-from stanflow.simulation.trial import Ranked
+from stanflow.simulation.trial import TrialResult
 from stanflow.simulation.verdict import Calibration
 
 
 def calibration(ranks, failed=0):
     names = (*(f"q{k}" for k in range(ranks.shape[1] - 1)), "log-likelihood")
-    results = [Ranked(row.tolist()) for row in ranks] + [Ranked(failure="could not run")] * failed
+    results = [TrialResult(row.tolist()) for row in ranks] + [
+        TrialResult(failure="could not run")
+    ] * failed
     return Calibration(names, tuple(results), "nuts", 1)
 
 

@@ -12,7 +12,7 @@ from comparison.closed_forms import REALS, Y, model, program
 import stanflow as sf
 from stanflow.executors import dask_executor
 from stanflow.simulation.journal import Journal
-from stanflow.simulation.trial import Ranked
+from stanflow.simulation.trial import TrialResult
 from stanflow.simulation.verdict import Calibration
 
 MEAN = program(REALS, "real m;", "m ~ normal(0, 2); y ~ normal(m, 1);")
@@ -224,7 +224,7 @@ def test_false_alarms_under_autocorrelated_draws():
 def test_only_a_narrow_failure_is_said_to_need_confirming(narrowly):
     def with_extra_top_ranks(count):
         ranks = [*range(100), *range(100 - count), *[99] * count]
-        return Calibration(("m",), tuple(Ranked([r]) for r in ranks), "nuts", 1)
+        return Calibration(("m",), tuple(TrialResult([r]) for r in ranks), "nuts", 1)
 
     first_to_fail = next(c for c in map(with_extra_top_ranks, range(100)) if not c.ok)
     result = first_to_fail if narrowly else with_extra_top_ranks(60)

@@ -3,7 +3,7 @@
 import xarray as xr
 
 from stanflow.inference.approximate.variational import approximate
-from stanflow.inference.correction import CHECKED_DRAWS, approximate_fit
+from stanflow.inference.correction import CHECKED_DRAWS, normal_fit
 from stanflow.inference.target import Target
 from stanflow.problem import Problem
 from stanflow.samplers.settings import check_choice
@@ -35,4 +35,4 @@ def fit(
         adapt_engaged=False,
         tol_rel_obj=1e-15,
     )
-    return approximate_fit(target, target.values(points), log_ratios, chains, draws)
+    return normal_fit(target, target.values(points), log_ratios, chains, draws)

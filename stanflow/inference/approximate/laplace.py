@@ -6,10 +6,11 @@ from numpy.random import Generator
 
 from stanflow.arrays import Array
 from stanflow.errors import StanflowError
-from stanflow.inference.correction import CHECKED_DRAWS, approximate_fit
+from stanflow.inference.correction import CHECKED_DRAWS, normal_fit
 from stanflow.inference.mode import LARGEST, Mode
 from stanflow.inference.target import Target
 from stanflow.problem import Problem
+from stanflow.quantities.draws import element_name
 
 
 def fit(problem: Problem, *, seed: int, chains: int = 4, draws: int = 1000) -> xr.DataTree:
@@ -23,10 +24,8 @@ def fit(problem: Problem, *, seed: int, chains: int = 4, draws: int = 1000) -> x
     mode = target.modes[0]
     points, log_normal = draw_normal(target.rng, mode, max(chains * draws, CHECKED_DRAWS))
     log_ratios = target.evaluator.log_densities(points) - log_normal
-    normal = describe_normal(mode, [f"u[{k + 1}]" for k in range(target.size)])
-    return approximate_fit(
-        target, target.values(points), log_ratios, chains, draws, groups={"normal": normal}
-    )
+    normal = describe_normal(mode, [element_name("u", [k + 1]) for k in range(target.size)])
+    return normal_fit(target, target.values(points), log_ratios, chains, draws, normal)
 
 
 def draw_normal(rng: Generator, mode: Mode, count: int) -> tuple[Array, Array]:

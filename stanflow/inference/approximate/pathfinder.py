@@ -16,8 +16,13 @@ def fit(
 ) -> xr.DataTree:
     """Pool the draws of `paths` approximations, and resample them by importance."""
     target = Target(problem, "pathfinder", seed)
-    each = math.ceil(max(2 * chains * draws, CHECKED_DRAWS) / paths)
+    per_path = math.ceil(max(2 * chains * draws, CHECKED_DRAWS) / paths)
     points, log_ratios = approximate(
-        target, "pathfinder", draws=each, num_paths=paths, psis_resample=False, num_elbo_draws=200
+        target,
+        "pathfinder",
+        draws=per_path,
+        num_paths=paths,
+        psis_resample=False,
+        num_elbo_draws=200,
     )
     return resampled_fit(target, target.values(points), log_ratios, chains, draws)

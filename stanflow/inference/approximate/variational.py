@@ -1,7 +1,7 @@
-"""CmdStan's variational methods, started and scaled so that they can succeed.
+"""Run CmdStan's variational methods, started and scaled so that they can succeed.
 
-From random starts they settle, without complaint, far from a posterior whose parameters differ
-much in scale. So they are given the same posterior in coordinates where it is near a standard
+When parameters differ much in scale, these methods converge from random starts to a wrong answer
+and give no warning. So they get the same posterior in coordinates where it is nearly a standard
 normal, and their draws are mapped back.
 """
 
@@ -27,8 +27,8 @@ def approximate(target: Target, algorithm: str, **options: Any) -> tuple[Array, 
         run = _run(target, problem.source.text, problem.data, algorithm, **options)
         points = target.points({name: value[0] for name, value in run.draws.items()})
     else:
-        centre, factor = target.outline.centres[0], target.outline.factors[0]
-        if algorithm == "meanfield":  # a rotation would hide what mean-field leaves out
+        centre, factor = target.rough_fit.centres[0], target.rough_fit.factors[0]
+        if algorithm == "meanfield":  # rotating would remove the correlations that it must ignore
             factor = np.diag(1 / np.linalg.norm(np.linalg.inv(factor), axis=0))
         frame = {"size": target.size, "centre": centre, "factor": factor}
         data = problem.data | {prefix + name: value for name, value in frame.items()}
@@ -41,17 +41,17 @@ def approximate(target: Target, algorithm: str, **options: Any) -> tuple[Array, 
 
 
 def _run(target: Target, *arguments: Any, **options: Any) -> engines.Run:
-    """CmdStan's run, with the time that it spends compiling kept off the fit's clock."""
+    """Run CmdStan, leaving the time that it spends compiling out of the fit's `seconds`."""
     began = time.perf_counter()
     run = engines.approximate(*arguments, seed=target.seed, **options)
     target.began += time.perf_counter() - began - run.info["seconds"]
-    target.notes["versions"] = run.info["versions"]
+    target.versions = run.info["versions"]
     return run
 
 
-def _require_same_posterior(ours: Array, theirs: Array) -> None:
-    both = np.isfinite(ours) & np.isfinite(theirs)
-    gaps = ours[both] - theirs[both]
+def _require_same_posterior(evaluated: Array, reported: Array) -> None:
+    both = np.isfinite(evaluated) & np.isfinite(reported)
+    gaps = evaluated[both] - reported[both]
     if not both.any() or np.median(np.abs(gaps - np.median(gaps))) > 1e-4:
         raise EngineError(
             "the density that CmdStan approximated is not the program's at these draws, as when "

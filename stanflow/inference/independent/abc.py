@@ -15,6 +15,7 @@ from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.prior.draw import draw_prior
 from stanflow.quantities.replicates.simulate import Simulator
+from stanflow.runs import AbcRun
 
 type Summary = Callable[[Any], Any]
 
@@ -47,23 +48,23 @@ def fit(
         if outcome.censored or outcome.weighted:
             reason = f"'{outcome.name}' is censored or weighted, and its simulations are not."
             raise problem.error(Refusal(outcome.span, reason, "use 'nuts'"))
-    whole = {o.name: terms.observed(problem, o.name)[None] for o in problem.outcomes}
-    data = _modelled(problem, whole)
+    outcomes = {o.name: terms.observed(problem, o.name)[None] for o in problem.outcomes}
+    data = _modelled(problem, outcomes)
     observed = _summarise(summaries, data)
     if not np.isfinite(observed).all():
         raise StanflowError(f"the summaries of the data must be finite, not {observed[0]}")
 
-    drawn = draw_prior(problem, simulations, seed=seed)
-    values = {name: drawn.values[name] for name in target.evaluator.parameters}
+    prior = draw_prior(problem, simulations, seed=seed)
+    values = {name: prior.values[name] for name in target.evaluator.parameters}
     gaps = np.full((simulations, observed.shape[1]), np.inf)
-    batch = max(1, _VALUES_AT_ONCE // sum(value.size for value in whole.values()))
+    batch = max(1, _VALUES_AT_ONCE // sum(value.size for value in outcomes.values()))
     for start in range(0, simulations, batch):
         rows = np.arange(start, min(start + batch, simulations))
-        made = simulator.draw(take(values, rows), seed=int(target.rng.integers(2**31)))
-        if not made.failed.all():
-            usable = _modelled(problem, {k: made.values[k][~made.failed] for k in data})
+        simulated = simulator.draw(take(values, rows), seed=int(target.rng.integers(2**31)))
+        if not simulated.failed.all():
+            usable = _modelled(problem, {k: simulated.values[k][~simulated.failed] for k in data})
             usable = {k: v.astype(int) if _discrete(problem, k) else v for k, v in usable.items()}
-            gaps[rows[~made.failed]] = _summarise(summaries, usable) - observed
+            gaps[rows[~simulated.failed]] = _summarise(summaries, usable) - observed
 
     distance = _distances(gaps, standardise=tolerance is None)
     if tolerance is None:
@@ -76,14 +77,14 @@ def fit(
             f"'abc' kept {len(kept):,} of {simulations:,} simulations, which is too few; the "
             f"nearest was {distance.min():.3g} away. Raise `simulations`, `tolerance` or `keep`."
         )
-    info = {
-        "settings": {"simulations": simulations},
-        "acceptance_rate": len(kept) / simulations,
-        "farthest": float(distance[kept].max()),
-        "prior_trusted": bool(drawn.trusted),
-    }
+    run = AbcRun(
+        settings={"simulations": simulations},
+        acceptance_rate=len(kept) / simulations,
+        farthest=float(distance[kept].max()),
+        prior_trusted=bool(prior.trusted),
+    )
     kept = kept[: chains * (draws or len(kept) // chains)]
-    return target.tree(take(values, kept), chains, info=info, stats={"distance": distance[kept]})
+    return target.tree(take(values, kept), chains, run, stats={"distance": distance[kept]})
 
 
 def _modelled(problem: Problem, sets: Draws) -> Draws:

@@ -1,7 +1,8 @@
-"""The posterior at every point of a grid, on the parameters' own scale."""
+"""Grid approximation: the posterior at every point of a grid, on the constrained scale."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import xarray as xr
 from stanflow.arrays import Array
 from stanflow.errors import StanflowError
 from stanflow.inference.correction import correction, trusted_reference
-from stanflow.inference.target import OwnScale, Target
+from stanflow.inference.target import ConstrainedScale, Target
 from stanflow.problem import Problem
+from stanflow.runs import GridRun
 from stanflow.samplers.independent import resample
 from stanflow.samplers.settings import check_value
 
@@ -19,9 +21,9 @@ LARGEST = 10_000_000
 _POINTS = {1: 2000, 2: 300, 3: 80, 4: 32}
 _FEWEST_POINTS = 20
 _TAIL = 2e-5
-_HAIR = 1e-12
+_INSET = 1e-12
 _BLOCK = 100_000
-_KOLMOGOROV = 1.95  # chance parts two CDFs by this over root n once in a thousand
+_KOLMOGOROV = 1.95  # the Kolmogorov-Smirnov critical value at the level 0.001
 _VARIABLES = ("probability", "density")
 
 
@@ -36,15 +38,17 @@ def fit(
 ) -> xr.DataTree:
     """Evaluate, normalise, and draw grid points by their probability."""
     target = Target(problem, "grid", seed)
-    own = OwnScale(target, "use method='importance'")
-    counts = _counts(own, points)
-    axes, widths = _axes(target, own, ranges, counts)
+    scale = ConstrainedScale(target, "use method='importance'")
+    counts = _counts(scale, points)
+    axes, widths = _axes(scale, ranges, counts)
     cells = math.prod(counts)
-    # On a bound Stan may compute 0 * log(0), so the ends are evaluated a hair inside.
-    inner = [np.clip(a, a[0] + _HAIR * np.ptp(a), a[-1] - _HAIR * np.ptp(a)) for a in axes]
+    # On a bound Stan may compute 0 * log(0), so the ends are evaluated just inside.
+    inner = [np.clip(a, a[0] + _INSET * np.ptp(a), a[-1] - _INSET * np.ptp(a)) for a in axes]
     log_density = np.concatenate(
         [
-            own.evaluator.log_densities(_at(inner, np.arange(start, min(start + _BLOCK, cells))))
+            scale.evaluator.log_densities(
+                _points_at(inner, np.arange(start, min(start + _BLOCK, cells)))
+            )
             for start in range(0, cells, _BLOCK)
         ]
     )
@@ -56,46 +60,46 @@ def fit(
     probability, integral = height / height.sum(), _integrate(height, widths)
 
     def draw(count: int) -> dict[str, Array]:
-        return own.values(_at(axes, resample(target.rng, probability.ravel(), count)))
+        return scale.values(_points_at(axes, resample(target.rng, probability.ravel(), count)))
 
-    names = [f"{name}_" if name in _VARIABLES else name for name in own.names]
+    names = [f"{name}_" if name in _VARIABLES else name for name in scale.names]
     grid = xr.Dataset(
         {"probability": (names, probability), "density": (names, height / integral)},
         dict(zip(names, axes, strict=True)),
     )
-    every_other = height[(slice(None, None, 2),) * own.size]
+    every_other = height[(slice(None, None, 2),) * scale.size]
     coarser = _integrate(every_other, [2 * width[::2] for width in widths])
-    outside = _share_outside(target, own, axes)
-    info = {"outside": outside, "log_integral": top + math.log(integral)}
+    outside = _share_outside(target, scale, axes)
+    run = GridRun(outside=outside, log_integral=top + math.log(integral))
     if outside is not None:
-        info["misplaced"], beyond_error = _share_misplaced(target, own, axes, probability)
-        info["surely_misplaced"] = beyond_error
-        info["log_integral_error"] = abs(coarser / integral - 1) + max(outside, beyond_error)
+        misplaced, surely = _share_misplaced(target, scale, axes, probability)
+        error = abs(coarser / integral - 1) + max(outside, surely)
+        run = replace(run, misplaced=misplaced, surely_misplaced=surely, log_integral_error=error)
     groups = {"grid": grid, **correction(target, draw(20_000))}
-    return target.tree(_inside(target, draw(chains * draws)), chains, info=info, groups=groups)
+    return target.tree(_inside(target, draw(chains * draws)), chains, run, groups=groups)
 
 
-def _counts(own: OwnScale, points: Any) -> list[int]:
-    default = _POINTS.get(own.size, _FEWEST_POINTS)
+def _counts(scale: ConstrainedScale, points: Any) -> list[int]:
+    default = _POINTS.get(scale.size, _FEWEST_POINTS)
     if isinstance(points, Mapping):
-        counts = own.each("points", points, default)
+        counts = scale.per_coordinate("points", points, default)
     else:
-        counts = [default if points is None else points] * own.size
+        counts = [default if points is None else points] * scale.size
     counts = [check_value("points", count) for count in counts]
     if (cells := math.prod(counts)) > LARGEST:
         product = (
-            f"{counts[0]}^{own.size}" if len(set(counts)) == 1 else " x ".join(map(str, counts))
+            f"{counts[0]}^{scale.size}" if len(set(counts)) == 1 else " x ".join(map(str, counts))
         )
         total = f"{cells:,}" if cells < 1e15 else f"about 10^{math.log10(cells):.0f}"
         raise StanflowError(
-            f"a grid over {own.size} parameters needs {product} = {total} points, and the limit is "
-            f"{LARGEST:,}. Each parameter multiplies the work: use fewer `points`, or 'nuts'."
+            f"a grid over {scale.size} parameters needs {product} = {total} points, and the limit "
+            f"is {LARGEST:,}. Each parameter multiplies the work: use fewer `points`, or 'nuts'."
         )
     return counts
 
 
 def _axes(
-    target: Target, own: OwnScale, ranges: Any, counts: list[int]
+    scale: ConstrainedScale, ranges: Any, counts: list[int]
 ) -> tuple[list[Array], list[Array]]:
     """Each axis's points, and the length that each point stands for.
 
@@ -103,34 +107,32 @@ def _axes(
     taken, since it may reach a bound at which the density is infinite.
     """
     axes, widths = [], []
-    for k, ends in enumerate(own.each("ranges", {} if ranges is None else ranges)):
+    for k, ends in enumerate(scale.per_coordinate("ranges", {} if ranges is None else ranges)):
         if ends is None:
-            edges, step = np.linspace(*_bulk(target, own, k), counts[k] + 1, retstep=True)
+            edges, step = np.linspace(*_central_range(scale, k), counts[k] + 1, retstep=True)
             axes.append(edges[:-1] + step / 2)
             widths.append(np.full(counts[k], step))
             continue
         pair = np.asarray(ends)
         numbers = pair.shape == (2,) and pair.dtype.kind in "iuf" and np.isfinite(pair).all()
         if not numbers or pair[0] >= pair[1]:
-            raise StanflowError(f"the range of {own.names[k]} must be (low, high), not {ends!r}")
+            raise StanflowError(f"the range of {scale.names[k]} must be (low, high), not {ends!r}")
         axis, step = np.linspace(pair[0], pair[1], counts[k], retstep=True)
         axes.append(axis)
         widths.append(np.r_[step / 2, np.full(counts[k] - 2, step), step / 2])
     return axes, widths
 
 
-def _bulk(target: Target, own: OwnScale, k: int) -> tuple[float, float]:
-    """The range that holds all but a sliver of coordinate `k`, and stays inside its bounds."""
-    weights = target.reference.weights
-    seen = own.points(target.values(target.reference.proposed[weights > 0]))[:, k]
-    low, high = np.quantile(
-        seen, [_TAIL, 1 - _TAIL], weights=weights[weights > 0], method="inverted_cdf"
-    )
+def _central_range(scale: ConstrainedScale, k: int) -> tuple[float, float]:
+    """The range that holds nearly all the mass of coordinate `k`, and stays inside its bounds."""
+    points, weights = scale.reference
+    sampled = points[:, k]
+    low, high = np.quantile(sampled, [_TAIL, 1 - _TAIL], weights=weights, method="inverted_cdf")
     margin = (high - low) / 10
-    return max(low - margin, seen.min()), min(high + margin, seen.max())
+    return max(low - margin, sampled.min()), min(high + margin, sampled.max())
 
 
-def _at(axes: list[Array], cells: Array) -> Array:
+def _points_at(axes: list[Array], cells: Array) -> Array:
     indices = np.unravel_index(cells, [len(axis) for axis in axes])
     return np.column_stack([axis[index] for axis, index in zip(axes, indices, strict=True)])
 
@@ -141,31 +143,34 @@ def _integrate(height: Array, widths: list[Array]) -> float:
     return float(height)
 
 
-def _share_outside(target: Target, own: OwnScale, axes: list[Array]) -> float | None:
+def _share_outside(target: Target, scale: ConstrainedScale, axes: list[Array]) -> float | None:
+    """The posterior mass beyond the grid, or None if importance sampling cannot measure it."""
     if (reference := trusted_reference(target)) is None:
         return None
-    seen = own.points(target.values(reference.proposed))
+    sampled = scale.convert(reference.proposed)
     half = np.array([axis[1] - axis[0] for axis in axes]) / 2
     low, high = np.array([axis[[0, -1]] for axis in axes]).T
-    return float(reference.weights[((seen < low - half) | (seen > high + half)).any(axis=1)].sum())
+    return float(
+        reference.weights[((sampled < low - half) | (sampled > high + half)).any(axis=1)].sum()
+    )
 
 
 def _share_misplaced(
-    target: Target, own: OwnScale, axes: list[Array], probability: Array
+    target: Target, scale: ConstrainedScale, axes: list[Array], probability: Array
 ) -> tuple[float, float]:
-    """The largest gap between a marginal CDF and the reference's, and that less its error.
+    """The largest gap between a marginal CDF and the reference's, and that gap less its error.
 
-    A point cannot stand for its cell beside a spike, though means and sds hardly show it.
+    Next to a spike in the density, one point does not represent its cell well. The CDF shows this
+    where means and sds hardly do.
     """
-    reference, gap = target.reference, 0.0
-    used = reference.weights > 0
-    seen = own.points(target.values(reference.proposed[used]))
+    sampled, weights = scale.reference
+    gap = 0.0
     for k, axis in enumerate(axes):
-        cells = np.searchsorted((axis[1:] + axis[:-1]) / 2, seen[:, k])
-        expected = np.bincount(cells, reference.weights[used], len(axis))
-        marginal = probability.sum(axis=tuple(j for j in range(own.size) if j != k))
+        cells = np.searchsorted((axis[1:] + axis[:-1]) / 2, sampled[:, k])
+        expected = np.bincount(cells, weights, len(axis))
+        marginal = probability.sum(axis=tuple(j for j in range(scale.size) if j != k))
         gap = max(gap, float(np.abs(np.cumsum(marginal - expected)).max()))
-    return gap, max(0.0, gap - _KOLMOGOROV / math.sqrt(reference.effective_size))
+    return gap, max(0.0, gap - _KOLMOGOROV / math.sqrt(target.reference.effective_size))
 
 
 def _inside(target: Target, values: dict[str, Array]) -> dict[str, Array]:

@@ -8,23 +8,26 @@ import numpy as np
 from stanflow.arrays import Array, Draws
 from stanflow.errors import StanflowError
 from stanflow.inference.mode import LARGEST
-from stanflow.inference.target import OwnScale, Target, finite
+from stanflow.inference.target import ConstrainedScale, Target, finite
 from stanflow.problem import Problem
 
 type Proposer = Callable[[int], tuple[Array, Array]]
 
 
-def proposer(target: Target, proposal: Any) -> tuple[Proposer, Target | OwnScale]:
-    """A function from a count to points and their log(posterior / proposal), and their scale.
+def proposer(
+    target: Target, proposal: Any
+) -> tuple[Proposer, Target | ConstrainedScale, float | None]:
+    """A proposal function, the scale of its points, and the posterior mass that it never reaches.
 
-    `proposal` maps each parameter, or element, to a SciPy distribution on its own scale. The
-    share of the posterior that it can never propose goes into the target's notes.
+    The function maps a count to that many points and log(posterior / proposal) at each. `proposal`
+    maps each parameter, or element, to a SciPy distribution on the constrained scale; None asks for
+    a fitted proposal. The unreached mass is None where it was not measured.
     """
     if proposal is None:
-        return target.propose, target
-    own = OwnScale(target, "leave out `proposal`")
-    distributions = own.each("proposal", proposal)
-    for name, distribution in zip(own.names, distributions, strict=True):
+        return target.propose, target, None
+    scale = ConstrainedScale(target, "leave out `proposal`")
+    distributions = scale.per_coordinate("proposal", proposal)
+    for name, distribution in zip(scale.names, distributions, strict=True):
         if not (hasattr(distribution, "rvs") and hasattr(distribution, "logpdf")):
             raise StanflowError(
                 f"proposal needs a continuous SciPy distribution for {name}, such as "
@@ -34,17 +37,17 @@ def proposer(target: Target, proposal: Any) -> tuple[Proposer, Target | OwnScale
     def log_proposal(points: Array) -> Array:
         return np.asarray(sum(d.logpdf(x) for d, x in zip(distributions, points.T, strict=True)))
 
-    if target.size <= LARGEST and not target.funnel:
-        weights = target.reference.weights
-        seen = own.points(target.values(target.reference.proposed[weights > 0]))
-        target.notes["uncovered"] = float(weights[weights > 0] @ np.isneginf(log_proposal(seen)))
+    uncovered = None
+    if target.size <= LARGEST and not target.is_funnel:
+        reference_points, weights = scale.reference
+        uncovered = float(weights @ np.isneginf(log_proposal(reference_points)))
 
     def propose(count: int) -> tuple[Array, Array]:
         columns = [d.rvs(size=count, random_state=target.rng) for d in distributions]
         points = np.column_stack(columns)
-        return points, finite(own.evaluator.log_densities(points) - log_proposal(points))
+        return points, finite(scale.evaluator.log_densities(points) - log_proposal(points))
 
-    return propose, own
+    return propose, scale, uncovered
 
 
 def dropped_constant(problem: Problem, values: Draws) -> float:

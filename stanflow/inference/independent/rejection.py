@@ -11,10 +11,11 @@ from stanflow.inference.correction import correction
 from stanflow.inference.independent.proposals import dropped_constant, proposer
 from stanflow.inference.target import Target
 from stanflow.problem import Problem
+from stanflow.runs import RejectionRun
 from stanflow.samplers.independent import accept
 
 _BATCH = 10_000
-_HEADROOM = 0.02
+_ENVELOPE_MARGIN = 0.02
 
 
 def fit(
@@ -35,37 +36,33 @@ def fit(
     if log_envelope is not None and proposal is None:
         raise StanflowError("log_envelope is the height of your own proposal: give `proposal` too")
     target = Target(problem, "rejection", seed)
-    propose, scale = proposer(target, proposal)
+    propose, scale, uncovered = proposer(target, proposal)
     constant = 0.0
     if log_envelope is not None:
-        constant = dropped_constant(problem, target.values(target.outline.draw(target.rng, 20)))
+        constant = dropped_constant(problem, target.values(target.rough_fit.draw(target.rng, 20)))
     envelope = -np.inf if log_envelope is None else log_envelope
     kept, ratios = np.empty((0, target.size)), np.empty(0)
     while len(kept) < chains * draws and len(ratios) < proposals:
         points, log_ratios = propose(min(_BATCH, proposals - len(ratios)))
         ratios = np.concatenate([ratios, log_ratios + constant])
         if log_envelope is None and ratios.max() > envelope:
-            lower, envelope = envelope, ratios.max() + _HEADROOM
+            lower, envelope = envelope, ratios.max() + _ENVELOPE_MARGIN
             kept = kept[accept(target.rng, np.full(len(kept), lower), envelope)]
         if envelope > -np.inf:
-            kept = np.concatenate(
-                [kept, points[accept(target.rng, log_ratios + constant, envelope)]]
-            )
+            accepted = accept(target.rng, log_ratios + constant, envelope)
+            kept = np.concatenate([kept, points[accepted]])
     if len(kept) < chains * draws:
         raise StanflowError(
             f"'rejection' accepted {len(kept):,} of {len(ratios):,} proposals, and needs "
             f"{chains * draws:,}. Its acceptance rate falls fast with the number of parameters: "
             "raise `proposals`, lower `draws`, or use 'importance' or 'nuts'."
         )
-    info = {
-        "proposals": len(ratios),
-        "acceptance_rate": len(kept) / len(ratios),
-        "log_envelope": float(envelope),
-        "highest": float(ratios.max()),
-    }
-    return target.tree(
-        scale.values(kept[: chains * draws]),
-        chains,
-        info=info,
-        groups=correction(target, scale.values(kept)),
+    run = RejectionRun(
+        proposals=len(ratios),
+        acceptance_rate=len(kept) / len(ratios),
+        log_envelope=float(envelope),
+        highest=float(ratios.max()),
+        uncovered=uncovered,
     )
+    groups = correction(target, scale.values(kept))
+    return target.tree(scale.values(kept[: chains * draws]), chains, run, groups=groups)

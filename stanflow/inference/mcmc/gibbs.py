@@ -21,14 +21,10 @@ from stanflow.inference.mcmc.chains import (
 )
 from stanflow.inference.target import Target
 from stanflow.problem import Problem
+from stanflow.runs import ChainRun
 from stanflow.samplers.kernels import Kernel, along_axes, slices
 from stanflow.samplers.settings import check_choice
-from stanflow.samplers.steps import (
-    Propose,
-    State,
-    gibbs_step,
-    walk,
-)
+from stanflow.samplers.steps import Propose, State, gibbs_step, walk
 
 
 def fit(
@@ -48,7 +44,7 @@ def fit(
     target, length = Target(problem, "gibbs", seed), Length(chains, warmup, draws, thin)
     if conditionals is not None:
         return score_test(target, _by_conditionals(target, length, inits, conditionals))
-    factor = target.outline.factors[0]
+    factor = target.rough_fit.factors[0]
     if update == "slice":
         return sample(target, length, inits, _slices, Tuning(factor))
     tuning = Tuning(factor, np.full(target.size, 2.4), 0.44)
@@ -97,4 +93,4 @@ def _by_conditionals(target: Target, length: Length, inits: Any, conditionals: A
     if broken.any():
         drawn = ", ".join(f"{name} = {values[name][broken.argmax()]}" for name in shapes)
         raise StanflowError(f"the conditionals drew values that the declarations forbid: {drawn}")
-    return chain_tree(target, length, first, by_chain(values, length.chains), {}, {})
+    return chain_tree(target, length, first, by_chain(values, length.chains), {}, ChainRun())

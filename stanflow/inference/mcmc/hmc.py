@@ -1,4 +1,4 @@
-"""Hamiltonian Monte Carlo with a fixed step size and path length: what NUTS chooses for itself."""
+"""Hamiltonian Monte Carlo with a fixed step size and path length, both of which NUTS adapts."""
 
 import math
 from functools import partial
@@ -39,7 +39,8 @@ def fit(
     target = Target(problem, "hmc", seed)
     step_size = step_size or 0.2 / target.size**0.25
     steps = steps or min(math.ceil(math.pi / 2 / step_size), 100)
-    factor = target.outline.factors[0] if metric == "dense_e" else None
+    factor = target.rough_fit.factors[0] if metric == "dense_e" else None
     step = partial(leapfrog, step_size, steps, factor)
-    info = {"settings": {"step_size": step_size, "steps": steps, "metric": metric}}
-    return sample(target, Length(chains, warmup, draws, thin), inits, lambda _: step, info=info)
+    settings = {"step_size": step_size, "steps": steps, "metric": metric}
+    length = Length(chains, warmup, draws, thin)
+    return sample(target, length, inits, lambda _: step, settings=settings)

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from stanflow.arrays import Array
 from stanflow.errors import StanflowError
 from stanflow.inference.mcmc.chains import Length, Tuning, sample, score_test, shaped
-from stanflow.inference.target import OwnScale, Target
+from stanflow.inference.target import ConstrainedScale, Target
 from stanflow.problem import Problem
 from stanflow.samplers.chains import check_proposal
 from stanflow.samplers.kernels import Kernel, random_walk
@@ -32,49 +32,59 @@ def fit(
     log_proposal: LogProposal | None = None,
     symmetric: bool = False,
 ) -> xr.DataTree:
-    """`step_size` and `proposal` act on the parameters' own scale, and nothing is tuned."""
+    """Sample by a tuned random walk, unless `step_size` or `proposal` is given.
+
+    Those two act on the constrained scale, and then nothing is tuned.
+    """
     check_proposal(step_size, proposal, log_proposal, symmetric)
     target, length = Target(problem, "metropolis", seed), Length(chains, warmup, draws, thin)
     if step_size is None and proposal is None:
         # The best scale and acceptance rate for a normal target (Gelman, Roberts and Gilks 1996).
         size = target.size
-        tuning = Tuning(target.outline.factors[0], 2.38 / size**0.5, 0.234 + 0.21 / size)
-        return sample(target, length, inits, _tuned, tuning)
-    own = OwnScale(target, "leave out `step_size` and `proposal`")
+        tuning = Tuning(target.rough_fit.factors[0], 2.38 / size**0.5, 0.234 + 0.21 / size)
+        return sample(target, length, inits, _tuned_kernel, tuning)
+    scale = ConstrainedScale(target, "leave out `step_size` and `proposal`")
     if proposal is None:
-        step = _fixed(own, step_size)
-        return sample(target, length, inits, lambda _: step, scale=own)
-    step = _users(own, proposal, log_proposal)
-    tree = sample(target, length, inits, lambda _: step, scale=own, by_user=True)
+        step = _fixed_kernel(scale, step_size)
+        return sample(target, length, inits, lambda _: step, scale=scale)
+    step = _user_kernel(scale, proposal, log_proposal)
+    tree = sample(target, length, inits, lambda _: step, scale=scale, calls_user_code=True)
     return score_test(target, tree)
 
 
-def _tuned(tuning: Tuning) -> Kernel:
+def _tuned_kernel(tuning: Tuning) -> Kernel:
     return partial(random_walk, tuning.scale * tuning.factor)
 
 
-def _fixed(own: OwnScale, step_size: Any) -> Kernel:
-    given = own.each("step_size", step_size) if isinstance(step_size, Mapping) else [step_size]
-    if None in given:
-        raise StanflowError(f"step_size has no value for {own.names[given.index(None)]}")
-    return partial(random_walk, np.diag(np.broadcast_to(given, own.size)))
+def _fixed_kernel(scale: ConstrainedScale, step_size: Any) -> Kernel:
+    by_name = isinstance(step_size, Mapping)
+    sds = scale.per_coordinate("step_size", step_size) if by_name else [step_size]
+    if None in sds:
+        raise StanflowError(f"step_size has no value for {scale.names[sds.index(None)]}")
+    return partial(random_walk, np.full(scale.size, sds, dtype=float))
 
 
-def _users(own: OwnScale, proposal: Propose, log_proposal: LogProposal | None) -> Kernel:
-    """The user's functions see parameters by name. One that a proposal leaves out stays put."""
+def _user_kernel(
+    scale: ConstrainedScale, proposal: Propose, log_proposal: LogProposal | None
+) -> Kernel:
+    """A kernel from the user's functions, which see the parameters by name.
+
+    A parameter that the proposal leaves out keeps its value.
+    """
+    indices, named = scale.indices, scale.values
 
     def propose(rng: Generator, point: Array) -> Array:
-        values, point = proposal(rng, own.values(point)), point.copy()
-        if not isinstance(values, Mapping) or not values.keys() <= own.places.keys():
+        values, point = proposal(rng, named(point)), point.copy()
+        if not isinstance(values, Mapping) or not values.keys() <= indices.keys():
             raise StanflowError(
-                f"proposal must return values by name, of {', '.join(own.places)}; not {values!r}"
+                f"proposal must return values by name, of {', '.join(indices)}; not {values!r}"
             )
         for name, value in values.items():
-            point[own.places[name]] = shaped(value, own.places[name].shape, f"proposed {name}")
+            point[indices[name]] = shaped(value, indices[name].shape, f"proposed {name}")
         return point
 
     def hastings(to: Array, start: Array) -> float:
-        return float(np.sum(log_proposal(own.values(to), own.values(start)))) if log_proposal else 0
+        return float(np.sum(log_proposal(named(to), named(start)))) if log_proposal else 0
 
     return lambda density, rng, state: metropolis_step(
         rng, state, density.log_density, propose, hastings

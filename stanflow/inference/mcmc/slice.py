@@ -29,4 +29,4 @@ def fit(
         return partial(slices, width * tuning.factor.T)
 
     length = Length(chains, warmup, draws, thin)
-    return sample(target, length, inits, step, Tuning(target.outline.factors[0]))
+    return sample(target, length, inits, step, Tuning(target.rough_fit.factors[0]))

@@ -9,6 +9,7 @@ import numpy as np
 
 from stanflow.arrays import Array
 
+DENSE_LIMIT = 150  # the most parameters for which a dense metric is tried unasked
 _RIDGE = 1e-5
 
 
@@ -22,11 +23,11 @@ def diagonal(points: Array, gradients: Array) -> Array:
 def dense(points: Array, gradients: Array) -> Array:
     """The solution M of M Cov(gradient) M = Cov(x); diagonal in directions never visited."""
     scale = np.sqrt(diagonal(points, gradients))
-    spread, pull = covariance(points / scale), covariance(gradients * scale)
+    of_points, of_gradients = covariance(points / scale), covariance(gradients * scale)
     floor = _RIDGE * np.eye(len(scale))
-    root = power(pull + floor, 0.5)
+    root = power(of_gradients + floor, 0.5)
     inverse_root = np.linalg.inv(root)
-    middle = inverse_root @ power(root @ (spread + floor) @ root, 0.5) @ inverse_root
+    middle = inverse_root @ power(root @ (of_points + floor) @ root, 0.5) @ inverse_root
     return np.asarray((middle + middle.T) / 2 * np.outer(scale, scale))
 
 
@@ -35,11 +36,9 @@ def steps_needed(metric: Array, points: Array, gradients: Array) -> float:
 
     A trajectory must span the widest direction with steps that all the narrow ones allow.
     """
-    if metric.ndim == 1:
-        metric = np.diag(metric)
-    factor = np.linalg.cholesky(metric)
-    widest = np.linalg.eigvalsh(covariance(np.linalg.solve(factor, points.T).T))[-1]
-    return float(np.sqrt(widest * np.linalg.norm(covariance(gradients @ factor))))
+    points, gradients = _whitened(metric, points, gradients)
+    widest = np.linalg.eigvalsh(covariance(points))[-1]
+    return float(np.sqrt(widest * np.linalg.norm(covariance(gradients))))
 
 
 def misfit(metric: Array, points: Array, gradients: Array) -> float:
@@ -48,12 +47,16 @@ def misfit(metric: Array, points: Array, gradients: Array) -> float:
     After rescaling, that normal's gradient is minus the point. This is the variance of what is
     left over, in the coordinate with most.
     """
+    points, gradients = _whitened(metric, points, gradients)
+    return float((points + gradients).var(axis=0).max())
+
+
+def _whitened(metric: Array, points: Array, gradients: Array) -> tuple[Array, Array]:
+    """The points and gradients in the coordinates where `metric` is the identity."""
     if metric.ndim == 1:
-        left = points / np.sqrt(metric) + gradients * np.sqrt(metric)
-    else:
-        factor = np.linalg.cholesky(metric)
-        left = np.linalg.solve(factor, points.T).T + gradients @ factor
-    return float(left.var(axis=0).max())
+        return points / np.sqrt(metric), gradients * np.sqrt(metric)
+    factor = np.linalg.cholesky(metric)
+    return np.linalg.solve(factor, points.T).T, gradients @ factor
 
 
 def covariance(rows: Array) -> Array:

@@ -1,6 +1,7 @@
 """The No-U-Turn sampler, run on the user's program as written."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -8,10 +9,12 @@ import xarray as xr
 from stanflow import engines
 from stanflow.engines.progress import bars
 from stanflow.engines.run import Inits, starts
-from stanflow.errors import DataError, EngineError, StanflowError
+from stanflow.errors import DataError, EngineError
 from stanflow.inference.nuts import pilot
 from stanflow.problem import Problem
 from stanflow.quantities.draws import to_tree
+from stanflow.runs import NutsRun
+from stanflow.samplers.settings import require_known
 
 
 def fit(
@@ -59,15 +62,15 @@ def fit(
         run = engines.sample(code, problem.data, sampler, engine=problem.engine, progress=progress)
     except (DataError, EngineError) as error:
         raise type(error)(problem.source.locate(str(error))) from None
-    rejections = run.info.get("rejections", {})
-    info = run.info | {
-        "chosen": chosen,
-        "several_modes": several_modes,
-        "given": {name: value for name, value in asked.described().items() if name in given},
-        "seconds": run.info["seconds"] + seconds,
-        "rejections": {problem.source.locate(k): n for k, n in rejections.items()},
-    }
-    tree = to_tree(problem, run.draws, run.stats, method="nuts", seed=asked.seed, info=info)
+    record = replace(
+        NutsRun(**run.info),
+        chosen=chosen,
+        several_modes=several_modes,
+        given={name: value for name, value in asked.described().items() if name in given},
+        seconds=run.info["seconds"] + seconds,
+        rejections={problem.source.locate(k): n for k, n in run.info["rejections"].items()},
+    )
+    tree = to_tree(problem, run.draws, run.stats, method="nuts", seed=asked.seed, info=record)
     tree.attrs["chosen"] = chosen
     return tree
 
@@ -75,6 +78,5 @@ def fit(
 def _check_inits(problem: Problem, sampler: engines.Sampler) -> None:
     """Stan would ignore a misspelled name without a word."""
     named = {name for values in starts(sampler.inits, sampler.chains)[1] for name in values}
-    if unknown := sorted(map(str, named - problem.declarations.keys())):
-        parameters = ", ".join(declaration.name for declaration in problem.program.parameters)
-        raise StanflowError(f"inits names {unknown[0]!r}, but the parameters are: {parameters}")
+    parameters = [declaration.name for declaration in problem.program.parameters]
+    require_known("inits", sorted(map(str, named)), parameters, problem.declarations)

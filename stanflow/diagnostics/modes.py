@@ -1,0 +1,57 @@
+"""Checks for modes of the posterior that the draws leave out."""
+
+import xarray as xr
+
+from stanflow.findings import (
+    Finding,
+    Verdict,
+)
+from stanflow.inference import mode
+from stanflow.problem import Problem
+from stanflow.quantities.draws import parameters_of
+from stanflow.runs import (
+    ChainRun,
+    NormalRun,
+    NutsRun,
+)
+from stanflow.wording import share
+
+OTHER_MODES = 0.05
+_ORDER = "If the modes only swap labels, as in a mixture, declare the components `ordered`."
+
+
+def check_one_mode(run: NormalRun) -> list[Finding]:
+    """A normal approximation fails if much of the mass is in modes that it does not cover."""
+    if run.other_modes <= OTHER_MODES:
+        return []
+    message = (
+        f"The posterior has several modes, and about {share(run.other_modes)} of it lies "
+        "away from the one that was fitted."
+    )
+    return [Finding("modes", Verdict.FAIL, message, _ORDER)]
+
+
+def check_modes_were_sought(problem: Problem, tree: xr.DataTree) -> list[Finding]:
+    """A note if the model was too large for a search for other modes."""
+    size = sum(value[0].size for value in parameters_of(problem, tree["posterior"]).values())
+    # There are at least as many elements as free parameters, so small models need no evaluator.
+    if size <= mode.LARGEST or problem.evaluator().size <= mode.LARGEST:
+        return []
+    message = (
+        f"With over {mode.LARGEST} parameters no other mode was sought, and the approximation was "
+        "judged by its own draws, which cannot show mass where they do not go."
+    )
+    return [Finding("modes", Verdict.NOTE, message, "Compare with `nuts`.")]
+
+
+def check_modes_visited(tree: xr.DataTree, run: NutsRun | ChainRun) -> list[Finding]:
+    """Chains fail if they miss a known mode. R-hat cannot see a mode that no chain is in."""
+    missed = run.unvisited_modes if isinstance(run, ChainRun) else None
+    if missed is not None and missed > OTHER_MODES:
+        why = f"about {share(missed)} of it lies in modes that the draws miss"
+    elif isinstance(run, NutsRun) and run.several_modes and tree["posterior"].sizes["chain"] == 1:
+        why = "one chain cannot weigh them: a pilot run's chains settled in separate places"
+    else:
+        return []
+    message = f"The posterior has several modes, and {why}."
+    return [Finding("modes", Verdict.FAIL, message, f"Run several `chains`. {_ORDER}")]
