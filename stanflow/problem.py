@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -19,6 +20,7 @@ from stanflow.language.walk import find
 if TYPE_CHECKING:
     from stanflow.derive.measure.candidates import Probe
     from stanflow.derive.recognize.recognized import Recognized
+    from stanflow.derive.reparameterize.programs import Reparameterization
 
 DEFAULT_SEED = 84735
 _DERIVATION = "derivation"
@@ -101,6 +103,27 @@ class Problem:
             f"observations of {chosen}",
             lambda: observe(self.program, chosen, self._empty, self.probe),
         )
+
+    @property
+    def reparameterization(self) -> Reparameterization | None:
+        """The program in other coordinates, if it has hierarchical effects that can take them."""
+        return self.cache.get("reparameterization", self._reparameterize)
+
+    def _reparameterize(self) -> Reparameterization | None:
+        from stanflow.derive.reparameterize.effects import Hierarchy
+        from stanflow.derive.reparameterize.programs import Reparameterization
+
+        with suppress(Exception):  # the program can always be sampled as it is written
+            if not self.random_data and (hierarchy := Hierarchy(self.program)).effects:
+                form = Reparameterization(hierarchy)
+                engines.validate(form.sampled)
+                return form
+        return None
+
+    def first_sampled(self, *, reparameterize: bool = True) -> str:
+        """The program that NUTS runs first. A centred hierarchy gets other coordinates at once."""
+        form = self.reparameterization if reparameterize else None
+        return form.sampled if form and any(e.centred for e in form.effects) else self.source.text
 
     @property
     def probe(self) -> Probe:

@@ -8,7 +8,7 @@ that did not record it. None means unknown: no check may treat it as a good valu
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +43,12 @@ class NutsRun(MethodRun):
     """How the warm-up was done and why, as sentences for the user."""
     several_modes: bool | None = None
     """Whether the chains of the pilot run settled in separate modes."""
+    unidentified: bool | None = None
+    """Whether the pilot run found a direction that only the prior bounds."""
+    reparameterized: Sequence[str] | None = None
+    """The effects that were sampled in conditional coordinates."""
+    mended: Sequence[str] | None = None
+    """Why the sampler was run again, and with what changes, as sentences for the user."""
     given: Mapping[str, Any] | None = None
     """The settings that the user gave, as opposed to defaults and the pilot run's choices."""
 

@@ -39,16 +39,20 @@ _PARAMETERS_SHOWN = 4
 
 def fit(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
     """Draw from the posterior by `method`. While the compiler works, Python imports the rest."""
+    from stanflow import mending
     from stanflow.inference import registry
 
     registry.checked(method, seed=seed, **settings)
     kept = (settings.get("chains") or 4) * (settings.get("draws") or 1000)
     engines.require_room_for_draws(problem.program, problem.data, kept)
-    if method == "nuts" and (build := engines.prepare(problem.source.text, problem.engine)):
+    if method != "nuts":
+        return registry.run(problem, method, seed=seed, **settings)
+    code = problem.first_sampled(reparameterize=settings.get("reparameterize", True))
+    if build := engines.prepare(code, problem.engine):
         for module in _REPORT_IMPORTS:
             if build.is_alive():
                 import_module(module)
-    return registry.run(problem, method, seed=seed, **settings)
+    return mending.fit(problem, seed=seed, **settings)
 
 
 def report(

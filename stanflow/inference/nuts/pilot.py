@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from stanflow import engines
-from stanflow.arrays import Array
+from stanflow.arrays import Array, Draws
 from stanflow.engines import Sampler, Stretch
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import mode
 from stanflow.inference.nuts import metric as metrics
 from stanflow.inference.nuts import mode_search
+from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.inference.nuts.mode_search import MET, Modes
 from stanflow.problem import Problem
-from stanflow.quantities import terms
 
 FEWEST_CHAINS = 6  # in the first stage, which looks for the bulk of the posterior
 APPROACH_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)  # the tree depth of each of its stretches
@@ -42,26 +42,41 @@ class _UntrustedPilotError(Exception):
     """Why the pilot cannot be trusted."""
 
 
+class _UnidentifiedError(_UntrustedPilotError):
+    """The posterior is a ridge that only the prior bounds."""
+
+
 class Tuned(NamedTuple):
-    """The sampler to run, the choice in words, and whether the pilot found separate modes."""
+    """The sampler to run, the choice in words, and what the pilot found wrong with the model."""
 
     sampler: Sampler
     chosen: str
     several_modes: bool = False
+    unidentified: bool = False
 
 
-def tune(problem: Problem, sampler: Sampler, *, metric: str | None) -> Tuned:
+def tune(coordinates: AsWritten, sampler: Sampler, *, metric: str | None) -> Tuned:
     """Tune `sampler` by a pilot run. If the pilot fails, the sampler is returned unchanged."""
     try:
-        return _Pilot(problem, sampler, metric).run()
+        return _Pilot(coordinates, sampler, metric).run()
     except (_UntrustedPilotError, np.linalg.LinAlgError) as reason:
-        return Tuned(sampler, f"Stan's standard warm-up, because in a pilot run {reason}.")
+        chosen = f"Stan's standard warm-up, because in a pilot run {reason}."
+        return Tuned(sampler, chosen, unidentified=isinstance(reason, _UnidentifiedError))
     except StanflowError:  # if the fault is the program's or the data's, the sampler will say so
         return Tuned(sampler, "Stan's standard warm-up, because no pilot run was possible.")
 
 
+def typical_values(problem: Problem, sampler: Sampler) -> Draws | None:
+    """One point in the bulk of the posterior. None if it has several modes, or cannot be found."""
+    try:
+        return _Pilot(AsWritten(problem), sampler, None).typical_values()
+    except (StanflowError, np.linalg.LinAlgError):
+        return None
+
+
 class _Pilot:
-    def __init__(self, problem: Problem, sampler: Sampler, metric: str | None) -> None:
+    def __init__(self, coordinates: AsWritten, sampler: Sampler, metric: str | None) -> None:
+        problem, self.coordinates = coordinates.problem, coordinates
         self.problem, self.sampler, self.requested_metric = problem, sampler, metric
         self.explorer = engines.Explorer(problem.program, problem.data, seed=sampler.seed)
         if self.explorer.size == 0:
@@ -102,7 +117,7 @@ class _Pilot:
         if _disagreement(trial) > AGREED:
             raise _UntrustedPilotError("the chains did not agree")
         if inv_metric.ndim == 2 and self._unidentified(inv_metric, trial):
-            raise _UntrustedPilotError("the data left a combination of parameters undetermined")
+            raise _UnidentifiedError("the data left a combination of parameters undetermined")
         tuned = self._tuned(inv_metric, self._step_size(inv_metric, trial), self.points)
         kind = "dense" if inv_metric.ndim == 2 else "diagonal"
         return Tuned(
@@ -112,6 +127,17 @@ class _Pilot:
             f"Each chain went on from one of those, with {WARMUP} more iterations of warm-up."
             + remark,
         )
+
+    def typical_values(self) -> Draws | None:
+        """The centre of the chain whose log density is the median: a funnel's neck is higher."""
+        stretches = self._approach()
+        last = stretches[-1]
+        if _disagreement(last) > MET:
+            modes = mode_search.weigh_modes(self.problem, last)
+            if mode_search.starts_in_each_mode(stretches[-4], last, modes, 2) is not None:
+                return None
+        chain = np.argsort(last.heights)[len(last.heights) // 2]
+        return self.explorer.values(last.points[chain].mean(axis=0, keepdims=True))
 
     def _step_size(self, inv_metric: Array, trial: Stretch) -> float:
         """The step size from the trial, lengthened if the posterior is nearly normal.
@@ -276,7 +302,7 @@ class _Pilot:
             return False
         centre = _pooled(stretch.points).mean(axis=0)
         points = np.vstack([centre, centre + ridges, centre - ridges])
-        likelihood = terms.totals(self.problem, self.explorer.values(points)).likelihood
+        likelihood = self.coordinates.log_likelihood(self.explorer.values(points))
         prior = self.explorer.log_densities_and_gradients(points)[0] - likelihood
         precision = 2 * prior[0] - prior[1:].reshape(2, -1).sum(axis=0)  # the posterior's is 1
         return not np.all(precision < PRIOR_SHARE)

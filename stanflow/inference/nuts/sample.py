@@ -1,16 +1,19 @@
-"""The No-U-Turn sampler, run on the user's program as written."""
+"""The No-U-Turn sampler, in the program's own coordinates or in better ones for its effects."""
 
 import time
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from stanflow import engines
+from stanflow.arrays import Draws
 from stanflow.engines.progress import bars
 from stanflow.engines.run import Inits, starts
 from stanflow.errors import DataError, EngineError
 from stanflow.inference.nuts import pilot
+from stanflow.inference.nuts.coordinates import AsWritten, conditional
 from stanflow.problem import Problem
 from stanflow.quantities.draws import to_tree
 from stanflow.runs import NutsRun
@@ -24,17 +27,20 @@ def fit(
     draws: int | None = None,
     seed: int,
     warmup: int | None = None,
-    thin: int = 1,
+    thin: int | None = None,
     inits: Inits = None,
     adapt_delta: float | None = None,
     max_treedepth: int | None = None,
     metric: str | None = None,
     threads: int | None = None,
+    reparameterize: bool = True,
     progress: bool = True,
 ) -> xr.DataTree:
     """Sample the posterior, keeping `draws` draws of each chain.
 
     A pilot run does the warm-up, under the settings given. With `warmup` or `inits`, Stan does.
+    A centred hierarchy gets conditional coordinates from the start, and any other hierarchy gets
+    them if its run diverges. Initial values are in the program's own coordinates, and keep those.
     """
     optional = {
         "draws": draws,
@@ -46,33 +52,67 @@ def fit(
         "threads": threads,
     }
     given: dict[str, Any] = {name: value for name, value in optional.items() if value is not None}
-    asked = engines.Sampler(chains=chains, thin=thin, seed=seed, **given)
+    asked = engines.Sampler(chains=chains, thin=thin or 1, seed=seed, **given)
     _check_inits(problem, asked)
-    code = problem.source.text
-    engines.prepare(code, problem.engine)
-    began = time.perf_counter()
-    if warmup is not None or inits is not None or metric == "unit_e":
-        tuned = pilot.Tuned(asked, "Stan's standard warm-up, with the settings given.")
-    else:
-        with bars(["Pilot run"], show=progress):
-            tuned = pilot.tune(problem, asked, metric=metric)
-    sampler, chosen, several_modes = tuned
-    seconds = time.perf_counter() - began
-    try:
-        run = engines.sample(code, problem.data, sampler, engine=problem.engine, progress=progress)
-    except (DataError, EngineError) as error:
-        raise type(error)(problem.source.locate(str(error))) from None
+    reparameterize = reparameterize and not any(starts(inits, chains)[1])
+    first = problem.first_sampled(reparameterize=reparameterize)
+    engines.prepare(first, problem.engine)
+    began, building = time.perf_counter(), 0.0
+
+    def sample(coordinates: AsWritten) -> tuple[engines.Run, pilot.Tuned]:
+        nonlocal building
+        engines.prepare(coordinates.problem.source.text, problem.engine)
+        if warmup is not None or inits is not None or metric == "unit_e":
+            tuned = pilot.Tuned(asked, "Stan's standard warm-up, with the settings given.")
+        else:
+            with bars(["Pilot run"], show=progress):
+                tuned = pilot.tune(coordinates, asked, metric=metric)
+        called = time.perf_counter()
+        run = _run(coordinates, tuned.sampler, progress)
+        building += time.perf_counter() - called - run.info["seconds"]
+        return run, tuned
+
+    coordinates = AsWritten(problem)
+    if first != problem.source.text and (typical := pilot.typical_values(problem, asked)):
+        coordinates = conditional(problem, typical) or coordinates
+    run, tuned = sample(coordinates)
+    has_other_fault = tuned.several_modes or tuned.unidentified or coordinates.effects
+    diverged = "diverging" in run.stats and run.stats["diverging"].any()
+    retry = reparameterize and diverged and not has_other_fault
+    if retry and (better := conditional(problem, _median_draw(problem, run))):
+        coordinates, (run, tuned) = better, sample(better)
     record = replace(
         NutsRun(**run.info),
-        chosen=chosen,
-        several_modes=several_modes,
+        chosen=tuned.chosen,
+        several_modes=tuned.several_modes,
+        unidentified=tuned.unidentified or None,
+        reparameterized=coordinates.effects or None,
         given={name: value for name, value in asked.described().items() if name in given},
-        seconds=run.info["seconds"] + seconds,
-        rejections={problem.source.locate(k): n for k, n in run.info["rejections"].items()},
+        seconds=time.perf_counter() - began - building,
     )
     tree = to_tree(problem, run.draws, run.stats, method="nuts", seed=asked.seed, info=record)
-    tree.attrs["chosen"] = chosen
+    tree.attrs["chosen"] = tuned.chosen
     return tree
+
+
+def _run(coordinates: AsWritten, sampler: engines.Sampler, progress: bool) -> engines.Run:
+    problem, source = coordinates.problem, coordinates.problem.source
+    try:
+        run = engines.sample(
+            source.text, problem.data, sampler, engine=problem.engine, progress=progress
+        )
+    except (DataError, EngineError) as error:
+        raise type(error)(source.locate(str(error))) from None
+    rejections = {source.locate(message): n for message, n in run.info["rejections"].items()}
+    return coordinates.restore(replace(run, info=run.info | {"rejections": rejections}))
+
+
+def _median_draw(problem: Problem, run: engines.Run) -> Draws:
+    """The parameters at the draw whose log density is the median."""
+    lp = run.stats["lp"]
+    chain, draw = np.unravel_index(np.argsort(lp, axis=None)[lp.size // 2], lp.shape)
+    names = (declaration.name for declaration in problem.program.parameters)
+    return {name: run.draws[name][chain, draw][None] for name in names if name in run.draws}
 
 
 def _check_inits(problem: Problem, sampler: engines.Sampler) -> None:

@@ -1,0 +1,164 @@
+"""The user's program, with its hierarchical effects in coordinates that have no funnel.
+
+An effect with the prior normal(m, s), whose likelihood is near normal with some precision, has a
+conditional posterior that is near normal too. The sampler moves its standardised value:
+
+    vector[J] theta;                    vector[J] theta_raw;
+    ...                                 ...
+    theta ~ normal(mu, tau);            real sd = inv_sqrt(inv_square(tau) + precision[j]);
+                                        real pull = score[j] - precision[j] * mu;
+                                        theta[j] = mu + sd * (theta_raw[j] + sd * pull);
+                                        log_jacobian += log(sd);
+
+The score is the likelihood's precision times its own estimate. Both are data, so one compiled
+program serves every choice of them: with a precision of 0 it is non-centred. The user's own blocks
+follow unchanged. An element can read only those that were set before it, so the Jacobian is
+triangular, and the posterior is the same for any such data, provided that each element is set once.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+from stanflow.derive.emit.assemble import block, source_line
+from stanflow.derive.emit.densities.log_densities import each_element
+from stanflow.derive.reparameterize.effects import Effect, Hierarchy, location_and_scale
+from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, code, expr, negate
+from stanflow.derive.syntax.elements import length, select
+from stanflow.derive.syntax.flow import expand, indices_of, prune
+from stanflow.derive.syntax.scope import plain
+from stanflow.derive.term import Term
+from stanflow.language import to_stan
+from stanflow.language.tree import Assignment, Declaration, Expr, Increment, Program, Type, Variable
+
+_REAL = Type("real")
+
+
+class Reparameterization:
+    """The programs for the effects of a hierarchy, and the names of what they report."""
+
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        self._hierarchy, self._scope, self.effects = hierarchy, hierarchy.scope, hierarchy.effects
+        self.log_jacobian, self.described, self.factor, self.shift = map(
+            self._scope.fresh, ("log_jacobian", "elements_described", "factor", "shift")
+        )
+        self._sd, self._cholesky, self._standard = map(
+            self._scope.fresh, ("conditional_sd", "cholesky", "standardised")
+        )
+
+    @cached_property
+    def sampled(self) -> str:
+        """The program that the sampler runs."""
+        purpose = "the same posterior, with its hierarchical effects in other coordinates"
+        return f"// Derived by stanflow: {purpose}.\n{to_stan(self._rewritten(self.effects, ()))}"
+
+    def probe(self, effect: Effect) -> str:
+        """A program whose gradient in `effect` is that of the effect's likelihood alone.
+
+        Later effects have their new coordinates, so they follow it as far as the data allow. It
+        reports the effect's factor and shift, and how many elements its priors have described.
+        """
+
+        def cancel(term: Term) -> Body:
+            assert term.density
+            variate, jacobian = term.density.variate, Variable(self.log_jacobian)
+            size = length(self._scope, variate) if self._scope.rank(variate) else ONE
+            return (
+                *add_to(jacobian, negate(term.amount())),
+                *add_to(jacobian, expr("-log(x)", x=variate) if effect.positive else ZERO),
+                *add_to(Variable(self.described), size),
+            )
+
+        first = Declaration(_REAL, self.described, ZERO), *self._at_priors(effect, cancel)
+        program = self._rewritten(self.effects[self.effects.index(effect) + 1 :], first)
+        reported = {self.factor: effect.factor, self.shift: effect.shift}
+        generated = tuple(Declaration(_REAL, name, value) for name, value in reported.items())
+        return to_stan(replace(program, generated_quantities=generated))
+
+    def _rewritten(self, effects: Sequence[Effect], first: Body) -> Program:
+        """The program with `effects` as transformed parameters, which are set after `first`."""
+        program, raw = self._hierarchy.program, {effect.name: effect.raw for effect in effects}
+        data, transformed, model = list(program.data), list(first), list(program.model)
+        parameters = tuple(
+            Declaration(plain(d.type), raw[d.name]) if d.name in raw else d
+            for d in program.parameters
+        )
+        for effect in effects:
+            declared = plain(self._scope.declarations[effect.name].type)
+            data += [Declaration(declared, name) for name in (effect.precision, effect.score)]
+            transformed.append(Declaration(declared, effect.name))
+            transformed += self._at_priors(effect, partial(self._set, effect))
+            if effect.positive:
+                model += each_element(self._scope, Variable(effect.name), partial(_bound, effect))
+        return replace(
+            program,
+            data=tuple(data),
+            transformed_data=self._hierarchy.setup,
+            parameters=parameters,
+            transformed_parameters=(
+                Declaration(_REAL, self.log_jacobian, ZERO),
+                *transformed,
+                *program.transformed_parameters,
+            ),
+            model=(*model, Increment("target", Variable(self.log_jacobian))),
+        )
+
+    def _at_priors(self, effect: Effect, change: Callable[[Term], Body]) -> Body:
+        """The statements that an effect's priors need, with `change` in the place of each prior."""
+        priors = set(map(id, effect.priors))
+        body = expand(
+            self._hierarchy.body, Term, lambda t: block(change(t)) if id(t) in priors else ()
+        )
+        return block(prune(body, [self.log_jacobian, self.described, effect.name]))
+
+    def _set(self, effect: Effect, term: Term) -> Body:
+        """Statements that give its value to the element, or the vector, that a prior describes."""
+        density, scope = term.density, self._scope
+        assert density
+        variate, (location, scale) = density.variate, location_and_scale(density)
+        if not scope.rank(variate):
+            return source_line(term), *self._set_element(effect, variate, location, scale)
+        size, names = length(scope, variate), {"L": self._cholesky, "z": self._standard}
+        factor = scale if "cholesky" in density.family else expr("cholesky_decompose(x)", x=scale)
+
+        def given_the_earlier(indices: list[Expr]) -> Body:
+            values = {key: Variable(name) for key, name in names.items()} | {"k": indices[0]}
+            place = select(scope, variate, indices)
+            mean = expr("m + L[k] * z", m=select(scope, location, indices), **values)
+            return (
+                *self._set_element(effect, place, mean, expr("L[k, k]", **values)),
+                *code("z[k] = (x - mean) / L[k, k];", x=place, mean=mean, **values),
+            )
+
+        return (
+            source_line(term),
+            Declaration(Type("matrix", (size, size)), self._cholesky, factor),
+            Declaration(Type("vector", (size,)), self._standard, expr("rep_vector(0, n)", n=size)),
+            *each_element(scope, variate, given_the_earlier),
+        )
+
+    def _set_element(self, effect: Effect, place: Expr, location: Expr, scale: Expr) -> Body:
+        indices, sd = indices_of(place), Variable(self._sd)
+        precision, score = at(effect.precision, indices), at(effect.score, indices)
+        if effect.shift != ZERO:
+            score = expr("score - precision * a", score=score, precision=precision, a=effect.shift)
+        if effect.factor != ONE:
+            score = expr("b * score", b=effect.factor, score=score)
+            precision = expr("precision * square(b)", precision=precision, b=effect.factor)
+        template = "m + sd * (z + sd * (score - precision * m))"
+        value = expr(
+            "sd * (z + sd * score)" if location == ZERO else template,
+            **{"m": location, "sd": sd, "z": at(effect.raw, indices)},
+            **{"score": score, "precision": precision},
+        )
+        width = expr("inv_sqrt(inv_square(s) + precision)", s=scale, precision=precision)
+        return (
+            Declaration(_REAL, sd.name, width),
+            Assignment(place, "=", expr("exp(x)", x=value) if effect.positive else value),
+            *add_to(Variable(self.log_jacobian), expr("log(sd)", sd=sd)),
+        )
+
+
+def _bound(effect: Effect, indices: list[Expr]) -> Body:
+    """What the declared bound of a positive effect adds to the target of the user's program."""
+    return (Increment("target", expr("log(x)", x=at(effect.name, indices))),)

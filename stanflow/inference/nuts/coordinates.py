@@ -1,0 +1,142 @@
+"""The coordinates in which NUTS runs: the program's own, or conditional ones for its effects.
+
+`derive/reparameterize` writes the program. Here its data are estimated, from the gradient and the
+curvature of each effect's likelihood at typical values, and its density is proved to be the user's.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stanflow import engines
+from stanflow.arrays import Array, Draws, take
+from stanflow.derive.reparameterize.effects import Effect
+from stanflow.derive.reparameterize.programs import Reparameterization
+from stanflow.errors import EngineError, StanflowError
+from stanflow.language import Source
+from stanflow.problem import Problem
+from stanflow.quantities import terms
+
+_PROBES = 8  # random directions, from which the diagonal of the curvature is estimated
+_NUDGE = 1e-6
+_TEST_POINTS = 5
+_MOST_DIFFERENCED = 300  # elements whose Jacobian is also checked by finite differences
+_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class AsWritten:
+    """The user's own coordinates. `problem` is what the sampler runs."""
+
+    problem: Problem
+
+    @property
+    def effects(self) -> tuple[str, ...]:
+        """The parameters that have other coordinates than the user gave them."""
+        return ()
+
+    def log_likelihood(self, values: Draws) -> Array:
+        """The total log-likelihood, at values of the sampled program's parameters."""
+        return terms.totals(self.problem, values).likelihood
+
+    def restore(self, run: engines.Run) -> engines.Run:
+        """The run as the user's program would have written it."""
+        return run
+
+
+@dataclass(frozen=True)
+class Conditional(AsWritten):
+    """Each effect of the `original` problem is standardised by its conditional posterior."""
+
+    original: Problem
+    form: Reparameterization
+
+    @property
+    def effects(self) -> tuple[str, ...]:
+        return tuple(effect.name for effect in self.form.effects)
+
+    def log_likelihood(self, values: Draws) -> Array:
+        evaluator = self.problem.evaluator()
+        values = evaluator.constrain(evaluator.unconstrain(values), transformed=True)
+        return terms.totals(self.original, values).likelihood
+
+    def restore(self, run: engines.Run) -> engines.Run:
+        added = {self.form.log_jacobian, *(effect.raw for effect in self.form.effects)}
+        order = list(self.original.declarations)
+        kept = sorted(run.draws.keys() - added, key=lambda n: (order.index(n.split(".")[0]), n))
+        lp = run.stats["lp"] - run.draws[self.form.log_jacobian]
+        return replace(run, draws={n: run.draws[n] for n in kept}, stats=run.stats | {"lp": lp})
+
+
+def conditional(problem: Problem, typical: Draws) -> Conditional | None:
+    """Coordinates that suit the posterior around one draw, `typical`. None if there are none."""
+    if (form := problem.reparameterization) is None:
+        return None
+    data, values = dict(problem.data), dict(typical)
+    try:
+        for effect in reversed(form.effects):
+            probe = engines.Evaluator(form.probe(effect), data, fallback=False)
+            data[effect.precision], data[effect.score] = _likelihood(form, effect, probe, values)
+            values[effect.raw] = np.zeros_like(values[effect.name])
+        _require_same_posterior(problem, form, data, values)
+    except StanflowError:
+        return None
+    source = Source.from_code(form.sampled, f"{problem.source.name} (reparameterized)")
+    sampled = replace(problem, source=source, binding=problem.binding.with_data(**data))
+    return Conditional(sampled, problem, form)
+
+
+def _likelihood(
+    form: Reparameterization, effect: Effect, probe: engines.Evaluator, values: Draws
+) -> tuple[Array, Array]:
+    """The precision and the score of each element's likelihood, by one step of Newton's method."""
+    point, at = _positions(probe, effect, values)
+    reported = take(probe.constrain(point[None], transformed=True, generated=True), 0)
+    if reported[form.described] != len(at):
+        raise EngineError(f"the elements of '{effect.name}' do not have one prior each")
+    nudges = _NUDGE * np.maximum(np.abs(point[at]), 1)
+    nudges = nudges * np.random.default_rng(0).choice([-1, 1], (_PROBES, len(at)))
+    points = np.tile(point, (1 + _PROBES, 1))
+    points[1:, at] += nudges
+    gradients = probe.log_densities_and_gradients(points)[1][:, at]
+    precision = np.maximum(np.mean((gradients[0] - gradients[1:]) / nudges, axis=0), 0)
+    score = np.where(precision > 0, gradients[0] + precision * point[at], 0)
+    factor, shift = reported[form.factor], reported[form.shift]
+    precision, shape = precision / factor**2, values[effect.name].shape[1:]
+    return precision.reshape(shape), (score / factor + precision * shift).reshape(shape)
+
+
+def _positions(evaluator: engines.Evaluator, effect: Effect, values: Draws) -> tuple[Array, Array]:
+    """The unconstrained point of one draw, and where the elements of an effect lie in it."""
+    if not (value := values[effect.name]).size:
+        raise EngineError(f"'{effect.name}' has no elements")
+    ramp = np.linspace(1, 2, value.size).reshape(value.shape)
+    moved = values | {effect.name: value * np.exp(ramp) if effect.positive else value + ramp}
+    point, other = (evaluator.unconstrain(each)[0] for each in (values, moved))
+    return point, np.argsort(other - point)[-value.size :]
+
+
+def _require_same_posterior(
+    problem: Problem, form: Reparameterization, data: Draws, values: Draws
+) -> None:
+    """Raise EngineError unless the two programs' log densities differ by the log Jacobian alone."""
+    original = engines.Evaluator(problem.source.text, problem.data, fallback=False)
+    sampled = engines.Evaluator(form.sampled, data, fallback=False)
+
+    def mapped(points: Array) -> tuple[Array, Array]:
+        """The user's unconstrained points for these, and the log Jacobian that is reported."""
+        variables = sampled.constrain(points, transformed=True)
+        return original.unconstrain(variables), variables[form.log_jacobian]
+
+    centre = sampled.unconstrain(values)
+    points = centre + np.random.default_rng(0).normal(0, 0.1, (_TEST_POINTS, sampled.size))
+    theirs, log_jacobian = mapped(points)
+    densities = original.log_densities(theirs)
+    gaps = sampled.log_densities(points) - log_jacobian - densities
+    if not np.ptp(gaps) <= _TOLERANCE * (1 + np.abs(densities).max() / 1000):
+        raise EngineError("the reparameterized program has another density")
+    if sampled.size <= _MOST_DIFFERENCED:
+        steps = 1e-5 * np.eye(sampled.size)
+        slopes = (mapped(points[0] + steps)[0] - mapped(points[0] - steps)[0]) / 2e-5
+        if not abs(np.linalg.slogdet(slopes)[1] - log_jacobian[0]) <= 1e-3:
+            raise EngineError("the reparameterized program has another Jacobian")

@@ -1,0 +1,18 @@
+data {
+  int N;
+  int J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] x;
+  vector[N] y;
+}
+parameters {
+  real mu;
+  real<lower=0> tau;
+  matrix[J, 2] b;
+}
+model {
+  mu ~ normal(0, 2);
+  tau ~ normal(0, 1);
+  to_vector(b) ~ normal(mu, tau);
+  y ~ normal(b[g, 1] + b[g, 2] .* x, 1);
+}

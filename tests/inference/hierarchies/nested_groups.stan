@@ -1,0 +1,23 @@
+data {
+  int N;
+  int J;
+  array[N] int<lower=1, upper=J> g;
+  int K;
+  array[J] int<lower=1, upper=K> h;
+  vector[N] y;
+}
+parameters {
+  real mu;
+  real<lower=0> tau;
+  real<lower=0> t2;
+  vector[J] a;
+  vector[K] b;
+}
+model {
+  mu ~ normal(0, 2);
+  tau ~ normal(0, 1);
+  t2 ~ normal(0, 1);
+  a ~ normal(b[h], tau);
+  b ~ normal(mu, t2);
+  y ~ normal(a[g], 1);
+}
