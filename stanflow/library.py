@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stanflow.errors import DataError, ProgramError
+from stanflow.wording import closest
 
 if TYPE_CHECKING:
     from stanflow.binding import Binding
@@ -85,7 +85,7 @@ def _hint(name: str) -> str:
     for suffix in (".stan", ".txt"):  # Windows hides them
         if os.path.isfile(name + suffix):  # noqa: PTH113
             return f" Did you mean {name}{suffix}?"
-    close = get_close_matches(Path(name).stem, names(), n=3)
+    close = closest(Path(name).stem, names(), 3)
     guess = f" Did you mean {' or '.join(close)}?" if close else ""
     return f"{guess} `stanflow models` lists the library."
 

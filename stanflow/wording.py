@@ -1,7 +1,7 @@
-"""Numbers and places as findings put them."""
+"""The phrases that messages share: numbers, plurals, lists and spelling suggestions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -26,6 +26,11 @@ def number(value: float, error: float | None = None) -> str:
     return f"{value:z,.{max(-last, 0)}f}"
 
 
+def exact(value: float) -> str:
+    """A value from the user's data, to twelve significant digits."""
+    return f"{value:.12g}"
+
+
 def share(fraction: float) -> str:
     """A percentage that is 0% or 100% only when it is exactly that."""
     percent = 100 * float(fraction)
@@ -37,15 +42,42 @@ def share(fraction: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """`1 row` or `2,500 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """`a, b, c`, or the first `most` items and how many more. It suits lists of values."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
 def listed(items: Sequence[str], most: int = 4) -> str:
-    """`a, b and c`, or the first few and how many more."""
-    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else list(items)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    """`a, b and c`, or the first `most` items and how many more. It suits a sentence."""
+    if 1 < len(items) <= most:
+        return f"{listing(items[:-1], most)} and {items[-1]}"
+    return listing(items, most)
+
+
+def quoted(items: Iterable[object], most: int = 8) -> str:
+    """`'a', 'b', 'c'`: a `listing` of labels or column names."""
+    return listing(map(repr, items), most)
+
+
+def closest(name: str, choices: Iterable[str], most: int = 1) -> list[str]:
+    """The choices that `name` may be a misspelling of, best first, ignoring letter case."""
+    from difflib import get_close_matches
+
+    folded = {choice.casefold(): choice for choice in choices}
+    return [folded[match] for match in get_close_matches(name.casefold(), folded, n=most)]
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """` Did you mean 'x'?`, to append to a message; empty if no choice is close."""
+    return "".join(f" Did you mean {match!r}?" for match in closest(name, choices))
 
 
 def at(span: "Span") -> dict[str, Any]:
-    """The `line` and `file` of a finding that blames `span`."""
+    """The `line` and `file` of a finding that points to `span`."""
     return {"line": span.line or None, "file": span.file}

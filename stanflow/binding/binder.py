@@ -9,32 +9,25 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.binding import feeds
-from stanflow.binding.data_block import declarations
-from stanflow.binding.data_block.conform import (
-    check_index,
-    conform,
-    expected_shape,
-    plain,
-    require_finite,
-    written,
-)
+from stanflow.binding.data_block import conform, declarations
 from stanflow.binding.data_block.declarations import extents, is_opaque, leading_size, size_names
 from stanflow.binding.data_block.defaults import by_label, compute_default
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.indexes.alignment import Keys
 from stanflow.binding.indexes.arrangement import Arranger, Groups
 from stanflow.binding.indexes.numbering import positions
-from stanflow.binding.indexes.roles import row_use
 from stanflow.binding.indexes.shared import SharedIndexes, number_indexes
 from stanflow.binding.indexes.traits import Role
+from stanflow.binding.missing_rows import bind_complete_rows
 from stanflow.binding.record import Binding
 from stanflow.binding.review import review, unfed
-from stanflow.binding.table.columns import Column, MissingValuesError, label
+from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import encode, refuse_slips
-from stanflow.binding.table.tables import ReadOptions, Table, read_table
-from stanflow.binding.words import counted, listing, suggestion
+from stanflow.binding.table.table import ReadOptions, Table
+from stanflow.binding.table.tables import read_table
 from stanflow.errors import DataError
 from stanflow.language import tree
+from stanflow.wording import listing, plural, suggestion
 
 
 def bind(
@@ -52,53 +45,12 @@ def bind(
     `defaults`. Sizes follow from what they size. A default may be anything that `bind` takes, or
     an expression over earlier variables.
     """
+
+    def bind_table(table: Table) -> Binding:
+        return _Binder(program, table, bind or {}, defaults or {}).run()
+
     table = read_table(data, options)
-    gaps = []
-    while True:
-        try:
-            binding = _Binder(program, table, bind or {}, defaults or {}).run()
-            break
-        except MissingValuesError as error:
-            if not drop_missing:
-                raise
-            column = error.column
-            rows = error.positions + 1 if column.rows is None else column.rows[error.positions]
-            shorter = table.without(rows) if column.tabular else None
-            if shorter is None or shorter.kept is None or not len(shorter.kept):
-                why = "it is not part of a table" if shorter is None else "no row would be left"
-                raise DataError(
-                    f"cannot drop the rows where {column.title} is missing: {why}."
-                ) from error
-            table = shorter
-            gaps.append((column.title, rows))
-    if not gaps:
-        return binding
-    dropped = np.sort(np.concatenate([rows for _, rows in gaps]))
-    if binding.rows and table.kept is not None:
-        _refuse_moved_rows(program, binding, dropped[dropped <= table.kept[-1]], table.kept[0])
-    note = (
-        f"Dropped {counted(len(dropped), 'row')} with missing values in "
-        f"{listing(title for title, _ in gaps)}: {listing(dropped)}."
-    )
-    return replace(binding, notes=(note, *binding.notes))
-
-
-def _refuse_moved_rows(program: tree.Program, binding: Binding, dropped: Array, first: int) -> None:
-    """Rows after the `dropped` ones move up, which changes a model that goes by their positions."""
-    use = row_use(program, str(binding.rows))
-    pointers = [name for name, size in binding.indexes.items() if size == binding.rows]
-    if pointers:
-        why = f"{listing(pointers)} points to rows by their numbers"
-    else:
-        why = f"line {use.line} relies on the order of the rows"
-        if use.role != Role.NUMBER:  # a series may start later, but not close a gap
-            dropped = dropped[(dropped > first) & (use.role == Role.ORDERED)]
-    if len(dropped):
-        raise DataError(
-            f"cannot drop row{'s' * (len(dropped) > 1)} {listing(dropped)}: {why}, and the later "
-            "ones would move up. Give the program a time index, which keeps its gaps; or, if they "
-            "may move, remove the rows yourself."
-        )
+    return bind_complete_rows(program, table, bind_table) if drop_missing else bind_table(table)
 
 
 class _Binder:
@@ -115,9 +67,6 @@ class _Binder:
         self.declared = {declaration.name: declaration for declaration in program.data}
         self.sizes = declarations.sizes(program)
         self.indexes = declarations.indexes(program)
-        self.optional = {
-            n for n in self.indexes if declarations.may_be_zero(program, self.declared[n])
-        }
         self.sources: dict[str, Source] = {}
         self.values: dict[str, Array] = {}
         self.data: dict[str, Any] = {}
@@ -171,16 +120,16 @@ class _Binder:
         name, table = declaration.name, self.table
         if is_opaque(declaration.type):
             if name in self.given or name in table.values:
-                self.data[name] = plain(self.given.get(name, table.values.get(name)))
+                self.data[name] = conform.plain(self.given.get(name, table.values.get(name)))
                 self.described[name] = "given"
         elif isinstance(self.given.get(name), Mapping) and name not in self.indexes:
-            pass  # Values by label wait for the labels.
+            pass  # Values given by label are placed by `fill`, once the labels are known.
         elif name in self.given:
             self.sources[name] = feeds.interpret(declaration, self.given[name], table)
         elif name in table.values:
             source = feeds.read(Feed(column=name), table)
-            # A column that varies is no size, whatever its name.
-            if name not in self.sizes or table.length is None or _is_constant(source.column):
+            # A column whose values vary cannot be a size, even if it is named like one.
+            if name not in self.sizes or table.length is None or source.column.is_constant():
                 self.sources[name] = source
         elif other := self.in_another_case(declaration):
             self.sources[name] = other
@@ -193,16 +142,13 @@ class _Binder:
         """The column `Mass` for `mass`, if it suits and nothing else could be meant."""
         name, default = declaration.name, self.defaults.get(declaration.name)
         key = feeds.column_for(name, self.declared, self.table)
-        if (
-            key is None
-            or name in self.sizes
-            or (isinstance(default, str) and self.table.find(default))
-        ):
+        has_default_column = isinstance(default, str) and self.table.find(default)
+        if key is None or name in self.sizes or has_default_column:
             return None
         source = feeds.read(Feed(column=key), self.table)
         if extents(declaration.type):
             return source if source.column.cells.ndim else None
-        return source if _is_constant(source.column) else None
+        return source if source.column.is_constant() else None
 
     def code(self, shared: SharedIndexes) -> None:
         """Code the indexes into one size, and take the size from them if it is open."""
@@ -221,7 +167,7 @@ class _Binder:
                 self.described[size] = f"the number of {what} in {title}"
             elif (stated := self.sources[size].column.numbers().flat[0]) != count:
                 raise DataError(
-                    f"{title} has {counted(count, 'label')}, but {size} is given as {stated:g}. "
+                    f"{title} has {plural(count, 'label')}, but {size} is given as {stated:g}. "
                     f"Leave {size} out: it follows from the labels."
                 )
             if levels:
@@ -233,9 +179,8 @@ class _Binder:
             names = levels or positions(last)
             self.groups[tree.Variable(size)] = Groups(names, codes, bool(levels), by_sorting)
         elif levels:
-            self.picked |= dict.fromkeys(
-                declarations.lengths_picked(self.program, members[0]), levels
-            )
+            lengths = declarations.lengths_picked(self.program, members[0])
+            self.picked |= dict.fromkeys(lengths, levels)
 
     def convert(self, declaration: tree.Declaration, source: Source) -> Array:
         name, feed = declaration.name, source.feed
@@ -247,15 +192,12 @@ class _Binder:
         values = source.numbers(declaration)
         if feed.formula is not None and values.ndim == 2:
             self.notes += review(self.program, name, feed.formula, values)
-        if np.isinf(values).any() and declarations.must_be_finite(
-            self.program, name, source.from_rows
-        ):
-            require_finite(values, source.column)
+        conform.require_finite(self.program, name, values, source.column, source.from_rows)
         if not extents(declaration.type) and source.from_rows and values.size > 1:
-            if not _is_constant(source.column):
+            if not source.column.is_constant():
                 raise DataError(
                     f"{source.column.title} has {len(values)} rows that differ, but "
-                    f"`{written(declaration)}` is a single number. Give it as {name}=NUMBER, or "
+                    f"`{conform.written(declaration)}` is a single number. Give it as {name}=NUMBER, or "
                     "declare an array."
                 )
             return np.asarray(values.flat[0])
@@ -268,10 +210,10 @@ class _Binder:
             self.sources[name], self.values[name] = arranged.source, arranged.values
             self.notes += arranged.notes
             shown = given if arranged.source.feed.per_group else arranged.source
-            self.described[name] = shown.describe() + arranged.how
+            self.described[name] = shown.describe(default=name in self.defaulted) + arranged.how
 
     def infer_sizes(self) -> None:
-        # A size that stands alone speaks before one with something added to it.
+        # An axis sized by `N` alone takes precedence over one sized by `N + 1`.
         for name in sorted(self.values, key=lambda n: None in size_names(self.declared[n].type)):
             values = self.values[name]
             lengths = extents(self.declared[name].type)
@@ -289,13 +231,8 @@ class _Binder:
                     self.described[size] = f"from the number of {what} of {name}"
 
     def require_all(self) -> None:
-        lacking = [
-            declaration
-            for name, declaration in self.declared.items()
-            if not any(
-                name in found for found in (self.values, self.data, self.given, self.defaults)
-            )
-        ]
+        supplied = {*self.values, *self.data, *self.given, *self.defaults}
+        lacking = [d for d in self.declared.values() if d.name not in supplied]
         follows = {
             size for d in lacking for size in (*size_names(d.type), self.indexes.get(d.name))
         }
@@ -303,7 +240,7 @@ class _Binder:
             name: int(v) for name, v in self.values.items() if name in self.sizes and not v.ndim
         }
         for declaration in list(lacking):
-            shape = expected_shape(declaration.type, scalars)
+            shape = conform.expected_shape(declaration.type, scalars)
             if 0 in shape and None not in shape:
                 self.values[declaration.name] = np.empty(0)
                 self.described[declaration.name] = "empty"
@@ -323,20 +260,12 @@ class _Binder:
         )
         if values.ndim == 0 and extents(declaration.type):
             self.sources[name] = replace(source, feed=Feed(constant=float(values)))
-        if (
-            name in self.defaulted
-            and name in self.sources
-            and "default" not in self.described[name]
-        ):
-            self.described[name] = f"default: {self.described[name].removeprefix('given as ')}"
-        index = name in self.indexes
-        value = self.data[name] = conform(
-            declaration, values, source.column, self.data, index=index
-        )
-        if index and name not in self.optional:
+        column, index = source.column, name in self.indexes
+        self.data[name] = conform.conform(declaration, values, column, self.data, index=index)
+        if index and not declarations.may_be_zero(self.program, declaration):
             length = self.values.get(self.indexes[name] or "", np.inf)
-            check_index(name, np.asarray(value), source.column, float(length))
-        if values.ndim > 1 and None in expected_shape(declaration.type, self.data):
+            conform.check_index(name, np.asarray(self.data[name]), column, float(length))
+        if values.ndim > 1 and None in conform.expected_shape(declaration.type, self.data):
             self.notes.append(f"The shape of {name} could not be checked before running Stan.")
 
     def fill(self, declaration: tree.Declaration) -> None:
@@ -349,7 +278,7 @@ class _Binder:
             found = by_label(name, self.given[name], labels, self.values.get(name))
             self.values[name], self.described[name] = found
         elif rule is None:
-            raise DataError(f"nothing feeds `{written(declaration)}`. Give {name}=VALUE.")
+            raise DataError(f"nothing feeds `{conform.written(declaration)}`. Give {name}=VALUE.")
         else:
             self.defaulted.append(name)
 
@@ -385,7 +314,3 @@ class _Binder:
         if any(rows in size_names(p.type) for p in self.program.parameters):
             self.labels.setdefault(rows, names)
         return names
-
-
-def _is_constant(column: Column) -> bool:
-    return len(set(map(label, column.cells.ravel().tolist()))) == 1

@@ -1,7 +1,5 @@
 """Where one variable's values come from: a column, several, a formula, or a value."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -14,10 +12,10 @@ from stanflow.binding.data_block.conform import written
 from stanflow.binding.data_block.declarations import extents
 from stanflow.binding.formula import Formula
 from stanflow.binding.table.columns import Column, label
-from stanflow.binding.table.tables import Table
-from stanflow.binding.words import counted, listing, number
+from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language import tree
+from stanflow.wording import exact, listing, plural, quoted
 
 
 @dataclass(frozen=True)
@@ -56,10 +54,8 @@ class Source:
     def numbers(self, declaration: tree.Declaration) -> Array:
         name, rank = declaration.name, len(extents(declaration.type))
         advice = f" The program declares `{written(declaration)}`."
-        if self.feed.column is not None and self.column.is_nominal():
-            column = (
-                self.feed.column if self.feed.column.isidentifier() else f"`{self.feed.column}`"
-            )
+        if (key := self.feed.column) is not None and self.column.is_nominal():
+            column = key if key.isidentifier() else f"`{key}`"
             advice += (
                 f" To code its labels as columns, write {name}=~{column}."
                 if rank == 2
@@ -73,11 +69,12 @@ class Source:
             return values[:, None]
         return values
 
-    def describe(self) -> str:
+    def describe(self, *, default: bool = False) -> str:
         coding = listing((f"{code} = {text}" for code, text in enumerate(self.feed.levels, 1)), 4)
-        return self._origin() + (f", numbered {coding}" if coding else "")
+        origin = f"default: {self._origin('')}" if default else self._origin("given as ")
+        return origin + (f", numbered {coding}" if coding else "")
 
-    def _origin(self) -> str:
+    def _origin(self, before_values: str) -> str:
         formula, cells = self.feed.formula, self.column.cells
         if formula is not None:
             parts = [self.column.title]
@@ -95,8 +92,8 @@ class Source:
             coding = ", ".join(f"{word} = {v:g}" for word, v in self.column.truths().items())
             return self.column.title + (f" ({coding})" if coding and not self.feed.levels else "")
         if cells.ndim > 1 or cells.dtype == object:
-            return f"{counted(cells.size, 'value')} given"
-        return f"given as {listing(number(cell) for cell in cells.flat) or 'empty'}"
+            return f"{plural(cells.size, 'value')} given"
+        return before_values + (listing(map(exact, cells.flat)) or "empty")
 
 
 def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source:
@@ -161,7 +158,7 @@ def read(feed: Feed, table: Table) -> Source:
     else:
         advice = " To code labels as columns, give a formula such as ~a+b."
         cells = np.column_stack([column.numbers(advice) for column in columns])
-        headings, title = feed.columns, f"columns {listing(map(repr, feed.columns))}"
+        headings, title = feed.columns, f"columns {quoted(feed.columns)}"
     column = Column(title, cells, rows=like.rows, lines=like.lines)
     return Source(feed, column, headings, from_rows=True)
 
@@ -177,7 +174,7 @@ def column_for(name: str, variables: Collection[str], table: Table) -> str | Non
 
 def _length(table: Table) -> int:
     """The number of rows, for a formula that names no column."""
-    lengths = {np.shape(value)[:1] for value in table.values.values()} - {()}
-    if table.length is None and len(lengths) != 1:
+    length = table.shared_length() if table.length is None else table.length
+    if length is None:
         raise DataError("a formula without columns needs a table to take its rows from.")
-    return lengths.pop()[0] if table.length is None else table.length
+    return length

@@ -28,7 +28,7 @@ def capacity() -> int:
     return int(min(limit for limit in limits if limit > 0))
 
 
-def require_room(size: float, what: str, advice: str) -> None:
+def require_room(size: float, what: object, advice: str = SMALLER_TABLE) -> None:
     """Raise a DataError unless `what`, of about `size` bytes, could fit."""
     if size > _ALWAYS_FITS and size > capacity():
         raise DataError(

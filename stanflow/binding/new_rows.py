@@ -15,11 +15,11 @@ from stanflow.binding.indexes.arrangement import Arranger
 from stanflow.binding.indexes.new_groups import NewGroups
 from stanflow.binding.record import Binding
 from stanflow.binding.table.columns import Column, MissingValuesError, label
-from stanflow.binding.table.tables import Table
-from stanflow.binding.words import listing
+from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.language.walk import names
+from stanflow.wording import listing
 
 
 def bind_new_rows(
@@ -28,13 +28,12 @@ def bind_new_rows(
     try:
         return _bind(old, program, table, skip, new_levels)
     except MissingValuesError as error:
-        problem = str(error).partition(" Stan takes")[0]
-        raise DataError(f"{problem} Fill them in or remove those rows.") from error
+        raise DataError(f"{error.problem} Fill them in or remove those rows.") from error
 
 
 def gives(old: Binding, name: str, table: Table) -> bool:
     """Whether the new rows hold any value of a variable that they may leave out."""
-    keys = [name] if name in table.values else old.feeds.get(name, Feed()).reads()
+    keys = [name] if name in table.values else old.feed(name).reads()
     found = bool(keys) and all(map(table.find, keys))
     return found and any(label(cell) for key in keys for cell in table.column(key).cells.flat)
 
@@ -52,7 +51,7 @@ def _bind(
             "cannot tell which variables belong to a row: the outcome is not sized by a data "
             "variable. Declare `int N;` and use it as the size."
         )
-    fed = [(d, old.feeds.get(d.name, Feed())) for d in wanted]
+    fed = [(d, old.feed(d.name)) for d in wanted]
     keys = [k for d, feed in fed if d in by_row or feed.per_group for k in (d.name, *feed.reads())]
     keys += [key for d, feed in fed if d not in by_row for key in feed.named if key not in old.data]
     table, length = _as_rows(table, rows, keys)
@@ -72,11 +71,11 @@ def _bind(
             _require_fitted_columns(old, declaration, given[name])
             values[name] = arranger.arrange(name, values[name]).values
         if name in sources:
-            if np.isinf(values[name]).any() and declarations.must_be_finite(program, name, True):
-                require_finite(values[name], sources[name].column)
-            data[name] = conform(declaration, values[name], sources[name].column, data)
+            column = sources[name].column
+            require_finite(program, name, values[name], column, tabular=True)
+            data[name] = conform(declaration, values[name], column, data)
             if name in old.indexes and not declarations.may_be_zero(program, declaration):
-                check_index(name, data[name], sources[name].column, data[old.indexes[name]])
+                check_index(name, data[name], column, data[old.indexes[name]])
     groups.follow(by_row, [d for d in wanted if d.name not in sources])
     labels |= groups.grown
     return replace(old, data=data, labels=labels, rows=rows, row_labels=None, notes=table.notes)
@@ -101,7 +100,7 @@ def _settings(
     found = {}
     for declaration in others:
         name = declaration.name
-        feed = old.feeds.get(name, Feed())
+        feed = old.feed(name)
         key = table.find(feed.column) if feed.column else None
         key = key or feeds.column_for(name, old.data, table)
         if name in fixed or key is None:
@@ -138,7 +137,7 @@ def _as_rows(table: Table, rows: str | None, keys: list[str]) -> tuple[Table, in
 
 def _source(old: Binding, declaration: tree.Declaration, table: Table) -> Source:
     name = declaration.name
-    feed = old.feeds.get(name, Feed())
+    feed = old.feed(name)
     reads = feed.reads()
     own = name in table.values and name not in reads
     # A column named like the variable is not the formula's result, so only a mapping may say so.

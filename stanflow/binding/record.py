@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,9 @@ from stanflow.arrays import Array
 from stanflow.binding.data_block.declarations import size_names
 from stanflow.binding.feeds import Feed
 from stanflow.binding.formula import Formula
-from stanflow.binding.table.tables import ReadOptions, read_table
 from stanflow.language import tree
 
-_AGAIN = "_bis"
+_REPEATED = "_bis"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,35 +45,25 @@ class Binding:
         for k, size in enumerate(size_names(declaration.type)):
             axis = size or f"{declaration.name}_dim_{k}"
             while axis in (*axes, "chain", "draw", "sample"):
-                axis += _AGAIN
+                axis += _REPEATED
             axes.append(axis)
         return tuple(axes)
 
     def coordinates(self, dim: str, length: int) -> Array:
         """The labels along a dimension, or Stan's numbers from 1."""
         dim = dim.removesuffix("__")
-        while dim.endswith(_AGAIN) and dim not in self.data:
-            dim = dim.removesuffix(_AGAIN)
+        while dim.endswith(_REPEATED) and dim not in self.data:
+            dim = dim.removesuffix(_REPEATED)
         labels = self.labels.get(dim, ())
         return np.array(labels) if labels and len(labels) == length else np.arange(1, length + 1)
+
+    def feed(self, name: str) -> Feed:
+        """How a variable was filled. The feed is empty if no column or value was given for it."""
+        return self.feeds.get(name, Feed())
 
     def with_data(self, **values: Any) -> Binding:
         """A copy with some values replaced, unchecked."""
         return replace(self, data=self.data | values)
-
-    def new_rows(
-        self,
-        program: tree.Program,
-        table: Any,
-        *,
-        skip: Collection[str] = (),
-        new_levels: bool = False,
-        **options: Unpack[ReadOptions],
-    ) -> Binding:
-        """New rows, coded as the first ones were, without the variables in `skip`."""
-        from stanflow.binding.new_rows import bind_new_rows
-
-        return bind_new_rows(self, program, read_table(table, options), skip, new_levels)
 
     def to_json(self) -> str:
         arrays = {

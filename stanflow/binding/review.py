@@ -9,10 +9,10 @@ from stanflow.binding.data_block.conform import written
 from stanflow.binding.data_block.declarations import adds_to, extents, size_names
 from stanflow.binding.formula import Formula
 from stanflow.binding.table.levels import doubts
-from stanflow.binding.table.tables import Table
-from stanflow.binding.words import listing, nearest
+from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language import tree
+from stanflow.wording import closest, quoted
 
 
 def review(program: tree.Program, name: str, formula: Formula, matrix: Array) -> list[str]:
@@ -49,12 +49,12 @@ def unfed(
                 f"{sized} is one number, which does not tell {name}. Give {name} too, or write "
                 f"an array of one as {sized}={values[sized]:g},"
             )
-        elif close := nearest(name, spare):
-            fix = f"did you mean {name}={close}?"
+        elif close := closest(name, spare):
+            fix = f"did you mean {name}={close[0]}?"
         else:
             fix = f"give {name}={'COLUMN' if extents(declaration.type) and spare else 'VALUE'}"
         lines.append(f"  {written(declaration)}: {fix}")
     if table.values:
         hint = table.header_hint([declaration.name for declaration in lacking])
-        lines.append(f"Found in {table.name}: {listing(map(repr, table.values), 20)}.{hint}")
+        lines.append(f"Found in {table.name}: {quoted(table.values, 20)}.{hint}")
     return DataError("\n".join([*lines, "In Python, name=value is written bind={'name': value}."]))

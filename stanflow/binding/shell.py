@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from stanflow.binding.table.columns import NUMBER
+from stanflow.binding.table.notation import are_numbers
 from stanflow.errors import DataError
 
 
@@ -26,7 +26,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
                 "columns as a,b."
             ) from error
     items = [item.strip() for item in value.removesuffix(",").split(",")]
-    if not all(NUMBER.fullmatch(item) for item in items):
+    if not are_numbers(items):
         return name, value
     if len(items) > 1 and any(re.fullmatch(r"0\d\d", item) for item in items[1:]):
         raise DataError(f"{text!r} may be one number or several. Leave out thousands separators.")

@@ -64,7 +64,7 @@ def _unflatten(items: list[Any]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Expr(Node):
-    pass
+    """The base class of every expression."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +170,7 @@ class UnsizedType(Node):
 
 @dataclass(frozen=True, eq=False)
 class Statement(Node):
-    pass
+    """The base class of every statement, declarations included."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from stanflow.binding import Binding, bind
 from stanflow.binding.formula import Formula
 from stanflow.errors import DataError
 from stanflow.language import parse
+from binding.rows import new_rows
 
 PROGRAM = parse("""
 data { int N, K, J; matrix[N, K] X; array[N] int<lower=1, upper=J> g; vector[J] u;
@@ -195,7 +196,7 @@ def test_terms_give_the_columns_that_r_gives(formula, names):
         texts = table.assign(u=table.u.astype(int)).astype(str)
         factors = [texts[key] == level if level else numbers[key] for key, _, level in parts]
         np.testing.assert_allclose(values, np.prod(factors, axis=0))
-    again = Binding.from_json(binding.to_json()).new_rows(MATRIX, table.iloc[[1]])
+    again = new_rows(Binding.from_json(binding.to_json()), MATRIX, table.iloc[[1]])
     np.testing.assert_equal(again.data["X"], binding.data["X"][[1]])
 
 
@@ -220,10 +221,10 @@ def test_a_reference_must_be_in_the_data():
 def test_pi_is_a_column_only_if_the_first_table_has_one():
     with_pi = NUMBERS.assign(pi=2.0)
     np.testing.assert_equal(design("I(pi * b)", with_pi).data["X"][:, 0], 2 * B.values)
-    new = design("I(pi * b)").new_rows(MATRIX, with_pi)
+    new = new_rows(design("I(pi * b)"), MATRIX, with_pi)
     np.testing.assert_equal(new.data["X"][:, 0], np.pi * B.values)
     with pytest.raises(DataError, match="no column 'pi'"):
-        design("I(pi * b)", with_pi).new_rows(MATRIX, NUMBERS)
+        new_rows(design("I(pi * b)", with_pi), MATRIX, NUMBERS)
     with pytest.raises(DataError, match=r"Write np\.pi or PI"):
         design("I(pi * b)", NUMBERS.assign(PI=2.0))
 
@@ -262,28 +263,28 @@ def test_spoilt_numbers_do_not_become_categories(cells):
 
 def test_new_rows_get_what_they_got_in_the_full_table():
     binding = Binding.from_json(bound("~scale(x) * f + center(log(x))").to_json())
-    new = binding.new_rows(PROGRAM, TABLE.iloc[[5, 7]].drop(columns="y"), skip=["y"])
+    new = new_rows(binding, PROGRAM, TABLE.iloc[[5, 7]].drop(columns="y"), skip=["y"])
     for name in ("X", "g", "w"):
         np.testing.assert_equal(new.data[name], binding.data[name][[5, 7]])
     assert (new.data["N"], new.data["J"], "y" in new.data) == (2, 2, False)
 
 
 def test_a_single_value_in_a_mapping_stands_for_every_row():
-    new = bound("x").new_rows(PROGRAM, {"x": [1, 2], "g": "south"}, skip=["y"])
+    new = new_rows(bound("x"), PROGRAM, {"x": [1, 2], "g": "south"}, skip=["y"])
     assert new.data["X"].tolist() == [[1], [2]] and new.data["g"].tolist() == [2, 2]
 
 
 def test_an_unseen_label_suggests_the_nearest():
     binding = bound("~f")
     with pytest.raises(DataError, match=r"row 1: .* 'suoth'\. Did you mean 'south'.*new_levels"):
-        binding.new_rows(PROGRAM, {"f": "p", "g": "suoth"}, skip=["y"])
+        new_rows(binding, PROGRAM, {"f": "p", "g": "suoth"}, skip=["y"])
     with pytest.raises(DataError, match="has not seen 'z'"):
-        binding.new_rows(PROGRAM, {"f": "z", "g": "south"}, skip=["y"], new_levels=True)
+        new_rows(binding, PROGRAM, {"f": "z", "g": "south"}, skip=["y"], new_levels=True)
 
 
 def test_new_groups_are_appended_with_their_own_values():
     table = pd.DataFrame({"x": 1.0, "g": ["east", "north", "east"], "u": [7, 1, 7]})
-    new = bound("x").new_rows(PROGRAM, table, skip=["y"], new_levels=True)
+    new = new_rows(bound("x"), PROGRAM, table, skip=["y"], new_levels=True)
     assert new.labels["J"] == ("north", "south", "east") and new.data["J"] == 3
     assert new.data["g"].tolist() == [3, 1, 3] and new.data["u"].tolist() == [1, 2, 7]
 
@@ -292,11 +293,11 @@ def test_new_rows_of_stan_json_go_by_variable_name():
     program = parse("data { int N; vector[N] x; vector[N] y; real s; }")
     binding = bind(program, {"N": 2, "x": [1, 2], "y": [3, 4], "s": 5})
     np.testing.assert_equal(
-        binding.new_rows(program, {"x": [7, 8, 9]}, skip=["y"]).data,
+        new_rows(binding, program, {"x": [7, 8, 9]}, skip=["y"]).data,
         {"N": 3, "x": [7, 8, 9], "s": 5},
     )
     with pytest.raises(DataError, match="no column 'x'"):
-        binding.new_rows(program, {"z": [1]}, skip=["y"])
+        new_rows(binding, program, {"z": [1]}, skip=["y"])
 
 
 def test_a_misread_fit_says_so_in_its_report():

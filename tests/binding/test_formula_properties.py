@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from stanflow.binding import Binding, bind
 from stanflow.language import parse
+from binding.rows import new_rows
 
 PROGRAM = parse("data { int N, K; matrix[N, K] X; }")
 ROWS = 48
@@ -104,7 +105,7 @@ def test_arithmetic_equals_numpys_however_it_is_bracketed(written):
     for formula in (f"I({written.terse})", f"I({written.bracketed})", f"{{{written.terse}}}"):
         binding = Binding.from_json(design(formula).to_json())
         np.testing.assert_allclose(binding.data["X"][:, 0], written.values, atol=1e-9)
-        new = binding.new_rows(PROGRAM, TABLE.iloc[[7, 3]])
+        new = new_rows(binding, PROGRAM, TABLE.iloc[[7, 3]])
         np.testing.assert_allclose(new.data["X"][:, 0], written.values[[7, 3]], atol=1e-9)
 
 
@@ -132,5 +133,5 @@ def test_shuffled_rows_and_new_rows_are_coded_as_the_first_ones(formula, order):
     binding, shuffled = design(formula), design(formula, TABLE.iloc[order])
     assert shuffled.labels["K"] == binding.labels["K"]
     np.testing.assert_allclose(shuffled.data["X"], binding.data["X"][order], atol=1e-12)
-    new = Binding.from_json(binding.to_json()).new_rows(PROGRAM, TABLE.iloc[order[:2]])
+    new = new_rows(Binding.from_json(binding.to_json()), PROGRAM, TABLE.iloc[order[:2]])
     np.testing.assert_allclose(new.data["X"], binding.data["X"][order[:2]], atol=1e-12)

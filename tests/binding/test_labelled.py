@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import stanflow as sf
 from stanflow.binding import bind
 from stanflow.language import parse
+from binding.rows import new_rows
 
 TREES = ["oak", "ash", "elm"]
 W = pd.DataFrame([[0, 0, 1], [0, 0, 1], [1, 1, 0]], TREES, TREES)
@@ -133,10 +134,10 @@ def test_new_rows_in_a_mapping_go_by_their_labels_too():
     x = pd.DataFrame({"p": [1, 2], "q": [3, 4]}, ["a", "b"])
     fitted = bind(program, {"X": x, "w": [0, 0], "y": [0, 0]})
     new = {"X": x[["q", "p"]], "w": pd.Series({"b": 6, "a": 5})}
-    data = fitted.new_rows(program, new, skip=["y"]).data
+    data = new_rows(fitted, program, new, skip=["y"]).data
     assert data["X"].tolist() == [[1, 3], [2, 4]] and data["w"].tolist() == [5, 6]
     with pytest.raises(sf.DataError, match="must have the columns p, q"):
-        fitted.new_rows(program, new | {"X": x.set_axis(["r", "s"], axis=1)}, skip=["y"])
+        new_rows(fitted, program, new | {"X": x.set_axis(["r", "s"], axis=1)}, skip=["y"])
 
 
 def test_row_numbers_in_another_order_are_refused():
@@ -226,10 +227,10 @@ def test_a_predictor_that_was_given_by_label_is_kept_too():
     program = parse(f"data {{ {INDEX} vector[J] u; vector[N] y; }}")
     fitted = bind(program, ROWS.assign(y=0), {"u": {"oak": 1, "ash": 2, "elm": 3}})
     rows = pd.DataFrame({"g": ["oak", "yew"], "u": [1, 7]})
-    new = fitted.new_rows(program, rows, skip=["y"], new_levels=True)
+    new = new_rows(fitted, program, rows, skip=["y"], new_levels=True)
     assert new.data["u"].tolist() == [2, 3, 1, 7]
     with pytest.raises(sf.DataError, match="'oak' was fitted with u = 1"):
-        fitted.new_rows(program, rows[:1].assign(u=100), skip=["y"])
+        new_rows(fitted, program, rows[:1].assign(u=100), skip=["y"])
 
 
 @pytest.mark.parametrize("column", ["uranium", "u"])
@@ -239,7 +240,7 @@ def test_a_predictor_is_known_by_each_name_that_it_had(column):
     for u in ("uranium", table.groupby("g").uranium.first()):
         fitted = bind(program, table, {"u": u})
         with pytest.raises(sf.DataError, match="'oak' was fitted with u = 1"):
-            fitted.new_rows(program, pd.DataFrame({"g": ["oak"], column: 100}), skip=["y"])
+            new_rows(fitted, program, pd.DataFrame({"g": ["oak"], column: 100}), skip=["y"])
 
 
 SPATIAL = """data {
@@ -334,4 +335,4 @@ def test_labels_that_may_be_slips_are_kept_apart_only_on_request(slip):
         assert data["J"] + data["K"] == 7
     fitted = bind(program, clean, {"X": "~ f"})
     with pytest.raises(sf.DataError, match="spelled almost alike"):
-        fitted.new_rows(program, {"g": [slip], "f": ["oak"]}, new_levels=True)
+        new_rows(fitted, program, {"g": [slip], "f": ["oak"]}, new_levels=True)

@@ -8,6 +8,7 @@ from scipy import stats
 import stanflow as sf
 from stanflow.binding import bind
 from stanflow.language import parse
+from binding.rows import new_rows
 
 DATA = "data { int N; int T; array[N] int<lower=1, upper=T> t; vector[N] y; }"
 WALK = f"""{DATA} parameters {{ vector[T] level; }}
@@ -188,7 +189,7 @@ def in_order(*labels):
 )
 def test_new_times_are_placed_as_the_table_spells_them(fitted, new, codes):
     rows = pd.DataFrame({"t": new})
-    binding = bound(STEPS, fitted).new_rows(parse(STEPS), rows, skip=["y"], new_levels=True)
+    binding = new_rows(bound(STEPS, fitted), parse(STEPS), rows, skip=["y"], new_levels=True)
     assert binding.data["t"].tolist() == codes and binding.data["T"] == codes[-1]
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.binding.data_block.declarations import extents
+from stanflow.binding.data_block.declarations import extents, must_be_finite
 from stanflow.binding.data_block.expressions import evaluate
 from stanflow.binding.memory import BYTES_PER_VALUE, require_room
 from stanflow.binding.table.columns import Column
-from stanflow.binding.words import counted, number
 from stanflow.errors import DataError
 from stanflow.language import to_stan, tree
 from stanflow.language.walk import names
+from stanflow.wording import exact, plural
 
 _INT_LIMIT = 2**31
 
@@ -42,9 +42,9 @@ def conform(
     def refuse(bad: Array, why: str) -> None:
         if bad.any():
             at = tuple(np.argwhere(bad)[0])
-            others = f" ({counted(int(bad.sum()), 'such value')} in all)" if bad.sum() > 1 else ""
+            others = f" ({plural(int(bad.sum()), 'such value')} in all)" if bad.sum() > 1 else ""
             raise DataError(
-                f"{source.place(at)}: {number(values[at])} {why}{others}. "
+                f"{source.place(at)}: {exact(values[at])} {why}{others}. "
                 f"The program declares `{written(declaration)}`.{_advice(values, index)}"
             )
 
@@ -60,7 +60,7 @@ def conform(
     ):
         limit = None if bound is None else evaluate(bound, data)
         if limit is not None and np.shape(limit) == values.shape[values.ndim - np.ndim(limit) :]:
-            shown = "" if np.ndim(limit) else f" {number(limit)}"
+            shown = "" if np.ndim(limit) else f" {exact(limit)}"
             refuse(beyond(values, limit), f"is {side} bound{shown}")
     result = values.astype(int if declaration.type.name == "int" else float)
     return result if result.ndim else result.item()
@@ -75,8 +75,11 @@ def _advice(values: Array, index: bool) -> str:
     )
 
 
-def require_finite(values: Array, source: Column) -> None:
-    if len(bad := np.argwhere(np.isinf(values))):
+def require_finite(
+    program: tree.Program, name: str, values: Array, source: Column, tabular: bool
+) -> None:
+    """Refuse infinite values in a variable that holds measurements."""
+    if len(bad := np.argwhere(np.isinf(values))) and must_be_finite(program, name, tabular):
         raise DataError(
             f"{source.place(bad[0])}: {values[tuple(bad[0])]} is not a finite number. "
             "Mend the cell, or empty it to mark it as missing."
@@ -128,7 +131,7 @@ def _shape(shape: tuple[int | None, ...]) -> str:
         return f"shape ({', '.join('?' if n is None else str(n) for n in shape)})"
     if not shape:
         return "a single number"
-    return "an array" if shape[0] is None else counted(shape[0], "value")
+    return "an array" if shape[0] is None else plural(shape[0], "value")
 
 
 def plain(value: Any) -> Any:

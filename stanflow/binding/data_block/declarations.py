@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from stanflow.binding.operators import COMPARISONS
 from stanflow.language import tree
 from stanflow.language.walk import find, names
 
@@ -44,23 +45,18 @@ def indexes(program: tree.Program) -> dict[str, str | None]:
     The declared upper bound tells, or else the use. The size is None where it has no name.
     """
     known = sizes(program)
-    used: dict[str, set[str | None]] = {}
-    for name, extent in _subscripts(program):
-        used.setdefault(name, set()).add(_name(extent))
+    used = {(name, _name(extent)) for name, extent in _subscripts(program)}
     categories = variates(program, ("categorical", "ordered_"))
     found: dict[str, str | None] = {}
     for declaration in program.data:
         name, declared = declaration.name, declaration.type
         if declared.name != "int" or not declared.dims:
             continue
-        upper = _name(declared.upper)
-        from_one = declared.lower == tree.Literal("1")
-        if upper in known and (from_one or name in used):
+        upper, targets = _name(declared.upper), {size for index, size in used if index == name}
+        if upper in known and (targets or declared.lower == tree.Literal("1")):
             found[name] = upper
-        elif name in categories and name not in used:
-            found[name] = None
-        elif name in used:
-            targets = used[name] & known
+        elif targets or name in categories:
+            targets &= known
             found[name] = targets.pop() if len(targets) == 1 else None
     return found
 
@@ -84,7 +80,7 @@ def _subscripts(program: tree.Program) -> Iterator[tuple[str, tree.Expr]]:
 def root(expr: tree.Expr) -> str | None:
     while isinstance(expr, tree.Index):
         expr = expr.base
-    return expr.name if isinstance(expr, tree.Variable) else None
+    return _name(expr)
 
 
 def variates(program: tree.Program, families: str | tuple[str, ...] = "") -> set[str]:
@@ -134,7 +130,7 @@ def may_be_zero(program: tree.Program, index: tree.Declaration) -> bool:
     lower = index.type.lower
     if lower is not None:
         return lower != tree.Literal("1")
-    tests = [b for b in find(tree.Binary, program) if b.op in ("<", "<=", ">", ">=", "==", "!=")]
+    tests = [b for b in find(tree.Binary, program) if b.op in COMPARISONS]
     tested = [side for test in tests for side in (test.left, test.right)]
     tested += [branch.condition for branch in find(tree.If, program)]
     tested += [choice.condition for choice in find(tree.Conditional, program)]

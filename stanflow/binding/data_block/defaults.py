@@ -9,10 +9,10 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.binding.data_block.expressions import evaluate
 from stanflow.binding.table.columns import Column, label
-from stanflow.binding.words import listing, suggestion
 from stanflow.errors import DataError, ProgramError
 from stanflow.language import Source, parse_expression, to_stan, tree
 from stanflow.language.walk import find
+from stanflow.wording import listing, quoted, suggestion
 
 _COMMENT = re.compile(r"[ \t;]*//[ \t]*@default[ \t]+(.+)")
 
@@ -24,8 +24,8 @@ def read_defaults(source: Source, program: tree.Program) -> dict[str, tree.Expr 
         if found := _COMMENT.match(source.text, declaration.span.end):
             text = found[1].strip()
             try:
-                quoted = text.startswith('"')
-                defaults[declaration.name] = text.strip('"') if quoted else parse_expression(text)
+                is_name = text.startswith('"')
+                defaults[declaration.name] = text.strip('"') if is_name else parse_expression(text)
             except ProgramError as error:
                 problem = f"cannot read the default of {declaration.name!r}."
                 hint = "write a Stan expression after @default"
@@ -44,7 +44,7 @@ def compute_default(
     if (bad := ~np.isfinite(values) | (is_spread & (values == 0))).any():
         why = f"Give {name}=VALUE."
         if is_spread and named:
-            why = f"Leave out {listing(map(repr, np.array(labels)[bad].tolist()))}: it is constant."
+            why = f"Leave out {quoted(np.array(labels)[bad].tolist())}: it is constant."
         elif is_spread:
             why = f"They do not vary, so give {name}=VALUE."
         raise DataError(f"cannot compute the default {name} = {to_stan(rule)} from the data. {why}")
@@ -62,11 +62,11 @@ def by_label(
     values = np.array(np.broadcast_to(np.nan if rest is None else rest, len(labels)))
     for key, value in given.items():
         if (key := label(key)) not in labels:
-            hint = suggestion(key, labels) or f" It has {listing(map(repr, labels))}."
+            hint = suggestion(key, labels) or f" It has {quoted(labels)}."
             raise DataError(f"{name} has no element {key!r}.{hint}")
         values[labels.index(key)] = Column.of(f"{name}[{key}]", value).numbers()
     if lacking := [key for key, value in zip(labels, values, strict=True) if np.isnan(value)]:
-        raise DataError(f"{name} has no value for {listing(map(repr, lacking))}.")
+        raise DataError(f"{name} has no value for {quoted(lacking)}.")
     others = ", the rest by default" if len(given) < len(labels) else ""
     return values, f"given for {listing(given)}{others}: {_show(values, labels)}"
 

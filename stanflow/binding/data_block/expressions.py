@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stanflow.binding.operators import BINARY, ELEMENTWISE, Operations
 from stanflow.language import tree
 
 
@@ -29,9 +30,8 @@ def _sd(x: Any, axis: int | None = None) -> Any:
     return np.std(x, axis, ddof=int(len(x) > 1)) * (np.ptp(x, axis) > 0)
 
 
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": np.add,
-    "-": np.subtract,
+_OPERATORS: Operations = {
+    **BINARY,
     "*": _multiply,
     ".*": np.multiply,
     "/": _divide,
@@ -39,16 +39,11 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "./": np.divide,
     "%": np.fmod,
     "^": np.float_power,
-    "<": np.less,
-    "<=": np.less_equal,
-    ">": np.greater,
-    ">=": np.greater_equal,
-    "==": np.equal,
-    "!=": np.not_equal,
     "&&": np.logical_and,
     "||": np.logical_or,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: Operations = {
+    **ELEMENTWISE,
     "sum": np.sum,
     "prod": np.prod,
     "min": _extreme(np.min),
@@ -57,24 +52,20 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fmax": np.fmax,
     "mean": np.mean,
     "sd": _sd,
-    "abs": np.abs,
-    "sqrt": np.sqrt,
     "square": lambda x: np.square(x, dtype=float),
-    "log": np.log,
-    "exp": np.exp,
     "logit": lambda p: np.log(p / (1 - p)),
     "floor": np.floor,
     "ceil": np.ceil,
     "to_int": int,
     "choose": math.comb,
-    "size": lambda x: len(x) if np.ndim(x) == 1 else None,  # A matrix and an array differ.
+    "size": lambda x: len(x) if np.ndim(x) == 1 else None,  # It is ambiguous in two axes.
     "num_elements": np.size,
     "rows": lambda x: np.shape(x)[0] if np.ndim(x) == 2 else None,
     "cols": lambda x: np.shape(x)[1],
     "pi": lambda: math.pi,
     "positive_infinity": lambda: math.inf,
     "negative_infinity": lambda: -math.inf,
-    # Not Stan's, but wanted in defaults.
+    # Stan has no such functions, but defaults may use them.
     "column_means": lambda x: np.mean(x, axis=0),
     "column_ranges": lambda x: np.ptp(x, axis=0),
     "column_sds": lambda x: _sd(x, axis=0),

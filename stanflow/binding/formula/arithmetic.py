@@ -15,6 +15,7 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
+from stanflow.binding.operators import COMPARISONS
 from stanflow.errors import DataError
 
 _GRAMMAR = r"""
@@ -40,8 +41,7 @@ QUOTED: /`[^`]+`/
 STRING: /"([^"\\\n]|\\.)*"|'([^'\\\n]|\\.)*'/
 %ignore /\s+/
 """
-_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_INFIX = dict.fromkeys(_COMPARISONS, 3) | {"|": 0, "&": 1, "+": 4, "-": 4, "*": 5, "/": 5, "**": 7}
+_INFIX = dict.fromkeys(COMPARISONS, 3) | {"|": 0, "&": 1, "+": 4, "-": 4, "*": 5, "/": 5, "**": 7}
 _PREFIX = {"!": 2, "+": 6, "-": 6, "~": 6}
 _TRUTHS = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
 
@@ -177,7 +177,7 @@ def spell(
         else:
             level, (left, right) = _INFIX[node.operator], node.arguments
             rightward = node.operator == "**"
-            leftward = not rightward and node.operator not in _COMPARISONS
+            leftward = not rightward and node.operator not in COMPARISONS
             symbol = node.written if carets else node.operator
             first, second = level + (not leftward), level + (not rightward)
             text = f"{write(left, first)} {symbol} {write(right, second)}"

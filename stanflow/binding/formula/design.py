@@ -15,7 +15,7 @@ from stanflow.binding.formula.arithmetic import Expression, Name, walk
 from stanflow.binding.formula.factors import Reader, require_columns
 from stanflow.binding.formula.terms import read_terms, write_terms
 from stanflow.binding.formula.vocabulary import CONSTANTS, read_factor
-from stanflow.binding.table.tables import Table
+from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 
 

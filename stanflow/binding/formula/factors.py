@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stanflow.arrays import Array
+from stanflow.binding.formula import vocabulary
 from stanflow.binding.formula.arithmetic import (
     Call,
     Expression,
@@ -17,22 +18,13 @@ from stanflow.binding.formula.arithmetic import (
     Operation,
     spell,
 )
-from stanflow.binding.formula.vocabulary import (
-    CONNECTIVES,
-    CONSTANTS,
-    FUNCTIONS,
-    OPERATORS,
-    categorical,
-    function_of,
-    label_test,
-    read_factor,
-)
+from stanflow.binding.formula.vocabulary import CONNECTIVES, CONSTANTS, FUNCTIONS, function_of
 from stanflow.binding.memory import BYTES_PER_VALUE, require_room
 from stanflow.binding.table.columns import Column, label
 from stanflow.binding.table.levels import encode, find_levels
-from stanflow.binding.table.tables import Table
-from stanflow.binding.words import listing, suggestion
+from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
+from stanflow.wording import quoted, suggestion
 
 if TYPE_CHECKING:
     from stanflow.binding.formula.design import Formula
@@ -68,9 +60,9 @@ class Reader:
     standardised: dict[str, Expression] = field(default_factory=dict)
 
     def code(self, text: str) -> Coding:
-        node, formula = read_factor(text), self.formula
+        node, formula = vocabulary.read_factor(text), self.formula
         self.used.clear()
-        if found := categorical(node):
+        if found := vocabulary.categorical(node):
             return self.indicators(text, *found)
         if isinstance(node, Name) and (
             text in formula.levels if formula.learned else self.column(node.name).is_nominal()
@@ -130,7 +122,7 @@ class Reader:
             raise DataError(f"{place}: {spell(node)} is {values.flat[bad[0]]:g}, {fault}")
 
     def value(self, node: Expression) -> Array:
-        if test := label_test(node):
+        if test := vocabulary.label_test(node):
             return self.has_label(*test)
         match node:
             case Number(number):
@@ -145,7 +137,8 @@ class Reader:
             case Operation(operator, arguments) if operator in CONNECTIVES:
                 values = CONNECTIVES[operator](*map(self.truth, arguments))
             case Operation(operator, arguments):
-                values = OPERATORS[operator, len(arguments)](*map(self.value, arguments))
+                operations = vocabulary.SIGNS if len(arguments) == 1 else vocabulary.OPERATORS
+                values = operations[operator](*map(self.value, arguments))
             case Call(_, arguments) if function_of(node) in FUNCTIONS:
                 values = FUNCTIONS[function_of(node)](*map(self.value, arguments))
             case Call():
@@ -199,7 +192,7 @@ class Reader:
 
 def _require_labels(column: Column, levels: list[str], sought: str | None) -> None:
     if sought is not None and sought not in levels:
-        hint = suggestion(sought, levels) or f" It has {listing(map(repr, levels))}."
+        hint = suggestion(sought, levels) or f" It has {quoted(levels)}."
         raise DataError(f"{column.title} has no label {sought!r}.{hint}")
     if len(levels) < 2:
         raise DataError(f"{column.title} has only one label, so it can predict nothing.")

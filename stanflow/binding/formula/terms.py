@@ -4,8 +4,6 @@ Its default parser is not used whole, because that reprints each factor as Pytho
 not a power. Nor does it object when an operator that was meant as arithmetic has no effect.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -16,49 +16,34 @@ from stanflow.binding.formula.arithmetic import (
     String,
     spell,
 )
+from stanflow.binding.operators import BINARY, ELEMENTWISE, Operations
 from stanflow.binding.table.columns import label
-from stanflow.binding.words import listing
 from stanflow.errors import DataError
+from stanflow.wording import listing
 
-# By name and number of arguments.
+# Functions are listed by name and number of arguments.
 FUNCTIONS: dict[tuple[str, int], Callable[..., Array]] = {
     ("I", 1): np.asarray,
-    ("log", 1): np.log,
+    **{(name, 1): function for name, function in ELEMENTWISE.items()},
     ("log", 2): lambda x, base: np.log(x) / np.log(base),
     ("log2", 1): np.log2,
     ("log10", 1): np.log10,
     ("log1p", 1): np.log1p,
-    ("exp", 1): np.exp,
-    ("sqrt", 1): np.sqrt,
-    ("abs", 1): np.abs,
     ("sin", 1): np.sin,
     ("cos", 1): np.cos,
     ("pmin", 2): np.minimum,
     ("pmax", 2): np.maximum,
 }
-OPERATORS: dict[tuple[str, int], Callable[..., Array]] = {
-    ("+", 1): np.positive,
-    ("-", 1): np.negative,
-    ("+", 2): np.add,
-    ("-", 2): np.subtract,
-    ("*", 2): np.multiply,
-    ("/", 2): np.divide,
-    ("**", 2): np.power,
-    ("<", 2): np.less,
-    ("<=", 2): np.less_equal,
-    (">", 2): np.greater,
-    (">=", 2): np.greater_equal,
-    ("==", 2): np.equal,
-    ("!=", 2): np.not_equal,
-}
-CONNECTIVES: dict[str, Callable[..., Array]] = {
+SIGNS: Operations = {"+": np.positive, "-": np.negative}
+OPERATORS: Operations = {**BINARY, "*": np.multiply, "/": np.divide, "**": np.power}
+CONNECTIVES: Operations = {
     "&": np.logical_and,
     "|": np.logical_or,
     "!": np.logical_not,
     "~": np.logical_not,
 }
 CONSTANTS = {"pi": np.pi, "np.pi": np.pi}
-_LEARNING = (("center", 1), ("scale", 1))
+_STANDARDIZING = (("center", 1), ("scale", 1))
 _SYNONYMS = {"factor": "C", "as.factor": "C", "minimum": "pmin", "maximum": "pmax"}
 _REMEDIES = {
     ("C", "relevel", "Treatment"): (
@@ -121,7 +106,7 @@ def _require_number(node: Expression) -> None:
         case Call(_, (x, Keyword("base", base))) if function_of(node) == ("log", 2):
             arguments: tuple[Expression, ...] = (x, base)
         case Call(_, arguments):
-            listed = function_of(node) in (*FUNCTIONS, *_LEARNING)
+            listed = function_of(node) in (*FUNCTIONS, *_STANDARDIZING)
             if not listed or any(isinstance(argument, Keyword) for argument in arguments):
                 raise _unknown(node)
         case Operation(_, arguments) if label_test(node) is None:
@@ -149,7 +134,7 @@ def _unknown(call: Call) -> DataError:
         "Compute it as a column of the table. Put a column's name in backticks if it has spaces "
         "or punctuation.",
     )
-    known = dict.fromkeys(name for name, _ in (*FUNCTIONS, *_LEARNING, ("C", 1)))
+    known = dict.fromkeys(name for name, _ in (*FUNCTIONS, *_STANDARDIZING, ("C", 1)))
     return DataError(
         f"a formula may use columns, numbers, arithmetic and {listing(known, 20)}, but not "
         f"{spell(call)!r}. {remedy}"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from stanflow.binding.table.columns import NUMBER
-from stanflow.binding.words import listing
+from stanflow.binding.table.notation import are_numbers
 from stanflow.errors import DataError
+from stanflow.wording import listing, quoted
 
 type Keys = tuple[str, ...]
 type Order = list[int]
@@ -41,14 +41,12 @@ def by_references(
 
     With `strict`, names on both sides must match even if they have none in common.
     """
-    if not keys:
-        return None
     references = list(references)
     if keys in references:
         return None
     for reference in references:
         if (order := order_of(keys, reference)) is not None:
-            if not _count_rows(keys):
+            if not _are_row_numbers(keys):
                 return order
             raise DataError(
                 f"{what} are the row numbers of the other data in another order, so its values "
@@ -64,12 +62,12 @@ def by_references(
 
 def are_names(keys: Keys) -> bool:
     """Whether labels are words, of which none repeats."""
-    return len(set(keys)) == len(keys) and not all(map(NUMBER.fullmatch, keys))
+    return len(set(keys)) == len(keys) and not are_numbers(keys)
 
 
 def require_plain_order(what: str, groups: Sequence[str]) -> None:
     """Values without labels go in sorted order, which must then be the same in any tool."""
-    if list(groups) != sorted(groups) and not all(map(NUMBER.fullmatch, groups)):
+    if list(groups) != sorted(groups) and not are_numbers(groups):
         raise DataError(
             f"{what} has no labels, and its groups can be sorted in two ways: {listing(groups)}; "
             f"or {listing(sorted(groups))}. Give it as a column of the table, or as a pandas "
@@ -77,13 +75,13 @@ def require_plain_order(what: str, groups: Sequence[str]) -> None:
         )
 
 
-def _count_rows(keys: Keys) -> bool:
+def _are_row_numbers(keys: Keys) -> bool:
     return any(set(keys) == set(map(str, range(k, len(keys) + k))) for k in (0, 1))
 
 
 def mismatch(what: str, keys: Keys, labels: Sequence[str], noun: str) -> DataError:
     faults = [
-        f"{fault} {listing(map(repr, sorted(odd)), 5)}"
+        f"{fault} {quoted(sorted(odd), 5)}"
         for fault, odd in (("lack", set(labels) - set(keys)), ("add", set(keys) - set(labels)))
         if odd
     ]

@@ -1,6 +1,6 @@
 """Putting each variable's values in the order of the groups, rows or columns that they are for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,12 +11,12 @@ from stanflow.binding.feeds import Source
 from stanflow.binding.indexes import alignment
 from stanflow.binding.indexes.alignment import Keys, Order, is_default, order_of
 from stanflow.binding.indexes.numbering import positions
-from stanflow.binding.table.columns import Column, Unreadable, label
+from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import per_group
-from stanflow.binding.table.tables import Table
-from stanflow.binding.words import listing
+from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language import tree
+from stanflow.wording import listing
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Arranger:
             keys = [self.row_keys(name, axes[0]), *[source.headings] * (len(axes) - 1)]
         if len(axes) == 2 and axes[0] == axes[1]:  # the labels on one side serve for both
             keys = [keys[1 - k] if is_default(keys[k]) else keys[k] for k in (0, 1)]
-        return self.by_labels(name, Arranged(source, values), dict(enumerate(keys)))
+        return self.by_labels(name, source, values, dict(enumerate(keys)))
 
     def index_beside(self, name: str, values: Array) -> str | None:
         """The index in whose rows a variable's one value for each group is repeated."""
@@ -114,18 +114,18 @@ class Arranger:
                 f"the columns of {name} could follow the table's rows or the sorted groups "
                 f"({listing(groups.names)}). Name each column after its group."
             )
-        return self.by_labels(
-            name, Arranged(reduced, values, f", one value for each {index}"), keys
-        )
+        return self.by_labels(name, reduced, values, keys, f", one value for each {index}")
 
     def in_row_order(self, name: str, values: Array, rows: tree.Expr) -> Array:
         keys = self.sources[name].keys
         order = self.by_references(f"the row labels of {name}", keys[0] if keys else (), rows)
         return values if order is None else values[order]
 
-    def by_labels(self, name: str, given: Arranged, keys: Mapping[int, Keys]) -> Arranged:
-        source, values, how, notes = given.source, given.values, given.how, []
-        axes, unmatched = extents(self.declared[name].type), []
+    def by_labels(
+        self, name: str, source: Source, values: Array, keys: Mapping[int, Keys], how: str = ""
+    ) -> Arranged:
+        axes = extents(self.declared[name].type)
+        notes, reordered, unmatched = [], False, False
         for axis, own in keys.items():
             size = axes[axis]
             groups = self.groups.get(size)
@@ -141,15 +141,15 @@ class Arranger:
                 order = None if source.from_rows else self.by_references(what, own, size)
             if order and order != sorted(order):
                 source, values = _reordered(name, source, axis, order), values.take(order, axis)
-                how = f"{given.how}, matched by label"
-            unmatched += [own] if order is None else []
+                reordered = True
+            unmatched |= order is None
         square = len(keys) == 2 and axes[0] == axes[1]
-        if square and unmatched and how != given.how and set(keys[0]) != set(keys[1]):
+        if square and unmatched and reordered and set(keys[0]) != set(keys[1]):
             raise DataError(
                 f"the rows of {name} are labelled {listing(keys[0], 4)}, but its columns "
                 f"{listing(keys[1], 4)}. Give both sides the same labels."
             )
-        return Arranged(source, values, how, tuple(notes))
+        return Arranged(source, values, how + ", matched by label" * reordered, tuple(notes))
 
     def by_references(self, what: str, keys: Keys, size: tree.Expr) -> Order | None:
         if not keys:
@@ -158,26 +158,21 @@ class Arranger:
             source.from_rows and extents(self.declared[name].type)[:1] == (size,)
             for name, source in self.sources.items()
         ):
-            names = self.table_labels(columns=not is_default(keys))
+            names = self.table_labels(self.table.values if is_default(keys) else ())
             return alignment.by_references(what, keys, names, strict=True)
         first = self.first.setdefault(size, keys)
         return alignment.by_references(what, keys, [first], strict=False)
 
-    def table_labels(self, *, columns: bool, without: Sequence[str] = ()) -> Iterator[Keys]:
-        """The table's index, and each of its columns, as labels of its rows."""
-        table = self.table
-        others = [value for key, value in table.values.items() if columns and key not in without]
-        for value in others if table.index is None else (table.index, *others):
-            if isinstance(value, Unreadable):
-                continue
-            yield tuple(map(label, table.wrap("", value).cells.ravel().tolist()))
+    def table_labels(self, used: Collection[str]) -> Iterator[Keys]:
+        """The table's index, and each column that is not in `used`, as labels of its rows."""
+        return (tuple(column.texts()) for column in self.table.label_columns(used))
 
     def row_keys(self, name: str, size: tree.Expr) -> Keys:
         """The labels of a table that has one row for each group."""
         if (groups := self.groups.get(size)) is None:
             return ()
         used = [key for source in self.sources.values() for key in source.feed.reads()]
-        found = list(self.table_labels(columns=True, without=used))
+        found = list(self.table_labels(used))
         names = groups.names if groups.labelled else positions(self.table.length or 0)
         matches = [keys for keys in dict.fromkeys(found) if order_of(keys, names)]
         matches = [keys for keys in matches if not is_default(keys)] or matches

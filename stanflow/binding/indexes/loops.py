@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stanflow.binding.data_block.declarations import root
 from stanflow.language import tree
-from stanflow.language.walk import find, names, walk
+from stanflow.language.walk import children, find, names
 
 
 def carried(counter: str, body: Sequence[tree.Statement], *, extremes: bool) -> set[str]:
@@ -17,8 +17,7 @@ def carried(counter: str, body: Sequence[tree.Statement], *, extremes: bool) -> 
     of_this_turn = fresh | {counter}
     assigned, read, compared = set[str](), set[str](), set[str]()
     for statement in find(tree.Statement, body):
-        parts = [part for part in vars(statement).values() if isinstance(part, tree.Expr)]
-        reads = names((parts, getattr(statement, "args", ())))
+        reads = names(part for part in children(statement) if isinstance(part, tree.Expr))
         match statement:
             case tree.Assignment(target, op, value) if not names(target) & of_this_turn:
                 name = str(root(target))
@@ -40,8 +39,7 @@ def visits_pairs(loop: tree.For, counters: set[str]) -> bool:
     pair = {loop.variable, *counters}
     written = {id(a.target) for a in find(tree.Assignment, loop.body)}
     return any(
-        isinstance(node, tree.Index)
-        and id(node) not in written
+        id(node) not in written
         and len({i.name for i in node.indices if isinstance(i, tree.Variable)} & pair) == 2
-        for node in walk(loop.body)
+        for node in find(tree.Index, loop.body)
     )

@@ -17,11 +17,11 @@ from stanflow.binding.indexes.traits import Role
 from stanflow.binding.record import Binding
 from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import encode, find_levels, per_group, refuse_slips
-from stanflow.binding.table.tables import Table
-from stanflow.binding.words import listing, number
+from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.language.walk import names
+from stanflow.wording import exact, quoted
 
 _NEW_GROUP = " To predict for a new group, pass new_levels=True (--new-levels)."
 
@@ -78,18 +78,15 @@ class NewGroups:
                 codes[name] = self.data[name][codes[index] - 1]
         for declaration in others:
             if names(extents(declaration.type)) & set(self.grown):
-                name, constant = declaration.name, self.feed(declaration).constant
-                if constant is None and declaration in waiting:
-                    raise _no_values(declaration, self.feed(declaration))
-                values = self.data[name] if constant is None else np.array(constant)
+                name, feed = declaration.name, self.old.feed(declaration.name)
+                if feed.constant is None and declaration in waiting:
+                    raise _no_values(declaration, feed)
+                values = self.data[name] if feed.constant is None else np.array(feed.constant)
                 self.data[name] = conform(declaration, values, Column(name, values), self.data)
-
-    def feed(self, declaration: tree.Declaration) -> Feed:
-        return self.old.feeds.get(declaration.name, Feed())
 
     def index_of(self, declaration: tree.Declaration, codes: dict[str, Array]) -> str | None:
         """The index that gives each new row its element of a variable, if one does."""
-        size, feed = leading_size(declaration.type), self.feed(declaration)
+        size, feed = leading_size(declaration.type), self.old.feed(declaration.name)
         if feed.constant is not None or size in names(extents(declaration.type)[1:]):
             return None
         found = [i for i in codes if self.old.indexes[i] == size and np.ndim(codes[i]) == 1]
@@ -97,7 +94,7 @@ class NewGroups:
 
     def feed_in_new_rows(self, declaration: tree.Declaration) -> Feed | None:
         """The new rows' columns for a group-level variable, under any name that it has had."""
-        feed, table = self.feed(declaration), self.table
+        feed, table = self.old.feed(declaration.name), self.table
         if feed.per_group and any(map(table.find, feed.reads())):
             return feed
         key = feeds.column_for(declaration.name, self.old.data, table)
@@ -117,20 +114,20 @@ class NewGroups:
         feed = self.feed_in_new_rows(declaration)
         if feed is None:
             if size in self.grown:
-                raise _no_values(declaration, self.feed(declaration))
+                raise _no_values(declaration, self.old.feed(declaration.name))
             return fitted
         source = feeds.read(feed, self.table)
-        values = self.values(declaration, source)
+        column, values = source.column, self.values(declaration, source)
         if values.shape != (len(codes), *fitted.shape[1:]):
-            raise DataError(f"{source.column.title} must give {name} for each new row's {index}.")
+            raise DataError(f"{column.title} must give {name} for each new row's {index}.")
         known = np.flatnonzero((codes >= 1) & (codes <= len(fitted)))
         expected = fitted[codes[known] - 1]
         if len(differs := np.argwhere(~np.isclose(values[known], expected, rtol=1e-6, atol=1e-12))):
             row, was = known[differs[0][0]], expected[tuple(differs[0])]
             pointed = self.old.indexes.get(name)
-            shown = repr(self.labels(pointed)[was - 1]) if pointed else number(was)
+            shown = repr(self.labels(pointed)[was - 1]) if pointed else exact(was)
             raise DataError(
-                f"{source.column.place([row])}: group {self.labels(size)[codes[row] - 1]!r} was "
+                f"{column.place([row])}: group {self.labels(size)[codes[row] - 1]!r} was "
                 f"fitted with {name} = {shown}, and keeps that value. Leave the column out, or "
                 "name an unseen group and pass new_levels=True (--new-levels)."
             )
@@ -138,16 +135,14 @@ class NewGroups:
             return fitted
         fresh = np.flatnonzero(codes > len(fitted))
         groups = self.grown[size][len(fitted) :]
-        added = per_group(
-            source.column.take(fresh), values[fresh], codes[fresh] - len(fitted), groups
-        )
+        added = per_group(column.take(fresh), values[fresh], codes[fresh] - len(fitted), groups)
         return np.concatenate([fitted, added])
 
 
 def _no_values(declaration: tree.Declaration, feed: Feed) -> DataError:
     name = declaration.name
     columns = (feed.reads() if feed.per_group else feed.named) or [name]
-    advice = f"Give the new rows as a table with {listing(map(repr, columns))}."
+    advice = f"Give the new rows as a table with {quoted(columns)}."
     if columns == [name] and len(extents(declaration.type)) > 1:
         advice = f"Fit the model with {name} made from columns, so that new rows can bring theirs."
     return DataError(

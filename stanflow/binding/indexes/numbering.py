@@ -7,10 +7,11 @@ from itertools import permutations
 from stanflow.binding.indexes.roles import IndexUse
 from stanflow.binding.indexes.steps import FIRST_YEAR, Steps, find_steps
 from stanflow.binding.indexes.traits import Role
-from stanflow.binding.table.columns import NUMBER, Column
+from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import doubts, find_levels
-from stanflow.binding.words import counted, listing
+from stanflow.binding.table.notation import are_numbers
 from stanflow.errors import DataError
+from stanflow.wording import listing, plural, quoted
 
 _STATE_ORDER = (
     "Give whole numbers from 1, or a pandas Categorical with its categories in order and "
@@ -35,10 +36,9 @@ def number_groups(
     Numbers are Stan's own positions unless the size is left open for them to decide.
     """
     numbers = not any(column.has_text() for column in columns)
-    if use.role == Role.EXCHANGEABLE:
-        numbers = numbers and all(column.categories is None for column in columns)
-    else:
-        numbers = numbers and not any(column.ordered for column in columns)
+    ordered = any(column.ordered for column in columns)
+    categorical = any(column.categories is not None for column in columns)
+    numbers &= not (categorical if use.role == Role.EXCHANGEABLE else ordered)
     if numbers and not size_open:
         return Numbering()
     title, levels = columns[0].title, find_levels(columns)
@@ -51,7 +51,7 @@ def number_groups(
         numbering = _exchangeable(columns, levels)
     elif use.ordinal:
         numbering = _ranked(columns, levels, use)
-    elif any(column.ordered for column in columns):
+    elif ordered:
         numbering = _as_stated(columns, levels, use)
     else:
         numbering = _in_steps(title, levels, use)
@@ -73,8 +73,7 @@ def place_unseen(
     if use.role == Role.EXCHANGEABLE:
         return (*levels, *unseen), {}
     steps = find_steps([*levels, *unseen], distinct=False)
-    recoded = _are_numbers(levels) and levels != positions(len(levels))
-    if steps and steps.is_plausible and not (use.role == Role.NUMBER and recoded):
+    if steps and steps.is_plausible and not (use.role == Role.NUMBER and _are_recoded(levels)):
         places = [steps.places[name] - steps.first for name in levels]
         if places == list(range(len(levels))):
             longer = (*levels, *steps.levels()[len(levels) :])
@@ -83,7 +82,7 @@ def place_unseen(
     if stated[: len(levels)] == levels and not (steps and _is_measured(steps, stated)):
         return stated[: 1 + max(map(stated.index, unseen))], {}
     raise DataError(
-        f"{column.title}: cannot place {listing(map(repr, unseen))}, since {use.why()}. A new "
+        f"{column.title}: cannot place {quoted(unseen)}, since {use.why()}. A new "
         f"value must lie a whole number of steps after the fitted ones, {listing(levels[-3:])}, "
         "or follow them in an ordered Categorical."
     )
@@ -94,12 +93,13 @@ def positions(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(1, count + 1)))
 
 
-def _are_numbers(levels: Sequence[str]) -> bool:
-    return all(map(NUMBER.fullmatch, levels))
+def _are_recoded(levels: tuple[str, ...]) -> bool:
+    """Whether the labels are numbers that differ from their own positions."""
+    return are_numbers(levels) and levels != positions(len(levels))
 
 
 def _is_measured(steps: Steps, levels: Sequence[str]) -> bool:
-    return bool(steps.unit) or _are_numbers(levels)
+    return bool(steps.unit) or are_numbers(levels)
 
 
 def _refuse_moved(title: str, levels: tuple[str, ...], named: Mapping[str, str]) -> None:
@@ -137,7 +137,7 @@ def _exchangeable(columns: Sequence[Column], levels: tuple[str, ...]) -> Numberi
 def _ranked(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse) -> Numbering:
     """Ranks keep their values, so that one which nobody chose still counts."""
     stated = any(column.ordered for column in columns)
-    if _are_numbers(levels):
+    if are_numbers(levels):
         ranks = list(map(float, levels))
         if not stated or (ranks[0] == 1 and ranks == sorted(ranks)):
             return Numbering(count=int(max(ranks, default=0)))
@@ -147,7 +147,7 @@ def _ranked(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse) -
                 column.numbers()  # Its codes for no answer are missing values.
         raise DataError(
             f"{columns[0].title} is an ordered outcome, but its labels "
-            f"({listing(map(repr, levels))}) do not say their order. {_STATE_ORDER}"
+            f"({quoted(levels)}) do not say their order. {_STATE_ORDER}"
         )
     return _labelled(_stated_order(columns, levels, use))
 
@@ -158,7 +158,7 @@ def _stated_order(
     for column in columns:
         if column.ordered and column.categories != levels:
             raise DataError(
-                f"the categories of {column.title} must list each of {listing(map(repr, levels))} "
+                f"the categories of {column.title} must list each of {quoted(levels)} "
                 f"in one order, since {use.why()}."
             )
     return levels
@@ -167,7 +167,7 @@ def _stated_order(
 def _as_stated(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse) -> Numbering:
     """An ordered Categorical's categories are the steps, unless their own values say otherwise."""
     steps = find_steps(_stated_order(columns, levels, use))
-    valued = use.role == Role.NUMBER and _are_numbers(levels) and levels != positions(len(levels))
+    valued = use.role == Role.NUMBER and _are_recoded(levels)
     if valued or (steps and not steps.is_even and _is_measured(steps, levels)):
         raise DataError(
             f"{columns[0].title} has the categories {listing(levels)}, and {use.why()}. To keep "
@@ -181,7 +181,7 @@ def _in_steps(title: str, levels: tuple[str, ...], use: IndexUse) -> Numbering:
     if not levels:
         return Numbering(count=0)
     steps = find_steps(levels)
-    shown = listing(map(repr, levels), 4)
+    shown = quoted(levels, 4)
     if steps is None:
         raise DataError(
             f"{title} cannot be numbered: {use.why()}, but its labels ({shown}) do not say their "
@@ -193,7 +193,7 @@ def _in_steps(title: str, levels: tuple[str, ...], use: IndexUse) -> Numbering:
             f"take {steps.count:,} steps for {len(levels):,} values. Give dates as 2020-01-31, "
             "or count the steps that you mean from 1. If the values are those steps, give the size."
         )
-    if use.role == Role.NUMBER and _are_numbers(levels) and steps.first != 1:
+    if use.role == Role.NUMBER and are_numbers(levels) and steps.first != 1:
         kind = "years" if steps.first >= FIRST_YEAR else "values"
         raise DataError(
             f"{title} picks elements, which count from 1, and {use.why()}, so its {kind} "
@@ -204,6 +204,6 @@ def _in_steps(title: str, levels: tuple[str, ...], use: IndexUse) -> Numbering:
     if empty := steps.count - len(levels):
         notes.append(
             f"The gaps in {title} are kept, since {use.why()}: of its {steps.count} steps, "
-            f"{counted(empty, 'step')} {'has' if empty == 1 else 'have'} no row."
+            f"{plural(empty, 'step')} {'has' if empty == 1 else 'have'} no row."
         )
     return _labelled(steps.levels(), notes)

@@ -14,6 +14,7 @@ from stanflow.binding.data_block import declarations
 from stanflow.binding.data_block.declarations import extents, root
 from stanflow.binding.indexes.loops import carried, visits_pairs
 from stanflow.binding.indexes.traits import Length, Role, Traits
+from stanflow.binding.operators import COMPARISONS
 from stanflow.derive.normalize.summaries import SUMMARIES
 from stanflow.language import tree
 from stanflow.language.walk import find, names
@@ -27,7 +28,7 @@ _UP_TO = ("linspaced_", "csr_")
 _FILLING = ("rep_", "zeros_", "ones_", "identity_matrix")
 _REDUCING = SUMMARIES | {"sum", "prod", "dot_self", "dot_product", "log_sum_exp"}
 _LENGTHS = {"size": 0, "num_elements": 0, "rows": 0, "cols": -1}
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_MESSAGES = ("print", "reject", "fatal_error")
 _ONE, _TWO = tree.Literal("1"), tree.Literal("2")
 
 
@@ -112,11 +113,7 @@ class _Reader:
                     self.numbers((truncation.lower, truncation.upper) if truncation else (), scope)
                 case tree.Increment(_, value):
                     self.numbers([value], scope)
-                case tree.CallStatement(call) if call.name not in (
-                    "print",
-                    "reject",
-                    "fatal_error",
-                ):
+                case tree.CallStatement(call) if call.name not in _MESSAGES:
                     self.value(call, scope)
                 case tree.Return(tree.Expr() as value):
                     returned = self.value(value, scope)
@@ -206,7 +203,7 @@ class _Reader:
                 return self.pick(base, indices, scope, unordered)
             case tree.Call(name, args):
                 return self.call(name, args, scope, unordered=unordered)
-            case tree.Binary(op, left, right) if op in _COMPARISONS:
+            case tree.Binary(op, left, right) if op in COMPARISONS:
                 self.compare(op, left, right, scope)
             case tree.Binary("&&" | "||", left, right):
                 self.value(left, scope)

@@ -9,7 +9,7 @@ from stanflow.binding.indexes.alignment import Keys, is_default, order_of
 from stanflow.binding.indexes.numbering import Numbering, number_groups, positions
 from stanflow.binding.indexes.roles import IndexUse, index_use
 from stanflow.binding.indexes.traits import Role
-from stanflow.binding.table.columns import NUMBER, label
+from stanflow.binding.table.notation import are_numbers
 from stanflow.language import tree
 from stanflow.language.walk import find
 
@@ -47,7 +47,7 @@ def _named(use: IndexUse, others: Mapping[str, Source]) -> dict[str, str]:
     """Each value that the program takes for a position, and the data variable that gives it."""
     named = {literal.text: "" for literal in find(tree.Literal, use.named)}
     for name in sorted({str(declarations.root(position)) for position in use.named} & {*others}):
-        named |= dict.fromkeys(map(label, others[name].column.cells.ravel().tolist()), name)
+        named |= dict.fromkeys(others[name].column.texts(), name)
     return named
 
 
@@ -71,4 +71,4 @@ def _is_settled(
 def _are_ids(keys: Keys) -> bool:
     """Whether labels are numbers such as 1001 and 1007, rather than positions."""
     counting = is_default(keys) or order_of(keys, positions(len(keys)))
-    return not counting and all(map(NUMBER.fullmatch, keys))
+    return not counting and are_numbers(keys)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from stanflow.binding.table.columns import NUMBER, label
+from stanflow.binding.table.columns import label
 from stanflow.binding.table.dates import read_dates
+from stanflow.binding.table.notation import NUMBER
 
 FIRST_YEAR, _LAST_YEAR = 1000, 9999
 _MOST_STEPS = 10_000
@@ -34,18 +35,13 @@ class Steps:
         return max(self.places.values()) - self.first + 1
 
     @property
-    def has_gaps(self) -> bool:
-        return max(self.places.values()) - min(self.places.values()) >= len(self.places)
-
-    @property
     def is_even(self) -> bool:
-        ordered = sorted(self.places.values())
-        return len({b - a for a, b in pairwise(ordered)}) < 2
+        return len({b - a for a, b in pairwise(sorted(self.places.values()))}) < 2
 
     @property
     def is_plausible(self) -> bool:
         """False for codes such as 202012 and 202101, and for more steps than a table could mean."""
-        coded = not self.unit and self.first > _LAST_YEAR and self.has_gaps
+        coded = not self.unit and self.first > _LAST_YEAR and self.count > len(self.places)
         most = max(_MOST_STEPS, _MOST_STEPS_PER_LABEL * len(self.places))
         return not coded and self.count <= most
 
@@ -56,9 +52,7 @@ class Steps:
 
     def levels(self) -> tuple[str, ...]:
         given = {place: text for text, place in self.places.items()}
-        return tuple(
-            given.get(k) or self.name(k) for k in range(self.first, self.first + self.count)
-        )
+        return tuple(given.get(k) or self.name(k) for k in range(self.first, max(given) + 1))
 
 
 def find_steps(labels: Sequence[str], *, distinct: bool = True) -> Steps | None:

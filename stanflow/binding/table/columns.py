@@ -15,21 +15,8 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.binding.table.notation import GROUPED, NUMBER, Notation
-from stanflow.binding.words import counted, listing, number
 from stanflow.errors import DataError
-
-__all__ = [
-    "MISSING",
-    "NUMBER",
-    "Array",
-    "Coded",
-    "Column",
-    "MissingValuesError",
-    "Unreadable",
-    "is_scale",
-    "label",
-]
-
+from stanflow.wording import exact, listing, plural
 
 MISSING = frozenset(
     ["", "na", "n/a", "#n/a", "#na", "<na>", "n.a.", "nan", "null", "none", "\\n", ".", "-", "?"]
@@ -38,6 +25,10 @@ _TRUTHS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t")]
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?")
 _QUANTITY = re.compile(r"[-+(<>]?\s?[$€£¥]?\s?-?\d[\d.,\s']*[%$€£¥)-]?")
 _SHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)")
+_DROP_OR_FILL = (
+    "Stan takes no missing values: fill them in, or leave those rows out with "
+    "drop_missing=True (--drop-missing)."
+)
 
 
 class MissingValuesError(DataError):
@@ -45,6 +36,8 @@ class MissingValuesError(DataError):
 
     column: Column
     positions: Array
+    problem: str
+    """The part of the message that says which values are missing, without the advice."""
 
 
 @dataclass(frozen=True)
@@ -129,15 +122,22 @@ class Column:
 
     def place(self, index: Iterable[int | np.integer]) -> str:
         """`column 'y', row 2 (line 3)` for a zero-based index."""
-        first, *rest = [*index] or [0]
         if self.cells.ndim == 0:
             return self.title
+        first, *rest = [*index] or [0]
         within = f", entry {', '.join(str(i + 1) for i in rest)}" if rest else ""
         return f"{self.title}, row {self._row(int(first))}{within}"
 
     def _row(self, position: int) -> str:
         row = position + 1 if self.rows is None else self.rows[position]
         return f"{row}" if self.lines is None else f"{row} (line {self.lines[position]})"
+
+    def texts(self) -> list[str]:
+        """The text of every cell, flattened and unchecked. A missing value gives an empty text."""
+        return [label(cell) for cell in self.cells.ravel().tolist()]
+
+    def is_constant(self) -> bool:
+        return len(set(self.texts())) == 1
 
     def _words(self) -> set[str]:
         """The distinct texts that are not spellings of a missing value."""
@@ -237,7 +237,7 @@ class Column:
         text = str(cell).strip()
         if isinstance(cell, Coded):
             return (
-                f"{number(cell.code)} has the label {text!r}, so it may be a code and no quantity. "
+                f"{exact(cell.code)} has the label {text!r}, so it may be a code and no quantity. "
                 "Declare it missing in the file, or remove its label if it is a true value."
                 f"{advice}"
             )
@@ -264,14 +264,14 @@ class Column:
 
     def labels(self) -> Array:
         """Each cell as a label. `NA`, `None` and `007` are labels like any other."""
-        labels = [label(cell) for cell in self.cells.ravel().tolist()]
+        labels = self.texts()
         words = {text for text in set(labels) if text.casefold() not in MISSING}
         if errors := set(filter(_SHEET_ERROR.fullmatch, words)):
             first = min(map(labels.index, errors))
             place = self.place(np.unravel_index(first, self.cells.shape))
             raise DataError(f"{place}: {self._fault(labels[first], '')}")
         whole = all(re.fullmatch(r"-?(0|[1-9]\d*)(\.0)?", word) for word in words)
-        if self.categories is None and words and whole:  # Among these, NA can only be a gap.
+        if self.categories is None and words and whole:  # Among integers, NA is missing.
             labels = [text.removesuffix(".0") if text in words else "" for text in labels]
         result = np.array(labels, dtype=object).reshape(self.cells.shape)
         self._require(result == "")
@@ -284,15 +284,14 @@ class Column:
             raise DataError(f"{self.title} is missing.")
         positions = np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1))
         gaps = replace(self, cells=self.cells[missing])._coded()
-        codes = listing(f"{number(cell.code)} = {cell.text!r}" for cell in gaps)
-        error = MissingValuesError(
-            f"{self.title} has {counted(int(missing.sum()), 'missing value')}, in "
+        codes = listing(f"{exact(cell.code)} = {cell.text!r}" for cell in gaps)
+        problem = (
+            f"{self.title} has {plural(int(missing.sum()), 'missing value')}, in "
             f"row{'s' * (len(positions) > 1)} {listing(map(self._row, positions.tolist()), 5)}"
-            f"{codes and f', counting the codes {codes}'}. "
-            "Stan takes no missing values: fill them in, or leave those rows out with "
-            "drop_missing=True (--drop-missing)."
+            f"{codes and f', counting the codes {codes}'}."
         )
-        error.column, error.positions = self, positions
+        error = MissingValuesError(f"{problem} {_DROP_OR_FILL}")
+        error.column, error.positions, error.problem = self, positions, problem
         raise error
 
 

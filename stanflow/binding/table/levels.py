@@ -8,17 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.binding.table.columns import MISSING, NUMBER, Column
+from stanflow.binding.table.columns import MISSING, Column
 from stanflow.binding.table.dates import read_dates
-from stanflow.binding.words import listing, suggestion
+from stanflow.binding.table.notation import are_numbers
 from stanflow.errors import DataError
+from stanflow.wording import quoted, suggestion
 
 
 def find_levels(columns: Sequence[Column]) -> tuple[str, ...]:
     """The labels of all `columns`: in a categorical's own order, or else sorted."""
     declared = [name for column in columns for name in column.categories or ()]
     seen = {name for column in columns for name in column.labels().flat}
-    if all(NUMBER.fullmatch(name) for name in seen):
+    if are_numbers(seen):
         rest = sorted(seen, key=lambda name: (float(name), name))
     elif days := read_dates(seen):
         rest = sorted(seen, key=lambda name: (days[name], name))
@@ -41,14 +42,14 @@ def encode(column: Column, levels: Sequence[str], advice: str = "") -> Array:
     if not result.all():
         index = tuple(np.argwhere(result == 0)[0])
         name = labels[index]
-        hint = suggestion(name, levels) or f" Its labels are {listing(map(repr, levels))}."
+        hint = suggestion(name, levels) or f" Its labels are {quoted(levels)}."
         raise DataError(f"{column.place(index)}: the fit has not seen {name!r}.{hint}{advice}")
     return result
 
 
 def doubts(title: str, levels: Sequence[str]) -> list[str]:
     """A note on labels that may have been meant as missing values."""
-    odd = listing(repr(name) for name in levels if name.casefold() in MISSING)
+    odd = quoted(name for name in levels if name.casefold() in MISSING)
     note = f"In {title}, {odd} is taken as a label. If it means missing, empty those cells."
     return [note] if odd else []
 
@@ -61,7 +62,7 @@ def refuse_slips(title: str, levels: Sequence[str], *, known: int = 0) -> None:
     for name in levels[known:]:
         if len(alike := spellings[_loosely(name)]) > 1:
             raise DataError(
-                f"in {title}, the labels {listing(map(repr, alike))} are spelled almost alike. "
+                f"in {title}, the labels {quoted(alike)} are spelled almost alike. "
                 "If they mean the same, mend the table. If they differ, as AA and Aa may, pass "
                 "exact_labels=True (--exact-labels)."
             )
@@ -78,15 +79,14 @@ def per_group(
     """One value for each group, from rows that repeat it."""
     present, first = np.unique(codes, return_index=True)
     if not np.array_equal(present, np.arange(1, len(groups) + 1)):
-        lacking = [repr(groups[k]) for k in np.setdiff1d(range(len(groups)), present - 1)]
+        lacking = [groups[k] for k in np.setdiff1d(range(len(groups)), present - 1)]
         raise DataError(
             f"{column.title} must give a value for each of {len(groups)} groups, but its rows "
-            f"lack {listing(lacking) or 'none, and name others'}. "
+            f"lack {quoted(lacking) or 'none, and name others'}. "
             "Give it in bind, as a Series labelled by group."
         )
     result: Array = values[first]
-    differs = np.argwhere(result[codes - 1] != values)
-    if len(differs):
+    if len(differs := np.argwhere(result[codes - 1] != values)):
         row = int(differs[0][0])
         raise DataError(
             f"{column.place([row])}: the value differs from an earlier one of group "

@@ -17,6 +17,10 @@ _FULL_WIDTH = {ord(sign) + 0xFEE0: sign for sign in "0123456789+-.,"}
 _TO_ASCII = _FULL_WIDTH | {ord("\N{MINUS SIGN}"): "-"}
 
 
+def are_numbers(texts: Iterable[str]) -> bool:
+    return all(map(NUMBER.fullmatch, texts))
+
+
 @dataclass(frozen=True)
 class Notation:
     """`mark` is None where the file does not show it. `grouped` admits marks between thousands."""

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding.memory import BYTES_PER_VALUE, SMALLER_TABLE, require_room
+from stanflow.binding.memory import BYTES_PER_VALUE, require_room
 from stanflow.binding.table.columns import label
-from stanflow.binding.table.tables import Table, repeated_names
-from stanflow.binding.words import listing
+from stanflow.binding.table.table import Table, repeated_names
 from stanflow.errors import DataError
+from stanflow.wording import quoted
 
 
 def read_json(text: str, name: str) -> Table:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if twice := repeated_names([label(key) for key, _ in pairs]):
-            raise DataError(f"{name} gives {listing(map(repr, sorted(twice)))} more than once.")
+            raise DataError(f"{name} gives {quoted(sorted(twice))} more than once.")
         return {label(key): value for key, value in pairs}
 
-    require_room(BYTES_PER_VALUE * text.count(","), name, SMALLER_TABLE)
+    require_room(BYTES_PER_VALUE * text.count(","), name)
     try:
         values = json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:

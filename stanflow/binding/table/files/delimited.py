@@ -7,10 +7,10 @@ from collections import Counter
 from itertools import islice
 from typing import Any
 
-from stanflow.binding.files.find_table import Row, from_rows, texts
 from stanflow.binding.memory import SMALLER_TABLE, require_room
+from stanflow.binding.table.files.find_table import Row, from_rows, texts
 from stanflow.binding.table.notation import Notation
-from stanflow.binding.table.tables import ReadOptions, Table
+from stanflow.binding.table.table import ReadOptions, Table
 from stanflow.errors import DataError
 
 _SEPARATORS = "\t;,|"

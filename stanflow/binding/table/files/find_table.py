@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from stanflow.binding.table.columns import MISSING, label
-from stanflow.binding.table.notation import NUMBER, Notation
-from stanflow.binding.table.tables import ReadOptions, Table, repeated_names
-from stanflow.binding.words import counted
+from stanflow.binding.table.notation import NUMBER, Notation, are_numbers
+from stanflow.binding.table.table import ReadOptions, Table, repeated_names
 from stanflow.errors import DataError
+from stanflow.wording import plural
 
 type Row = tuple[int, Sequence[Any]]
 """A line number and the cells on that line."""
@@ -53,7 +53,7 @@ def _frame(rows: Sequence[Row], name: str, skip: int | None) -> tuple[Row, list[
     start = used[0] if skip is not None else _header(rows, used)
     line, header = rows[start]
     names = [label(cell) for cell in header]
-    if skip is None and all(NUMBER.fullmatch(text) for text in names if text):
+    if skip is None and are_numbers(filter(None, names)):
         raise DataError(
             f"{name}, line {line}: found numbers where the column names belong. Add a header, "
             f"or pass skip_rows={line - 1} (--skip-rows) if these are the names."
@@ -68,7 +68,7 @@ def _frame(rows: Sequence[Row], name: str, skip: int | None) -> tuple[Row, list[
     for number, cells in body:
         if len(cells) < width or (len(cells) > len(names) and _filled(cells[len(names) :])):
             raise DataError(
-                f"{name}, line {number}: {counted(len(cells), 'cell')}, starting with "
+                f"{name}, line {number}: {plural(len(cells), 'cell')}, starting with "
                 f"{label(cells[0])[:40]!r}, but the header on line {line} has {width}. Remove any "
                 "note or stray separator, put quotes round text that holds one, or pass skip_rows "
                 "(--skip-rows) if the header is further down."

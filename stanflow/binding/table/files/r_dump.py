@@ -11,10 +11,10 @@ import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from stanflow.arrays import Array
-from stanflow.binding.files.r_objects import RObject, from_object, from_workspace
-from stanflow.binding.memory import BYTES_PER_VALUE, SMALLER_TABLE, require_room
+from stanflow.binding.memory import BYTES_PER_VALUE, require_room
 from stanflow.binding.table.columns import label
-from stanflow.binding.table.tables import ReadOptions, Table
+from stanflow.binding.table.files.r_objects import RObject, from_object, from_workspace
+from stanflow.binding.table.table import ReadOptions, Table
 from stanflow.errors import DataError
 
 # A vector of plain numbers is one token, which makes long ones quick to read.
@@ -40,6 +40,7 @@ POINTER: /<pointer: [^>]*>/
 _CONSTANTS = {"TRUE": 1.0, "T": 1.0, "FALSE": 0.0, "F": 0.0} | dict.fromkeys(
     ["NA", "NA_integer_", "NA_real_", "NA_character_"], np.nan
 )
+_VECTOR_TYPES = ("integer", "double", "numeric", "logical", "character")
 _OLD_NAMES = {".Dim": "dim", ".Dimnames": "dimnames", ".Names": "names", ".Label": "levels"}
 _NO_SCRIPT = (
     "stanflow reads R's dump format and runs no R code. If this is a script, run it in R and "
@@ -47,7 +48,7 @@ _NO_SCRIPT = (
 )
 
 
-class _MisfitError(Exception):
+class _NotAValueError(Exception):
     """Text that parses but spells no value, with the token at fault."""
 
     def __init__(self, token: Token, reason: str) -> None:
@@ -60,7 +61,7 @@ def _parser() -> Lark:
 
 
 def read_r_dump(text: str, name: str, options: ReadOptions) -> Table:
-    require_room(BYTES_PER_VALUE * text.count(","), name, SMALLER_TABLE)
+    require_room(BYTES_PER_VALUE * text.count(","), name)
     try:
         parsed = _parser().parse(text)
         if parsed.data != "definitions":
@@ -71,7 +72,7 @@ def read_r_dump(text: str, name: str, options: ReadOptions) -> Table:
         raise DataError(
             f"{name}, line {error.line}: cannot read {found!r}. {_NO_SCRIPT}"
         ) from error
-    except _MisfitError as error:
+    except _NotAValueError as error:
         raise DataError(f"{name}, {error}") from error
 
 
@@ -81,7 +82,7 @@ def _definitions(parsed: Tree[Token]) -> dict[str, RObject]:
         match definition:
             case Tree(children=[Token() as key, Tree() as value]):
                 if _unquoted(key) in objects:
-                    raise _MisfitError(key, f"{_unquoted(key)!r} is given more than once.")
+                    raise _NotAValueError(key, f"{_unquoted(key)!r} is given more than once.")
                 objects[_unquoted(key)] = _evaluate(value)
     return objects
 
@@ -94,7 +95,7 @@ def _numbers(token: Token) -> Array:
     try:
         return np.array(token.removeprefix("c").strip("()").replace("L", "").split(","), float)
     except ValueError as error:
-        raise _MisfitError(token, f"{error}. {_NO_SCRIPT}") from error
+        raise _NotAValueError(token, f"{error}. {_NO_SCRIPT}") from error
 
 
 def _evaluate(node: Tree[Token]) -> RObject:
@@ -115,7 +116,7 @@ def _evaluate(node: Tree[Token]) -> RObject:
         case "constant", [Token() as token] if token in _CONSTANTS:
             return RObject(np.array([_CONSTANTS[token]]))
         case "constant", [Token() as token] if token != "NULL":
-            raise _MisfitError(token, f"{token} is a name, not a value. {_NO_SCRIPT}")
+            raise _NotAValueError(token, f"{token} is a name, not a value. {_NO_SCRIPT}")
         case "call", [Token() as function, *arguments]:
             return _call(function, [_argument(argument) for argument in arguments])
     return RObject(None)
@@ -137,7 +138,7 @@ def _call(function: Token, arguments: list[tuple[str, RObject]]) -> RObject:
         case "c", _ if all(_is_plain(part, single=any(keys)) for part in parts):
             return RObject(_joined([np.asarray(part.content) for part in parts]), names)
         case "structure", [(".Data", _), *_]:
-            raise _MisfitError(
+            raise _NotAValueError(
                 function,
                 "'.Data =' is how BUGS writes an array, row by row, but R and Stan fill it column "
                 "by column. Write it as JSON; or, if it is in R's order, remove '.Data ='.",
@@ -145,17 +146,15 @@ def _call(function: Token, arguments: list[tuple[str, RObject]]) -> RObject:
         case "structure", [("", value), *given]:
             attributes = {_OLD_NAMES.get(key, key): part for key, part in given}
             return _checked(function, replace(value, attributes={**value.attributes, **attributes}))
-        case "integer" | "double" | "numeric" | "logical" | "character", []:
+        case kind, [] if kind in _VECTOR_TYPES:
             return RObject(np.empty(0))
-        case "integer" | "double" | "numeric" | "logical" | "character", [("", size)] if _is_plain(
-            size, single=True
-        ):
+        case kind, [("", size)] if kind in _VECTOR_TYPES and _is_plain(size, single=True):
             length = int(np.asarray(size.content)[0])
             require_room(BYTES_PER_VALUE * length, f"{function}({length})", "Check its size.")
             return RObject(np.full(length, None if function == "character" else 0.0))
         case "as.integer", [("", value)] if np.asarray(value.content).dtype == float:
             return RObject(np.trunc(np.asarray(value.content)))
-    raise _MisfitError(function, f"cannot read this call of {function}(). {_NO_SCRIPT}")
+    raise _NotAValueError(function, f"cannot read this call of {function}(). {_NO_SCRIPT}")
 
 
 def _is_plain(value: RObject, *, single: bool) -> bool:
@@ -177,5 +176,5 @@ def _checked(function: Token, value: RObject) -> RObject:
     shape, count = value.attribute("dim"), len(() if value.content is None else value.content)
     if shape and np.prod(shape) != count:
         sizes = " by ".join(map(label, shape))
-        raise _MisfitError(function, f"{count} values do not fill an array of {sizes}.")
+        raise _NotAValueError(function, f"{count} values do not fill an array of {sizes}.")
     return value

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.binding.files.value_labels import with_value_labels
 from stanflow.binding.table.columns import Unreadable, label
-from stanflow.binding.table.tables import Table, repeated_names
-from stanflow.binding.words import listing
+from stanflow.binding.table.files.value_labels import with_value_labels
+from stanflow.binding.table.table import Table, repeated_names
 from stanflow.errors import DataError
+from stanflow.wording import quoted
 
 _PLAIN_CLASSES = frozenset(
     ["AsIs", "array", "matrix", "table", "ts", "labelled", "numeric", "integer", "character"]
@@ -58,8 +58,7 @@ def from_workspace(objects: Mapping[str, RObject], name: str, choice: str | None
     arrays = any(np.ndim(value) for value in loose.values())
     if choice or (len(tables) > 1 and not arrays):
         raise DataError(
-            f"{name} holds {listing(map(repr, tables or objects), 20)}. "
-            "Choose one with sheet=... (--sheet)."
+            f"{name} holds {quoted(tables or objects, 20)}. Choose one with sheet=... (--sheet)."
         )
     if tables and not arrays:
         table = from_object(objects[tables[0]], name)

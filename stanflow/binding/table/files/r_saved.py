@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding.files.extras import import_extra
-from stanflow.binding.files.r_objects import ATTRIBUTES, RObject, from_object, from_workspace
-from stanflow.binding.memory import BYTES_PER_VALUE, SMALLER_TABLE, require_room
+from stanflow.binding.memory import BYTES_PER_VALUE, require_room
 from stanflow.binding.table.columns import label
-from stanflow.binding.table.tables import ReadOptions, Table
+from stanflow.binding.table.files.extras import import_extra
+from stanflow.binding.table.files.r_objects import ATTRIBUTES, RObject, from_object, from_workspace
+from stanflow.binding.table.table import ReadOptions, Table
 from stanflow.errors import DataError
 
 _LATIN1, _UTF8 = 1 << 2, 1 << 3  # R's marks on a string
@@ -24,7 +24,7 @@ _LATIN1, _UTF8 = 1 << 2, 1 << 3  # R's marks on a string
 
 def read_r_saved(path: Path, options: ReadOptions) -> Table:
     rdata = import_extra("rdata", "r", path)
-    require_room(4 * path.stat().st_size, str(path), SMALLER_TABLE)
+    require_room(4 * path.stat().st_size, path)
     content = path.read_bytes()
     try:
         with warnings.catch_warnings(action="ignore"):  # of a suffix that belies the format
@@ -72,7 +72,7 @@ def _expand(kind: str, state: Any, encoding: str) -> RObject:
     """A vector that R stored in a short form."""
     if kind in ("compact_intseq", "compact_realseq"):
         length, start, step = state.value
-        require_room(BYTES_PER_VALUE * length, f"a sequence of {length:,.0f}", SMALLER_TABLE)
+        require_room(BYTES_PER_VALUE * length, f"a sequence of {length:,.0f}")
         return RObject(start + step * np.arange(length))
     if kind.startswith("wrap_"):
         return _object(state.value[0], encoding)

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from stanflow.binding.files.find_table import Row, from_rows, texts
-from stanflow.binding.memory import SMALLER_TABLE, require_room
+from stanflow.binding.memory import require_room
 from stanflow.binding.table.columns import label
+from stanflow.binding.table.files.find_table import Row, from_rows, texts
 from stanflow.binding.table.notation import NUMBER, Notation
-from stanflow.binding.table.tables import ReadOptions, Table
-from stanflow.binding.words import listing
+from stanflow.binding.table.table import ReadOptions, Table
 from stanflow.errors import DataError
+from stanflow.wording import quoted
 
 _BYTES_PER_CELL = 250
 
@@ -23,8 +23,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
     title = options.get("sheet") or _data_sheet(filled or dict([next(iter(sheets.items()))]))
     if title is None or title not in sheets:
         raise DataError(
-            f"{path} has the sheets {listing(map(repr, filled))}. "
-            "Choose one with sheet=... (--sheet)."
+            f"{path} has the sheets {quoted(filled)}. Choose one with sheet=... (--sheet)."
         )
     rows = sheets[title]
     name = f"sheet {title!r} of {path}" if len(filled) > 1 else str(path)
@@ -40,7 +39,7 @@ def _open(path: Path) -> Any:
     try:
         with ZipFile(path) as archive:
             size = sum(part.file_size for part in archive.infolist())
-        require_room(8 * size, str(path), SMALLER_TABLE)  # openpyxl takes several times the XML
+        require_room(8 * size, path)  # openpyxl takes several times the XML
         return openpyxl.load_workbook(path, data_only=True)
     except BadZipFile as error:
         raise DataError(

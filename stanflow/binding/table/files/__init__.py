@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from stanflow.binding.files.delimited import read_delimited
-from stanflow.binding.files.r_dump import read_r_dump
-from stanflow.binding.files.r_saved import read_r_saved
-from stanflow.binding.files.stan_json import read_json
-from stanflow.binding.files.stata_spss import read_spss, read_stata
-from stanflow.binding.files.workbook import read_workbook
-from stanflow.binding.memory import SMALLER_TABLE, require_room
-from stanflow.binding.table.tables import ReadOptions, Table, from_frame
+from stanflow.binding.memory import require_room
+from stanflow.binding.table.files.delimited import read_delimited
+from stanflow.binding.table.files.r_dump import read_r_dump
+from stanflow.binding.table.files.r_saved import read_r_saved
+from stanflow.binding.table.files.stan_json import read_json
+from stanflow.binding.table.files.stata_spss import read_spss, read_stata
+from stanflow.binding.table.files.workbook import read_workbook
+from stanflow.binding.table.table import ReadOptions, Table, from_frame
 from stanflow.errors import DataError
 
 __all__ = ["read_file"]
@@ -48,7 +48,7 @@ def read_file(path: Path, options: ReadOptions) -> Table:
 
 
 def _text(path: Path, options: ReadOptions) -> str:
-    require_room(4 * path.stat().st_size, str(path), SMALLER_TABLE)
+    require_room(4 * path.stat().st_size, path)
     try:
         text = path.read_text(encoding=options.get("encoding") or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -68,5 +68,5 @@ def _read_parquet(path: Path) -> Table:
     from pyarrow.dataset import dataset
 
     stored = dataset(path.resolve(strict=True))
-    require_room(8 * stored.count_rows() * len(stored.schema), str(path), SMALLER_TABLE)
+    require_room(8 * stored.count_rows() * len(stored.schema), path)
     return from_frame(pd.read_parquet(path), str(path))
