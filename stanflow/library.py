@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _PACKAGE = Path(__file__).parent
 _ROOT = _PACKAGE if (_PACKAGE / "stan_models").is_dir() else _PACKAGE.parent  # wheel or checkout
 
-# A program's own table, what it binds there, and the prior settings that go with that table.
+# Each program's example: its table, its entries of `bind`, and the prior settings for those data.
 _EXAMPLES: dict[str, tuple[str | None, dict[str, Any], dict[str, Any]]] = {
     "beta_binomial": (None, {"Y": 9, "n": 10}, {}),
     "gamma_poisson": (None, {"Y": [2, 8]}, {"lambda_shape": 3, "lambda_rate": 1}),
@@ -98,6 +98,9 @@ def _bind(
     bind: Mapping[str, Any] | None = None,
     **reading: Any,
 ) -> Binding:
+    """Bind data to a program, with its stated defaults and, in the library, its example and
+    formula.
+    """
     from dataclasses import replace
 
     from stanflow import binding
@@ -152,8 +155,8 @@ def _regression(formula: str, is_column: Callable[[str], bool]) -> dict[str, Any
             f"the formula {formula!r} removes the intercept, which the library's regressions "
             "always have. Copy the program with `stanflow models` and edit it."
         )
-    own = Formula.parse(y if y.startswith("~") else f"`{y.strip('`')}`").terms
-    if any(term in parsed.terms for term in own):
+    outcome_terms = Formula.parse(y if y.startswith("~") else f"`{y.strip('`')}`").terms
+    if any(term in parsed.terms for term in outcome_terms):
         raise DataError(f"the formula {formula!r} has its outcome among its predictors.")
     if not parsed.terms:
         return {"y": y, "K": 0, "X": 0}

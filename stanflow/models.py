@@ -1,6 +1,6 @@
 """The library's programs as typed functions. Each returns a `Model`.
 
-Called without data, a function uses the program's own example. A prior setting left at None takes
+Called without data, a function uses the program's example. A prior setting left at None takes
 its default, which `model.explain()` and the report state. Further keywords go to `Model`, such as
 `engine="stanli"` or `drop_missing=True`. A normal prior takes a standard deviation as its scale;
 an exponential or gamma prior takes a rate.
@@ -53,9 +53,22 @@ def beta_binomial(
     pi_beta: float | None = None,
     **options: Any,
 ) -> Model:
-    """`Y` successes in `n` trials, with `pi ~ beta(pi_alpha, pi_beta)`; by default Beta(2, 2).
+    """A binomial count with a beta prior on the probability of success, `pi`.
 
-    Its own data are 9 of 10.
+    Parameters
+    ----------
+    Y, n
+        The number of successes and the number of trials. Without them, the example is 9 of 10.
+    pi_alpha, pi_beta
+        The shapes of the prior `pi ~ beta(pi_alpha, pi_beta)`. Both default to 2.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> model = sf.models.beta_binomial(14, 20, pi_alpha=1, pi_beta=1)
+    >>> fit = model.fit(seed=1)
     """
     return _model("beta_binomial", locals())
 
@@ -68,9 +81,27 @@ def gamma_poisson(
     lambda_rate: float | None = None,
     **options: Any,
 ) -> Model:
-    """Counts `Y` with one rate, `lambda ~ gamma(lambda_shape, lambda_rate)`.
+    """Poisson counts with one rate, `lambda`, which has a gamma prior.
 
-    Its own data are the counts 2 and 8, under Gamma(3, 1).
+    The example is the counts 2 and 8, under a Gamma(3, 1) prior.
+
+    Parameters
+    ----------
+    data
+        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
+    Y
+        The counts: the name of a column, or the values.
+    lambda_shape, lambda_rate
+        The prior `lambda ~ gamma(lambda_shape, lambda_rate)`. By default the shape is 1 and the
+        prior mean is the mean count, or 1 if that is larger.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> model = sf.models.gamma_poisson(Y=[6, 2, 2, 1], lambda_shape=10, lambda_rate=2)
+    >>> fit = model.fit(seed=1)
     """
     return _model("gamma_poisson", locals())
 
@@ -84,9 +115,28 @@ def normal(
     sigma_rate: float | None = None,
     **options: Any,
 ) -> Model:
-    """A sample `y` with unknown mean `mu` and standard deviation `sigma`.
+    """A normal sample with unknown mean `mu` and standard deviation `sigma`.
 
-    Its own data are Newcomb's measurements of the speed of light.
+    The example is Newcomb's measurements of the speed of light.
+
+    Parameters
+    ----------
+    data
+        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
+    y
+        The observations: the name of a column, or the values.
+    mu_location, mu_scale
+        The normal prior on `mu`. The defaults are `mean(y)` and `2.5 * sd(y)`.
+    sigma_rate
+        The rate of the exponential prior on `sigma`. The default is `1 / sd(y)`.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> model = sf.models.normal(y=[1.64, 1.70, 1.72, 1.74, 1.82], mu_location=1.9, mu_scale=1)
+    >>> fit = model.fit(seed=1)
     """
     return _model("normal", locals())
 
@@ -103,10 +153,31 @@ def bike_regression(
     sigma_rate: float | None = None,
     **options: Any,
 ) -> Model:
-    """Rides `Y` against temperature `X`, with the data and priors of Bayes Rules!, chapter 9.
+    """Bike rides against temperature, with the data and priors of Bayes Rules!, chapter 9.
 
-    The prior on `beta0` applies at the mean of `X`. The defaults suit bike rides only: for other
-    data, use `regression`.
+    The defaults suit bike rides only. For other data, use `regression`.
+
+    Parameters
+    ----------
+    data
+        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
+    Y, X
+        The rides and the temperatures: names of columns, or the values. The default columns are
+        `rides` and `temp_feel`.
+    beta0_location, beta0_scale
+        The normal prior on the intercept at the mean of `X`. The defaults are 5000 and 1000.
+    beta1_location, beta1_scale
+        The normal prior on the slope. The defaults are 100 and 40.
+    sigma_rate
+        The rate of the exponential prior on `sigma`. The default is `0.0008`.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> model = sf.models.bike_regression(X="temp_actual", beta1_scale=20)
+    >>> fit = model.fit(seed=1)
     """
     return _model("bike_regression", locals())
 
@@ -122,9 +193,33 @@ def hierarchical_normal(
     sigma_rate: float | None = None,
     **options: Any,
 ) -> Model:
-    """`y ~ normal(theta[group], sigma)` with `theta ~ normal(mu, tau)`, named by group.
+    """Partially pooled group means: `y ~ normal(theta[group], sigma)`, `theta ~ normal(mu, tau)`.
 
-    Its own data are coagulation times under four diets.
+    The example is coagulation times under four diets.
+
+    Parameters
+    ----------
+    data
+        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
+    y
+        The observations: the name of a column, or the values.
+    group
+        Each observation's group: the name of a column, or the labels. They label `theta`.
+    mu_location, mu_scale
+        The normal prior on `mu`. The defaults are `mean(y)` and `2.5 * sd(y)`.
+    tau_rate
+        The rate of the exponential prior on `tau`. The default is `1 / sd(y)`.
+    sigma_rate
+        The rate of the exponential prior on `sigma`. The default is `1 / sd(y)`.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> data = {"time": [62, 60, 63, 67, 68, 66], "diet": ["A", "A", "B", "B", "C", "C"]}
+    >>> model = sf.models.hierarchical_normal(data, y="time", group="diet")
+    >>> fit = model.fit(seed=1)
     """
     return _model("hierarchical_normal", locals())
 
@@ -139,9 +234,29 @@ def normal_means(
     tau_rate: float | None = None,
     **options: Any,
 ) -> Model:
-    """Estimates `y` with known standard errors `sigma`, of effects `theta ~ normal(mu, tau)`.
+    """Estimates with known standard errors, of effects `theta ~ normal(mu, tau)`.
 
-    Its own data are the eight schools.
+    The example is the eight schools.
+
+    Parameters
+    ----------
+    data
+        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
+    y, sigma
+        The estimates and their standard errors: names of columns, or the values.
+    mu_location, mu_scale
+        The normal prior on `mu`. The defaults are `mean(y)` and 2.5 times the spread of the data,
+        which is the larger of `sd(y)` and `mean(sigma)`.
+    tau_rate
+        The rate of the exponential prior on `tau`. The default is 1 over that spread.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> model = sf.models.normal_means(y=[28, 8, -3, 7], sigma=[15, 10, 16, 11])
+    >>> fit = model.fit(seed=1)
     """
     return _model("normal_means", locals())
 
@@ -158,9 +273,33 @@ def gaussian_mixture(
     sigma_log_scale: float | None = None,
     **options: Any,
 ) -> Model:
-    """A mixture of `K` normals (two by default) with `weight`, ordered `mu`, and `sigma`.
+    """A mixture of normals with weights `weight`, ordered means `mu` and scales `sigma`.
 
-    Its own data are the waiting times of Old Faithful.
+    The example is the waiting times of Old Faithful.
+
+    Parameters
+    ----------
+    data
+        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
+    y
+        The observations: the name of a column, or the values.
+    K
+        The number of components. The default is 2.
+    weight_concentration
+        The concentration of the symmetric Dirichlet prior on `weight`. The default is 2.
+    mu_location, mu_scale
+        The normal prior on `mu`. The defaults are `mean(y)` and `2 * sd(y)`.
+    sigma_median, sigma_log_scale
+        The lognormal prior on `sigma`: its median, and the standard deviation of its logarithm.
+        The defaults are `sd(y) / K` and 1.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> model = sf.models.gaussian_mixture(y="eruptions", K=2)
+    >>> fit = model.fit(seed=1)
     """
     return _model("gaussian_mixture", locals())
 
@@ -186,10 +325,14 @@ def regression(
 ) -> Model:
     """A regression with an `intercept` and coefficients `beta`, named and on the data's scale.
 
+    The default priors depend on the family and the data. `model.explain()` states them.
+
     Parameters
     ----------
     formula
         Such as `"reviews ~ rating + room_type"`.
+    data
+        A DataFrame, a mapping or the path of a file.
     family
         The outcome's distribution. Bernoulli and binomial use the logit link, counts the log.
     group
@@ -202,6 +345,23 @@ def regression(
         The normal prior on the intercept at the mean of the predictors.
     beta_location, beta_scale
         The normal priors on the coefficients: one number, one for each, or some by name.
+    sigma_rate
+        The rate of the exponential prior on `sigma`, for the normal and Student-t families.
+    nu_shape, nu_rate
+        The gamma prior on the Student-t's degrees of freedom, `nu`.
+    dispersion_rate
+        The rate of the exponential prior on the negative binomial's `dispersion`.
+    tau_rate
+        The rate of the exponential prior on `tau`, if `group` is given.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> data = {"dose": [-0.86, -0.30, -0.05, 0.73], "deaths": [0, 1, 3, 5]}
+    >>> model = sf.models.regression("deaths ~ dose", data, family="binomial", trials=5)
+    >>> fit = model.fit(seed=1)
     """
     arguments = dict(locals())
     if family not in get_args(Family):

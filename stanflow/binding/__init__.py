@@ -1,4 +1,4 @@
-"""Tables to Stan data and labels, driven by a program's declarations."""
+"""Turning a user's table or values into Stan data and labels, as a program's data block asks."""
 
 from stanflow.binding.binder import bind
 from stanflow.binding.data_block.defaults import read_defaults

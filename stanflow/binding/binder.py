@@ -1,4 +1,4 @@
-"""Filling a program's data block from a table, values and defaults."""
+"""Filling a program's data block from a table, from given values and from defaults."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,9 +20,9 @@ from stanflow.binding.indexes.shared import SharedIndexes, number_indexes
 from stanflow.binding.indexes.traits import Role
 from stanflow.binding.missing_rows import bind_complete_rows
 from stanflow.binding.record import Binding
-from stanflow.binding.review import review, unfed
+from stanflow.binding.review import review_design, unfed_error
 from stanflow.binding.table.columns import Column
-from stanflow.binding.table.levels import encode, refuse_slips
+from stanflow.binding.table.levels import encode, refuse_typos
 from stanflow.binding.table.table import ReadOptions, Table
 from stanflow.binding.table.tables import read_table
 from stanflow.errors import DataError
@@ -54,7 +54,10 @@ def bind(
 
 
 class _Binder:
-    """One pass over the data block."""
+    """One pass over the data block. `run` lists its steps.
+
+    `values` holds each variable as an unchecked array, and `data` holds it once it is checked.
+    """
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class _Binder:
         self.labels: dict[str, tuple[str, ...]] = {}
         self.described: dict[str, str] = {}
         self.groups: dict[tree.Expr, Groups] = {}
-        self.picked: dict[tree.Expr, Keys] = {}
+        self.axis_labels: dict[tree.Expr, Keys] = {}
         self.defaulted: list[str] = []
         self.notes = list(table.notes)
 
@@ -87,7 +90,7 @@ class _Binder:
         for declaration in self.program.data:
             self.choose_source(declaration)
         for shared in list(number_indexes(self.program, self.sources)):
-            self.code(shared)
+            self.code_indexes(shared)
         for name, source in self.sources.items():
             if name not in self.values:
                 self.values[name] = self.convert(self.declared[name], source)
@@ -117,6 +120,7 @@ class _Binder:
         )
 
     def choose_source(self, declaration: tree.Declaration) -> None:
+        """Decide what feeds a variable: its entry in `bind`, a column, or a default."""
         name, table = declaration.name, self.table
         if is_opaque(declaration.type):
             if name in self.given or name in table.values:
@@ -131,9 +135,9 @@ class _Binder:
             # A column whose values vary cannot be a size, even if it is named like one.
             if name not in self.sizes or table.length is None or source.column.is_constant():
                 self.sources[name] = source
-        elif other := self.in_another_case(declaration):
-            self.sources[name] = other
-            self.notes.append(f"{name} is fed by {other.column.title}, in another letter case.")
+        elif alike := self.in_another_case(declaration):
+            self.sources[name] = alike
+            self.notes.append(f"{name} is fed by {alike.column.title}, in another letter case.")
         elif name in self.defaults and not isinstance(self.defaults[name], tree.Expr):
             self.sources[name] = feeds.interpret(declaration, self.defaults[name], table)
             self.defaulted.append(name)
@@ -150,8 +154,8 @@ class _Binder:
             return source if source.column.cells.ndim else None
         return source if source.column.is_constant() else None
 
-    def code(self, shared: SharedIndexes) -> None:
-        """Code the indexes into one size, and take the size from them if it is open."""
+    def code_indexes(self, shared: SharedIndexes) -> None:
+        """Code the indexes that point into one size, and set that size if it was not given."""
         members, size, numbering = shared.members, shared.size, shared.numbering
         sources = [self.sources[name] for name in members]
         columns, title = [source.column for source in sources], sources[0].column.title
@@ -173,39 +177,42 @@ class _Binder:
             if levels:
                 self.labels[size] = levels
         codes = {name: self.values[name] for name in members}
-        last = max(int(min(own.max(initial=0), own.size)) for own in codes.values())
+        highest = max(int(min(index.max(initial=0), index.size)) for index in codes.values())
         by_sorting = shared.role == Role.EXCHANGEABLE and all(c.categories is None for c in columns)
         if size is not None:
-            names = levels or positions(last)
-            self.groups[tree.Variable(size)] = Groups(names, codes, bool(levels), by_sorting)
+            group_names = levels or positions(highest)
+            self.groups[tree.Variable(size)] = Groups(group_names, codes, bool(levels), by_sorting)
         elif levels:
             lengths = declarations.lengths_picked(self.program, members[0])
-            self.picked |= dict.fromkeys(lengths, levels)
+            self.axis_labels |= dict.fromkeys(lengths, levels)
 
     def convert(self, declaration: tree.Declaration, source: Source) -> Array:
+        """The numbers that a source gives, with an index's labels as codes from 1."""
         name, feed = declaration.name, source.feed
         if not self.table.exact_labels:
             for levels in (feed.levels, *(feed.formula.levels.values() if feed.formula else ())):
-                refuse_slips(source.column.title, levels)
+                refuse_typos(source.column.title, levels)
         if feed.levels:
             return encode(source.column, feed.levels)
         values = source.numbers(declaration)
         if feed.formula is not None and values.ndim == 2:
-            self.notes += review(self.program, name, feed.formula, values)
+            self.notes += review_design(self.program, name, feed.formula, values)
         conform.require_finite(self.program, name, values, source.column, source.from_rows)
         if not extents(declaration.type) and source.from_rows and values.size > 1:
             if not source.column.is_constant():
                 raise DataError(
                     f"{source.column.title} has {len(values)} rows that differ, but "
-                    f"`{conform.written(declaration)}` is a single number. Give it as {name}=NUMBER, or "
-                    "declare an array."
+                    f"`{conform.written(declaration)}` is a single number. Give it as "
+                    f"{name}=NUMBER, or declare an array."
                 )
             return np.asarray(values.flat[0])
         return values
 
     def arrange(self) -> None:
-        arranger = Arranger(self.declared, dict(self.sources), self.table, self.groups, self.picked)
-        for name, given in arranger.sources.items():
+        """Put each variable in the order of its groups or rows, and describe where it came from."""
+        sources = dict(self.sources)
+        arranger = Arranger(self.declared, sources, self.table, self.groups, self.axis_labels)
+        for name, given in sources.items():
             arranged = arranger.arrange(name, self.values[name])
             self.sources[name], self.values[name] = arranged.source, arranged.values
             self.notes += arranged.notes
@@ -213,6 +220,7 @@ class _Binder:
             self.described[name] = shown.describe(default=name in self.defaulted) + arranged.how
 
     def infer_sizes(self) -> None:
+        """Set each size that was not given from the shape of a variable that it sizes."""
         # An axis sized by `N` alone takes precedence over one sized by `N + 1`.
         for name in sorted(self.values, key=lambda n: None in size_names(self.declared[n].type)):
             values = self.values[name]
@@ -231,24 +239,22 @@ class _Binder:
                     self.described[size] = f"from the number of {what} of {name}"
 
     def require_all(self) -> None:
+        """Refuse variables that nothing feeds, except those with no elements."""
         supplied = {*self.values, *self.data, *self.given, *self.defaults}
         lacking = [d for d in self.declared.values() if d.name not in supplied]
-        follows = {
-            size for d in lacking for size in (*size_names(d.type), self.indexes.get(d.name))
-        }
-        scalars = {
-            name: int(v) for name, v in self.values.items() if name in self.sizes and not v.ndim
-        }
+        inferable = {n for d in lacking for n in (*size_names(d.type), self.indexes.get(d.name))}
+        scalars = {n: int(v) for n, v in self.values.items() if n in self.sizes and not v.ndim}
         for declaration in list(lacking):
             shape = conform.expected_shape(declaration.type, scalars)
             if 0 in shape and None not in shape:
                 self.values[declaration.name] = np.empty(0)
                 self.described[declaration.name] = "empty"
                 lacking.remove(declaration)
-        if needed := [d for d in lacking if d.name not in follows]:
-            raise unfed(self.program, needed, self.values, self.table)
+        if needed := [d for d in lacking if d.name not in inferable]:
+            raise unfed_error(self.program, needed, self.values, self.table)
 
     def check(self, declaration: tree.Declaration) -> None:
+        """Check a variable against its declaration, and put it in `data`."""
         name = declaration.name
         if name in self.data:
             return
@@ -275,33 +281,34 @@ class _Binder:
         if isinstance(rule, tree.Expr):
             self.values[name], self.described[name] = compute_default(name, rule, self.data, labels)
         if name in self.given:
-            found = by_label(name, self.given[name], labels, self.values.get(name))
-            self.values[name], self.described[name] = found
+            labelled = by_label(name, self.given[name], labels, self.values.get(name))
+            self.values[name], self.described[name] = labelled
         elif rule is None:
             raise DataError(f"nothing feeds `{conform.written(declaration)}`. Give {name}=VALUE.")
         else:
             self.defaulted.append(name)
 
     def label_matrices(self) -> None:
-        """Name a size after a matrix's columns, unless two matrices disagree about it."""
-        offers: dict[str, set[tuple[str, ...]]] = {}
+        """Label a size with a matrix's column names, unless two matrices disagree about them."""
+        candidates: dict[str, set[tuple[str, ...]]] = {}
         for name, source in self.sources.items():
             axes = size_names(self.declared[name].type)
             if len(axes) == 2 and axes[1] is not None and source.headings:
-                offers.setdefault(axes[1], set()).add(source.headings)
-        for size, (headings, *others) in offers.items():
+                candidates.setdefault(axes[1], set()).add(source.headings)
+        for size, (headings, *others) in candidates.items():
             if not others and len(set(headings)) == len(headings):
                 self.labels.setdefault(size, headings)
 
     def row_size(self) -> str | None:
-        """The size of what a table fed. Without a table, the size that most data share."""
+        """The size that counts the table's rows. Without a table, the size that most data share."""
         fed = [n for n, s in self.sources.items() if s.from_rows and not s.feed.per_group]
         leading = [leading_size(self.declared[name].type) for name in fed or self.declared]
         uses = Counter(size for size in leading if size is not None and size in self.sizes)
-        pointed = set(self.indexes.values())
-        return max(uses, key=lambda s: (s not in pointed, uses[s], self.data[s]), default=None)
+        group_sizes = set(self.indexes.values())
+        return max(uses, key=lambda s: (s not in group_sizes, uses[s], self.data[s]), default=None)
 
     def row_labels(self, rows: str | None) -> tuple[str, ...] | None:
+        """The names of the rows, which also label any parameter that has one element per row."""
         table = self.table
         if rows is None:
             return None

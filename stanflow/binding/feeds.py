@@ -1,4 +1,4 @@
-"""Where one variable's values come from: a column, several, a formula, or a value."""
+"""Where one variable's values come from: a column, several columns, a formula, or a value."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ class Feed:
     """The name of a Series, or the columns of a DataFrame, that was given whole."""
 
     def reads(self) -> list[str]:
-        """The names of the columns that it needs."""
+        """The names of the columns that the feed needs."""
         if self.formula is not None:
             return self.formula.column_names()
         return list(self.columns) if self.column is None else [self.column]
@@ -41,7 +41,7 @@ class Feed:
 
 @dataclass(frozen=True)
 class Source:
-    """A feed with the cells that it gave."""
+    """A feed together with the cells that it gave. `headings` name the columns of a matrix."""
 
     feed: Feed
     column: Column
@@ -52,6 +52,7 @@ class Source:
     """Whether it has one value for each row of a table."""
 
     def numbers(self, declaration: tree.Declaration) -> Array:
+        """The cells as numbers, with a single column shaped to suit the declaration."""
         name, rank = declaration.name, len(extents(declaration.type))
         advice = f" The program declares `{written(declaration)}`."
         if (key := self.feed.column) is not None and self.column.is_nominal():
@@ -70,6 +71,7 @@ class Source:
         return values
 
     def describe(self, *, default: bool = False) -> str:
+        """Where the values came from, in words. `default` says that a default supplied them."""
         coding = listing((f"{code} = {text}" for code, text in enumerate(self.feed.levels, 1)), 4)
         origin = f"default: {self._origin('')}" if default else self._origin("given as ")
         return origin + (f", numbered {coding}" if coding else "")
@@ -84,8 +86,8 @@ class Source:
                 divides = f" and divides by {spread:.6g}" if key.startswith("scale") else ""
                 parts.append(f"{key} subtracts {centre:.6g}{divides}")
             for levels in formula.levels.values():
-                unseen = not any(f"={levels[0]}" in heading for heading in self.headings)
-                if unseen and any(f"={levels[1]}" in heading for heading in self.headings):
+                first, second = (any(f"={x}" in h for h in self.headings) for x in levels[:2])
+                if second and not first:
                     parts.append(f"the reference is {levels[0]!r}")
             return "; ".join(parts)
         if self.feed.reads():
@@ -97,7 +99,7 @@ class Source:
 
 
 def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source:
-    """Read an entry of `bind`."""
+    """The source that an entry of `bind` stands for: columns, a formula, or given values."""
     name = declaration.name
     if isinstance(value, Mapping):
         column = Column.of(f"the value of {name}", list(value.values()))
@@ -117,9 +119,9 @@ def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source
         value = [part.strip().strip("`") for part in text.split(",")]
         if all(map(table.find, value)):
             return read(Feed(columns=tuple(value)), table)
-    strings = isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)
-    labels = declaration.type.name == "int" and len(extents(declaration.type)) == 1
-    if strings and not labels:
+    all_text = isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)
+    takes_labels = declaration.type.name == "int" and len(extents(declaration.type)) == 1
+    if all_text and not takes_labels:
         return read(Feed(columns=tuple(value)), table)
     if isinstance(value, Real) and extents(declaration.type) and label(value) in table.values:
         raise DataError(
@@ -130,6 +132,7 @@ def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source
 
 
 def _given(feed: Feed, column: Column, value: Any) -> Source:
+    """The source for a value that was given whole, with any pandas or xarray labels that it has."""
     headings = tuple(map(label, getattr(value, "columns", ())))
     if hasattr(value, "iloc"):
         axes = value.axes
@@ -151,20 +154,20 @@ def read(feed: Feed, table: Table) -> Source:
     for column in columns:
         if column.cells.ndim != 1 or len(column.cells) != len(columns[0].cells):
             raise DataError(f"{listing(c.title for c in columns)} must be columns of one length.")
-    like = columns[0] if columns else table.wrap("", np.zeros(_length(table)))
+    first = columns[0] if columns else table.wrap("", np.zeros(_length(table)))
     if feed.formula is not None:
-        cells, headings = feed.formula.matrix(table, len(like.cells))
+        cells, headings = feed.formula.matrix(table, len(first.cells))
         title = f"the formula {feed.formula.text}"
     else:
         advice = " To code labels as columns, give a formula such as ~a+b."
         cells = np.column_stack([column.numbers(advice) for column in columns])
         headings, title = feed.columns, f"columns {quoted(feed.columns)}"
-    column = Column(title, cells, rows=like.rows, lines=like.lines)
+    column = Column(title, cells, rows=first.rows, lines=first.lines)
     return Source(feed, column, headings, from_rows=True)
 
 
 def column_for(name: str, variables: Collection[str], table: Table) -> str | None:
-    """The column of a variable's name, in another letter case if nothing else could be meant."""
+    """The column named like a variable, in another letter case if nothing else could be meant."""
     if name in table.values:
         return name
     alike = [key for key in table.values if key.casefold() == name.casefold()]

@@ -1,4 +1,4 @@
-"""Refusing what cannot fit in memory, before any of it is allocated."""
+"""Refusing data that cannot fit in memory, before any of it is allocated."""
 
 import sys
 from contextlib import suppress
@@ -15,7 +15,10 @@ _ALWAYS_FITS = 100e6
 
 @cache
 def capacity() -> int:
-    """The bytes that this process may ever have, whatever else is running now."""
+    """The most bytes that this process can have: the least of the RAM and any limits set on it.
+
+    It does not depend on what other processes are using.
+    """
     import psutil
 
     limits = [psutil.virtual_memory().total]
@@ -29,7 +32,7 @@ def capacity() -> int:
 
 
 def require_room(size: float, what: object, advice: str = SMALLER_TABLE) -> None:
-    """Raise a DataError unless `what`, of about `size` bytes, could fit."""
+    """Raise a DataError if `what`, which takes about `size` bytes, exceeds the memory limit."""
     if size > _ALWAYS_FITS and size > capacity():
         raise DataError(
             f"{what} would take about {size / 1e9:,.1f} GB of memory, and there is "

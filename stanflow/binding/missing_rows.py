@@ -49,14 +49,14 @@ def bind_complete_rows(
 
 
 def _refuse_moved_rows(program: tree.Program, binding: Binding, dropped: Array, first: int) -> None:
-    """Rows after the `dropped` ones move up, which changes a model that goes by their positions."""
+    """Refuse to drop rows if the model depends on row positions, since later rows would move up."""
     use = row_use(program, str(binding.rows))
     pointers = [name for name, size in binding.indexes.items() if size == binding.rows]
     if pointers:
         why = f"{listing(pointers)} points to rows by their numbers"
     else:
         why = f"line {use.line} relies on the order of the rows"
-        if use.role != Role.NUMBER:  # a series may start later, but not close a gap
+        if use.role != Role.NUMBER:  # A series may start later, but must not lose a middle row.
             dropped = dropped[(dropped > first) & (use.role == Role.ORDERED)]
     if len(dropped):
         raise DataError(

@@ -1,4 +1,4 @@
-"""Coding rows to predict exactly as the fitted rows were coded."""
+"""Coding the rows to predict exactly as the fitted rows were coded."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -23,103 +23,109 @@ from stanflow.wording import listing
 
 
 def bind_new_rows(
-    old: Binding, program: tree.Program, table: Table, skip: Collection[str], new_levels: bool
+    fitted: Binding, program: tree.Program, table: Table, skip: Collection[str], new_levels: bool
 ) -> Binding:
+    """The data for new rows, coded as `fitted` was, without the variables in `skip`.
+
+    With `new_levels`, a label that the fit has not seen adds a group and is not an error.
+    """
     try:
-        return _bind(old, program, table, skip, new_levels)
+        return _bind(fitted, program, table, skip, new_levels)
     except MissingValuesError as error:
         raise DataError(f"{error.problem} Fill them in or remove those rows.") from error
 
 
-def gives(old: Binding, name: str, table: Table) -> bool:
-    """Whether the new rows hold any value of a variable that they may leave out."""
-    keys = [name] if name in table.values else old.feed(name).reads()
-    found = bool(keys) and all(map(table.find, keys))
-    return found and any(label(cell) for key in keys for cell in table.column(key).cells.flat)
+def gives(fitted: Binding, name: str, table: Table) -> bool:
+    """Whether the new rows hold any value for a variable that they are allowed to leave out."""
+    keys = [name] if name in table.values else fitted.feed(name).reads()
+    present = bool(keys) and all(map(table.find, keys))
+    return present and any(label(cell) for key in keys for cell in table.column(key).cells.flat)
 
 
 def _bind(
-    old: Binding, program: tree.Program, table: Table, skip: Collection[str], new_levels: bool
+    fitted: Binding, program: tree.Program, table: Table, skip: Collection[str], new_levels: bool
 ) -> Binding:
     outcome_sizes = [leading_size(d.type) for d in program.data if d.name in skip]
-    rows = old.rows if old.rows in outcome_sizes else next(filter(None, outcome_sizes), old.rows)
+    rows = fitted.rows
+    if rows not in outcome_sizes:
+        rows = next(filter(None, outcome_sizes), rows)
     wanted = [d for d in program.data if d.name not in skip]
     by_row = [d for d in wanted if rows in names(extents(d.type))]
-    settings = _settings(old, program, table, [d for d in wanted if d not in by_row], rows)
+    settings = _settings(fitted, program, table, [d for d in wanted if d not in by_row], rows)
     if rows is None and not settings:
         raise DataError(
             "cannot tell which variables belong to a row: the outcome is not sized by a data "
             "variable. Declare `int N;` and use it as the size."
         )
-    fed = [(d, old.feed(d.name)) for d in wanted]
+    fed = [(d, fitted.feed(d.name)) for d in wanted]
     keys = [k for d, feed in fed if d in by_row or feed.per_group for k in (d.name, *feed.reads())]
-    keys += [key for d, feed in fed if d not in by_row for key in feed.named if key not in old.data]
+    keys += [k for d, feed in fed if d not in by_row for k in feed.named if k not in fitted.data]
     table, length = _as_rows(table, rows, keys)
-    sources = settings | {d.name: _source(old, d, table) for d in by_row}
-    data = {name: value for name, value in old.data.items() if name not in skip}
-    labels = {size: found for size, found in old.labels.items() if size != rows}
+    sources = settings | {d.name: _source(fitted, d, table) for d in by_row}
+    data = {name: value for name, value in fitted.data.items() if name not in skip}
+    labels = {size: size_labels for size, size_labels in fitted.labels.items() if size != rows}
     if rows is not None:
         data[rows] = length
 
-    groups = NewGroups(old, program, table, data, new_levels)
+    groups = NewGroups(fitted, program, table, data, new_levels)
     values = {d.name: groups.values(d, sources[d.name]) for d in wanted if d.name in sources}
-    fitted: dict[tree.Expr, Keys] = {tree.Variable(size): keys for size, keys in labels.items()}
+    axis_labels: dict[tree.Expr, Keys] = {tree.Variable(size): labels[size] for size in labels}
     given = {name: source for name, source in sources.items() if source.keys}
-    arranger = Arranger({d.name: d for d in wanted}, given, table, {}, fitted)
+    arranger = Arranger({d.name: d for d in wanted}, given, table, {}, axis_labels)
     for declaration in wanted:
         if (name := declaration.name) in given:
-            _require_fitted_columns(old, declaration, given[name])
+            _require_fitted_columns(fitted, declaration, given[name])
             values[name] = arranger.arrange(name, values[name]).values
         if name in sources:
             column = sources[name].column
             require_finite(program, name, values[name], column, tabular=True)
             data[name] = conform(declaration, values[name], column, data)
-            if name in old.indexes and not declarations.may_be_zero(program, declaration):
-                check_index(name, data[name], column, data[old.indexes[name]])
-    groups.follow(by_row, [d for d in wanted if d.name not in sources])
-    labels |= groups.grown
-    return replace(old, data=data, labels=labels, rows=rows, row_labels=None, notes=table.notes)
+            if name in fitted.indexes and not declarations.may_be_zero(program, declaration):
+                check_index(name, data[name], column, data[fitted.indexes[name]])
+    groups.set_group_data(by_row, [d for d in wanted if d.name not in sources])
+    labels |= groups.extended
+    return replace(fitted, data=data, labels=labels, rows=rows, row_labels=None, notes=table.notes)
 
 
-def _require_fitted_columns(old: Binding, declaration: tree.Declaration, source: Source) -> None:
-    fitted = old.labels.get(str(size_names(declaration.type)[-1]), ())
-    own = source.keys[1] if len(source.keys) == 2 else ()
-    if not (is_default(own) or is_default(fitted) or set(own) == set(fitted)):
-        raise DataError(f"{declaration.name} must have the columns {listing(fitted, 20)}.")
+def _require_fitted_columns(fitted: Binding, declaration: tree.Declaration, source: Source) -> None:
+    expected = fitted.labels.get(str(size_names(declaration.type)[-1]), ())
+    given = source.keys[1] if len(source.keys) == 2 else ()
+    if not (is_default(given) or is_default(expected) or set(given) == set(expected)):
+        raise DataError(f"{declaration.name} must have the columns {listing(expected, 20)}.")
 
 
 def _settings(
-    old: Binding,
+    fitted: Binding,
     program: tree.Program,
     table: Table,
     others: list[tree.Declaration],
     rows: str | None,
 ) -> dict[str, Source]:
     """New values for single numbers that are not sizes, such as a number of trials."""
-    fixed = declarations.sizes(program) | {rows}
-    found = {}
+    sizes = declarations.sizes(program) | {rows}
+    settings = {}
     for declaration in others:
         name = declaration.name
-        feed = old.feed(name)
+        feed = fitted.feed(name)
         key = table.find(feed.column) if feed.column else None
-        key = key or feeds.column_for(name, old.data, table)
-        if name in fixed or key is None:
+        key = key or feeds.column_for(name, fitted.data, table)
+        if name in sizes or key is None:
             continue
         if extents(declaration.type):
             given_whole = table.length is None and not feed.per_group
-            if given_whole and not np.array_equal(table.values[key], old.data[name]):
+            if given_whole and not np.array_equal(table.values[key], fitted.data[name]):
                 raise DataError(f"{key!r} is not one value per row, so new data cannot change it.")
         else:
             column = table.column(key)
             values = np.unique(column.numbers())
             if len(values) != 1:
                 raise DataError(f"{column.title} must hold one value: `{written(declaration)}`.")
-            found[name] = Source(Feed(), Column(column.title, values))
-    return found
+            settings[name] = Source(Feed(), Column(column.title, values))
+    return settings
 
 
 def _as_rows(table: Table, rows: str | None, keys: list[str]) -> tuple[Table, int]:
-    """The number of new rows. In a mapping, a single value stands for every row."""
+    """The table and its number of rows. In a mapping, a single value is repeated for every row."""
     if table.length is not None:
         length = table.length
     else:
@@ -135,13 +141,15 @@ def _as_rows(table: Table, rows: str | None, keys: list[str]) -> tuple[Table, in
     return table, length
 
 
-def _source(old: Binding, declaration: tree.Declaration, table: Table) -> Source:
+def _source(fitted: Binding, declaration: tree.Declaration, table: Table) -> Source:
+    """Where the new rows hold the values of a variable that has one value per row."""
     name = declaration.name
-    feed = old.feed(name)
+    feed = fitted.feed(name)
     reads = feed.reads()
-    own = name in table.values and name not in reads
-    # A column named like the variable is not the formula's result, so only a mapping may say so.
-    if own and not (reads and (all(map(table.find, reads)) or (feed.formula and table.length))):
+    by_name = name in table.values and name not in reads
+    # A column named like the variable is used only if the fitted columns are absent. A formula's
+    # result can be given this way in a mapping, but not in a table, where it is a raw column.
+    if by_name and not (reads and (all(map(table.find, reads)) or (feed.formula and table.length))):
         return feeds.read(Feed(column=name, levels=feed.levels), table)
     if reads or feed.formula:
         if feed.formula and not reads and table.length is None:

@@ -1,4 +1,4 @@
-"""The result of binding: Stan data, with what is needed to name it and to code new rows."""
+"""The result of binding: Stan data, with what is needed to label it and to code new rows."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Binding:
     data: dict[str, Any] = field(default_factory=dict)
     """Each variable in its declared shape and type."""
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """The names along each size that has them."""
+    """The labels of the elements along each size that has labels."""
     columns: dict[str, str] = field(default_factory=dict)
     """The user's column or formula behind a variable."""
     described: dict[str, str] = field(default_factory=dict)

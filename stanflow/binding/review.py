@@ -1,4 +1,4 @@
-"""What to tell the user about a binding that is doubtful or incomplete."""
+"""Notes on a doubtful design matrix, and the error for data variables that nothing feeds."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,16 +8,18 @@ from stanflow.arrays import Array
 from stanflow.binding.data_block.conform import written
 from stanflow.binding.data_block.declarations import adds_to, extents, size_names
 from stanflow.binding.formula import Formula
-from stanflow.binding.table.levels import doubts
+from stanflow.binding.table.levels import label_notes
 from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.wording import closest, quoted
 
 
-def review(program: tree.Program, name: str, formula: Formula, matrix: Array) -> list[str]:
-    """Notes on a design matrix."""
-    notes = [n for text, levels in formula.levels.items() for n in doubts(text.strip("`"), levels)]
+def review_design(program: tree.Program, name: str, formula: Formula, matrix: Array) -> list[str]:
+    """Notes on labels that look like missing values, an absent intercept, and collinearity."""
+    notes = []
+    for text, levels in formula.levels.items():
+        notes += label_notes(text.strip("`"), levels)
     if formula.contrasts and not formula.ones and not adds_to(program, name):
         notes.append(
             f"{name} has no column of ones, and the program seems to add no intercept. "
@@ -32,27 +34,27 @@ def review(program: tree.Program, name: str, formula: Formula, matrix: Array) ->
     return notes
 
 
-def unfed(
+def unfed_error(
     program: tree.Program,
     lacking: Sequence[tree.Declaration],
     values: Mapping[str, Array],
     table: Table,
 ) -> DataError:
     """The error that lists the variables with no source, and a remedy for each."""
-    single = [d for d in program.data if d.name in values and not values[d.name].ndim]
-    spare = set(table.values) - {declaration.name for declaration in program.data}
+    scalars = [d for d in program.data if d.name in values and not values[d.name].ndim]
+    unused = set(table.values) - {declaration.name for declaration in program.data}
     lines = ["nothing feeds these data variables:"]
     for declaration in lacking:
         name = declaration.name
-        if sized := next((d.name for d in single if name in size_names(d.type)), None):
+        if sized := next((d.name for d in scalars if name in size_names(d.type)), None):
             fix = (
                 f"{sized} is one number, which does not tell {name}. Give {name} too, or write "
                 f"an array of one as {sized}={values[sized]:g},"
             )
-        elif close := closest(name, spare):
+        elif close := closest(name, unused):
             fix = f"did you mean {name}={close[0]}?"
         else:
-            fix = f"give {name}={'COLUMN' if extents(declaration.type) and spare else 'VALUE'}"
+            fix = f"give {name}={'COLUMN' if extents(declaration.type) and unused else 'VALUE'}"
         lines.append(f"  {written(declaration)}: {fix}")
     if table.values:
         hint = table.header_hint([declaration.name for declaration in lacking])

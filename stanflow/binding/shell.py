@@ -1,4 +1,4 @@
-"""`name=value` as typed in a shell."""
+"""Reading the `name=value` arguments of the command line."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Stan text to an immutable tree that remembers its source, and back to text."""
+"""Parsing Stan text into an immutable tree that remembers its source, and printing it back."""
 
 from stanflow.language.parser import parse, parse_expression, parse_statements
 from stanflow.language.printer import to_stan

@@ -1,6 +1,7 @@
 """One method for each rule of the grammar, turning Lark's tree into ours."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +38,11 @@ def _body(statement: t.Statement | Body | None) -> Body:
     return _sequence(statement or ())
 
 
+def _fields_of(kind: Callable[..., t.Node]) -> Callable[..., t.Node]:
+    """The method for a rule whose parts are exactly the fields of one kind of node."""
+    return lambda _, span, *parts: kind(*parts, span=span)
+
+
 class Builder:
     """Each method takes the span of its rule, then what the rule's parts have become."""
 
@@ -44,7 +50,7 @@ class Builder:
         self.source = source
 
     def build(self, root: Tree[Token]) -> Any:
-        """Children first and without recursion: the depth is not known yet."""
+        """Build the tree, children first and without recursion, since its depth is unchecked."""
         built: dict[int, Any] = {}
         for rule in root.iter_subtrees():
             parts = [
@@ -60,8 +66,8 @@ class Builder:
         return ProgramError(self.source.render(span, message, hint))
 
     def _role(self, span: t.Span) -> str | None:
-        found = _ROLE.match(self.source.text, span.end)
-        return found[1] if found else None
+        comment = _ROLE.match(self.source.text, span.end)
+        return comment[1] if comment else None
 
     # Programs
 
@@ -109,8 +115,7 @@ class Builder:
 
     # Types
 
-    def unsized_name(self, span: t.Span, name: str) -> t.Node:
-        return t.UnsizedType(name, span=span)
+    unsized_name = _fields_of(t.UnsizedType)
 
     def unsized_tuple(self, span: t.Span, *slots: t.UnsizedType) -> t.Node:
         return t.UnsizedType("tuple", slots=slots, span=span)
@@ -160,8 +165,8 @@ class Builder:
             return t.Increment(target.name, value, self._role(span), span=span)
         return t.Assignment(target, op, value, span=span)
 
-    def tilde(self, span: t.Span, variate: t.Expr, call: t.Call, cut: t.Slice | None) -> t.Node:
-        return t.Tilde(variate, call.name, call.args, cut, self._role(span), span=span)
+    def tilde(self, span: t.Span, variate: t.Expr, call: t.Call, ends: t.Slice | None) -> t.Node:
+        return t.Tilde(variate, call.name, call.args, ends, self._role(span), span=span)
 
     def truncation(self, span: t.Span, name: str, *ends: t.Expr | None) -> t.Node:
         if name != "T":
@@ -171,11 +176,9 @@ class Builder:
     def call_statement(self, span: t.Span, call: t.Call) -> t.Node:
         return t.CallStatement(call, self._role(span), span=span)
 
-    def return_statement(self, span: t.Span, value: t.Expr | None) -> t.Node:
-        return t.Return(value, span=span)
+    return_statement = _fields_of(t.Return)
 
-    def jump(self, span: t.Span, keyword: str) -> t.Node:
-        return t.Jump(keyword, span=span)
+    jump = _fields_of(t.Jump)
 
     def if_statement(self, span: t.Span, condition: t.Expr, then: Any, otherwise: Any) -> t.Node:
         return t.If(condition, _body(then), _body(otherwise), span=span)
@@ -198,23 +201,19 @@ class Builder:
 
     # Expressions
 
-    def conditional(self, span: t.Span, *parts: t.Expr) -> t.Node:
-        return t.Conditional(*parts, span=span)
+    conditional = _fields_of(t.Conditional)
 
     def binary(self, span: t.Span, left: t.Expr, op: str, right: t.Expr) -> t.Node:
         return t.Binary(op, left, right, span=span)
 
-    def prefix(self, span: t.Span, op: str, operand: t.Expr) -> t.Node:
-        return t.Unary(op, operand, span=span)
+    prefix = _fields_of(t.Unary)
 
     def transpose(self, span: t.Span, operand: t.Expr) -> t.Node:
         return t.Unary("'", operand, span=span)
 
-    def literal(self, span: t.Span, text: str) -> t.Node:
-        return t.Literal(text, span=span)
+    literal = _fields_of(t.Literal)
 
-    def variable(self, span: t.Span, name: str) -> t.Node:
-        return t.Variable(name, span=span)
+    variable = _fields_of(t.Variable)
 
     def projection(self, span: t.Span, base: t.Expr, slot: str) -> t.Node:
         if len(slot) > 9:
@@ -224,8 +223,7 @@ class Builder:
     def indexed(self, span: t.Span, base: t.Expr, *indices: t.Expr) -> t.Node:
         return t.Index(base, indices, span=span)
 
-    def slice(self, span: t.Span, lower: t.Expr | None, upper: t.Expr | None) -> t.Node:
-        return t.Slice(lower, upper, span=span)
+    slice = _fields_of(t.Slice)
 
     def everything(self, span: t.Span) -> t.Node:
         return t.Slice(None, None, span=span)

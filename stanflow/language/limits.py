@@ -1,4 +1,4 @@
-"""How large a program may be, and a quick look that spares stanc and the parser the rest."""
+"""The limits on a program's size, and a quick check of them that runs before any parser does."""
 
 import re
 
@@ -20,11 +20,14 @@ _TOKEN = re.compile(rf"{COMMENT_OR_STRING}|[\d.]+[eE][-+]\d+|[\w.]+|\S", re.DOTA
 
 
 def first_excess(text: str) -> tuple[int, tuple[str, str]] | None:
-    """Where `text` plainly passes a limit, with the message and the hint. The parser is exact."""
+    """The first offset at which `text` clearly exceeds a limit, with the message and the hint.
+
+    This scan only catches plain cases. The parser checks the depth exactly.
+    """
     terms = [0]  # of the current sum, inside each open bracket
     after_operand = False
-    for count, found in enumerate(_TOKEN.finditer(text), 1):
-        token = found[0]
+    for count, match in enumerate(_TOKEN.finditer(text), 1):
+        token = match[0]
         if token in ("(", "[", "{"):
             terms.append(0)
         elif token in (")", "]", "}"):
@@ -35,9 +38,9 @@ def first_excess(text: str) -> tuple[int, tuple[str, str]] | None:
             terms[-1] += after_operand
         after_operand = token[-1].isalnum() or token[-1] in "_)]}'"
         if count > MAX_TOKENS:
-            return found.start(), TOO_LARGE
+            return match.start(), TOO_LARGE
         if len(terms) > MAX_NESTING + 1:
-            return found.start(), TOO_NESTED
+            return match.start(), TOO_NESTED
         if terms[-1] > MAX_DEPTH:
-            return found.start(), TOO_LONG
+            return match.start(), TOO_LONG
     return None

@@ -1,4 +1,4 @@
-"""Stan text to a tree, within limits that keep every later pass safe."""
+"""Parsing Stan text into a tree, within limits on depth that keep every later pass safe."""
 
 import sys
 from contextlib import suppress
@@ -42,7 +42,7 @@ def _program(source: Source) -> Program:
 
 @cache
 def _parser() -> Lark:
-    """Its tables take a tenth of a second to make. Lark remakes a saved copy that does not fit."""
+    """The parser. Its tables take 0.1 s to build, so Lark caches them and rebuilds a stale copy."""
     tables = directories.cache("grammar")
     with suppress(OSError):
         tables.parent.mkdir(parents=True, exist_ok=True)
@@ -62,15 +62,15 @@ def _parse(source: Source, start: str) -> Any:
     except UnexpectedInput as error:
         raise ProgramError(_describe(source, error)) from None
     tree = Builder(source).build(rules)
-    _make_room(source, tree if isinstance(tree, tuple) else (tree,))
+    _check_depth(source, tree if isinstance(tree, tuple) else (tree,))
     return tree
 
 
 def _describe(source: Source, error: UnexpectedInput) -> str:
     start = error.pos_in_stream or 0
     if not isinstance(error, UnexpectedToken):
-        found = source.text[start : start + 2]
-        what = "a comment that is never closed" if found == "/*" else repr(found[0])
+        text = source.text[start : start + 2]
+        what = "a comment that is never closed" if text == "/*" else repr(text[0])
         return source.render(source.span(start, start + 1), f"syntax error: found {what}.")
     if error.token.type == "$END":
         end = len(source.text.rstrip())
@@ -81,15 +81,17 @@ def _describe(source: Source, error: UnexpectedInput) -> str:
     return source.render(span, f"syntax error: did not expect {error.token[:40]!r} here.", hint)
 
 
-def _make_room(source: Source, roots: tuple[Node, ...]) -> None:
-    """Refuse a tree that is too deep, and let Python recurse over one that is merely deep."""
+def _check_depth(source: Source, roots: tuple[Node, ...]) -> None:
+    """Refuse a tree that is too deep, and raise Python's recursion limit for a deep one that is
+    not.
+    """
     level, depth = [(root, 0) for root in roots], 0
     while level:
         depth += 1
         node, nesting = max(level, key=lambda entry: entry[1])
         if depth > MAX_DEPTH or nesting > MAX_NESTING:
-            words = TOO_LONG if depth > MAX_DEPTH else TOO_NESTED
-            raise ProgramError(source.render(node.span, *words))
+            message_and_hint = TOO_LONG if depth > MAX_DEPTH else TOO_NESTED
+            raise ProgramError(source.render(node.span, *message_and_hint))
         level = [
             (child, nesting + (not isinstance(node, Binary) or child is not node.left))
             for node, nesting in level

@@ -1,4 +1,4 @@
-"""A tree to Stan text, in the style of the Stan User's Guide."""
+"""Printing a tree as Stan text, in the style of the Stan User's Guide."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -103,11 +103,13 @@ def _simple_statement(node: t.Node) -> Text:
             return Row(_expression(target), f" {op} ", _expression(value))
         case t.Increment(accumulator, value):
             return Row(f"{accumulator} += ", _expression(value))
-        case t.Tilde(variate, distribution, args, cut):
+        case t.Tilde(variate, distribution, args, truncation):
             text = Row(_expression(variate), f" ~ {distribution}", _enclosed("(", args))
-            if cut is None:
+            if truncation is None:
                 return text
-            lower, upper = (_expression(end) if end else "" for end in (cut.lower, cut.upper))
+            lower, upper = (
+                _expression(end) if end else "" for end in (truncation.lower, truncation.upper)
+            )
             return Row(text, " T[", lower, ", ", upper, "]")
         case t.CallStatement(call):
             return _expression(call)
@@ -157,6 +159,7 @@ def _expression(node: t.Expr, at_least: int = _CONDITIONAL) -> Text:
 
 
 def _bare(node: t.Expr) -> tuple[Text, int]:
+    """The text of `node` without enclosing parentheses, and its precedence."""
     match node:
         case t.Literal(text):
             return text, _PREFIX if text.startswith(("-", "+")) else _LITERAL

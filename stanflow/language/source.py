@@ -1,4 +1,4 @@
-"""A program's text with its includes in place, and the way back to the user's own lines."""
+"""A program's text with its includes inserted, and the map back to the user's files and lines."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class Source:
     def excerpt(self, span: Span) -> str:
         """What the user wrote there, on one line and without comments."""
         text = _INCLUDE.sub(
-            lambda found: " " if found[0][0] == "/" else found[0], self.text[span.start : span.end]
+            lambda match: " " if match[0][0] == "/" else match[0], self.text[span.start : span.end]
         )
         return " ".join(text.split())
 
@@ -109,10 +109,10 @@ class Source:
         return f"{self.render(self._stanc_span(error), first)}\n{more}".rstrip()
 
     def locate(self, message: str) -> str:
-        """A message that names a `(line N)` of `text`, with the user's own file and line."""
+        """`message` with each `(line N)` of `text` replaced by the user's own file and line."""
 
-        def place(found: re.Match[str]) -> str:
-            file, line = self.origins[min(int(found[1]), len(self.origins)) - 1]
+        def place(match: re.Match[str]) -> str:
+            file, line = self.origins[min(int(match[1]), len(self.origins)) - 1]
             return f"({file}:{line})"
 
         return re.sub(r"\(line (\d+)\)", place, message)
@@ -155,8 +155,8 @@ class _Flattener:
         self._add_file(text, name, chain)
         source = Source("\n".join(self.lines), name, tuple(self.origins))
         if excess := first_excess(source.text):
-            start, words = excess
-            raise ProgramError(source.render(source.span(start, start + 1), *words))
+            start, message_and_hint = excess
+            raise ProgramError(source.render(source.span(start, start + 1), *message_and_hint))
         return source
 
     def _add_file(self, text: str, name: str, chain: tuple[Path, ...]) -> None:
@@ -170,11 +170,11 @@ class _Flattener:
             raise ProgramError(f"{name}: this is not plain text. Save the program as UTF-8.")
         file = Source.verbatim(text, name)
         done = 0
-        for found in _INCLUDE.finditer(text):
-            if found.lastgroup:
-                self._add_text(file, done, found.start())
-                self._include(found[found.lastgroup], file, file.span(*found.span()), chain)
-                done = found.end()
+        for match in _INCLUDE.finditer(text):
+            if match.lastgroup:
+                self._add_text(file, done, match.start())
+                self._include(match[match.lastgroup], file, file.span(*match.span()), chain)
+                done = match.end()
         self._add_text(file, done, len(text))
 
     def _add_text(self, file: Source, start: int, end: int) -> None:
@@ -192,9 +192,9 @@ class _Flattener:
         if len(chain) > MAX_INCLUDE_DEPTH:
             raise refusal(f"includes nest over {MAX_INCLUDE_DEPTH} deep", "merge some of the files")
         # Stan takes even "/a.stan" to lie under the program's folder.
-        places = [self.folder / wanted.lstrip("/"), *(p.parent / wanted for p in chain[-1:])]
+        candidates = [self.folder / wanted.lstrip("/"), *(p.parent / wanted for p in chain[-1:])]
         try:
-            path = next((place for place in places if place.is_file()), None)
+            path = next((candidate for candidate in candidates if candidate.is_file()), None)
             if path is None:
                 raise refusal("no such file", f"give its path from {self.folder.resolve()}")
             if any(path.samefile(outer) for outer in chain):

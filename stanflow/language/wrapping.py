@@ -1,4 +1,4 @@
-"""Breaking one long line of code near a column."""
+"""Breaking a long line of code so that it fits in 80 columns."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Row:
 
 
 def lay_out(text: Text, indent: int | None) -> str:
-    """Fill lines, aligning what is carried over; with no `indent`, keep to one line."""
+    """Fill lines, and align each continuation line. With no `indent`, keep to one line."""
     lines = [" " * (indent or 0)]
 
     def put(piece: Text, margin: int, trailing: int) -> None:
@@ -34,13 +34,13 @@ def lay_out(text: Text, indent: int | None) -> str:
         after = piece.width
         for n, part in enumerate(piece.pieces):
             after -= len(part) + (piece.spaced and n > 0)
-            glued = 0 if piece.spaced and after else after + trailing
+            unbreakable = 0 if piece.spaced and after else after + trailing
             if piece.spaced and n > 0:
-                if indent is not None and len(lines[-1]) + 1 + len(part) + glued > WIDTH:
+                if indent is not None and len(lines[-1]) + 1 + len(part) + unbreakable > WIDTH:
                     lines.append(" " * margin)
                 else:
                     lines[-1] += " "
-            put(part, margin, glued if glued < 8 else 0)
+            put(part, margin, unbreakable if unbreakable < 8 else 0)
 
     put(text, indent or 0, 0)
     return "\n".join(lines)

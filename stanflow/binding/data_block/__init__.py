@@ -1,1 +1,1 @@
-"""What a program's data block declares: sizes, bounds and defaults."""
+"""Reading a program's data block: its sizes, bounds, indexes and defaults."""

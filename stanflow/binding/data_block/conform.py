@@ -1,4 +1,4 @@
-"""Checking a value against its declaration, in the user's terms."""
+"""Checking a value against its declaration, with errors that name the user's column and row."""
 
 import math
 from collections.abc import Mapping
@@ -20,10 +20,12 @@ _INT_LIMIT = 2**31
 
 
 def written(declaration: tree.Declaration) -> str:
+    """A declaration as Stan text, for a message."""
     return to_stan(declaration).strip().removesuffix(";")
 
 
 def expected_shape(declared: tree.Type, data: Mapping[str, Any]) -> tuple[int | None, ...]:
+    """The declared length of each axis, or None where it cannot be computed from `data`."""
     lengths = (evaluate(extent, data) for extent in extents(declared))
     return tuple(None if length is None else int(length) for length in lengths)
 
@@ -45,7 +47,7 @@ def conform(
             others = f" ({plural(int(bad.sum()), 'such value')} in all)" if bad.sum() > 1 else ""
             raise DataError(
                 f"{source.place(at)}: {exact(values[at])} {why}{others}. "
-                f"The program declares `{written(declaration)}`.{_advice(values, index)}"
+                f"The program declares `{written(declaration)}`.{_zero_based_hint(values, index)}"
             )
 
     if declaration.type.name == "int":
@@ -66,7 +68,7 @@ def conform(
     return result if result.ndim else result.item()
 
 
-def _advice(values: Array, index: bool) -> str:
+def _zero_based_hint(values: Array, index: bool) -> str:
     if not index or values.min() > 0:
         return ""
     return (
@@ -92,13 +94,14 @@ def check_index(name: str, values: Array, source: Column, length: float) -> None
         allowed = f"from 1 to {length:g}" if np.isfinite(length) else "1 or more"
         raise DataError(
             f"{source.place(bad[0])}: {name} is {values[tuple(bad[0])]}, but as an index it must "
-            f"be {allowed}.{_advice(values, True)}"
+            f"be {allowed}.{_zero_based_hint(values, True)}"
         )
 
 
 def _reshape(
     declaration: tree.Declaration, values: Array, source: Column, data: Mapping[str, Any]
 ) -> Array:
+    """`values` in the declared shape. A single number is repeated to fill it."""
     shape = expected_shape(declaration.type, data)
     known = [length for length in shape if length is not None]
     if any(length < 0 for length in known):
@@ -107,26 +110,26 @@ def _reshape(
         return values.reshape(())
     if len(known) == len(shape):
         if values.ndim == 0:
-            what = f"`{written(declaration)}`, with {_shape(shape)},"
+            what = f"`{written(declaration)}`, with {_describe_shape(shape)},"
             require_room(BYTES_PER_VALUE * math.prod(known), what, "Check its size.")
             return np.full(known, values)
         if values.size == 0 and 0 in known and values.shape in (shape[: values.ndim], (0,)):
-            return values.reshape(known)  # JSON cannot write the axes below an empty one.
+            return values.reshape(known)  # JSON loses the axes that follow an empty one.
     if values.ndim == len(shape) and all(
-        want in (None, got) for want, got in zip(shape, values.shape, strict=True)
+        expected in (None, actual) for expected, actual in zip(shape, values.shape, strict=True)
     ):
         return values
     used = sorted(names(extents(declaration.type)) & set(data))
     where = ", ".join(f"{name} = {data[name]}" for name in used if not np.ndim(data[name]))
-    turned = values.ndim == 2 and values.shape == shape[::-1]
+    transposed = values.ndim == 2 and values.shape == shape[::-1]
     raise DataError(
-        f"{source.title} has {_shape(values.shape)}, but `{written(declaration)}` needs "
-        f"{_shape(shape)}{f' ({where})' if where else ''}."
-        + (" Its rows and columns are the other way round." if turned else "")
+        f"{source.title} has {_describe_shape(values.shape)}, but `{written(declaration)}` needs "
+        f"{_describe_shape(shape)}{f' ({where})' if where else ''}."
+        + (" Its rows and columns are the other way round." if transposed else "")
     )
 
 
-def _shape(shape: tuple[int | None, ...]) -> str:
+def _describe_shape(shape: tuple[int | None, ...]) -> str:
     if len(shape) > 1:
         return f"shape ({', '.join('?' if n is None else str(n) for n in shape)})"
     if not shape:

@@ -16,7 +16,7 @@ def extents(declared: tree.Type) -> tuple[tree.Expr, ...]:
 
 
 def size_names(declared: tree.Type) -> tuple[str | None, ...]:
-    """The variable that sizes each axis, where it stands alone."""
+    """The variable that sizes each axis, or None where the size is any other expression."""
     return tuple(map(_name, extents(declared)))
 
 
@@ -29,7 +29,7 @@ def leading_size(declared: tree.Type) -> str | None:
 
 
 def is_opaque(declared: tree.Type) -> bool:
-    """Tuples and complex values go to Stan as they are given."""
+    """Whether a type is a tuple or complex. Such values go to Stan unchecked, as they are given."""
     return declared.name == "tuple" or declared.name.startswith("complex")
 
 
@@ -40,29 +40,31 @@ def sizes(program: tree.Program) -> set[str]:
 
 
 def indexes(program: tree.Program) -> dict[str, str | None]:
-    """Each integer array of the data that picks elements or categories, and their size.
+    """Each integer array in the data that picks elements or categories, and the size it points
+    into.
 
-    The declared upper bound tells, or else the use. The size is None where it has no name.
+    The size is the declared upper bound, or else the size of what the array indexes. It is None
+    where it has no name.
     """
-    known = sizes(program)
+    size_variables = sizes(program)
     used = {(name, _name(extent)) for name, extent in _subscripts(program)}
     categories = variates(program, ("categorical", "ordered_"))
-    found: dict[str, str | None] = {}
+    index_sizes: dict[str, str | None] = {}
     for declaration in program.data:
         name, declared = declaration.name, declaration.type
         if declared.name != "int" or not declared.dims:
             continue
         upper, targets = _name(declared.upper), {size for index, size in used if index == name}
-        if upper in known and (targets or declared.lower == tree.Literal("1")):
-            found[name] = upper
+        if upper in size_variables and (targets or declared.lower == tree.Literal("1")):
+            index_sizes[name] = upper
         elif targets or name in categories:
-            targets &= known
-            found[name] = targets.pop() if len(targets) == 1 else None
-    return found
+            targets &= size_variables
+            index_sizes[name] = targets.pop() if len(targets) == 1 else None
+    return index_sizes
 
 
 def lengths_picked(program: tree.Program, index: str) -> set[tree.Expr]:
-    """The length of each axis that `index` picks from, as declared."""
+    """The declared length of each axis that `index` is used to index."""
     return {extent for name, extent in _subscripts(program) if name == index}
 
 
@@ -78,17 +80,18 @@ def _subscripts(program: tree.Program) -> Iterator[tuple[str, tree.Expr]]:
 
 
 def root(expr: tree.Expr) -> str | None:
+    """The variable that an expression indexes: `a` for `a[i][j]`, and for `a` itself."""
     while isinstance(expr, tree.Index):
         expr = expr.base
     return _name(expr)
 
 
 def variates(program: tree.Program, families: str | tuple[str, ...] = "") -> set[str]:
-    """The variables that a density is written for, of those whose name starts with `families`."""
+    """The variables that are given a distribution whose name starts with one of `families`."""
     statements = [(s.distribution, s.variate) for s in find(tree.Tilde, program)]
     calls = (call for call in find(tree.Call, program) if call.name.endswith(("pdf", "pmf")))
     statements += [(call.name, call.args[0]) for call in calls]
-    return {name for own, y in statements if own.startswith(families) and (name := _base(y))}
+    return {name for family, y in statements if family.startswith(families) and (name := _base(y))}
 
 
 def _base(variate: tree.Expr) -> str | None:
@@ -107,14 +110,15 @@ def adds_to(program: tree.Program, matrix: str) -> bool:
 
 
 def must_be_finite(program: tree.Program, name: str, tabular: bool) -> bool:
-    """Whether a variable holds measurements: a table's, an outcome, or one value for each of those.
+    """Whether a variable holds measurements, which cannot be infinite.
 
-    A variable that serves as a limit does not, since infinity there means that there is none.
+    It does if it comes from a table, is an outcome, or is as long as an outcome. A variable that
+    the program uses as a limit does not, since infinity there means that there is no limit.
     """
     lengths = {d.name: extents(d.type)[:1] for d in program.data}
     outcomes = variates(program) & lengths.keys()
-    beside = lengths[name] and lengths[name] in (lengths[outcome] for outcome in outcomes)
-    return bool(tabular or name in outcomes or beside) and not _is_limit(program, name)
+    like_outcome = lengths[name] and lengths[name] in (lengths[y] for y in outcomes)
+    return bool(tabular or name in outcomes or like_outcome) and not _is_limit(program, name)
 
 
 def _is_limit(program: tree.Program, name: str) -> bool:

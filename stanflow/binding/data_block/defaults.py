@@ -21,8 +21,8 @@ def read_defaults(source: Source, program: tree.Program) -> dict[str, tree.Expr 
     """Each default: an expression over earlier data, or a column's name in quotes."""
     defaults: dict[str, tree.Expr | str] = {}
     for declaration in program.data:
-        if found := _COMMENT.match(source.text, declaration.span.end):
-            text = found[1].strip()
+        if comment := _COMMENT.match(source.text, declaration.span.end):
+            text = comment[1].strip()
             try:
                 is_name = text.startswith('"')
                 defaults[declaration.name] = text.strip('"') if is_name else parse_expression(text)
@@ -36,7 +36,7 @@ def read_defaults(source: Source, program: tree.Program) -> dict[str, tree.Expr 
 def compute_default(
     name: str, rule: tree.Expr, data: Mapping[str, Any], labels: Sequence[str]
 ) -> tuple[Array, str]:
-    """The value of a default, and how to state it. `labels` name its elements, if anything does."""
+    """The value of a default, and its description. `labels` name its elements, if any do."""
     value = evaluate(rule, data)
     values = np.asarray(np.nan if value is None else value, dtype=float)
     named = values.shape == (len(labels),)
@@ -56,7 +56,10 @@ def compute_default(
 def by_label(
     name: str, given: Mapping[Any, Any], labels: Sequence[str], rest: Array | None
 ) -> tuple[Array, str]:
-    """A vector from values given by name. `rest` holds the defaults of those left out."""
+    """A vector from values given by label, and its description.
+
+    `rest` holds the defaults of the elements that were left out.
+    """
     if not labels:
         raise DataError(f"{name} is given by name, but its elements have no names. Give an array.")
     values = np.array(np.broadcast_to(np.nan if rest is None else rest, len(labels)))

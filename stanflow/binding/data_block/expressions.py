@@ -1,4 +1,4 @@
-"""Sizes, bounds and defaults: Stan expressions over data, evaluated where that is certain."""
+"""Evaluating Stan expressions over data, such as sizes, bounds and defaults, without Stan."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -26,7 +26,7 @@ def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _sd(x: Any, axis: int | None = None) -> Any:
-    """Exactly zero where nothing varies, as for a single value."""
+    """The sample standard deviation. It is exactly zero for constant values or a single value."""
     return np.std(x, axis, ddof=int(len(x) > 1)) * (np.ptp(x, axis) > 0)
 
 
@@ -73,7 +73,7 @@ _FUNCTIONS: Operations = {
 
 
 def evaluate(expr: tree.Expr, data: Mapping[str, Any]) -> Any:
-    """The value of `expr`, or None where only Stan can tell."""
+    """The value of `expr`, or None if it cannot be computed here with certainty."""
     try:
         with np.errstate(all="ignore"):
             return _value(expr, data)

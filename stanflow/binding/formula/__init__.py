@@ -1,4 +1,4 @@
-"""Formulas to design matrices. Text is parsed, never run; what is learned is plain data."""
+"""Turning R-style formulas into design matrices. The text is parsed and never run as code."""
 
 from stanflow.binding.formula.design import Formula
 from stanflow.binding.formula.terms import column_or_formula

@@ -1,4 +1,4 @@
-"""The text of one factor, such as `I((a - 40)^2)`, to a tree and back.
+"""Parsing and printing one factor of a formula, such as `I((a - 40)^2)`.
 
 Python's parser cannot do this job: it gives `^`, `&` and `|` other precedences than R does, and
 rejects ordinary names of columns, such as `yield` and `class`.
@@ -64,7 +64,7 @@ class String:
 
 @dataclass(frozen=True)
 class Operation:
-    """`^` is held as `**`, and remembers how it was written."""
+    """A unary or binary operation. `^` is stored as `**`; `written` keeps the user's spelling."""
 
     operator: str
     arguments: tuple[Expression, ...]
@@ -156,9 +156,12 @@ def spell(
     carets: bool = True,
     quote: Callable[[str], str] = repr,
 ) -> str:
-    """The text, with only the brackets that it needs. With `backticks`, it parses to `node`."""
+    """The text of a tree, with only the brackets that it needs.
 
-    def write(node: Expression, least: int = 0) -> str:
+    With `backticks`, the text parses back to `node`. Without `carets`, a power is always `**`.
+    """
+
+    def write(node: Expression, at_least: int = 0) -> str:
         match node:
             case Name(name):
                 plain = all(map(str.isidentifier, name.split("."))) and name not in _TRUTHS
@@ -176,11 +179,11 @@ def spell(
             text = node.operator + write(node.arguments[0], level)
         else:
             level, (left, right) = _INFIX[node.operator], node.arguments
-            rightward = node.operator == "**"
-            leftward = not rightward and node.operator not in COMPARISONS
+            right_associative = node.operator == "**"
+            left_associative = not right_associative and node.operator not in COMPARISONS
             symbol = node.written if carets else node.operator
-            first, second = level + (not leftward), level + (not rightward)
+            first, second = level + (not left_associative), level + (not right_associative)
             text = f"{write(left, first)} {symbol} {write(right, second)}"
-        return f"({text})" if level < least else text
+        return f"({text})" if level < at_least else text
 
     return write(node)

@@ -12,7 +12,7 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.binding.formula.arithmetic import Expression, Name, walk
-from stanflow.binding.formula.factors import Reader, require_columns
+from stanflow.binding.formula.factors import FactorCoder, require_matrix_fits
 from stanflow.binding.formula.terms import read_terms, write_terms
 from stanflow.binding.formula.vocabulary import CONSTANTS, read_factor
 from stanflow.binding.table.table import Table
@@ -21,7 +21,7 @@ from stanflow.errors import DataError
 
 @dataclass
 class Formula:
-    """A right-hand side, and what its first table taught it.
+    """The right-hand side of a formula, with the levels and moments of the data it was fitted to.
 
     The matrix has a column of ones only where the formula says `1`. The first level of a
     categorical predictor is the reference, unless the formula says `0` or `-1`. New rows are
@@ -31,16 +31,20 @@ class Formula:
     text: str
     terms: list[list[str]]
     ones: bool
+    """Whether the matrix has a column of ones."""
     contrasts: bool
+    """Whether reference levels are left out, as they are when the model has an intercept."""
     moments: dict[str, list[float]] = field(default_factory=dict)
+    """The mean that each `center` or `scale` call subtracts, and the number it divides by."""
     levels: dict[str, list[str]] = field(default_factory=dict)
     truths: dict[str, list[str]] = field(default_factory=dict)
-    """The words for false and true in each factor that holds only those."""
+    """The words for false and true, such as no and yes, in each logical factor."""
     constants: list[str] = field(default_factory=list)
     """The names, such as `pi`, that stand for a number and not a column."""
     learned: bool = False
+    """Whether the four fields above have been filled from a first table."""
     faithful: bool = False
-    """Whether `terms` are known to be what `text` says. Fits of stanflow 0.1.0 do not know."""
+    """Whether `terms` are known to be what `text` says. It is False in fits saved by 0.1.0."""
 
     @classmethod
     def parse(cls, text: str) -> Formula:
@@ -53,7 +57,7 @@ class Formula:
         return write_terms(self.terms)
 
     def misreading(self) -> str | None:
-        """What to tell the user of a saved fit whose terms are not those of its formula."""
+        """A warning for a saved fit whose terms differ from what its formula says, or None."""
         if self.faithful:
             return None
         with suppress(DataError):
@@ -78,8 +82,8 @@ class Formula:
         """
         if misreading := self.misreading():
             warnings.warn(misreading, stacklevel=2)
-        reader = Reader(self, table, length)
-        codings = {text: reader.code(text) for text in self._factors()}
+        coder = FactorCoder(self, table, length)
+        codings = {text: coder.code(text) for text in self._factors()}
         columns = {"Intercept": np.ones(length)} if self.ones else {}
         spanned: set[frozenset[str]] = {frozenset()} if self.contrasts else set()
         for term in self.terms:
@@ -92,7 +96,7 @@ class Formula:
                 if coding.reduced:
                     spanned.add(margin)
             spanned.add(frozenset(term))
-            require_columns(":".join(term), length, len(columns) + math.prod(map(len, blocks)))
+            require_matrix_fits(":".join(term), length, len(columns) + math.prod(map(len, blocks)))
             for parts in product(*blocks):
                 name = ":".join(name for name, _ in parts)
                 if name in columns:
@@ -106,7 +110,9 @@ class Formula:
         return matrix, tuple(columns)
 
     def column_names(self) -> list[str]:
-        """The columns that the formula reads. Only its first table can show that `pi` is one."""
+        """The columns that the formula reads. `pi` is one only if the first table had such a
+        column.
+        """
         numbers = self.constants if self.learned else CONSTANTS
         nodes = (node for text in self._factors() for node in walk(read_factor(text)))
         names = dict.fromkeys(node.name for node in nodes if isinstance(node, Name))

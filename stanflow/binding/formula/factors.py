@@ -1,4 +1,4 @@
-"""The values of a formula's factors on one table."""
+"""Evaluating a formula's factors on one table, as numeric or indicator columns."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ type Block = list[tuple[str, Array]]
 
 @dataclass(frozen=True)
 class Coding:
-    """A factor's named columns: all of them, and for labels those that leave out the reference."""
+    """The named columns of a factor. For a categorical one, `reduced` leaves out the reference."""
 
     full: Block
     reduced: Block | None = None
 
 
-def require_columns(term: str, rows: int, columns: int) -> None:
+def require_matrix_fits(term: str, rows: int, columns: int) -> None:
     require_room(
         BYTES_PER_VALUE * rows * columns,
         f"with {term!r}, the formula's {rows:,} rows and {columns:,} columns",
@@ -49,21 +49,21 @@ def require_columns(term: str, rows: int, columns: int) -> None:
 
 
 @dataclass
-class Reader:
-    """Evaluates factors. On a formula's first table, it records in the formula what it learns."""
+class FactorCoder:
+    """Evaluates factors. On the first table, it stores their levels and moments in the formula."""
 
     formula: Formula
     table: Table
     length: int
     used: list[Column] = field(default_factory=list)
-    """The columns of the factor in hand."""
-    standardised: dict[str, Expression] = field(default_factory=dict)
+    """The columns that the current factor has read."""
+    standardized: dict[str, Expression] = field(default_factory=dict)
 
     def code(self, text: str) -> Coding:
         node, formula = vocabulary.read_factor(text), self.formula
         self.used.clear()
-        if found := vocabulary.categorical(node):
-            return self.indicators(text, *found)
+        if column_and_reference := vocabulary.categorical(node):
+            return self.indicators(text, *column_and_reference)
         if isinstance(node, Name) and (
             text in formula.levels if formula.learned else self.column(node.name).is_nominal()
         ):
@@ -88,12 +88,13 @@ class Reader:
         return column
 
     def learn_truths(self, text: str, column: Column, values: Array) -> None:
-        """A column of yes and no has two labels, as any column of words does."""
+        """Record a logical column's two words, so that it is coded like a categorical one."""
         logical = column.truths() or any(isinstance(c, bool | np.bool_) for c in column.cells[:1])
         if logical and set(values) == {0, 1}:
             self.formula.truths[text] = [label(column.cells[values == v][0]) for v in (0, 1)]
 
     def indicators(self, text: str, name: str, reference: str | None) -> Coding:
+        """One 0/1 column for each level, with the reference level first."""
         column = self.column(name)
         if not self.formula.learned:
             present = set(column.labels().flat)
@@ -101,7 +102,7 @@ class Reader:
             _require_labels(column, levels, reference)
             self.formula.levels[text] = sorted(levels, key=lambda level: level != reference)
         levels = self.formula.levels[text]
-        require_columns(text, self.length, len(levels))
+        require_matrix_fits(text, self.length, len(levels))
         codes = encode(column, levels)
         full: Block = [
             (f"{name}={level}", (codes == code).astype(float))
@@ -142,19 +143,22 @@ class Reader:
             case Call(_, arguments) if function_of(node) in FUNCTIONS:
                 values = FUNCTIONS[function_of(node)](*map(self.value, arguments))
             case Call():
-                values = self.standardise(node)
+                values = self.standardize(node)
         return np.asarray(values, dtype=float)
 
     def is_constant(self, name: str) -> bool:
-        """A column hides a constant, as in R. New rows follow the first table in this."""
+        """Whether a name such as `pi` is a number. A column of that name hides it, as in R.
+
+        The first table decides this for new rows too.
+        """
         if name in CONSTANTS and not self.formula.learned:
-            found = self.table.find(name)
-            if found is None and name not in self.formula.constants:
+            key = self.table.find(name)
+            if key is None and name not in self.formula.constants:
                 self.formula.constants.append(name)
-            elif found not in (None, name):
+            elif key not in (None, name):
                 raise DataError(
                     f"in the formula {self.formula.text!r}, {name} may be the number or the "
-                    f"column {found!r}. Write np.pi or {found}."
+                    f"column {key!r}. Write np.pi or {key}."
                 )
         return name in self.formula.constants
 
@@ -173,11 +177,11 @@ class Reader:
         same = encode(column, levels) == levels.index(label(text)) + 1
         return np.asarray(same == equal, dtype=float)
 
-    def standardise(self, call: Call) -> Array:
+    def standardize(self, call: Call) -> Array:
         values, key = self.finite(call.arguments[0]), spell(call, backticks=False, carets=False)
-        if self.standardised.setdefault(key, call) != call:
+        if self.standardized.setdefault(key, call) != call:
             raise DataError(
-                f"in the formula {self.formula.text!r}, {spell(self.standardised[key])} and "
+                f"in the formula {self.formula.text!r}, {spell(self.standardized[key])} and "
                 f"{spell(call)} would both be named {key}. Rename the column in backticks."
             )
         if not self.formula.learned:

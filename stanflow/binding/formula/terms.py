@@ -1,4 +1,4 @@
-"""A formula's terms. Formulaic cuts the text into factors, and does the algebra of terms.
+"""Reading a formula's terms. Formulaic splits the text into factors and expands the operators.
 
 Its default parser is not used whole, because that reprints each factor as Python, where `^` is
 not a power. Nor does it object when an operator that was meant as arithmetic has no effect.
@@ -42,7 +42,7 @@ def read_terms(text: str) -> tuple[list[list[str]], bool | None]:
         raise _unreadable(text, f"{str(error).splitlines()[0]} {advice}") from error
     if root is None:
         return [], None
-    nodes, intercept = _survey(text, root)
+    nodes, intercept = _nodes_and_intercept(text, root)
     terms = _expand(text, nodes, resolver.operator_table[":"][0])
     return sorted(([factor.expr for factor in term.factors] for term in terms), key=len), intercept
 
@@ -95,7 +95,7 @@ def _tokenize(text: str) -> list[Any]:
 
 
 def _checked(text: str, token: Any, spellings: dict[Expression, str]) -> Any:
-    """The token, with one spelling for each factor and different ones for different factors."""
+    """Refuse an unsupported token, and spell a factor the same way wherever it occurs."""
     kind, symbol = token.kind.value, token.token
     if kind in ("name", "python"):
         node = Name(symbol) if kind == "name" else read_factor(symbol)
@@ -114,10 +114,11 @@ def _is_number(node: Any) -> bool:
     return not hasattr(node, "operator") and node.kind.value == "value"
 
 
-def _survey(text: str, root: Any) -> tuple[list[Any], bool | None]:
-    """Every node before its operands, and the last word on the intercept, as R reads it.
+def _nodes_and_intercept(text: str, root: Any) -> tuple[list[Any], bool | None]:
+    """Every node, each before its operands, and whether the formula keeps the intercept.
 
-    A number may be a whole exponent, or a 0 or 1 that is added to or taken from the formula.
+    As in R, the last 0 or 1 decides. A number may only be a whole exponent, or a 0 or 1 that is
+    added to or subtracted from the formula.
     """
     nodes, intercept = [], None
     pending: list[tuple[Any, bool | None]] = [(root, True)]  # whether it is added, if a summand
@@ -142,7 +143,7 @@ def _survey(text: str, root: Any) -> tuple[list[Any], bool | None]:
 
 
 def _expand(text: str, nodes: list[Any], interaction: Any) -> Any:
-    """The terms of the first node. An operator that changes nothing was meant as arithmetic."""
+    """The terms of the first node. An operator with no effect is refused as likely arithmetic."""
     from formulaic.parser.types import OrderedSet
 
     terms = {}
@@ -152,19 +153,19 @@ def _expand(text: str, nodes: list[Any], interaction: Any) -> Any:
             continue
         symbol, first = node.operator.symbol, terms[id(node.args[0])]
         if symbol in _POWERS:
-            found = first
+            result = first
             for _ in range(min(int(node.args[1].token), len(first)) - 1):
-                found = interaction.to_terms(found, first)
-            idle = found == first
+                result = interaction.to_terms(result, first)
+            no_effect = result == first
         elif symbol in ("+", "-"):
-            found = node.operator.to_terms(*(terms[id(operand)] for operand in node.args))
+            result = node.operator.to_terms(*(terms[id(operand)] for operand in node.args))
             removed = terms[id(node.args[-1])]
-            idle = symbol == "-" and removed and (len(node.args) == 1 or found == first)
+            no_effect = symbol == "-" and removed and (len(node.args) == 1 or result == first)
         else:
             second = terms[id(node.args[1])]
-            found = node.operator.to_terms(first, second) if first and second else first
-            idle = found == first
-        if idle:
+            result = node.operator.to_terms(first, second) if first and second else first
+            no_effect = result == first
+        if no_effect:
             raise _unreadable(text, f"its {symbol} adds or removes no term. {_ARITHMETIC}")
-        terms[id(node)] = found
+        terms[id(node)] = result
     return terms[id(nodes[0])]

@@ -86,7 +86,7 @@ def label_test(node: Expression) -> tuple[str, str, bool] | None:
 
 
 def read_factor(text: str) -> Expression:
-    """The tree of a factor that uses nothing but this vocabulary."""
+    """Parse a factor, and refuse it if it uses anything that a formula does not support."""
     node = arithmetic.parse(text)
     if categorical(node) is None:
         _require_number(node)
@@ -94,6 +94,7 @@ def read_factor(text: str) -> Expression:
 
 
 def _require_number(node: Expression) -> None:
+    """Refuse an expression that does not evaluate to numbers."""
     match node:
         case Call("offset", (argument,)):
             text = spell(argument)
@@ -106,8 +107,8 @@ def _require_number(node: Expression) -> None:
         case Call(_, (x, Keyword("base", base))) if function_of(node) == ("log", 2):
             arguments: tuple[Expression, ...] = (x, base)
         case Call(_, arguments):
-            listed = function_of(node) in (*FUNCTIONS, *_STANDARDIZING)
-            if not listed or any(isinstance(argument, Keyword) for argument in arguments):
+            supported = function_of(node) in (*FUNCTIONS, *_STANDARDIZING)
+            if not supported or any(isinstance(argument, Keyword) for argument in arguments):
                 raise _unknown(node)
         case Operation(_, arguments) if label_test(node) is None:
             pass

@@ -1,1 +1,1 @@
-"""Indexes: what the program makes of them, how they are numbered, and what follows them."""
+"""Index variables: how the program uses them, how they are numbered, and group-level data."""

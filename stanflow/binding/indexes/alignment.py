@@ -16,7 +16,9 @@ def is_default(keys: Keys) -> bool:
 
 
 def order_of(keys: Keys, labels: Sequence[str]) -> Order | None:
-    """Where each of `labels` stands among `keys`, if each stands there once and nothing else."""
+    """The position of each of `labels` among `keys`, or None unless one is a permutation of the
+    other.
+    """
     position = {key: i for i, key in enumerate(keys)}
     if len(position) != len(keys) or len(keys) != len(labels) or position.keys() != set(labels):
         return None
@@ -53,10 +55,10 @@ def by_references(
                 "could go by label or by position. Make it a column of the table, or give "
                 "`.to_numpy()` to go by position."
             )
-    names = [other for other in references if are_names(other) and are_names(keys)]
-    nearest = max(names, key=lambda other: len(set(other) & set(keys)), default=None)
-    if nearest and (strict or set(nearest) & set(keys)):
-        raise mismatch(what, keys, nearest, "row")
+    named = [other for other in references if are_names(other) and are_names(keys)]
+    closest = max(named, key=lambda other: len(set(other) & set(keys)), default=None)
+    if closest and (strict or set(closest) & set(keys)):
+        raise mismatch(what, keys, closest, "row")
     return None
 
 
@@ -66,7 +68,10 @@ def are_names(keys: Keys) -> bool:
 
 
 def require_plain_order(what: str, groups: Sequence[str]) -> None:
-    """Values without labels go in sorted order, which must then be the same in any tool."""
+    """Refuse unlabelled values if their groups' natural and alphabetical orders differ.
+
+    Such values are taken in sorted order, so that order must be the same in any tool.
+    """
     if list(groups) != sorted(groups) and not are_numbers(groups):
         raise DataError(
             f"{what} has no labels, and its groups can be sorted in two ways: {listing(groups)}; "
@@ -80,14 +85,15 @@ def _are_row_numbers(keys: Keys) -> bool:
 
 
 def mismatch(what: str, keys: Keys, labels: Sequence[str], noun: str) -> DataError:
+    """The error for an axis whose `keys` are not the `labels` of its groups or rows."""
     faults = [
-        f"{fault} {quoted(sorted(odd), 5)}"
-        for fault, odd in (("lack", set(labels) - set(keys)), ("add", set(keys) - set(labels)))
-        if odd
+        f"{fault} {quoted(sorted(extra), 5)}"
+        for fault, extra in (("lack", set(labels) - set(keys)), ("add", set(keys) - set(labels)))
+        if extra
     ]
-    more = " Mend the labels, or give `.to_numpy()` to go by position." if noun == "row" else ""
+    hint = " Mend the labels, or give `.to_numpy()` to go by position." if noun == "row" else ""
     if noun == "group" and set(keys) > set(labels):
-        more = " To keep groups that have no rows, list them in a pandas Categorical."
+        hint = " To keep groups that have no rows, list them in a pandas Categorical."
     return DataError(
-        f"{what} must name each {noun} once, but they {' and '.join(faults) or 'repeat one'}.{more}"
+        f"{what} must name each {noun} once, but they {' and '.join(faults) or 'repeat one'}.{hint}"
     )

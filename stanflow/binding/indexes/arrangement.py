@@ -21,10 +21,10 @@ from stanflow.wording import listing
 
 @dataclass(frozen=True)
 class Groups:
-    """The positions that some indexes point to, by label or else by Stan's numbers.
+    """The groups that some indexes point to, named by their labels or else by numbers from 1.
 
-    `codes` holds each index as it was given, row by row. `sorted` says that the labels have no
-    order of their own.
+    `codes` holds each index as it was given, row by row. `sorted` says that the labels were put in
+    order by sorting, since they have no order of their own.
     """
 
     names: Keys
@@ -35,6 +35,8 @@ class Groups:
 
 @dataclass(frozen=True)
 class Arranged:
+    """A variable in its final order. `how` is appended to the description of its source."""
+
     source: Source
     values: Array
     how: str = ""
@@ -43,24 +45,28 @@ class Arranged:
 
 @dataclass
 class Arranger:
-    """An axis follows its index's groups, or the table's rows, or else the first labelled value."""
+    """Orders each axis by its index's groups, else the table's rows, else the first labelled value.
+
+    `axis_labels` holds the labels that each size has been given so far.
+    """
 
     declared: Mapping[str, tree.Declaration]
     sources: Mapping[str, Source]
     table: Table
     groups: Mapping[tree.Expr, Groups]
-    first: dict[tree.Expr, Keys]
+    axis_labels: dict[tree.Expr, Keys]
 
     def __post_init__(self) -> None:
+        self.axes = {name: extents(d.type) for name, d in self.declared.items()}
         for name, source in self.sources.items():
-            if source.from_rows and len(axes := extents(self.declared[name].type)) == 2:
-                self.first.setdefault(axes[1], source.headings)
+            if source.from_rows and len(axes := self.axes[name]) == 2:
+                self.axis_labels.setdefault(axes[1], source.headings)
 
     def arrange(self, name: str, values: Array) -> Arranged:
-        source, axes = self.sources[name], extents(self.declared[name].type)
+        source, axes = self.sources[name], self.axes[name]
         if not axes or values.ndim != len(axes) or not values.size:
             return Arranged(source, values)
-        if index := self.index_beside(name, values):
+        if index := self.grouping_index(name, values):
             return self.by_group(name, values, index)
         keys = [*source.keys, *[()] * len(axes)][: len(axes)]
         if source.from_rows:
@@ -69,15 +75,13 @@ class Arranger:
             keys = [keys[1 - k] if is_default(keys[k]) else keys[k] for k in (0, 1)]
         return self.by_labels(name, source, values, dict(enumerate(keys)))
 
-    def index_beside(self, name: str, values: Array) -> str | None:
-        """The index in whose rows a variable's one value for each group is repeated."""
-        source, size = self.sources[name], extents(self.declared[name].type)[0]
+    def grouping_index(self, name: str, values: Array) -> str | None:
+        """The index, if any, whose rows repeat a variable's one value per group."""
+        source, size = self.sources[name], self.axes[name][0]
         if (groups := self.groups.get(size)) is None:
             return None
         for index, codes in groups.codes.items():
-            if codes.shape != values.shape[:1]:
-                continue
-            if extents(self.declared[index].type)[:1] == (size,):
+            if codes.shape != values.shape[:1] or self.axes[index][:1] == (size,):
                 continue
             if source.from_rows and self.sources[index].from_rows:
                 return index
@@ -96,9 +100,10 @@ class Arranger:
         return None
 
     def by_group(self, name: str, values: Array, index: str) -> Arranged:
-        source, axes = self.sources[name], extents(self.declared[name].type)
+        """Reduce a variable that was given row by row to one value for each group of `index`."""
+        source, axes = self.sources[name], self.axes[name]
         groups = self.groups[axes[0]]
-        rows = extents(self.declared[index].type)[0]
+        rows = self.axes[index][0]
         codes = self.in_row_order(index, groups.codes[index].astype(int), rows)
         values = self.in_row_order(name, values, rows)
         advice = ""
@@ -124,21 +129,22 @@ class Arranger:
     def by_labels(
         self, name: str, source: Source, values: Array, keys: Mapping[int, Keys], how: str = ""
     ) -> Arranged:
-        axes = extents(self.declared[name].type)
+        """Reorder each axis of `values` whose `keys` name its groups or rows in another order."""
+        axes = self.axes[name]
         notes, reordered, unmatched = [], False, False
-        for axis, own in keys.items():
+        for axis, labels in keys.items():
             size = axes[axis]
             groups = self.groups.get(size)
             what = f"the {'column' if axis else 'row'} labels of {name}"
             if groups and groups.labelled:
-                order = alignment.by_groups(what, own, groups.names, strict=not axis)
+                order = alignment.by_groups(what, labels, groups.names, strict=not axis)
                 if order is None and not source.feed.formula and np.ptp(values, axis).any():
                     if groups.sorted:
                         alignment.require_plain_order(source.column.title, groups.names)
                     shown = listing(groups.names)
                     notes.append(f"The values of {name} are taken in the order {shown}.")
-            elif not (order := order_of(own, positions(len(own))) if groups else None):
-                order = None if source.from_rows else self.by_references(what, own, size)
+            elif not (order := order_of(labels, positions(len(labels))) if groups else None):
+                order = None if source.from_rows else self.by_references(what, labels, size)
             if order and order != sorted(order):
                 source, values = _reordered(name, source, axis, order), values.take(order, axis)
                 reordered = True
@@ -154,13 +160,10 @@ class Arranger:
     def by_references(self, what: str, keys: Keys, size: tree.Expr) -> Order | None:
         if not keys:
             return None
-        if any(
-            source.from_rows and extents(self.declared[name].type)[:1] == (size,)
-            for name, source in self.sources.items()
-        ):
+        if any(s.from_rows and self.axes[n][:1] == (size,) for n, s in self.sources.items()):
             names = self.table_labels(self.table.values if is_default(keys) else ())
             return alignment.by_references(what, keys, names, strict=True)
-        first = self.first.setdefault(size, keys)
+        first = self.axis_labels.setdefault(size, keys)
         return alignment.by_references(what, keys, [first], strict=False)
 
     def table_labels(self, used: Collection[str]) -> Iterator[Keys]:
@@ -172,9 +175,9 @@ class Arranger:
         if (groups := self.groups.get(size)) is None:
             return ()
         used = [key for source in self.sources.values() for key in source.feed.reads()]
-        found = list(self.table_labels(used))
+        columns = list(self.table_labels(used))
         names = groups.names if groups.labelled else positions(self.table.length or 0)
-        matches = [keys for keys in dict.fromkeys(found) if order_of(keys, names)]
+        matches = [keys for keys in dict.fromkeys(columns) if order_of(keys, names)]
         matches = [keys for keys in matches if not is_default(keys)] or matches
         if not groups.labelled and matches and names not in matches:
             raise DataError(
@@ -182,14 +185,18 @@ class Arranger:
                 "could point to those numbers or to the rows' positions. Sort the table by those "
                 "numbers, or remove them."
             )
-        if groups.labelled and not matches and (words := list(filter(alignment.are_names, found))):
-            nearest = max(words, key=lambda keys: len(set(keys) & set(names)))
+        if (
+            groups.labelled
+            and not matches
+            and (texts := list(filter(alignment.are_names, columns)))
+        ):
+            nearest = max(texts, key=lambda keys: len(set(keys) & set(names)))
             raise alignment.mismatch(f"the names of the rows of {name}", nearest, names, "group")
         return matches[0] if groups.labelled and matches else ()
 
 
 def _reordered(name: str, source: Source, axis: int, order: Order) -> Source:
-    """The source in its new order, which a list of columns keeps for new rows."""
+    """The source with one axis reordered. Its feed keeps the new column order, for new rows."""
     column, feed = source.column, source.feed
     if not axis:
         return replace(source, column=column.take(np.array(order)))

@@ -16,7 +16,7 @@ from stanflow.binding.indexes.roles import IndexUse, index_use
 from stanflow.binding.indexes.traits import Role
 from stanflow.binding.record import Binding
 from stanflow.binding.table.columns import Column
-from stanflow.binding.table.levels import encode, find_levels, per_group, refuse_slips
+from stanflow.binding.table.levels import encode, find_levels, per_group, refuse_typos
 from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language import tree
@@ -28,20 +28,24 @@ _NEW_GROUP = " To predict for a new group, pass new_levels=True (--new-levels)."
 
 @dataclass
 class NewGroups:
-    """Codes the new rows' indexes into `data`, whose sizes grow with any unseen groups."""
+    """Codes the new rows' indexes into `data`, whose sizes grow with any unseen groups.
+
+    `old` is the fit's binding. `extended` holds all the labels of each size that has grown.
+    """
 
     old: Binding
     program: tree.Program
     table: Table
     data: dict[str, Any]
     new_levels: bool
-    grown: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    extended: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def labels(self, size: str) -> tuple[str, ...]:
-        return self.grown.get(size) or self.old.labels.get(size) or positions(self.old.data[size])
+        labels = self.extended.get(size) or self.old.labels.get(size)
+        return labels or positions(self.old.data[size])
 
     def values(self, declaration: tree.Declaration, source: Source) -> Array:
-        """What a source gives, with an index's labels as the fit's codes."""
+        """The numbers that a source gives, with an index's labels coded as they were in the fit."""
         name, column, feed = declaration.name, source.column, source.feed
         size = self.old.indexes.get(name)
         if feed.formula or feed.columns or not column.cells.ndim:
@@ -51,22 +55,24 @@ class NewGroups:
         may_grow = self.new_levels and not declarations.may_be_zero(self.program, declaration)
         if not (feed.levels or may_grow or column.has_text()):
             return source.numbers(declaration)
-        levels = self.grown.get(size) or feed.levels or positions(self.old.data[size])
+        levels = self.extended.get(size) or feed.levels or positions(self.old.data[size])
         known = set(levels)
         unseen = [x for x in find_levels([replace(column, categories=None)]) if x not in known]
         use = index_use(self.program, name) if unseen else IndexUse()
         if unseen and (self.new_levels or use.role != Role.EXCHANGEABLE):
             if use.role == Role.EXCHANGEABLE and not self.table.exact_labels:
-                refuse_slips(column.title, (*levels, *unseen), known=len(levels))
-            longer, same = place_unseen(levels, unseen, column, use)
-            cells = [same.get(text, text) for text in column.labels().flat]
+                refuse_typos(column.title, (*levels, *unseen), known=len(levels))
+            longer, aliases = place_unseen(levels, unseen, column, use)
+            cells = [aliases.get(text, text) for text in column.labels().flat]
             column = replace(column, cells=np.array(cells, object).reshape(column.cells.shape))
             if self.new_levels and len(longer) > len(levels):
-                self.grown[size], self.data[size], levels = longer, len(longer), longer
+                self.extended[size], self.data[size], levels = longer, len(longer), longer
         return encode(column, levels, _NEW_GROUP)
 
-    def follow(self, by_row: list[tree.Declaration], others: list[tree.Declaration]) -> None:
-        """Settle the variables with one value per group, each index before what it points to."""
+    def set_group_data(
+        self, by_row: list[tree.Declaration], others: list[tree.Declaration]
+    ) -> None:
+        """Check or extend the variables with one value per group, nested indexes first."""
         codes = {d.name: self.data[d.name] for d in by_row if d.name in self.old.indexes}
         waiting = list(others)
         while ready := [(d, i) for d in waiting if (i := self.index_of(d, codes))]:
@@ -77,7 +83,7 @@ class NewGroups:
             if name in self.old.indexes and codes[index].all():
                 codes[name] = self.data[name][codes[index] - 1]
         for declaration in others:
-            if names(extents(declaration.type)) & set(self.grown):
+            if names(extents(declaration.type)) & set(self.extended):
                 name, feed = declaration.name, self.old.feed(declaration.name)
                 if feed.constant is None and declaration in waiting:
                     raise _no_values(declaration, feed)
@@ -89,8 +95,8 @@ class NewGroups:
         size, feed = leading_size(declaration.type), self.old.feed(declaration.name)
         if feed.constant is not None or size in names(extents(declaration.type)[1:]):
             return None
-        found = [i for i in codes if self.old.indexes[i] == size and np.ndim(codes[i]) == 1]
-        return next((i for i in found if feed.per_group in (None, i)), None)
+        candidates = [i for i in codes if self.old.indexes[i] == size and np.ndim(codes[i]) == 1]
+        return next((i for i in candidates if feed.per_group in (None, i)), None)
 
     def feed_in_new_rows(self, declaration: tree.Declaration) -> Feed | None:
         """The new rows' columns for a group-level variable, under any name that it has had."""
@@ -109,11 +115,12 @@ class NewGroups:
         return Feed(column=feed.named[0], levels=feed.levels)
 
     def by_group(self, declaration: tree.Declaration, index: str, codes: Array) -> Array:
+        """The fitted values of a group-level variable, followed by those of any new groups."""
         name, size = declaration.name, self.old.indexes[index]
         fitted: Array = self.old.data[name]
         feed = self.feed_in_new_rows(declaration)
         if feed is None:
-            if size in self.grown:
+            if size in self.extended:
                 raise _no_values(declaration, self.old.feed(declaration.name))
             return fitted
         source = feeds.read(feed, self.table)
@@ -123,19 +130,19 @@ class NewGroups:
         known = np.flatnonzero((codes >= 1) & (codes <= len(fitted)))
         expected = fitted[codes[known] - 1]
         if len(differs := np.argwhere(~np.isclose(values[known], expected, rtol=1e-6, atol=1e-12))):
-            row, was = known[differs[0][0]], expected[tuple(differs[0])]
-            pointed = self.old.indexes.get(name)
-            shown = repr(self.labels(pointed)[was - 1]) if pointed else exact(was)
+            row, fitted_value = known[differs[0][0]], expected[tuple(differs[0])]
+            target = self.old.indexes.get(name)
+            shown = repr(self.labels(target)[fitted_value - 1]) if target else exact(fitted_value)
             raise DataError(
                 f"{column.place([row])}: group {self.labels(size)[codes[row] - 1]!r} was "
                 f"fitted with {name} = {shown}, and keeps that value. Leave the column out, or "
                 "name an unseen group and pass new_levels=True (--new-levels)."
             )
-        if size not in self.grown:
+        if size not in self.extended:
             return fitted
-        fresh = np.flatnonzero(codes > len(fitted))
-        groups = self.grown[size][len(fitted) :]
-        added = per_group(column.take(fresh), values[fresh], codes[fresh] - len(fitted), groups)
+        unseen = np.flatnonzero(codes > len(fitted))
+        groups = self.extended[size][len(fitted) :]
+        added = per_group(column.take(unseen), values[unseen], codes[unseen] - len(fitted), groups)
         return np.concatenate([fitted, added])
 
 

@@ -8,7 +8,7 @@ from stanflow.binding.indexes.roles import IndexUse
 from stanflow.binding.indexes.steps import FIRST_YEAR, Steps, find_steps
 from stanflow.binding.indexes.traits import Role
 from stanflow.binding.table.columns import Column
-from stanflow.binding.table.levels import doubts, find_levels
+from stanflow.binding.table.levels import find_levels, label_notes
 from stanflow.binding.table.notation import are_numbers
 from stanflow.errors import DataError
 from stanflow.wording import listing, plural, quoted
@@ -21,7 +21,7 @@ _STATE_ORDER = (
 
 @dataclass(frozen=True)
 class Numbering:
-    """The label of each position, unless the values are used as they are; how many there are."""
+    """The label of each position, and their count. Without `levels`, values are used unchanged."""
 
     levels: tuple[str, ...] = ()
     count: int | None = None
@@ -31,9 +31,11 @@ class Numbering:
 def number_groups(
     columns: Sequence[Column], use: IndexUse, *, size_open: bool, named: Mapping[str, str]
 ) -> Numbering:
-    """Number the indexes that share a size. `named` are positions that the program singles out.
+    """Number the indexes that share a size.
 
-    Numbers are Stan's own positions unless the size is left open for them to decide.
+    Numeric values are taken as Stan's own positions, unless `size_open` says that the size is to
+    follow from them. `named` maps each position that the program singles out to the data variable
+    that gives it, or to "" for a literal.
     """
     numbers = not any(column.has_text() for column in columns)
     ordered = any(column.ordered for column in columns)
@@ -66,7 +68,7 @@ def number_groups(
 def place_unseen(
     levels: tuple[str, ...], unseen: Sequence[str], column: Column, use: IndexUse
 ) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The labels of a fit with those of new rows, and the label that each unseen one stands for.
+    """The fit's labels extended for new rows, and the label that each unseen one stands for.
 
     No fitted label changes its position.
     """
@@ -74,10 +76,10 @@ def place_unseen(
         return (*levels, *unseen), {}
     steps = find_steps([*levels, *unseen], distinct=False)
     if steps and steps.is_plausible and not (use.role == Role.NUMBER and _are_recoded(levels)):
-        places = [steps.places[name] - steps.first for name in levels]
-        if places == list(range(len(levels))):
+        fitted_steps = [steps.offsets[name] - steps.first for name in levels]
+        if fitted_steps == list(range(len(levels))):
             longer = (*levels, *steps.levels()[len(levels) :])
-            return longer, {name: longer[steps.places[name] - steps.first] for name in unseen}
+            return longer, {name: longer[steps.offsets[name] - steps.first] for name in unseen}
     stated = column.categories if column.ordered and column.categories else ()
     if stated[: len(levels)] == levels and not (steps and _is_measured(steps, stated)):
         return stated[: 1 + max(map(stated.index, unseen))], {}
@@ -99,13 +101,14 @@ def _are_recoded(levels: tuple[str, ...]) -> bool:
 
 
 def _is_measured(steps: Steps, levels: Sequence[str]) -> bool:
+    """Whether labels are dates or numbers, so that the distances between them have a meaning."""
     return bool(steps.unit) or are_numbers(levels)
 
 
 def _refuse_moved(title: str, levels: tuple[str, ...], named: Mapping[str, str]) -> None:
-    """A number that is both a label and a position, of two different groups, has two readings.
+    """Refuse a number that the program uses as a position if it is also another group's label.
 
-    A literal in a program that counts from 1 is never a zero-based label.
+    A literal in the program counts from 1, so it is never taken for a zero-based label.
     """
     for position, level in enumerate(levels, 1):
         given = named.get(level)
@@ -122,6 +125,7 @@ def _labelled(levels: tuple[str, ...], notes: Sequence[str] = ()) -> Numbering:
 
 
 def _exchangeable(columns: Sequence[Column], levels: tuple[str, ...]) -> Numbering:
+    """Number groups whose order does not matter."""
     title = columns[0].title
     if len(columns) > 1 and levels != positions(len(levels)):
         for labelled, coded in permutations(columns, 2):
@@ -131,11 +135,11 @@ def _exchangeable(columns: Sequence[Column], levels: tuple[str, ...]) -> Numberi
                     f"{coded.title} holds positions from 1, but {labelled.title}, which points to "
                     f"the same groups, holds labels such as {min(labels)!r}. Give labels in both."
                 )
-    return _labelled(levels, doubts(title, levels))
+    return _labelled(levels, label_notes(title, levels))
 
 
 def _ranked(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse) -> Numbering:
-    """Ranks keep their values, so that one which nobody chose still counts."""
+    """Number an ordinal outcome. Ranks keep their values, so one that no row has still counts."""
     stated = any(column.ordered for column in columns)
     if are_numbers(levels):
         ranks = list(map(float, levels))
@@ -144,7 +148,7 @@ def _ranked(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse) -
     if not stated:
         for column in columns:
             if column.scale:
-                column.numbers()  # Its codes for no answer are missing values.
+                column.numbers()  # This raises if a nonresponse code leaves values missing.
         raise DataError(
             f"{columns[0].title} is an ordered outcome, but its labels "
             f"({quoted(levels)}) do not say their order. {_STATE_ORDER}"
@@ -167,8 +171,8 @@ def _stated_order(
 def _as_stated(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse) -> Numbering:
     """An ordered Categorical's categories are the steps, unless their own values say otherwise."""
     steps = find_steps(_stated_order(columns, levels, use))
-    valued = use.role == Role.NUMBER and _are_recoded(levels)
-    if valued or (steps and not steps.is_even and _is_measured(steps, levels)):
+    used_as_numbers = use.role == Role.NUMBER and _are_recoded(levels)
+    if used_as_numbers or (steps and not steps.is_even and _is_measured(steps, levels)):
         raise DataError(
             f"{columns[0].title} has the categories {listing(levels)}, and {use.why()}. To keep "
             "their values and distances, give plain numbers or dates. To take them as steps 1, 2, "
@@ -178,6 +182,7 @@ def _as_stated(columns: Sequence[Column], levels: tuple[str, ...], use: IndexUse
 
 
 def _in_steps(title: str, levels: tuple[str, ...], use: IndexUse) -> Numbering:
+    """Number ordered labels, such as years or dates, as equal steps that keep their gaps."""
     if not levels:
         return Numbering(count=0)
     steps = find_steps(levels)

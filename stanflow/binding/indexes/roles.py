@@ -1,8 +1,8 @@
-"""What a program makes of the positions that an index points to.
+"""Finding out whether a program treats an index's groups as exchangeable, ordered, or numbers.
 
 Groups are exchangeable when renumbering them leaves the model as it is. That holds if positions
-only ever pick elements and are compared for equality, and no element is told by its neighbour.
-One pass follows the positions, and the containers that they pick from, through the program.
+only ever pick elements and are compared for equality, and no element depends on its neighbour. One
+pass follows the positions, and the containers that they pick from, through the program.
 """
 
 from collections import defaultdict
@@ -12,14 +12,14 @@ from functools import reduce
 
 from stanflow.binding.data_block import declarations
 from stanflow.binding.data_block.declarations import extents, root
-from stanflow.binding.indexes.loops import carried, visits_pairs
+from stanflow.binding.indexes.loops import loop_carried, visits_pairs
 from stanflow.binding.indexes.traits import Length, Role, Traits
 from stanflow.binding.operators import COMPARISONS
 from stanflow.derive.normalize.summaries import SUMMARIES
 from stanflow.language import tree
 from stanflow.language.walk import find, names
 
-# Stan's functions that go by position: along a container, or up to a size.
+# Stan's functions whose result depends on the order within a container, or that count up to a size.
 _ALONG = (
     *("cumulative_sum", "tail", "segment", "block", "sub_col", "sub_row", "reverse"),
     *("fft", "inv_fft", "hmm_", "gaussian_dlm_obs", "ode_", "integrate_ode", "dae"),
@@ -27,14 +27,18 @@ _ALONG = (
 _UP_TO = ("linspaced_", "csr_")
 _FILLING = ("rep_", "zeros_", "ones_", "identity_matrix")
 _REDUCING = SUMMARIES | {"sum", "prod", "dot_self", "dot_product", "log_sum_exp"}
-_LENGTHS = {"size": 0, "num_elements": 0, "rows": 0, "cols": -1}
+_LENGTHS = {"size": 0, "num_elements": 0, "dims": 0, "rows": 0, "cols": -1}
 _MESSAGES = ("print", "reject", "fatal_error")
 _ONE, _TWO = tree.Literal("1"), tree.Literal("2")
 
 
 @dataclass(frozen=True)
 class IndexUse:
-    """`line` shows the role. `named` are the positions that the program singles out, as `a[2]`."""
+    """How a program uses an index.
+
+    `line` is the line that gives it its role. `named` are the positions that the program singles
+    out, such as the 2 of `a[2]`. `ordinal` says that the index is an ordered outcome.
+    """
 
     role: Role = Role.EXCHANGEABLE
     line: int = 0
@@ -49,23 +53,25 @@ class IndexUse:
 
 
 def index_use(program: tree.Program, index: str) -> IndexUse:
-    """How `program` uses a data variable, any other index into its size, and what they pick."""
+    """How `program` uses an index, any other index into the same size, and what they pick from."""
     sizes = declarations.indexes(program)
     size = sizes.get(index)
     indexes = [name for name in sizes if sizes[name] == size] if size else [index]
     axis = [tree.Variable(size)] if size else declarations.lengths_picked(program, index)
-    return _Reader(program, indexes, axis).read()
+    return _RoleFinder(program, indexes, axis).read()
 
 
 def row_use(program: tree.Program, size: str) -> IndexUse:
     """Whether `program` relies on the order of the rows that `size` counts, as a series does."""
-    return _Reader(program, (), [tree.Variable(size)]).read()
+    return _RoleFinder(program, (), [tree.Variable(size)]).read()
 
 
 _Scope = dict[str, Traits]
 
 
-class _Reader:
+class _RoleFinder:
+    """Walks a program, computing the `Traits` of each expression and the role that they imply."""
+
     def __init__(
         self, program: tree.Program, indexes: Collection[str], axis: Collection[tree.Expr]
     ) -> None:
@@ -87,16 +93,17 @@ class _Reader:
         self.run(program.generated_quantities, scope)
         return self.use
 
-    def note(self, role: Role | None) -> None:
+    def raise_role(self, role: Role | None) -> None:
+        """Record that the current line relies on `role`, if that is more than was known."""
         if role is not None and role > self.use.role:
             self.use = replace(self.use, role=role, line=self.line)
 
-    def name(self, position: tree.Expr) -> None:
-        self.use = replace(self.use, named=self.use.named | {position})
+    def single_out(self, *positions: tree.Expr) -> None:
+        self.use = replace(self.use, named=self.use.named | {*positions})
 
-    def numbers(self, exprs: Iterable[tree.Expr | None], scope: _Scope) -> None:
+    def as_numbers(self, exprs: Iterable[tree.Expr | None], scope: _Scope) -> None:
         for expr in filter(None, exprs):
-            self.note(self.value(expr, scope).reveals)
+            self.raise_role(self.value(expr, scope).numeric_role)
 
     def run(self, statements: Iterable[tree.Statement], scope: _Scope) -> None:
         for statement in statements:
@@ -110,9 +117,10 @@ class _Reader:
                     self.assign(root(target), self.value(result, scope), scope)
                 case tree.Tilde(variate, distribution, args, truncation):
                     self.call(f"{distribution}_lpdf", (variate, *args), scope)
-                    self.numbers((truncation.lower, truncation.upper) if truncation else (), scope)
+                    ends = (truncation.lower, truncation.upper) if truncation else ()
+                    self.as_numbers(ends, scope)
                 case tree.Increment(_, value):
-                    self.numbers([value], scope)
+                    self.as_numbers([value], scope)
                 case tree.CallStatement(call) if call.name not in _MESSAGES:
                     self.value(call, scope)
                 case tree.Return(tree.Expr() as value):
@@ -126,8 +134,8 @@ class _Reader:
                 case tree.ForEach(variable, container, body):
                     whole = self.value(container, scope)
                     scope[variable] = replace(whole, axes=whole.axes[1:])
-                    if whole.by_group and self.carries(variable, body):
-                        self.note(Role.ORDERED)
+                    if whole.by_group and self.carries_state(variable, body):
+                        self.raise_role(Role.ORDERED)
                     self.run(body, scope)
                 case tree.While(condition, body):
                     self.value(condition, scope)
@@ -139,26 +147,26 @@ class _Reader:
         name, declared = declaration.name, declaration.type
         axes = tuple(self.length(extent, scope) for extent in extents(declared))
         if "ordered" in declared.name and axes[-1] != Length.OTHER:
-            self.note(Role.ORDERED)
-        self.numbers((declared.lower, declared.upper), scope)
+            self.raise_role(Role.ORDERED)
+        self.as_numbers((declared.lower, declared.upper), scope)
         value = Traits() if declaration.value is None else self.value(declaration.value, scope)
         if declared.name != "int":
             self.integers.discard(name)
-            self.note(value.reveals)
+            self.raise_role(value.numeric_role)
             scope[name] = Traits(axes)
             return
         self.integers.add(name)
         if name in self.indexes:
-            value = Traits(reveals=Role.NUMBER)
+            value = Traits(numeric_role=Role.NUMBER)
         elif tree.Variable(name) in self.axis:
             value = Traits(length=Length.WHOLE)
-        elif name not in self.data and value.reveals is None and value.length == Length.OTHER:
-            value = Traits(reveals=Role.EXCHANGEABLE)  # it may come to count positions
+        elif name not in self.data and value.numeric_role is None and value.length == Length.OTHER:
+            value = Traits(numeric_role=Role.EXCHANGEABLE)  # It may later hold a position.
         scope[name] = replace(value, axes=axes)
 
     def assign(self, name: str | None, value: Traits, scope: _Scope) -> None:
         if name is None or name not in self.integers or name not in scope:
-            self.note(value.reveals)
+            self.raise_role(value.numeric_role)
         elif value.length != Length.OTHER:
             scope[name] = replace(value, axes=scope[name].axes)
         else:
@@ -169,33 +177,36 @@ class _Reader:
 
     def loop(self, loop: tree.For, scope: _Scope) -> None:
         over_groups = self.length(loop.upper, scope) != Length.OTHER
-        moving = any(self.value(end, scope).reveals for end in (loop.lower, loop.upper))
-        if moving:
-            bounds = names((loop.lower, loop.upper))
-            counters = {n for n in bounds if n in scope and scope[n].reveals and not scope[n].axes}
+        bounds_vary = any(self.value(end, scope).numeric_role for end in (loop.lower, loop.upper))
+        if bounds_vary:
+            bounds = names((loop.lower, loop.upper)) & scope.keys()
+            counters = {n for n in bounds if scope[n].numeric_role and not scope[n].axes}
             ordered = not (counters and (self.generating or visits_pairs(loop, counters)))
         else:
             ordered = over_groups and (
-                loop.lower not in (_ONE, _TWO) or self.carries(loop.variable, loop.body)
+                loop.lower not in (_ONE, _TWO) or self.carries_state(loop.variable, loop.body)
             )
         if ordered:
-            self.note(Role.ORDERED)
-            self.name(loop.lower)
-        counts = Role.ORDERED if self.indexes else Role.NUMBER  # a row's number is its own value
-        along = over_groups or moving
-        scope[loop.variable] = Traits(reveals=counts if along else Role.EXCHANGEABLE)
+            self.raise_role(Role.ORDERED)
+            self.single_out(loop.lower)
+        # Without an index, the positions are row numbers and the counter is the number itself.
+        counts = Role.ORDERED if self.indexes else Role.NUMBER
+        over_positions = over_groups or bounds_vary
+        scope[loop.variable] = Traits(numeric_role=counts if over_positions else Role.EXCHANGEABLE)
         outer = self.shifts
         self.shifts = defaultdict(set) if outer is None else outer
         self.run(loop.body, scope)
         self.shifts = outer
 
-    def carries(self, counter: str, body: Sequence[tree.Statement]) -> bool:
-        # In generated quantities, and along a table's rows, an integer only places what is written.
+    def carries_state(self, counter: str, body: Sequence[tree.Statement]) -> bool:
+        # In generated quantities, and in a loop over rows, an integer only says where to write.
         ignored = self.integers if self.generating or not self.indexes else ()
-        return bool(carried(counter, body, extremes=not self.generating) - {*ignored})
+        return bool(loop_carried(counter, body, extremes=not self.generating) - {*ignored})
 
     def value(self, expr: tree.Expr, scope: _Scope, *, unordered: bool = False) -> Traits:
-        """`unordered` says that the elements of `expr` are only summed, or each treated alike."""
+        """The traits of `expr`. `unordered` says that its elements are only summed, or treated
+        alike.
+        """
         match expr:
             case tree.Variable(name):
                 return scope.get(name, Traits())
@@ -206,8 +217,7 @@ class _Reader:
             case tree.Binary(op, left, right) if op in COMPARISONS:
                 self.compare(op, left, right, scope)
             case tree.Binary("&&" | "||", left, right):
-                self.value(left, scope)
-                self.value(right, scope)
+                self.joined((left, right), scope)
             case tree.Binary():
                 return self.arithmetic(expr, scope)
             case tree.Unary(op, operand):
@@ -218,17 +228,20 @@ class _Reader:
                 self.value(condition, scope)
                 return self.value(then, scope).join(self.value(otherwise, scope))
             case tree.Collection(_, items):
-                value = reduce(Traits.join, (self.value(i, scope) for i in items), Traits())
+                value = self.joined(items, scope)
                 return replace(value, axes=(Length.OTHER, *value.axes))
             case tree.Projection(base):
                 return replace(self.value(base, scope), axes=())
         return Traits()
 
+    def joined(self, exprs: Iterable[tree.Expr], scope: _Scope) -> Traits:
+        return reduce(Traits.join, (self.value(expr, scope) for expr in exprs), Traits())
+
     def arithmetic(self, expr: tree.Binary, scope: _Scope) -> Traits:
         left, right = self.value(expr.left, scope), self.value(expr.right, scope)
         result = replace(left.join(right), shift=None)
-        if expr.op == "-" and bool(left.reveals) != bool(right.reveals):
-            self.name(expr.right if left.reveals else expr.left)
+        if expr.op == "-" and bool(left.numeric_role) != bool(right.numeric_role):
+            self.single_out(expr.right if left.numeric_role else expr.left)
         match expr:
             case tree.Binary("+" | "-" as op, _, tree.Literal(step)) if step.isdigit():
                 if expr.left in self.axis:
@@ -242,18 +255,19 @@ class _Reader:
     def compare(self, op: str, left: tree.Expr, right: tree.Expr, scope: _Scope) -> None:
         a, b = self.value(left, scope), self.value(right, scope)
         for position, other, against in ((a, b, right), (b, a, left)):
-            if not position.reveals:
+            if not position.numeric_role:
                 continue
             at_an_end = against in (tree.Literal("0"), _ONE, *self.axis)
-            harmless = op in ("==", "!=") or at_an_end or (self.generating and other.reveals)
-            if not other.reveals:
-                self.name(against)
+            harmless = op in ("==", "!=") or at_an_end or (self.generating and other.numeric_role)
+            if not other.numeric_role:
+                self.single_out(against)
             if position.shift != 0 or not harmless:
-                self.note(Role.ORDERED if other.reveals else position.reveals)
+                self.raise_role(Role.ORDERED if other.numeric_role else position.numeric_role)
 
     def pick(
         self, base: tree.Expr, indices: Sequence[tree.Expr], scope: _Scope, unordered: bool
     ) -> Traits:
+        """The traits of `base[indices]`."""
         whole = self.value(base, scope)
         axes = (*whole.axes, *[Length.OTHER] * (len(indices) - len(whole.axes)))
         if isinstance(base, tree.Call) and base.name == "dims":
@@ -267,37 +281,40 @@ class _Reader:
             kept += position.axes
             written_aside = unordered and position.shift is not None
             if axis == Length.OTHER:
-                looked_up = root(base) in self.data and position.reveals == Role.NUMBER
+                looked_up = root(base) in self.data and position.numeric_role == Role.NUMBER
                 if position.shift != 0 or looked_up:
-                    self.note(position.reveals)
-            elif position.reveals is None:
-                self.name(index)
+                    self.raise_role(position.numeric_role)
+            elif position.numeric_role is None:
+                self.single_out(index)
             elif axis == Length.WHOLE and position.shift != 0 and not written_aside:
-                self.note(Role.ORDERED)
-            elif self.shifts is not None and position.reveals:
+                self.raise_role(Role.ORDERED)
+            elif self.shifts is not None and position.numeric_role:
                 # `a[j + 1] = raw[j]` only skips a reference. Beside `a[j]` it is a lag.
                 shifts = self.shifts[None if axis == Length.WHOLE else root(base)]
                 shifts.add(position.shift)
                 if len(shifts) > 1:
-                    self.note(Role.ORDERED)
+                    self.raise_role(Role.ORDERED)
         return replace(whole, axes=(*kept, *axes[len(indices) :]))
 
     def slice(self, part: tree.Slice, axis: Length, scope: _Scope, unordered: bool) -> Length:
-        """All groups may be taken, or, where order is of no account, all but the first or last."""
-        ends = [self.value(end, scope) for end in (part.lower, part.upper) if end]
-        for end in filter(None, (part.lower, part.upper) if axis != Length.OTHER else ()):
-            if not isinstance(end, tree.Literal):
-                self.name(end)
+        """The length of a slice. Slicing the groups makes them ordered, with two exceptions.
+
+        A slice may take all groups. Where its order does not matter, it may leave out the first or
+        last.
+        """
+        ends = [end for end in (part.lower, part.upper) if end]
+        traits = self.joined(ends, scope)
         if axis == Length.OTHER:
-            self.note(reduce(Traits.join, ends, Traits()).reveals)
+            self.raise_role(traits.numeric_role)
             return axis
+        self.single_out(*(end for end in ends if not isinstance(end, tree.Literal)))
         upper = axis if part.upper is None else self.length(part.upper, scope)
         if part.lower in (None, _ONE) and upper == axis:
             return axis
         self.cuts.add(part.lower == _TWO)
         alone = unordered or (self.generating and len(self.cuts) == 1)
         if not (alone and part.lower in (None, _ONE, _TWO) and upper != Length.OTHER):
-            self.note(Role.ORDERED)
+            self.raise_role(Role.ORDERED)
         return Length.RELATED
 
     def call(
@@ -317,26 +334,26 @@ class _Reader:
         stem, _, suffix = name.rpartition("_")
         density = suffix in ("lpdf", "lpmf", "lupdf", "lupmf")
         spellings = (f"{stem}_lpdf", f"{stem}_lpmf") if density else (name,)
-        own = [
+        definitions = [
             function
             for function in self.program.functions
             if function.name in spellings and function.body and len(function.arguments) == len(args)
         ]
-        first_alike = not own and (density or name == "sum")
-        values = [self.value(a, scope, unordered=first_alike and not k) for k, a in enumerate(args)]
-        if own:
-            return reduce(Traits.join, (self.enter(function, values) for function in own))
+        summed = not definitions and (density or name == "sum")
+        values = [self.value(a, scope, unordered=summed and not k) for k, a in enumerate(args)]
+        if definitions:
+            return reduce(Traits.join, (self.enter(function, values) for function in definitions))
         if density and self.lags(args[0], args[1:], scope):
-            self.note(Role.ORDERED)
+            self.raise_role(Role.ORDERED)
         sized = zip(args, values, strict=True)
         values = [replace(v, length=Length.WHOLE) if a in self.axis else v for a, v in sized]
         return self.builtin(name, density, values)
 
     def lags(self, variate: tree.Expr, args: Sequence[tree.Expr], scope: _Scope) -> bool:
-        """Whether elements of a shorter vector are each told by an unknown of the full length."""
-        own = scope.get(str(root(variate)), Traits()).axes
-        counters = {name for name in names(variate) if scope.get(name, Traits()).reveals}
-        return Length.RELATED in own and any(
+        """Whether each element of a shorter vector depends on a full-length unknown: a lag."""
+        axes = scope.get(str(root(variate)), Traits()).axes
+        counters = {name for name in names(variate) if scope.get(name, Traits()).numeric_role}
+        return Length.RELATED in axes and any(
             root(picked) not in self.data
             and Length.WHOLE in scope.get(str(root(picked)), Traits()).axes
             and names(picked.indices) & counters
@@ -344,11 +361,11 @@ class _Reader:
         )
 
     def enter(self, function: tree.Function, values: Sequence[Traits]) -> Traits:
-        """What a user's function returns. It is read once for each kind of call."""
+        """The traits of a user function's result. It is walked once for each kind of call."""
         scope: _Scope = {}
         for argument, value in zip(function.arguments, values, strict=True):
             if argument.type.name != "int":
-                self.note(value.reveals)
+                self.raise_role(value.numeric_role)
             scope[argument.name] = replace(value, shift=0 if value.shift == 0 else None)
         key = (function.span.start, *scope.values())
         if key not in self.calls:
@@ -364,23 +381,21 @@ class _Reader:
         first = values[0] if values else Traits()
         if name in _LENGTHS:
             return Traits(length=first.axes[_LENGTHS[name]] if first.axes else Length.OTHER)
-        if name == "dims":
-            return Traits(length=first.axes[0] if first.axes else Length.OTHER)
-        if name == "max" and len(values) == 1 and first.reveals:
+        if name == "max" and len(values) == 1 and first.numeric_role:
             return Traits(length=Length.WHOLE)
         if density and name.startswith(("categorical", "ordered_")) and first.shift == 0:
-            if first.reveals and name.startswith("ordered_"):
-                self.note(Role.ORDERED)
+            if first.numeric_role and name.startswith("ordered_"):
+                self.raise_role(Role.ORDERED)
                 self.use = replace(self.use, ordinal=True, line=self.line)
             values = values[1:]
         sizes = tuple(value.length for value in values if value.length != Length.OTHER)
         result = reduce(Traits.join, values, Traits())
         along = name.startswith(_ALONG) and any(value.by_group for value in values)
         if along or (name.startswith(_UP_TO) and sizes):
-            self.note(Role.ORDERED)
-        self.note(result.reveals)
+            self.raise_role(Role.ORDERED)
+        self.raise_role(result.numeric_role)
         if name.startswith("append_") and self.generating and self.cuts:
-            self.note(Role.ORDERED)  # a slice that is padded again has been shifted
+            self.raise_role(Role.ORDERED)  # a slice that is padded again has been shifted
         if name.startswith(_FILLING):
             return Traits((*first.axes, *sizes))
         return Traits(() if density or name in _REDUCING else result.axes)

@@ -1,4 +1,4 @@
-"""The indexes that point into one size, numbered together."""
+"""Numbering together all the indexes that point into one size, such as home and away teams."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from stanflow.language.walk import find
 
 @dataclass(frozen=True)
 class SharedIndexes:
-    """`size` is None where the program gives it no name."""
+    """The indexes that point into one size. `size` is None where the program gives it no name."""
 
     members: tuple[str, ...]
     size: str | None
@@ -32,12 +32,12 @@ def number_indexes(program: tree.Program, sources: Mapping[str, Source]) -> Iter
             shared.setdefault(sizes[name] or name, []).append(name)
     for members in shared.values():
         size, use, numbering = sizes[members[0]], index_use(program, members[0]), Numbering()
-        own = [sources[name] for name in members]
-        if all(s.column.cells.ndim and not (s.feed.formula or s.feed.columns) for s in own):
+        given = [sources[name] for name in members]
+        if all(s.column.cells.ndim and not (s.feed.formula or s.feed.columns) for s in given):
             numbering = number_groups(
-                [source.column for source in own],
+                [source.column for source in given],
                 use,
-                size_open=size is not None and not _is_settled(program, size, members, sources),
+                size_open=size is not None and not _size_is_fixed(program, size, members, sources),
                 named=_named(use, {n: s for n, s in sources.items() if n not in members}),
             )
         yield SharedIndexes(tuple(members), size, use.role, numbering)
@@ -51,7 +51,7 @@ def _named(use: IndexUse, others: Mapping[str, Source]) -> dict[str, str]:
     return named
 
 
-def _is_settled(
+def _size_is_fixed(
     program: tree.Program, size: str, members: list[str], sources: Mapping[str, Source]
 ) -> bool:
     """Whether a size is given, or must follow from something other than its indexes' values."""

@@ -20,60 +20,63 @@ _MOST_STEPS_PER_LABEL = 20
 
 @dataclass(frozen=True)
 class Steps:
-    """Each label's number of steps along a scale, and the label of any other step.
+    """Where each label lies on an evenly spaced scale.
 
-    `first` is the step that Stan calls 1. `unit` says what one step is, where a number does not.
+    `offsets` gives each label's step, and `name` the label of any other step. `first` is the step
+    that Stan calls 1. `unit` says what one step is, unless the labels are plain numbers.
     """
 
-    places: dict[str, int]
+    offsets: dict[str, int]
     first: int
     name: Callable[[int], str]
     unit: str = ""
 
     @property
     def count(self) -> int:
-        return max(self.places.values()) - self.first + 1
+        return max(self.offsets.values()) - self.first + 1
 
     @property
     def is_even(self) -> bool:
-        return len({b - a for a, b in pairwise(sorted(self.places.values()))}) < 2
+        return len({b - a for a, b in pairwise(sorted(self.offsets.values()))}) < 2
 
     @property
     def is_plausible(self) -> bool:
         """False for codes such as 202012 and 202101, and for more steps than a table could mean."""
-        coded = not self.unit and self.first > _LAST_YEAR and self.count > len(self.places)
-        most = max(_MOST_STEPS, _MOST_STEPS_PER_LABEL * len(self.places))
+        coded = not self.unit and self.first > _LAST_YEAR and self.count > len(self.offsets)
+        most = max(_MOST_STEPS, _MOST_STEPS_PER_LABEL * len(self.offsets))
         return not coded and self.count <= most
 
     @property
     def may_be_ids(self) -> bool:
         """True for numbers such as 101 and 205, which leave nearly all of their steps empty."""
-        return not self.unit and self.count > _MOST_STEPS_PER_LABEL * len(self.places)
+        return not self.unit and self.count > _MOST_STEPS_PER_LABEL * len(self.offsets)
 
     def levels(self) -> tuple[str, ...]:
-        given = {place: text for text, place in self.places.items()}
+        given = {place: text for text, place in self.offsets.items()}
         return tuple(given.get(k) or self.name(k) for k in range(self.first, max(given) + 1))
 
 
 def find_steps(labels: Sequence[str], *, distinct: bool = True) -> Steps | None:
     """The one scale that all of `labels` lie on. With `distinct`, each has a step of its own."""
     steps = labels and (_numbered(labels) or _periods(labels) or _dates(labels))
-    shared = steps and distinct and len(set(steps.places.values())) < len(labels)
+    shared = steps and distinct and len(set(steps.offsets.values())) < len(labels)
     return steps if steps and not shared else None
 
 
 def _numbered(labels: Sequence[str]) -> Steps | None:
-    """Whole numbers, bare or after one word. They count from 1, unless they cannot or are years."""
+    """Whole numbers, alone or after one word. Steps start at 1, or at the least if it is below 1 or
+    a year.
+    """
     if all(NUMBER.fullmatch(text) and float(text).is_integer() for text in labels):
-        word, places = "", {text: int(float(text)) for text in labels}
+        word, offsets = "", {text: int(float(text)) for text in labels}
     elif parts := _parts(r"([^\W\d]+ ?)(\d+)", labels):
-        word, places = parts[labels[0]][0], {text: int(k) for text, (_, k) in parts.items()}
-        if any(own != word for own, _ in parts.values()):
+        word, offsets = parts[labels[0]][0], {text: int(k) for text, (_, k) in parts.items()}
+        if any(prefix != word for prefix, _ in parts.values()):
             return None
     else:
         return None
-    least = min(places.values())
-    return Steps(places, 1 if 1 <= least < FIRST_YEAR else least, lambda k: f"{word}{k}")
+    least = min(offsets.values())
+    return Steps(offsets, 1 if 1 <= least < FIRST_YEAR else least, lambda k: f"{word}{k}")
 
 
 def _periods(labels: Sequence[str]) -> Steps | None:
@@ -85,9 +88,9 @@ def _periods(labels: Sequence[str]) -> Steps | None:
         if parts := _parts(pattern, labels):
             if all(f"{int(year) + 1}"[2:] == k for year, _, k in parts.values()):
                 return None  # seasons, as 2010-11
-            places = {t: int(year) * per_year + int(k) - 1 for t, (year, _, k) in parts.items()}
+            offsets = {t: int(year) * per_year + int(k) - 1 for t, (year, _, k) in parts.items()}
             _, mark, digits = parts[labels[0]]
-            return Steps(places, min(places.values()), _period(per_year, mark, len(digits)), unit)
+            return Steps(offsets, min(offsets.values()), _period(per_year, mark, len(digits)), unit)
     return None
 
 
@@ -96,8 +99,8 @@ def _period(per_year: int, mark: str, width: int) -> Callable[[int], str]:
 
 
 def _parts(pattern: str, labels: Iterable[str]) -> dict[str, tuple[str, ...]] | None:
-    found = {text: re.fullmatch(pattern, text) for text in labels}
-    return {t: f.groups() for t, f in found.items() if f} if all(found.values()) else None
+    matches = {text: re.fullmatch(pattern, text) for text in labels}
+    return {t: f.groups() for t, f in matches.items() if f} if all(matches.values()) else None
 
 
 def _dates(labels: Sequence[str]) -> Steps | None:
@@ -113,8 +116,8 @@ def _dates(labels: Sequence[str]) -> Steps | None:
     if len({time.time() for time in times.values()}) > 1:
         tick = timedelta(microseconds=1)
         step = tick * math.gcd(*((time - start) // tick for time in times.values()))
-        places = {text: (time - start) // (step or tick) for text, time in times.items()}
-        return Steps(places, 0, lambda k: label(start + k * step), f"{step} (h:mm:ss)")
+        offsets = {text: (time - start) // (step or tick) for text, time in times.items()}
+        return Steps(offsets, 0, lambda k: label(start + k * step), f"{step} (h:mm:ss)")
     at_end = all(time.day == _last_day(time.year, time.month) for time in times.values())
     if at_end or len({time.day for time in times.values()}) == 1:
         months = {t: 12 * (d.year - start.year) + d.month - start.month for t, d in times.items()}
@@ -135,8 +138,8 @@ def _in_periods(
     counts: dict[str, int], later: Callable[[int], datetime], periods: dict[int, str]
 ) -> Steps:
     step = next(step for step in periods if math.gcd(*counts.values()) % step == 0)
-    places = {text: count // step for text, count in counts.items()}
-    return Steps(places, 0, lambda k: label(later(k * step)), periods[step])
+    offsets = {text: count // step for text, count in counts.items()}
+    return Steps(offsets, 0, lambda k: label(later(k * step)), periods[step])
 
 
 def _last_day(year: int, month: int) -> int:

@@ -1,4 +1,4 @@
-"""What can be known of an expression's relation to one set of groups."""
+"""What the search for an index's role knows about each expression of a program."""
 
 from dataclasses import dataclass
 from enum import Enum, IntEnum
@@ -13,22 +13,26 @@ class Role(IntEnum):
 
 
 class Length(Enum):
+    """How a length or a size relates to the number of groups."""
+
     OTHER = "unrelated to the groups"
     WHOLE = "the number of groups"
-    RELATED = "computed from that, as J - 1 is"
+    RELATED = "computed from the number of groups, as J - 1 is"
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What is known of an expression.
+    """How an expression relates to one set of groups.
 
-    A position has the role that `reveals` itself if it is used as a number, and lies `shift` from
-    a group's own position; None is a shift that is not known.
+    `axes` describes the length of each of its axes, and `length` its own value, if it is a size.
+    `numeric_role` is set if the value is a position: it is the role that the index takes on if the
+    value is used as a number. `shift` is its distance from a group's own position, as the -1 of `j
+    - 1`, or None if that is not known.
     """
 
     axes: tuple[Length, ...] = ()
     length: Length = Length.OTHER
-    reveals: Role | None = None
+    numeric_role: Role | None = None
     shift: int | None = 0
 
     @property
@@ -36,9 +40,9 @@ class Traits:
         return any(axis != Length.OTHER for axis in self.axes)
 
     def join(self, other: "Traits") -> "Traits":
-        """A value that may be either, or is made of both element by element."""
+        """The traits of a value that is either of the two, or combines them element by element."""
         widest = max(self, other, key=lambda value: (len(value.axes), value.by_group))
-        roles = [value.reveals for value in (self, other) if value.reveals is not None]
+        roles = [value.numeric_role for value in (self, other) if value.numeric_role is not None]
         sized = {self.length, other.length} != {Length.OTHER}
         return Traits(
             widest.axes,

@@ -1,1 +1,1 @@
-"""A table in memory: its columns, and how their text becomes numbers, dates or labels."""
+"""Reading tables, and turning the text of their columns into numbers, dates or labels."""

@@ -57,21 +57,25 @@ class Coded:
 
 
 def is_scale(cells: Collection[Coded]) -> bool:
-    """Whether rising codes are all quantities, and evenly spaced."""
+    """Whether codes, given in increasing order, all stand for quantities and are evenly spaced."""
     steps = set(np.diff([cell.code for cell in cells]))
     return len(steps) == 1 and all(cell.quantity == cell.code for cell in cells)
 
 
 @dataclass(frozen=True)
 class Unreadable:
-    """A value in a file that is an error only if it is used. `reason` follows its name."""
+    """A value in a file that is an error only if it is used. `reason` completes the message."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class Column:
-    """Cells as they were given: floats, or objects with None for what is missing."""
+    """Cells as they were given: floats, or objects with None for what is missing.
+
+    `title` names the column in messages. `rows` and `lines` give each cell's original row number
+    and line in the file. `tabular` says that the cells came from a `Table`.
+    """
 
     title: str
     cells: Array
@@ -112,7 +116,7 @@ class Column:
         return cls(title, cells, names, ordered, scale=scale)
 
     def take(self, positions: Array) -> Column:
-        """The given rows, which remember where they stood."""
+        """The cells at `positions`. They keep their original row and line numbers, for messages."""
         rows = np.arange(1, len(self.cells) + 1) if self.rows is None else self.rows
         lines = None if self.lines is None else self.lines[positions]
         taken = replace(self, cells=self.cells[positions], rows=rows[positions], lines=lines)
@@ -169,7 +173,9 @@ class Column:
         )
 
     def is_nominal(self) -> bool:
-        """Whether the cells are names. Numbers with a slip among them, or dates, are not."""
+        """Whether the cells are category names. Dates are not, nor are numbers with a typo among
+        them.
+        """
         if self.categories is not None:
             return True
         words = self._words()
@@ -208,14 +214,14 @@ class Column:
                     value = float(cell)
                 if value is None:
                     self._refuse_mixed_truths(cell)
-                    fault = self._fault(cell, advice) + self._units_hint(index)
+                    fault = self._why_not_a_number(cell, advice) + self._units_hint(index)
                     raise DataError(f"{self.place(index)}: {fault}")
                 values[index] = value
-        self._require(np.isnan(values))
+        self._refuse_missing(np.isnan(values))
         return values
 
     def _refuse_mixed_truths(self, first: object) -> None:
-        """Among yes and no, the cell to blame is the one that is neither."""
+        """In a column that has both yes and no, report the cell that is neither."""
         words = {word.casefold() for word in self._words()}
         for no, yes in _TRUTHS:
             if {no, yes} < words and label(first).casefold() in (no, yes):
@@ -233,7 +239,8 @@ class Column:
             return ""
         return f" If line {self.lines[0]} holds units or descriptions, remove it."
 
-    def _fault(self, cell: object, advice: str) -> str:
+    def _why_not_a_number(self, cell: object, advice: str) -> str:
+        """Why a cell is not a number, and what to do about it."""
         text = str(cell).strip()
         if isinstance(cell, Coded):
             return (
@@ -269,22 +276,22 @@ class Column:
         if errors := set(filter(_SHEET_ERROR.fullmatch, words)):
             first = min(map(labels.index, errors))
             place = self.place(np.unravel_index(first, self.cells.shape))
-            raise DataError(f"{place}: {self._fault(labels[first], '')}")
+            raise DataError(f"{place}: {self._why_not_a_number(labels[first], '')}")
         whole = all(re.fullmatch(r"-?(0|[1-9]\d*)(\.0)?", word) for word in words)
         if self.categories is None and words and whole:  # Among integers, NA is missing.
             labels = [text.removesuffix(".0") if text in words else "" for text in labels]
         result = np.array(labels, dtype=object).reshape(self.cells.shape)
-        self._require(result == "")
+        self._refuse_missing(result == "")
         return result
 
-    def _require(self, missing: Array) -> None:
+    def _refuse_missing(self, missing: Array) -> None:
         if not np.any(missing):
             return
         if self.cells.ndim == 0:
             raise DataError(f"{self.title} is missing.")
         positions = np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1))
-        gaps = replace(self, cells=self.cells[missing])._coded()
-        codes = listing(f"{exact(cell.code)} = {cell.text!r}" for cell in gaps)
+        missing_codes = replace(self, cells=self.cells[missing])._coded()
+        codes = listing(f"{exact(cell.code)} = {cell.text!r}" for cell in missing_codes)
         problem = (
             f"{self.title} has {plural(int(missing.sum()), 'missing value')}, in "
             f"row{'s' * (len(positions) > 1)} {listing(map(self._row, positions.tolist()), 5)}"

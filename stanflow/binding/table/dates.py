@@ -1,4 +1,4 @@
-"""Dates as people type them."""
+"""Reading dates in the common written forms, such as 31/01/2024 and Jan 31, 2024."""
 
 import re
 from collections.abc import Collection

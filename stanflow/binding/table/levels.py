@@ -1,4 +1,4 @@
-"""Labels to 1..J."""
+"""Finding the distinct labels of a column, and coding them as the integers 1 to J."""
 
 import re
 import unicodedata
@@ -18,18 +18,18 @@ from stanflow.wording import quoted, suggestion
 def find_levels(columns: Sequence[Column]) -> tuple[str, ...]:
     """The labels of all `columns`: in a categorical's own order, or else sorted."""
     declared = [name for column in columns for name in column.categories or ()]
-    seen = {name for column in columns for name in column.labels().flat}
-    if are_numbers(seen):
-        rest = sorted(seen, key=lambda name: (float(name), name))
-    elif days := read_dates(seen):
-        rest = sorted(seen, key=lambda name: (days[name], name))
+    present = {name for column in columns for name in column.labels().flat}
+    if are_numbers(present):
+        rest = sorted(present, key=lambda name: (float(name), name))
+    elif days := read_dates(present):
+        rest = sorted(present, key=lambda name: (days[name], name))
     else:
-        rest = sorted(seen, key=_natural)
+        rest = sorted(present, key=_natural)
     return tuple(dict.fromkeys(declared + rest))
 
 
 def _natural(name: str) -> tuple[list[str], str]:
-    """Site 2 comes before site 10, and letter case only breaks ties."""
+    """A sort key under which site 2 comes before site 10, and letter case only breaks ties."""
     parts = re.split(r"(\d+)", name.casefold())
     return [part.zfill(30) if part.isdigit() else part for part in parts], name
 
@@ -47,20 +47,20 @@ def encode(column: Column, levels: Sequence[str], advice: str = "") -> Array:
     return result
 
 
-def doubts(title: str, levels: Sequence[str]) -> list[str]:
+def label_notes(title: str, levels: Sequence[str]) -> list[str]:
     """A note on labels that may have been meant as missing values."""
-    odd = quoted(name for name in levels if name.casefold() in MISSING)
-    note = f"In {title}, {odd} is taken as a label. If it means missing, empty those cells."
-    return [note] if odd else []
+    suspects = quoted(name for name in levels if name.casefold() in MISSING)
+    note = f"In {title}, {suspects} is taken as a label. If it means missing, empty those cells."
+    return [note] if suspects else []
 
 
-def refuse_slips(title: str, levels: Sequence[str], *, known: int = 0) -> None:
-    """Refuse labels that may be one label typed in two ways. The first `known` are settled."""
+def refuse_typos(title: str, levels: Sequence[str], *, known: int = 0) -> None:
+    """Refuse labels that may be one label typed in two ways. The first `known` are not checked."""
     spellings = defaultdict(list)
     for name in levels:
-        spellings[_loosely(name)].append(name)
+        spellings[_simplified(name)].append(name)
     for name in levels[known:]:
-        if len(alike := spellings[_loosely(name)]) > 1:
+        if len(alike := spellings[_simplified(name)]) > 1:
             raise DataError(
                 f"in {title}, the labels {quoted(alike)} are spelled almost alike. "
                 "If they mean the same, mend the table. If they differ, as AA and Aa may, pass "
@@ -68,7 +68,8 @@ def refuse_slips(title: str, levels: Sequence[str], *, known: int = 0) -> None:
             )
 
 
-def _loosely(name: str) -> str:
+def _simplified(name: str) -> str:
+    """A label without its case, spaces, invisible characters and final full stops."""
     visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name)))
     return "".join(visible.casefold().split()).rstrip(".")
 

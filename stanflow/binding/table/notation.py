@@ -23,16 +23,16 @@ def are_numbers(texts: Iterable[str]) -> bool:
 
 @dataclass(frozen=True)
 class Notation:
-    """`mark` is None where the file does not show it. `grouped` admits marks between thousands."""
+    """A file's decimal `mark`, None if unknown, and whether its thousands may be `grouped`."""
 
     mark: str | None = "."
     grouped: bool = False
 
     @classmethod
     def shown_by(cls, cells: Iterable[str], *, commas_separate: bool = False) -> Notation:
-        """What a file's own numbers prove. `1,234` and `1.234` prove nothing; `1,234.5` does.
+        """The notation that a file's numbers show. `1,234` is ambiguous, but `1,234.5` is not.
 
-        Between commas, a point is the decimal mark unless the numbers show otherwise.
+        In a comma-separated file, the decimal mark is a point unless the numbers show otherwise.
         """
         proven, grouped = set(), False
         for cell in map(str.strip, cells):
@@ -47,6 +47,7 @@ class Notation:
         return cls("." if commas_separate else None)
 
     def read(self, text: str) -> float | None:
+        """The number that `text` spells in this notation, or None."""
         if not text.isascii():
             text = text.translate(_TO_ASCII)
         if _SPACED.fullmatch(text):

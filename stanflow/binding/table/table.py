@@ -1,4 +1,4 @@
-"""Files, DataFrames and mappings as named columns."""
+"""The `Table`: named columns or values, whichever file, DataFrame or mapping they came from."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from stanflow.wording import quoted, suggestion
 
 
 class ReadOptions(TypedDict, total=False):
-    """What a file cannot say about itself. None leaves an option unset."""
+    """How to read a file, where that cannot be detected. None leaves an option unset."""
 
     encoding: str | None
     separator: str | None
@@ -29,7 +29,11 @@ class ReadOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Table:
-    """Named values. `length` is None for a mapping, whose values may have any shape."""
+    """Named values. `length` is None for a mapping, whose values may have any shape.
+
+    `repeated` holds the names that occur more than once, `lines` each row's line in its file, and
+    `kept` the positions of the rows that remain after some were dropped.
+    """
 
     name: str = "the data"
     values: Mapping[str, Any] = field(default_factory=dict)
@@ -43,7 +47,9 @@ class Table:
     exact_labels: bool = False
 
     def find(self, name: str) -> str | None:
-        """The column that the user means by `name`. Letter case matters only where it must."""
+        """The column that the user means by `name`. In a table, an unambiguous match may differ in
+        case.
+        """
         name = label(name)
         if name in self.values:
             return name
@@ -66,8 +72,8 @@ class Table:
 
     def header_hint(self, names: Collection[str]) -> str:
         """Advice, if a column that is sought is named in one of the first rows."""
-        tops = (cells[:5] for cells in self.values.values()) if self.lines is not None else ()
-        if any(label(cell) in names for top in tops for cell in top):
+        first_rows = (cells[:5] for cells in self.values.values()) if self.lines is not None else ()
+        if any(label(cell) in names for head in first_rows for cell in head):
             return " The header seems to be further down: pass skip_rows (--skip-rows)."
         return ""
 

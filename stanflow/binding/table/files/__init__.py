@@ -1,4 +1,4 @@
-"""Files to tables, with one reader for each format."""
+"""Reading a file into a `Table`, with one reader for each format."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""CSV and TSV: finding the separator and splitting the lines."""
+"""Reading CSV and TSV files: finding the separator and splitting the lines."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ def read_delimited(text: str, name: str, options: ReadOptions) -> Table:
     advice = f"{SMALLER_TABLE} Parquet or a DataFrame takes a tenth as much."
     require_room(_BYTES_PER_CELL * count, f"the {count:,} cells of {name}", advice)
     rows, separator = _split(text, name, separator)
-    # Unquoted commas leave no cell with a comma, and in a lone column one may be a separator.
+    # No cell of an unquoted CSV holds a comma. In a single column, a comma may be a separator.
     if (separator == "," and '"' not in text) or all(len(cells) < 2 for _, cells in rows):
         notation = Notation()
     else:

@@ -1,4 +1,4 @@
-"""Libraries that only some formats need."""
+"""Importing the optional libraries that only some file formats need."""
 
 from importlib import import_module
 from pathlib import Path

@@ -21,7 +21,8 @@ _SUMMARIES = frozenset(["total", "totals", "sum", "grand total"])
 
 
 def from_rows(rows: Sequence[Row], name: str, notation: Notation, options: ReadOptions) -> Table:
-    (line, names), body = _frame(rows, name, options.get("skip_rows"))
+    """The table in `rows`, without any title lines above it or a row of totals below it."""
+    (line, names), body = _header_and_body(rows, name, options.get("skip_rows"))
     notes = [f"The header of {name} was found on line {line}."] if line > 1 else []
     if _ends_in_totals(body, name, notation):
         notes.append(f"Line {body.pop()[0]} of {name} holds the totals, and is left out.")
@@ -44,7 +45,7 @@ def _filled(cells: Sequence[Any]) -> list[int]:
     return [i for i, cell in enumerate(cells) if cell is not None and str(cell).strip()]
 
 
-def _frame(rows: Sequence[Row], name: str, skip: int | None) -> tuple[Row, list[Row]]:
+def _header_and_body(rows: Sequence[Row], name: str, skip: int | None) -> tuple[Row, list[Row]]:
     """The header and the rows of data below it, each as wide as the header."""
     rows = [row for row in rows if row[0] > (skip or 0)]
     used = [i for i, (_, cells) in enumerate(rows) if _filled(cells)]
@@ -88,11 +89,11 @@ def _header(rows: Sequence[Row], used: Sequence[int]) -> int:
         cells = rows[i][1]
         filled = _filled(cells)
         widest = max(widest, len(filled))
-        lone = len(filled) == 1 < width and (
+        is_title = len(filled) == 1 < width and (
             width > 2 or filled != [len(cells) - 1] or not filled[0]
         )
-        comment = str(cells[0]).startswith("#") and len(filled) != width
-        if start is None and not (lone or comment):
+        is_comment = str(cells[0]).startswith("#") and len(filled) != width
+        if start is None and not (is_title or is_comment):
             start = i
         if widest < width and i + 1 not in used[: _TITLE_LINES + 1]:
             start = None
@@ -104,7 +105,7 @@ def _header(rows: Sequence[Row], used: Sequence[int]) -> int:
 
 
 def _spans_names(upper: Sequence[Any], lower: Sequence[Any], first: Sequence[Any]) -> bool:
-    """Whether `upper` only groups the names in `lower`, below which the numbers start."""
+    """Whether `upper` only groups the column names in `lower`. `first` is the row below both."""
     names = [label(lower[i]) for i in _filled(lower)]
     return (
         bool(set(_filled(lower)[1:]) - set(_filled(upper)))
@@ -118,7 +119,10 @@ def _spans_names(upper: Sequence[Any], lower: Sequence[Any], first: Sequence[Any
 
 
 def _ends_in_totals(body: Sequence[Row], name: str, notation: Notation) -> bool:
-    """Whether the last row is both called a total and sums the others. One alone is an error."""
+    """Whether the last row is labelled as a total and also sums the others.
+
+    A row that does only one of the two is ambiguous, and raises a DataError.
+    """
     *above, (line, last) = body
     if len(above) < 2:
         return False
@@ -135,19 +139,19 @@ def _ends_in_totals(body: Sequence[Row], name: str, notation: Notation) -> bool:
         parts = [part for part in map(amount, column(i)) if part]
         return len(parts) > 1 and math.isclose(sum(parts), total)
 
-    called = any(
+    labelled = any(
         text.casefold().rstrip(":") in _SUMMARIES and text not in map(label, column(i))
         for i, text in enumerate(map(label, last))
     )
     totals = {i: total for i, cell in enumerate(last) if (total := amount(cell))}
     adds_up = bool(totals) and all(is_sum(i, total) for i, total in totals.items())
-    if called and adds_up:
+    if labelled and adds_up:
         return True
     # A few small counts add up by chance, so a sum needs a second one or an empty label.
     blanks = (i for i, cell in enumerate(last) if not label(cell))
     unlabelled = (all(map(label, column(i) or [None])) for i in blanks)
-    if called or (adds_up and len(above) > 2 and (len(totals) > 1 or any(unlabelled))):
-        remedy = "give it another label" if called else "move it up"
+    if labelled or (adds_up and len(above) > 2 and (len(totals) > 1 or any(unlabelled))):
+        remedy = "give it another label" if labelled else "move it up"
         raise DataError(
             f"{name}, line {line}: the last row looks like a total, not an observation. "
             f"Remove it, or {remedy} if it is one."

@@ -49,7 +49,7 @@ _NO_SCRIPT = (
 
 
 class _NotAValueError(Exception):
-    """Text that parses but spells no value, with the token at fault."""
+    """Text that parses but is not a value. The message gives the line of the token at fault."""
 
     def __init__(self, token: Token, reason: str) -> None:
         super().__init__(f"line {token.line}: {reason}")
@@ -165,7 +165,7 @@ def _is_plain(value: RObject, *, single: bool) -> bool:
 
 
 def _joined(parts: list[Array]) -> Array:
-    """Among text, numbers become text and NA becomes None."""
+    """R's `c()`. If any part is text, numbers become text and NA becomes None."""
     cells = np.concatenate([np.empty(0), *parts])
     if cells.dtype != object:
         return cells

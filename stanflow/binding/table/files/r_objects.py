@@ -1,4 +1,4 @@
-"""R's objects, whichever file they came from, as arrays, pandas values and tables."""
+"""Converting R objects, from any of R's file formats, to arrays, pandas values and tables."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ ATTRIBUTES = frozenset(
     {"names", "class", "dim", "dimnames", "row.names", "levels", "tzone", "units"}
     | {"labels", "na_values", "na_range"}
 )
-"""Those that bear on what a value means."""
+"""The attributes that affect what a value means. Others are not read."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ class RObject:
 
 
 def from_workspace(objects: Mapping[str, RObject], name: str, choice: str | None) -> Table:
-    """The table or list that is chosen or stands alone, or else the objects as variables."""
+    """The data frame or list that `choice` names or that stands alone, or else all the objects."""
     tables = [key for key, value in objects.items() if value.members()]
     if choice in objects:
         return from_object(objects[str(choice)], f"{choice!r} in {name}")
-    loose = {key: _value(value) for key, value in objects.items() if key not in tables}
-    loose = {key: value for key, value in loose.items() if not key.startswith(".")}
-    arrays = any(np.ndim(value) for value in loose.values())
+    variables = {key: _value(value) for key, value in objects.items() if key not in tables}
+    variables = {key: value for key, value in variables.items() if not key.startswith(".")}
+    arrays = any(np.ndim(value) for value in variables.values())
     if choice or (len(tables) > 1 and not arrays):
         raise DataError(
             f"{name} holds {quoted(tables or objects, 20)}. Choose one with sheet=... (--sheet)."
@@ -64,17 +64,17 @@ def from_workspace(objects: Mapping[str, RObject], name: str, choice: str | None
         table = from_object(objects[tables[0]], name)
         single = {
             key: value if table.length is None else np.full(table.length, value)
-            for key, value in loose.items()
+            for key, value in variables.items()
             if isinstance(value, float) and not table.find(key)
         }
         return replace(table, values={**table.values, **single})
-    values = loose | {key: _value(objects[key]) for key in tables}
+    values = variables | {key: _value(objects[key]) for key in tables}
     for key in tables:
-        within = Unreadable(
+        nested = Unreadable(
             f"is part of {key!r}, one of several objects in {name}. Choose that one with "
             f"sheet={key!r} (--sheet), or save only what the model uses."
         )
-        values |= {member: within for member, _ in objects[key].members()}
+        values |= {member: nested for member, _ in objects[key].members()}
     return Table(name, values)
 
 
@@ -152,7 +152,7 @@ def _named(cells: Any, axes: list[Any]) -> Any:
 
 
 def _cells(value: RObject) -> Any:
-    """A vector as its class means it, in its shape. R fills the first axis fastest."""
+    """A vector converted according to its R class, and in its shape. R is column-major."""
     import pandas as pd
 
     cells, classes = value.content, set(value.attribute("class"))
@@ -185,10 +185,11 @@ def _cells(value: RObject) -> Any:
 
 def _labelled(value: RObject, cells: Array) -> Any:
     """A column that the haven package read from Stata or SPSS."""
-    gaps, span = value.attribute("na_values"), value.attribute("na_range")
+    na_values, na_range = value.attribute("na_values"), value.attribute("na_range")
 
     def is_missing(code: Any) -> bool:
-        return not label(code) or code in gaps or (bool(span) and span[0] <= code <= span[1])
+        in_range = bool(label(code) and na_range) and na_range[0] <= code <= na_range[1]
+        return not label(code) or code in na_values or in_range
 
     texts = value.attributes.get("labels", RObject(None)).attribute("names")
     pairs = zip(value.attribute("labels"), texts, strict=True)

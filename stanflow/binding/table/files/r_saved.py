@@ -1,4 +1,4 @@
-"""R's .rds and .RData files.
+"""Reading R's .rds and .RData files.
 
 rdata parses them. Its conversion to pandas is not used, because it takes dates for numbers,
 cuts a descending sequence short, and fails on a workspace that also holds a function.
@@ -27,7 +27,7 @@ def read_r_saved(path: Path, options: ReadOptions) -> Table:
     require_room(4 * path.stat().st_size, path)
     content = path.read_bytes()
     try:
-        with warnings.catch_warnings(action="ignore"):  # of a suffix that belies the format
+        with warnings.catch_warnings(action="ignore"):  # rdata warns of misleading suffixes.
             parsed = rdata.parser.parse_data(content, expand_altrep=False)
     except MemoryError:
         raise
@@ -69,7 +69,7 @@ def _object(node: Any, encoding: str) -> RObject:
 
 
 def _expand(kind: str, state: Any, encoding: str) -> RObject:
-    """A vector that R stored in a short form."""
+    """A vector that R stored in a compact form (ALTREP)."""
     if kind in ("compact_intseq", "compact_realseq"):
         length, start, step = state.value
         require_room(BYTES_PER_VALUE * length, f"a sequence of {length:,.0f}")

@@ -1,4 +1,4 @@
-"""JSON: Stan's one object of variables, or a list of rows."""
+"""Reading JSON: either Stan's single object of variables, or a list of rows."""
 
 import json
 from typing import Any

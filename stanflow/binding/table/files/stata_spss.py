@@ -1,4 +1,4 @@
-"""Stata's .dta and SPSS's .sav, with their value labels and declared missing values."""
+"""Reading Stata's .dta and SPSS's .sav, with their value labels and declared missing values."""
 
 import struct
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Numbers with value labels: which codes are points of a scale, and which only stand for words."""
+"""Reading numbers with value labels: which codes are quantities, and which only stand for words."""
 
 import math
 import re
@@ -19,7 +19,7 @@ _NO_ANSWER = re.compile(
     r"|^(dk|na|iap|niu)$",
     re.IGNORECASE,
 )
-_SET_ASIDE = re.compile(r"-\d+|9*[6-9]|9+\d|([5-8])\1+")  # -1, 8, 98, 995, 77
+_SENTINEL = re.compile(r"-\d+|9*[6-9]|9+\d|([5-8])\1+")  # -1, 8, 98, 995, 77
 _LONGEST_RATING = 10  # steps, as from 0 to 10
 
 
@@ -38,18 +38,18 @@ def with_value_labels(values: Any, labels: Mapping[Any, str]) -> Any:
         named = pd.Series(values).map(lambda code: texts.get(code, code) or None)
         return pd.Categorical(named, list(dict.fromkeys([*texts.values(), *named.dropna()])))
     codes = np.asarray(values, dtype=float)
-    seen = set(np.unique(codes[~np.isnan(codes)]).tolist())
-    if not seen & set(texts):
+    observed = set(np.unique(codes[~np.isnan(codes)]).tolist())
+    if not observed & set(texts):
         return codes
     texts = {float(code): text for code, text in texts.items()}
-    bare = seen - set(texts)
-    rating = _rating(bare, texts)
-    points = {*seen, *texts, *rating}
+    unlabelled = observed - set(texts)
+    rating = _rating(unlabelled, texts)
+    points = {*observed, *texts, *rating}
     answers = {code for code in points if not _is_no_answer(code, texts)}
-    scale = answers - _standing_apart(answers)
+    scale = answers - _sentinels(answers)
     categorical = 2 * len(scale & set(texts)) > len(scale)
     if not categorical and scale != {0, 1}:
-        scale = answers & {*bare, *rating, *(c for c in texts if _spells_code(c, texts[c]))}
+        scale = answers & {*unlabelled, *rating, *(c for c in texts if _spells_code(c, texts[c]))}
 
     def cell(code: float) -> Coded:
         text = texts.get(code, label(code))
@@ -59,15 +59,15 @@ def with_value_labels(values: Any, labels: Mapping[Any, str]) -> Any:
         return Coded(code, text, code if code in scale and not other_number else None)
 
     if not categorical:
-        return _numbers(codes, [cell(code) for code in seen - scale])
-    levels = sorted(seen | scale)
+        return _numbers(codes, [cell(code) for code in observed - scale])
+    levels = sorted(observed | scale)
     positions = np.where(np.isnan(codes), -1, np.searchsorted(levels, codes))
     cells = pd.Index(map(cell, levels), dtype=object)
     return pd.Categorical.from_codes(positions, cells, is_scale(cells))
 
 
 def _distinct(labels: Mapping[Any, str]) -> dict[Any, str]:
-    """Labels that tell their codes apart."""
+    """The labels, with the code added to any label that several codes share."""
     texts = {code: label(text) or label(code) for code, text in labels.items()}
     uses = Counter(texts.values())
     return {c: text if uses[text] == 1 else f"{text} ({label(c)})" for c, text in texts.items()}
@@ -81,36 +81,36 @@ def _numbers(codes: Array, doubtful: Collection[Coded]) -> Array:
 
 
 def _is_no_answer(code: float, texts: Mapping[float, str]) -> bool:
-    """Of two outcomes, such as accepted and refused, each is an answer."""
+    """Whether a code's label means nonresponse. In a binary variable, "refused" is an answer."""
     binary = set(texts) in ({0, 1}, {1, 2})
     return not binary and bool(_NO_ANSWER.search(texts.get(code, "")))
 
 
 def _spells_code(code: float, text: str) -> bool:
-    """As in 89 = '89 or older', or 0 = 'none'."""
+    """Whether a label states its own code, as in 89 = '89 or older', or 0 = 'none'."""
     words = set(re.findall(r"-?\d+(?:\.\d+)?|\w+|\+", text.casefold()))
-    if _SET_ASIDE.fullmatch(label(code)) and len(words) > 1:
+    if _SENTINEL.fullmatch(label(code)) and len(words) > 1:
         # Some surveys begin every label with its code, whatever it stands for.
         return label(code) in words and bool({"+", "or", "and", "over"} & words)
     return label(code) in words or (code == 0 and bool({"none", "never", "zero"} & words))
 
 
-def _rating(bare: Collection[float], texts: Mapping[float, str]) -> list[float]:
+def _rating(unlabelled: Collection[float], texts: Mapping[float, str]) -> list[float]:
     """The points of a rating scale whose labelled ends enclose the codes without a label."""
-    if not bare or not all(code.is_integer() for code in (*bare, *texts)):
+    if not unlabelled or not all(code.is_integer() for code in (*unlabelled, *texts)):
         return []
     ends = [code for code in texts if not _is_no_answer(code, texts)]
-    low = max((code for code in ends if code < min(bare)), default=-math.inf)
-    high = min((code for code in ends if code > max(bare)), default=math.inf)
-    near = max(min(bare) - low, high - max(bare)) <= 3
+    low = max((code for code in ends if code < min(unlabelled)), default=-math.inf)
+    high = min((code for code in ends if code > max(unlabelled)), default=math.inf)
+    near = max(min(unlabelled) - low, high - max(unlabelled)) <= 3
     if (near and high - low <= _LONGEST_RATING) or (low, high) == (0, 100):
         return [float(point) for point in range(int(low), int(high) + 1)]
     return []
 
 
-def _standing_apart(codes: set[float]) -> set[float]:
-    """Codes such as -9 and 99, where a gap parts them from the rest."""
-    apart = {code for code in codes if _SET_ASIDE.fullmatch(label(code))}
+def _sentinels(codes: set[float]) -> set[float]:
+    """The codes, such as -9 and 99, that look like markers and lie apart from the other codes."""
+    apart = {code for code in codes if _SENTINEL.fullmatch(label(code))}
     scale = codes - apart
     if len(scale) < 2:
         return set()

@@ -1,4 +1,4 @@
-"""Excel workbooks: finding the sheet with the data."""
+"""Reading Excel workbooks: finding the sheet that holds the data."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -65,7 +65,7 @@ def _rows(sheet: Any, path: Path) -> list[Row]:
 
 
 def _data_sheet(sheets: Mapping[str, list[Row]]) -> str | None:
-    """The only sheet, or the only one with numbers if no other is headed like it."""
+    """The only sheet, or the only one with numbers if no other sheet has a similar header."""
     if len(sheets) == 1:
         return next(iter(sheets))
     numeric = [title for title, rows in sheets.items() if _has_numbers(rows)]
