@@ -13,9 +13,18 @@ from stanflow.errors import DataError
 from stanflow.language import parse, parse_expression
 
 GROUPED = """
-data { int N; int J; array[N] int<lower=1, upper=J> g; vector[N] y; }
-parameters { vector[J] a; }
-model { y ~ normal(a[g], 1); }
+data {
+  int N;
+  int J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] y;
+}
+parameters {
+  vector[J] a;
+}
+model {
+  y ~ normal(a[g], 1);
+}
 """
 
 
@@ -25,7 +34,15 @@ def bound(declarations, data=None, given=None, rest="", **options):
 
 def test_columns_feed_variables_and_sizes_follow():
     table = pd.DataFrame({"rides": [3, 4, 5], "x": [0.5, 1.5, 2.5]})
-    binding = bound("int n; array[n] int Y; vector[n] x;", table, {"Y": "rides"})
+    binding = bound(
+        """
+        int n;
+        array[n] int Y;
+        vector[n] x;
+        """,
+        table,
+        {"Y": "rides"},
+    )
     assert binding.data["n"] == 3 and binding.rows == "n"
     assert binding.data["Y"].tolist() == [3, 4, 5] and binding.data["Y"].dtype.kind == "i"
     assert binding.columns == {"Y": "rides", "x": "x"}
@@ -33,9 +50,22 @@ def test_columns_feed_variables_and_sizes_follow():
 
 def test_a_similar_name_is_suggested_and_not_used():
     with pytest.raises(DataError, match="did you mean rides=ride"):
-        bound("int N; vector[N] rides;", pd.DataFrame({"ride": [1.0]}))
+        bound(
+            """
+            int N;
+            vector[N] rides;
+            """,
+            pd.DataFrame({"ride": [1.0]}),
+        )
     with pytest.raises(DataError, match="Did you mean 'rides'"):
-        bound("int N; vector[N] Y;", pd.DataFrame({"rides": [1.0]}), {"Y": "ride"})
+        bound(
+            """
+            int N;
+            vector[N] Y;
+            """,
+            pd.DataFrame({"rides": [1.0]}),
+            {"Y": "ride"},
+        )
     with pytest.raises(DataError, match=r"no data variable 'y'\. Did you mean 'Y'"):
         bound("int Y;", None, {"y": 1})
 
@@ -70,7 +100,14 @@ def test_rows_are_dropped_on_request_and_keep_their_numbers():
     assert binding.row_labels == ("row 1", "row 3", "row 5")
     assert "Dropped 2 rows" in binding.notes[0]
     with pytest.raises(DataError, match="row 5: 5 is above"):
-        bound("int N; vector<upper=4>[N] y;", table, drop_missing=True)
+        bound(
+            """
+            int N;
+            vector<upper=4>[N] y;
+            """,
+            table,
+            drop_missing=True,
+        )
 
 
 def test_whole_floats_are_ints_and_fractions_are_not():
@@ -93,7 +130,10 @@ def test_zero_based_indices_are_never_shifted(bounds):
 
 
 def test_empty_arrays_keep_their_shape():
-    declared = "int N; matrix[N, 2] X;"
+    declared = """
+    int N;
+    matrix[N, 2] X;
+    """
     for empty in (np.zeros((0, 2)), []):
         assert bound(declared, {"N": 0, "X": empty}).data["X"].shape == (0, 2)
     with pytest.raises(DataError, match=r"shape \(0, 2\).*shape \(3, 2\)"):
@@ -102,7 +142,13 @@ def test_empty_arrays_keep_their_shape():
 
 def test_a_transposed_matrix_is_refused():
     with pytest.raises(DataError, match="other way round"):
-        bound("int N; matrix[N - 1, N] X;", {"N": 3, "X": np.ones((3, 2))})
+        bound(
+            """
+            int N;
+            matrix[N - 1, N] X;
+            """,
+            {"N": 3, "X": np.ones((3, 2))},
+        )
 
 
 @pytest.mark.parametrize("unit", ["s", "ns"])
@@ -110,7 +156,13 @@ def test_dates_are_not_numbers(unit):
     dates = np.array(["2020-01-01", "2020-01-02"], dtype=f"datetime64[{unit}]")
     for data in (pd.DataFrame({"t": dates}), {"t": dates}):
         with pytest.raises(DataError, match=r"row 1: .* is a date"):
-            bound("int N; vector[N] t;", data)
+            bound(
+                """
+                int N;
+                vector[N] t;
+                """,
+                data,
+            )
 
 
 @pytest.mark.parametrize("y", [pd.Series([True, False]), ["Yes", "no"], ["TRUE", "FALSE"]])
@@ -119,7 +171,13 @@ def test_booleans_are_one_and_zero(y):
 
 
 def test_sizes_and_bounds_are_expressions():
-    declared = "int K; array[K] int n; vector[sum(n)] y; array[K] int<upper=n> k; vector[K - 1] d;"
+    declared = """
+    int K;
+    array[K] int n;
+    vector[sum(n)] y;
+    array[K] int<upper=n> k;
+    vector[K - 1] d;
+    """
     data = {"n": [1, 2], "y": [1, 2, 3], "k": [1, 2], "d": 7}
     assert bound(declared, data).data["d"].tolist() == [7]
     with pytest.raises(DataError, match=r"has 2 values, but .* needs 3 values"):
@@ -130,12 +188,26 @@ def test_sizes_and_bounds_are_expressions():
 
 def test_a_scalar_needs_a_known_size():
     with pytest.raises(DataError, match="y=9,"):
-        bound("int N; array[N] int y;", None, {"y": 9})
+        bound(
+            """
+            int N;
+            array[N] int y;
+            """,
+            None,
+            {"y": 9},
+        )
 
 
 def test_a_count_is_not_taken_for_an_id():
     with pytest.raises(DataError, match="give n=VALUE"):
-        bound("int N; int n; array[N] int<lower=1, upper=n> y;", pd.DataFrame({"y": [3, 7]}))
+        bound(
+            """
+            int N;
+            int n;
+            array[N] int<lower=1, upper=n> y;
+            """,
+            pd.DataFrame({"y": [3, 7]}),
+        )
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -158,15 +230,28 @@ def test_a_categorical_keeps_its_order():
 
 def test_indexes_of_one_size_share_their_labels():
     binding = bound(
-        "int N; int T; array[N] int<lower=1, upper=T> home, away;",
+        """
+        int N;
+        int T;
+        array[N] int<lower=1, upper=T> home, away;
+        """,
         pd.DataFrame({"home": ["b", "c"], "away": ["a", "b"]}),
-        rest="parameters { vector[T] skill; }",
+        rest="""
+        parameters {
+          vector[T] skill;
+        }
+        """,
     )
     assert binding.data["home"].tolist() == [2, 3] and binding.data["away"].tolist() == [1, 2]
 
 
 def test_a_group_level_column_follows_its_group():
-    declared = "int N; int J; array[N] int<lower=1, upper=J> g; vector[J] u;"
+    declared = """
+    int N;
+    int J;
+    array[N] int<lower=1, upper=J> g;
+    vector[J] u;
+    """
     table = pd.DataFrame({"g": ["b", "a"], "u": [2.0, 1.0]})
     assert bound(declared, table).data["u"].tolist() == [1, 2]
     by_name = {"u": pd.Series({"b": 2.0, "a": 1.0})}
@@ -176,8 +261,19 @@ def test_a_group_level_column_follows_its_group():
 
 
 def test_ranks_are_not_put_in_alphabetical_order_or_closed_up():
-    declared = "int N; int K; array[N] int<lower=1, upper=K> y;"
-    rest = "parameters { ordered[K - 1] c; } model { y ~ ordered_logistic(zeros_vector(N), c); }"
+    declared = """
+    int N;
+    int K;
+    array[N] int<lower=1, upper=K> y;
+    """
+    rest = """
+    parameters {
+      ordered[K - 1] c;
+    }
+    model {
+      y ~ ordered_logistic(zeros_vector(N), c);
+    }
+    """
     with pytest.raises(DataError, match="do not say their order"):
         bound(declared, pd.DataFrame({"y": ["low", "high"]}), rest=rest)
     assert bound(declared, pd.DataFrame({"y": [1, 4]}), rest=rest).data["y"].tolist() == [1, 4]
@@ -185,12 +281,31 @@ def test_ranks_are_not_put_in_alphabetical_order_or_closed_up():
 
 def test_rows_lend_their_names_to_parameters():
     table = pd.DataFrame({"school": ["B", "A"], "y": [1, 2]})
-    binding = bound("int J; vector[J] y;", table, rest="parameters { vector[J] theta; }")
+    binding = bound(
+        """
+        int J;
+        vector[J] y;
+        """,
+        table,
+        rest="""
+        parameters {
+          vector[J] theta;
+        }
+        """,
+    )
     assert binding.labels["J"] == binding.row_labels == ("B", "A")
 
 
 def test_axes_are_unique_and_labelled():
-    program = parse(GROUPED + "generated quantities { cov_matrix[J] S; array[2] real z; }")
+    program = parse(
+        GROUPED
+        + """
+        generated quantities {
+          cov_matrix[J] S;
+          array[2] real z;
+        }
+        """
+    )
     binding = bind(program, {"g": ["x", "y"], "y": [1, 2]})
     assert [binding.axes(d) for d in program.generated_quantities] == [("J", "J_bis"), ("z_dim_0",)]
     assert binding.coordinates("J_bis", 2).tolist() == ["x", "y"]
@@ -199,7 +314,12 @@ def test_axes_are_unique_and_labelled():
 
 def test_defaults_yield_to_everything_else():
     defaults = {"loc": parse_expression("mean(y)"), "width": 3}
-    declared = "int N; vector[N] y; real loc; real width;"
+    declared = """
+    int N;
+    vector[N] y;
+    real loc;
+    real width;
+    """
     binding = bound(declared, {"y": [1, 2]}, defaults=defaults)
     assert (binding.data["loc"], binding.data["width"]) == (1.5, 3)
     assert binding.described["loc"] == "default: mean(y) = 1.5"
@@ -210,7 +330,13 @@ def test_defaults_yield_to_everything_else():
 def test_a_binding_survives_json_and_pickle():
     table = pd.DataFrame({"g": ["NA", "é", "é"], "x": [0.1, 0.2, 0.4]})
     binding = bound(
-        "int N, K; matrix[N, K] X; matrix[0, 2] E; real top; tuple(int, vector[2]) t;",
+        """
+        int N, K;
+        matrix[N, K] X;
+        matrix[0, 2] E;
+        real top;
+        tuple(int, vector[2]) t;
+        """,
         table,
         {"X": "~scale(x) + g", "top": np.inf, "t": (1, np.ones(2))},
     )
@@ -244,8 +370,20 @@ def test_unclear_shell_values_are_refused(text):
 
 @pytest.mark.parametrize("bounds", ["<lower=0, upper=J>", ""])
 def test_an_index_where_zero_means_no_group_is_left_alone(bounds):
-    declared = f"int N, J; array[N] int{bounds} g;"
-    rest = "parameters { vector[J] a; } model { if (g[1] > 0) target += a[g[1]]; }"
+    declared = f"""
+    int N, J;
+    array[N] int{bounds} g;
+    """
+    rest = """
+    parameters {
+      vector[J] a;
+    }
+    model {
+      if (g[1] > 0) {
+        target += a[g[1]];
+      }
+    }
+    """
     assert bound(declared, {"g": [0, 2], "J": 2}, rest=rest).data["g"].tolist() == [0, 2]
     with pytest.raises(DataError, match="give J=VALUE"):
         bound(declared, {"g": [0, 2]}, rest=rest)
@@ -254,3 +392,12 @@ def test_an_index_where_zero_means_no_group_is_left_alone(bounds):
 def test_labels_that_spell_column_names_stay_labels():
     binding = bind(parse(GROUPED), pd.DataFrame({"x": [1, 2], "y": [3, 4]}), {"g": ["y", "x"]})
     assert binding.data["g"].tolist() == [2, 1]
+
+
+def test_a_default_column_is_reported_as_a_default_whatever_its_name():
+    declared = """
+    int N;
+    vector[N] y;
+    """
+    binding = bound(declared, pd.DataFrame({"default": [0, 1]}), defaults={"y": "default"})
+    assert binding.described["y"] == "default: column 'default'"

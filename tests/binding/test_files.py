@@ -15,11 +15,25 @@ from stanflow.errors import DataError
 from stanflow.language import parse
 
 PROGRAM = parse("""
-data { int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; array[N] int<lower=0> b; }
-parameters { vector[J] a; }
-model { y ~ normal(a[g], 1); }
+data {
+  int N, J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] y;
+  array[N] int<lower=0> b;
+}
+parameters {
+  vector[J] a;
+}
+model {
+  y ~ normal(a[g], 1);
+}
 """)
-ONE_COLUMN = parse("data { int N; vector[N] y; }")
+ONE_COLUMN = parse("""
+data {
+  int N;
+  vector[N] y;
+}
+""")
 NAMES = {"g": "site", "y": "weight", "b": "alive"}
 CLEAN = "site,weight,alive\nZürich,1.5,1\nNA,-2.25,0\n007,1234,1\nNone,4,0\n"
 FRAME = pd.DataFrame(

@@ -6,19 +6,30 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
+from binding.rows import new_rows
 
 import stanflow as sf
 from stanflow.binding import Binding, bind
 from stanflow.binding.formula import Formula
 from stanflow.errors import DataError
 from stanflow.language import parse
-from binding.rows import new_rows
 
 PROGRAM = parse("""
-data { int N, K, J; matrix[N, K] X; array[N] int<lower=1, upper=J> g; vector[J] u;
-       vector[N] w; vector[N] y; }
-parameters { vector[K] b; vector[J] a; }
-model { y ~ normal(X * b + a[g] + u[g], w); }
+data {
+  int N, K, J;
+  matrix[N, K] X;
+  array[N] int<lower=1, upper=J> g;
+  vector[J] u;
+  vector[N] w;
+  vector[N] y;
+}
+parameters {
+  vector[K] b;
+  vector[J] a;
+}
+model {
+  y ~ normal(X * b + a[g] + u[g], w);
+}
 """)
 RNG = np.random.default_rng(1)
 TABLE = pd.DataFrame(
@@ -108,7 +119,12 @@ NUMBERS = pd.DataFrame(
 )
 NUMBERS[["a^b", "a - b", "log(a)", "body.mass", "yield", "log"]] = RNG.uniform(1, 2, (4, 6))
 A, B = NUMBERS.a, NUMBERS.b
-MATRIX = parse("data { int N, K; matrix[N, K] X; }")
+MATRIX = parse("""
+data {
+  int N, K;
+  matrix[N, K] X;
+}
+""")
 
 
 def design(formula, table=NUMBERS):
@@ -290,7 +306,14 @@ def test_new_groups_are_appended_with_their_own_values():
 
 
 def test_new_rows_of_stan_json_go_by_variable_name():
-    program = parse("data { int N; vector[N] x; vector[N] y; real s; }")
+    program = parse("""
+    data {
+      int N;
+      vector[N] x;
+      vector[N] y;
+      real s;
+    }
+    """)
     binding = bind(program, {"N": 2, "x": [1, 2], "y": [3, 4], "s": 5})
     np.testing.assert_equal(
         new_rows(binding, program, {"x": [7, 8, 9]}, skip=["y"]).data,

@@ -5,14 +5,19 @@ from dataclasses import dataclass
 import formulaic
 import numpy as np
 import pandas as pd
+from binding.rows import new_rows
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from stanflow.binding import Binding, bind
 from stanflow.language import parse
-from binding.rows import new_rows
 
-PROGRAM = parse("data { int N, K; matrix[N, K] X; }")
+PROGRAM = parse("""
+data {
+  int N, K;
+  matrix[N, K] X;
+}
+""")
 ROWS = 48
 RNG = np.random.default_rng(1)
 TABLE = pd.DataFrame(

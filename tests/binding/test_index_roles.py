@@ -1,7 +1,5 @@
 """Whether a program's groups are exchangeable, ordered, or also numbers."""
 
-# ruff: noqa: E501 (tables of one-line Stan programs)
-
 import pytest
 
 from stanflow import library
@@ -15,52 +13,227 @@ LIKELIHOOD = "y ~ normal(a[g], 1);"
 
 def role(model="", *, setup="", parameters="vector[J] a;", then="", functions="", generated=""):
     program = parse(f"""
-    functions {{ {functions} }}
-    data {{ int N; int J; array[N] int<lower=1, upper=J> g, h; vector[N] y; matrix[J, J] D; }}
-    transformed data {{ {setup} }}
-    parameters {{ real b; {parameters} }}
-    transformed parameters {{ {then} }}
-    model {{ {model} {LIKELIHOOD} }}
-    generated quantities {{ {generated} }}""")
+    functions {{
+      {functions}
+    }}
+    data {{
+      int N;
+      int J;
+      array[N] int<lower=1, upper=J> g, h;
+      vector[N] y;
+      matrix[J, J] D;
+    }}
+    transformed data {{
+      {setup}
+    }}
+    parameters {{
+      real b;
+      {parameters}
+    }}
+    transformed parameters {{
+      {then}
+    }}
+    model {{
+      {model}
+      {LIKELIHOOD}
+    }}
+    generated quantities {{
+      {generated}
+    }}
+    """)
     return index_use(program, "g").role
 
 
 def from_raw(then, size="J - 1"):
-    return {"parameters": f"vector[{size}] z;", "then": f"vector[J] a; {then}"}
+    return {
+        "parameters": f"vector[{size}] z;",
+        "then": f"""
+        vector[J] a;
+        {then}
+        """,
+    }
 
 
-COVARIANCE = """matrix covariance(matrix x, real b) {
-  int n = dims(x)[1]; matrix[n, n] K;
-  for (i in 1:(n - 1)) { K[i, i] = 1; for (j in (i + 1):n) { K[i, j] = exp(-b * x[i, j]); K[j, i] = K[i, j]; } }
-  K[n, n] = 1; return K; }"""
+COVARIANCE = """
+matrix covariance(matrix x, real b) {
+  int n = dims(x)[1];
+  matrix[n, n] K;
+  for (i in 1:(n - 1)) {
+    K[i, i] = 1;
+    for (j in (i + 1):n) {
+      K[i, j] = exp(-b * x[i, j]);
+      K[j, i] = K[i, j];
+    }
+  }
+  K[n, n] = 1;
+  return K;
+}
+"""
 
 EXCHANGEABLE = {
     "vectorised": {"model": "a ~ normal(0, b);"},
-    "loops": {"model": "for (j in 1:J) a[j] ~ normal(0, 1); for (n in 2:N) y[n] ~ normal(a[g[n]] + y[n - 1], 1);"},
-    "a local copy": {"model": "for (n in 1:N) { int j = g[n]; y[n] ~ normal(a[j] * b, 1); }"},
-    "counts": {"setup": "array[J] int c = rep_array(0, J); for (n in 1:N) c[g[n]] += 1;"},
-    "a sum": {"model": "real total = 0; for (j in 1:J) total += a[j]; total ~ normal(0, 0.001 * J);"},
-    "scratch": {"model": "real m; for (j in 1:J) { m = b * D[j, j]; a[j] ~ normal(m, 1); }"},
-    "membership": {"model": "for (j in 1:J) for (n in 1:N) if (g[n] == j) y[n] ~ normal(a[j], 1);"},
-    "pairs": {"model": "y ~ normal(a[g] - a[h], 1); target += -dot_self(a[g] - a[h]);"},
+    "loops": {
+        "model": """
+        for (j in 1:J) {
+          a[j] ~ normal(0, 1);
+        }
+        for (n in 2:N) {
+          y[n] ~ normal(a[g[n]] + y[n - 1], 1);
+        }
+        """
+    },
+    "a local copy": {
+        "model": """
+        for (n in 1:N) {
+          int j = g[n];
+          y[n] ~ normal(a[j] * b, 1);
+        }
+        """
+    },
+    "counts": {
+        "setup": """
+        array[J] int c = rep_array(0, J);
+        for (n in 1:N) {
+          c[g[n]] += 1;
+        }
+        """
+    },
+    "a sum": {
+        "model": """
+        real total = 0;
+        for (j in 1:J) {
+          total += a[j];
+        }
+        total ~ normal(0, 0.001 * J);
+        """
+    },
+    "scratch": {
+        "model": """
+        real m;
+        for (j in 1:J) {
+          m = b * D[j, j];
+          a[j] ~ normal(m, 1);
+        }
+        """
+    },
+    "membership": {
+        "model": """
+        for (j in 1:J) {
+          for (n in 1:N) {
+            if (g[n] == j) {
+              y[n] ~ normal(a[j], 1);
+            }
+          }
+        }
+        """
+    },
+    "pairs": {
+        "model": """
+        y ~ normal(a[g] - a[h], 1);
+        target += -dot_self(a[g] - a[h]);
+        """
+    },
     "a reference": from_raw("a = append_row(0, z);"),
-    "a reference by slice": from_raw("a[1] = 0; a[2:J] = z;"),
-    "a reference by loop": from_raw("a[1] = 0; for (j in 2:J) a[j] = z[j - 1];"),
-    "a sum to zero": from_raw("a[1:(J - 1)] = z; a[J] = -sum(a[1:(J - 1)]);"),
-    "a prior on the rest": {"model": "a[1] ~ normal(0, 0.01); a[2:] ~ normal(0, b);"},
-    "a covariance": {"functions": COVARIANCE, "model": "a ~ multi_normal(rep_vector(0, J), covariance(D, b));"},
-    "a category": {"model": "for (n in 1:N) g[n] ~ categorical_logit(a); target += categorical_lupmf(h | softmax(a));"},
-    "contrasts": {"generated": "real d = a[2] - a[1]; vector[J * J] all; int k = 0; for (i in 1:J) for (j in (i + 1):J) { k += 1; all[k] = a[i] - a[j]; }"},
-    "ranks": {"generated": "array[J] int r; for (j in 1:J) r[j] = rank(a, j) + 1;"},
-    "a check": {"setup": 'for (n in 1:N) if (g[n] < 1 || g[n] > J) reject("bad", g[n]);'},
-    "a function": {"functions": "real at(vector v, int k) { return v[k]; }", "model": "for (n in 1:N) y[n] ~ normal(at(a, g[n]), 1);"},
-    "threads": {"functions": "real part(array[] int s, int i, int j, vector a, vector y) { return normal_lpdf(y[i:j] | a[s], 1); }", "model": "target += reduce_sum(part, g, 1, a, y);"},
-    "a reference, written ahead": from_raw("a[1] = 0; for (j in 1:(J - 1)) a[j + 1] = z[j];"),
+    "a reference by slice": from_raw("""
+    a[1] = 0;
+    a[2:J] = z;
+    """),
+    "a reference by loop": from_raw("""
+    a[1] = 0;
+    for (j in 2:J) {
+      a[j] = z[j - 1];
+    }
+    """),
+    "a sum to zero": from_raw("""
+    a[1:(J - 1)] = z;
+    a[J] = -sum(a[1:(J - 1)]);
+    """),
+    "a prior on the rest": {
+        "model": """
+        a[1] ~ normal(0, 0.01);
+        a[2:] ~ normal(0, b);
+        """
+    },
+    "a covariance": {
+        "functions": COVARIANCE,
+        "model": "a ~ multi_normal(rep_vector(0, J), covariance(D, b));",
+    },
+    "a category": {
+        "model": """
+        for (n in 1:N) {
+          g[n] ~ categorical_logit(a);
+        }
+        target += categorical_lupmf(h | softmax(a));
+        """
+    },
+    "contrasts": {
+        "generated": """
+        real d = a[2] - a[1];
+        vector[J * J] all;
+        int k = 0;
+        for (i in 1:J) {
+          for (j in (i + 1):J) {
+            k += 1;
+            all[k] = a[i] - a[j];
+          }
+        }
+        """
+    },
+    "ranks": {
+        "generated": """
+        array[J] int r;
+        for (j in 1:J) {
+          r[j] = rank(a, j) + 1;
+        }
+        """
+    },
+    "a check": {
+        "setup": """
+        for (n in 1:N) {
+          if (g[n] < 1 || g[n] > J) {
+            reject("bad", g[n]);
+          }
+        }
+        """
+    },
+    "a function": {
+        "functions": """
+        real at(vector v, int k) {
+          return v[k];
+        }
+        """,
+        "model": "for (n in 1:N) y[n] ~ normal(at(a, g[n]), 1);",
+    },
+    "threads": {
+        "functions": """
+        real part(array[] int s, int i, int j, vector a, vector y) {
+          return normal_lpdf(y[i:j] | a[s], 1);
+        }
+        """,
+        "model": "target += reduce_sum(part, g, 1, a, y);",
+    },
+    "a reference, written ahead": from_raw("""
+    a[1] = 0;
+    for (j in 1:(J - 1)) {
+      a[j + 1] = z[j];
+    }
+    """),
     "a prior on the tail": {"model": "tail(a, J - 1) ~ normal(0, 1);"},
     "differences from the first": {"generated": "vector[J - 1] d = a[2:J] - a[1];"},
-    "the best": {"generated": "real top = a[1]; int best = 1; for (j in 2:J) if (a[j] > top) { top = a[j]; best = j; }"},
+    "the best": {
+        "generated": """
+        real top = a[1];
+        int best = 1;
+        for (j in 2:J) {
+          if (a[j] > top) {
+            top = a[j];
+            best = j;
+          }
+        }
+        """
+    },
     "a sum along rows": {"model": "y ~ normal(cumulative_sum(a[g]) + mean(a), 1);"},
-}  # fmt: skip
+}
 
 ORDERED = {
     "a walk": {"model": "for (s in 2:J) a[s] ~ normal(a[s - 1], 1);"},
@@ -69,47 +242,218 @@ ORDERED = {
     "differences": {"model": "target += normal_lpdf(a[2:] - a[:(J - 1)] | 0, 1);"},
     "head and tail": {"model": "tail(a, J - 1) ~ normal(head(a, J - 1), 1);"},
     "a padded lag": {"model": "a ~ normal(append_row(0, a[1:(J - 1)]), 1);"},
-    "a named lag": {"model": "for (s in 2:J) { int before = s - 1; a[s] ~ normal(a[before], 1); }"},
-    "a while": {"model": "int s = 2; while (s <= J) { a[s] ~ normal(a[s - 1], 1); s += 1; }"},
+    "a named lag": {
+        "model": """
+        for (s in 2:J) {
+          int before = s - 1;
+          a[s] ~ normal(a[before], 1);
+        }
+        """
+    },
+    "a while": {
+        "model": """
+        int s = 2;
+        while (s <= J) {
+          a[s] ~ normal(a[s - 1], 1);
+          s += 1;
+        }
+        """
+    },
     "a cumulative sum": from_raw("a = b * cumulative_sum(z);", "J"),
     "increments": from_raw("a = append_row(0, cumulative_sum(b * z));"),
-    "a size of its own": {"setup": "int M = J - 1;", **from_raw("a = append_row(0, cumulative_sum(z));", "M")},
-    "a running state": from_raw("real m = 0; for (s in 1:J) { m = b * m + z[s]; a[s] = m; }", "J"),
-    "a last state": {"model": "real last = 0; for (s in 1:J) { a[s] ~ normal(last, 1); last = a[s]; }"},
-    "a state in a foreach": {"model": "real last = 0; for (x in a) { x ~ normal(last, 1); last = x; }"},
+    "a size of its own": {
+        "setup": "int M = J - 1;",
+        **from_raw("a = append_row(0, cumulative_sum(z));", "M"),
+    },
+    "a running state": from_raw(
+        """
+        real m = 0;
+        for (s in 1:J) {
+          m = b * m + z[s];
+          a[s] = m;
+        }
+        """,
+        "J",
+    ),
+    "a last state": {
+        "model": """
+        real last = 0;
+        for (s in 1:J) {
+          a[s] ~ normal(last, 1);
+          last = a[s];
+        }
+        """
+    },
+    "a state in a foreach": {
+        "model": """
+        real last = 0;
+        for (x in a) {
+          x ~ normal(last, 1);
+          last = x;
+        }
+        """
+    },
     "a sum so far": from_raw("for (s in 1:J) a[s] = sum(z[1:s]);", "J"),
-    "a sum so far by loop": from_raw("for (s in 1:J) { a[s] = 0; for (r in 1:s) a[s] += z[r]; }", "J"),
+    "a sum so far by loop": from_raw(
+        """
+        for (s in 1:J) {
+          a[s] = 0;
+          for (r in 1:s) {
+            a[s] += z[r];
+          }
+        }
+        """,
+        "J",
+    ),
     "a moving average": from_raw("for (s in 1:J) a[s] = z[s + 1] + b * z[s];", "J + 1"),
     "a trend": {"model": "for (s in 1:J) a[s] ~ normal(b * s, 1);"},
     "a grid": {"setup": "vector[J] x = linspaced_vector(J, 0, 1);"},
-    "a grid by loop": {"setup": "array[J] real x; for (s in 1:J) x[s] = s;"},
-    "distances": {"setup": "matrix[J, J] K; for (i in 1:J) for (j in 1:J) K[i, j] = 0.5 ^ abs(i - j);"},
+    "a grid by loop": {
+        "setup": """
+        array[J] real x;
+        for (s in 1:J) {
+          x[s] = s;
+        }
+        """
+    },
+    "distances": {
+        "setup": """
+        matrix[J, J] K;
+        for (i in 1:J) {
+          for (j in 1:J) {
+            K[i, j] = 0.5 ^ abs(i - j);
+          }
+        }
+        """
+    },
     "a change": {"model": "for (s in 1:J) a[s] ~ normal(s > 5 ? b : 0, 1);"},
-    "the row before": {"model": "for (n in 1:N) if (g[n] > 1) y[n] ~ normal(a[g[n] - 1], 1);"},
+    "the row before": {
+        "model": """
+        for (n in 1:N) {
+          if (g[n] > 1) {
+            y[n] ~ normal(a[g[n] - 1], 1);
+          }
+        }
+        """
+    },
     "an ordered vector": {"parameters": "ordered[J] a;"},
-    "a density of one's own": {"functions": "real walk_lpdf(vector v) { real t = 0; for (i in 2:rows(v)) t += -square(v[i] - v[i - 1]); return t; }", "model": "a ~ walk();"},
-    "a column": {"parameters": "vector[J] a; matrix[2, J] m;", "model": "for (k in 1:2) m[k, 2:] ~ normal(m[k, :(J - 1)], 1);"},
-    "a state in a vector": from_raw("vector[2] u = [1, 0]'; for (s in 1:J) { u[1] += u[2] + z[s]; a[s] = u[1]; }", "J"),
-    "a walk, written ahead": from_raw("a[1] = 0; for (s in 1:(J - 1)) a[s + 1] = a[s] + z[s];"),
-    "a walk with a padded start": {**from_raw("a = append_row(b, z);"), "model": "for (s in 1:(J - 1)) z[s] ~ normal(a[s], 1);"},
-    "survival": {"model": "matrix[N, J] p; for (n in 1:N) for (s in 1:g[n]) target += bernoulli_lpmf(s == g[n] | p[n, s]);"},
+    "a density of one's own": {
+        "functions": """
+        real walk_lpdf(vector v) {
+          real t = 0;
+          for (i in 2:rows(v)) {
+            t += -square(v[i] - v[i - 1]);
+          }
+          return t;
+        }
+        """,
+        "model": "a ~ walk();",
+    },
+    "a column": {
+        "parameters": """
+        vector[J] a;
+        matrix[2, J] m;
+        """,
+        "model": "for (k in 1:2) m[k, 2:] ~ normal(m[k, :(J - 1)], 1);",
+    },
+    "a state in a vector": from_raw(
+        """
+        vector[2] u = [1, 0]';
+        for (s in 1:J) {
+          u[1] += u[2] + z[s];
+          a[s] = u[1];
+        }
+        """,
+        "J",
+    ),
+    "a walk, written ahead": from_raw("""
+    a[1] = 0;
+    for (s in 1:(J - 1)) {
+      a[s + 1] = a[s] + z[s];
+    }
+    """),
+    "a walk with a padded start": {
+        **from_raw("a = append_row(b, z);"),
+        "model": "for (s in 1:(J - 1)) z[s] ~ normal(a[s], 1);",
+    },
+    "survival": {
+        "model": """
+        matrix[N, J] p;
+        for (n in 1:N) {
+          for (s in 1:g[n]) {
+            target += bernoulli_lpmf(s == g[n] | p[n, s]);
+          }
+        }
+        """
+    },
     "differences afterwards": {"generated": "vector[J - 1] d = a[2:J] - a[1:(J - 1)];"},
-    "a first passage": {"generated": "real total = 0; int first = 0; for (s in 1:J) { if (total < 9) first = s; total += a[s]; }"},
-    "changes afterwards": {"generated": "vector[J - 1] d; for (s in 2:J) d[s - 1] = a[s] - a[s - 1];"},
-    "ranks": {"parameters": "vector[J] a; vector[J - 1] c;", "model": "g ~ ordered_probit(y, c);"},
-}  # fmt: skip
+    "a first passage": {
+        "generated": """
+        real total = 0;
+        int first = 0;
+        for (s in 1:J) {
+          if (total < 9) {
+            first = s;
+          }
+          total += a[s];
+        }
+        """
+    },
+    "changes afterwards": {
+        "generated": """
+        vector[J - 1] d;
+        for (s in 2:J) {
+          d[s - 1] = a[s] - a[s - 1];
+        }
+        """
+    },
+    "ranks": {
+        "parameters": """
+        vector[J] a;
+        vector[J - 1] c;
+        """,
+        "model": "g ~ ordered_probit(y, c);",
+    },
+}
 
 NUMBERS = {
     "a trend": {"model": "for (n in 1:N) y[n] ~ normal(b * g[n], 1);"},
     "a vector": {"setup": "vector[N] x = to_vector(g);"},
-    "a copy": {"setup": "array[N] real x; for (n in 1:N) x[n] = g[n];"},
+    "a copy": {
+        "setup": """
+        array[N] real x;
+        for (n in 1:N) {
+          x[n] = g[n];
+        }
+        """
+    },
     "a threshold": {"model": "for (n in 1:N) y[n] ~ normal(g[n] >= 5 ? b : 0, 1);"},
-    "a season": {"parameters": "vector[J] a; vector[4] q;", "model": "for (n in 1:N) y[n] ~ normal(q[g[n] % 4 + 1], 1);"},
+    "a season": {
+        "parameters": """
+        vector[J] a;
+        vector[4] q;
+        """,
+        "model": "for (n in 1:N) y[n] ~ normal(q[g[n] % 4 + 1], 1);",
+    },
     "a count": {"model": "g ~ binomial(J, b);"},
-    "an argument": {"functions": "real f(real x) { return x; }", "model": "y[1] ~ normal(f(g[1]), 1);"},
-    "a recursion": {"functions": "real up_to(vector v, int k) { return k == 0 ? 0 : v[k] + up_to(v, k - 1); }", "model": "for (n in 1:N) y[n] ~ normal(up_to(a, g[n]), 1);"},
+    "an argument": {
+        "functions": """
+        real f(real x) {
+          return x;
+        }
+        """,
+        "model": "y[1] ~ normal(f(g[1]), 1);",
+    },
+    "a recursion": {
+        "functions": """
+        real up_to(vector v, int k) {
+          return k == 0 ? 0 : v[k] + up_to(v, k - 1);
+        }
+        """,
+        "model": "for (n in 1:N) y[n] ~ normal(up_to(a, g[n]), 1);",
+    },
     "the other index": {"model": "y ~ normal(log(h), 1);"},
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(
@@ -125,7 +469,18 @@ def test_the_role_follows_from_the_program(parts, expected):
 
 
 def test_a_literal_size_is_followed_too():
-    code = "data { array[9] int g; } parameters { vector[12] a; } model { target += a[g]; %s }"
+    code = """
+    data {
+      array[9] int g;
+    }
+    parameters {
+      vector[12] a;
+    }
+    model {
+      target += a[g];
+      %s
+    }
+    """
     walk = "for (m in 2:12) a[m] ~ normal(a[m - 1], 1);"
     assert index_use(parse(code % walk), "g").role == Role.ORDERED
     assert index_use(parse(code % "a ~ normal(12, 1);"), "g").role == Role.EXCHANGEABLE
@@ -142,4 +497,9 @@ def test_the_librarys_rows_may_lie_in_any_order():
 
 
 def test_a_long_sum_is_read():
-    assert role(f"target += {' + '.join(['a[g[1]]'] * 900)};") == Role.EXCHANGEABLE
+    assert (
+        role(f"""
+        target += {" + ".join(["a[g[1]]"] * 900)};
+        """)
+        == Role.EXCHANGEABLE
+    )

@@ -11,9 +11,20 @@ import pytest
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 
 PROGRAM = """
-data { int N; int K; int J; vector[N] y; matrix[N, K] X; }
-parameters { vector[J] a; }
-model { a ~ normal(0, 1); y ~ normal(a[1], 1); }
+data {
+  int N;
+  int K;
+  int J;
+  vector[N] y;
+  matrix[N, K] X;
+}
+parameters {
+  vector[J] a;
+}
+model {
+  a ~ normal(0, 1);
+  y ~ normal(a[1], 1);
+}
 """
 CAPPED = 'ulimit -v 3000000; ulimit -t 30; exec "$0" -m stanflow "$@"'
 

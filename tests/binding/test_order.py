@@ -3,29 +3,71 @@
 import numpy as np
 import pandas as pd
 import pytest
+from binding.rows import new_rows
 from scipy import stats
 
 import stanflow as sf
 from stanflow.binding import bind
 from stanflow.language import parse
-from binding.rows import new_rows
 
-DATA = "data { int N; int T; array[N] int<lower=1, upper=T> t; vector[N] y; }"
-WALK = f"""{DATA} parameters {{ vector[T] level; }}
+DATA = """
+data {
+  int N;
+  int T;
+  array[N] int<lower=1, upper=T> t;
+  vector[N] y;
+}
+"""
+WALK = f"""
+{DATA}
+parameters {{
+  vector[T] level;
+}}
 model {{
   level[1] ~ normal(0, 5);
-  for (s in 2:T) level[s] ~ normal(level[s - 1], 0.5);
+  for (s in 2:T) {{
+    level[s] ~ normal(level[s - 1], 0.5);
+  }}
   y ~ normal(level[t], 0.5);
-}}"""
-STEPS = f"""{DATA} parameters {{ vector[T] z; }}
-model {{ z ~ std_normal(); y ~ normal(cumulative_sum(z)[t], 0.5); }}"""
-TREND = f"""{DATA} parameters {{ real b; vector[T] u; }}
+}}
+"""
+STEPS = f"""
+{DATA}
+parameters {{
+  vector[T] z;
+}}
 model {{
-  b ~ normal(0, 1); u ~ normal(0, 0.3);
-  for (n in 1:N) y[n] ~ normal(b * t[n] + u[t[n]], 0.5);
-}}"""
-ORDINAL = """data { int N; int K; array[N] int<lower=1, upper=K> y; }
-parameters { ordered[K - 1] c; } model { y ~ ordered_logistic(zeros_vector(N), c); }"""
+  z ~ std_normal();
+  y ~ normal(cumulative_sum(z)[t], 0.5);
+}}
+"""
+TREND = f"""
+{DATA}
+parameters {{
+  real b;
+  vector[T] u;
+}}
+model {{
+  b ~ normal(0, 1);
+  u ~ normal(0, 0.3);
+  for (n in 1:N) {{
+    y[n] ~ normal(b * t[n] + u[t[n]], 0.5);
+  }}
+}}
+"""
+ORDINAL = """
+data {
+  int N;
+  int K;
+  array[N] int<lower=1, upper=K> y;
+}
+parameters {
+  ordered[K - 1] c;
+}
+model {
+  y ~ ordered_logistic(zeros_vector(N), c);
+}
+"""
 Y = [0.1, -0.2, 0, 3.1, 2.9]
 TIMES = np.array([1, 2, 3, 9, 10])
 MONTHS = ["Jan", "Feb", "Mar", "Apr", "May"]
@@ -83,7 +125,7 @@ def test_small_numbers_are_the_programs_own_positions():
 @pytest.mark.parametrize(
     ("code", "t", "reason"),
     [
-        (WALK, MONTHS, "line 4 relies on its order, but its labels"),
+        (WALK, MONTHS, "line 16 relies on its order, but its labels"),
         (WALK, pd.Categorical(MONTHS), "do not say their order"),
         (WALK, ["01/02/2020", "02/02/2020"], "do not say their order"),
         (WALK, ["2009-10", "2010-11"], "do not say their order"),
@@ -91,7 +133,7 @@ def test_small_numbers_are_the_programs_own_positions():
         (WALK, [101, 102, 205], "205 steps for 3 values"),
         (WALK, [202011, 202012, 202101], "91 steps for 3 values"),
         (WALK, pd.Categorical([2001, 2002, 2009], ordered=True), "plain numbers or dates"),
-        (TREND, [2001, 2002, 2003], "line 4 uses it as a number"),
+        (TREND, [2001, 2002, 2003], "line 18 uses it as a number"),
         (TREND, [0, 1, 2], "uses it as a number"),
         (TREND, pd.Categorical([10, 20, 30], ordered=True), "uses it as a number"),
         (TREND, MONTHS, "uses it as a number"),
@@ -103,7 +145,15 @@ def test_what_does_not_say_its_order_or_value_is_refused(code, t, reason):
 
 
 def test_a_named_group_must_be_a_position_or_a_value_but_not_either():
-    code = f"{DATA} parameters {{ vector[T] a; }} model {{ y ~ normal(a[t] - a[3], 1); }}"
+    code = f"""
+    {DATA}
+    parameters {{
+      vector[T] a;
+    }}
+    model {{
+      y ~ normal(a[t] - a[3], 1);
+    }}
+    """
     assert bound(code, [101, 205, 309]).data["t"].tolist() == [1, 2, 3]
     assert bound(code, [1, 3, 7], T=7).data["t"].tolist() == [1, 3, 7]
     with pytest.raises(sf.DataError, match="the value 3 is at position 2"):
@@ -133,16 +183,39 @@ def test_a_rank_that_nobody_chose_still_counts(kind):
 
 
 def test_an_ordinal_model_written_by_hand_is_ordered_too():
-    code = """data { int N; int K; array[N] int<lower=1, upper=K> y; }
-    parameters { ordered[K - 1] c; }
-    model { vector[K] p = append_row(Phi(c), 1) - append_row(0, Phi(c)); y ~ categorical(p); }"""
+    code = """
+    data {
+      int N;
+      int K;
+      array[N] int<lower=1, upper=K> y;
+    }
+    parameters {
+      ordered[K - 1] c;
+    }
+    model {
+      vector[K] p = append_row(Phi(c), 1) - append_row(0, Phi(c));
+      y ~ categorical(p);
+    }
+    """
     with pytest.raises(sf.DataError, match="do not say their order"):
         bind(parse(code), pd.DataFrame({"y": ["low", "medium", "high"]}))
 
 
 def test_an_ordinal_outcome_may_have_a_literal_number_of_labels():
-    code = """data { int N; array[N] int<lower=1, upper=3> y; } parameters { ordered[2] c; }
-    model { for (n in 1:N) target += ordered_probit_lpmf(y[n] | 0, c); }"""
+    code = """
+    data {
+      int N;
+      array[N] int<lower=1, upper=3> y;
+    }
+    parameters {
+      ordered[2] c;
+    }
+    model {
+      for (n in 1:N) {
+        target += ordered_probit_lpmf(y[n] | 0, c);
+      }
+    }
+    """
     words = pd.Series(["low", "high", "medium"], dtype="category")
     with pytest.raises(sf.DataError, match="do not say their order"):
         bind(parse(code), pd.DataFrame({"y": words}))
@@ -151,8 +224,16 @@ def test_an_ordinal_outcome_may_have_a_literal_number_of_labels():
 
 
 def test_dropping_a_missing_row_closes_no_gap():
-    series = parse("data { int N; vector[N] y; } model { y[2:] ~ normal(y[:(N - 1)], 1); }")
-    with pytest.raises(sf.DataError, match="cannot drop row 3: line 1 relies on the order"):
+    series = parse("""
+    data {
+      int N;
+      vector[N] y;
+    }
+    model {
+      y[2:] ~ normal(y[:(N - 1)], 1);
+    }
+    """)
+    with pytest.raises(sf.DataError, match="cannot drop row 3: line 7 relies on the order"):
         bind(series, pd.DataFrame({"y": [1, 2, None, 4]}), drop_missing=True)
     assert bind(series, pd.DataFrame({"y": [None, 2, 3, None]}), drop_missing=True).data["N"] == 2
     indexed = bind(
@@ -164,12 +245,37 @@ def test_dropping_a_missing_row_closes_no_gap():
 @pytest.mark.parametrize(
     ("declared", "rest", "gap"),
     [
-        ("array[N] int<lower=0, upper=N> before;", "model { target += y[before]; }", 1),
-        ("", "model { for (n in 1:N) y[n] ~ normal(n % 4, 1); }", 0),
+        (
+            "array[N] int<lower=0, upper=N> before;",
+            """
+            model {
+              target += y[before];
+            }
+            """,
+            1,
+        ),
+        (
+            "",
+            """
+            model {
+              for (n in 1:N) {
+                y[n] ~ normal(n % 4, 1);
+              }
+            }
+            """,
+            0,
+        ),
     ],
 )
 def test_no_row_is_dropped_where_rows_go_by_their_numbers(declared, rest, gap):
-    program = parse(f"data {{ int N; vector[N] y; {declared} }} {rest}")
+    program = parse(f"""
+    data {{
+      int N;
+      vector[N] y;
+      {declared}
+    }}
+    {rest}
+    """)
     table = pd.DataFrame({"y": np.where(np.arange(3) == gap, np.nan, 1), "before": [0, 1, 2]})
     with pytest.raises(sf.DataError, match=f"cannot drop row {gap + 1}"):
         bind(program, table, drop_missing=True)

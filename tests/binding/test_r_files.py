@@ -11,11 +11,24 @@ from stanflow.errors import DataError
 from stanflow.language import parse
 
 SAMPLES = Path(__file__).parent / "samples"
-VECTOR = parse("data { int N; vector[N] y; }")
+VECTOR = parse("""
+data {
+  int N;
+  vector[N] y;
+}
+""")
 GROUPS = parse("""
-data { int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; }
-parameters { vector[J] a; }
-model { y ~ normal(a[g], 1); }
+data {
+  int N, J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] y;
+}
+parameters {
+  vector[J] a;
+}
+model {
+  y ~ normal(a[g], 1);
+}
 """)
 
 
@@ -66,7 +79,15 @@ def test_columns_of_numbers(frame, column, values):
 
 
 def test_a_matrix_in_a_column_feeds_a_matrix(frame):
-    binding = bind(parse("data { int N, K; matrix[N, K] pair; }"), frame)
+    binding = bind(
+        parse("""
+        data {
+          int N, K;
+          matrix[N, K] pair;
+        }
+        """),
+        frame,
+    )
     assert binding.data["pair"].tolist() == [[1, 5], [2, 6], [3, 7], [4, 8]]
 
 
@@ -92,11 +113,20 @@ def test_what_r_stores_as_numbers_is_not_always_a_number(frame, column, message)
 
 
 def test_stan_data_keep_their_shapes(variables):
-    program = parse("""data {
-      int N, M; vector[N] y; array[5] int down; array[M] int none; array[1] real one;
-      matrix[2, 3] X; array[2] matrix[3, 4] A; array[2] vector[3] rows; matrix[2, 2] D;
+    program = parse("""
+    data {
+      int N, M;
+      vector[N] y;
+      array[5] int down;
+      array[M] int none;
+      array[1] real one;
+      matrix[2, 3] X;
+      array[2] matrix[3, 4] A;
+      array[2] vector[3] rows;
+      matrix[2, 2] D;
       array[2] int counts;
-    }""")
+    }
+    """)
     expected = {
         "N": 2,
         "M": 0,
@@ -130,7 +160,13 @@ def test_an_unusable_variable_is_an_error_where_it_is_used(variables, declaratio
 
 
 def test_the_one_data_frame_of_a_workspace_is_read_with_its_single_numbers():
-    program = parse("data { int N; vector[N] y; real prior_sd; }")
+    program = parse("""
+    data {
+      int N;
+      vector[N] y;
+      real prior_sd;
+    }
+    """)
     data = bind(program, SAMPLES / "one_frame.RData").data
     np.testing.assert_equal(data, {"N": 3, "y": [1, 2, 3], "prior_sd": 2.5})
 
@@ -182,7 +218,14 @@ def test_any_array_is_filled_first_axis_fastest(dump, seed):
     cells = [repr(float(array[index[::-1]])) for index in np.ndindex(array.shape[::-1])]
     sizes = ", ".join(map(str, array.shape))
     text = f"y <- \nstructure(c({', '.join(cells)}),\n.Dim = c({sizes}))\n"
-    found = bind(parse(f"data {{ array[{sizes}] real y; }}"), dump(text)).data["y"]
+    found = bind(
+        parse(f"""
+        data {{
+          array[{sizes}] real y;
+        }}
+        """),
+        dump(text),
+    ).data["y"]
     np.testing.assert_array_equal(found, array, strict=True)
 
 

@@ -13,12 +13,31 @@ from stanflow.errors import DataError
 from stanflow.language import parse
 
 SAMPLES = Path(__file__).parent / "samples"
-VECTOR = parse("data { int N; vector[N] y; }")
-BINARY = parse("data { int N; array[N] int<lower=0, upper=1> y; }")
+VECTOR = parse("""
+data {
+  int N;
+  vector[N] y;
+}
+""")
+BINARY = parse("""
+data {
+  int N;
+  array[N] int<lower=0, upper=1> y;
+}
+""")
 ORDINAL = parse("""
-data { int N, K; array[N] int<lower=1, upper=K> y; }
-parameters { ordered[K - 1] c; }
-model { for (n in 1:N) y[n] ~ ordered_logistic(0, c); }
+data {
+  int N, K;
+  array[N] int<lower=1, upper=K> y;
+}
+parameters {
+  ordered[K - 1] c;
+}
+model {
+  for (n in 1:N) {
+    y[n] ~ ordered_logistic(0, c);
+  }
+}
 """)
 LEVELS = {1: "low", 2: "medium", 3: "high"}
 
@@ -51,7 +70,16 @@ def test_no_and_yes_feed_their_codes(survey):
 
 
 def test_labels_name_the_columns_of_a_formula_in_the_order_of_their_codes(survey):
-    binding = bind(parse("data { int N, K; matrix[N, K] X; }"), survey, {"X": "~ region + trust"})
+    binding = bind(
+        parse("""
+        data {
+          int N, K;
+          matrix[N, K] X;
+        }
+        """),
+        survey,
+        {"X": "~ region + trust"},
+    )
     assert binding.labels["K"] == ("region=North", "region=East", "trust")
     assert binding.data["X"].tolist() == [[0, 1, 1], [0, 0, 2], [1, 0, 4], [0, 1, 5]]
 
