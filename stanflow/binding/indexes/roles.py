@@ -204,8 +204,9 @@ class _RoleFinder:
         return bool(loop_carried(counter, body, extremes=not self.generating) - {*ignored})
 
     def value(self, expr: tree.Expr, scope: _Scope, *, unordered: bool = False) -> Traits:
-        """The traits of `expr`. `unordered` says that its elements are only summed, or treated
-        alike.
+        """The traits of `expr`.
+
+        `unordered` says that its elements are only summed, or are all treated alike.
         """
         match expr:
             case tree.Variable(name):
