@@ -1,4 +1,4 @@
-"""The values of a formula's factors on one table."""
+"""Evaluating a formula's factors on one table, as numeric or indicator columns."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stanflow.arrays import Array
+from stanflow.binding.formula import vocabulary
 from stanflow.binding.formula.arithmetic import (
     Call,
     Expression,
@@ -17,22 +18,13 @@ from stanflow.binding.formula.arithmetic import (
     Operation,
     spell,
 )
-from stanflow.binding.formula.vocabulary import (
-    CONNECTIVES,
-    CONSTANTS,
-    FUNCTIONS,
-    OPERATORS,
-    categorical,
-    function_of,
-    label_test,
-    read_factor,
-)
+from stanflow.binding.formula.vocabulary import CONNECTIVES, CONSTANTS, FUNCTIONS, function_of
 from stanflow.binding.memory import BYTES_PER_VALUE, require_room
 from stanflow.binding.table.columns import Column, label
 from stanflow.binding.table.levels import encode, find_levels
-from stanflow.binding.table.tables import Table
-from stanflow.binding.words import listing, suggestion
+from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
+from stanflow.wording import quoted, suggestion
 
 if TYPE_CHECKING:
     from stanflow.binding.formula.design import Formula
@@ -42,13 +34,13 @@ type Block = list[tuple[str, Array]]
 
 @dataclass(frozen=True)
 class Coding:
-    """A factor's named columns: all of them, and for labels those that leave out the reference."""
+    """The named columns of a factor. For a categorical one, `reduced` leaves out the reference."""
 
     full: Block
     reduced: Block | None = None
 
 
-def require_columns(term: str, rows: int, columns: int) -> None:
+def require_matrix_fits(term: str, rows: int, columns: int) -> None:
     require_room(
         BYTES_PER_VALUE * rows * columns,
         f"with {term!r}, the formula's {rows:,} rows and {columns:,} columns",
@@ -57,21 +49,21 @@ def require_columns(term: str, rows: int, columns: int) -> None:
 
 
 @dataclass
-class Reader:
-    """Evaluates factors. On a formula's first table, it records in the formula what it learns."""
+class FactorCoder:
+    """Evaluates factors. On the first table, it stores their levels and moments in the formula."""
 
     formula: Formula
     table: Table
     length: int
     used: list[Column] = field(default_factory=list)
-    """The columns of the factor in hand."""
-    standardised: dict[str, Expression] = field(default_factory=dict)
+    """The columns that the current factor has read."""
+    standardized: dict[str, Expression] = field(default_factory=dict)
 
     def code(self, text: str) -> Coding:
-        node, formula = read_factor(text), self.formula
+        node, formula = vocabulary.read_factor(text), self.formula
         self.used.clear()
-        if found := categorical(node):
-            return self.indicators(text, *found)
+        if column_and_reference := vocabulary.categorical(node):
+            return self.indicators(text, *column_and_reference)
         if isinstance(node, Name) and (
             text in formula.levels if formula.learned else self.column(node.name).is_nominal()
         ):
@@ -96,12 +88,13 @@ class Reader:
         return column
 
     def learn_truths(self, text: str, column: Column, values: Array) -> None:
-        """A column of yes and no has two labels, as any column of words does."""
+        """Record a logical column's two words, so that it is coded like a categorical one."""
         logical = column.truths() or any(isinstance(c, bool | np.bool_) for c in column.cells[:1])
         if logical and set(values) == {0, 1}:
             self.formula.truths[text] = [label(column.cells[values == v][0]) for v in (0, 1)]
 
     def indicators(self, text: str, name: str, reference: str | None) -> Coding:
+        """One 0/1 column for each level, with the reference level first."""
         column = self.column(name)
         if not self.formula.learned:
             present = set(column.labels().flat)
@@ -109,7 +102,7 @@ class Reader:
             _require_labels(column, levels, reference)
             self.formula.levels[text] = sorted(levels, key=lambda level: level != reference)
         levels = self.formula.levels[text]
-        require_columns(text, self.length, len(levels))
+        require_matrix_fits(text, self.length, len(levels))
         codes = encode(column, levels)
         full: Block = [
             (f"{name}={level}", (codes == code).astype(float))
@@ -130,7 +123,7 @@ class Reader:
             raise DataError(f"{place}: {spell(node)} is {values.flat[bad[0]]:g}, {fault}")
 
     def value(self, node: Expression) -> Array:
-        if test := label_test(node):
+        if test := vocabulary.label_test(node):
             return self.has_label(*test)
         match node:
             case Number(number):
@@ -145,23 +138,27 @@ class Reader:
             case Operation(operator, arguments) if operator in CONNECTIVES:
                 values = CONNECTIVES[operator](*map(self.truth, arguments))
             case Operation(operator, arguments):
-                values = OPERATORS[operator, len(arguments)](*map(self.value, arguments))
+                operations = vocabulary.SIGNS if len(arguments) == 1 else vocabulary.OPERATORS
+                values = operations[operator](*map(self.value, arguments))
             case Call(_, arguments) if function_of(node) in FUNCTIONS:
                 values = FUNCTIONS[function_of(node)](*map(self.value, arguments))
             case Call():
-                values = self.standardise(node)
+                values = self.standardize(node)
         return np.asarray(values, dtype=float)
 
     def is_constant(self, name: str) -> bool:
-        """A column hides a constant, as in R. New rows follow the first table in this."""
+        """Whether a name such as `pi` is a number. A column of that name hides it, as in R.
+
+        The first table decides this for new rows too.
+        """
         if name in CONSTANTS and not self.formula.learned:
-            found = self.table.find(name)
-            if found is None and name not in self.formula.constants:
+            key = self.table.find(name)
+            if key is None and name not in self.formula.constants:
                 self.formula.constants.append(name)
-            elif found not in (None, name):
+            elif key not in (None, name):
                 raise DataError(
                     f"in the formula {self.formula.text!r}, {name} may be the number or the "
-                    f"column {found!r}. Write np.pi or {found}."
+                    f"column {key!r}. Write np.pi or {key}."
                 )
         return name in self.formula.constants
 
@@ -180,11 +177,11 @@ class Reader:
         same = encode(column, levels) == levels.index(label(text)) + 1
         return np.asarray(same == equal, dtype=float)
 
-    def standardise(self, call: Call) -> Array:
+    def standardize(self, call: Call) -> Array:
         values, key = self.finite(call.arguments[0]), spell(call, backticks=False, carets=False)
-        if self.standardised.setdefault(key, call) != call:
+        if self.standardized.setdefault(key, call) != call:
             raise DataError(
-                f"in the formula {self.formula.text!r}, {spell(self.standardised[key])} and "
+                f"in the formula {self.formula.text!r}, {spell(self.standardized[key])} and "
                 f"{spell(call)} would both be named {key}. Rename the column in backticks."
             )
         if not self.formula.learned:
@@ -199,7 +196,7 @@ class Reader:
 
 def _require_labels(column: Column, levels: list[str], sought: str | None) -> None:
     if sought is not None and sought not in levels:
-        hint = suggestion(sought, levels) or f" It has {listing(map(repr, levels))}."
+        hint = suggestion(sought, levels) or f" It has {quoted(levels)}."
         raise DataError(f"{column.title} has no label {sought!r}.{hint}")
     if len(levels) < 2:
         raise DataError(f"{column.title} has only one label, so it can predict nothing.")
