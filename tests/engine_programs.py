@@ -1,4 +1,4 @@
-"""One program for every test of CmdStan itself, so that it is compiled once; and process aids."""
+"""One program for all tests of CmdStan, to compile it once, and tools to watch processes."""
 
 import os
 import time
@@ -7,8 +7,15 @@ import psutil
 
 PROGRAM = """
 // σ, größe: text outside ASCII must not upset the build.
-data { int<lower=0> fault; int K; }
-parameters { real<offset=1e9> mu; vector[K] b; simplex[5] w; }
+data {
+  int<lower=0> fault;
+  int K;
+}
+parameters {
+  real<offset=1e9> mu;
+  vector[K] b;
+  simplex[5] w;
+}
 model {
   mu ~ normal(1e9, fault == 1 ? -1 : 0.01);
   b ~ normal(3, 2);
@@ -22,7 +29,10 @@ generated quantities {
   vector[3] turned = [1, 2, 3]';
   unset[1] = 1;
   turned = turned[{3, 1, 2}];
-  for (a in 1:2) for (i in 1:3) for (j in 1:4) m[a, i, j] = 100 * a + 10 * i + j;
+  for (a in 1:2)
+    for (i in 1:3)
+      for (j in 1:4)
+        m[a, i, j] = 100 * a + 10 * i + j;
   if (fault == 4 && b[1] > 3) reject("above the mean");
 }
 """

@@ -35,8 +35,8 @@ def _plain(value: Any) -> Any:
 def shapes_of(header: str) -> Shapes:
     """The variables in comma-separated column names such as `mu,theta.1,theta.2`."""
     return {
-        found[1].replace(":", "."): tuple(map(int, (found[3] or found[2]).split(".")[1:]))
-        for found in _VARIABLE.finditer(header)
+        match[1].replace(":", "."): tuple(map(int, (match[3] or match[2]).split(".")[1:]))
+        for match in _VARIABLE.finditer(header)
     }
 
 

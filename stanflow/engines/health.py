@@ -1,4 +1,4 @@
-"""`stanflow setup` and `stanflow doctor`."""
+"""The checks of the installation that `stanflow setup` and `stanflow doctor` run."""
 
 import shutil
 import tempfile
@@ -23,25 +23,27 @@ _LITTLE_SPACE = 200e6
 def setup() -> str:
     """Install the toolchain unless there is one, mend stanflow's own, and say what is ready."""
     installation.forget_failures()
-    found = installation.require()
-    _folder(cache.folder(), cache.MOVE_CACHE)
-    _folder(Path(tempfile.gettempdir()), "Set TMPDIR.")
+    toolchain = installation.require()
+    _try_folder(cache.folder(), cache.MOVE_CACHE)
+    _try_folder(Path(tempfile.gettempdir()), "Set TMPDIR.")
     try:
         _try_cmdstan()
     except EngineError:
-        if not uses_clang(found):  # elsewhere the fault may lie outside what we installed
+        if not uses_clang(toolchain):  # elsewhere the fault may lie outside what we installed
             raise
-        found = installation.install(again=True)
+        toolchain = installation.install(again=True)
         _try_cmdstan()
-    return f"CmdStan {found.version} is ready in {found.cmdstan} ({found.origin})."
+    return f"CmdStan {toolchain.version} is ready in {toolchain.cmdstan} ({toolchain.origin})."
 
 
 def doctor() -> list[Finding]:
     """Try each part that a fit needs; installs nothing."""
     findings = [
         _attempt("stanli", _try_stanli),
-        _attempt("cache", lambda: _folder(cache.folder(), cache.MOVE_CACHE)),
-        _attempt("temporary folder", lambda: _folder(Path(tempfile.gettempdir()), "Set TMPDIR.")),
+        _attempt("cache", lambda: _try_folder(cache.folder(), cache.MOVE_CACHE)),
+        _attempt(
+            "temporary folder", lambda: _try_folder(Path(tempfile.gettempdir()), "Set TMPDIR.")
+        ),
         _attempt("CmdStan", _find_cmdstan),
     ]
     if any(finding.verdict is Verdict.FAIL for finding in findings):
@@ -64,7 +66,7 @@ def _try_stanli() -> str:
     return f"stanli {version('stanli')} runs programs."
 
 
-def _folder(path: Path, advice: str) -> str:
+def _try_folder(path: Path, advice: str) -> str:
     with explained(advice):
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
@@ -77,14 +79,14 @@ def _folder(path: Path, advice: str) -> str:
 def _find_cmdstan() -> str:
     if why := installation.obstacle():
         raise EngineError(f"{why} Until then, stanli is used.")
-    found = discovery.find()
-    if found is None:
+    toolchain = discovery.find()
+    if toolchain is None:
         partial = discovery.own_prefix().exists()
         state = "its installation is incomplete" if partial else "it is not installed"
         raise EngineError(f"CmdStan cannot be used: {state}. Run `stanflow setup`.")
-    if missing := discovery.missing_tool(found):
+    if missing := discovery.missing_tool(toolchain):
         raise EngineError(missing)
-    return f"CmdStan {found.version} is in {found.cmdstan} ({found.origin})."
+    return f"CmdStan {toolchain.version} is in {toolchain.cmdstan} ({toolchain.origin})."
 
 
 def _try_cmdstan() -> str:

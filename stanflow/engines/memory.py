@@ -28,7 +28,7 @@ def require_room_for_draws(program: tree.Program, data: Mapping[str, Any], draws
 
 
 def sizes(statements: Iterable[object], data: Mapping[str, Any]) -> dict[str, int]:
-    """A length that only Stan can work out counts as one."""
+    """The number of values in each declared variable. A length that only Stan knows counts as 1."""
     return {
         d.name: math.prod(1 if n is None else max(n, 0) for n in expected_shape(d.type, data))
         for d in statements

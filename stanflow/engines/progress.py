@@ -35,14 +35,14 @@ def _notebook_bars(labels: list[str]) -> Iterator[Move]:
     from IPython.display import HTML, display
 
     rows = [f"<progress></progress> {html.escape(label)}" for label in labels]
-    output, drawn = display(HTML("<br>".join(rows)), display_id=True), 0.0
+    output, last_update = display(HTML("<br>".join(rows)), display_id=True), 0.0
 
     def move(bar: int, share: float, phase: str) -> None:
-        nonlocal drawn
-        words = html.escape(f"{labels[bar]} {share:.0%} {phase}")
-        rows[bar] = f'<progress value="{share:.3f}"></progress> {words}'
-        if share == 1 or time.monotonic() > drawn + 0.2:
-            drawn = time.monotonic()
+        nonlocal last_update
+        caption = html.escape(f"{labels[bar]} {share:.0%} {phase}")
+        rows[bar] = f'<progress value="{share:.3f}"></progress> {caption}'
+        if share == 1 or time.monotonic() > last_update + 0.2:
+            last_update = time.monotonic()
             output.update(HTML("<br>".join(rows)))
 
     try:
@@ -67,14 +67,13 @@ def _terminal_bars(labels: list[str]) -> Iterator[Move]:
 
 
 @contextmanager
-def chain_bars(chains: int, *, show: bool) -> Iterator[Callable[[int, str], bool]]:
-    """A function of (chain, line of Stan's output) that says if the line was one of progress."""
+def chain_bars(chains: int, *, show: bool) -> Iterator[Callable[[tuple[int, str]], None]]:
+    """A bar for each chain. Yields a function of (chain's index, line of Stan's output)."""
     with bars([f"Chain {chain + 1}" for chain in range(chains)], show=show) as move:
 
-        def read(chain: int, line: str) -> bool:
-            if found := _ITERATION.search(line):
-                phase = "warming up" if found[3] == "Warmup" else "sampling"
-                move(chain, int(found[1]) / int(found[2]), phase)
-            return found is not None
+        def show_progress(note: tuple[int, str]) -> None:
+            if match := _ITERATION.search(note[1]):
+                phase = "warming up" if match[3] == "Warmup" else "sampling"
+                move(note[0], int(match[1]) / int(match[2]), phase)
 
-        yield read
+        yield show_progress

@@ -20,11 +20,11 @@ _NORMS = {
     "cholesky_factor_corr": (-1, 2),
 }
 _ZERO_SUMS = {"sum_to_zero_vector": (-1,), "sum_to_zero_matrix": (-1, -2)}
-FRAGILE = (*_NORMS, *_ZERO_SUMS)
+ROUNDING_SENSITIVE_TYPES = (*_NORMS, *_ZERO_SUMS)
 
 
 def restore(values: Mapping[str, Array], declarations: Iterable[Declaration]) -> None:
-    """Mend `values` in place where rounding explains the gap; a larger one stays a violation."""
+    """Correct `values` in place where rounding explains the error. A larger error is left."""
     for declaration in declarations:
         kind, value = declaration.type.name, values.get(declaration.name)
         if value is None:

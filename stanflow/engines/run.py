@@ -1,4 +1,4 @@
-"""What a sampler is asked for, and what it gives back."""
+"""The settings of NUTS, and the draws and statistics of a run, for either engine."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -50,8 +50,8 @@ class Sampler:
     threads: int | None = None
 
     def __post_init__(self) -> None:
-        least = {"chains": 1, "draws": 1, "warmup": 0, "thin": 1, "seed": 0, "max_treedepth": 1}
-        for name, lowest in least.items():
+        minimums = {"chains": 1, "draws": 1, "warmup": 0, "thin": 1, "seed": 0, "max_treedepth": 1}
+        for name, lowest in minimums.items():
             value, highest = getattr(self, name), 2**32 - 1 if name == "seed" else 2**31 - 1
             if not isinstance(value, Integral) or not lowest <= int(value) <= highest:
                 raise StanflowError(
@@ -87,15 +87,15 @@ def starts(inits: Any, chains: int) -> tuple[float, list[Mapping[str, Any]]]:
     """The radius of random initial values, and the values given for each chain."""
     if inits is None or (isinstance(inits, Real) and float(inits) >= 0):
         return 2.0 if inits is None else float(inits), [{}] * chains
-    each = [inits] * chains if isinstance(inits, Mapping) else inits
-    if not (isinstance(each, Sequence) and len(each) == chains) or not all(
-        isinstance(values, Mapping) for values in each
+    by_chain = [inits] * chains if isinstance(inits, Mapping) else inits
+    if not (isinstance(by_chain, Sequence) and len(by_chain) == chains) or not all(
+        isinstance(values, Mapping) for values in by_chain
     ):
         raise StanflowError(
             "inits must be a radius of zero or more, a mapping from parameters to values, "
             f"or a list of {chains} such mappings, one for each chain."
         )
-    return 2.0, list(each)
+    return 2.0, list(by_chain)
 
 
 def sampler_stats(columns: Mapping[str, Array]) -> dict[str, Array]:
@@ -115,5 +115,5 @@ def cores() -> int:
 
 
 def parallel_chains(chains: int) -> int:
-    """How many run at once. Two to a core leaves none idle while a slow chain finishes."""
+    """How many chains run at once. With two to a core, none idles while a slow chain finishes."""
     return min(chains, 2 * cores())

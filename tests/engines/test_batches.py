@@ -14,10 +14,15 @@ from stanflow.errors import EngineError
 
 # The tuple is beyond stanli, so CmdStan evaluates this.
 CODE = """
-parameters { vector[2] a; real<lower=0> s; }
+parameters {
+  vector[2] a;
+  real<lower=0> s;
+}
 model {
   tuple(real, real) t = (a[1], a[2]);
-  if (t.1 > 50) reject("too far");
+  if (t.1 > 50) {
+    reject("too far");
+  }
   target += -square(t.1 - 1) - 3 * square(t.2) - s;
 }
 """

@@ -34,9 +34,16 @@ functions {
     return normal_lupdf(some | mu, 1);
   }
 }
-data { int N; array[N] real y; }
-parameters { real mu; }
-model { target += reduce_sum(part_lpdf, y, 1, mu); }
+data {
+  int N;
+  array[N] real y;
+}
+parameters {
+  real mu;
+}
+model {
+  target += reduce_sum(part_lpdf, y, 1, mu);
+}
 """
 
 
@@ -54,7 +61,14 @@ def test_a_default_fit_is_compiled_and_sampled_by_cmdstanpy(calls, tmp_path, mon
     monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path))
     monkeypatch.setenv("MAKEFLAGS", "-n -- O=out")  # as under a user's own make
     monkeypatch.setenv("CXXFLAGS", "--no-such-flag")
-    fit = sf.Model.from_code("parameters { real a; } model { a ~ normal(3, 1); }").fit()
+    fit = sf.Model.from_code("""
+    parameters {
+      real a;
+    }
+    model {
+      a ~ normal(3, 1);
+    }
+    """).fit()
     assert calls() == ["compile_stan_file", "sample"]
     draws = fit.posterior["a"].values
     assert draws.mean() == pytest.approx(3, abs=4 * array_stats.mcse(draws))
@@ -68,7 +82,7 @@ def test_so_are_its_other_algorithms(calls):
         PROGRAM, DATA, "meanfield", draws=50, iter=100, adapt_engaged=False, eta=0.1
     )
     model = engines.Evaluator(PROGRAM, DATA)
-    model._whole = None
+    model._stanli.whole = None
     made = model.generate({name: value[0] for name, value in run.draws.items()})
     assert not made.failed.any()
     assert [name for name in calls() if name != "sample"] == [

@@ -20,9 +20,22 @@ from stanflow.engines.stanli.interpreter import Interpreter
 from stanflow.engines.workers import pool
 from stanflow.engines.workers.worker import Worker
 
-NORMAL = "parameters { real a; } model { a ~ std_normal(); }"
-SWELLING = """data { int N; vector[N] x; vector[N] y; }
-parameters { real a; }
+NORMAL = """
+parameters {
+  real a;
+}
+model {
+  a ~ std_normal();
+}
+"""
+SWELLING = """data {
+  int N;
+  vector[N] x;
+  vector[N] y;
+}
+parameters {
+  real a;
+}
 model {
   array[N] int z = rep_array(0, N);
   for (n in 1:N)
@@ -83,7 +96,14 @@ def test_a_forked_copy_leaves_our_worker_alone():
 
 def test_cmdstan_answers_a_call_in_which_stanli_crashes(monkeypatch):
     # The two engines drop different constants from this density.
-    code = "parameters { cov_matrix[2] S; } model { S ~ wishart(100, [[1, 0.5], [0.5, 2]]); }"
+    code = """
+    parameters {
+      cov_matrix[2] S;
+    }
+    model {
+      S ~ wishart(100, [[1, 0.5], [0.5, 2]]);
+    }
+    """
     model, alone = (engines.Evaluator(code, {}, fallback=given) for given in (True, False))
     points = np.random.default_rng(1).normal(size=(3, model.size))
     right = model.log_densities(points)
@@ -95,7 +115,17 @@ def test_cmdstan_answers_a_call_in_which_stanli_crashes(monkeypatch):
 
 def test_an_endless_program_is_given_up_once(monkeypatch):
     monkeypatch.setattr(budget, "SECONDS", 0.3)
-    code = f"transformed data {{ real total = 0; while (total < 1) total *= 2; }} {NORMAL}"
+    code = (
+        """
+    transformed data {
+      real total = 0;
+      while (total < 1) {
+        total *= 2;
+      }
+    }
+    """
+        + NORMAL
+    )
     for _ in range(2):
         worker = pool.stanli_worker()
         with pytest.raises(sf.EngineError, match="took over 0 seconds"):
@@ -128,5 +158,5 @@ def test_a_program_that_swells_goes_to_cmdstan():
 )
 def test_stanli_alone_refuses_it_by_line(statement, cause):
     code = SWELLING % statement
-    with pytest.raises(sf.EngineError, match=rf"GB of memory.*{cause}.*\(<code>:6\)"):
+    with pytest.raises(sf.EngineError, match=rf"GB of memory.*{cause}.*\(<code>:12\)"):
         sf.Model.from_code(code, ROWS, engine="stanli").fit()

@@ -36,7 +36,14 @@ def test_every_cleared_name_has_a_case():
 @pytest.mark.parametrize("name", NORMAL_TAILS)
 def test_the_normal_tails_match_scipy(name):
     call, sign = NORMAL_TAILS[name]
-    code = f"parameters {{ real z; }} model {{ target += {call}; }}"
+    code = f"""
+    parameters {{
+      real z;
+    }}
+    model {{
+      target += {call};
+    }}
+    """
     model = engines.Evaluator(code, {}, fallback=False)
     for z in np.linspace(-8, 8, 33):
         value, gradient = model.log_density_gradient(np.array([z]))

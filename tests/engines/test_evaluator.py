@@ -13,37 +13,72 @@ from stanflow.engines.columns import join, regroup, split
 from stanflow.errors import DataError, EngineError, ProgramError, StanflowError
 
 NORMAL = """
-data { int<lower=0> N; vector[N] y; }
-parameters { real mu; real<lower=0> sigma; }
-transformed parameters { real variance = square(sigma); print("noise"); }
-model { target += normal_lpdf(y | mu, sigma); if (mu > 50) reject("too far"); }
-generated quantities { real echo = mu; real z = normal_rng(0, 1); if (mu > 1) reject("over one"); }
+data {
+  int<lower=0> N;
+  vector[N] y;
+}
+parameters {
+  real mu;
+  real<lower=0> sigma;
+}
+transformed parameters {
+  real variance = square(sigma);
+  print("noise");
+}
+model {
+  target += normal_lpdf(y | mu, sigma);
+  if (mu > 50) {
+    reject("too far");
+  }
+}
+generated quantities {
+  real echo = mu;
+  real z = normal_rng(0, 1);
+  if (mu > 1) {
+    reject("over one");
+  }
+}
 """
 Y = {"N": 3, "y": np.array([0.5, -1.0, 2.0])}
 
 # stanli has neither tuples nor pareto_rng, so it refuses the model block and the outputs.
 BEYOND_STANLI = """
-parameters { real<lower=0> s; matrix[2, 3] m; }
-transformed parameters { real twice = 2 * s; }
+parameters {
+  real<lower=0> s;
+  matrix[2, 3] m;
+}
+transformed parameters {
+  real twice = 2 * s;
+}
 model {
   tuple(real, real) t = (s, 1.0);
   target += normal_lpdf(t.1 | 0, t.2);
-  if (s > 100) reject("too far");
+  if (s > 100) {
+    reject("too far");
+  }
 }
 generated quantities {
   real p = pareto_rng(s, 3);
   matrix[2, 3] echo = m;
   tuple(real, vector[2]) t = (7.0, [8, 9]');
   complex_vector[2] z = [1 + 2i, 3 + 4i]';
-  if (abs(s - 20) < 1) reject("twenty");
-  if (abs(s - 30) < 1) fatal_error("thirty");
+  if (abs(s - 20) < 1) {
+    reject("twenty");
+  }
+  if (abs(s - 30) < 1) {
+    fatal_error("thirty");
+  }
 }
 """
 
 
 def test_validate_gives_stancs_message():
     with pytest.raises(ProgramError, match=r"(?s)line 1.*foo_lpdf"):
-        engines.validate("parameters { real a; } model { a ~ foo(1); }")
+        engines.validate("""
+        model {
+          1 ~ foo(1);
+        }
+        """)
 
 
 def test_log_density_and_gradient_match_the_closed_form_silently(capfd):
@@ -88,12 +123,25 @@ def test_restarted_streams_depend_only_on_seed_and_position():
 
 def test_every_cell_spells_its_index():
     code = """
-    data { array[2] matrix[3, 4] given; }
-    parameters { array[2] matrix[3, 4] m; }
+    data {
+      array[2] matrix[3, 4] given;
+    }
+    parameters {
+      array[2] matrix[3, 4] m;
+    }
     generated quantities {
-      array[2] matrix[3, 4] spelled; real from_data = given[2, 1, 3]; real from_draw = m[2, 1, 3];
-      for (a in 1:2) for (i in 1:3) for (j in 1:4) spelled[a, i, j] = 100 * a + 10 * i + j;
-    }"""
+      array[2] matrix[3, 4] spelled;
+      real from_data = given[2, 1, 3];
+      real from_draw = m[2, 1, 3];
+      for (a in 1:2) {
+        for (i in 1:3) {
+          for (j in 1:4) {
+            spelled[a, i, j] = 100 * a + 10 * i + j;
+          }
+        }
+      }
+    }
+    """
     cells = np.fromfunction(lambda a, i, j: 100 * a + 10 * i + j + 111, (2, 3, 4))
     made = engines.Evaluator(code, {"given": cells}).generate({"m": cells[None]}).values
     np.testing.assert_array_equal(made["spelled"][0], cells)
@@ -116,15 +164,25 @@ def test_columns_round_trip(sizes):
 
 def test_many_draws_skip_the_transforms_with_the_same_results():
     code = """
-    data { int K; }
+    data {
+      int K;
+    }
     parameters {
-      real<lower=0> s; vector<offset=1, multiplier=s>[40] v; array[2] matrix<upper=s>[2, 3] m;
-      array[2] simplex[3] w; cholesky_factor_corr[3] L; cov_matrix[2] C; vector[K] none;
-      array[2, 3] real a; array[2, 2] row_vector[3] r;
+      real<lower=0> s;
+      vector<offset=1, multiplier=s>[40] v;
+      array[2] matrix<upper=s>[2, 3] m;
+      array[2] simplex[3] w;
+      cholesky_factor_corr[3] L;
+      cov_matrix[2] C;
+      vector[K] none;
+      array[2, 3] real a;
+      array[2, 2] row_vector[3] r;
     }
     generated quantities {
-      real total = v[7] + m[2, 1, 3] + w[1, 3] + L[3, 2] + C[2, 1] + a[1, 2] + r[1, 2, 2];
-    }"""
+      real total = v[7] + m[2, 1, 3] + w[1, 3] + L[3, 2] + C[2, 1] + a[1, 2]
+                   + r[1, 2, 2];
+    }
+    """
     model = engines.Evaluator(code, {"K": 0})
     x = model.constrain(np.random.default_rng(1).normal(size=(1000, model.size)))
     x["s"][3], x["w"][5, 1, 0] = -1, 2
@@ -138,15 +196,34 @@ def test_many_draws_skip_the_transforms_with_the_same_results():
 
 
 def test_non_finite_data_and_no_parameters():
-    code = "data { vector[3] x; } generated quantities { vector[3] same = x; }"
+    code = """
+    data {
+      vector[3] x;
+    }
+    generated quantities {
+      vector[3] same = x;
+    }
+    """
     x = np.array([np.inf, -np.inf, np.nan])
     made = engines.Evaluator(code, {"x": x}).generate({}, draws=2)
     np.testing.assert_array_equal(made.values["same"], [x, x])
 
 
 def test_an_empty_parameter_with_a_multiplier_adds_nothing():
-    code = """data { int K; vector[K] s; real z; }
-    parameters { real a; vector<multiplier=s>[K] b; } model { a ~ normal(z, 1); }"""
+    code = """
+    data {
+      int K;
+      vector[K] s;
+      real z;
+    }
+    parameters {
+      real a;
+      vector<multiplier=s>[K] b;
+    }
+    model {
+      a ~ normal(z, 1);
+    }
+    """
     assert engines.Evaluator(code, {"K": 0, "s": [], "z": -3}).log_density([0]) == -4.5
 
 
@@ -156,7 +233,11 @@ def test_rejected_data_is_a_data_error():
 
 
 def test_vanished_outputs_are_refused_without_the_fallback(capfd):
-    code = "generated quantities { real p = pareto_rng(1, 3); }"
+    code = """
+    generated quantities {
+      real p = pareto_rng(1, 3);
+    }
+    """
     with pytest.raises(EngineError, match="pareto_rng"):
         engines.Evaluator(code, {}, fallback=False)
     with pytest.raises(EngineError, match="pareto_rng"):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,7 +16,6 @@ from engine_programs import DATA, PROGRAM, eventually, gone, running
 
 from stanflow import engines
 from stanflow.engines import Sampler
-from stanflow.engines.cmdstan.driver import Ended
 from stanflow.engines.toolchain import cache, configuration, discovery, installation
 from stanflow.errors import EngineError
 from stanflow.findings import Verdict
@@ -39,7 +39,7 @@ def builds(tmp_path, monkeypatch):
     def compile_program(worker, found, source, recipe):
         compiled.append(source.read_text())
         shutil.copy(executable, source.with_suffix(""))
-        return Ended(0, "")
+        return ""
 
     monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "compile_program", compile_program)
@@ -111,9 +111,7 @@ def test_a_full_disk_leaves_nothing_that_passes_for_a_build(builds, monkeypatch)
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(
-            cache, "shutil", type("shutil", (), {"copy": cut_short, "rmtree": shutil.rmtree})
-        )
+        patch.setattr(cache, "shutil", SimpleNamespace(copy=cut_short))
         with pytest.raises(EngineError, match=r"disk is full.*STANFLOW_CACHE"):
             cache.build(PROGRAM)
     assert engines.sample(PROGRAM, DATA, SHORT).draws["b"].shape == (1, 10, 1)
@@ -261,7 +259,18 @@ def test_a_users_own_cmdstan(version, tmp_path, monkeypatch):
 
 def test_a_gradient_that_fails_at_the_start_is_not_blamed_on_the_data():
     # Stan's first look keeps the constant density, and the gradient's drops it.
-    code = """parameters { real a; }
-    model { 0 ~ normal(a, 1); target += 9; 5 ~ std_normal(); if (target() > 0) reject("here"); }"""
+    code = """
+    parameters {
+      real a;
+    }
+    model {
+      0 ~ normal(a, 1);
+      target += 9;
+      5 ~ std_normal();
+      if (target() > 0) {
+        reject("here");
+      }
+    }
+    """
     with pytest.raises(EngineError, match=r"no gradient at its starting point: here(.|\n)*seed"):
         engines.sample(code, {}, SHORT)

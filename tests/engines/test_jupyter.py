@@ -10,9 +10,18 @@ from engine_programs import DATA, PROGRAM, eventually, gone, running
 from jupyter_client.manager import start_new_kernel
 
 ENDLESS = """
-transformed data { real total = 0; while (total < 1) total *= 2; }
-parameters { real a; }
-model { a ~ normal(total, 1); }
+transformed data {
+  real total = 0;
+  while (total < 1) {
+    total *= 2;
+  }
+}
+parameters {
+  real a;
+}
+model {
+  a ~ normal(total, 1);
+}
 """
 STANLI = "stanli.preload"
 # By stage: a cell that does not end, and a word in the command of the process that it waits for.

@@ -22,7 +22,7 @@ def bare_machine(tmp_path, monkeypatch):
     monkeypatch.delenv("CMDSTAN", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("STANFLOW_TOOLCHAIN", str(tmp_path / "toolchain"))
-    monkeypatch.setattr(sampling, "_told", set())
+    monkeypatch.setattr(sampling, "_announced", set())
     monkeypatch.setattr(installation, "_failures", {})
 
 

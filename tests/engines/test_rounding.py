@@ -1,3 +1,5 @@
+"""Draws written with few digits are put back on their constraints."""
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,11 @@ def test_rounded_draws_meet_their_constraints_and_wrong_ones_do_not(declared, di
 def test_stochastic_matrices_are_mended_along_their_own_axis():
     rows = np.random.default_rng(1).dirichlet(np.ones(5), (50, 4)).round(6)
     values = {"r": rows, "c": rows.swapaxes(1, 2).copy()}
-    code = "parameters { row_stochastic_matrix[4, 5] r; column_stochastic_matrix[5, 4] c; }"
+    code = """
+    parameters {
+      row_stochastic_matrix[4, 5] r;
+      column_stochastic_matrix[5, 4] c;
+    }
+    """
     restore(values, parse(code).parameters)
     np.testing.assert_allclose([values["r"].sum(2), values["c"].sum(1)], 1, rtol=1e-12)

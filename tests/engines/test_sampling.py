@@ -61,7 +61,7 @@ def test_failures_give_stans_own_reason(engine):
 
 
 def test_a_chain_that_stops_with_status_zero_is_a_failure():
-    with pytest.raises(EngineError, match=r"index 2 out of range.*line 9"):
+    with pytest.raises(EngineError, match=r"index 2 out of range.*line 16"):
         engines.sample(PROGRAM, DATA | {"fault": 2}, SHORT)
     with pytest.raises(EngineError, match="moved"):
         engines.sample(PROGRAM, DATA | {"fault": 3}, Sampler(inits=0))
@@ -77,7 +77,11 @@ def test_failed_generated_quantities_are_counted_and_spare_the_parameters(engine
 
 
 def test_a_program_without_parameters():
-    code = "generated quantities { real z = normal_rng(0, 1); }"
+    code = """
+    generated quantities {
+      real z = normal_rng(0, 1);
+    }
+    """
     run = engines.sample(code, {}, SHORT, engine="stanli")
     assert (len(set(run.draws["z"].ravel())), run.stats) == (40, {})
 

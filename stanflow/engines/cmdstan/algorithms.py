@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from stanflow.engines.cmdstan.driver import Ended, Progress
+from stanflow.engines.cmdstan.driver import Ended
 from stanflow.engines.cmdstan.failures import exceptions, failure
 from stanflow.engines.cmdstan.output import read_chains, read_table, variables
 from stanflow.engines.cmdstan.session import Session, session
@@ -38,7 +38,7 @@ def sample(code: str, data: Mapping[str, Any], sampler: Sampler, *, progress: bo
 
 
 def _run_chains(run: Session, sampler: Sampler, progress: bool) -> list[str]:
-    """What each chain printed. The first chain to fail ends the others."""
+    """Run the chains, and return what each printed. The first chain to fail ends the others."""
 
     def require_success(ended: Ended) -> None:
         if ended.status < 0:
@@ -51,13 +51,13 @@ def _run_chains(run: Session, sampler: Sampler, progress: bool) -> list[str]:
         if ended.status:
             raise failure(f"chain {ended.chain}", ended)
 
-    with chain_bars(sampler.chains, show=progress) as read:
+    with chain_bars(sampler.chains, show=progress) as show_progress:
 
-        def hear(note: Progress | Ended) -> None:
-            if isinstance(note, Progress):
-                read(note.chain - 1, note.line)
-            else:
+        def hear(note: tuple[int, str] | Ended) -> None:
+            if isinstance(note, Ended):
                 require_success(note)
+            else:
+                show_progress(note)
 
         endings = run.run("sample", hear, **_arguments(run, sampler, progress))
     for ended in endings:

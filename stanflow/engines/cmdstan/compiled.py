@@ -1,4 +1,7 @@
-"""Evaluation by CmdStan, for what stanli cannot run. Each call is a process."""
+"""Log densities and generated quantities by CmdStan, for programs that stanli cannot run.
+
+Each call starts a CmdStan process.
+"""
 
 import io
 from collections.abc import Callable
@@ -35,14 +38,11 @@ class Compiled:
 
     def _first_draws(self, count: int) -> Table:
         with session(self._code, self._data) as run:
-            table, ended = _fixed_draws(run, self._seed, count)
-        if ended.status:
-            raise failure("CmdStan", ended)
-        return table
+            return _succeeded(*_fixed_draws(run, self._seed, count))
 
     @cached_property
     def _columns(self) -> list[str]:
-        """From a run of no draws: at a random start, the generated quantities might never end."""
+        """The column names, from a run of no draws: at a random point the program might hang."""
         return self._first_draws(0).names
 
     def names(self, declared: set[str]) -> list[str]:
@@ -65,7 +65,7 @@ class Compiled:
                 raise EngineError(f"CmdStan stopped: {error}") from None
 
     def agree_at(self, point: Array, value: float) -> None:
-        """Go on from stanli's log densities: the two engines may drop different constants."""
+        """Match stanli's log density `value` at `point`: the engines drop different constants."""
         self._constant += value - self.log_density(point)
 
     def log_density(self, point: Array) -> float:
@@ -87,7 +87,7 @@ class Compiled:
             order = _order(run.toolchain) if min(batch.shape) > 1 else "F"
             return _log_prob(run, batch, order, seed)
 
-        rows, _ = self._each(points, 1 + points.shape[1], method, lambda start: self._seed)
+        rows, _ = self._in_batches(points, 1 + points.shape[1], method, lambda start: self._seed)
         rows[:, 0] = np.where(np.isnan(rows[:, 0]), -np.inf, rows[:, 0] + self._constant)
         return rows
 
@@ -107,7 +107,9 @@ class Compiled:
             arguments = {"data": run.data, "seed": seed, "gq_output_dir": run.output}
             return _outcome(run, run.call(driver.generate, Path(self._csv(run, batch)), arguments))
 
-        rows, failures = self._each(stored, len(names), method, lambda s: int(seeds[s]), restart)
+        rows, failures = self._in_batches(
+            stored, len(names), method, lambda s: int(seeds[s]), restart
+        )
         return rows[:, regroup(names)[1]], failures
 
     def _csv(self, run: Session, rows: Array) -> str:
@@ -116,7 +118,7 @@ class Compiled:
         np.savetxt(text, rows, fmt="%.17g", delimiter=",", header=header, comments="")
         return run.write("given.csv", text.getvalue())
 
-    def _each(
+    def _in_batches(
         self,
         inputs: Array,
         columns: int,
@@ -124,7 +126,7 @@ class Compiled:
         seed: Callable[[int], int],
         singly: bool = False,
     ) -> tuple[Array, dict[int, str]]:
-        """The last `columns` of a row for each input.
+        """Run `method` on `inputs`. Returns the last `columns` of each row, and the failures.
 
         At a failed row CmdStan either writes NaN or stops; then it is started again after it.
         """
@@ -139,11 +141,8 @@ class Compiled:
                 table, ended = method(run, inputs[batch], seed(int(batch[0])))
                 done, thrown = batch[: len(table.rows)], exceptions(ended.text)
                 stopped = len(done) < len(batch)
-                if (
-                    ended.status < 0
-                    or not table.names
-                    or (stopped and not (ended.status and thrown))
-                ):
+                unexplained = stopped and not (ended.status and thrown)
+                if ended.status < 0 or not table.names or unexplained:
                     raise failure("CmdStan", ended)
                 if len(done):
                     rows[done] = table.rows[:, -columns:]
@@ -170,9 +169,7 @@ def _order(toolchain: Toolchain) -> Order:
     points = np.arange(6.0).reshape(2, 3)
     with session(_ECHO, "{}") as run:
         for order in ("F", "C"):
-            table, ended = _log_prob(run, points, order, 1)
-            if ended.status:
-                raise failure("CmdStan", ended)
+            table = _succeeded(*_log_prob(run, points, order, 1))
             if np.array_equal(table.rows[:, 1:], points):
                 return order
     raise EngineError(
@@ -185,6 +182,12 @@ def _fixed_draws(run: Session, seed: int, draws: int) -> Outcome:
     """Draws that leave the parameters, if there are any, where they start."""
     endings = run.run("sample", chains=1, seed=seed, fixed_param=True, iter_sampling=draws)
     return _outcome(run, endings)
+
+
+def _succeeded(table: Table, ended: Ended) -> Table:
+    if ended.status:
+        raise failure("CmdStan", ended)
+    return table
 
 
 def _outcome(run: Session, endings: list[Ended]) -> Outcome:

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
@@ -26,32 +25,12 @@ class Ended:
     chain: int = 1
 
 
-@dataclass(frozen=True)
-class Progress:
-    """A line in which a chain counts its iterations."""
-
-    chain: int
-    line: str
-
-
-def use_environment(variables: Mapping[str, str]) -> None:
-    """cmdstanpy hands its own environment to make and to the chains."""
-    os.environ.clear()
-    os.environ.update(variables)
-
-
-def compile_program(file: Path, stanc: dict[str, Any], cpp: dict[str, Any]) -> Ended:
-    import cmdstanpy
-
-    try:
-        cmdstanpy.compile_stan_file(file, stanc_options=stanc, cpp_options=cpp)
-    except ValueError as error:
-        return Ended(1, str(error))
-    return Ended(0, "")
-
-
 def run(executable: Path, method: str, arguments: Mapping[str, Any]) -> list[Ended]:
-    """Call a method of `CmdStanModel`. The parent hears of progress, and of a failure at once."""
+    """Call a method of `CmdStanModel`, and return how each chain ended.
+
+    Meanwhile the parent is notified of each line of progress, with its chain's index, and of a
+    failed chain's `Ended`.
+    """
     with _console() as console:
         getattr(_model(executable), method)(show_console=True, sig_figs=17, **arguments)
     return console.endings()
@@ -85,7 +64,7 @@ def count_unconstrained(executable: Path, draw: str, data: str) -> int:
 
 
 def log_densities(executable: Path, points: str, data: str, seed: int, out: Path) -> list[Ended]:
-    """`CmdStanModel.log_prob` cannot serve: it takes no unconstrained points, and no seed."""
+    """Run CmdStan's `log_prob`. cmdstanpy's method takes no unconstrained points, and no seed."""
     from cmdstanpy.utils import do_command
 
     command = [_model(executable).exe_file, "log_prob", f"unconstrained_params={points}", "data"]
@@ -105,33 +84,33 @@ def _model(executable: Path) -> Any:
 
 
 class _Console(logging.Handler):
-    """Takes what cmdstanpy prints of each chain, and the exit status that it logs of one."""
+    """Collects each chain's output as cmdstanpy prints it, and the exit statuses that it logs."""
 
     def __init__(self) -> None:
         super().__init__(logging.ERROR)
         self.lines: dict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_KEPT_LINES))
         self.statuses: dict[int, int] = {}
-        self.complaint = ""
+        self.error = ""
 
     def write(self, text: str) -> int:
-        if found := _CHAIN.match(text):
-            chain, line = int(found[1]), text[found.end() :]
+        if match := _CHAIN.match(text):
+            chain, line = int(match[1]), text[match.end() :]
             if line.startswith("Iteration:"):
-                notify(Progress(chain, line))
+                notify((chain - 1, line))
             elif line:
                 self.lines[chain].append(line)
         return len(text)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if found := re.match(rf"{_CHAIN.pattern}error: code '(-?\d+)'", record.getMessage()):
-            self.statuses[int(found[1])] = int(found[2])
-            notify(self._ended(int(found[1])))
+        if match := re.match(rf"{_CHAIN.pattern}error: code '(-?\d+)'", record.getMessage()):
+            self.statuses[int(match[1])] = int(match[2])
+            notify(self._ended(int(match[1])))
 
     def endings(self) -> list[Ended]:
-        """Each chain's. If they all ended well but cmdstanpy objects, so does the first."""
+        """How each chain ended. An error of cmdstanpy's alone counts as the first chain's."""
         endings = [self._ended(chain) for chain in sorted({1, *self.lines, *self.statuses})]
-        if self.complaint and not self.statuses:
-            return [Ended(1, "\n".join(end.text for end in endings) or self.complaint)]
+        if self.error and not self.statuses:
+            return [Ended(1, "\n".join(end.text for end in endings) or self.error)]
         return endings
 
     def _ended(self, chain: int) -> Ended:
@@ -148,6 +127,6 @@ def _console() -> Iterator[_Console]:
         with redirect_stdout(console):
             yield console
     except (RuntimeError, ValueError) as error:
-        console.complaint = str(error)
+        console.error = str(error)
     finally:
         get_logger().removeHandler(console)

@@ -33,9 +33,9 @@ def failure(what: str, ended: Ended) -> StanflowError:
             f"{what} found no valid starting point: {why}\n"
             "Check the parameters' declared bounds, or give inits."
         )
-    said = [line.strip() for line in ended.text.splitlines() if line.strip()]
+    lines = [line.strip() for line in ended.text.splitlines() if line.strip()]
     if ended.status < 0:
         return EngineError(f"{what} {how_it_ended(ended.status)}.")
-    if last := exceptions("\n".join(said[-3:])):
+    if last := exceptions("\n".join(lines[-3:])):
         return EngineError(f"{what} stopped: {last[-1]}")
-    return EngineError(f"{what} stopped: {' '.join(said[-2:])}")
+    return EngineError(f"{what} stopped: {' '.join(lines[-2:])}")

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,11 @@ def variables(names: Sequence[str], rows: Array) -> dict[str, Array]:
     return split(rows[..., first:][..., order], shapes)
 
 
+def in_chain_order(paths: Iterable[Path]) -> list[Path]:
+    """Sort the files of a run so that chain 10 comes after chain 9."""
+    return sorted(paths, key=lambda path: (len(path.name), path.name))
+
+
 def read_chains(paths: Sequence[Path]) -> Run:
     """The draws after warm-up of a finished run of the sampler, one file for each chain."""
     tables = [read_table(path) for path in paths]
@@ -81,9 +86,9 @@ def read_chains(paths: Sequence[Path]) -> Run:
     if 1 < len({table.settings.get("id") for table in tables}) < len(tables):
         raise DataError(f"{paths[0].parent} holds several runs. Put each in a folder of its own.")
     rows = np.stack(chains)
-    own = {name: rows[..., k] for k, name in enumerate(first.names) if name.endswith("__")}
-    stats = sampler_stats(own) if np.any(own.get("stepsize__", np.zeros(1)) > 0) else {}
-    return Run(variables(first.names, rows), stats, _record(tables, rows.shape[1]))
+    columns = {name: rows[..., k] for k, name in enumerate(first.names) if name.endswith("__")}
+    stats = sampler_stats(columns) if np.any(columns.get("stepsize__", np.zeros(1)) > 0) else {}
+    return Run(variables(first.names, rows), stats, _run_info(tables, rows.shape[1]))
 
 
 def _after_warmup(table: Table, path: Path) -> Array:
@@ -102,11 +107,11 @@ def _after_warmup(table: Table, path: Path) -> Array:
     return table.rows[skipped:]
 
 
-def _record(tables: Sequence[Table], draws: int) -> dict[str, Any]:
+def _run_info(tables: Sequence[Table], draws: int) -> dict[str, Any]:
     settings = tables[0].settings
     version = ".".join(settings.get(f"stan_version_{p}", "") for p in ("major", "minor", "patch"))
     figures = min(int(table.settings.get("sig_figs", -1)) for table in tables)
-    ours = {
+    headers = {
         "warmup": ("num_warmup", int),
         "thin": ("thin", int),
         "seed": ("seed", int),
@@ -114,7 +119,7 @@ def _record(tables: Sequence[Table], draws: int) -> dict[str, Any]:
         "max_treedepth": ("max_depth", int),
         "metric": ("metric", str),
     }
-    described = {n: kind(settings[key]) for n, (key, kind) in ours.items() if key in settings}
+    described = {n: kind(settings[key]) for n, (key, kind) in headers.items() if key in settings}
     return {
         "engine": "cmdstan",
         "versions": {"cmdstan": version},
@@ -127,8 +132,8 @@ def read_run(source: Any) -> Run:
     """A run made elsewhere: a cmdstanpy fit, a folder of its CSV files, or the files."""
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        paths = [p for p in path.glob("*.csv") if _holds_draws(p)] if path.is_dir() else [path]
-        paths.sort(key=lambda p: (len(p.name), p.name))
+        in_folder = filter(_holds_draws, path.glob("*.csv"))
+        paths = in_chain_order(in_folder) if path.is_dir() else [path]
     elif isinstance(files := getattr(source, "csv_files", source), list | tuple):
         paths = [Path(file) for file in files]
     else:

@@ -1,8 +1,6 @@
 """A built program with its data, in the folder of a cmdstanpy worker."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,27 +8,24 @@ from typing import Any
 
 from stanflow.engines.cmdstan import driver
 from stanflow.engines.cmdstan.driver import Ended
+from stanflow.engines.cmdstan.output import in_chain_order
 from stanflow.engines.toolchain.cache import build
 from stanflow.engines.toolchain.discovery import Toolchain
-from stanflow.engines.workers.pool import cmdstanpy_worker
-from stanflow.engines.workers.worker import (
-    KEEP_MEMORY,
-    MOVE_TEMPORARY,
-    Worker,
-    WorkerDiedError,
-    explained,
-)
-from stanflow.errors import EngineError
+from stanflow.engines.workers.pool import cmdstanpy_job
+from stanflow.engines.workers.serving import use_environment
+from stanflow.engines.workers.starting import KEEP_MEMORY
+from stanflow.engines.workers.worker import MOVE_TEMPORARY, Worker, explained
 
 
 class Session:
     """`data` is the path of the data file, and `output` the folder for CmdStan's own files."""
 
-    def __init__(self, executable: Path, toolchain: Toolchain, worker: Worker, data: str) -> None:
+    def __init__(
+        self, executable: Path, toolchain: Toolchain, worker: Worker, folder: Path, data: str
+    ) -> None:
         self.executable, self.toolchain, self.worker = executable, toolchain, worker
-        self.folder = worker.folder / "run"
-        self.output = self.folder / "output"
-        self.output.mkdir(parents=True, exist_ok=True)
+        self.folder, self.output = folder, folder / "output"
+        self.output.mkdir(exist_ok=True)
         self.data = self.write("data.json", data)
 
     def write(self, name: str, text: str) -> str:
@@ -57,21 +52,13 @@ class Session:
 
     def tables(self) -> list[Path]:
         """The CSV files that the last call wrote, in the order of their chains."""
-        return sorted(self.output.glob("*.csv"), key=lambda path: (len(path.name), path.name))
+        return in_chain_order(self.output.glob("*.csv"))
 
 
 @contextmanager
 def session(code: str, data: str, *, progress: bool = False) -> Iterator[Session]:
+    """Build `code` if need be, and lend a worker that can run it on the JSON text `data`."""
     executable, toolchain = build(code, progress=progress)
-    # CmdStan reads a comma in a path as the end of a file's name.
-    scratch = Path("/tmp") if "," in tempfile.gettempdir() else None
-    with cmdstanpy_worker(scratch) as worker, explained(MOVE_TEMPORARY):
-        variables = os.environ | KEEP_MEMORY | {"CMDSTAN": str(toolchain.cmdstan)}
-        try:
-            worker.call(driver.use_environment, variables)
-            yield Session(executable, toolchain, worker, data)
-        except WorkerDiedError as how:
-            raise EngineError(f"the process that runs cmdstanpy {how}.") from None
-        finally:
-            if worker.alive:
-                shutil.rmtree(worker.folder / "run", ignore_errors=True)
+    with cmdstanpy_job("runs cmdstanpy") as (worker, folder), explained(MOVE_TEMPORARY):
+        worker.call(use_environment, os.environ | KEEP_MEMORY | {"CMDSTAN": str(toolchain.cmdstan)})
+        yield Session(executable, toolchain, worker, folder, data)

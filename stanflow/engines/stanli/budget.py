@@ -9,17 +9,18 @@ from dataclasses import dataclass
 
 from stanflow.binding.memory import capacity
 from stanflow.derive.syntax.flow import root
+from stanflow.engines.stanli.clearance.analysis import integer_arrays, per_draw
 from stanflow.engines.workers.worker import TICK, Worker
 from stanflow.errors import EngineError
 from stanflow.language import parse
-from stanflow.language.tree import Assignment, Declaration, For, Index, Slice
+from stanflow.language.tree import Assignment, For, Index, Slice
 from stanflow.language.walk import find, names, walk
 
 SECONDS = 15.0  # of processor time: a few builds by CmdStan
 SECONDS_PER_VALUE = 5e-6  # in one evaluation; twice what stanli's slowest path takes
 MEMORY, MEMORY_PER_VALUE = 400e6, 3000
 _BYTES_PER_OUTPUT = 24
-_PATIENCE_WITHOUT_FALLBACK = 100
+_TIME_FACTOR_WITHOUT_FALLBACK = 100
 _IDLE_SHARE = 0.1  # of a processor: a worker that gets less is taken to be stuck
 
 
@@ -29,7 +30,7 @@ class OverBudgetError(EngineError):
 
 @dataclass(frozen=True)
 class Budget:
-    """For the program `code`, whose data hold so many `values`.
+    """The limits for the program `code`. `values` counts the numbers in its data.
 
     With no `fallback`, the limits are far wider, unless a known fault explains the memory.
     """
@@ -39,11 +40,11 @@ class Budget:
     code: str
 
     def watch(
-        self, worker: Worker, evaluations: float, outputs: float, seconds: float
+        self, worker: Worker, evaluations: float, outputs: float = 0, seconds: float = 0
     ) -> Callable[[], None]:
-        """A check, for each tick, on a call that writes so many numbers and may add `seconds`."""
+        """A function to call at each tick of one call. It raises once a limit is passed."""
         seconds += SECONDS + SECONDS_PER_VALUE * (evaluations * self.values + outputs)
-        seconds *= 1 if self.fallback else _PATIENCE_WITHOUT_FALLBACK
+        seconds *= 1 if self.fallback else _TIME_FACTOR_WITHOUT_FALLBACK
         memory = MEMORY + MEMORY_PER_VALUE * self.values + _BYTES_PER_OUTPUT * outputs
         readings: list[tuple[float, int]] = []
 
@@ -66,9 +67,8 @@ class Budget:
 
 def _growing_loop(code: str) -> str:
     """Where a program has a loop for which stanli's memory grows with the square of the rows."""
-    program = parse(code)
-    body = program.transformed_parameters, program.model, program.generated_quantities
-    integers = {d.name for d in find(Declaration, body) if d.type.name == "int" and d.type.dims}
+    body = per_draw(parse(code))
+    integers = integer_arrays(body)
     for loop in find(For, body):
         for node in walk(loop.body):
             if isinstance(node, Assignment) and root(node.target) in integers:

@@ -22,7 +22,7 @@ _KEPT_DRAWS = 1000  # about what a pilot run holds at once
 
 @dataclass(frozen=True)
 class Stretch:
-    """Every iteration, warm-up included: (chain, iteration, ...). One step size for each chain."""
+    """A run with its warm-up. Arrays are (chain, iteration, ...); `step_size` is by chain."""
 
     points: Array
     log_density: Array
@@ -36,13 +36,13 @@ class Stretch:
         return np.asarray(self.log_density.mean(axis=1))
 
     def after(self, iterations: int) -> "Stretch":
-        each = self.points, self.log_density, self.diverging, self.acceptance
-        points, log_density, diverging, acceptance = (values[:, iterations:] for values in each)
+        arrays = self.points, self.log_density, self.diverging, self.acceptance
+        points, log_density, diverging, acceptance = (values[:, iterations:] for values in arrays)
         return Stretch(points, log_density, diverging, acceptance, self.step_size)
 
 
 class Explorer:
-    """EngineError if stanli cannot run the program, or only slowly."""
+    """Runs the pilot's chains. Raises EngineError if stanli cannot run the program quickly."""
 
     def __init__(self, program: Program, data: Mapping[str, Any], *, seed: int) -> None:
         if "unit_vector" in to_stan(program.parameters):
@@ -55,9 +55,8 @@ class Explorer:
             raise EngineError("stanli runs this program too slowly")
         self._transforms = for_transforms(to_stan(program), inputs)
         self._shapes = self._transforms.shapes(False, False)
-        self._width = width(self._shapes) + sum(
-            sizes(program.transformed_parameters, data).values()
-        )
+        transformed = sizes(program.transformed_parameters, data)
+        self._width = width(self._shapes) + sum(transformed.values())
         self._gradient_seconds = 0.0
 
     def advance(self, sampler: Sampler, points: Array) -> Stretch:
@@ -75,7 +74,7 @@ class Explorer:
         return Stretch(visited.reshape(*lp.shape, -1), lp, diverging > 0, acceptance, step_size)
 
     def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:
-        """At each point; -inf and NaN where Stan rejects it."""
+        """The log density and gradient at each point; -inf and NaN where Stan rejects it."""
         began = time.perf_counter()
         both = self._model.call(
             Nuts.log_densities_and_gradients, points, evaluations=len(points), outputs=points.size

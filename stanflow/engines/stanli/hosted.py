@@ -1,4 +1,4 @@
-"""stanli as this process sees it: objects in a worker, so that no fault of theirs can reach us."""
+"""Handles on stanli's models, which live in a worker so that a crash or a hang stays there."""
 
 import hashlib
 import itertools
@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, cast
+from typing import Any, Self, cast
 from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
@@ -16,32 +16,28 @@ from stanflow.binding.data_block.conform import expected_shape
 from stanflow.engines.columns import Shapes, to_json
 from stanflow.engines.stanli import interpreter, residents
 from stanflow.engines.stanli.budget import Budget, OverBudgetError
+from stanflow.engines.stanli.clearance import rewrites
 from stanflow.engines.stanli.clearance.cleared import require_cleared
-from stanflow.engines.stanli.clearance.rewrites import (
-    declarations_only,
-    mended,
-    without_multipliers,
-)
 from stanflow.engines.stanli.interpreter import CannotRunError, Interpreter
 from stanflow.engines.workers.pool import stanli_worker
 from stanflow.engines.workers.worker import Worker, WorkerDiedError
 from stanflow.errors import EngineError
 from stanflow.language import parse, to_stan
 
-_BUILD = 40  # building costs as much as so many evaluations
+_BUILD_COST = 40  # building a model is budgeted as this many evaluations
 
 
 @dataclass
 class _Register:
-    """The numbers of the objects in one worker, and of those that it may let go."""
+    """The numbers of the objects in one worker, and of those that are no longer needed."""
 
     present: set[int] = field(default_factory=set)
     unwanted: list[int] = field(default_factory=list)
 
-    def leaving(self) -> list[int]:
-        gone = [self.unwanted.pop() for _ in range(len(self.unwanted))]
-        self.present.difference_update(gone)
-        return gone
+    def take_unwanted(self) -> list[int]:
+        numbers = [self.unwanted.pop() for _ in range(len(self.unwanted))]
+        self.present.difference_update(numbers)
+        return numbers
 
 
 _numbers = itertools.count()
@@ -72,17 +68,21 @@ class Inputs:
 
 
 class Hosted[T]:
-    """`kind(code, data, seed)` in this thread's worker; made again if that has been replaced.
+    """The object `kind(code, data, seed)` in this thread's worker. A new worker makes it again.
 
-    CannotRunError if the program is not cleared, passes its budget, or crashes stanli.
+    Raises CannotRunError if the program is not cleared, passes its budget, or crashes stanli.
     """
 
     def __init__(self, kind: Callable[[str, str, int], T], code: str, inputs: Inputs) -> None:
-        validate(code)
-        require_cleared(code, inputs.data)
+        try:
+            require_cleared(code, inputs.data)
+            rewritten = rewrites.avoid_faults(_without_empty_multipliers(code, inputs))
+            validate(rewritten)  # the worker keeps the translation for the model
+        except Exception:
+            validate(code)  # for an invalid program, stanc's message on the original comes first
+            raise
         self._code, self._inputs = code, inputs
-        given = mended(_without_empty_multipliers(code, inputs))
-        self._make = partial(kind, given, inputs.json, inputs.seed)
+        self._make = partial(kind, rewritten, inputs.json, inputs.seed)
         self._number = next(_numbers)
         self._budget = Budget(inputs.json.count(",") + 1, inputs.fallback, code)
         if _over_budget and self._key in _over_budget:
@@ -97,19 +97,20 @@ class Hosted[T]:
         seconds: float = 0,
         hear: Callable[[Any], object] = lambda note: None,
     ) -> R:
-        """`function(object, *arguments)`. The three numbers set its budget."""
+        """Call `function(object, *arguments)` in the worker.
+
+        Its budget grows with the `evaluations` of the model, its `outputs`, and `seconds`.
+        """
         worker = stanli_worker()
         register = _registers.setdefault(worker, _Register())
         try:
             if self._number not in register.present:
-                watch = self._budget.watch(worker, _BUILD, 0, 0)
-                worker.call(
-                    residents.admit, self._number, self._make, register.leaving(), watch=watch
-                )
+                watch, unwanted = self._budget.watch(worker, _BUILD_COST), register.take_unwanted()
+                worker.call(residents.create, self._number, self._make, unwanted, watch=watch)
                 register.present.add(self._number)
                 finalize(self, register.unwanted.append, self._number)
             watch = self._budget.watch(worker, evaluations, outputs, seconds)
-            request = self._number, function, arguments, register.leaving()
+            request = self._number, function, arguments, register.take_unwanted()
             return cast(R, worker.call(residents.call, *request, hear=hear, watch=watch))
         except WorkerDiedError as how:
             raise CannotRunError(f"its process {how}") from None
@@ -124,15 +125,21 @@ class Hosted[T]:
 
 
 class HostedInterpreter(Hosted[Interpreter]):
-    """The calls of `Interpreter`. `lost` says why its outputs cannot be used, if so.
+    """The methods of `Interpreter`, called from the parent process.
 
-    `anchor` is the first point at which it gave a finite log density, with that density.
+    `first_density` is the first point at which it gave a finite log density, with that density.
     """
 
     def __init__(self, code: str, inputs: Inputs) -> None:
         super().__init__(Interpreter, code, inputs)
-        self.anchor: tuple[Array, float] | None = None
-        self.size, self.lost, self._widths = self.call(Interpreter.describe)
+        self.first_density: tuple[Array, float] | None = None
+        self.size, self._output_fault, self._widths = self.call(Interpreter.describe)
+
+    def require_outputs(self) -> Self:
+        """Raise CannotRunError unless stanli can compute all of the program's outputs."""
+        if self._output_fault:
+            raise CannotRunError(self._output_fault)
+        return self
 
     def shapes(self, transformed: bool, generated: bool) -> Shapes:
         outputs = self._widths[transformed, generated]
@@ -140,30 +147,30 @@ class HostedInterpreter(Hosted[Interpreter]):
 
     def log_density(self, point: Array) -> float:
         value = self.call(Interpreter.log_density, point)
-        self._note([point], [value])
+        self._record_first([point], [value])
         return value
 
     def log_density_gradient(self, point: Array) -> tuple[float, Array]:
         value, gradient = self.call(Interpreter.log_density_gradient, point)
-        self._note([point], [value])
+        self._record_first([point], [value])
         return value, gradient
 
     def log_densities(self, points: Array) -> Array:
-        each = Interpreter.log_densities
-        values = self.call(each, points, evaluations=len(points), outputs=points.size)
-        self._note(points, values)
+        method = Interpreter.log_densities
+        values = self.call(method, points, evaluations=len(points), outputs=points.size)
+        self._record_first(points, values)
         return values
 
     def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:
-        each = Interpreter.log_densities_and_gradients
-        both = self.call(each, points, evaluations=3 * len(points), outputs=points.size)
-        self._note(points, both[0])
+        method = Interpreter.log_densities_and_gradients
+        both = self.call(method, points, evaluations=3 * len(points), outputs=points.size)
+        self._record_first(points, both[0])
         return both
 
-    def _note(self, points: Iterable[Array], values: Iterable[float]) -> None:
-        if self.anchor is None:
+    def _record_first(self, points: Iterable[Array], values: Iterable[float]) -> None:
+        if self.first_density is None:
             finite = (pair for pair in zip(points, values, strict=True) if math.isfinite(pair[1]))
-            self.anchor = next(((np.array(point), value) for point, value in finite), None)
+            self.first_density = next(((np.array(point), value) for point, value in finite), None)
 
     def unconstrain(self, rows: Array) -> Array:
         return self.call(Interpreter.unconstrain, rows, outputs=10 * rows.size)
@@ -182,14 +189,14 @@ class HostedInterpreter(Hosted[Interpreter]):
 
 
 def for_transforms(code: str, inputs: Inputs) -> HostedInterpreter:
-    """stanli on as little of a program as declares its parameters."""
-    program = declarations_only(parse(code))
+    """An interpreter for the parameters' declarations alone, which is enough to transform them."""
+    program = rewrites.declarations_only(parse(code))
     needed = {declaration.name: inputs.data[declaration.name] for declaration in program.data}
     return HostedInterpreter(to_stan(program), replace(inputs, data=needed))
 
 
 def _without_empty_multipliers(code: str, inputs: Inputs) -> str:
-    """stanli reads past the end of an empty parameter's multiplier."""
+    """Drop the multipliers of empty parameters, since stanli would read past their end."""
     if "multiplier" not in code:
         return code
     program = parse(code)
@@ -197,6 +204,6 @@ def _without_empty_multipliers(code: str, inputs: Inputs) -> str:
     shapes = {d.name: expected_shape(d.type, inputs.data) for d in scaled}
     empty = {name for name, shape in shapes.items() if 0 in shape}
     if any(None in shape for shape in shapes.values()):  # only Stan can work these out
-        plain = for_transforms(to_stan(without_multipliers(program, shapes)), inputs)
+        plain = for_transforms(to_stan(rewrites.without_multipliers(program, shapes)), inputs)
         empty = shapes.keys() - plain.shapes(False, False).keys()
-    return to_stan(without_multipliers(program, empty)) if empty else code
+    return to_stan(rewrites.without_multipliers(program, empty)) if empty else code

@@ -20,7 +20,7 @@ _notices: list[str] | None = None
 
 
 class CannotRunError(EngineError):
-    """The program is beyond stanli, though it may be valid Stan."""
+    """stanli cannot run the program, though it may be valid Stan."""
 
     def __str__(self) -> str:
         return f"stanli cannot run this program: {self.args[0]}. Use the CmdStan engine."
@@ -43,7 +43,7 @@ def validate(code: str) -> None:
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)  # type: ignore[untyped-decorator]
-def _hear(text: int, length: int) -> None:
+def _on_print(text: int, length: int) -> None:
     """Keep stanli's notices while a model is built; drop the output of `print` otherwise."""
     if _notices is not None:
         _notices.append(ctypes.string_at(text, length).decode(errors="replace"))
@@ -51,7 +51,7 @@ def _hear(text: int, length: int) -> None:
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    """stanli's library, silenced, taking raw addresses: BridgeStan's checks cost 5 µs a call."""
+    """stanli's C library, with printing off. BridgeStan's wrapper would cost 5 µs a call."""
     import bridgestan.compile
     import stanli
 
@@ -65,7 +65,7 @@ def library() -> ctypes.CDLL:
     loaded.bs_param_unconstrain.argtypes = [address] * 4
     loaded.bs_param_names.argtypes = [address, flag, flag]
     loaded.bs_param_names.restype = ctypes.c_char_p
-    loaded.bs_set_print_callback(_hear, None)
+    loaded.bs_set_print_callback(_on_print, None)
     return loaded
 
 
@@ -75,20 +75,20 @@ def reason(error: object) -> str:
 
 
 def refusal(error: Exception) -> StanflowError:
-    """Why stanli built no model: Stan rejects the data, or stanli lacks something."""
+    """The error for a model that stanli could not build: bad data, or an unsupported feature."""
     text = str(error)
-    stans_own = not text.startswith("stanli") or re.search(
+    is_from_stan = not text.startswith("stanli") or re.search(
         "MIR check|unknown data variable|out of bounds|extent|must match", text
     )
-    if stans_own and "unsupported" not in text:
+    if is_from_stan and "unsupported" not in text:
         return DataError(f"Stan rejects the data: {reason(error)}")
     return CannotRunError(reason(error))
 
 
-def lost_outputs(notice: str) -> str:
-    """Why stanli's `notice` means that outputs are missing or wrong; empty if they are whole."""
-    if found := re.search(r"every probe point \((.*)\), so transformed", notice, re.DOTALL):
-        return reason(found[1])
+def output_fault(notice: str) -> str:
+    """Why outputs are missing or wrong, according to stanli's `notice`, or "" if they are not."""
+    if match := re.search(r"every probe point \((.*)\), so transformed", notice, re.DOTALL):
+        return reason(match[1])
     return "it has no complex numbers or tuples" if re.search("SComplex|STuple", notice) else ""
 
 
@@ -100,7 +100,7 @@ class Interpreter:
         import stanli
 
         self._library = library()
-        _notices = heard = list[str]()
+        _notices = notices = list[str]()
         try:
             self._handle = stanli.bridgestan_model(
                 mir=translate(code), data=data, seed=seed, capture_stan_prints=False
@@ -109,7 +109,7 @@ class Interpreter:
             raise refusal(error) from None
         finally:
             _notices = None
-        self._lost = lost_outputs("".join(heard))
+        self._output_fault = output_fault("".join(notices))
         self.size: int = self._handle.param_unc_num()
         self._model = self._handle.model
         self._point, self._gradient = np.empty(self.size), np.empty(self.size)
@@ -118,10 +118,10 @@ class Interpreter:
         self._gradient_address = self._gradient.ctypes.data
 
     def describe(self) -> tuple[int, str, dict[tuple[bool, bool], int]]:
-        """The size, why the outputs cannot be used if so, and the widths of `constrain`'s rows."""
+        """The number of parameters, any output fault, and the widths of `constrain`'s rows."""
         choices = itertools.product((False, True), repeat=2)
         widths = {(t, g): self._handle.param_num(include_tp=t, include_gq=g) for t, g in choices}
-        return self.size, self._lost, widths
+        return self.size, self._output_fault, widths
 
     def shapes(self, transformed: bool, generated: bool) -> Shapes:
         return shapes_of(self._library.bs_param_names(self._model, transformed, generated).decode())
@@ -175,20 +175,12 @@ class Interpreter:
         block = np.empty((min(len(points), 1 + _BLOCK_VALUES // max(columns, 1)), columns))
         points, rows, failures = np.ascontiguousarray(points), _addresses(block), {}
         error, rng = ctypes.c_char_p(), self._handle.new_rng(1)
-        message = ctypes.addressof(error)
+        constrain = functools.partial(self._library.bs_param_constrain, self._model)
         for s, point in enumerate(_addresses(points)):
             k = s % len(block)
             if s < len(seeds):
                 rng = self._handle.new_rng(seeds[s])
-            if self._library.bs_param_constrain(
-                self._model,
-                transformed,
-                generated,
-                point,
-                rows[k],
-                rng.ptr,
-                ctypes.addressof(error),
-            ):
+            if constrain(transformed, generated, point, rows[k], rng.ptr, ctypes.addressof(error)):
                 block[k] = np.nan
                 failures[s] = reason((error.value or b"").decode(errors="replace"))
                 self._library.bs_free_error_msg(error)

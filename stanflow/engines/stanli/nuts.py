@@ -27,7 +27,7 @@ class Nuts:
         import stanli
 
         interpreter.library()
-        self._made_from = code, data, seed
+        self._arguments = code, data, seed
         with warnings.catch_warnings(record=True) as notices:
             warnings.simplefilter("always", RuntimeWarning)
             try:
@@ -60,7 +60,7 @@ class Nuts:
         )
 
     def advance(self, sampler: Sampler, points: Array, columns: int) -> tuple[Array, ...]:
-        """The first `columns` of every iteration from `points`, its statistics, and the steps."""
+        """Run from `points`: each iteration's first `columns` and statistics, and step sizes."""
         fit = self._run(sampler, inits=points, save_warmup=True, refresh=0)
         draws = np.ascontiguousarray(fit.draws()[..., :columns])
         names = ("lp__", "divergent__", "accept_stat__")
@@ -96,7 +96,7 @@ class Nuts:
 
     @cached_property
     def _transforms(self) -> interpreter.Interpreter:
-        return interpreter.Interpreter(*self._made_from)
+        return interpreter.Interpreter(*self._arguments)
 
     def _starts(self, sampler: Sampler, declared: Sequence[str]) -> Array:
         """Unconstrained starting points; parameters without a given value start at random."""
@@ -110,9 +110,9 @@ class Nuts:
             return split(blocks[0][1][0], self._transforms.shapes(False, False))
 
         def complete(values: Mapping[str, Any]) -> Array:
-            why, whole = "the log density is not finite there", values.keys() >= set(declared)
-            for _ in range(1 if whole else _ATTEMPTS):
-                row = values if whole else {**at_random(), **values}
+            why, all_given = "the log density is not finite there", values.keys() >= set(declared)
+            for _ in range(1 if all_given else _ATTEMPTS):
+                row = values if all_given else {**at_random(), **values}
                 try:
                     point = self._model.unconstrain(to_json({n: row.get(n, []) for n in declared}))
                 except ValueError as error:
@@ -130,6 +130,6 @@ class _Progress(io.StringIO):
     """Hands the progress that stanli prints to the parent, as a chain's position and its line."""
 
     def write(self, text: str) -> int:
-        if found := re.match(r"Chain \[(\d+)\]", text):
-            notify((int(found[1]) - 1, text))
+        if match := re.match(r"Chain \[(\d+)\]", text):
+            notify((int(match[1]) - 1, text))
         return len(text)

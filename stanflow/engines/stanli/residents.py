@@ -1,4 +1,4 @@
-"""The objects that stay in stanli's worker from one call to the next, by number."""
+"""The objects that stay in stanli's worker between calls. The parent refers to them by number."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -6,18 +6,18 @@ from typing import Any
 _residents: dict[int, Any] = {}
 
 
-def admit(number: int, make: Callable[[], object], leaving: Iterable[int]) -> None:
-    _dismiss(leaving)
+def create(number: int, make: Callable[[], object], released: Iterable[int]) -> None:
+    _release(released)
     _residents[number] = make()
 
 
 def call[T](
-    number: int, function: Callable[..., T], arguments: Iterable[object], leaving: Iterable[int]
+    number: int, function: Callable[..., T], arguments: Iterable[object], released: Iterable[int]
 ) -> T:
-    _dismiss(leaving)
+    _release(released)
     return function(_residents[number], *arguments)
 
 
-def _dismiss(numbers: Iterable[int]) -> None:
+def _release(numbers: Iterable[int]) -> None:
     for number in numbers:
         _residents.pop(number, None)

@@ -1,57 +1,38 @@
-"""NUTS by stanli."""
+"""Running stanli's NUTS on a program that has no generated quantities."""
 
-import time
 from collections.abc import Mapping
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.engines.columns import split
-from stanflow.engines.evaluator import Evaluator
 from stanflow.engines.progress import chain_bars, watched
-from stanflow.engines.run import Run, Sampler
-from stanflow.engines.stanli.clearance.cleared import require_cleared
-from stanflow.engines.stanli.clearance.rewrites import without_generated
-from stanflow.engines.stanli.hosted import Hosted, Inputs, validate
-from stanflow.engines.stanli.interpreter import CannotRunError, lost_outputs
+from stanflow.engines.run import Sampler
+from stanflow.engines.stanli.hosted import Hosted, HostedInterpreter, Inputs
+from stanflow.engines.stanli.interpreter import CannotRunError, output_fault
 from stanflow.engines.stanli.nuts import Nuts
 from stanflow.language import parse
 
 
-def sample(code: str, data: Mapping[str, Any], sampler: Sampler, *, progress: bool) -> Run:
-    """Generated quantities come afterwards: stanli would blank the whole of a draw they fail on."""
-    began, bare = time.perf_counter(), without_generated(code)
-    validate(code)
-    require_cleared(code, data)
-    model = Hosted(Nuts, bare, Inputs(data, sampler.seed, fallback=False))
+def sample(
+    code: str, data: Mapping[str, Any], sampler: Sampler, *, progress: bool
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The draws, with all chains along one axis, and the sampler's statistics by chain."""
+    inputs = Inputs(data, sampler.seed, fallback=False)
+    model = Hosted(Nuts, code, inputs)
     size, notice = model.call(Nuts.describe)
-    if lost := lost_outputs(notice):
-        raise CannotRunError(lost)
-    plain = bare == code and size > 0
-    outputs = None if plain else Evaluator(code, data, seed=sampler.seed, fallback=False)
-    total, stats, rejections = sampler.chains * sampler.draws, dict[str, Array](), {}
-    if outputs and outputs.size == 0:
-        values = outputs.constrain(np.empty((total, 0)), transformed=True)
-    else:
-        declared = [declaration.name for declaration in parse(code).parameters]  # empty ones too
-        show = progress and watched()
-        with chain_bars(sampler.chains, show=show) as read:
-            rows, shapes, stats = model.call(
-                Nuts.sample, sampler, declared, show, seconds=np.inf, hear=lambda note: read(*note)
-            )
-        values = split(rows, shapes)
-    if outputs and outputs.generated:
-        made = outputs.generate(values, seed=sampler.seed, draws=total)
-        values |= made.values
-        rejections = {made.error: int(made.failed.sum())} if made.failed.any() else {}
-    info = {
-        "engine": "stanli",
-        "versions": {"stanli": version("stanli")},
-        "settings": sampler.described(),
-        "seconds": time.perf_counter() - began,
-        "rejections": rejections,
-    }
-    lead = (sampler.chains, sampler.draws)
-    return Run({name: v.reshape(lead + v.shape[1:]) for name, v in values.items()}, stats, info)
+    if fault := output_fault(notice):
+        raise CannotRunError(fault)
+    if size == 0:  # there is nothing to sample, but there may be transformed parameters
+        constants = HostedInterpreter(code, inputs).require_outputs()
+        points = np.empty((sampler.chains * sampler.draws, 0))
+        rows, _ = constants.constrain(points, True, False, [1])
+        return split(rows, constants.shapes(True, False)), {}
+    declared = [declaration.name for declaration in parse(code).parameters]  # empty ones too
+    show = progress and watched()
+    with chain_bars(sampler.chains, show=show) as show_progress:
+        rows, shapes, stats = model.call(
+            Nuts.sample, sampler, declared, show, seconds=np.inf, hear=show_progress
+        )
+    return split(rows, shapes), stats

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -28,7 +27,7 @@ exec "$1" -I -c 'import json, os; print(json.dumps(dict(os.environ)))'
 
 @dataclass(frozen=True)
 class Recipe:
-    """What decides a build, beside the program and the toolchain."""
+    """The options of a build: whether it uses stanc's optimiser, and whether it has threads."""
 
     optimise: bool
     threads: bool
@@ -37,13 +36,6 @@ class Recipe:
     def of(cls, toolchain: Toolchain, code: str) -> "Recipe":
         """stanc's optimiser speeds up gradients, but is not trusted to inline users' functions."""
         return cls(uses_clang(toolchain) and not parse(code).functions, is_parallel(code))
-
-    @property
-    def options(self) -> tuple[dict[str, bool], dict[str, str]]:
-        """cmdstanpy's `stanc_options` and `cpp_options`."""
-        return {"O1": True} if self.optimise else {}, {
-            "STAN_THREADS": "true"
-        } if self.threads else {}
 
 
 @lru_cache(maxsize=64)
@@ -98,8 +90,3 @@ def environment(toolchain: Toolchain) -> dict[str, str]:
         command = ["bash", "-c", _ACTIVATE, str(prefix), sys.executable]
         variables = json.loads(subprocess.check_output(command, env=variables))
     return variables | {"CMDSTAN": str(toolchain.cmdstan)}
-
-
-def suits_make(folder: str) -> bool:
-    """Whether make and the shell can take the path of a file in `folder` as it is."""
-    return sys.platform == "win32" or re.fullmatch(r"[\w./+-]+", folder, re.ASCII) is not None

@@ -1,4 +1,4 @@
-"""Finding CmdStan."""
+"""Finding a CmdStan to use, and checking that it is recent and complete."""
 
 import hashlib
 import os
@@ -18,9 +18,10 @@ from stanflow.errors import EngineError
 VERSION = "2.39"
 OLDEST = (2, 37)
 LINUX = sys.platform == "linux"
+EXTENSION = ".exe" if sys.platform == "win32" else ""
 MOVE_TOOLCHAIN = "Set STANFLOW_TOOLCHAIN to a writable folder with 3 GB free."
 LOCAL = Path(__file__).with_name("local.mk")  # our own toolchain's `make/local` on Linux
-MARKER = "stanflow-packages.txt"
+MARKER = "stanflow-packages.txt"  # written last, so it marks a finished installation
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Toolchain:
 
     @property
     def version(self) -> str:
-        found = re.search(rb"CMDSTAN_VERSION := (\S+)", (self.cmdstan / "makefile").read_bytes())
-        return found[1].decode() if found else "unknown"
+        match = re.search(rb"CMDSTAN_VERSION := (\S+)", (self.cmdstan / "makefile").read_bytes())
+        return match[1].decode() if match else "unknown"
 
     @property
     def identity(self) -> str:
@@ -64,6 +65,7 @@ def own_prefix() -> Path:
 
 
 def is_named() -> bool:
+    """Whether the user has named a CmdStan in the environment."""
     return bool(os.environ.get("CMDSTAN"))
 
 
@@ -72,15 +74,14 @@ def find() -> Toolchain | None:
     if is_named():
         named = Path(os.environ["CMDSTAN"]).expanduser().absolute()
         return _checked(Toolchain(named, "named by CMDSTAN"))
-    if own := installed():
-        return own
+    if toolchain := installed():
+        return toolchain
     if not (Path.home() / ".cmdstan").is_dir():  # spares the import
         return None
     import cmdstanpy
 
     try:
-        found = Toolchain(Path(cmdstanpy.cmdstan_path()), "found by cmdstanpy")
-        return _checked(found)
+        return _checked(Toolchain(Path(cmdstanpy.cmdstan_path()), "found by cmdstanpy"))
     except (ValueError, EngineError):
         return None
     finally:
@@ -101,6 +102,7 @@ def _checked(toolchain: Toolchain) -> Toolchain:
 
 
 def installed() -> Toolchain | None:
+    """stanflow's own toolchain, if its installation is complete."""
     prefix = own_prefix()
     needed = [MARKER, "bin/cmdstan/makefile", "bin/cmdstan/bin/stanc", *["bin/clang++"] * LINUX]
     if all(os.access(prefix / name, os.F_OK) for name in needed):

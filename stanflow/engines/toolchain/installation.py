@@ -1,4 +1,4 @@
-"""Installing stanflow's own CmdStan and compiler, where they can be had."""
+"""Installing stanflow's own CmdStan and compiler, on the systems that allow it."""
 
 import platform
 import shutil
@@ -16,7 +16,7 @@ from stanflow.engines.workers.worker import Worker, explained
 from stanflow.errors import EngineError
 
 _MACHINES = ("x86_64", "aarch64", "arm64")
-_failures: dict[Path, str] = {}  # an installation that failed is not tried again unasked
+_failures: dict[Path, str] = {}  # an installation that failed is tried again only by `setup`
 
 
 class NoCompilerError(EngineError):
@@ -31,7 +31,7 @@ def require() -> Toolchain:
 
 
 def obstacle() -> str:
-    """Why CmdStan cannot be had here, with the remedy; empty if it can. Nothing is downloaded."""
+    """Why CmdStan is unavailable here, with the remedy, or else "". Nothing is downloaded."""
     if sys.platform == "darwin" and not _has_command_line_tools():
         return (
             "CmdStan needs Apple's Command Line Tools, which are not installed. "
@@ -63,7 +63,7 @@ def _has_command_line_tools() -> bool:
 
 
 def install(*, again: bool = False) -> Toolchain:
-    """Install stanflow's own toolchain. It counts as whole only once its marker is written."""
+    """Install stanflow's own toolchain. It counts as installed only once its marker is written."""
     prefix = discovery.own_prefix()
     with explained(MOVE_TOOLCHAIN), locked(prefix):
         if not again and (done := discovery.installed()):

@@ -11,11 +11,11 @@ _LARGE = 2**16  # bytes
 
 
 class Channel:
-    """One end of a connection. `waiting` is called each time that the socket times out."""
+    """One end of a connection. `on_timeout` is called each time that the socket times out."""
 
     def __init__(self, end: socket) -> None:
         self._socket = end
-        self.waiting: Callable[[], None] = lambda: None
+        self.on_timeout: Callable[[], None] = lambda: None
 
     def send(self, message: object) -> None:
         large: list[memoryview] = []
@@ -46,7 +46,7 @@ class Channel:
             try:
                 done = transfer(view)
             except TimeoutError:
-                self.waiting()
+                self.on_timeout()
                 continue
             if not done:
                 raise ConnectionResetError

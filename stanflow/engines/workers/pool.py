@@ -1,5 +1,8 @@
 """The workers that stay from one call to the next: stanli's and cmdstanpy's."""
 
+import re
+import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -7,26 +10,33 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
-from stanflow.engines.workers.worker import MOVE_TEMPORARY, Worker, explained
+from stanflow.engines.workers.worker import MOVE_TEMPORARY, Worker, WorkerDiedError, explained
 from stanflow.errors import EngineError
 
-_own = threading.local()
+_thread_state = threading.local()
 _idle: list[Worker] = []  # at most one
 
 
 def stanli_worker() -> Worker:
-    """This thread's, started afresh if the last one has ended."""
-    worker: Worker | None = getattr(_own, "worker", None)
+    """This thread's stanli worker. A new one is started if the last has ended."""
+    worker: Worker | None = getattr(_thread_state, "worker", None)
     if worker is None or not worker.alive:
-        worker = _own.worker = Worker("stanflow.engines.stanli.preload")
+        worker = _thread_state.worker = Worker("stanflow.engines.stanli.preload")
     return worker
 
 
 @contextmanager
-def cmdstanpy_worker(scratch: Path | None = None) -> Iterator[Worker]:
-    """A worker with its folder in `scratch`, or in the temporary folder, for this caller alone."""
+def cmdstanpy_worker(*, runs_make: bool = False) -> Iterator[Worker]:
+    """Lend the caller a worker that has cmdstanpy and a temporary folder of its own.
+
+    That folder is in /tmp if the tools cannot take the usual path. CmdStan reads a comma as the
+    end of a file's name, and make and the shell cannot take spaces or most punctuation.
+    """
     with explained(MOVE_TEMPORARY):
-        scratch = scratch or Path(tempfile.gettempdir())
+        usual = tempfile.gettempdir()
+    unsafe = r"[^\w./+-]" if runs_make else ","
+    can_move = sys.platform != "win32"
+    scratch = Path("/tmp" if can_move and re.search(unsafe, usual, re.ASCII) else usual)
     worker = None
     with suppress(IndexError):
         worker = _idle.pop()
@@ -36,6 +46,22 @@ def cmdstanpy_worker(scratch: Path | None = None) -> Iterator[Worker]:
         yield worker
     finally:
         _idle[:] = [worker]
+
+
+@contextmanager
+def cmdstanpy_job(task: str, *, runs_make: bool = False) -> Iterator[tuple[Worker, Path]]:
+    """A cmdstanpy worker, and a folder that is removed afterwards. `task` is for the error."""
+    with cmdstanpy_worker(runs_make=runs_make) as worker:
+        folder = worker.folder / "job"
+        try:
+            with explained(MOVE_TEMPORARY):
+                folder.mkdir(exist_ok=True)
+            yield worker, folder
+        except WorkerDiedError as how:
+            raise EngineError(f"the process that {task} {how}.") from None
+        finally:
+            if worker.alive:  # one that was stopped has removed its folder, or kept it on purpose
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def start_stanli() -> None:

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 
@@ -20,7 +21,7 @@ _sending = threading.Lock()
 
 
 def serve(handles: list[int], folder: str, preload: str) -> None:
-    """Answer requests until the parent lets go of a second socket, however it ends."""
+    """Answer requests on the first socket until the second closes, as when the parent dies."""
     global _parent
     requests, lifeline = _sockets(handles)
     _parent = Channel(requests)
@@ -35,8 +36,14 @@ def serve(handles: list[int], folder: str, preload: str) -> None:
 
 
 def notify(note: object) -> None:
-    """Tell the parent something in the middle of a call, from any thread."""
+    """Send the parent a note, such as progress, in the middle of a call. Any thread may."""
     _send(NOTE, note)
+
+
+def use_environment(variables: Mapping[str, str]) -> None:
+    """Replace the worker's environment, which cmdstanpy hands on to make and to the chains."""
+    os.environ.clear()
+    os.environ.update(variables)
 
 
 def end_group(leader: int) -> None:
@@ -79,7 +86,10 @@ def _sockets(handles: list[int]) -> list[socket.socket]:
 
 
 def _follow_parent(lifeline: socket.socket, folder: str) -> None:
-    """A signal handler in the parent could not do this: it would miss SIGKILL and crashes."""
+    """Wait for the parent to end, then remove the folder and kill this process group.
+
+    A signal handler in the parent could not do this: it would miss SIGKILL and crashes.
+    """
     with suppress(OSError):
         lifeline.recv(1)
     for _ in range(3 if folder else 0):  # a chain may open a file as the folder goes

@@ -4,7 +4,9 @@ A fork already has NumPy and pandas, which take a new Python a tenth of a small 
 Either way the process leads its own group, so that Ctrl-C does not reach it.
 """
 
+import ctypes
 import faulthandler
+import gc
 import locale
 import os
 import pickle
@@ -14,12 +16,21 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from socket import socket
 from typing import Any, BinaryIO, cast
 
 from stanflow.engines.workers.serving import serve
 
+# By default glibc hands each gradient's temporary vectors back to the system, and asks for them
+# again at the next: half of the sampler's time on 10,000 rows. See mallopt(3).
+_MMAP_THRESHOLD, _TRIM_THRESHOLD = 2**25, 2**28
+_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD = -3, -1
+KEEP_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(_MMAP_THRESHOLD),
+    "MALLOC_TRIM_THRESHOLD_": str(_TRIM_THRESHOLD),
+}
 _SETTINGS = {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}
 _HOME = str(Path(__file__).parents[3])
 _START = f"import sys; sys.path[:] = {{!a}}; from {serve.__module__} import serve; serve{{!a}}"
@@ -28,7 +39,7 @@ _owns_process = False
 
 
 class Fork:
-    """A forked process, with the part of `subprocess.Popen` that a worker needs."""
+    """A forked process, with the methods of `subprocess.Popen` that a worker needs. Linux only."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
@@ -50,15 +61,15 @@ type Process = subprocess.Popen[bytes] | Fork
 
 
 def own_process() -> None:
-    """Declare that only stanflow lives in this process, as the command line alone can know."""
+    """Allow forks. The command line calls this, since only stanflow's code runs in its process."""
     global _owns_process
     _owns_process = True
 
 
 def can_fork() -> bool:
     """Whether a fork is safe now, and would read text as a new Python does."""
-    alone = _owns_process and threading.active_count() == 1
-    return alone and sys.platform == "linux" and locale.getencoding() == "UTF-8"
+    is_alone = _owns_process and threading.active_count() == 1
+    return is_alone and sys.platform == "linux" and locale.getencoding() == "UTF-8"
 
 
 def end_with(lifeline: int) -> None:
@@ -73,23 +84,44 @@ def fork(
     ends: Sequence[socket], folder: str, preload: str, *, cwd: Path, environment: Mapping[str, str]
 ) -> Process:
     """Start a copy of this process that serves on these sockets."""
-    if pid := os.fork():
-        os.setpgid(pid, pid)
-        for end in ends:
-            end.close()
-        return Fork(pid)
+    # Until the child has its own handlers, Ctrl-C would make it run the parent's clean-up code.
+    stops = (signal.SIGINT, signal.SIGTERM)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, stops)
     try:
-        faulthandler.disable()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        for stream in range(3):
-            os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-        os.chdir(cwd)
-        os.environ.update(environment)
-        tempfile.tempdir = None
-        serve([end.detach() for end in ends], folder, preload)
+        if pid := os.fork():
+            os.setpgid(pid, pid)
+            return Fork(pid)
+        try:
+            os.setpgid(0, 0)  # in both processes, since either may run first
+            for stop in stops:
+                signal.signal(stop, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            handles = [end.detach() for end in ends]
+            _leave_parent(handles)
+            os.chdir(cwd)
+            os.environ.update(environment)
+            serve(handles, folder, preload)
+        finally:
+            os._exit(1)
     finally:
-        os._exit(1)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _leave_parent(kept_handles: Sequence[int]) -> None:
+    """Make a fork as independent of its parent as a new Python would be."""
+    faulthandler.disable()
+    gc.freeze()  # the parent's garbage may have finalizers, which must not run twice
+    tempfile.tempdir = None
+    # An inherited descriptor would keep the parent's locks and pipes open. It is redirected and
+    # not closed, because a Python object may still hold its number.
+    null = os.open(os.devnull, os.O_RDWR)
+    inherited = {0, 1, 2, *(int(path.name) for path in Path("/proc/self/fd").glob("*"))}
+    for handle in inherited - {null, *kept_handles}:
+        os.dup2(null, handle, inheritable=handle <= 2)
+    with suppress(AttributeError):  # glibc reads KEEP_MEMORY only at start; musl has no mallopt
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _MMAP_THRESHOLD)
+        mallopt(_M_TRIM_THRESHOLD, _TRIM_THRESHOLD)
 
 
 def spawn(
@@ -111,6 +143,4 @@ def spawn(
     else:
         options |= {"stdin": subprocess.DEVNULL, "process_group": 0, "pass_fds": handles}
         process = subprocess.Popen([sys.executable, *arguments], **options)
-        for end in ends:
-            end.close()
     return process

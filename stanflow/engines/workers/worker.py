@@ -1,4 +1,4 @@
-"""A child process that does what could hang or crash, and that can be ended at any moment.
+"""The parent's handle on a worker: a child process for work that could hang or crash.
 
 It leads its own process group, so that the compilers and chains which it starts end with it.
 None of them outlives this process, and nor does the worker's scratch folder.
@@ -22,14 +22,11 @@ from typing import Any
 
 from stanflow.engines.workers import serving
 from stanflow.engines.workers.messages import Channel
-from stanflow.engines.workers.starting import Process, can_fork, fork, spawn
+from stanflow.engines.workers.starting import KEEP_MEMORY, Process, can_fork, fork, spawn
 from stanflow.errors import EngineError, StanflowError
 
-TICK = 0.1  # seconds between two looks at a busy worker
+TICK = 0.1  # seconds between two checks on a busy worker
 MOVE_TEMPORARY = "Set TMPDIR to a writable folder with free space."
-# By default glibc hands each gradient's temporary vectors back to the system, and asks for them
-# again at the next: half of the sampler's time on 10,000 rows. See mallopt(3).
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 _ends: weakref.WeakSet[socket.socket] = weakref.WeakSet()  # our ends of their sockets
@@ -46,32 +43,35 @@ def how_it_ended(status: int) -> str:
 
 
 class Worker:
-    """Starts at once, and imports the module `preload` while this process goes on.
+    """A worker process. It starts at once, and imports the module `preload` in the background.
 
     With `scratch`, it has a folder of its own in there, as its working and temporary folder.
     """
 
     def __init__(self, preload: str, scratch: Path | None = None) -> None:
-        self._removed: list[str] = []
+        self._folders_to_remove: list[str] = []
         environment = os.environ | KEEP_MEMORY
         if scratch:
             with explained(MOVE_TEMPORARY):
                 self.folder = Path(tempfile.mkdtemp(prefix="stanflow-", dir=scratch))
-            self._removed.append(str(self.folder))
+            self._folders_to_remove.append(str(self.folder))
             environment["TMPDIR"] = str(self.folder)
-        (ours, theirs), (held, watched) = socket.socketpair(), socket.socketpair()
-        _ends.update((ours, held))
+        (ours, theirs), (lifeline, their_lifeline) = socket.socketpair(), socket.socketpair()
+        _ends.update((ours, lifeline))
         start = fork if can_fork() else spawn
         self.process = start(
-            (theirs, watched),
-            "".join(self._removed),
+            (theirs, their_lifeline),
+            "".join(self._folders_to_remove),
             preload,
             cwd=self.folder if scratch else Path(sys.executable).parent,
             environment=environment,
         )
+        if sys.platform != "win32":  # there, the worker may not have taken over its ends yet
+            theirs.close()
+            their_lifeline.close()
         ours.settimeout(TICK)
-        self._channel, ends = Channel(ours), (ours, held, theirs, watched)
-        self.stop = weakref.finalize(self, _end, self.process, ends, self._removed)
+        self._channel, ends = Channel(ours), (ours, lifeline, theirs, their_lifeline)
+        self.stop = weakref.finalize(self, _end, self.process, ends, self._folders_to_remove)
         _workers.add(self)
 
     @property
@@ -91,12 +91,12 @@ class Worker:
         tick of a long wait. An exception from either, or Ctrl-C, ends the worker.
         """
 
-        def waiting() -> None:
+        def on_timeout() -> None:
             if sys.platform == "win32" and self.process.poll() is not None:
                 raise ConnectionResetError  # we hold its end of the socket open too
             watch()
 
-        self._channel.waiting = waiting
+        self._channel.on_timeout = on_timeout
         try:
             self._channel.send((function, arguments))
             due = time.monotonic() + TICK
@@ -112,7 +112,7 @@ class Worker:
             self.stop()
             raise
         finally:
-            self._channel.waiting = lambda: None
+            self._channel.on_timeout = lambda: None
         if answer[0] == serving.RESULT:
             result: T = answer[1]
             return result
@@ -123,7 +123,7 @@ class Worker:
 
     def keep_folder(self) -> None:
         """Leave the folder in place when the worker is stopped."""
-        self._removed.clear()
+        self._folders_to_remove.clear()
 
 
 def _end(process: Process, ends: tuple[socket.socket, ...], folders: list[str]) -> None:

@@ -49,12 +49,11 @@ def interpreter(code, data, *, cleared=True):
         mock.patch.object(budget, "SECONDS", 3),
     ):
         try:
-            made = HostedInterpreter(code, Inputs(data, SEED, fallback=True))
+            return HostedInterpreter(code, Inputs(data, SEED, fallback=True)).require_outputs()
         except CannotRunError as error:
             if "it took over" in str(error) or "its process" in str(error):
                 raise
             return None
-    return None if made.lost else made
 
 
 def compiled(code, data):

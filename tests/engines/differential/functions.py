@@ -49,7 +49,7 @@ def signatures():
     found = defaultdict(list)
     for name, arguments, returned in re.findall(r"(?m)^(\w+)\((.*)\) => (.*)$", listed):
         kinds = [kind for kind in arguments.split(", ") if kind]
-        # CmdStan 2.39 cuts `cos`, `log10` and others of an array of integers to whole numbers.
+        # test_integer_arrays.py covers the real functions of an array of integers.
         if name.endswith("_jacobian") or (arguments, returned) == ("array[] int", "array[] real"):
             continue
         if re.fullmatch(r"gp_\w+_cov", name) and kinds[-1] != "real":  # not cleared

@@ -1,33 +1,22 @@
 """What stanli may be given: the constructs on which it agrees with CmdStan in differential tests.
 
-`cleared.txt` lists the functions and types. `forms` bounds the statements. Every program is
+`cleared.txt` lists the functions and types. `forms` restricts the statements. Every program is
 held to both, whoever wrote it.
 """
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from stanflow.engines.stanli.clearance.analysis import without_unused_functions
 from stanflow.engines.stanli.clearance.forms import Obstacle, obstacles
 from stanflow.engines.stanli.clearance.overflow import overflowing
-from stanflow.engines.stanli.clearance.rewrites import reached
 from stanflow.engines.stanli.interpreter import CannotRunError
-from stanflow.language import parse
-from stanflow.language.tree import (
-    Call,
-    Collection,
-    Increment,
-    Literal,
-    Node,
-    Program,
-    Tilde,
-    Type,
-    UnsizedType,
-)
+from stanflow.language import parse, tree
+from stanflow.language.tree import Node, Program
 from stanflow.language.walk import walk
 
 
@@ -39,18 +28,16 @@ def cleared_names() -> frozenset[str]:
 
 def require_cleared(code: str, data: Mapping[str, Any]) -> None:
     """Raise CannotRunError, with its line, at the first construct that is not cleared."""
-    found = _first_obstacle(code)
-    if not found and (product := overflowing(code, data)):
-        found = product, "a product of integers may overflow, which it computes unlike CmdStan"
-    if found:
-        raise CannotRunError(f"{found[1]} (line {found[0].span.line})")
+    obstacle = _first_obstacle(code)
+    if not obstacle and (product := overflowing(code, data)):
+        obstacle = product, "a product of integers may overflow, which it computes unlike CmdStan"
+    if obstacle:
+        raise CannotRunError(f"{obstacle[1]} (line {obstacle[0].span.line})")
 
 
 @lru_cache(maxsize=256)
 def _first_obstacle(code: str) -> Obstacle | None:
-    program = parse(code)
-    blocks = replace(program, functions=())
-    program = replace(program, functions=reached(program.functions, blocks))
+    program = without_unused_functions(parse(code))
     return next(chain(_unlisted(program), obstacles(program)), None)
 
 
@@ -64,17 +51,17 @@ def _unlisted(program: Program) -> Iterator[Obstacle]:
 
 def _names_used(node: Node, known: frozenset[str]) -> list[str]:
     match node:
-        case Call(name) | Type(name) | UnsizedType(name):
+        case tree.Call(name) | tree.Type(name) | tree.UnsizedType(name):
             return [name]
-        case Tilde(_, family, _, truncation):
+        case tree.Tilde(_, family, _, truncation):
             density = f"{family}_lpmf" if f"{family}_lpmf" in known else f"{family}_lpdf"
             lower, upper = (truncation.lower, truncation.upper) if truncation else (None, None)
             tails = ["lcdf"] if upper else ["lccdf"] if lower else []
             return [density, *(f"{family}_{tail}" for tail in tails)]
-        case Increment(accumulator):
+        case tree.Increment(accumulator):
             return [accumulator]
-        case Collection("("):
+        case tree.Collection("("):
             return ["tuple"]
-        case Literal(text) if text.endswith("i"):
+        case tree.Literal(text) if text.endswith("i"):
             return ["complex"]
     return []

@@ -1,7 +1,8 @@
-"""The limits within which Stan's statements are cleared for stanli.
+"""The forms of statement that stanli 0.24 gets wrong, and is therefore not given.
 
-Each rule yields the statements that lie outside its limit. `tests/engines/test_cleared.py` has a
-program for each on which stanli 0.24 differs from CmdStan.
+Each rule yields the statements that have its form, with a reason in which "it" is stanli.
+`tests/engines/test_cleared.py` has a program that each rule refuses, and shows that stanli gets
+it wrong. `_jumps_past_integers` is the exception: no test has a program that triggers its fault.
 """
 
 from collections.abc import Iterator
@@ -9,35 +10,23 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from stanflow.derive.syntax.flow import Flow, Path, located, loops, root, written
-from stanflow.engines.stanli.clearance.rewrites import reached, scope_of
-from stanflow.language.tree import (
-    Assignment,
-    Call,
-    Declaration,
-    Expr,
-    Function,
-    Index,
-    Jump,
-    Node,
-    Program,
-    Return,
-    Slice,
-    Statement,
-    Unary,
-    Variable,
-    While,
-)
+from stanflow.engines.stanli.clearance import analysis
+from stanflow.engines.stanli.clearance.analysis import calls_rng, per_draw
+from stanflow.language import tree
+from stanflow.language.tree import Assignment, Call, Declaration, Index, Node, Program, Statement
 from stanflow.language.walk import find, names
 
 type Obstacle = tuple[Node, str]
 
 
 def obstacles(program: Program) -> Iterator[Obstacle]:
-    """Most of the faults are in stanli's optimiser, which leaves the transformed data alone."""
+    """Each statement that a rule excludes.
+
+    Most of the faults are in stanli's optimiser, which leaves the transformed data alone.
+    """
     yield from _several_length_scales(program)
     fixed = (replace(s, value=None) for s in program.transformed_data if isinstance(s, Declaration))
-    blocks = replace(program, functions=(), transformed_data=tuple(fixed))
-    optimised = replace(blocks, functions=reached(program.functions, blocks))
+    optimised = analysis.without_unused_functions(replace(program, transformed_data=tuple(fixed)))
     for rule in (
         _bare_while,
         _returns_from_while,
@@ -45,7 +34,7 @@ def obstacles(program: Program) -> Iterator[Obstacle]:
         _random_containers,
         _overlapping_slices,
         _stored_then_changed,
-        _moving_indices,
+        _parameter_dependent_indices,
     ):
         yield from rule(optimised)
 
@@ -56,17 +45,15 @@ def _bare_while(program: Program) -> Iterator[Obstacle]:
 
     That holds in the model block too, whose statements go into derived programs' outputs.
     """
-    body = program.transformed_parameters + program.model + program.generated_quantities
-    for loop in find(While, body):
-        flow = Flow(body)
+    if not (while_loops := list(find(tree.While, per_draw(program)))):
+        return
+    flow = Flow(per_draw(program))
+    reals = {d.name for d in find(Declaration, program) if d.type.name != "int"}
+    for loop in while_loops:
         read = flow.sources(loop.condition)
-        values = [own.value for name in read for own in flow.definitions.get(name, ())]
-        reals = any(d.name in read and d.type.name != "int" for d in find(Declaration, program))
-        if (
-            reals
-            or reached(program.functions, loop)
-            or any(map(_is_random, [loop.condition, *values]))
-        ):
+        values = [d.value for name in read for d in flow.definitions.get(name, ())]
+        calls_function = analysis.reachable(program.functions, loop)
+        if reals & read or calls_function or calls_rng([loop.condition, values]):
             yield loop, "it can misread a `while` loop that is not inside a function"
 
 
@@ -74,52 +61,48 @@ def _random_containers(program: Program) -> Iterator[Obstacle]:
     for call in find(Call, program if program.functions else ()):
         overloads = (function for function in program.functions if function.name == call.name)
         for function in overloads:
-            if any(_is_random(value) for value in _container_arguments(function, call)):
+            if calls_rng(_container_arguments(function, call)):
                 yield call, f"it can repeat the random draw in an argument of `{call.name}`"
 
 
-def _container_arguments(function: Function, call: Call) -> list[Node]:
+def _container_arguments(function: tree.Function, call: Call) -> list[Node]:
     pairs = zip(function.arguments, call.args, strict=False)
-    return [value for own, value in pairs if own.type.rank or own.type.name not in ("int", "real")]
-
-
-def _is_random(value: Node) -> bool:
-    return any(call.name.endswith("_rng") for call in find(Call, value))
+    return [value for arg, value in pairs if arg.type.rank or arg.type.name not in ("int", "real")]
 
 
 def _overlapping_slices(program: Program) -> Iterator[Obstacle]:
-    """`v[2:3] = v[1:2]`. To read the very place that is written is sound."""
+    """`v[2:3] = v[1:2]`. Reading exactly the elements that are written is safe."""
     for statement in find(Assignment, program):
         target, value = statement.target, statement.value
-        if any(part.lower or part.upper for part in find(Slice, target)):
-            mentions = [found for found in find(Variable, value) if found.name == root(target)]
-            if len(mentions) > sum(place == target for place in find(Index, value)):
+        if any(part.lower or part.upper for part in find(tree.Slice, target)):
+            mentions = [node for node in find(tree.Variable, value) if node.name == root(target)]
+            if len(mentions) > sum(part == target for part in find(Index, value)):
                 yield statement, "it can overwrite a slice while it still reads the same variable"
 
 
-def _moving_indices(program: Program) -> Iterator[Obstacle]:
+def _parameter_dependent_indices(program: Program) -> Iterator[Obstacle]:
     """Where such an index leaves its range, CmdStan stops, and stanli reports a divergence."""
     body = program.transformed_parameters + program.model
     integers = {d.name for d in find(Declaration, body) if d.type.name == "int"}
     if not integers:
         return
     flow = Flow(body)
-    moving = integers & flow.dependants(d.name for d in program.parameters)
-    for place in find(Index, body if moving else ()):
-        if moving & names(place.indices):
-            yield place, "an index depends on the parameters, and it would hide one out of range"
+    dependent = integers & flow.dependants(d.name for d in program.parameters)
+    for element in find(Index, body if dependent else ()):
+        if dependent & names(element.indices):
+            yield element, "an index depends on the parameters, and it would hide one out of range"
 
 
 def _returns_from_while(program: Program) -> Iterator[Obstacle]:
-    for found in find(Return, find(While, program.functions)):
-        yield found, "it can miss a `return` inside a `while` loop"
+    for statement in find(tree.Return, find(tree.While, program.functions)):
+        yield statement, "it can miss a `return` inside a `while` loop"
 
 
 def _jumps_past_integers(program: Program) -> Iterator[Obstacle]:
     for body in (program.transformed_parameters + program.model, *_function_bodies(program)):
-        arrays = {d.name for d in find(Declaration, body) if d.type.name == "int" and d.type.dims}
+        arrays = analysis.integer_arrays(body)
         for statement, path in located(body if arrays else ()):
-            if isinstance(statement, Jump) and any(
+            if isinstance(statement, tree.Jump) and any(
                 root(change.target) in arrays for change in find(Assignment, loops(path)[-1])
             ):
                 yield statement, "it can lose a change to an array of integers at this jump"
@@ -127,16 +110,15 @@ def _jumps_past_integers(program: Program) -> Iterator[Obstacle]:
 
 def _stored_then_changed(program: Program) -> Iterator[Obstacle]:
     """`for (n in 1:N) { v[2] = x[n]; m[n] = v'; }` gives every row the last `v`."""
-    outputs = program.transformed_parameters + program.model + program.generated_quantities
-    for body in (outputs, *_function_bodies(program)):
+    for body in (per_draw(program), *_function_bodies(program)):
         statements = list(located(body))
         stored = {_copied(s.value) for s, _ in statements if _sets_a_part(s)} - {None}
-        for place, (statement, path) in enumerate(statements if stored else ()):
+        for position, (statement, path) in enumerate(statements if stored else ()):
             if not isinstance(statement, Assignment | Declaration) or not statement.value:
                 continue
             name = _copied(statement.value)
             if name and (_sets_a_part(statement) or stored & written(statement)):
-                later = [s for s, _ in statements[place:]] + _in_next_turn(name, path)
+                later = [s for s, _ in statements[position:]] + _in_next_iteration(name, path)
                 if any(_sets_a_part(s) and root(s.target) == name for s in later):
                     yield statement, f"it can let a later change to `{name}` alter this copy of it"
 
@@ -145,7 +127,7 @@ def _several_length_scales(program: Program) -> Iterator[Obstacle]:
     for function in (None, *program.functions):
         for call in find(Call, function or replace(program, functions=())):
             is_covariance = call.name.startswith("gp_") and call.name.endswith("_cov")
-            if is_covariance and scope_of(program, function).rank(call.args[-1]):
+            if is_covariance and analysis.scope_of(program, function).rank(call.args[-1]):
                 yield call, f"it takes only one length scale in `{call.name}`"
 
 
@@ -153,22 +135,22 @@ def _sets_a_part(statement: Statement) -> TypeGuard[Assignment]:
     return isinstance(statement, Assignment) and isinstance(statement.target, Index)
 
 
-def _copied(value: Expr) -> str | None:
+def _copied(value: tree.Expr) -> str | None:
     """The variable whose elements `value` has, all and unchanged."""
     match value:
-        case Variable(name):
+        case tree.Variable(name):
             return name
-        case Unary("'" | "+", inner):
+        case tree.Unary("'" | "+", inner):
             return _copied(inner)
-        case Index(inner, indices) if all(index == Slice(None, None) for index in indices):
+        case Index(inner, indices) if all(index == tree.Slice(None, None) for index in indices):
             return _copied(inner)
         case Call(name, (inner,)) if name.startswith(("to_", "transpose")):
             return _copied(inner)
     return None
 
 
-def _in_next_turn(name: str, path: Path) -> list[Statement]:
-    """The statements of the loops around `path` from whose turns a variable carries over."""
+def _in_next_iteration(name: str, path: Path) -> list[Statement]:
+    """The assignments in those loops around `path` that keep `name` between iterations."""
     around = (loop for loop in loops(path) if all(d.name != name for d in find(Declaration, loop)))
     return list(find(Assignment, around))
 

@@ -1,4 +1,4 @@
-"""Products of integers that may pass 2^31 on the data at hand: only CmdStan wraps them round."""
+"""Finding products of integers that may exceed 2^31 on the data, which only CmdStan wraps."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,19 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.language import parse
-from stanflow.language.tree import (
-    Assignment,
-    Binary,
-    Call,
-    Declaration,
-    Expr,
-    For,
-    Index,
-    Literal,
-    Unary,
-    Variable,
-)
+from stanflow.language import parse, tree
+from stanflow.language.tree import Binary, Call, Expr, Index, Variable
 from stanflow.language.walk import walk
 
 _LARGEST = 2**31 - 1
@@ -27,23 +16,24 @@ _COUNTS = ("size", "num_elements", "rows", "cols")
 
 
 def overflowing(code: str, data: Mapping[str, Any]) -> Binary | None:
+    """The first such product outside the functions block, if there is one."""
     products, values = _integers(code)
-    known: dict[str, float | None] = {}
+    bounds: dict[str, float | None] = {}
 
     def largest(value: Expr) -> float | None:
-        """A bound on the size of an integer; None for a real, or where nothing tells."""
+        """A bound on the size of an integer; None for a real, or if no bound is known."""
         match value:
-            case Literal(text) if text.isdigit():
+            case tree.Literal(text) if text.isdigit():
                 return float(text)
             case Variable(name) if name in values:
-                if name not in known:
-                    known[name] = None  # a variable that is defined by itself counts its start
+                if name not in bounds:
+                    bounds[name] = None  # so `k = k * 2` does not recurse for ever
                     sizes = [np.abs(data[name]).max(initial=0)] if name in data else []
-                    known[name] = max(
+                    bounds[name] = max(
                         filter(None, [*sizes, *map(largest, values[name])]), default=0
                     )
-                return known[name]
-            case Index(inner, _) | Unary("-", inner) | Call("max" | "min" | "abs", (inner,)):
+                return bounds[name]
+            case Index(inner, _) | tree.Unary("-", inner) | Call("max" | "min" | "abs", (inner,)):
                 return largest(inner)
             case Call(name, (Variable(table),)) if name in _COUNTS and table in data:
                 return len(data[table])
@@ -63,10 +53,12 @@ def _integers(code: str) -> tuple[list[Binary], dict[str, list[Expr]]]:
         match node:
             case Binary("*"):
                 products.append(node)
-            case Declaration(kind, name, value) if kind.name == "int":
+            case tree.Declaration(kind, name, value) if kind.name == "int":
                 values.setdefault(name, []).extend(filter(None, [value]))
-            case For(name, _, upper):
+            case tree.For(name, _, upper):
                 values.setdefault(name, []).append(upper)
-            case Assignment(Variable(name) | Index(Variable(name)), "=", value) if name in values:
+            case tree.Assignment(Variable(name) | Index(Variable(name)), "=", value) if (
+                name in values
+            ):
                 values[name].append(value)
     return products, values
