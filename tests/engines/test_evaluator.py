@@ -73,7 +73,7 @@ generated quantities {
 
 
 def test_validate_gives_stancs_message():
-    with pytest.raises(ProgramError, match=r"(?s)line 1.*foo_lpdf"):
+    with pytest.raises(ProgramError, match=r"(?s)line 3.*foo_lpdf"):
         engines.validate("""
         model {
           1 ~ foo(1);

@@ -2,10 +2,22 @@
 
 from .frame import Case
 
-_DECAY = "vector decay#(real t, vector y, real rate) { return -rate * y; }"
-_OLD_DECAY = """array[] real decay#(real t, array[] real y, array[] real rate, array[] real r,
-  array[] int i) { return {-rate[1] * y[1]}; }"""
-_ROOT = "vector gap#(vector y, real to) { return y + y .* y .* y - to; }"
+_DECAY = """
+vector decay#(real t, vector y, real rate) {
+  return -rate * y;
+}
+"""
+_OLD_DECAY = """
+array[] real decay#(real t, array[] real y, array[] real rate,
+                       array[] real r, array[] int i) {
+  return {-rate[1] * y[1]};
+}
+"""
+_ROOT = """
+vector gap#(vector y, real to) {
+  return y + y .* y .* y - to;
+}
+"""
 _OLD_ROOT = """vector gap#(vector y, vector to, array[] real r, array[] int i) {
   return y + y .* y .* y - to;
 }"""
@@ -65,25 +77,69 @@ def cases():
     )
     yield Case(
         "operators",
-        """out[1] = digest(S[1] \\ w[1]) + digest((w[2]' / S[2])') + digest(w[1] ./ o[1]);
-        out[2] = digest(o[1] .^ w[1]) + digest(2 .^ w[1]) + -u[1]^2 + +u[2] + 2^-N;
-        out[3] = (-7) %/% N + (-7) % N + 7 / 2 + (p[1] != p[2]) + (N >= 3) + !N;
-        { vector[3] v = o[1]; v /= v[1]; v -= v[2]; v ./= w[1]; v .*= v[3]; out[4] = digest(v); }
-        { vector[3] v = w[1]; for (k in groups) v .*= v[k]; out[5] = digest(v); }
-        profile("timed") { out[6] = digest(S[1, groups, 2:][:, 1]); }
+        """
+        out[1] = digest(S[1] \\ w[1]) + digest((w[2]' / S[2])') + digest(w[1] ./ o[1]);
+        out[2] = digest(o[1] .^ w[1]) + digest(2 .^ w[1]) + -u[1]^2 + +u[2] + 2^(-N);
+        out[3] = -7 %/% N + -7 % N + 7 / 2 + (p[1] != p[2]) + (N >= 3) + !N;
+        {
+          vector[3] v = o[1];
+          v /= v[1];
+          v -= v[2];
+          v ./= w[1];
+          v .*= v[3];
+          out[4] = digest(v);
+        }
+        {
+          vector[3] v = w[1];
+          for (k in groups) {
+            v .*= v[k];
+          }
+          out[5] = digest(v);
+        }
+        profile("timed") {
+          out[6] = digest(S[1, groups, 2:][:, 1]);
+        }
         print("not shown ", p[1]);
-        if (N > 3) fatal_error("never");
-        if (p[2] > 1) reject("sometimes");""",
+        if (N > 3) {
+          fatal_error("never");
+        }
+        if (p[2] > 1) {
+          reject("sometimes");
+        }
+        """,
     )
     yield Case(
         "the target",
-        functions="""void add#_lp(real z) { z ~ logistic(0, 2); target += std_normal_lpdf(z); }
-        real own#_lpdf(real z, real s) { return normal_lupdf(z | 0, s); }
-        real own#_lcdf(real z, real s) { return normal_lcdf(z | 0, s); }
-        real own#_lccdf(real z, real s) { return normal_lccdf(z | 0, s); }""",
-        in_model="""add#_lp(p[1]); p[2] ~ own#(big[1]) T[-9, 9]; target += o[1];
-        w[1] ~ normal(u[1], 1) T[0, 1]; counts ~ poisson(big[2]) T[1, ];
-        { real before = target(); target += p[3]; target += (target() - before)^2; }""",
+        functions="""
+        void add#_lp(real z) {
+          z ~ logistic(0, 2);
+          target += std_normal_lpdf(z);
+        }
+
+        real own#_lpdf(real z, real s) {
+          return normal_lupdf(z | 0, s);
+        }
+
+        real own#_lcdf(real z, real s) {
+          return normal_lcdf(z | 0, s);
+        }
+
+        real own#_lccdf(real z, real s) {
+          return normal_lccdf(z | 0, s);
+        }
+        """,
+        in_model="""
+        add#_lp(p[1]);
+        p[2] ~ own#(big[1]) T[-9, 9];
+        target += o[1];
+        w[1] ~ normal(u[1], 1) T[0, 1];
+        counts ~ poisson(big[2]) T[1, ];
+        {
+          real before = target();
+          target += p[3];
+          target += (target() - before)^2;
+        }
+        """,
     )
 
 
