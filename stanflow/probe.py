@@ -1,6 +1,7 @@
-"""Running a derivation's probes on the data at hand."""
+"""Runs the small Stan programs (probes) by which `derive` measures a density on the data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,8 @@ _SCATTERED = 400
 
 @dataclass
 class EngineProbe:
+    """Evaluates probes with an engine, at the given `draws` or else at random parameter values."""
+
     program: Program
     data: Mapping[str, Any]
     seed: int
@@ -27,52 +30,52 @@ class EngineProbe:
     draws: Draws | None = None
 
     def points(self) -> Draws:
+        """The few parameter values at which densities are measured."""
         return self.draws or self._points
 
     @cached_property
     def _points(self) -> Draws:
-        """The likeliest of some random points, since far ones lose a law's mass to rounding."""
+        """The random points of highest density. At distant ones, mass is lost to rounding."""
         evaluator = self._evaluator(to_stan(replace(self.program, generated_quantities=())), {})
         spreads = np.repeat(_SPREADS, _TRIES)[:, None]
         tried = spreads * np.random.default_rng(0).uniform(-1, 1, (len(spreads), evaluator.size))
         logs = np.nan_to_num(evaluator.log_densities(tried), nan=-np.inf, neginf=-np.inf)
-        best = logs.reshape(len(_SPREADS), _TRIES).argmax(axis=1) + _TRIES * np.arange(
-            len(_SPREADS)
-        )
+        best = logs.reshape(-1, _TRIES).argmax(axis=1) + np.arange(0, len(logs), _TRIES)
         chosen = [k for k in dict.fromkeys([*best, *np.argsort(-logs)]) if np.isfinite(logs[k])]
         if len(chosen) < 2:
             raise UnmeasuredError
-        try:
+        with _unmeasured_on(EngineError):
             return evaluator.constrain(tried[chosen[:_POINTS]]) or {"": np.zeros(1)}
-        except EngineError:
-            raise UnmeasuredError from None
 
     def scattered(self) -> Draws:
+        """Parameter values of every magnitude that meet the declared constraints."""
         program = replace(
             self.program, transformed_parameters=(), model=(), generated_quantities=()
         )
         evaluator, rng = self._evaluator(to_stan(program), {}), np.random.default_rng(0)
         spreads = np.geomspace(0.1, 1e6, _SCATTERED)[:, None]
-        try:
+        with _unmeasured_on(EngineError):
             return evaluator.constrain(spreads * rng.normal(size=(_SCATTERED, evaluator.size)))
-        except EngineError:
-            raise UnmeasuredError from None
 
     def build(self, code: str, data: Mapping[str, Any]) -> Run:
+        """A function that returns the generated quantities of `code`, given extra `data`."""
         evaluator = self._evaluator(code, data)
 
         def run(draws: Draws) -> dict[str, Array]:
-            try:
+            with _unmeasured_on(EngineError):
                 return evaluator.generate(draws, draws=len(next(iter(draws.values())))).values
-            except EngineError:
-                raise UnmeasuredError from None
 
         return run
 
     def _evaluator(self, code: str, data: Mapping[str, Any]) -> engines.Evaluator:
-        try:
-            return engines.Evaluator(
-                code, {**self.data, **data}, seed=self.seed, fallback=self.fallback
-            )
-        except (DataError, EngineError, ProgramError):
-            raise UnmeasuredError from None
+        data = {**self.data, **data}
+        with _unmeasured_on(DataError, EngineError, ProgramError):
+            return engines.Evaluator(code, data, seed=self.seed, fallback=self.fallback)
+
+
+@contextmanager
+def _unmeasured_on(*errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except errors:
+        raise UnmeasuredError from None

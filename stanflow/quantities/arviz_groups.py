@@ -1,14 +1,15 @@
-"""Prior and posterior replicates and the log-likelihood as labelled groups, as ArviZ has them."""
+"""The predictive draws, log-likelihood and data of a fit, as the groups that ArviZ expects."""
 
 import warnings
-from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from stanflow.arrays import Array, Draws, by_chain
 from stanflow.derive.result import Refusal
+from stanflow.engines import Generated
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Verdict, warn
 from stanflow.problem import DEFAULT_SEED, Problem
@@ -16,41 +17,36 @@ from stanflow.quantities import terms
 from stanflow.quantities.draws import label, parameters_of, stored_name
 from stanflow.quantities.prior.draw import draw_prior
 from stanflow.quantities.replicates import simulate
-from stanflow.quantities.user_quantities import own_log_lik
+from stanflow.quantities.user_quantities import check_log_lik
 
 
 def observed_data(problem: Problem, names: list[str]) -> xr.Dataset:
     return label(problem, {name: terms.observed(problem, name) for name in names}, leading=())
 
 
-def typed(problem: Problem, values: Mapping[str, Array]) -> Draws:
+def typed(problem: Problem, simulated: Generated) -> Generated:
     """Replicates of integers as integers, unless a failed draw has left NaN among them."""
-    integers = {outcome.name for outcome in problem.outcomes if outcome.is_integer}
-
-    def is_whole(value: Array) -> bool:
-        return bool(np.all(np.abs(value) < 2**62) and np.all(value == np.rint(value)))
-
-    return {
-        k: v.astype(np.int64) if k in integers and is_whole(v) else v for k, v in values.items()
-    }
+    values = dict(simulated.values)
+    for name in values.keys() & {o.name for o in problem.outcomes if o.is_integer}:
+        if np.all(np.abs(values[name]) < 2**62) and np.all(values[name] == np.rint(values[name])):
+            values[name] = values[name].astype(np.int64)
+    return replace(simulated, values=values)
 
 
-def warn_of_failures(made: simulate.Simulated, result: str) -> None:
-    """xarray's summaries skip NaN without a word, so the draws that gave no `result` are named."""
-    if made.failed.any():
+def labelled(problem: Problem, simulated: Generated, chains: int, noun: str) -> xr.Dataset:
+    """Simulated values by chain and draw. Warns of failed draws, which xarray silently skips."""
+    failed = int(simulated.failed.sum())
+    if failed:
         warn(
-            f"{made.failed.sum():,} of {len(made.failed):,} draws gave no {result} "
-            f"({made.error}). Their rows are NaN, and the others do not stand for them.",
+            f"{failed:,} of {len(simulated.failed):,} draws gave no {noun} "
+            f"({simulated.error}). Their rows are NaN, and the others do not stand for them.",
         )
-
-
-def _replicated(problem: Problem, made: simulate.Simulated, chains: int) -> xr.Dataset:
-    warn_of_failures(made, "replicate")
-    dataset = label(problem, by_chain(typed(problem, made.values), chains))
-    return dataset.assign_attrs(failed_draws=int(made.failed.sum()), failure=made.error)
+    dataset = label(problem, by_chain(simulated.values, chains))
+    return dataset.assign_attrs(failed_draws=failed, failure=simulated.error)
 
 
 def prior_predictive(problem: Problem, *, draws: int, seed: int) -> xr.DataTree:
+    """The `prior` group and, if the outcomes can be simulated, `prior_predictive`."""
     prior = draw_prior(problem, draws, seed=seed)
     groups = {"prior": label(problem, by_chain(prior.values, 1))}
     groups["prior"].attrs = {
@@ -62,24 +58,27 @@ def prior_predictive(problem: Problem, *, draws: int, seed: int) -> xr.DataTree:
     if not prior.trusted or prior.lost:
         warn(groups["prior"].attrs["diagnostics"])
     try:
-        made = simulate.replicates(problem, prior.values, seed=seed + 1, forward=True, count=draws)
+        simulated = simulate.replicates(
+            problem, prior.values, seed=seed + 1, forward=True, count=draws
+        )
     except NotDerivableError as error:
         if problem.outcomes:
             warn(f"prior draws only, with no replicates:\n{error}")
     else:
-        groups["prior_predictive"] = _replicated(problem, made, 1)
-        groups["observed_data"] = observed_data(problem, list(made.values))
+        groups["prior_predictive"] = labelled(problem, typed(problem, simulated), 1, "replicate")
+        groups["observed_data"] = observed_data(problem, list(simulated.values))
     return xr.DataTree.from_dict(groups)
 
 
 def posterior_predictive(problem: Problem, tree: xr.DataTree, *, seed: int) -> xr.DataTree:
+    """One replicate of the outcomes for each draw of the fit, with the observed data."""
     chains, draws = _sample_shape(tree)
     parameters = parameters_of(problem, tree["posterior"])
-    made = simulate.replicates(problem, parameters, seed=seed, count=chains * draws)
-    replicated = _replicated(problem, made, chains)
+    simulated = simulate.replicates(problem, parameters, seed=seed, count=chains * draws)
+    replicated = labelled(problem, typed(problem, simulated), chains, "replicate")
     if any("likelihood" in outcome.feeds for outcome in problem.outcomes):
         replicated.attrs["conditioning"] = "one step ahead, given the observed values"
-    observed = observed_data(problem, list(made.values))
+    observed = observed_data(problem, list(simulated.values))
     return xr.DataTree.from_dict({"posterior_predictive": replicated, "observed_data": observed})
 
 
@@ -89,9 +88,9 @@ def _sample_shape(tree: xr.DataTree) -> tuple[int, int]:
 
 
 def log_likelihood(problem: Problem, tree: xr.DataTree) -> xr.Dataset:
-    """The derived terms; where they are refused, the user's own `log_lik` if nothing faults it."""
+    """The derived pointwise terms, or else the user's `log_lik` if it passes its checks."""
     if isinstance(problem.derivation.pointwise, Refusal) and "log_lik" in tree["posterior"]:
-        for finding in own_log_lik(problem, tree):
+        for finding in check_log_lik(problem, tree):
             if finding.verdict == Verdict.WARNING:
                 raise NotDerivableError(f"line {finding.line}: {finding.message} {finding.advice}")
         name = problem.outcomes[0].name if len(problem.outcomes) == 1 else "log_lik"
@@ -102,17 +101,19 @@ def log_likelihood(problem: Problem, tree: xr.DataTree) -> xr.Dataset:
 
 
 def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
-    """Elements of weight 0 or with no term, such as the start of a series, are left out."""
-    groups = {name: node.to_dataset().copy(deep=True) for name, node in tree.children.items()}
+    """A copy of the fit's tree, with every further group that can be derived.
+
+    Elements of weight 0 or with no term, such as the start of a series, are left out.
+    """
+    groups = {name: group.copy(deep=True) for name, group in _groups(tree).items()}
     with suppress(NotDerivableError):
         groups["log_likelihood"] = log_likelihood(problem, tree)
     with suppress(NotDerivableError):
-        made = posterior_predictive(problem, tree, seed=DEFAULT_SEED)
-        groups |= {name: node.to_dataset() for name, node in made.children.items()}
+        groups |= _groups(posterior_predictive(problem, tree, seed=DEFAULT_SEED))
     with suppress(NotDerivableError), warnings.catch_warnings(action="ignore"):
-        made = prior_predictive(problem, draws=1000, seed=DEFAULT_SEED)
-        if made["prior"].attrs["trusted"]:
-            groups |= {name: node.to_dataset() for name, node in made.children.items()}
+        prior_tree = prior_predictive(problem, draws=1000, seed=DEFAULT_SEED)
+        if prior_tree["prior"].attrs["trusted"]:
+            groups |= _groups(prior_tree)
     with suppress(NotDerivableError):
         statements = terms.totals(problem, parameters_of(problem, tree["posterior"])).prior
         shares: Draws = {}
@@ -123,20 +124,7 @@ def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
             groups["log_prior"] = label(problem, by_chain(shares, _sample_shape(tree)[0]))
     with suppress(NotDerivableError):
         groups.setdefault("observed_data", observed_data(problem, list(terms.layout(problem))))
-        # Under a multivariate density, an element may count in another element's term.
-        drawn = {o.name: o.shares_terms for o in problem.outcomes}
-        pointwise = not isinstance(problem.derivation.pointwise, Refusal)
-        for name, layout in terms.layout(problem).items():
-            counted = layout.modelled & (layout.weight != 0) if pointwise else layout.modelled
-            for group in (
-                "log_likelihood",
-                "observed_data",
-                "posterior_predictive",
-                "prior_predictive",
-            ):
-                kept = counted | (drawn.get(name, False) & (group != "log_likelihood"))
-                if stored_name(name) in groups.get(group, ()) and not kept.all():
-                    groups[group] = _modelled(groups[group], stored_name(name), kept)
+        _drop_uncounted(problem, groups)
     constant = {k: np.asarray(v) for k, v in problem.data.items() if np.ndim(v) and np.size(v)}
     observed = groups.get("observed_data", ())
     others = {k: v for k, v in constant.items() if stored_name(k) not in observed}
@@ -146,12 +134,33 @@ def to_arviz(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
     return result
 
 
-def _modelled(group: xr.Dataset, name: str, modelled: Array) -> xr.Dataset:
+def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {name: node.to_dataset() for name, node in tree.children.items()}
+
+
+def _drop_uncounted(problem: Problem, groups: dict[str, xr.Dataset]) -> None:
+    """Under a multivariate density an element may count in another's term, so its value stays."""
+    pointwise = not isinstance(problem.derivation.pointwise, Refusal)
+    for outcome in problem.outcomes:
+        name, layout = stored_name(outcome.name), terms.layout(problem)[outcome.name]
+        counted = layout.counted if pointwise else layout.modelled
+        for group in (
+            "log_likelihood",
+            "observed_data",
+            "posterior_predictive",
+            "prior_predictive",
+        ):
+            kept = counted | (outcome.shares_terms and group != "log_likelihood")
+            if name in groups.get(group, ()) and not kept.all():
+                groups[group] = _select(groups[group], name, kept)
+
+
+def _select(group: xr.Dataset, name: str, keep: Array) -> xr.Dataset:
     variable = group[name]
     leading = [dim for dim in ("chain", "draw") if dim in variable.dims]
-    if variable.shape[len(leading) :] != modelled.shape or not modelled.ndim:
+    if variable.shape[len(leading) :] != keep.shape or not keep.ndim:
         return group
     dim = f"{name}_observation"
-    values = variable.values[..., modelled]
-    kept = xr.DataArray(values, dims=(*leading, dim), coords={dim: np.flatnonzero(modelled) + 1})
+    values = variable.values[..., keep]
+    kept = xr.DataArray(values, dims=(*leading, dim), coords={dim: np.flatnonzero(keep) + 1})
     return group.drop_vars(name).assign({name: kept})

@@ -11,26 +11,22 @@ from stanflow.problem import Problem
 from stanflow.quantities.certificates.results import IDENTITIES, Result
 from stanflow.quantities.kinds import Law, laws
 
+# Each derived program's use, and the identity that a fit must meet before its result is given out.
 _USES = {
-    "totals": "log prior and total log-likelihood",
-    "pointwise": "pointwise log-likelihood",
-    "replicates": "replicates",
-    "expected": "expected values",
-    "prior_only": "prior draws",
-    "masked": "k-fold and refits",
-}
-_CERTIFIED = {
-    "totals": Result.TOTALS,
-    "pointwise": Result.POINTWISE,
-    "replicates": Result.REPLICATES,
-    "expected": Result.EXPECTED,
-    "masked": Result.MASKED,
+    "totals": ("log prior and total log-likelihood", IDENTITIES[Result.TOTALS]),
+    "pointwise": ("pointwise log-likelihood", IDENTITIES[Result.POINTWISE]),
+    "replicates": ("replicates", IDENTITIES[Result.REPLICATES]),
+    "expected": ("expected values", IDENTITIES[Result.EXPECTED]),
+    "prior_only": ("prior draws", ""),
+    "masked": ("k-fold and refits", IDENTITIES[Result.MASKED]),
 }
 _GENERATED = "// Derived by stanflow"
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """The result of `Model.explain()`: the data, outcomes, priors and derived programs."""
+
     problem: Problem
 
     @property
@@ -40,7 +36,7 @@ class Explanation:
         return {name: text for name, text in derived.items() if isinstance(text, str)}
 
     def emit(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write the derived programs, replacing no file but one written the same way."""
+        """Write the derived programs. Only files that stanflow wrote are overwritten."""
         paths = {Path(folder, f"{name}.stan"): text for name, text in self.programs.items()}
         for path in paths:
             if path.exists() and not path.read_bytes().startswith(_GENERATED.encode()):
@@ -57,28 +53,13 @@ class Explanation:
             "program": self.problem.source.name,
             "data": dict(binding.described),
             "notes": list(binding.notes),
-            "outcomes": [
-                {
-                    "name": o.name,
-                    "line": o.span.line,
-                    "families": list(o.families),
-                    "kind": str(law.kind),
-                    "notes": _notes(law),
-                    "vouched": o.vouched,
-                }
-                for law in laws(self.problem).values()
-                for o in [law.outcome]
-            ],
+            "outcomes": [_outcome_record(law) for law in laws(self.problem).values()],
             "priors": [
                 {"parameters": list(p.parameters), "statement": p.text, "line": p.span.line}
                 for p in derivation.priors
             ],
             "flat": list(derivation.flat),
-            "derived": {
-                name: _refused(text) if isinstance(text, Refusal) else _available(name)
-                for name in _USES
-                for text in [derived[name]]
-            },
+            "derived": {name: _status(derived[name], check) for name, (_, check) in _USES.items()},
             "warnings": [_refused(warning) for warning in derivation.warnings],
         }
 
@@ -88,24 +69,18 @@ class Explanation:
         sections = {
             "Data": [f"{k:<{width}}  {v}" for k, v in problem.binding.described.items()]
             + list(problem.binding.notes),
-            "Outcomes": [
-                f"line {o.span.line}: {o.transform or o.name} ~ "
-                + "; ".join([", ".join(o.families) or "a density written by hand", *_notes(law)])
-                for law in laws(problem).values()
-                for o in [law.outcome]
-            ],
+            "Outcomes": [_outcome_line(law) for law in laws(problem).values()],
             "Priors": [f"line {p.span.line}: {p.text}" for p in derivation.priors]
             + [f"{name}: no statement, so flat" for name in derivation.flat],
             "Derived": [],
         }
         refused: dict[Refusal, list[str]] = {}
-        for name, use in _USES.items():
+        for name, (use, identity) in _USES.items():
             text = derivation.programs()[name]
             if isinstance(text, Refusal):
                 refused.setdefault(text, []).append(use)
             else:
-                proof = _identity(name)
-                sections["Derived"].append(f"{use}, if on the fit {proof}" if proof else use)
+                sections["Derived"].append(f"{use}, if on the fit {identity}" if identity else use)
         sections["Derived"] += [
             f"the law of {o.name}: {o.vouched}" for o in problem.outcomes if o.vouched
         ]
@@ -120,18 +95,32 @@ class Explanation:
     __repr__ = __str__
 
 
-def _identity(program: str) -> str:
-    """What must hold on a fit before the results of a derived program are handed out."""
-    return IDENTITIES[_CERTIFIED[program]] if program in _CERTIFIED else ""
-
-
-def _available(program: str) -> dict[str, Any]:
-    return {"available": True} | ({"identity": words} if (words := _identity(program)) else {})
+def _status(program: str | Refusal, identity: str) -> dict[str, Any]:
+    if isinstance(program, Refusal):
+        return _refused(program)
+    return {"available": True} | ({"identity": identity} if identity else {})
 
 
 def _refused(refusal: Refusal) -> dict[str, Any]:
     where = {"file": refusal.span.file, "line": refusal.span.line}
     return {"available": False, **where, "reason": refusal.reason, "remedy": refusal.remedy}
+
+
+def _outcome_record(law: Law) -> dict[str, Any]:
+    return {
+        "name": law.outcome.name,
+        "line": law.outcome.span.line,
+        "families": list(law.outcome.families),
+        "kind": str(law.kind),
+        "notes": _notes(law),
+        "vouched": law.outcome.vouched,
+    }
+
+
+def _outcome_line(law: Law) -> str:
+    outcome, families = law.outcome, ", ".join(law.outcome.families) or "a density written by hand"
+    variate = outcome.transform or outcome.name
+    return "; ".join([f"line {outcome.span.line}: {variate} ~ {families}", *_notes(law)])
 
 
 def _notes(law: Law) -> list[str]:

@@ -1,4 +1,6 @@
-"""The one place that decides an outcome's kind, from the law that is in force on these data."""
+"""Decides each outcome's kind (count, ordinal, angle, ...) from the distribution it has on these
+data.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,7 +22,7 @@ _ROUNDING = 0.01  # of a turn: angles and their bounds are written as 3.14 or 6.
 
 
 class Kind(StrEnum):
-    """Where several laws are in force, as in a mixture, the earliest of their kinds holds."""
+    """A kind of outcome. Where several apply, as in a mixture, the one listed first holds."""
 
     CIRCULAR = "circular"
     NOMINAL = "nominal"
@@ -53,6 +55,7 @@ class Circle:
     period: float
 
     def wrap(self, angles: Array) -> Array:
+        """The same angles, written on this interval."""
         return np.asarray(self.start + (angles - self.start) % self.period)
 
     def turn(self, angles: Array) -> Array:
@@ -64,9 +67,11 @@ class Circle:
         return np.asarray(self.vectors(angles).mean(axis=axis))
 
     def vectors(self, angles: Array) -> Array:
+        """The angles as complex numbers of length 1."""
         return np.asarray(np.exp(1j * (TURN / self.period) * angles))
 
     def direction(self, resultant: Array) -> Array:
+        """The mean direction, which is the angle of the resultant."""
         return self.wrap(np.angle(resultant) * self.period / TURN)
 
     def sd(self, resultant: Array) -> Array:
@@ -81,12 +86,13 @@ class Circle:
 
 @dataclass(frozen=True, eq=False)
 class Law:
-    """What these data make of an outcome.
+    """An outcome's kind on these data, with its categories, trials or range of angles.
 
-    `outcome` is narrowed to the clauses that they reach, which stand at `spans`; there are none if
-    its likelihood is switched off. `labels` name the categories, or the parts of a composition.
-    `codes` are the outcome's own values for the categories: 0 is the first under `y + 1 ~ ...`.
-    `circle` is on the outcome's own scale, and `scaled_circle` on that of its transform.
+    `outcome` keeps only the clauses that the data reach, and `spans` are their positions in the
+    source; there are none if its likelihood is switched off. `labels` name the categories, or the
+    parts of a composition. `codes` are the outcome's values for the categories: under `y + 1 ~ ...`
+    the first is 0. `circle` is on the scale of the outcome, and `scaled_circle` on that of its
+    transform.
     """
 
     outcome: Outcome
@@ -103,7 +109,7 @@ class Law:
         return self.kind in (Kind.NOMINAL, Kind.ORDINAL)
 
     def unscaled(self) -> "Law":
-        """The law of the outcome itself, where the model describes a transform of it."""
+        """The same for the outcome itself, where the model describes a transform of it."""
         if not self.outcome.transform:
             return self
         plain = Kind.COUNT if self.outcome.discrete else Kind.CONTINUOUS
@@ -112,42 +118,45 @@ class Law:
 
 
 def laws(problem: Problem) -> dict[str, Law]:
-    """The law of each outcome."""
+    """The kind of each outcome, by name."""
 
     def read() -> dict[str, Law]:
         code = problem.derivation.in_force
-        known = isinstance(code, Refusal) or all(map(_needs_no_data, problem.outcomes))
-        marks: dict[str, Array] = {}
-        with suppress(EngineError):  # then no clause can be ruled out
-            marks = marks if known else terms.evaluate_once(problem, code)
-        return {outcome.name: _law(problem, outcome, marks) for outcome in problem.outcomes}
+        outputs: dict[str, Array] = {}
+        if not (isinstance(code, Refusal) or all(map(_needs_no_data, problem.outcomes))):
+            with suppress(EngineError):  # then no clause can be ruled out
+                outputs = terms.evaluate_once(problem, code)
+        return {outcome.name: _law(problem, outcome, outputs) for outcome in problem.outcomes}
 
     return problem.cache.get("laws", read)
 
 
 def _needs_no_data(outcome: Outcome) -> bool:
-    """Whether the law is the same on any data, and has neither trials nor categories to count."""
+    """Whether the distribution is the same on any data, with no trials or categories to count."""
     counted = {Kind.SUCCESSES, Kind.NOMINAL, Kind.ORDINAL} & {*map(_KIND_OF.get, outcome.families)}
     return outcome.regular and not counted
 
 
-def _law(problem: Problem, outcome: Outcome, marks: dict[str, Array]) -> Law:
+def _law(problem: Problem, outcome: Outcome, outputs: dict[str, Array]) -> Law:
+    """`outputs` say which clauses the data reach, and the largest value each element can take."""
     stem = problem.derivation.prefix + outcome.name
-    reached = marks.get(f"{stem}_in_force", np.ones(len(outcome.clauses)))
+    reached = outputs.get(f"{stem}_in_force", np.ones(len(outcome.clauses)))
     clauses = [clause for clause, mark in zip(outcome.clauses, reached, strict=True) if mark != 0]
     spans = tuple(dict.fromkeys(clause.span for clause in clauses))
     outcome = _narrowed(outcome, clauses) if clauses else outcome
-    kind = min((_kind(problem, outcome, c) for c in _telling(outcome)), key=list(Kind).index)
-    most = marks.get(f"{stem}_most", np.array(np.nan))
+    kind = min(
+        (_kind(problem, outcome, c) for c in _decisive_clauses(outcome)), key=list(Kind).index
+    )
+    largest = outputs.get(f"{stem}_most", np.array(np.nan))
     law = Law(outcome, kind, spans)
     if kind == Kind.SUCCESSES:
-        if not marks or np.isnan(most[terms.layout(problem)[outcome.name].modelled]).any():
+        if not outputs or np.isnan(largest[terms.layout(problem)[outcome.name].modelled]).any():
             return replace(law, kind=Kind.COUNT)
-        if np.all(most[~np.isnan(most)] == 1):
+        if np.all(largest[~np.isnan(largest)] == 1):
             return replace(law, kind=Kind.BINARY)
-        return replace(law, trials=most)
+        return replace(law, trials=largest)
     if law.is_categorical:
-        return _with_categories(problem, law, most)
+        return _with_categories(problem, law, largest)
     if kind == Kind.COMPOSITION:
         axis = problem.binding.axes(outcome.declaration)[-1]
         parts = problem.binding.coordinates(axis, terms.observed(problem, outcome.name).shape[-1])
@@ -156,6 +165,7 @@ def _law(problem: Problem, outcome: Outcome, marks: dict[str, Array]) -> Law:
 
 
 def _narrowed(outcome: Outcome, clauses: list[Clause]) -> Outcome:
+    """The outcome as if the program had only these clauses."""
     if len(clauses) == len(outcome.clauses):
         return outcome
     read = {name for clause in clauses for name in clause.predictors}
@@ -171,30 +181,31 @@ def _narrowed(outcome: Outcome, clauses: list[Clause]) -> Outcome:
     )
 
 
-def _telling(outcome: Outcome) -> list[Clause]:
-    """A term written by hand, or a density of a test as in a hurdle, only weighs the others."""
+def _decisive_clauses(outcome: Outcome) -> list[Clause]:
+    """The clauses that decide the kind.
+
+    A hand-written term, or the density of a condition as in a hurdle model, only weights the rest.
+    """
     named = [clause for clause in outcome.clauses if clause.family]
     return [c for c in named if c.of_outcome or c.transform] or named or list(outcome.clauses)
 
 
 def _kind(problem: Problem, outcome: Outcome, clause: Clause) -> Kind:
-    """By Stan's distribution; a law that has none behind it goes by its range and its use."""
+    """The kind of the built-in distribution; without one, the outcome's bounds and uses decide."""
     plain = Kind.COUNT if outcome.discrete else Kind.CONTINUOUS
     if clause.built_on:
         kind = min((_KIND_OF.get(name, plain) for name in clause.built_on), key=list(Kind).index)
         if kind in (Kind.NOMINAL, Kind.ORDINAL) and _recoding(problem, outcome, clause.transform):
             return kind
-        # The law of `2 * y`, or of `y > 0`, has codes or trials that are not those of `y`.
+        # The categories or trials of `2 * y`, or of `y > 0`, are not those of `y`.
         coded = kind in (Kind.NOMINAL, Kind.ORDINAL, Kind.SUCCESSES, Kind.BINARY)
-        if coded and not (outcome.discrete and clause.of_outcome):
-            return plain
-        return kind
+        return plain if coded and not (outcome.discrete and clause.of_outcome) else kind
     lower, upper = _bounds(problem, outcome)
     if outcome.discrete:
         readings = {reading for each in outcome.clauses for reading in each.readings}
-        ranged = lower == 1 and upper < np.inf and readings != {Reading.AMOUNT}
-        picks = lower in (1, -np.inf) and readings == {Reading.CODE}
-        if outcome.name in problem.binding.indexes or ranged or picks:
+        bounded = lower == 1 and upper < np.inf and readings != {Reading.AMOUNT}
+        is_index = lower in (1, -np.inf) and readings == {Reading.CODE}
+        if outcome.name in problem.binding.indexes or bounded or is_index:
             return Kind.NOMINAL
         return Kind.BINARY if (lower, upper) == (0, 1) else plain
     if abs(upper - lower - TURN) < _ROUNDING and not outcome.transform:
@@ -224,9 +235,12 @@ def _recoding(problem: Problem, outcome: Outcome, transform: str | None) -> tupl
     return (int(steps.pop()), int(at[0] or 0)) if steps in ({1}, {-1}) else None
 
 
-def _with_categories(problem: Problem, law: Law, most: Array) -> Law:
-    """The table's labels, or else the codes. A law with a cutpoint between each two is ordinal."""
-    outcome, binding, known = law.outcome, problem.binding, most[~np.isnan(most)]
+def _with_categories(problem: Problem, law: Law, largest: Array) -> Law:
+    """Label the categories from the table, or else by their codes.
+
+    The outcome is ordinal if its distribution has a cutpoint between each pair of categories.
+    """
+    outcome, binding, known = law.outcome, problem.binding, largest[~np.isnan(largest)]
     feed, upper = binding.feeds.get(outcome.name), _bounds(problem, outcome)[1]
     named = binding.labels.get(binding.indexes.get(outcome.name, ""), feed.levels if feed else ())
     sign, shift = _recoding(problem, outcome, outcome.transform) or (1, 0)
@@ -248,21 +262,21 @@ def _with_categories(problem: Problem, law: Law, most: Array) -> Law:
 def _on_circle(problem: Problem, law: Law) -> Law:
     outcome = law.outcome
     layout = terms.layout(problem)[outcome.name]
-    own, bounds = layout.observed[layout.modelled], _bounds(problem, outcome)
-    if not (outcome.transform and own.size):
-        circle = _circle(own, TURN, *bounds)
+    angles, bounds = layout.observed[layout.modelled], _bounds(problem, outcome)
+    if not (outcome.transform and angles.size):
+        circle = _circle(angles, TURN, *bounds)
         return replace(law, circle=circle, scaled_circle=circle)
     slopes = np.exp(layout.log_jacobian[layout.modelled])
     linear = np.allclose(slopes, slopes[0])
     return replace(
         law,
-        circle=_circle(own, float(f"{TURN / slopes[0]:.13g}"), *bounds) if linear else None,
+        circle=_circle(angles, float(f"{TURN / slopes[0]:.13g}"), *bounds) if linear else None,
         scaled_circle=_circle(layout.scaled[layout.modelled], TURN, -np.inf, np.inf),
     )
 
 
 def _circle(angles: Array, period: float, lower: float, upper: float) -> Circle:
-    """The first interval that holds the data: declared, about 0, from 0, or about their middle."""
+    """The first interval that holds the data: the declared one, around 0, from 0, or centred."""
     low, high = (angles.min(), angles.max()) if angles.size else (0, 0)
     slack = _ROUNDING * period / TURN
     starts = [-period / 2, 0.0] if period == TURN else [0.0, -period / 2]

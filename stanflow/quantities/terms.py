@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from stanflow import engines
 from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.problem import Problem
@@ -18,13 +17,15 @@ _DRAWS_AT_ONCE = 200  # small arrays are reused and stay in the processor's cach
 
 @dataclass(frozen=True)
 class Layout:
-    """An outcome's values and, in the shape of its log-likelihood, what each term is.
+    """An outcome's values, and what each term of its pointwise log-likelihood stands for.
 
-    `scaled` is on the scale that the model describes, such as log(y); adding `log_jacobian` to a
-    term gives the density of the outcome itself. `sites` counts the times that an observation
-    is described. `censored` is -1 or 1 where a term is a left or right tail, and `mass` is true
-    where it is a probability and not a density. `weight` is what multiplies it. A tail that is
-    no mass has another term beside it, such as a hazard, so whether it is censored is not known.
+    `scaled` holds the values on the scale that the model describes, such as log(y). The other
+    arrays have the shape of the log-likelihood. Adding `log_jacobian` to a term gives the log
+    density of the outcome itself. `sites` counts the statements that describe an observation.
+    `censored` is -1 or 1 where a term is a left or right tail probability, and `mass` is true where
+    it is a probability and not a density. `weight` multiplies the term. A tail for which `mass` is
+    false has another term beside it, such as a hazard, so it is not known whether that observation
+    is censored.
     """
 
     observed: Array
@@ -37,7 +38,13 @@ class Layout:
 
     @property
     def modelled(self) -> Array:
+        """Which observations have a term."""
         return np.asarray(self.sites > 0)
+
+    @property
+    def counted(self) -> Array:
+        """Which observations have a term, and a weight other than 0."""
+        return np.asarray(self.modelled & (self.weight != 0))
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,11 @@ class Totals:
     likelihood: Array
 
 
+def spaced(length: int, most: int) -> Array:
+    """At most `most` evenly spaced indices below `length`, the first and last among them."""
+    return np.unique(np.linspace(0, length - 1, most).astype(int))
+
+
 def evaluate_once(problem: Problem, code: str | Refusal) -> dict[str, Array]:
     """The outputs of a derived program that do not depend on the parameters."""
     evaluator = problem.evaluator(code)
@@ -56,7 +68,13 @@ def evaluate_once(problem: Problem, code: str | Refusal) -> dict[str, Array]:
     return {name: values[name][0] for name in evaluator.generated}
 
 
+def is_covered(problem: Problem, coverage: str | Refusal) -> bool:
+    """Whether the `coverage` program counts exactly one prior for each element that is drawn."""
+    return all(np.all(times == 1) for times in evaluate_once(problem, coverage).values())
+
+
 def layout(problem: Problem) -> dict[str, Layout]:
+    """The layout of each outcome, by name."""
     code = problem.require(problem.derivation.layout)
 
     def read() -> dict[str, Layout]:
@@ -71,6 +89,16 @@ def observed(problem: Problem, name: str) -> Array:
     """An outcome's values, whether they are given or computed in `transformed data`."""
     given = name in problem.data
     return np.asarray(problem.data[name]) if given else layout(problem)[name].observed
+
+
+def with_values(problem: Problem, values: Mapping[str, Array]) -> Problem:
+    """The problem with other `values` for some data variables, in their declared shape and type."""
+    data = {}
+    for name, value in values.items():
+        value = value.reshape(observed(problem, name).shape)
+        value = value.astype(int) if problem.declarations[name].type.name == "int" else value
+        data[name] = value if value.ndim else value.item()
+    return problem.with_data(**data)
 
 
 def _layout(problem: Problem, outcome: Outcome, values: Mapping[str, Array]) -> Layout:
@@ -98,6 +126,7 @@ def _layout(problem: Problem, outcome: Outcome, values: Mapping[str, Array]) -> 
 
 
 def totals(problem: Problem, draws: Mapping[str, Array]) -> Totals:
+    """The log prior and the total log-likelihood at each draw."""
     derivation = problem.derivation
     values = problem.evaluator(derivation.totals).generate(draws, draws=count(draws)).values
     prior = values[f"{derivation.prefix}log_prior"][:, : len(derivation.priors)]
@@ -105,20 +134,19 @@ def totals(problem: Problem, draws: Mapping[str, Array]) -> Totals:
 
 
 def log_jacobian(problem: Problem, points: Array) -> Array:
-    """That of the declared constraints, at unconstrained points."""
+    """The log Jacobian of the parameters' declared constraints, at unconstrained points."""
     return problem.evaluator(problem.derivation.jacobian).log_densities(points)
-
-
-def _pointwise_evaluator(problem: Problem) -> engines.Evaluator:
-    return problem.cache.get("pointwise", lambda: problem.evaluator(problem.derivation.pointwise))
 
 
 def pointwise(problem: Problem, draws: Mapping[str, Array], *, on: Problem | None = None) -> Draws:
     """Each outcome's log-likelihood, `(draws, ...)`; zero where an element has no term.
 
-    `on` is the same problem with other values for its outcomes, whose layout is then not needed.
+    If `on` is given, the terms are evaluated on its data. It must be the same problem with other
+    values for the outcomes, and its own layout is then never computed.
     """
-    values = _pointwise_evaluator(on or problem).generate(draws, draws=count(draws)).values
+    source = on or problem
+    evaluator = source.cache.get("pointwise", lambda: source.evaluator(source.derivation.pointwise))
+    values = evaluator.generate(draws, draws=count(draws)).values
     prefix = problem.derivation.prefix
     return {
         name: values.get(f"{prefix}{name}_log_lik", np.zeros((count(draws), *shape.sites.shape)))
@@ -136,8 +164,8 @@ def pointwise_blocks(
 ) -> Iterator[Array]:
     """The log-likelihood of the observations `which` (sorted) or of all, in `(draws, size)` blocks.
 
-    It is computed draw by draw but wanted observation by observation, so what does not fit in
-    memory is turned round in a temporary file.
+    It is computed draw by draw but needed observation by observation, so a matrix that does not fit
+    in memory is transposed through a temporary file.
     """
     problem.require(problem.derivation.pointwise)
     widths = [shape.sites.size for shape in layout(problem).values()]

@@ -23,11 +23,13 @@ COMPARED_DRAWS = 40
 def _about(
     problem: Problem, name: str, verdict: Verdict, message: str, advice: str = ""
 ) -> Finding:
+    """A finding at the declaration of the generated quantity `name`."""
     span = problem.declarations[name].span
     return Finding(f"own {name}", verdict, message, advice, span.line, span.file)
 
 
 def failed_quantities(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
+    """Warn if the generated quantities block failed in some draws."""
     declared = (s for s in problem.program.generated_quantities if isinstance(s, Declaration))
     names = [d.name for d in declared if stored_name(d.name) in tree["posterior"].data_vars]
     rows = [np.asarray(tree["posterior"][stored_name(name)]) for name in names]
@@ -44,33 +46,35 @@ def failed_quantities(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
         )
 
 
-def own_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
-    """The user's `log_lik` against the derived terms, or against their total."""
+def check_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
+    """Compare the user's `log_lik` with the derived terms, or else with their total."""
     if "log_lik" not in tree["posterior"]:
         return
     draws = parameters_of(problem, tree["posterior"])
-    own = np.asarray(tree["posterior"]["log_lik"])
-    own = own.reshape(own.shape[0] * own.shape[1], -1)
-    if len(unset := np.flatnonzero(np.isnan(own).all(axis=0)) + 1):
+    written = np.asarray(tree["posterior"]["log_lik"])
+    written = written.reshape(written.shape[0] * written.shape[1], -1)
+    if len(unset := np.flatnonzero(np.isnan(written).all(axis=0)) + 1):
         listed = ", ".join(map(str, unset[:5])) + (", ..." if len(unset) > 5 else "")
-        message = f"Your log_lik is never set at {len(unset)} of {own.shape[1]} elements: {listed}."
+        message = (
+            f"Your log_lik is never set at {len(unset)} of {written.shape[1]} elements: {listed}."
+        )
         yield _about(problem, "log_lik", Verdict.WARNING, message, "Check the index in its loop.")
         return
     if isinstance(problem.derivation.totals, Refusal):
         return
-    rows = np.flatnonzero(~np.isnan(own).any(axis=1))[:: max(1, len(own) // COMPARED_DRAWS)]
-    own, draws = own[rows], take(draws, rows)
-    ours, theirs = terms.totals(problem, draws).likelihood, own.sum(axis=1)
+    rows = np.flatnonzero(~np.isnan(written).any(axis=1))[:: max(1, len(written) // COMPARED_DRAWS)]
+    written, draws = written[rows], take(draws, rows)
+    derived, user = terms.totals(problem, draws).likelihood, written.sum(axis=1)
     if not isinstance(problem.derivation.pointwise, Refusal):
         each = np.concatenate(list(terms.pointwise_blocks(problem, draws, size=10**6)), axis=1)
-        if each.shape == own.shape:
-            ours, theirs = np.sort(each), np.sort(own)
-    if np.allclose(ours, theirs, rtol=1e-4, atol=1e-4):
+        if each.shape == written.shape:
+            derived, user = np.sort(each), np.sort(written)
+    if np.allclose(derived, user, rtol=1e-4, atol=1e-4):
         message = f"Your log_lik agrees with the model block, at the {len(rows)} draws compared."
         yield _about(problem, "log_lik", Verdict.PASS, message)
         return
-    shifted = np.allclose(ours - theirs, (ours - theirs)[:1], atol=1e-4 * np.abs(ours).max())
-    sums = [float(np.mean(v.reshape(len(v), -1).sum(axis=1))) for v in (theirs, ours)]
+    shifted = np.allclose(derived - user, (derived - user)[:1], atol=1e-4 * np.abs(derived).max())
+    sums = [float(np.mean(v.reshape(len(v), -1).sum(axis=1))) for v in (user, derived)]
     yield _about(
         problem,
         "log_lik",
@@ -81,30 +85,33 @@ def own_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
     )
 
 
-def own_y_rep(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
-    """The user's replicates and ours, from the same draws, must be exchangeable."""
-    own = {y: name for y, name in own_replicates(problem).items() if name in tree["posterior"]}
-    if not own or isinstance(problem.derivation.replicates, Refusal):
+def check_y_rep(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
+    """Test that the user's replicates are exchangeable with derived ones from the same draws.
+
+    Two sign tests compare them, one for location and one for spread.
+    """
+    names = {y: name for y, name in own_replicates(problem).items() if name in tree["posterior"]}
+    if not names or isinstance(problem.derivation.replicates, Refusal):
         return
     draws = parameters_of(problem, tree["posterior"])
-    rows = np.unique(np.linspace(0, count(draws) - 1, 200).astype(int))
+    rows = terms.spaced(count(draws), 200)
     try:
         first, second = (
             simulate.replicates(problem, take(draws, rows), seed=seed).values for seed in (1, 2)
         )
     except NotDerivableError:
         return
-    for outcome, name in own.items():
-        theirs = np.asarray(tree["posterior"][name])
-        theirs = theirs.reshape(-1, *theirs.shape[2:])[rows]
+    for outcome, name in names.items():
+        user = np.asarray(tree["posterior"][name])
+        user = user.reshape(-1, *user.shape[2:])[rows]
         if circle := laws(problem)[outcome].circle:
-            theirs = circle.wrap(theirs)
+            user = circle.wrap(user)
         a, b = first[outcome], second[outcome]
-        worst = 0.0
-        for signs in (np.sign(theirs - a), np.sign(np.abs(theirs - b) - np.abs(a - b))):
+        largest_z = 0.0
+        for signs in (np.sign(user - a), np.sign(np.abs(user - b) - np.abs(a - b))):
             by_draw = np.nansum(signs.reshape(len(rows), -1), axis=1)
-            worst = max(worst, abs(by_draw.sum()) / np.sqrt(max(1.0, np.sum(by_draw**2))))
-        if worst > 4.5:
+            largest_z = max(largest_z, abs(by_draw.sum()) / np.sqrt(max(1.0, np.sum(by_draw**2))))
+        if largest_z > 4.5:
             message = (
                 f"Your {name} does not follow the distribution of {outcome} in the model block."
             )

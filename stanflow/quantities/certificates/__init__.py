@@ -1,1 +1,1 @@
-"""Identities that a derived result must meet, on the user's own program, before it is used."""
+"""Tests that a derived result meets a known identity on the fit, before the result is used."""

@@ -1,4 +1,4 @@
-"""Other values for some observations, which the program is likely to accept."""
+"""Perturbations of some observations, chosen so that the program is likely to accept them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,45 +12,60 @@ from stanflow.quantities.certificates.trial import Trial
 
 
 def rearranged(values: Array, rows: Array) -> list[Array]:
-    """The values of `rows` passed round among them, which keeps summaries such as `mean(y)`."""
+    """`values` with these `rows` permuted, which keeps summaries such as `mean(y)`."""
     order = rows[np.lexsort(values[rows].T)]
     return _put(values, order, [values[np.roll(order, len(order) // 2)]])
 
 
 def altered(values: Array, rows: Array) -> list[Array]:
-    """Ways to move `rows` alone: down, as a count within its trials can go, or up, or over."""
-    own = values[rows]
+    """Candidate copies of `values` in which only `rows` change, the safest first.
+
+    The first moves them down, which keeps a count within its trials. Later ones move them up, or
+    give them their neighbours' values.
+    """
+    current = values[rows]
     least, most = values.min(axis=0), values.max(axis=0)
     if values.dtype.kind != "f":
-        ways = [np.maximum(own - 1, least), np.minimum(own + 1, most), own - 1, own + 1]
-        ways += [np.maximum(own - 1, own.min(axis=0, initial=most.max()))]  # above a missing code
+        candidates = [
+            np.maximum(current - 1, least),
+            np.minimum(current + 1, most),
+            current - 1,
+            current + 1,
+        ]
+        candidates += [
+            np.maximum(current - 1, current.min(axis=0, initial=most.max()))
+        ]  # above a missing code
     else:
-        ways = [own + 0.3 * (end - own) for end in (least, most, np.zeros_like(own), own + 1)]
-    ways.insert(2, values[(rows + 1) % len(values)])
-    return _put(values, rows, ways)
+        candidates = [
+            current + 0.3 * (end - current)
+            for end in (least, most, np.zeros_like(current), current + 1)
+        ]
+    candidates.insert(2, values[(rows + 1) % len(values)])
+    return _put(values, rows, candidates)
 
 
-def _put(values: Array, rows: Array, ways: Sequence[Array]) -> list[Array]:
+def _put(values: Array, rows: Array, candidates: Sequence[Array]) -> list[Array]:
+    """A copy of `values` for each candidate that would change these `rows`."""
     changed = []
-    for way in (way for way in ways if not np.array_equal(way, values[rows], equal_nan=True)):
+    for new in (new for new in candidates if not np.array_equal(new, values[rows], equal_nan=True)):
         changed.append(values.copy())
-        changed[-1][rows] = way
+        changed[-1][rows] = new
     return changed
 
 
 def first_accepted(
-    trial: Trial, ways: Mapping[str, Sequence[Array]], evaluate: Callable[[Problem], Draws]
+    trial: Trial, candidates: Mapping[str, Sequence[Array]], evaluate: Callable[[Problem], Draws]
 ) -> tuple[Draws, Draws]:
-    """The first change to every outcome at which `evaluate` is finite, and what that gave.
+    """The first candidate change at which `evaluate` is finite, and the result of `evaluate`.
 
-    Both are empty if the program accepts none.
+    A change applies to all the outcomes at once. Both are empty if the program accepts none.
     """
-    for k in range(max(map(len, ways.values()), default=0)):
-        change = {name: each[min(k, len(each) - 1)] for name, each in ways.items() if each}
+    for k in range(max(map(len, candidates.values()), default=0)):
+        change = {name: each[min(k, len(each) - 1)] for name, each in candidates.items() if each}
         with suppress(StanflowError):
-            made = evaluate(trial.changed(change))
-            if all(np.isfinite(value).all() for value in made.values()):
-                return change, made
+            result = evaluate(trial.changed(change))
+            if all(np.isfinite(value).all() for value in result.values()):
+                return change, result
     return {}, {}
 
 

@@ -28,8 +28,8 @@ from stanflow.quantities.certificates.trial import (
     FailedError,
     Tested,
     Trial,
-    is_built_on_stans_own,
-    is_stans_own,
+    has_built_in_families,
+    is_built_in,
 )
 from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.replicates.simulate import Simulator
@@ -39,30 +39,39 @@ POINTS = 8
 
 @dataclass(frozen=True)
 class _Rule:
-    """`identity` tests the derived `program`, once the results that it `needs` have had theirs.
+    """How one result is certified.
 
-    A failure `withholds` those programs, or all if that is None. Where the identity does not
-    apply, the result stands only for an outcome that is `plain`; with None, it is not needed.
-    It is tried on a sample of the rows first, unless it is not to be `sampled`.
+    `identity` tests the derived `program`, after the results that it `needs` have been certified. A
+    failure `withholds` the programs listed, or all of them if that is None. If the identity does
+    not apply to an outcome, the result stands only if `exempt` is true of that outcome; if `exempt`
+    is None, it stands in any case. If `sampled`, the identity is first tried on a sample of the
+    rows.
     """
 
     identity: Callable[[Trial], Tested]
     program: str
     withholds: tuple[str, ...] | None
     needs: tuple[Result, ...] = ()
-    plain: Callable[[Outcome], bool] | None = is_stans_own
+    exempt: Callable[[Outcome], bool] | None = is_built_in
     sampled: bool = True
 
 
+_REMEDIES = {
+    Result.LAWS: "let it read only the others: model a series that starts at y[1] from 2 on",
+    Result.ORDER: "write one joint density for them, such as `multi_normal_prec`",
+    Result.JACOBIAN: "give the outcome a density on its own scale, such as `lognormal`",
+    Result.EXPECTED: "predict new observations instead, and average them",
+    Result.MASKED: "fit the model to each training set yourself",
+}
 _SIMULATORS = ("replicates", "expected", "forward")
 _BY_OBSERVATION = ("pointwise", "masked")
 _RULES = {
-    Result.TOTALS: _Rule(totals.follow_the_program, "layout", None, plain=None),
+    Result.TOTALS: _Rule(totals.follow_the_program, "layout", None, exempt=None),
     Result.LAWS: _Rule(
-        self_reference.ignore_their_own_values,
+        self_reference.has_no_self_reference,
         "replicates",
         (*_BY_OBSERVATION, *_SIMULATORS),
-        plain=None,
+        exempt=None,
     ),
     Result.POINTWISE: _Rule(
         pointwise.belong_to_their_observations,
@@ -74,7 +83,7 @@ _RULES = {
         replicates.jacobians_are_slopes, "layout", ("layout",), (Result.TOTALS,)
     ),
     Result.ORDER: _Rule(
-        order.has_no_cycle, "pointwise", ("totals",), (Result.TOTALS,), plain=None, sampled=False
+        order.has_no_cycle, "pointwise", ("totals",), (Result.TOTALS,), exempt=None, sampled=False
     ),
     Result.REPLICATES: _Rule(
         replicates.follow_the_likelihood, "replicates", _SIMULATORS, (Result.POINTWISE,)
@@ -84,7 +93,7 @@ _RULES = {
         "expected",
         ("expected",),
         (Result.REPLICATES,),
-        lambda outcome: outcome.censored or is_built_on_stans_own(outcome),
+        lambda outcome: outcome.censored or has_built_in_families(outcome),
     ),
     Result.MASKED: _Rule(totals.leave_out, "masked", ("masked",), (Result.POINTWISE,)),
 }
@@ -92,7 +101,7 @@ _RULES = {
 
 @dataclass(frozen=True)
 class Certificate:
-    """What held for each outcome, those that could not be tested, or why it is all withheld."""
+    """What held for each outcome and which could not be tested, or why the result is withheld."""
 
     tested: Tested
     untested: tuple[Outcome, ...] = ()
@@ -100,16 +109,16 @@ class Certificate:
 
 
 class Certificates:
-    """Those of one fit. Each is made once, when a result that needs it is first wanted."""
+    """The certificates of one fit. Each is computed once, when a result first needs it."""
 
     def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
         self._unverified, self._tree = problem, tree
-        self._made: dict[Result, Certificate] = {}
+        self._computed: dict[Result, Certificate] = {}
         self._problems: dict[tuple[Result, ...], Problem] = {}
         self._trials: dict[int, list[Trial]] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_problems": {}, "_trials": {}}
+        return self.__dict__ | {"_problems": {}, "_trials": {}}
 
     @cached_property
     def verified(self) -> Problem:
@@ -117,7 +126,7 @@ class Certificates:
         return verification.verified(self._unverified, self._tree)
 
     def problem(self, *wanted: Result) -> Problem:
-        """The problem, without whatever the certificates of these results do not vouch for."""
+        """The problem, with the derived programs withheld that fail these results' certificates."""
         needed = _with_needs(wanted)
         failed = tuple(result for result in needed if self._certificate(result).refusal)
         if not failed:
@@ -125,7 +134,7 @@ class Certificates:
         if failed not in self._problems:
             derivation = self.verified.derivation
             withheld = {
-                name: self._made[result].refusal
+                name: self._computed[result].refusal
                 for result in reversed(failed)
                 for name in _RULES[result].withholds or derivation.programs()
                 if isinstance(getattr(derivation, name), str)
@@ -135,17 +144,17 @@ class Certificates:
         return self._problems[failed]
 
     def findings(self) -> Iterator[Finding]:
-        """What vouches for each result that has been wanted so far."""
+        """The outcome of each certificate that has been computed so far."""
         for outcome in (outcome for outcome in self.verified.outcomes if outcome.vouched):
             message = f"The law of `{outcome.name}`: {outcome.vouched}."
             yield Finding("certificate", Verdict.PASS, message)
-        for result in (result for result in Result if result in self._made):
-            made = self._made[result]
-            if made.refusal:
-                yield verification.finding("certificate", Verdict.WARNING, made.refusal)
-            elif held := "; ".join(dict.fromkeys(filter(None, made.tested.values()))):
+        for result in (result for result in Result if result in self._computed):
+            certificate = self._computed[result]
+            if certificate.refusal:
+                yield verification.finding("certificate", Verdict.WARNING, certificate.refusal)
+            elif held := "; ".join(dict.fromkeys(filter(None, certificate.tested.values()))):
                 yield Finding("certificate", Verdict.PASS, f"The {result}: {held}.")
-            for outcome in made.untested:
+            for outcome in certificate.untested:
                 message = (
                     f"No identity could test the {result} of `{outcome.name}`. What vouches "
                     "instead is that its law is made of Stan's own distributions."
@@ -153,21 +162,20 @@ class Certificates:
                 yield Finding("certificate", Verdict.NOTE, message)
 
     def _certificate(self, result: Result) -> Certificate:
-        if result not in self._made:
+        if result not in self._computed:
             rule = _RULES[result]
             problem = self.problem(*rule.needs)
             derived = isinstance(getattr(problem.derivation, rule.program), str)
-            self._made[result] = self._certify(result, problem) if derived else Certificate({})
-        return self._made[result]
+            self._computed[result] = self._certify(result, problem) if derived else Certificate({})
+        return self._computed[result]
 
     def _certify(self, result: Result, problem: Problem) -> Certificate:
         rule = _RULES[result]
         try:
             *samples, whole = self._trials_of(problem)
-            samples = samples if rule.sampled else []
             names = {outcome.name for outcome in whole.outcomes}
-            # A sample of rows can vouch, but only the whole table can be held against a result.
-            for sample in samples:
+            # A pass on a sample of rows is enough, but a failure must show on the whole table.
+            for sample in samples if rule.sampled else ():
                 with suppress(FailedError, StanflowError):
                     if names <= (tested := rule.identity(sample)).keys():
                         return Certificate(tested)
@@ -176,18 +184,21 @@ class Certificates:
             return _withheld(result, error.outcome, f"for '{error.outcome.name}', {error}")
         except StanflowError:
             if not self._runs(result, problem):
-                return Certificate({})  # asking for the result gives the error in full
+                return Certificate({})  # the call that asks for the result will raise the error
             tested, names = {}, {outcome.name for outcome in problem.outcomes}
         except Exception as error:  # the other results must not be lost to this
             why = f"its check met a fault in stanflow ({type(error).__name__}: {error})"
             return _withheld(result, problem.outcomes[0], why)
-        untested = [o for o in problem.outcomes if rule.plain and o.name in names - tested.keys()]
-        for outcome in (outcome for outcome in untested if rule.plain and not rule.plain(outcome)):
+        untested = [o for o in problem.outcomes if rule.exempt and o.name in names - tested.keys()]
+        for outcome in (
+            outcome for outcome in untested if rule.exempt and not rule.exempt(outcome)
+        ):
             why = f"no identity applies to '{outcome.name}', and its law is written by hand"
             return _withheld(result, outcome, why)
         return Certificate(tested, tuple(untested))
 
     def _runs(self, result: Result, problem: Problem) -> bool:
+        """Whether the derived programs behind a result run at all."""
         try:
             terms.layout(problem)
             if result in (Result.REPLICATES, Result.EXPECTED):
@@ -214,10 +225,11 @@ class Certificates:
         original = verification.original(self.verified)
         rows = np.flatnonzero(np.isfinite(original.log_densities(original.unconstrain(draws))))
         rows = rows if len(rows) else np.arange(count(draws))
-        return take(draws, np.unique(rows[np.linspace(0, len(rows) - 1, POINTS).astype(int)]))
+        return take(draws, rows[terms.spaced(len(rows), POINTS)])
 
 
 def _with_needs(wanted: tuple[Result, ...]) -> list[Result]:
+    """These results and all that they depend on, in the order of certification."""
     needed = {*wanted, *(need for each in wanted for need in _with_needs(_RULES[each].needs))}
     return [result for result in Result if result in needed]
 
@@ -226,12 +238,3 @@ def _withheld(result: Result, outcome: Outcome, why: str) -> Certificate:
     reason = f"the derived {result} failed verification: {why}"
     remedy = _REMEDIES.get(result, "define `log_lik` and `y_rep` in generated quantities")
     return Certificate({}, refusal=Refusal(outcome.span, reason, remedy))
-
-
-_REMEDIES = {
-    Result.LAWS: "let it read only the others: model a series that starts at y[1] from 2 on",
-    Result.ORDER: "write one joint density for them, such as `multi_normal_prec`",
-    Result.JACOBIAN: "give the outcome a density on its own scale, such as `lognormal`",
-    Result.EXPECTED: "predict new observations instead, and average them",
-    Result.MASKED: "fit the model to each training set yourself",
-}

@@ -1,4 +1,4 @@
-"""The results of a fit that have a certificate, and the identity of each."""
+"""The results of a fit that have a certificate, and each identity as `explain` words it."""
 
 from enum import StrEnum
 

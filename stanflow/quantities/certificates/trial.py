@@ -1,4 +1,4 @@
-"""What an identity is tried on: a problem, or a sample of its rows, at a few draws."""
+"""What an identity is tested on: a problem, or a sample of its rows, at a few draws."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,19 +34,19 @@ class FailedError(Exception):
         self.outcome = outcome
 
 
-def is_stans_own(outcome: Outcome) -> bool:
-    """Whether nothing but Stan's own distributions, or their tails, describes it."""
+def is_built_in(outcome: Outcome) -> bool:
+    """Whether only Stan's built-in distributions, or their tail probabilities, describe it."""
     return outcome.censored or all(clause.family in FAMILIES for clause in outcome.clauses)
 
 
-def is_built_on_stans_own(outcome: Outcome) -> bool:
-    """The same, but for weights written by hand, as a hurdle has."""
+def has_built_in_families(outcome: Outcome) -> bool:
+    """Whether its distributions are built in. It may have hand-written weights, as in a hurdle."""
     return bool(outcome.families) and {*outcome.families} <= FAMILIES.keys()
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Every array by outcome has one flat axis of observations, as `values` has."""
+    """A problem and a few draws. Its arrays for an outcome have one flat axis of observations."""
 
     problem: Problem
     draws: Draws
@@ -56,10 +56,10 @@ class Trial:
         return terms.layout(self.problem)[name]
 
     def values(self, name: str) -> Array:
-        """An outcome as `(observations, elements of one)`."""
+        """An outcome's values, `(observations, elements of one observation)`."""
         layout = self.layout(name)
-        whole = any(o.is_integer for o in self.problem.outcomes if o.name == name)
-        values = layout.observed if whole else layout.observed.astype(float)
+        is_integer = any(o.is_integer for o in self.problem.outcomes if o.name == name)
+        values = layout.observed if is_integer else layout.observed.astype(float)
         return values.reshape(layout.sites.size, -1 if layout.sites.size else 1)
 
     def rows(self, name: str) -> Array:
@@ -67,12 +67,12 @@ class Trial:
         return np.flatnonzero(self.layout(name).modelled)
 
     def repeats(self, outcome: Outcome) -> bool:
-        """Whether an element is described twice. Weighted terms may be, as shares of one weight."""
+        """Whether an element has two densities. Weighted terms may, as shares of one weight."""
         return not outcome.weighted and bool(self.layout(outcome.name).sites.max(initial=0) > 1)
 
     @property
     def outcomes(self) -> list[Outcome]:
-        """Those that these data give a term."""
+        """The outcomes that have a term on these data."""
         return [outcome for outcome in self.problem.outcomes if len(self.rows(outcome.name))]
 
     @property
@@ -81,15 +81,7 @@ class Trial:
 
     def changed(self, values: Draws) -> Problem:
         """The problem with other `values` for some data variables."""
-        data = {}
-        for name, value in values.items():
-            observed = terms.observed(self.problem, name)
-            value = value.reshape(observed.shape)
-            value = (
-                value.astype(int) if self.problem.declarations[name].type.name == "int" else value
-            )
-            data[name] = value if value.ndim else value.item()
-        return self.problem.with_data(**data)
+        return terms.with_values(self.problem, values)
 
     def terms_of(self, problem: Problem) -> Draws:
         """The pointwise terms of this problem, or of a changed one."""
@@ -102,34 +94,38 @@ class Trial:
 
     @property
     def points(self) -> list[int]:
-        """The draws at which many replicates are made."""
+        """The indices of the draws at which `replicates` are simulated."""
         return sorted({0, count(self.draws) - 1})
 
     def replicates(self, point: int, effort: int, *, scaled: bool = False) -> Draws:
-        """Many replicates at one draw. Those of the least effort serve several identities."""
+        """Many replicates at one draw. Those of the first effort are cached for reuse."""
         if effort == EFFORTS[0] and (point, scaled) in self._replicates:
             return self._replicates[point, scaled]
         wanted = effort * min(_SIMULATED_VALUES // self.size, _MOST_REPLICATES)
-        made = self.simulate(np.full(max(wanted, _FEWEST_REPLICATES), point), effort, scaled=scaled)
+        output = self.simulate(
+            np.full(max(wanted, _FEWEST_REPLICATES), point), effort, scaled=scaled
+        )
         if effort == EFFORTS[0]:
-            self._replicates[point, scaled] = made
-        return made
+            self._replicates[point, scaled] = output
+        return output
 
     def simulate(self, points: Array, seed: int, *, scaled: bool = False) -> Draws:
         """One replicate at each of these draws, without those that failed."""
         simulator = self.problem.cache.get("simulator", lambda: Simulator(self.problem))
         seed = 1000 * seed + int(points[0])
-        made = simulator.draw(take(self.draws, points), seed=seed, scaled=scaled, count=len(points))
+        output = simulator.draw(
+            take(self.draws, points), seed=seed, scaled=scaled, count=len(points)
+        )
         return {
-            name: value.reshape(len(points), *self.values(name).shape)[~made.failed]
-            for name, value in made.values.items()
+            name: value.reshape(len(points), *self.values(name).shape)[~output.failed]
+            for name, value in output.values.items()
         }
 
     def sample(self) -> "Trial | None":
-        """The same on few rows, since stanli takes time for each row whenever the data change.
+        """The same trial on fewer rows, since stanli's time to load changed data grows with them.
 
         There is none if the table is short, or if a parameter has a value for each row. A program
-        may also reject such a table, and then the whole one has to serve.
+        may also reject the shorter table, and then the whole one is used.
         """
         problem, data = self.problem, dict[str, Any]()
         if any(map(self.repeats, problem.outcomes)):
@@ -139,7 +135,7 @@ class Trial:
         for size in (size for size in sizes if isinstance(size, Variable)):
             if problem.data.get(size.name, 0) <= 1.5 * SAMPLED_ROWS:
                 continue
-            rows = self._telling_rows(size)
+            rows = self._sampled_rows(size)
             data[size.name] = len(rows)
             for declaration in problem.program.data:
                 for axis in np.flatnonzero([each == size for each in shape(declaration.type)]):
@@ -147,8 +143,8 @@ class Trial:
                     data[declaration.name] = np.take(whole, rows, int(axis))
         return Trial(problem.with_data(**data), self.draws) if data else None
 
-    def _telling_rows(self, size: Variable) -> Array:
-        """The start of a series; of other tables, rows from all over and each way to a branch."""
+    def _sampled_rows(self, size: Variable) -> Array:
+        """The start of a series; otherwise random rows, and some that reach each branch."""
         problem = self.problem
         if any("likelihood" in outcome.feeds for outcome in problem.outcomes):
             return np.arange(SAMPLED_ROWS)

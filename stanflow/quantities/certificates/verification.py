@@ -1,8 +1,9 @@
-"""Checking what was derived against the program's own log density.
+"""Verifies the derived terms against the program's own log density.
 
-Log prior + log-likelihood + the log Jacobian of the declared constraints must differ from `lp__`
-by a constant. That cannot vouch for roles, for constants, or for the split into observations:
-each result has a further identity in `certificates`.
+The identity is log prior + log-likelihood + log Jacobian of the declared constraints = `lp__` + a
+constant. It cannot show whether a term belongs to the prior or the likelihood, whether constants
+are right, or how the likelihood splits into observations. Each result has a further test in
+`identities` for that.
 """
 
 from collections.abc import Iterable, Mapping
@@ -26,7 +27,7 @@ from stanflow.language.walk import find
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import info_of, parameters_of
-from stanflow.quantities.user_quantities import failed_quantities, own_log_lik, own_y_rep
+from stanflow.quantities.user_quantities import check_log_lik, check_y_rep, failed_quantities
 
 FIT_POINTS = 40
 DISPERSED_POINTS = 10
@@ -49,7 +50,7 @@ def mismatch(problem: Problem, original: Evaluator, draws: Mapping[str, Array]) 
     points = np.concatenate([points, around + spread * rng.normal(size=around.shape)])
     values = original.constrain(points)
     if values:
-        # Values are what the derived programs take, so use the points that those stand for.
+        # The derived programs take constrained values, so use the points that those map to.
         points = original.unconstrain(values)
     expected = original.log_densities(points)
     finite = np.isfinite(expected) & np.isfinite(points).all(axis=1)
@@ -72,7 +73,7 @@ def mismatch(problem: Problem, original: Evaluator, draws: Mapping[str, Array]) 
 
 
 def _has_solver(problem: Problem) -> bool:
-    """A numerical solver takes other steps when it also tracks gradients, as it does for `lp__`."""
+    """Whether it calls a solver, whose steps differ when it tracks gradients as for `lp__`."""
     solvers = ("ode_", "dae", "integrate_", "solve_", "algebra_solver")
     program = replace(problem.program, generated_quantities=())
     return any(call.name.startswith(solvers) for call in find(Call, program))
@@ -83,7 +84,7 @@ def relative_tolerance(problem: Problem) -> float:
 
 
 def keeps_lp(problem: Problem) -> bool:
-    """Whether `lp__` follows from the draws; a unit vector's holds a radius that they lack."""
+    """Whether `lp__` can be recomputed from the draws. A unit vector's draws lack its radius."""
     kinds = {declaration.type.name for declaration in problem.program.parameters}
     return bool(kinds) and "unit_vector" not in kinds
 
@@ -100,13 +101,13 @@ def follows_lp(
     expected = original.log_densities(points)
     gradients = original.log_densities_and_gradients(points)[1]
     size = 1 + np.abs(lp)
-    rounding = 10.0 ** (2 - digits) * (
-        size + (np.abs(gradients) * (1 + np.abs(points))).sum(axis=1)
-    )
+    sensitivity = (np.abs(gradients) * (1 + np.abs(points))).sum(axis=1)
+    rounding = 10.0 ** (2 - digits) * (size + sensitivity)
     return is_constant(expected - lp, relative_tolerance(problem) * size + rounding)
 
 
 def is_constant(gap: Array, tolerance: Array) -> bool:
+    """Whether all the gaps are equal, each within its own tolerance."""
     if not np.isfinite(gap).all():
         return False
     best = np.argmin(tolerance)
@@ -114,7 +115,8 @@ def is_constant(gap: Array, tolerance: Array) -> bool:
 
 
 def verified_rows(draws: Mapping[str, Array]) -> Array:
-    return np.unique(np.linspace(0, count(draws) - 1, FIT_POINTS).astype(int))
+    """The indices of the draws at which a fit is verified."""
+    return terms.spaced(count(draws), FIT_POINTS)
 
 
 def verified(problem: Problem, tree: xr.DataTree) -> Problem:
@@ -136,41 +138,34 @@ def verified(problem: Problem, tree: xr.DataTree) -> Problem:
         why = f"they cannot be evaluated ({str(error).strip().splitlines()[0]})"
     if why is None:
         return problem
-    model = problem.program.model
-    return replace(
-        problem,
-        withheld=Refusal(
-            model[0].span if model else Span(),
-            f"the derived terms failed verification and are withheld: {why}",
-            "define `log_lik` and `y_rep` in generated quantities",
-        ),
-    )
+    span = problem.program.model[0].span if problem.program.model else Span()
+    reason = f"the derived terms failed verification and are withheld: {why}"
+    remedy = "define `log_lik` and `y_rep` in generated quantities"
+    return replace(problem, withheld=Refusal(span, reason, remedy))
 
 
 def findings(
     problem: Problem, tree: xr.DataTree, certified: Iterable[Finding] = ()
 ) -> list[Finding]:
-    """On a problem that `verified` has returned, with what its certificates have found."""
+    """The findings on a problem that `verified` returned, including the `certified` ones."""
     totals = problem.derivation.totals
     if isinstance(totals, Refusal):
         verdict = Verdict.WARNING if problem.withheld else Verdict.NOT_CHECKED
-        found = [finding("derivation", verdict, totals)]
+        results = [finding("derivation", verdict, totals)]
     else:
         message = "The derived log prior and log-likelihood add up to the program's log density"
         draws = parameters_of(problem, tree["posterior"])
         if (tried := len(verified_rows(draws))) < count(draws):
             message += f" at the {tried} of {count(draws):,} draws that were tried"
-        found = [Finding("derivation", Verdict.PASS, f"{message}.")]
-    found += certified
-    found += (finding("jacobian", Verdict.WARNING, w) for w in problem.derivation.warnings)
-    return [
-        *found,
-        *failed_quantities(problem, tree),
-        *own_log_lik(problem, tree),
-        *own_y_rep(problem, tree),
-    ]
+        results = [Finding("derivation", Verdict.PASS, f"{message}.")]
+    results += certified
+    results += (finding("jacobian", Verdict.WARNING, w) for w in problem.derivation.warnings)
+    for check in (failed_quantities, check_log_lik, check_y_rep):
+        results += check(problem, tree)
+    return results
 
 
 def finding(check: str, verdict: Verdict, refusal: Refusal) -> Finding:
+    """A refusal as a finding."""
     reason, remedy = (text[0].upper() + text[1:] + "." for text in (refusal.reason, refusal.remedy))
     return Finding(check, verdict, reason, remedy, refusal.span.line or None, refusal.span.file)

@@ -1,6 +1,8 @@
-"""A row's answer does not depend on the other rows, and fitted rows and groups keep theirs.
+"""Certifies predictions: p(y[i] | x[i], theta) must not depend on the other rows or on i.
 
-A row's law is read through its log-likelihood at a few draws, and a group's through its log prior.
+The fitted rows and groups must also keep the distributions that they had in the fit. A row's
+distribution is compared through its log-likelihood at a few draws, and a group's through its log
+prior.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -17,69 +19,75 @@ from stanflow.language.walk import names
 from stanflow.probe import EngineProbe
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.certificates.trial import is_stans_own
-from stanflow.quantities.prediction.template import Carried
+from stanflow.quantities.certificates.trial import is_built_in
+from stanflow.quantities.prediction.new_levels import cannot_draw
+from stanflow.quantities.prediction.template import Template
+from stanflow.quantities.refusals import cannot
 
 DRAWS = 3
 ROWS = 200
 
 
-def few(draws: Draws) -> Draws:
+def few_draws(draws: Draws) -> Draws:
+    """The few evenly spaced draws at which the identities are tested."""
     return take(draws, np.linspace(0, count(draws) - 1, DRAWS).astype(int))
 
 
-def certify_fitted(carried: Carried, draws: Draws) -> None:
-    """Fitted rows keep their terms out of place, and in unseen copies of their groups."""
-    draws, data = few(draws), carried.problem.data
-    rows = _some_rows(data[carried.size], min(ROWS, data[carried.size] // 2))
-    whole = terms.pointwise(carried.fitted, draws)
-    given, copied = carried.take(data, rows), carried.copied_draws(draws)
-    if carried.exchangeable:
-        given = carried.join(given, carried.copied_data())
-        rows = np.concatenate([rows, np.arange(data[carried.size])])
-    problem = carried.problem.with_data(**given)
-    _require_same(carried, _of_rows(carried, whole, rows), _terms(problem, copied))
-    _require_populations(carried, draws, problem, copied, copies=carried.exchangeable)
+def certify_fitted(template: Template, draws: Draws) -> None:
+    """Fitted rows must keep their terms when shuffled, and when put in copies of their groups."""
+    draws, data = few_draws(draws), template.problem.data
+    rows = _some_rows(data[template.size], min(ROWS, data[template.size] // 2))
+    whole = terms.pointwise(template.fitted, draws)
+    given, copied = template.take(data, rows), template.copied_draws(draws)
+    if template.exchangeable:
+        given = template.join(given, template.copied_data())
+        rows = np.concatenate([rows, np.arange(data[template.size])])
+    problem = template.problem.with_data(**given)
+    _require_same(template, _of_rows(template, whole, rows), _terms(problem, copied))
+    _require_populations(template, draws, problem, copied, copies=template.exchangeable)
 
 
-def certify_asked(carried: Carried, asked: Problem, draws: Draws, extended: Draws) -> None:
-    """The rows asked for keep their terms in reverse order and after fitted rows, as those do.
+def certify_asked(template: Template, asked: Problem, draws: Draws, extended: Draws) -> None:
+    """The new rows must keep their terms when reversed and appended to fitted rows.
 
-    `extended` are the `draws` with the effects of any unseen groups.
+    Those fitted rows must keep their terms too. `extended` are the `draws` with the effects of any
+    unseen groups.
     """
-    draws, extended, data = few(draws), few(extended), carried.problem.data
-    rows, own = _some_rows(data[carried.size], ROWS), np.arange(asked.data[carried.size])
+    draws, extended, data = few_draws(draws), few_draws(extended), template.problem.data
+    rows, order = _some_rows(data[template.size], ROWS), np.arange(asked.data[template.size])
     alone = _terms(asked, extended)
-    both = carried.join(carried.take(data, rows), carried.take(asked.data, own[::-1]))
+    both = template.join(template.take(data, rows), template.take(asked.data, order[::-1]))
     beside = _terms(asked.with_data(**both), extended)
-    whole = terms.pointwise(carried.fitted, draws)
+    whole = terms.pointwise(template.fitted, draws)
     first = np.arange(len(rows))
-    _require_same(carried, _of_rows(carried, whole, rows), _of_rows(carried, beside, first))
-    _require_same(carried, alone, _of_rows(carried, beside, len(rows) + own[::-1]))
-    _require_populations(carried, draws, asked, extended)
-    _require_normalised(carried, asked, extended)
+    _require_same(template, _of_rows(template, whole, rows), _of_rows(template, beside, first))
+    _require_same(template, alone, _of_rows(template, beside, len(rows) + order[::-1]))
+    _require_populations(template, draws, asked, extended)
+    _require_normalised(template, asked, extended)
 
 
-def _require_normalised(carried: Carried, asked: Problem, draws: Draws) -> None:
-    """A range or a constant that suited the fitted rows may have done so by coincidence."""
-    if all(outcome.regular and is_stans_own(outcome) for outcome in asked.outcomes):
+def _require_normalised(template: Template, asked: Problem, draws: Draws) -> None:
+    """A hand-written density must integrate to 1 at the new rows, as it did at the fitted ones.
+
+    Its range or its constant may have suited the fitted rows only by coincidence.
+    """
+    if all(outcome.regular and is_built_in(outcome) for outcome in asked.outcomes):
         return
-    seen = carried.problem.observations().uncensored()
+    model = template.problem.observations().uncensored()
     probe = EngineProbe(
         asked.program, asked.data, asked.data_seed, asked.engine == "cmdstan", draws
     )
-    for outcome in carried.fitted.outcomes:
-        if not Measurer(seen, outcome.name, probe).still_holds():
+    for outcome in template.fitted.outcomes:
+        if not Measurer(model, outcome.name, probe).still_holds():
             why = "at the new rows its probabilities do not add up to 1"
-            reason = f"cannot predict '{outcome.name}': {why}"
             remedy = "write its limits with `T[lower, upper]`"
-            raise carried.fitted.error(Refusal(outcome.span, reason, remedy))
+            raise cannot(template.fitted, "predict", outcome, why, remedy)
 
 
 def certify_unread(
     answer: Callable[[Problem], Draws], asked: Problem, others: Mapping[str, Any]
 ) -> None:
-    """What was filled in for the new rows does not matter: the `others` get the same `answer`."""
+    """The `answer` must stay the same when the filled-in values are replaced by `others`."""
     first = answer(asked) if others else {}
     for name, values in others.items():
         second = answer(asked.with_data(**{name: values}))
@@ -94,17 +102,17 @@ def _some_rows(rows: int, most: int) -> Array:
 
 
 def _terms(problem: Problem, draws: Draws) -> Draws:
-    """There are none if Stan rejects the rows."""
+    """The pointwise log-likelihood, which is empty if Stan rejects the rows."""
     try:
         return terms.pointwise(problem, draws)
     except StanflowError:
         return {}
 
 
-def _of_rows(carried: Carried, values: Draws, rows: Array) -> Draws:
+def _of_rows(template: Template, values: Draws, rows: Array) -> Draws:
     taken = dict(values)
     for name, value in values.items():
-        for axis in carried.axes(name, carried.size):
+        for axis in template.axes(name, template.size):
             if axis + 1 < value.ndim:
                 taken[name] = np.take(taken[name], rows, axis + 1)
     return taken
@@ -114,63 +122,54 @@ def _agree(first: Array, second: Array) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-7, equal_nan=True)
 
 
-def _require_same(carried: Carried, wanted: Draws, found: Draws) -> None:
-    for outcome in carried.fitted.outcomes:
+def _require_same(template: Template, wanted: Draws, actual: Draws) -> None:
+    for outcome in template.fitted.outcomes:
         name = outcome.name
-        if name not in found.keys() & wanted.keys() or not _agree(wanted[name], found[name]):
-            raise carried.fitted.error(_joined(outcome, bool(carried.groups)))
-        if found[name].size and np.isnan(found[name]).all():
-            raise carried.fitted.error(_joined(outcome, bool(carried.groups)))
+        same = name in actual.keys() & wanted.keys() and _agree(wanted[name], actual[name])
+        if not same or (actual[name].size and np.isnan(actual[name]).all()):
+            raise _dependent_rows(template, outcome)
 
 
-def _joined(outcome: Outcome, groups: bool) -> Refusal:
-    if "likelihood" in outcome.feeds and not groups:
-        return Refusal(
-            outcome.span,
-            f"cannot predict '{outcome.name}' row by row: its values enter other rows' terms",
-            "pass the earlier values in as a column of their own",
-        )
-    return Refusal(
-        outcome.span,
-        f"cannot predict '{outcome.name}': a row's distribution depends on its position or on the "
-        f"other rows{' or groups' * groups}",
+def _dependent_rows(template: Template, outcome: Outcome) -> Exception:
+    if "likelihood" in outcome.feeds and not template.groups:
+        reason = f"cannot predict '{outcome.name}' row by row: its values enter other rows' terms"
+        remedy = "pass the earlier values in as a column of their own"
+        return template.fitted.error(Refusal(outcome.span, reason, remedy))
+    others = "rows or groups" if template.groups else "rows"
+    why = f"a row's distribution depends on its position or on the other {others}"
+    remedy = (
         "compute what joins them (a running sum, a lag) outside the program, and pass it in as "
-        "columns",
+        "columns"
     )
+    return cannot(template.fitted, "predict", outcome, why, remedy)
 
 
 def _require_populations(
-    carried: Carried, draws: Draws, new: Problem, extended: Draws, copies: Collection[str] = ()
+    template: Template, draws: Draws, new: Problem, extended: Draws, copies: Collection[str] = ()
 ) -> None:
-    """A move of the known groups' effects changes their log prior as it did in the fit.
+    """Changing the known groups' effects must change the log prior as it does in the fit.
 
     Along the sizes in `copies`, every group is there twice.
     """
-    fitted = carried.fitted
-    for declaration in carried.problem.program.parameters:
+    for declaration in template.problem.program.parameters:
         name = declaration.name
-        if not names(shape(declaration.type)) & carried.groups:
+        if not names(shape(declaration.type)) & template.groups:
             continue
         moved = {name: np.roll(draws[name], 1, axis=0)}
-        wanted = _prior_change(fitted, draws, moved)
-        inside = carried.copied_draws(moved)[name] if copies else moved[name]
+        wanted = _prior_change(template.fitted, draws, moved)
+        inside = template.copied_draws(moved)[name] if copies else moved[name]
         whole = extended[name].copy()
         whole[tuple(map(slice, inside.shape))] = inside
         times = inside.size // max(moved[name].size, 1)
         if not _agree(times * wanted, _prior_change(new, extended, {name: whole})):
-            raise fitted.error(
-                Refusal(
-                    declaration.span,
-                    f"cannot draw '{name}' for an unseen group: a group's prior depends on its "
-                    "position or on the other groups",
-                    "compute its predictors outside the program, and pass them in as columns",
-                )
-            )
+            why = "a group's prior depends on its position or on the other groups"
+            remedy = "compute its predictors outside the program, and pass them in as columns"
+            raise cannot_draw(template, name, why, remedy)
 
 
 def _prior_change(problem: Problem, draws: Draws, moved: Draws) -> Array:
-    """That of the statements which describe the parameter that is `moved`."""
+    """The change in the log prior of a parameter when it takes the `moved` values."""
     both = {name: np.concatenate([value, moved.get(name, value)]) for name, value in draws.items()}
-    own = [bool(moved.keys() & prior.parameters) for prior in problem.derivation.priors]
-    before, after = np.split(terms.totals(problem, both).prior[:, own].sum(axis=1), 2)
+    selected = [bool(moved.keys() & prior.parameters) for prior in problem.derivation.priors]
+    before, after = np.split(terms.totals(problem, both).prior[:, selected].sum(axis=1), 2)
     return np.asarray(after - before)

@@ -11,87 +11,90 @@ from stanflow.language.tree import Variable
 from stanflow.language.walk import names
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.prediction.template import Carried
+from stanflow.quantities.prediction.template import Template
 
 _PREFIX = "new_levels_"
 
 
-def populations(carried: Carried) -> dict[str, str]:
-    """The program that draws each effect that grows, after those that its population reads."""
-    problem = carried.problem
-    effects = [d.name for d in problem.program.parameters if names(shape(d.type)) & carried.groups]
+def populations(template: Template) -> dict[str, str]:
+    """For each group-level effect that grows, the program that draws it from its population.
+
+    An effect comes after those on which its population depends.
+    """
+    problem = template.problem
+    effects = [d.name for d in problem.program.parameters if names(shape(d.type)) & template.groups]
 
     def write() -> dict[str, str]:
-        seen = problem.observations()
+        model = problem.observations()
         try:
-            order = (prior := ForwardPrior(seen, _PREFIX, effects)).order()
+            order = (prior := ForwardPrior(model, _PREFIX, effects)).order()
             if prior.is_exchangeable():
-                priors = (ForwardPrior(seen, _PREFIX, order[k:]) for k in range(len(order)))
-                codes = (own.program(transformed_too=False) for own in priors)
+                priors = (ForwardPrior(model, _PREFIX, order[k:]) for k in range(len(order)))
+                codes = (each.program(transformed_too=False) for each in priors)
                 return dict(zip(order, codes, strict=True))
         except RefusedError:
             pass
-        raise _no_population(carried, effects[0])
+        raise _no_population(template, effects[0])
 
     return problem.cache.get("populations", write) if effects else {}
 
 
-def require_populations(carried: Carried, new: Problem, draws: Draws) -> None:
-    """Each element of an effect must have one statement, in the `new` problem's groups too.
+def require_populations(template: Template, new: Problem, draws: Draws) -> None:
+    """Refuse unless each element of an effect has exactly one prior, in the `new` groups too.
 
-    The mass that its bounds leave must not vary with another new effect, which they would pull on.
+    The mass within an effect's bounds must not vary with another new effect either, because that
+    would change the other's distribution.
     """
-    if effects := list(populations(carried)):
-        seen = carried.problem.observations()
-        counts = terms.evaluate_once(new, ForwardPrior(seen, _PREFIX, effects).coverage())
-        if not all(np.all(own == 1) for own in counts.values()):
-            raise _no_population(carried, effects[0])
-        evaluator = new.evaluator(populations(carried)[effects[0]])
+    if effects := list(populations(template)):
+        model = template.problem.observations()
+        if not terms.is_covered(new, ForwardPrior(model, _PREFIX, effects).coverage()):
+            raise _no_population(template, effects[0])
+        evaluator = new.evaluator(populations(template)[effects[0]])
         first, second = (
             evaluator.generate(draws, seed=seed, draws=count(draws)).values[f"{_PREFIX}log_weight"]
             for seed in (1, 2)
         )
         if not np.allclose(first, second, equal_nan=True):
-            reason = f"cannot draw '{effects[0]}' for an unseen group: another's bounds pull on it"
             remedy = "repeat those bounds in that effect's statement, as `T[0, ]`"
-            raise carried.fitted.error(
-                Refusal(carried.fitted.declarations[effects[0]].span, reason, remedy)
-            )
-        _require_unconstrained(carried, effects, draws)
+            raise cannot_draw(template, effects[0], "another's bounds pull on it", remedy)
+        _require_unconstrained(template, effects, draws)
 
 
-def _require_unconstrained(carried: Carried, effects: list[str], draws: Draws) -> None:
-    """Effects drawn afresh for the fitted groups must pass the program's other constraints."""
-    problem = carried.problem
-    seen = problem.observations()
-    checks = [(s, *guards(path)) for s, path in located(seen.flat.body) if is_check(s)]
-    declared = (seen.scope.declarations[name] for name in seen.scope.transformed)
+def _require_unconstrained(template: Template, effects: list[str], draws: Draws) -> None:
+    """Refuse if new draws of the fitted groups' effects break the program's other constraints."""
+    problem = template.problem
+    model = problem.observations()
+    checks = [(s, *guards(path)) for s, path in located(model.flat.body) if is_check(s)]
+    declared = (model.scope.declarations[name] for name in model.scope.transformed)
     checks += [(d, Variable(d.name)) for d in declared if is_constrained(d.type)]
-    if any(seen.known.parameters(*own) & set(effects) for own in checks):
-        evaluator = problem.evaluator(ForwardPrior(seen, _PREFIX, effects).program())
+    if any(model.known.parameters(*check) & set(effects) for check in checks):
+        evaluator = problem.evaluator(ForwardPrior(model, _PREFIX, effects).program())
         if evaluator.generate(draws, draws=count(draws)).failed.any():
-            reason = f"cannot draw '{effects[0]}' for an unseen group: a constraint cuts its range"
             remedy = "put the bounds here, in place of a `reject` or a transformed parameter's"
-            span = carried.fitted.declarations[effects[0]].span
-            raise carried.fitted.error(Refusal(span, reason, remedy))
+            raise cannot_draw(template, effects[0], "a constraint cuts its range", remedy)
 
 
-def with_new_levels(carried: Carried, new: Problem, draws: Draws, seed: int) -> Draws:
-    """One effect at a time, so that a new room in a known school is drawn about the school's."""
-    codes = populations(carried)
+def with_new_levels(template: Template, new: Problem, draws: Draws, seed: int) -> Draws:
+    """`draws`, extended by the effects of unseen groups.
+
+    The effects are drawn one at a time, so that a new class in a known school is drawn around that
+    school's fitted effect.
+    """
+    codes = populations(template)
     seeds = np.random.default_rng(seed).integers(1, 2**31, len(codes)).tolist()
-    for (name, code), own in zip(codes.items(), seeds, strict=True):
-        made = new.evaluator(code).generate(draws, seed=own, draws=count(draws)).values[name]
-        made[tuple(map(slice, draws[name].shape))] = draws[name]
-        draws = draws | {name: made}
+    for (name, code), stream in zip(codes.items(), seeds, strict=True):
+        values = new.evaluator(code).generate(draws, seed=stream, draws=count(draws)).values[name]
+        values[tuple(map(slice, draws[name].shape))] = draws[name]
+        draws = draws | {name: values}
     return draws
 
 
-def _no_population(carried: Carried, effect: str) -> Exception:
-    return carried.fitted.error(
-        Refusal(
-            carried.fitted.declarations[effect].span,
-            f"cannot draw '{effect}' for an unseen group: it has no population",
-            f"give it one statement such as `{effect} ~ normal(mu, tau);`",
-        )
-    )
+def cannot_draw(template: Template, effect: str, why: str, remedy: str) -> Exception:
+    """The error for an effect that cannot be drawn, shown at its declaration."""
+    reason = f"cannot draw '{effect}' for an unseen group: {why}"
+    return template.fitted.error(Refusal(template.fitted.declarations[effect].span, reason, remedy))
+
+
+def _no_population(template: Template, effect: str) -> Exception:
+    remedy = f"give it one statement such as `{effect} ~ normal(mu, tau);`"
+    return cannot_draw(template, effect, "it has no population", remedy)

@@ -1,4 +1,4 @@
-"""A fitted problem carried over to other rows, and to any groups that they bring."""
+"""Applies a fitted problem to new rows, and to any unseen groups in them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ from stanflow.quantities.prediction.new_levels import (
     require_populations,
     with_new_levels,
 )
-from stanflow.quantities.prediction.template import Carried, Data, carry, with_sizes
+from stanflow.quantities.prediction.template import Data, Template, template_for, with_sizes
 from stanflow.quantities.replicates.simulate import Simulator
 
 
@@ -53,77 +53,77 @@ def at_new_rows(
     seed: int,
     **reading: Unpack[ReadOptions],
 ) -> NewRows:
-    table, carried = read_table(rows, reading), carry(problem)
-    certificate.certify_fitted(carried, draws)
-    binding, unread = _bound(carried, table, new_levels)
-    _require_summaries(carried, binding)
-    if grown := {n for n in binding.labels if binding.data[n] != carried.problem.data[n]}:
-        carried = carry(problem, grown)
-        _require_unseen_blind(carried, unread)
-        binding, unread = _bound(carried, table, new_levels)
-        require_uninformed(carried, list(populations(carried)), unread)
-    _require_settings_unlearned(carried, binding)
-    new = _filled(carried, binding, unread)
-    require_populations(carried, new, certificate.few(draws))
+    """Read the new rows, draw the effects of unseen groups, and certify the result."""
+    table, template = read_table(rows, reading), template_for(problem)
+    certificate.certify_fitted(template, draws)
+    binding, unread = _bind(template, table, new_levels)
+    _require_summaries(template, binding)
+    if grown := {n for n in binding.labels if binding.data[n] != template.problem.data[n]}:
+        template = template_for(problem, grown)
+        _require_outcomes_unread(template, unread)
+        binding, unread = _bind(template, table, new_levels)
+        require_uninformed(template, list(populations(template)), unread)
+    _require_same_settings(template, binding)
+    new = _filled(template, binding, unread)
+    require_populations(template, new, certificate.few_draws(draws))
     if grown:
-        certificate.certify_fitted(carried, draws)
-    _require_described(new)
-    found = NewRows(new, with_new_levels(carried, new, draws, seed), chain(carried, new, unread))
-    comparable = _comparable(carried, new, unread, found.draws)
-    certificate.certify_asked(carried, comparable, draws, found.draws)
-    _certify_unread(carried, found, unread, certificate.few(draws))
-    return found
+        certificate.certify_fitted(template, draws)
+    _require_modelled(new)
+    result = NewRows(new, with_new_levels(template, new, draws, seed), chain(template, new, unread))
+    comparable = _comparable(template, new, unread, result.draws)
+    certificate.certify_asked(template, comparable, draws, result.draws)
+    _certify_unread(template, result, unread, certificate.few_draws(draws))
+    return result
 
 
-def _certify_unread(carried: Carried, found: NewRows, unread: set[str], draws: Draws) -> None:
-    """Neither unseen groups' effects nor new observations may follow what was filled in."""
-    new, extended = found.problem, certificate.few(found.draws)
+def _certify_unread(template: Template, result: NewRows, unread: set[str], draws: Draws) -> None:
+    """Check that the values filled in for `unread` variables affect no effect or prediction."""
+    new, extended = result.problem, certificate.few_draws(result.draws)
 
     def effects(problem: Problem) -> Draws:
-        return with_new_levels(carried, problem, draws, seed=1)
+        return with_new_levels(template, problem, draws, seed=1)
 
     def observations(problem: Problem) -> Draws:
-        return (
-            Simulator(problem, forward=problem.source != new.source).draw(extended, seed=1).values
-        )
+        simulator = Simulator(problem, forward=problem.source != new.source)
+        return simulator.draw(extended, seed=1).values
 
-    if carried.groups:
-        certificate.certify_unread(effects, new, _other_fillings(carried, new, unread))
-    idle = unread & _read(new, new.derivation.pointwise) - {o.name for o in new.outcomes}
-    idle |= unread & _read(new, new.derivation.replicates) - set(mediators(carried))
-    certificate.certify_unread(observations, new, _other_fillings(carried, new, idle))
-    if found.chain:
-        others = _other_fillings(carried, new, found.chain.drawn)
-        certificate.certify_unread(observations, found.chain.problem, others)
+    if template.groups:
+        certificate.certify_unread(effects, new, _other_fillings(template, new, unread))
+    unused = unread & _read(new, new.derivation.pointwise) - {o.name for o in new.outcomes}
+    unused |= unread & _read(new, new.derivation.replicates) - set(mediators(template))
+    certificate.certify_unread(observations, new, _other_fillings(template, new, unused))
+    if result.chain:
+        others = _other_fillings(template, new, result.chain.drawn)
+        certificate.certify_unread(observations, result.chain.problem, others)
 
 
-def _bound(carried: Carried, table: Table, new_levels: bool) -> tuple[Binding, set[str]]:
-    """The new rows, and the variables that they need not give."""
-    program, old = with_sizes(carried.fitted)
-    optional = set(mediators(carried))
-    unread = set(carried.row_wise) - _needed(carried) - optional
+def _bind(template: Template, table: Table, new_levels: bool) -> tuple[Binding, set[str]]:
+    """The new rows bound to the program's data, and the variables that they need not give."""
+    program, old = with_sizes(template.fitted)
+    optional = set(mediators(template))
+    unread = set(template.row_wise) - _needed(template) - optional
     unread |= {name for name in optional if not gives(old, name, table)}
-    old = replace(old, rows=carried.size)
+    old = replace(old, rows=template.size)
     return bind_new_rows(old, program, table, unread, new_levels), unread
 
 
-def _needed(carried: Carried) -> set[str]:
+def _needed(template: Template) -> set[str]:
     """The variables that new observations, or the effects of unseen groups, are drawn from."""
-    problem = carried.problem
-    codes = (problem.derivation.replicates, *populations(carried).values())
-    inverted = {*(own.outcome for own in problem.derivation.by_hand), *problem.derivation.by_rows}
+    problem = template.problem
+    codes = (problem.derivation.replicates, *populations(template).values())
+    inverted = {*(each.outcome for each in problem.derivation.by_hand), *problem.derivation.by_rows}
     needed = {name for o in problem.outcomes if o.name in inverted for name in o.predictors}
     outcomes = [outcome.name for outcome in problem.outcomes]
     return needed.union(*(_read(problem, code, untested=outcomes) for code in codes))
 
 
-def _require_summaries(carried: Carried, binding: Binding) -> None:
-    """A group that was fitted without rows has no summary of them to keep."""
-    program, old = with_sizes(carried.fitted)
+def _require_summaries(template: Template, binding: Binding) -> None:
+    """Refuse a group that had no rows in the fit, if the program summarises each group's rows."""
+    program, old = with_sizes(template.fitted)
     for index, size in old.indexes.items():
         empty = np.setdiff1d(binding.data.get(index, []), [0, *np.ravel(old.data[index])])
-        empty = empty[empty <= old.data[size]] if size != carried.size else empty[:0]
-        if len(empty) and size in in_lockstep(program, carried.size, [size]).summarised:
+        empty = empty[empty <= old.data[size]] if size != template.size else empty[:0]
+        if len(empty) and size in in_lockstep(program, template.size, [size]).summarised:
             label = binding.coordinates(size, binding.data[size])[int(empty[0]) - 1]
             raise DataError(
                 f"group '{label}' of {index} had no rows in the fit, and the program computes "
@@ -132,10 +132,10 @@ def _require_summaries(carried: Carried, binding: Binding) -> None:
             )
 
 
-def _require_settings_unlearned(carried: Carried, binding: Binding) -> None:
-    """A summary of the fitted rows would be computed anew from a setting that has changed."""
-    for name in sorted(carried.learned_from & binding.data.keys()):
-        if not np.array_equal(binding.data[name], carried.problem.data[name]):
+def _require_same_settings(template: Template, binding: Binding) -> None:
+    """Refuse a change to a variable from which a summary of the fitted rows is computed."""
+    for name in sorted(template.learned_from & binding.data.keys()):
+        if not np.array_equal(binding.data[name], template.problem.data[name]):
             raise DataError(
                 f"cannot change {name!r} for the new rows: the program computes a summary of the "
                 "fitted rows from it, such as a mean. Compute what reads it outside the program, "
@@ -143,16 +143,14 @@ def _require_settings_unlearned(carried: Carried, binding: Binding) -> None:
             )
 
 
-def _require_unseen_blind(carried: Carried, unread: set[str]) -> None:
-    """Unseen groups may need what is `unread` for known ones, but not what is to be predicted."""
-    needed = unread & _needed(carried) - set(mediators(carried))
-    for outcome in (o for o in carried.fitted.outcomes if o.name in needed):
-        reason = (
-            f"cannot predict '{outcome.name}' for an unseen group: its distribution depends on the "
-            "group's own values of it"
-        )
+def _require_outcomes_unread(template: Template, unread: set[str]) -> None:
+    """Refuse if an unseen group's distribution depends on the outcome that is to be predicted."""
+    needed = unread & _needed(template) - set(mediators(template))
+    for outcome in (o for o in template.fitted.outcomes if o.name in needed):
+        why = "its distribution depends on the group's own values of it"
+        reason = f"cannot predict '{outcome.name}' for an unseen group: {why}"
         remedy = "predict for the fitted groups only, or fit a model without that summary"
-        raise carried.fitted.error(Refusal(outcome.span, reason, remedy))
+        raise template.fitted.error(Refusal(outcome.span, reason, remedy))
 
 
 def _read(problem: Problem, code: str | Refusal, untested: Collection[str] = ()) -> set[str]:
@@ -169,26 +167,27 @@ def _read(problem: Problem, code: str | Refusal, untested: Collection[str] = ())
     return Flow(program.transformed_data).sources(*body) & {d.name for d in program.data}
 
 
-def _described_rows(carried: Carried) -> Array:
-    """The fitted rows that have all their terms, as one with a code for "missing" has not."""
-    whole = np.ones(carried.problem.data[carried.size], bool)
-    for name, layout in terms.layout(carried.fitted).items():
-        if layout.sites.ndim and carried.axes(name, carried.size)[:1] == [0]:
+def _modelled_rows(template: Template) -> Array:
+    """The fitted rows that have all their terms, unlike a row with a code for "missing"."""
+    whole = np.ones(template.problem.data[template.size], bool)
+    for name, layout in terms.layout(template.fitted).items():
+        if layout.sites.ndim and template.axes(name, template.size)[:1] == [0]:
             whole &= layout.modelled.reshape(len(whole), -1).all(axis=1)
     return np.flatnonzero(whole if whole.any() else ~whole)
 
 
-def _filled(carried: Carried, binding: Binding, unread: set[str]) -> Problem:
-    """The problem on the new rows. What no prediction reads is filled from the fitted ones."""
-    rows = np.resize(_described_rows(carried), binding.data[carried.size])
-    fitted = carried.take(carried.problem.data, rows)
-    data = _within_bounds(carried, fitted | binding.data, unread)
-    return carried.problem.with_binding(binding.with_data(**data))
+def _filled(template: Template, binding: Binding, unread: set[str]) -> Problem:
+    """The problem on the new rows, with the `unread` variables filled from fitted rows."""
+    rows = np.resize(_modelled_rows(template), binding.data[template.size])
+    fitted = template.take(template.problem.data, rows)
+    data = _within_bounds(template, fitted | binding.data, unread)
+    return template.problem.with_binding(binding.with_data(**data))
 
 
-def _within_bounds(carried: Carried, data: Data, filled: set[str]) -> Data:
+def _within_bounds(template: Template, data: Data, filled: set[str]) -> Data:
+    """`data` with the `filled` variables clipped to their declared bounds."""
     data = dict(data)
-    for declaration in (d for d in carried.problem.program.data if d.name in filled):
+    for declaration in (d for d in template.problem.program.data if d.name in filled):
         name, declared = declaration.name, declaration.type
         for end, limit in ((declared.lower, np.maximum), (declared.upper, np.minimum)):
             if end and (value := evaluate(end, data)) is not None:
@@ -196,18 +195,19 @@ def _within_bounds(carried: Carried, data: Data, filled: set[str]) -> Data:
     return data
 
 
-def _other_fillings(carried: Carried, new: Problem, filled: Collection[str]) -> Data:
-    """Another fitted value in each row."""
-    fitted = carried.take(carried.problem.data, _described_rows(carried))
+def _other_fillings(template: Template, new: Problem, filled: Collection[str]) -> Data:
+    """For each `filled` variable, a different fitted value in each row."""
+    fitted = template.take(template.problem.data, _modelled_rows(template))
     others = {}
     for name in sorted(filled):
         low, high = np.min(fitted[name]), np.max(fitted[name])
         other = np.where(new.data[name] == high, low, high)
-        others[name] = _within_bounds(carried, new.data | {name: other}, {name})[name]
+        others[name] = _within_bounds(template, new.data | {name: other}, {name})[name]
     return others
 
 
-def _require_described(new: Problem) -> None:
+def _require_modelled(new: Problem) -> None:
+    """Refuse a new row that the model block gives no distribution."""
     for name, layout in terms.layout(new).items():
         if len(skipped := np.argwhere(~layout.modelled)):
             raise DataError(
@@ -216,21 +216,18 @@ def _require_described(new: Problem) -> None:
             )
 
 
-def _comparable(carried: Carried, new: Problem, unread: set[str], draws: Draws) -> Problem:
-    """The new rows under the fitted settings, with outcomes that their distributions allow."""
-    fitted, draws = carried.problem.data, certificate.few(draws)
-    sizes = {carried.size, *carried.groups}
-    if settings := {
-        n: v for n, v in fitted.items() if np.isscalar(v) and n not in sizes and v != new.data[n]
-    }:
-        new = new.with_data(**_within_bounds(carried, new.data | settings, unread))
+def _comparable(template: Template, new: Problem, unread: set[str], draws: Draws) -> Problem:
+    """The new rows with the fitted scalar data, and with outcomes of positive density."""
+    fitted, draws = template.problem.data, certificate.few_draws(draws)
+    sizes = {template.size, *template.groups}
+    scalars = {name: v for name, v in fitted.items() if np.isscalar(v) and name not in sizes}
+    if settings := {name: value for name, value in scalars.items() if value != new.data[name]}:
+        new = new.with_data(**_within_bounds(template, new.data | settings, unread))
     if all(np.isfinite(values).all() for values in terms.pointwise(new, draws).values()):
         return new
-    made = Simulator(new).draw(draws, seed=1)
-    if made.failed.all():
-        raise DataError(f"the model cannot be evaluated at the new rows: {made.error}")
-    drawn = {
-        name: made.values[name][np.argmin(made.failed)] for name in unread & made.values.keys()
-    }
-    typed = {name: value.astype(new.data[name].dtype) for name, value in drawn.items()}
-    return new.with_data(**_within_bounds(carried, new.data | typed, unread))
+    simulated = Simulator(new).draw(draws, seed=1)
+    if simulated.failed.all():
+        raise DataError(f"the model cannot be evaluated at the new rows: {simulated.error}")
+    row, names = np.argmin(simulated.failed), unread & simulated.values.keys()
+    typed = {name: simulated.values[name][row].astype(new.data[name].dtype) for name in names}
+    return new.with_data(**_within_bounds(template, new.data | typed, unread))

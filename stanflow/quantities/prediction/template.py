@@ -1,4 +1,4 @@
-"""A fitted problem in a form that takes other rows, and ways to give it some."""
+"""The template for prediction: a fitted problem, rewritten so that it accepts other rows."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,12 +25,12 @@ type Data = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Carried:
-    """`problem` has the rewritten program, on the data of the `fitted` one.
+class Template:
+    """`problem` holds the rewritten program, with the data of the `fitted` problem.
 
-    `size` counts its rows, and `groups` are the sizes that unseen groups may add to. Of those, the
-    `exchangeable` ones count groups whose codes mean nothing. `learned_from` are the settings that
-    enter summaries of the fitted rows.
+    `size` is the data variable that counts the rows, and `groups` are the sizes that grow with
+    unseen groups. The `exchangeable` ones among them count groups whose codes have no meaning.
+    `learned_from` are the data variables that enter summaries of the fitted rows.
     """
 
     fitted: Problem
@@ -43,10 +43,11 @@ class Carried:
     def axes(self, name: str, size: str) -> list[int]:
         """The axes of a variable that `size` counts."""
         sizes = shape(self.problem.declarations[name].type)
-        return [axis for axis, own in enumerate(sizes) if own == Variable(size)]
+        return [axis for axis, each in enumerate(sizes) if each == Variable(size)]
 
     @property
     def row_wise(self) -> list[str]:
+        """The data variables that have a value for each row."""
         return [d.name for d in self.problem.program.data if self.axes(d.name, self.size)]
 
     def take(self, data: Mapping[str, Any], rows: Array) -> Data:
@@ -67,7 +68,7 @@ class Carried:
         return {**second, **joined, self.size: first[self.size] + second[self.size]}
 
     def copied_data(self) -> Data:
-        """The fitted rows, each in an unseen copy of its exchangeable groups."""
+        """The fitted rows, each moved to a new group that is a copy of its exchangeable group."""
         data, indexes = dict(self.problem.data), self.problem.binding.indexes
         for name, size in indexes.items():
             if size in self.exchangeable and name in data:
@@ -82,7 +83,7 @@ class Carried:
         return data
 
     def copied_draws(self, draws: Draws) -> Draws:
-        """Each copy of a group has the effects of its original."""
+        """Draws for `copied_data`, in which each copy of a group has its original's effects."""
         copied = dict(draws)
         for name in draws.keys() & self.problem.declarations.keys():
             for size in self.exchangeable:
@@ -91,34 +92,28 @@ class Carried:
         return copied
 
 
-def carry(fitted: Problem, groups: Collection[str] = ()) -> Carried:
-    """`groups` are the sizes that unseen groups add to."""
+def template_for(fitted: Problem, groups: Collection[str] = ()) -> Template:
+    """The template of a fitted problem. `groups` are the sizes that grow with unseen groups."""
 
-    def make() -> Carried:
+    def make() -> Template:
         program, binding = with_sizes(fitted)
         size = _row_size(fitted, program, binding)
         written = in_lockstep(program, size, groups)
         copies = {copy: binding.data[name] for name, copy in written.copies.items()}
+        code = to_stan(_unbounded(written.program, fitted.outcomes))
         problem = replace(
             fitted,
-            source=Source.from_code(
-                to_stan(_unbounded(written.program, fitted.outcomes)),
-                f"{fitted.name} (for new rows)",
-            ),
+            source=Source.from_code(code, f"{fitted.name} (for new rows)"),
             binding=replace(binding, rows=size).with_data(**copies),
             chosen_outcomes=tuple(outcome.name for outcome in fitted.outcomes),
         )
-        uses = {
-            own: index_use(program, index)
-            for index, own in binding.indexes.items()
-            if own in groups
-        }
-        free = {own for own, use in uses.items() if use.role == Role.EXCHANGEABLE and not use.named}
-        return Carried(
-            fitted, problem, size, frozenset(groups), frozenset(free), written.learned_from
+        uses = {n: index_use(program, index) for index, n in binding.indexes.items() if n in groups}
+        free = frozenset(
+            n for n, use in uses.items() if use.role == Role.EXCHANGEABLE and not use.named
         )
+        return Template(fitted, problem, size, frozenset(groups), free, written.learned_from)
 
-    return fitted.cache.get(f"carried to {sorted(groups)}", make)
+    return fitted.cache.get(f"template for {sorted(groups)}", make)
 
 
 def with_sizes(fitted: Problem) -> tuple[Program, Binding]:
@@ -126,10 +121,8 @@ def with_sizes(fitted: Problem) -> tuple[Program, Binding]:
     named = with_named_sizes(fitted.program, fitted.outcomes[0].name, fitted.data)
     binding = fitted.binding.with_data(**named.sizes)
     indexes = named.indexes | binding.indexes
-    levels = {
-        size: binding.feeds.get(index, Feed()).levels for index, size in named.indexes.items()
-    }
-    labels = {size: own for size, own in levels.items() if len(own) == named.sizes[size]}
+    levels = {n: binding.feeds.get(index, Feed()).levels for index, n in named.indexes.items()}
+    labels = {size: each for size, each in levels.items() if len(each) == named.sizes[size]}
     return named.program, replace(binding, indexes=indexes, labels=binding.labels | labels)
 
 
@@ -151,20 +144,19 @@ def _row_size(fitted: Problem, program: Program, binding: Binding) -> str:
             reason = f"'{outcome.name}' has no rows to predict at"
             remedy = "use posterior_predictive() for a new value of it"
             raise fitted.error(Refusal(outcome.span, reason, remedy))
-    for own in program.parameters:
-        if size in names(shape(own.type)):
-            reason = (
-                f"cannot predict: '{own.name}' has a value for each fitted row, and none for a "
-                "new one"
-            )
+    for declaration in program.parameters:
+        if size in names(shape(declaration.type)):
+            why = f"'{declaration.name}' has a value for each fitted row, and none for a new one"
             remedy = "index it by a group column, and predict with new_levels"
-            raise fitted.error(Refusal(own.span, reason, remedy))
+            raise fitted.error(Refusal(declaration.span, f"cannot predict: {why}", remedy))
     return size
 
 
 def _unbounded(program: Program, outcomes: Sequence[Outcome]) -> Program:
-    """Bounds stay on a count, since they say which values it can take. Other outcomes and the
-    sizes lose theirs, which new rows need not meet."""
+    """Drop the bounds of sizes and of real outcomes, which new rows need not meet.
+
+    An integer outcome keeps its bounds, since they say which values it can take.
+    """
     free = {outcome.name for outcome in outcomes if not outcome.is_integer}
     free |= names(shape(declaration.type) for declaration in program.data)
     data = (replace(d, type=plain(d.type)) if d.name in free else d for d in program.data)

@@ -1,4 +1,4 @@
-"""Draws from the prior: forward where that is possible, and otherwise by NUTS."""
+"""Draws from the prior: by ancestral (forward) sampling where possible, and otherwise by NUTS."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stanflow import engines
-from stanflow.arrays import Array, Draws, count, take
+from stanflow.arrays import Draws, count, take
 from stanflow.derive.emit.priors.forward_prior import MEASURED
 from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, StanflowError
@@ -23,16 +23,16 @@ VALUES_AT_ONCE = 20_000_000
 LARGEST_PROPRIETY_TEST = 2_000
 CHECK = "prior sampling"
 _BATCHES_READ = 40
-# Stan names the value that it refuses. One of these comes from rounding, not from the prior.
+# Stan's errors name the value that was rejected. These values come from rounding, not the prior.
 _OVERFLOW = re.compile(r"\bis (-?inf|-?0),|overflow|no probability")
 
 
 @dataclass(frozen=True)
 class PriorDraws:
-    """Parameters and transformed parameters, `(draws, ...)`.
+    """Draws of the parameters and transformed parameters, `(draws, ...)`.
 
-    `log_mass` is the log of the integral of the prior as written, where forward draws give it.
-    `lost` is the share of the prior that has no draws, since its numbers overflow.
+    `log_mass` is the log of the integral of the prior as written, if forward sampling estimates it.
+    `lost` is the share of the prior that has no draws because its values overflow.
     """
 
     values: Draws
@@ -49,16 +49,17 @@ class PriorDraws:
 
 
 def draw_prior(problem: Problem, draws: int = 1000, *, seed: int) -> PriorDraws:
+    """Draw every parameter forward, or else some by NUTS and the rest forward, or all by NUTS."""
     if not isinstance(draws, int | np.integer) or draws < 1:
         raise StanflowError(f"draws must be a whole number, at least 1, not {draws!r}")
     problem.require(problem.derivation.prior_only)
-    engines.require_room_for_draws(
-        replace(problem.program, generated_quantities=()), problem.data, draws
-    )
+    without_quantities = replace(problem.program, generated_quantities=())
+    engines.require_room_for_draws(without_quantities, problem.data, draws)
     if not problem.program.parameters:
         return PriorDraws({}, "forward", log_mass=0.0, log_mass_mcse=0.0)
     derivation, notes = problem.derivation, list[Finding]()
-    if not isinstance(derivation.prior_coverage, Refusal) and is_covered(problem):
+    coverage = derivation.prior_coverage
+    if not isinstance(coverage, Refusal) and terms.is_covered(problem, coverage):
         if drawn := _certified(problem, derivation.prior_draws, draws, seed, {}, notes):
             return drawn
         if isinstance(derivation.prior_sampled, str) and isinstance(derivation.prior_rest, str):
@@ -72,16 +73,10 @@ def draw_prior(problem: Problem, draws: int = 1000, *, seed: int) -> PriorDraws:
     return replace(drawn, findings=(*notes[:1], *drawn.findings))
 
 
-def is_covered(problem: Problem) -> bool:
-    """Whether each element of a parameter that is drawn has exactly one statement."""
-    counts = terms.evaluate_once(problem, problem.derivation.prior_coverage)
-    return all(np.all(times == 1) for times in counts.values())
-
-
 def _certified(
     problem: Problem, code: str | Refusal, draws: int, seed: int, given: Draws, notes: list[Finding]
 ) -> PriorDraws | None:
-    """Forward draws that have met their certificate. A failure is added to `notes`."""
+    """Forward draws that pass their certificate, or None. A failure is added to `notes`."""
     if isinstance(code, Refusal):
         return None
     try:
@@ -113,35 +108,35 @@ def _forward(
     rng: np.random.Generator,
     given: Draws,
 ) -> PriorDraws | None:
-    """Forward draws, each on top of one of the `given` draws; None if too few are accepted."""
+    """Forward draws, each conditional on one of the `given` draws; None if too few are accepted."""
     name = f"{problem.derivation.prefix}log_weight"
     width = sum(int(np.prod(shape)) for shape in evaluator.generated.values())
     batch = max(1, min(max(draws, 200), VALUES_AT_ONCE // width))
 
     def propose(size: int) -> engines.Generated:
         base = take(given, np.resize(rng.permutation(count(given)), size)) if given else {}
-        made = evaluator.generate(base, seed=int(rng.integers(2**31)), draws=size)
-        return replace(made, values=made.values | base)
+        proposed = evaluator.generate(base, seed=int(rng.integers(2**31)), draws=size)
+        return replace(proposed, values=proposed.values | base)
 
-    weights, marks, failed = np.empty(0), np.empty(0), 0
+    weights, thresholds, failed = np.empty(0), np.empty(0), 0
     kept: Draws = {}
     while True:
-        made = propose(batch)
-        failed += int(made.failed.sum())
-        new = np.nan_to_num(made.values.pop(name), nan=-np.inf, neginf=-np.inf, posinf=-np.inf)
+        proposed = propose(batch)
+        failed += int(proposed.failed.sum())
+        new = np.nan_to_num(proposed.values.pop(name), nan=-np.inf, neginf=-np.inf, posinf=-np.inf)
         weights = np.concatenate([weights, new])
         top = weights.max()
-        # A draw is accepted if its weight, over a uniform number, reaches the largest weight.
-        marks = np.concatenate([marks, new - np.log(rng.uniform(size=batch))])
-        kept = {k: np.concatenate([kept[k], v]) if kept else v for k, v in made.values.items()}
-        accepted = np.isfinite(marks) & (marks >= top)
-        kept, marks = take(kept, accepted), marks[accepted]
-        acceptance = len(marks) / len(weights)
+        # Rejection sampling: a draw is accepted if weight / uniform reaches the largest weight.
+        thresholds = np.concatenate([thresholds, new - np.log(rng.uniform(size=batch))])
+        kept = {k: np.concatenate([kept[k], v]) if kept else v for k, v in proposed.values.items()}
+        accepted = np.isfinite(thresholds) & (thresholds >= top)
+        kept, thresholds = take(kept, accepted), thresholds[accepted]
+        acceptance = len(thresholds) / len(weights)
         if acceptance < LEAST_ACCEPTANCE and len(weights) >= 10 / LEAST_ACCEPTANCE:
             return None
-        even = np.ptp(weights) < 1e-9 if np.isfinite(weights).all() else False
-        enough = even or len(weights) >= min(WEIGHED_PROPOSALS, VALUES_AT_ONCE // width)
-        if len(marks) >= draws and enough:
+        equal_weights = np.ptp(weights) < 1e-9 if np.isfinite(weights).all() else False
+        enough = equal_weights or len(weights) >= min(WEIGHED_PROPOSALS, VALUES_AT_ONCE // width)
+        if len(thresholds) >= draws and enough:
             break
     lost, error = _overflowing(propose, failed / len(weights), batch)
     drawn = PriorDraws(take(kept, slice(draws)), "forward", acceptance, lost=lost)
@@ -154,7 +149,7 @@ def _forward(
         drawn = replace(drawn, findings=(Finding(CHECK, Verdict.WARNING, message, advice),))
     if any(d.type.name not in MEASURED for d in problem.program.parameters):
         return drawn
-    # What overflowed is still part of the prior, and is taken to weigh as much as the rest.
+    # Draws that overflowed are part of the prior, and are given the mean weight of the rest.
     ratios = np.exp(weights - top)
     mcse = float(ratios.std() / ratios.mean() / np.sqrt(len(ratios)))
     log_mass = float(top + np.log(ratios.mean()) - np.log1p(-lost))
@@ -166,7 +161,7 @@ def _overflowing(
 ) -> tuple[float, str]:
     """The share of proposals that fail by overflow, and one such error.
 
-    The others that fail are rejected by the program, so they are no part of its prior.
+    Other failures are rejections by the program, so those proposals are not part of its prior.
     """
     if not failed:
         return 0.0, ""
@@ -177,10 +172,11 @@ def _overflowing(
 
 
 def _by_nuts(problem: Problem, code: str, draws: int, seed: int) -> PriorDraws:
+    """Sample the prior by NUTS, with a finding on whether the draws can be trusted."""
     from arviz_stats.base import array_stats
 
     evaluator = problem.evaluator(code)
-    _require_curved(problem, evaluator)
+    _require_proper(problem, evaluator)
     kept = max(500, -(-draws // 2))
     sampler = engines.Sampler(chains=4, warmup=500, draws=kept, seed=seed, adapt_delta=0.9)
     try:
@@ -200,19 +196,18 @@ def _by_nuts(problem: Problem, code: str, draws: int, seed: int) -> PriorDraws:
         f"{divergences} divergences."
     )
     values = {name: v.reshape(4 * kept, *v.shape[2:]) for name, v in run.draws.items()}
+    advice = ""
     if rhats[worst] > RHAT_FAIL or divergences:
         advice = "Its draws may not represent it, and it may be improper."
-        finding = Finding(CHECK, Verdict.FAIL, message, advice, numbers=numbers)
     elif certificate.has_unvisited_mode(evaluator, values):
         advice = "It has a mode that no chain reached. Write each mixture as one `log_mix` of two."
-        finding = Finding(CHECK, Verdict.FAIL, message, advice, numbers=numbers)
-    else:
-        finding = Finding(CHECK, Verdict.PASS, message, numbers=numbers)
+    verdict = Verdict.FAIL if advice else Verdict.PASS
+    finding = Finding(CHECK, verdict, message, advice, numbers=numbers)
     rows = np.linspace(0, 4 * kept, draws, endpoint=False).astype(int)
     return PriorDraws(take(values, rows), "nuts", findings=(finding,))
 
 
-def _require_curved(problem: Problem, evaluator: engines.Evaluator) -> None:
+def _require_proper(problem: Problem, evaluator: engines.Evaluator) -> None:
     """Refuse a log density that is linear along some direction: it has no finite integral."""
     size = evaluator.size
     if size > LARGEST_PROPRIETY_TEST:
@@ -226,16 +221,9 @@ def _require_curved(problem: Problem, evaluator: engines.Evaluator) -> None:
     _, spread, directions = np.linalg.svd((gradients - gradients.mean(axis=0)) / scale, False)
     if spread[-1] > 1e-11 * np.sqrt(len(points)):
         return
-    ends = evaluator.constrain(np.stack([points[0], points[0] + _unit(directions[-1] / scale)]))
+    flat = directions[-1] / scale
+    ends = evaluator.constrain(np.stack([points[0], points[0] + flat / np.abs(flat).max()]))
     name = max(ends, key=lambda name: np.abs(np.diff(ends[name], axis=0)).max())
-    raise problem.error(
-        Refusal(
-            problem.declarations[name.partition(".")[0]].span,
-            f"the prior is improper: nothing keeps '{name}', or part of it, within a finite range",
-            f"give every element of '{name}' a proper prior in the model block",
-        )
-    )
-
-
-def _unit(direction: Array) -> Array:
-    return np.asarray(direction / np.abs(direction).max())
+    reason = f"the prior is improper: nothing keeps '{name}', or part of it, within a finite range"
+    remedy = f"give every element of '{name}' a proper prior in the model block"
+    raise problem.error(Refusal(problem.declarations[name.partition(".")[0]].span, reason, remedy))

@@ -1,4 +1,4 @@
-"""Outcomes that feed later ones, each drawn from those drawn before it."""
+"""Forward simulation of outcomes that depend on earlier outcomes, as in an autoregression."""
 
 from collections.abc import Mapping
 
@@ -6,125 +6,130 @@ import numpy as np
 
 from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.emit.simulators.forward import limit_name
-from stanflow.derive.result import Outcome, Refusal
+from stanflow.derive.result import Outcome
 from stanflow.engines import Evaluator, Generated
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.replicates.forward_certificate import Series, rows_to_replay, unlike
+from stanflow.quantities.refusals import cannot
+from stanflow.quantities.replicates.forward_certificate import (
+    Series,
+    first_mismatch,
+    rows_to_replay,
+)
 
-_ROWS_TO_SHOW_ORDER, _VALUES_TO_SHOW_ORDER = 100, 5000
+_ORDER_TEST_ROWS, _ORDER_TEST_VALUES = 100, 5000
 
 
 class Forward:
+    """Draws each value given the values drawn before it, by repeated passes of one program."""
+
     def __init__(self, problem: Problem, evaluator: Evaluator) -> None:
         self.problem, self.evaluator, self.prefix = problem, evaluator, problem.derivation.prefix
-        self.observed = {name: laid.observed for name, laid in terms.layout(problem).items()}
+        self.observed = {name: layout.observed for name, layout in terms.layout(problem).items()}
         self.steps = sum(value.size for value in self.observed.values())
 
-    def _refuse(self, outcome: Outcome, why: str, remedy: str) -> Exception:
-        reason = f"cannot simulate '{outcome.name}': {why}"
-        return self.problem.error(Refusal(outcome.span, reason, remedy))
-
     def draw(self, draws: Mapping[str, Array], seed: int, size: int | None) -> Generated:
-        """Certified series. A few are drawn among many, since a wrong order may not show in one."""
-        size = count(draws) if draws else size or 1
-        rows = max(size, min(_ROWS_TO_SHOW_ORDER, _VALUES_TO_SHOW_ORDER // max(self.steps, 1)))
-        draws = take(draws, np.arange(rows) % size)
-        made = self._settle(draws, seed, rows)
-        self._certify(self._series(draws, made, seed), made.failed)
-        failed = made.failed[:size]
-        return Generated(take(made.values, slice(size)), failed, made.error if failed.any() else "")
+        """Simulate and certify one series for each draw.
 
-    def _series(self, draws: Mapping[str, Array], made: Generated, seed: int) -> Series:
-        return Series(draws, self._outputs(made, "rep"), seed)
+        If only a few are wanted, more are simulated, since a wrong order may not show in a single
+        one.
+        """
+        size = count(draws) if draws else size or 1
+        rows = max(size, min(_ORDER_TEST_ROWS, _ORDER_TEST_VALUES // max(self.steps, 1)))
+        draws = take(draws, np.arange(rows) % size)
+        output = self._iterate(draws, seed, rows)
+        self._certify(Series(draws, self._outputs(output, "rep"), seed), output.failed)
+        failed = output.failed[:size]
+        return Generated(
+            take(output.values, slice(size)), failed, output.error if failed.any() else ""
+        )
 
     def _certify(self, series: Series, failed: Array) -> None:
-        """Summaries such as `sum(y)` may keep their observed values, or follow the simulation."""
+        """Refuse unless replaying some of the series draws them again.
+
+        Summaries such as `sum(y)` may either keep their observed values or follow the simulation.
+        """
         replayed: list[int] = self.problem.cache.get("replayed", list)
         if not (rows := rows_to_replay(series, failed)[len(replayed) :]):
             return
-        outcome = unlike(self.problem, series, rows, hold_summaries=True)
-        if outcome and unlike(self.problem, series, rows, hold_summaries=False):
-            raise self._refuse(
-                outcome,
-                "the series that was drawn does not follow the program's own law, given its past",
-                f"compute what depends on earlier values of '{outcome.name}' inside the loop that "
-                "describes it, and pass in any summaries of it as data",
-            )
+        outcome = first_mismatch(self.problem, series, rows, hold_summaries=True)
+        if outcome and first_mismatch(self.problem, series, rows, hold_summaries=False):
+            why = "the series that was drawn does not follow the program's own law, given its past"
+            remedy = f"{_compute_in_loop(outcome)}, and pass in any summaries of it as data"
+            raise cannot(self.problem, "simulate", outcome, why, remedy)
         replayed += rows
 
     def require_fitted_by(self, refit: Problem, draws: Mapping[str, Array], seed: int) -> None:
-        """Refuse unless `refit`, which holds summaries fixed, is the law of what is simulated."""
-        made = self._settle(draws, seed, count(draws))
-        series = self._series(draws, made, seed)
-        rows = rows_to_replay(series, made.failed)
-        if outcome := unlike(refit, series, rows, hold_summaries=False):
-            raise self._refuse(
-                next(o for o in self.problem.outcomes if o.name == outcome.name),
-                "it depends on a total of simulated values, which a refit would hold fixed",
-                "add that total up in a loop",
-            )
+        """Refuse unless `refit`, which holds summaries fixed, is the model that is simulated."""
+        output = self._iterate(draws, seed, count(draws))
+        series = Series(draws, self._outputs(output, "rep"), seed)
+        rows = rows_to_replay(series, output.failed)
+        if outcome := first_mismatch(refit, series, rows, hold_summaries=False):
+            outcome = next(o for o in self.problem.outcomes if o.name == outcome.name)
+            why = "it depends on a total of simulated values, which a refit would hold fixed"
+            raise cannot(self.problem, "simulate", outcome, why, "add that total up in a loop")
 
-    def _settle(self, draws: Mapping[str, Array], seed: int, size: int) -> Generated:
+    def _iterate(self, draws: Mapping[str, Array], seed: int, size: int) -> Generated:
         """Feed each pass's outcomes to the next, on the same random numbers, until none changes.
 
-        The first draw that a pass changes read final values only, so it is final too. Later ones
-        read a mix of passes that no series could hold, and may fail on it. A row that fails
-        therefore takes one step beyond its final ones, and is lost only if that step fails.
+        The first value that a pass changes depends on final values only, so it is final too. Later
+        values depend on a mix of passes that may be no possible series, and can fail for that
+        reason. A draw that fails is therefore retried with one step beyond its final ones, and is
+        given up only if that step fails. For each draw, `final` counts the steps that are final and
+        `ahead` the further steps that the next pass takes.
         """
         state = {name: np.repeat(v[None], size, axis=0) for name, v in self.observed.items()}
         whole = self.steps + 1.0
         final, ahead, done = np.zeros(size), np.full(size, whole), np.zeros(size, dtype=bool)
         while True:
-            made = self._pass(draws, state, final + ahead, seed)
+            output = self._pass(draws, state, final + ahead, seed)
             changed, reached = np.full(size, np.inf), np.zeros(size)
-            orders = self._outputs(made, "order")
-            for outcome, drawn in zip(
-                self.problem.outcomes, self._outputs(made, "rep").values(), strict=True
-            ):
+            orders, replicates = self._outputs(output, "order"), self._outputs(output, "rep")
+            for outcome in self.problem.outcomes:
+                drawn = replicates[outcome.name]
                 before, order = state[outcome.name], np.nan_to_num(orders[outcome.name])
                 state[outcome.name] = np.where(np.isnan(drawn), before, drawn)
                 steps = np.where(~np.isnan(drawn) & (drawn != before), order, np.inf)
                 first = steps.reshape(size, -1).min(axis=1, initial=np.inf)
                 if np.any(first <= final):
-                    raise self._refuse(
-                        outcome,
-                        "its distribution depends on values that are described later",
-                        "order the statements so that each depends only on earlier ones",
-                    )
+                    why = "its distribution depends on values that are described later"
+                    remedy = "order the statements so that each depends only on earlier ones"
+                    raise cannot(self.problem, "simulate", outcome, why, remedy)
                 changed = np.minimum(changed, first)
                 reached = np.maximum(reached, order.reshape(size, -1).max(axis=1, initial=0))
             ended = np.isinf(changed) & (reached < final + ahead)
-            done |= np.where(made.failed, ahead == 1, ended)
+            done |= np.where(output.failed, ahead == 1, ended)
             if done.all():
-                self._require_lost_in_a_draw(draws, state, np.where(made.failed, final, 0), seed)
-                return made
-            final = np.where(done | made.failed, final, np.minimum(changed, reached))
-            ahead = np.where(done, ahead, np.where(made.failed, 1, np.minimum(2 * ahead, whole)))
+                self._require_valid_steps(draws, state, np.where(output.failed, final, 0), seed)
+                return output
+            final = np.where(done | output.failed, final, np.minimum(changed, reached))
+            ahead = np.where(done, ahead, np.where(output.failed, 1, np.minimum(2 * ahead, whole)))
 
-    def _require_lost_in_a_draw(
+    def _require_valid_steps(
         self, draws: Mapping[str, Array], state: Draws, final: Array, seed: int
     ) -> None:
-        """A row that fails though it draws only its `final` steps was lost to the passes."""
+        """Refuse if a draw fails within its `final` steps, a failure that the passes caused."""
         if final.any() and np.any(self._pass(draws, state, final, seed).failed & (final > 0)):
             outcome = next(o for o in self.problem.outcomes if "likelihood" in o.feeds)
-            raise self._refuse(
-                outcome,
-                "what is computed from all of it fails on a series that is only partly drawn",
-                f"compute what depends on earlier values of '{outcome.name}' inside the loop that "
-                "describes it",
-            )
+            why = "what is computed from all of it fails on a series that is only partly drawn"
+            raise cannot(self.problem, "simulate", outcome, why, _compute_in_loop(outcome))
 
     def _pass(self, draws: Mapping[str, Array], state: Draws, limit: Array, seed: int) -> Generated:
+        """Run the program once from the outcomes in `state`, drawing at most `limit` steps."""
         given = {f"{self.prefix}{name}_start": value for name, value in state.items()}
         given[limit_name(self.prefix, list(state))] = limit
         return self.evaluator.generate({**draws, **given}, seed=seed, restart=True)
 
-    def _outputs(self, made: Generated, ending: str) -> Draws:
-        """An outcome with no elements has no columns."""
+    def _outputs(self, output: Generated, ending: str) -> Draws:
+        """One output of the pass for each outcome. Stan writes none for an empty outcome."""
         return {
-            name: made.values[f"{self.prefix}{name}_{ending}"]
+            name: output.values[f"{self.prefix}{name}_{ending}"]
             if value.size
-            else np.empty((len(made.failed), *value.shape))
+            else np.empty((len(output.failed), *value.shape))
             for name, value in self.observed.items()
         }
+
+
+def _compute_in_loop(outcome: Outcome) -> str:
+    name = outcome.name
+    return f"compute what depends on earlier values of '{name}' inside the loop that describes it"

@@ -1,8 +1,8 @@
-"""A series that was simulated forward must be its own replicate, one step ahead.
+"""Certifies forward simulation: a simulated series must be its own one-step-ahead replicate.
 
-Given the simulated outcomes as its data, and the same random numbers, the simulator of replicates
-must draw them again. Each value then has the law that the program gives it after those before it.
-The identity is exact, so a few data sets do what a test of the score would need hundreds for.
+Given the simulated outcomes as data, and the same random numbers, the one-step-ahead simulator must
+draw them again. Each y[t] then follows p(y[t] | y[1:t-1], theta) as the program defines it. The
+identity is exact, so a few data sets show what a score test would need hundreds for.
 """
 
 from collections.abc import Mapping
@@ -39,10 +39,10 @@ def rows_to_replay(series: Series, failed: Array) -> list[int]:
     return list(map(int, np.flatnonzero(~failed & ~np.isinf(flat).any(axis=1))[:wanted]))
 
 
-def unlike(
+def first_mismatch(
     problem: Problem, series: Series, rows: list[int], *, hold_summaries: bool
 ) -> Outcome | None:
-    """An outcome that `problem` does not draw again, if there is one."""
+    """An outcome that the one-step-ahead simulator of `problem` does not draw again, if any."""
     observed = {name: terms.observed(problem, name) for name in series.values}
     program = replay(
         problem.require(problem.derivation.replicates),
@@ -71,6 +71,6 @@ def unlike(
 
 
 def _same(first: Array, second: Array) -> bool:
-    """Up to the rounding of sums that are taken in another order."""
+    """Whether they are equal, up to the rounding of sums that are taken in another order."""
     scale = np.median(np.abs(np.nan_to_num(first)))
     return bool(np.allclose(first, second, rtol=1e-7, atol=1e-7 * scale, equal_nan=True))

@@ -1,11 +1,11 @@
-"""New outcomes, and their expected values, from draws of the parameters."""
+"""Simulates outcomes, or computes their means, from draws of the parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array
 from stanflow.derive.emit.simulators.freeze import for_simulated_outcomes
 from stanflow.derive.result import Outcome, Refusal, RefusedError
 from stanflow.engines import Generated
@@ -13,27 +13,21 @@ from stanflow.language import Source, to_stan
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import Law, laws
-from stanflow.quantities.replicates.enumeration import Listing
+from stanflow.quantities.refusals import cannot
+from stanflow.quantities.replicates.enumeration import Enumeration
 from stanflow.quantities.replicates.forward import Forward
-from stanflow.quantities.replicates.inversion import Inversion
+from stanflow.quantities.replicates.inversion import WRITE_AN_RNG, Inversion
 from stanflow.quantities.replicates.user_replicates import own_replicates
 
-OWN_RNG = "write its density as a function with a matching `_rng`, or define `y_rep` yourself"
-
-
-@dataclass(frozen=True)
-class Simulated:
-    """Outcomes by draw. A draw that failed, as by overflow, keeps its row, filled with NaN."""
-
-    values: Draws
-    failed: Array
-    error: str = ""
+Simulated = Generated
 
 
 class Simulator:
-    """The derived simulator, built once. The user's own `y_rep` fills in where it is refused.
+    """The derived simulator, built once. If there is none, the user's `y_rep` takes its place.
 
-    Angles are written on the interval of the data, or on that of the `fitted` laws.
+    With `forward`, outcomes depend on simulated and not on observed earlier values. With `means`,
+    it gives expected values. Angles are written on the interval of the data, or of the `fitted`
+    data if `problem` holds new rows.
     """
 
     def __init__(
@@ -50,27 +44,24 @@ class Simulator:
         self.forward = forward and feeding
         code = derivation.forward if self.forward else derivation.replicates
         code = derivation.expected if means else code
-        self.own = own_replicates(problem) if isinstance(code, Refusal) and not means else {}
-        if self.own and not self.forward:
-            self.evaluator = problem.evaluator()
+        is_refused = isinstance(code, Refusal) and not (means or self.forward)
+        self.user_names = own_replicates(problem) if is_refused else {}
+        self.evaluator, self.means = problem.evaluator(None if self.user_names else code), means
+        if self.user_names:
             return
-        self.own = {}
-        self.evaluator, self.means = problem.evaluator(code), means
-        self.inversions: list[Inversion | Listing] = [
-            *(Inversion(problem, written) for written in derivation.by_hand),
-            *(Listing(problem, name) for name in derivation.by_rows),
+        outcomes, layouts = {o.name: o for o in problem.outcomes}, terms.layout(problem)
+        self.inversions: list[Inversion | Enumeration] = [
+            *(Inversion(problem, outcomes[each.outcome], each) for each in derivation.by_hand),
+            *(Enumeration(problem, outcomes[name]) for name in derivation.by_rows),
         ]
         for outcome in problem.outcomes:
-            if terms.layout(problem)[outcome.name].sites.max(initial=0) > 1:
-                raise self._refuse(outcome, "an element of it has more than one density", OWN_RNG)
-        sites = np.concatenate([shape.sites.ravel() for shape in terms.layout(problem).values()])
+            if layouts[outcome.name].sites.max(initial=0) > 1:
+                why = "an element of it has more than one density"
+                raise cannot(problem, "simulate", outcome, why, WRITE_AN_RNG)
+        sites = np.concatenate([layout.sites.ravel() for layout in layouts.values()])
         if sites.size and not sites.any():
             why, remedy = "with this data none of its terms is reached", "switch the likelihood on"
-            raise self._refuse(problem.outcomes[0], why, remedy)
-
-    def _refuse(self, outcome: Outcome, why: str, remedy: str) -> Exception:
-        reason = f"cannot simulate '{outcome.name}': {why}"
-        return self.problem.error(Refusal(outcome.span, reason, remedy))
+            raise cannot(problem, "simulate", problem.outcomes[0], why, remedy)
 
     def draw(
         self,
@@ -79,35 +70,39 @@ class Simulator:
         seed: int,
         scaled: bool = False,
         count: int | None = None,
-    ) -> Simulated:
-        """`count` is the number of draws of a program with no parameters."""
-        if self.forward:
-            made = Forward(self.problem, self.evaluator).draw(draws, seed, count)
-        else:
-            made = self.evaluator.generate(draws, seed=seed, draws=count or 1)
-        if self.own:
-            values = {name: made.values[variable] for name, variable in self.own.items()}
-        else:
-            values = {o.name: self._outcome(o, made, scaled) for o in self.problem.outcomes}
-            for k, inversion in enumerate(self.inversions):
-                name, own = inversion.outcome.name, None if self.means else seed + k
-                values[name] = inversion.fill(values[name], draws, own)
-        for name, law in self.laws.items():
-            if circle := law.scaled_circle if scaled and not self.own else law.circle:
-                values[name] = circle.wrap(values[name])
-        return Simulated(values, made.failed, made.error)
+    ) -> Generated:
+        """One replicate for each draw. A draw that fails, as by overflow, has a row of NaN.
 
-    def _outcome(self, outcome: Outcome, made: Generated, scaled: bool) -> Array:
+        With `scaled`, they are on the scale that the model describes, such as log(y). `count` is
+        the number of draws of a program with no parameters.
+        """
+        if self.forward:
+            output = Forward(self.problem, self.evaluator).draw(draws, seed, count)
+        else:
+            output = self.evaluator.generate(draws, seed=seed, draws=count or 1)
+        if self.user_names:
+            values = {name: output.values[variable] for name, variable in self.user_names.items()}
+        else:
+            values = {o.name: self._outcome(o, output, scaled) for o in self.problem.outcomes}
+            for k, inversion in enumerate(self.inversions):
+                name = inversion.outcome.name
+                values[name] = inversion.fill(values[name], draws, None if self.means else seed + k)
+        for name, law in self.laws.items():
+            if circle := law.scaled_circle if scaled and not self.user_names else law.circle:
+                values[name] = circle.wrap(values[name])
+        return Generated(values, output.failed, output.error)
+
+    def _outcome(self, outcome: Outcome, output: Generated, scaled: bool) -> Array:
         stem, layout = self.prefix + outcome.name, terms.layout(self.problem)[outcome.name]
         scaled = scaled and self.laws[outcome.name].outcome.transform is not None
         observed = layout.scaled if scaled else layout.observed
-        values = made.values.get(f"{stem}_{'scaled' if scaled else 'rep'}")
+        values = output.values.get(f"{stem}_{'scaled' if scaled else 'rep'}")
         if values is None:
-            return np.empty((len(made.failed), *observed.shape))
+            return np.empty((len(output.failed), *observed.shape))
         if "likelihood" in outcome.feeds:  # the start of a series is given, not drawn
             modelled = layout.modelled.reshape(layout.sites.shape + (1,) * outcome.unit_rank)
             values = np.where(np.isnan(values).all(axis=0) & ~modelled, observed, values)
-            values[made.failed] = np.nan
+            values[output.failed] = np.nan
         return values
 
 
@@ -119,8 +114,8 @@ def replicates(
     forward: bool = False,
     scaled: bool = False,
     count: int | None = None,
-) -> Simulated:
-    """Outcomes that feed later ones are drawn one step ahead, unless `forward`."""
+) -> Generated:
+    """One replicate for each draw. A series is drawn one step ahead, unless `forward`."""
     return Simulator(problem, forward=forward).draw(draws, seed=seed, scaled=scaled, count=count)
 
 
@@ -142,7 +137,7 @@ def with_summaries_held(problem: Problem) -> Problem:
 
 
 def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
-    """The problem on simulated outcomes, under the prior that the real ones gave."""
+    """The problem with simulated outcomes as its data. Summaries of the real ones stay fixed."""
     frozen = with_summaries_held(problem)
     for before, outcome in zip(problem.outcomes, frozen.outcomes, strict=True):
         obstacles = {
@@ -154,14 +149,8 @@ def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
             and not outcome.discrete,
         }
         for why in (why for why, holds in obstacles.items() if holds):
-            reason = f"cannot refit to simulated '{outcome.name}': {why}"
             remedy = "give it a plain density, and pass in any summaries of it as data"
-            raise problem.error(Refusal(before.span, reason, remedy))
-    typed = {}
-    for outcome in problem.outcomes:
-        value = np.where(
-            np.isnan(values[outcome.name]), problem.data[outcome.name], values[outcome.name]
-        )
-        value = value.astype(int) if outcome.is_integer else value
-        typed[outcome.name] = value if value.ndim else value.item()
-    return frozen.with_data(**typed)
+            raise cannot(problem, "refit to simulated", before, why, remedy)
+    names = [outcome.name for outcome in problem.outcomes]
+    filled = {n: np.where(np.isnan(values[n]), problem.data[n], values[n]) for n in names}
+    return terms.with_values(frozen, filled)

@@ -1,13 +1,15 @@
-"""Replicates land on or beside each observation as often as its term says.
+"""The frequency of replicates near each observation matches its pointwise likelihood.
 
-This is the probability integral transform, taken over a short interval. It needs no other data, so
-it holds as well for a series drawn one step ahead, for heavy tails, for a support that moves with
-the parameters, and for a single observation.
+For a discrete outcome the identity is P(y_rep = y | theta) = p(y | theta). For a continuous one it
+is P(y < y_rep < y + h | theta) ≈ h p(y | theta) for a small h, and likewise below y: the
+probability integral transform over a short interval. It needs no other data, so it also holds for a
+series drawn one step ahead, for heavy tails, for a support that depends on the parameters, and for
+a single observation.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,41 +24,41 @@ from stanflow.quantities.kinds import laws
 _WINDOWS = (0.06, 0.02, 0.006)  # the probability on each side of a value, at each effort
 _CURVATURE = 0.02  # a density's relative change within a window that is put down to its shape
 _BEND = 2.0  # the largest ratio between two slopes of a transform within a window
-_SUSPICION = 0.01
-_ALIKE = 2.5
+_LEVEL = 0.01
+_CORRELATION_LIMIT = 2.5
 _ENOUGH_HITS = 20
 
 
-@dataclass(frozen=True)
-class _Cells:
-    """One cell for each observation and draw of the parameters.
+class _Cells(NamedTuple):
+    """Counts of replicates near the data, with one cell for each observation and parameter draw.
 
-    `hits` has a row for the window below the value and one for that above. A point mass has
-    half of the replicates for each. `place` is the value's rank in a pilot, from 0 to 1, and `lean`
-    says whether the pilot hit it more often than expected. Outside the pilot it is `beyond`.
+    `hits` has one row for the window below the value and one for the window above. At a point mass,
+    each row counts half of the replicates. The first quarter of the replicates is a pilot sample.
+    `rank` is the value's rank in it, from 0 to 1, `excess` says whether it hit the value more often
+    than expected, and `beyond` whether the value lies outside its range.
     """
 
     hits: Array
     expected: Array
-    place: Array
-    lean: Array
+    rank: Array
+    excess: Array
     beyond: Array
 
 
 def agree(trial: Trial, outcome: Outcome) -> bool | None:
-    """Whether the frequencies are the terms'; None if too few replicates are due to tell.
+    """Whether the frequencies match the terms; None if too few hits are expected to judge.
 
-    A disagreement must persist in more replicates and narrower windows.
+    A disagreement counts only if it persists with more replicates and narrower windows.
     """
     derivation = trial.problem.derivation
     refused = any(isinstance(c, Refusal) for c in (derivation.pointwise, derivation.replicates))
     if refused or outcome.shares_terms or (outcome.unit_rank and not outcome.discrete):
         return None
     for effort, window in zip(EFFORTS, _WINDOWS, strict=True):
-        parts = [vars(part) for part in _cells(trial, outcome, effort, window)]
+        parts = list(_cells(trial, outcome, effort, window))
         if not parts:
             return None
-        cells = _Cells(*(np.concatenate([p[key] for p in parts], axis=-1) for key in parts[0]))
+        cells = _Cells(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
         if not _disagree(cells):
             return True if cells.expected[~cells.beyond].sum() >= _ENOUGH_HITS else None
     return False
@@ -77,10 +79,10 @@ def _cells(trial: Trial, outcome: Outcome, effort: int, window: float) -> Iterat
             term = trial.terms[name][point] / layout.weight.ravel()
             on = (np.abs(drawn - y) <= 1e-12 * np.abs(y)).all(axis=2)
             mass = layout.mass.ravel() | on.any(axis=0)
-            height = np.exp(term + np.where(mass, 0, layout.log_jacobian.ravel()))
-            room = np.minimum(y[:, 0] - pilot.min(axis=0), pilot.max(axis=0) - y[:, 0])
-            beyond = ~mass & ~(room > 0)
-            width = np.minimum(window / height, np.where(beyond, np.inf, 2 * window * room))
+            density = np.exp(term + np.where(mass, 0, layout.log_jacobian.ravel()))
+            margin = np.minimum(y[:, 0] - pilot.min(axis=0), pilot.max(axis=0) - y[:, 0])
+            beyond = ~mass & ~(margin > 0)
+            width = np.minimum(window / density, np.where(beyond, np.inf, 2 * window * margin))
             gap = (drawn - y)[..., 0]
             near = np.abs(gap) <= width
             straight = np.ones(len(y), dtype=bool)
@@ -90,9 +92,9 @@ def _cells(trial: Trial, outcome: Outcome, effort: int, window: float) -> Iterat
                 straight = _is_straight((scaled[..., 0] - layout.scaled.ravel()) / gap, near)
             odd = (np.arange(len(drawn)) % 2 == 1)[:, None]
             hits = np.where(mass, [on & odd, on & ~odd], [near & (gap < 0), near & (gap > 0)])
-            chance = np.where(mass, height / 2, height * width)
+            chance = np.where(mass, density / 2, density * width)
         usable = layout.modelled.ravel() & np.isfinite(chance) & straight
-        usable &= _is_comparable(trial, outcome, drawn, room)
+        usable &= _is_comparable(trial, outcome, drawn, margin)
         yield _Cells(
             hits[:, first:].sum(axis=1)[:, usable],
             (len(drawn) - first) * chance[usable],
@@ -103,28 +105,30 @@ def _cells(trial: Trial, outcome: Outcome, effort: int, window: float) -> Iterat
 
 
 def _on_the_branch(observed: Array, scaled: Array, drawn: Array, width: Array) -> Array:
-    """The replicates that are near on the model's scale too, as one that has wrapped is not."""
+    """The replicates that are near on the transformed scale too, unlike one that has wrapped."""
     reach = 3 * width * neighbours(observed, scaled, drawn).slope[:, 0]
     return np.asarray(~(np.abs(scaled - observed)[..., 0] > reach))
 
 
 def _is_straight(secants: Array, near: Array) -> Array:
-    """Whether the transform has about one slope over each window, as a root has not beside 0."""
+    """Whether the transform is nearly linear over each window, unlike a square root near 0."""
     within = near & np.isfinite(secants)
     steepest = np.abs(secants).max(axis=0, where=within, initial=0)
     return np.asarray(steepest <= _BEND * np.abs(secants).min(axis=0, where=within, initial=np.inf))
 
 
-def _is_comparable(trial: Trial, outcome: Outcome, drawn: Array, room: Array) -> Array:
-    """A tail is the chance of its value only if censoring follows from the value, not from a flag.
+def _is_comparable(trial: Trial, outcome: Outcome, drawn: Array, margin: Array) -> Array:
+    """The observations whose term should match the frequency of their value.
 
-    Even then the value may be a code, which no replicate comes near. Otherwise it is the limit.
+    A tail probability is that of the value only if censoring follows from the value, not from a
+    flag. Even then the value may be a code that no replicate comes near, and not the censoring
+    limit.
     """
     layout = trial.layout(outcome.name)
     side, tails = layout.censored.ravel(), layout.censored.ravel() != 0
     if outcome.weighted and outcome.transform:
         return np.asarray(~tails & (layout.weight.ravel() == 1))
-    reached = (room >= 0) & (outcome.discrete | (np.abs(side) == 1))
+    reached = (margin >= 0) & (outcome.discrete | (np.abs(side) == 1))
     if not outcome.censored:
         return np.asarray(~tails | reached)
     past = (np.abs(side) == 1) & (side * (drawn - trial.values(outcome.name))[..., 0] > 0)
@@ -145,30 +149,20 @@ def _censors_by_value(trial: Trial, outcome: Outcome, tails: Array) -> bool:
 
 
 def _disagree(cells: _Cells) -> bool:
-    """Whether a cell or a pool of cells has too many hits, or too few, on both sides.
+    """Whether a cell or a pool of cells has too many hits, or too few, in both of its windows.
 
-    One side alone may hold an edge of the support or a narrow peak. Beyond the replicates a window
-    can be very wide, so only a lack of hits tells there, and only if it is so for most values.
+    One window alone may hold an edge of the support or a narrow peak. Beyond the pilot's range a
+    window can be very wide, so there only a lack of hits counts, and only if most values lie there.
     """
     hits, expected, inside = cells.hits, cells.expected, ~cells.beyond
-    fifths = np.minimum(5 * cells.place, 4).astype(int)
-    pools = [
-        *(inside & (fifths == k) for k in range(5)),
-        *(
-            inside & side
-            for side in (cells.lean, ~cells.lean, cells.place < 0.5, cells.place > 0.5)
-        ),
-        inside,
-    ]
+    fifths = np.minimum(5 * cells.rank, 4).astype(int)
+    halves = (cells.excess, ~cells.excess, cells.rank < 0.5, cells.rank > 0.5)
+    pools = [inside & pool for pool in (*(fifths == k for k in range(5)), *halves, inside)]
     capped = np.minimum(hits, expected + 5 * np.sqrt(expected) + 5)
     pooled = np.array([[*capped[:, pool].sum(axis=1), expected[pool].sum()] for pool in pools]).T
-    lacking = cells.beyond.sum() > inside.sum() and _is_surprising(
-        np.minimum(hits, expected)[:, ~inside].sum(axis=1),
-        expected[~inside].sum() / 2,
-        excess=False,
-    )
+    outer = np.minimum(hits, expected)[:, ~inside].sum(axis=1), expected[~inside].sum() / 2
     return (
-        bool(lacking)
+        (bool(cells.beyond.sum() > inside.sum()) and _is_surprising(*outer, either_way=False))
         or _is_surprising(pooled[:2], pooled[2])
         or _is_surprising(hits[:, inside], expected[inside])
         or _err_together(hits[:, inside], expected[inside])
@@ -176,16 +170,18 @@ def _disagree(cells: _Cells) -> bool:
 
 
 def _err_together(hits: Array, expected: Array) -> bool:
-    """Small errors that differ from cell to cell still make a cell's two counts err alike."""
+    """Whether a cell's two errors are correlated, as small faults that vary by cell make them."""
     below, above = np.clip((hits - expected) / np.sqrt(1 + expected), -4, 4)
-    return bool(below @ above > _ALIKE * np.sqrt(1 + np.sum((below * above) ** 2)))
+    return bool(below @ above > _CORRELATION_LIMIT * np.sqrt(1 + np.sum((below * above) ** 2)))
 
 
-def _is_surprising(hits: Array, expected: Array, *, excess: bool = True) -> bool:
-    """By the Chernoff bound for a sum of independent trials, shared out among the tests."""
+def _is_surprising(hits: Array, expected: Array, *, either_way: bool = True) -> bool:
+    """A Chernoff bound for a sum of independent trials, with a Bonferroni correction."""
     allowed = np.clip(hits, (1 - _CURVATURE) * expected, (1 + _CURVATURE) * expected)
     with np.errstate(all="ignore"):
         exponent = np.where(hits > 0, hits * np.log(hits / allowed), 0) - hits + allowed
-    far = 2 * exponent > np.log(max(1, np.size(expected)) / _SUSPICION)
-    few, many = ((far & side).all(axis=0).any() for side in (hits < allowed, hits > allowed))
-    return bool(few or (many and excess))
+    far = 2 * exponent > np.log(max(1, np.size(expected)) / _LEVEL)
+    too_few, too_many = (
+        (far & side).all(axis=0).any() for side in (hits < allowed, hits > allowed)
+    )
+    return bool(too_few or (too_many and either_way))

@@ -1,10 +1,10 @@
-"""Conditional laws multiply to a density only if the observations read each other without a cycle.
+"""The observations depend on each other without a cycle, so that the chain rule applies.
 
-Changing one observation shows which terms read it. A long table has only a sample changed, and must
-then read in one direction, as a series does.
+The product of the conditionals p(y[i] | parents of y[i]) is a joint density only if the graph of
+parents is acyclic. Changing one observation shows which terms depend on it. In a long table only a
+sample is changed, and the dependence must then run in one direction, as in a series.
 """
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from graphlib import CycleError, TopologicalSorter
 
@@ -18,7 +18,7 @@ from stanflow.quantities.replicates.simulate import with_summaries_held
 _MOST_CHANGES = 100
 
 type _Observation = tuple[str, int]
-type _Reading = tuple[_Observation, _Observation]
+type _Edge = tuple[_Observation, _Observation]
 
 
 def has_no_cycle(trial: Trial) -> Tested:
@@ -33,37 +33,40 @@ def has_no_cycle(trial: Trial) -> Tested:
         trial = Trial(with_summaries_held(trial.problem), trial.draws)
     every = [(o.name, int(row)) for o in feeding for row in trial.rows(o.name)]
     changed = [every[k] for k in np.random.default_rng(0).permutation(len(every))[:_MOST_CHANGES]]
-    readings = [reading for each in changed for reading in _readings(trial, feeding, each)]
-    if not (_is_acyclic(readings) if len(changed) == len(every) else _run_one_way(readings)):
+    edges = [edge for each in changed for edge in _edges_from(trial, feeding, each)]
+    if not (_is_acyclic(edges) if len(changed) == len(every) else _run_one_way(edges)):
         raise FailedError(feeding[0], "its values read each other in a cycle")
     return {outcome.name: "no observations read each other in a cycle" for outcome in feeding}
 
 
-def _readings(trial: Trial, feeding: list[Outcome], changed: _Observation) -> Iterable[_Reading]:
+def _edges_from(trial: Trial, feeding: list[Outcome], changed: _Observation) -> Iterable[_Edge]:
+    """The edges from the `changed` observation to those whose terms depend on it."""
     name, row = changed
-    ways = {name: altered(trial.values(name), np.array([row]))}
-    _, after = first_accepted(trial, ways, trial.terms_of)
+    candidates = {name: altered(trial.values(name), np.array([row]))}
+    _, after = first_accepted(trial, candidates, trial.terms_of)
     for reader in (outcome.name for outcome in feeding if after):
         moved = np.flatnonzero(differ(trial.terms[reader], after[reader])).tolist()
         yield from ((changed, (reader, at)) for at in moved if (reader, at) != changed)
 
 
-def _run_one_way(readings: list[_Reading]) -> bool:
-    """Whether rows read in one direction, and the outcomes have an order where rows give none."""
-    steps = [(a, b, j - i) for (a, i), (b, j) in readings]
-    for way in (1, -1):
-        if all(way * step >= 0 for _, _, step in steps):
+def _run_one_way(edges: list[_Edge]) -> bool:
+    """Whether all edges between rows point the same way, and the rest order the outcomes."""
+    steps = [(a, b, j - i) for (a, i), (b, j) in edges]
+    for sign in (1, -1):
+        if all(sign * step >= 0 for _, _, step in steps):
             return _is_acyclic((a, b) for a, b, step in steps if not step)
-    own = {(a, step > 0) for a, b, step in steps if a == b}
-    return len(own) == len(dict(own)) and _is_acyclic((a, b) for a, b, _ in steps if a != b)
+    directions = {(a, step > 0) for a, b, step in steps if a == b}
+    return len(directions) == len(dict(directions)) and _is_acyclic(
+        (a, b) for a, b, _ in steps if a != b
+    )
 
 
 def _is_acyclic(edges: Iterable[tuple[Hashable, Hashable]]) -> bool:
-    graph = defaultdict(set)
+    sorter = TopologicalSorter[Hashable]()
     for start, end in edges:
-        graph[end].add(start)
+        sorter.add(end, start)
     try:
-        TopologicalSorter(graph).prepare()
+        sorter.prepare()
     except CycleError:
         return False
     return True

@@ -1,6 +1,8 @@
 """Replicates follow the likelihood, and a Jacobian makes a term the density of its outcome.
 
-Both rest on the same frequencies, where the terms are densities of single values.
+The identities are y_rep ~ p(y | theta), and p(y) = p(g(y)) |g'(y)| for a transform g. Both are
+tested by `frequencies` where the terms are densities of single values. Otherwise the first is
+tested by `scores`, and the second by `transforms`.
 """
 
 import numpy as np
@@ -27,7 +29,7 @@ def follow_the_likelihood(trial: Trial) -> Tested:
 
 
 def jacobians_are_slopes(trial: Trial) -> Tested:
-    """Where the program adds a Jacobian of its own, the derived one is only what that lacks."""
+    """If the program adds a Jacobian itself, the derived one must be only the part it lacks."""
     tested = {}
     for outcome in trial.outcomes:
         name, slopes = outcome.name, trial.layout(outcome.name).log_jacobian
@@ -35,7 +37,7 @@ def jacobians_are_slopes(trial: Trial) -> Tested:
             tested[name] = ""
             continue
         holds, how = transforms.is_the_slope(trial, outcome), "it matches finite differences"
-        if transforms.may_add_its_own(trial, outcome):
+        if transforms.may_add_jacobian(trial, outcome):
             agree = frequencies.agree(trial, outcome)
             if agree is not None:
                 holds, how = agree, "with it, each term is the density of the replicates"
@@ -51,6 +53,6 @@ def jacobians_are_slopes(trial: Trial) -> Tested:
 def _has_a_wrong_jacobian(trial: Trial, outcome: Outcome) -> bool:
     return (
         outcome in transforms.transformed(trial)
-        and not transforms.may_add_its_own(trial, outcome)
+        and not transforms.may_add_jacobian(trial, outcome)
         and transforms.is_the_slope(trial, outcome) is False
     )

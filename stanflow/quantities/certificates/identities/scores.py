@@ -1,8 +1,9 @@
 """Replicates have a mean score of zero under the likelihood.
 
-Let a replicate come from any of K draws of the parameters, with equal chances. Its likelihood at
-one draw, as a share of the sum over all K, then has mean 1 / K. For nearby draws that share is the
-score. Unlike the score it is bounded, and its mean holds where the support moves.
+Let y_rep be drawn at one of K parameter draws, each with probability 1 / K. The posterior
+probability of draw k, p(y_rep | theta[k]) / sum_j p(y_rep | theta[j]), then has mean 1 / K. For
+nearby draws its deviation from 1 / K is proportional to the score. Unlike the score it is bounded,
+and the identity also holds where the support depends on the parameters.
 """
 
 from collections.abc import Collection
@@ -15,7 +16,6 @@ from stanflow.derive.result import Outcome, Refusal
 from stanflow.derive.syntax.scope import plain
 from stanflow.errors import StanflowError
 from stanflow.language import parse, to_stan
-from stanflow.quantities import terms
 from stanflow.quantities.certificates.trial import EFFORTS, Trial
 
 _SCORED_VALUES = 800
@@ -24,13 +24,14 @@ _LIMITS = (3.0, 3.5, 4.5)
 
 
 def are_centred(trial: Trial, outcome: Outcome) -> bool | None:
-    """None where replicates cannot stand in for the data: they would change each other's laws,
-    or are not censored or rounded as the data are.
+    """Whether the identity holds; None if replicates cannot take the place of the data.
+
+    They cannot if they would change each other's distributions, or if they are not censored or
+    rounded as the data are.
     """
     size, name = count(trial.draws), outcome.name
-    feeding = outcome.feeds & {"bound", "trials"} or (
-        "likelihood" in outcome.feeds and not outcome.joint
-    )
+    is_series = "likelihood" in outcome.feeds and not outcome.joint
+    feeding = is_series or outcome.feeds & {"bound", "trials"}
     unlike = outcome.censored or outcome.transform or outcome.is_integer != outcome.discrete
     if feeding or unlike or size < 2 or name not in trial.problem.data:
         return None
@@ -43,8 +44,10 @@ def are_centred(trial: Trial, outcome: Outcome) -> bool | None:
     rounds = int(np.clip(_SCORED_VALUES // (size * units), 1, _MOST_ROUNDS))
     for effort, limit in zip(EFFORTS, _LIMITS, strict=True):
         points = np.tile(np.arange(size), rounds * int(np.sqrt(effort)))
-        made = trial.simulate(points, seed=effort)
-        drawn = [{key: made[key][k] for key in (name, *partners)} for k in range(len(made[name]))]
+        output = trial.simulate(points, seed=effort)
+        drawn = [
+            {key: output[key][k] for key in (name, *partners)} for k in range(len(output[name]))
+        ]
         try:
             logs = np.hstack([_log_likelihood(trial, name, each, whole=whole) for each in drawn])
         except (StanflowError, ValueError):
@@ -63,28 +66,26 @@ def _largest_z(logs: Array) -> float:
 
 
 def _log_likelihood(trial: Trial, name: str, replicate: Draws, *, whole: bool) -> Array:
-    """`(draws, observations)`, with the replicate as data. It may leave the declared bounds.
+    """The log-likelihood `(draws, observations)` of a replicate, which may break declared bounds.
 
-    The replicate holds the outcome `name`, and any others that its terms describe as well.
+    The replicate holds the outcome `name`, and any others that its terms also describe.
     """
-    problem, rows = trial.problem, trial.rows(name)
-    derivation, values = problem.derivation, dict[str, Array]()
-    if not np.isfinite(replicate[name][rows]).all():
+    problem, derivation, layout = trial.problem, trial.problem.derivation, trial.layout(name)
+    if not np.isfinite(replicate[name][trial.rows(name)]).all():
         return np.full((count(trial.draws), 1), np.nan)
-    for key, drawn in replicate.items():
-        values[key] = np.where(np.isnan(drawn), trial.values(key), drawn)
+    values = {key: np.where(np.isnan(v), trial.values(key), v) for key, v in replicate.items()}
     code = problem.require(derivation.totals if whole else derivation.pointwise)
     free = problem.cache.get(f"unbounded {name} {whole}", lambda: _unbounded(code, values))
-    made = trial.changed(values).evaluator(free).generate(trial.draws).values
+    output = trial.changed(values).evaluator(free).generate(trial.draws).values
     if whole:
-        return made[f"{derivation.prefix}log_lik"][:, None]
-    each = made[f"{derivation.prefix}{name}_log_lik"].reshape(count(trial.draws), -1)
-    weight = terms.layout(problem)[name].weight.ravel()
-    rows = rows[weight[rows] != 0]
-    return np.asarray(each[:, rows] / weight[rows])
+        return output[f"{derivation.prefix}log_lik"][:, None]
+    each = output[f"{derivation.prefix}{name}_log_lik"].reshape(count(trial.draws), -1)
+    rows = np.flatnonzero(layout.counted)
+    return np.asarray(each[:, rows] / layout.weight.ravel()[rows])
 
 
 def _unbounded(code: str, names: Collection[str]) -> str:
+    """The program without the declared bounds of these data variables."""
     program = parse(code)
     data = tuple(replace(d, type=plain(d.type)) if d.name in names else d for d in program.data)
     heading = code.partition("\n")[0]

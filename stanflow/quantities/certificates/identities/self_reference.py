@@ -1,7 +1,8 @@
-"""An observation's law must not read its own value, as a running mean that includes it would.
+"""The distribution of y[i] does not depend on y[i], as it would through a mean that includes it.
 
-A law that has not changed gives the same replicate from the same random numbers. Summaries of all
-the values, such as `mean(y)`, are held fixed, and so are a count's trials and a row's total.
+The test uses common random numbers: if the distribution stays the same when `y[i]` changes, so does
+the replicate of `y[i]`. Summaries of all the values, such as `mean(y)`, are held fixed, and so are
+a count's trials and a row's total.
 """
 
 from contextlib import suppress
@@ -25,7 +26,7 @@ from stanflow.quantities.replicates.simulate import with_summaries_held
 _STREAMS = 16
 
 
-def ignore_their_own_values(trial: Trial) -> Tested:
+def has_no_self_reference(trial: Trial) -> Tested:
     problem = trial.problem
     outcomes = [
         outcome
@@ -35,29 +36,29 @@ def ignore_their_own_values(trial: Trial) -> Tested:
         if not any("multinomial" in name for c in outcome.clauses for name in c.built_on)
     ]
     feeding = [outcome for outcome in outcomes if "likelihood" in outcome.feeds]
-    tested = _ignore_all(trial, [outcome for outcome in outcomes if outcome not in feeding])
+    tested = _test_independent(trial, [outcome for outcome in outcomes if outcome not in feeding])
     for outcome in feeding:
-        tested |= _ignore_own(trial, outcome)
+        tested |= _test_series(trial, outcome)
     return tested
 
 
 def _drawn(trial: Trial, code: str, problem: Problem) -> Draws:
-    """What a simulator gives from fixed random numbers, with 0 where it gives no number."""
+    """A simulator's output from fixed random numbers, with 0 where it is not finite."""
     draws = take(trial.draws, np.arange(_STREAMS) % count(trial.draws))
-    made = problem.evaluator(code).generate(draws, draws=_STREAMS, restart=True)
-    drawn = {"failed": np.where(made.failed, np.nan, 0)[None]}
+    output = problem.evaluator(code).generate(draws, draws=_STREAMS, restart=True)
+    drawn = {"failed": np.where(output.failed, np.nan, 0)[None]}
     for name in (outcome.name for outcome in trial.outcomes):
-        values = made.values[f"{problem.derivation.prefix}{name}_rep"]
-        drawn[name] = np.nan_to_num(values, posinf=0, neginf=0).reshape(
-            _STREAMS, *trial.values(name).shape
-        )
+        values = output.values[f"{problem.derivation.prefix}{name}_rep"]
+        finite = np.nan_to_num(values, posinf=0, neginf=0)
+        drawn[name] = finite.reshape(_STREAMS, *trial.values(name).shape)
     return drawn
 
 
-def _ignore_all(trial: Trial, outcomes: list[Outcome]) -> Tested:
+def _test_independent(trial: Trial, outcomes: list[Outcome]) -> Tested:
+    """For independent observations: permuting them must change no replicate."""
     drawn = partial(_drawn, trial, trial.problem.require(trial.problem.derivation.replicates))
-    ways = {o.name: rearranged(trial.values(o.name), trial.rows(o.name)) for o in outcomes}
-    change, after = first_accepted(trial, ways, drawn)
+    candidates = {o.name: rearranged(trial.values(o.name), trial.rows(o.name)) for o in outcomes}
+    change, after = first_accepted(trial, candidates, drawn)
     before = drawn(trial.problem) if change else {}
     if not change or np.isnan(before["failed"]).any():
         return {}
@@ -67,26 +68,27 @@ def _ignore_all(trial: Trial, outcomes: list[Outcome]) -> Tested:
     return {name: "it does not read the observed values" for name in change if before[name].any()}
 
 
-def _ignore_own(trial: Trial, outcome: Outcome) -> Tested:
-    """Some rows of a series are tried: its first, two within it, and those that the model names."""
+def _test_series(trial: Trial, outcome: Outcome) -> Tested:
+    """For a series: test its first row, two inner rows, and those that the model indexes."""
     name, rows = outcome.name, trial.rows(outcome.name)
     model = replace(trial.problem.program, generated_quantities=())
-    places = (place for place in find(Index, model) if place.base == Variable(name))
-    indices = (evaluate(place.indices[0], trial.problem.data) for place in places)
+    indexed = (node for node in find(Index, model) if node.base == Variable(name))
+    indices = (evaluate(node.indices[0], trial.problem.data) for node in indexed)
     named = rows[np.isin(rows + 1, [int(k) for k in indices if isinstance(k, Integral)])][:5]
     suspects = np.unique([*rows[[0, len(rows) // 3, len(rows) // 2]], *named])
-    tested = _rows_ignore_own(trial, outcome, suspects[suspects < rows[-1]], exchange=True)
+    tested = _test_rows(trial, outcome, suspects[suspects < rows[-1]], exchange=True)
     if rows[-1] in named:  # it has no later value to be exchanged with
         with suppress(NotDerivableError):
             held = Trial(with_summaries_held(trial.problem), trial.draws)
-            _rows_ignore_own(held, outcome, rows[-1:], exchange=False)
+            _test_rows(held, outcome, rows[-1:], exchange=False)
     return tested
 
 
-def _rows_ignore_own(trial: Trial, outcome: Outcome, suspects: Array, *, exchange: bool) -> Tested:
-    """Exchanging `y[i]` with a later value keeps summaries, and changing it alone keeps the others.
+def _test_rows(trial: Trial, outcome: Outcome, suspects: Array, *, exchange: bool) -> Tested:
+    """Fail if the replicate of `y[i]` changes under both of two changes to `y[i]`.
 
-    A law that moves under both reads `y[i]` itself.
+    Exchanging it with a later value keeps the summaries, and changing it alone keeps the other
+    values. A distribution that changes under both depends on `y[i]` itself.
     """
     name, derivation, tested = outcome.name, trial.problem.derivation, dict[str, str]()
     values, rows = trial.values(name), trial.rows(name)
@@ -98,10 +100,12 @@ def _rows_ignore_own(trial: Trial, outcome: Outcome, suspects: Array, *, exchang
         for row in suspects:
             later = rows[(rows > row) & (values[rows] != values[row]).any(axis=1)][-1:]
             changes = [rearranged(values, np.r_[row, later])] * exchange
-            for ways in (*changes, altered(values, np.r_[row])):
-                _, after = first_accepted(trial, {name: ways}, drawn)
+            for candidates in (*changes, altered(values, np.r_[row])):
+                _, after = first_accepted(trial, {name: candidates}, drawn)
                 moved = {key: differ(before[key], value) for key, value in after.items()}
-                if not moved or (code == derivation.replicates and _slipped(moved, name, row)):
+                if not moved or (
+                    code == derivation.replicates and _stream_shifted(moved, name, row)
+                ):
                     break
                 if not moved[name][row]:
                     if before[name][:, row].any():
@@ -113,6 +117,6 @@ def _rows_ignore_own(trial: Trial, outcome: Outcome, suspects: Array, *, exchang
     return tested
 
 
-def _slipped(moved: dict[str, Array], name: str, row: int) -> bool:
-    """Whether an earlier draw may have changed, and so used more or fewer random numbers."""
+def _stream_shifted(moved: dict[str, Array], name: str, row: int) -> bool:
+    """Whether an earlier replicate changed, and so may have used more or fewer random numbers."""
     return any((each[:row] if key == name else each).any() for key, each in moved.items())

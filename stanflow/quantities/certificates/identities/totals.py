@@ -1,7 +1,8 @@
-"""The log prior and the log-likelihood, against the user's program on other outcomes.
+"""log p(theta, y) = log p(theta) + log p(y | theta) + a constant, also when y is changed.
 
-On the fitted data any split of the density adds up. When outcomes change, the derived terms must
-change as the program's log density does, and the prior must not unless it is known to read them.
+On the fitted data, any split of the density adds up. When the outcomes change, the derived terms
+must change as the program's log density does, and the log prior must stay the same unless it is
+known to depend on them.
 """
 
 from collections.abc import Sequence
@@ -27,8 +28,8 @@ def follow_the_program(trial: Trial) -> Tested:
 
 def _follow(trial: Trial, outcomes: Sequence[Outcome], *, prior_stays: bool) -> Tested:
     parts = partial(_parts, draws=trial.draws, bounds_move=not prior_stays)
-    ways = {o.name: altered(trial.values(o.name), trial.rows(o.name)) for o in outcomes}
-    change, after = first_accepted(trial, ways, parts)
+    candidates = {o.name: altered(trial.values(o.name), trial.rows(o.name)) for o in outcomes}
+    change, after = first_accepted(trial, candidates, parts)
     if not change or not np.isfinite((before := parts(trial.problem))["program"]).all():
         return {}
     if prior_stays and differ(before["prior"], after["prior"]).any():
@@ -40,34 +41,29 @@ def _follow(trial: Trial, outcomes: Sequence[Outcome], *, prior_stays: bool) -> 
 
 
 def _parts(problem: Problem, draws: Draws, *, bounds_move: bool) -> Draws:
-    totals = terms.totals(problem, draws)
-    points = _points(problem, draws)
+    totals, original = terms.totals(problem, draws), verification.original(problem)
+    points = original.unconstrain(draws)
     derived = totals.prior.sum(axis=1) + totals.likelihood
     return {
-        "program": verification.original(problem).log_densities(points),
+        "program": original.log_densities(points),
         "prior": totals.prior,
         "derived": derived + terms.log_jacobian(problem, points) if bounds_move else derived,
     }
 
 
-def _points(problem: Problem, draws: Draws) -> Array:
-    return verification.original(problem).unconstrain(draws)
-
-
 def _is_constant(trial: Trial, gap: Array, *parts: Array) -> bool:
     size = 1 + sum(np.abs(part).reshape(len(gap), -1).sum(axis=1) for part in parts)
-    return verification.is_constant(
-        gap, verification.relative_tolerance(trial.problem) * np.asarray(size)
-    )
+    tolerance = verification.relative_tolerance(trial.problem) * np.asarray(size)
+    return verification.is_constant(gap, tolerance)
 
 
 def leave_out(trial: Trial) -> Tested:
-    """The program for refits has the user's log density, less the terms that are left out."""
+    """The program for refits has the user's log density, minus the terms that are left out."""
     problem = trial.problem
     if any(outcome.joint for outcome in problem.outcomes) or not trial.outcomes:
         return {}
     each = np.hstack([trial.terms[name][:, rows] for name, rows in terms.observations(problem)])
-    points = _points(problem, trial.draws)
+    points = verification.original(problem).unconstrain(trial.draws)
     whole = verification.original(problem).log_densities(points)
     if not (np.isfinite(whole).all() and np.isfinite(each).all()):
         return {}

@@ -1,4 +1,7 @@
-"""An outcome that is described on another scale, such as `log(y)`: its inverse and its Jacobian."""
+"""For an outcome modelled as g(y), such as `log(y)`: tests of the inverse and the Jacobian of g.
+
+The identities are g⁻¹(g(y)) = y, and that the log Jacobian is log |g'(y)|.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from stanflow.quantities.certificates.trial import (
     EFFORTS,
     FailedError,
     Trial,
-    is_built_on_stans_own,
+    has_built_in_families,
 )
 from stanflow.quantities.kinds import laws
 
@@ -43,24 +46,24 @@ class Neighbours:
 
 
 def neighbours(observed: Array, scaled: Array, plain: Array) -> Neighbours:
-    """`observed` is on the model's scale, and the same replicates are given on both."""
+    """`observed` and `scaled` are on the model's scale, and `plain` is `scaled` mapped back."""
     with np.errstate(invalid="ignore"):
         gaps = np.stack([observed - scaled, scaled - observed], axis=1)
     gaps[~(gaps >= 0)] = np.inf
-    nearest, found = gaps.argmin(axis=0), np.isfinite(gaps.min(axis=0))
-    return Neighbours(
-        *(np.where(found, np.take_along_axis(v, nearest, 0), np.nan) for v in (scaled, plain))
-    )
+    nearest, exists = gaps.argmin(axis=0), np.isfinite(gaps.min(axis=0))
+    ends = (np.where(exists, np.take_along_axis(v, nearest, 0), np.nan) for v in (scaled, plain))
+    return Neighbours(*ends)
 
 
 def transformed(trial: Trial) -> list[Outcome]:
+    """The outcomes that the model describes through a transform, on these data."""
     return [o for o in trial.outcomes if laws(trial.problem)[o.name].outcome.transform]
 
 
 def require_inverse(trial: Trial) -> None:
-    """Replicates that enclose an observation on the model's scale must enclose it on its own.
+    """Replicates that enclose g(y) must enclose y once they are mapped back.
 
-    A few may not: the inverse of a root folds at 0, and angles wrap.
+    A few may fail to, because the inverse of a square root folds at 0 and angles wrap.
     """
     for outcome in transformed(trial):
         name, y = outcome.name, trial.values(outcome.name)
@@ -70,17 +73,16 @@ def require_inverse(trial: Trial) -> None:
         ends = neighbours(trial.layout(name).scaled.reshape(y.shape), scaled, plain)
         enclosed, slack = np.isfinite(ends.scaled).all(axis=0), 1e-9 * (1 + np.abs(y))
         inside = (ends.plain.min(axis=0) <= y + slack) & (y - slack <= ends.plain.max(axis=0))
-        folded = (ends.plain > y).all(axis=0) & (
-            np.abs(y - plain.min(axis=0)) < np.ptp(ends.plain, 0)
-        )
+        near_least = np.abs(y - plain.min(axis=0)) < np.ptp(ends.plain, 0)
+        folded = (ends.plain > y).all(axis=0) & near_least
         if np.sum(enclosed & ~inside & ~folded) > _FOLDED_SHARE * enclosed.sum():
             raise FailedError(outcome, f"the way back from {outcome.left_side} does not undo it")
 
 
-def may_add_its_own(trial: Trial, outcome: Outcome) -> bool:
-    """Whether any of an outcome's terms is written by hand, as `target += -log(y)` is."""
+def may_add_jacobian(trial: Trial, outcome: Outcome) -> bool:
+    """Whether the program may add a Jacobian itself, in a term such as `target += -log(y)`."""
     derivation = trial.problem.derivation
-    if not (is_built_on_stans_own(outcome) and isinstance(derivation.pointwise, str)):
+    if not (has_built_in_families(outcome) and isinstance(derivation.pointwise, str)):
         return True
     output = f"{derivation.prefix}{outcome.name}_log_lik"
     added = (s for s in find(Assignment, parse(derivation.pointwise)) if output in names(s.target))
@@ -89,9 +91,8 @@ def may_add_its_own(trial: Trial, outcome: Outcome) -> bool:
 
 def is_the_slope(trial: Trial, outcome: Outcome) -> bool | None:
     """Whether `Layout.log_jacobian` matches finite differences; None if there are none to take."""
-    return trial.problem.cache.get(
-        f"slope of {outcome.name}", lambda: _is_the_slope(trial, outcome)
-    )
+    key = f"slope of {outcome.name}"
+    return trial.problem.cache.get(key, lambda: _is_the_slope(trial, outcome))
 
 
 def _is_the_slope(trial: Trial, outcome: Outcome) -> bool | None:
@@ -101,9 +102,9 @@ def _is_the_slope(trial: Trial, outcome: Outcome) -> bool | None:
         return bool(np.allclose(trial.layout(name).log_jacobian, 0))
     if name not in trial.problem.data:
         return None
-    own, moved = values[rows], values.copy()
-    inward = np.where(own == own.mean(axis=0), own / 2, own.mean(axis=0) - own)
-    moved[rows] = own + (np.sign(inward) if outcome.is_integer else _STEP * inward)
+    current, moved = values[rows], values.copy()
+    inward = np.where(current == current.mean(axis=0), current / 2, current.mean(axis=0) - current)
+    moved[rows] = current + (np.sign(inward) if outcome.is_integer else _STEP * inward)
     if direct := _matches(trial, name, values, moved):
         return direct
     # That step also moved any summaries, such as `sd(y)`. Two rows that trade values keep them.
@@ -121,8 +122,8 @@ def _matches(trial: Trial, name: str, first: Array, second: Array) -> bool | Non
         slopes = (b.scaled - a.scaled).reshape(first.shape) / (second - first)
         ends = np.stack([a.log_jacobian.ravel(), b.log_jacobian.ravel()])
         usable = np.isfinite(slopes).all(axis=1) & np.isfinite(ends).all(axis=0)
-        found, ends = np.log(np.abs(slopes[usable])).sum(axis=1), ends[:, usable]
+        logs, ends = np.log(np.abs(slopes[usable])).sum(axis=1), ends[:, usable]
         slack = _TOLERANCE + np.ptp(ends, axis=0) / 2
-        within = (ends.min(axis=0) - slack <= found) & (found <= ends.max(axis=0) + slack)
+        within = (ends.min(axis=0) - slack <= logs) & (logs <= ends.max(axis=0) + slack)
         return bool(within.all()) if usable.any() else None
     return None
