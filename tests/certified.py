@@ -1,4 +1,4 @@
-"""Programs with data drawn from them by NumPy, and fits whose derived programs can be spoiled."""
+"""Programs with data that NumPy draws from them, and a way to plant faults in their fits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,8 +17,8 @@ POINT = {"a": 0.4, "b": 0.9, "s": 0.6, "p": 0.3}
 
 
 @dataclass(frozen=True)
-class Law:
-    """`draw` takes the generator and the model's variables, and gives `y` or all the data."""
+class Case:
+    """A model with its simulator: `draw(rng, variables)` returns `y`, or a dict of all the data."""
 
     model: str
     draw: Callable
@@ -27,20 +27,38 @@ class Law:
     functions: str = ""
 
     def fit(self, rows=40, *, seed=0, point=POINT):
-        """Its draws lie about `point` as a posterior's would."""
+        """A fit to simulated data, with artificial draws that are spread around `point`."""
         rng = np.random.default_rng(seed)
         x = rng.normal(size=rows)
-        made = self.draw(rng, SimpleNamespace(x=x, mu=point["a"] + point["b"] * x, **point))
-        code = f"""functions {{ {self.functions} }}
-        data {{ int N; vector[N] x; {self.data} }}
-        transformed data {{ {self.setup} }}
-        parameters {{ real a; real b; real<lower=0> s; real<lower=0, upper=1> p; }}
+        simulated = self.draw(rng, SimpleNamespace(x=x, mu=point["a"] + point["b"] * x, **point))
+        code = f"""
+        functions {{
+          {self.functions}
+        }}
+        data {{
+          int N;
+          vector[N] x;
+          {self.data}
+        }}
+        transformed data {{
+          {self.setup}
+        }}
+        parameters {{
+          real a;
+          real b;
+          real<lower=0> s;
+          real<lower=0, upper=1> p;
+        }}
         model {{
           vector[N] mu = a + b * x;
-          a ~ normal(0, 5); b ~ normal(0, 2); s ~ exponential(1); p ~ beta(2, 3);
+          a ~ normal(0, 5);
+          b ~ normal(0, 2);
+          s ~ exponential(1);
+          p ~ beta(2, 3);
           {self.model}
-        }}"""
-        data = made if isinstance(made, dict) else {"y": made}
+        }}
+        """
+        data = simulated if isinstance(simulated, dict) else {"y": simulated}
         problem = derived.problem(code, {"N": rows, "x": x} | data)
         spread = 0.5 / np.sqrt(rows + 8)
         draws = {k: v * np.exp(spread * rng.normal(size=(1, 100))) for k, v in point.items()}
@@ -96,130 +114,190 @@ def _rows(rng, v):
     return np.c_[v.mu, -v.mu] + noise
 
 
-COUNTS, EACH = "array[N] int<lower=0> y;", "for (n in 1:N)"
-LAWS = {
-    "normal": Law("y ~ normal(mu, s);", lambda rng, v: rng.normal(v.mu, v.s)),
-    "known scale": Law("y ~ normal(mu, 1.5);", lambda rng, v: rng.normal(v.mu, 1.5)),
-    "cauchy": Law("y ~ cauchy(mu, s);", lambda rng, v: v.mu + v.s * rng.standard_cauchy(len(v.x))),
-    "student": Law(
+COUNTS = "array[N] int<lower=0> y;"
+CASES = {
+    "normal": Case("y ~ normal(mu, s);", lambda rng, v: rng.normal(v.mu, v.s)),
+    "known scale": Case("y ~ normal(mu, 1.5);", lambda rng, v: rng.normal(v.mu, 1.5)),
+    "cauchy": Case("y ~ cauchy(mu, s);", lambda rng, v: v.mu + v.s * rng.standard_cauchy(len(v.x))),
+    "student": Case(
         "y ~ student_t(1 + s, mu, 1);", lambda rng, v: v.mu + rng.standard_t(1 + v.s, len(v.x))
     ),
-    "lognormal": Law("y ~ lognormal(mu, 2 * s);", lambda rng, v: rng.lognormal(v.mu, 2 * v.s)),
-    "gamma with a pole": Law(
+    "lognormal": Case("y ~ lognormal(mu, 2 * s);", lambda rng, v: rng.lognormal(v.mu, 2 * v.s)),
+    "gamma with a pole": Case(
         "y ~ gamma(p, exp(-mu));", lambda rng, v: rng.gamma(v.p, np.exp(v.mu))
     ),
-    "beta with poles": Law(
+    "beta with poles": Case(
         "y ~ beta(0.3 + p, 0.3 + s);", lambda rng, v: rng.beta(0.3 + v.p, 0.3 + v.s, len(v.x))
     ),
-    "moving support": Law(
+    "moving support": Case(
         "y ~ uniform(-s, 2 * s);", lambda rng, v: rng.uniform(-v.s / 2, v.s, len(v.x))
     ),
-    "pareto": Law(
+    "pareto": Case(
         "y ~ pareto(s / 2, 1 + p);", lambda rng, v: v.s * (1 + rng.pareto(1 + v.p, len(v.x)))
     ),
-    "rounded": Law(
+    "rounded": Case(
         "y ~ exponential(s);", lambda rng, v: rng.exponential(1 / v.s, len(v.x)).round()
     ),
-    "misfit": Law("y ~ normal(mu, s);", lambda rng, v: 3 + 10 * rng.standard_t(2, len(v.x))),
-    "truncated": Law(
+    "misfit": Case("y ~ normal(mu, s);", lambda rng, v: 3 + 10 * rng.standard_t(2, len(v.x))),
+    "truncated": Case(
         "y ~ normal(mu, s) T[0, ];",
         lambda rng, v: stats.truncnorm.rvs(-v.mu / v.s, np.inf, v.mu, v.s, random_state=rng),
     ),
-    "declared bounds": Law(
+    "declared bounds": Case(
         "y ~ normal(mu, s);", lambda rng, v: np.abs(rng.normal(v.mu, v.s)), "vector<lower=0>[N] y;"
     ),
-    "angles": Law(
+    "angles": Case(
         "y ~ von_mises(mu, 1 / s);", lambda rng, v: rng.vonmises(v.mu, 1 / v.s, len(v.x))
     ),
-    "counts": Law("y ~ poisson_log(mu);", lambda rng, v: rng.poisson(np.exp(v.mu)), COUNTS),
-    "large counts": Law(
+    "counts": Case("y ~ poisson_log(mu);", lambda rng, v: rng.poisson(np.exp(v.mu)), COUNTS),
+    "large counts": Case(
         "y ~ neg_binomial_2_log(9 + mu, 1 + s);",
         lambda rng, v: rng.poisson(rng.gamma(1 + v.s, np.exp(9 + v.mu) / (1 + v.s))),
         COUNTS,
     ),
-    "rare events": Law(
+    "rare events": Case(
         "y ~ bernoulli_logit(mu - 4);", lambda rng, v: rng.binomial(1, expit(v.mu - 4)), COUNTS
     ),
-    "trials": Law("y ~ binomial_logit(trials, mu);", _trials, f"{COUNTS} array[N] int trials;"),
-    "ranks": Law(
+    "trials": Case(
+        "y ~ binomial_logit(trials, mu);",
+        _trials,
+        f"""
+        {COUNTS}
+        array[N] int trials;
+        """,
+    ),
+    "ranks": Case(
         "y ~ ordered_logistic(mu, [-s, s]');",
         lambda rng, v: 1 + np.digitize(rng.logistic(v.mu), [-v.s, v.s]),
         "array[N] int<lower=1, upper=3> y;",
     ),
-    "zero-inflated": Law(
-        f"{EACH} if (y[n] == 0) target += log_mix(p, 0, poisson_log_lpmf(0 | mu[n]));"
-        " else target += log1m(p) + poisson_log_lpmf(y[n] | mu[n]);",
+    "zero-inflated": Case(
+        """
+        for (n in 1:N)
+          if (y[n] == 0)
+            target += log_mix(p, 0, poisson_log_lpmf(0 | mu[n]));
+          else
+            target += log1m(p) + poisson_log_lpmf(y[n] | mu[n]);
+        """,
         lambda rng, v: rng.poisson(np.exp(v.mu)) * (rng.random(len(v.x)) > v.p),
         COUNTS,
     ),
-    "hurdle": Law(
-        f"{EACH} if (y[n] == 0) target += log(p);"
-        " else target += log1m(p) + lognormal_lpdf(y[n] | mu[n], 2 * s);",
+    "hurdle": Case(
+        """
+        for (n in 1:N)
+          if (y[n] == 0)
+            target += log(p);
+          else
+            target += log1m(p) + lognormal_lpdf(y[n] | mu[n], 2 * s);
+        """,
         lambda rng, v: rng.lognormal(v.mu, 2 * v.s) * (rng.random(len(v.x)) > v.p),
     ),
-    "spike and slab": Law(
-        f"{EACH} target += log_mix(p, normal_lpdf(y[n] | mu[n], s / 1000),"
-        " normal_lpdf(y[n] | mu[n], s));",
+    "spike and slab": Case(
+        """
+        for (n in 1:N)
+          target += log_mix(p, normal_lpdf(y[n] | mu[n], s / 1000), normal_lpdf(y[n] | mu[n], s));
+        """,
         lambda rng, v: _mixed(rng, v, 1e-3),
     ),
-    "censored at a limit": Law(
-        f"{EACH} if (y[n] <= 0) target += normal_lcdf(0 | mu[n], s); else y[n] ~ normal(mu[n], s);",
+    "censored at a limit": Case(
+        """
+        for (n in 1:N)
+          if (y[n] <= 0)
+            target += normal_lcdf(0 | mu[n], s);
+          else
+            y[n] ~ normal(mu[n], s);
+        """,
         lambda rng, v: np.maximum(rng.normal(v.mu, v.s), 0),
     ),
-    "censored by a flag": Law(
-        f"{EACH} if (out[n]) target += weibull_lccdf(y[n] | 1 + s, exp(mu[n]));"
-        " else y[n] ~ weibull(1 + s, exp(mu[n]));",
+    "censored by a flag": Case(
+        """
+        for (n in 1:N)
+          if (out[n])
+            target += weibull_lccdf(y[n] | 1 + s, exp(mu[n]));
+          else
+            y[n] ~ weibull(1 + s, exp(mu[n]));
+        """,
         _flagged,
-        "vector[N] y; array[N] int out;",
+        """
+        vector[N] y;
+        array[N] int out;
+        """,
     ),
-    "weighted": Law(
-        f"{EACH} target += w[n] * normal_lpdf(y[n] | mu[n], s);",
+    "weighted": Case(
+        "for (n in 1:N) target += w[n] * normal_lpdf(y[n] | mu[n], s);",
         lambda rng, v: {"y": rng.normal(v.mu, v.s), "w": (1 + np.arange(len(v.x))) % 4 / 2},
-        "vector[N] y; vector[N] w;",
+        """
+        vector[N] y;
+        vector[N] w;
+        """,
     ),
-    "own density": Law(
-        f"{EACH} y[n] ~ bell(mu[n], s);",
+    "own density": Case(
+        "for (n in 1:N) y[n] ~ bell(mu[n], s);",
         lambda rng, v: rng.normal(v.mu, v.s),
-        functions="real bell_lpdf(real y, real m, real s) {"
-        " return -square((y - m) / s) / 2 - log(s * sqrt(2 * pi())); }"
-        "real bell_rng(real m, real s) { return normal_rng(m, s); }",
+        functions="""
+        real bell_lpdf(real y, real m, real s) {
+          return -square((y - m) / s) / 2 - log(s * sqrt(2 * pi()));
+        }
+        real bell_rng(real m, real s) {
+          return normal_rng(m, s);
+        }
+        """,
     ),
-    "series": Law("for (n in 2:N) y[n] ~ normal(a + p * y[n - 1], s);", _series),
-    "volatile series": Law(
+    "series": Case("for (n in 2:N) y[n] ~ normal(a + p * y[n - 1], s);", _series),
+    "volatile series": Case(
         "for (n in 2:N) y[n] ~ normal(a + p * y[n - 1], s * (1 + inv_logit(y[n - 1])));",
         lambda rng, v: _series(rng, v, lambda last: 1 + expit(last)),
     ),
-    "mediated": Law(
-        "z ~ normal(mu, 1); y ~ poisson_log(p * tanh(z));", _mediated, f"vector[N] z; {COUNTS}"
+    "mediated": Case(
+        """
+        z ~ normal(mu, 1);
+        y ~ poisson_log(p * tanh(z));
+        """,
+        _mediated,
+        f"""
+        vector[N] z;
+        {COUNTS}
+        """,
     ),
-    "centred on its mean": Law(
+    "centred on its mean": Case(
         "y ~ normal(mean(y) + b * x, s);", lambda rng, v: rng.normal(v.mu, v.s)
     ),
-    "prior scaled by it": Law(
-        "y ~ normal(mu, s); s ~ normal(0, sd(y));", lambda rng, v: rng.normal(v.mu, v.s)
+    "prior scaled by it": Case(
+        """
+        y ~ normal(mu, s);
+        s ~ normal(0, sd(y));
+        """,
+        lambda rng, v: rng.normal(v.mu, v.s),
     ),
-    "logged": Law("log(y) ~ normal(mu, s);", lambda rng, v: rng.lognormal(v.mu, v.s)),
-    "own Jacobian": Law(
-        "log(y) ~ normal(mu, s); target += -log(y);", lambda rng, v: rng.lognormal(v.mu, v.s)
+    "logged": Case("log(y) ~ normal(mu, s);", lambda rng, v: rng.lognormal(v.mu, v.s)),
+    "own Jacobian": Case(
+        """
+        log(y) ~ normal(mu, s);
+        target += -log(y);
+        """,
+        lambda rng, v: rng.lognormal(v.mu, v.s),
     ),
-    "root": Law("sqrt(y) ~ normal(mu, s);", lambda rng, v: rng.normal(v.mu, v.s) ** 2),
-    "standardised": Law(
+    "root": Case("sqrt(y) ~ normal(mu, s);", lambda rng, v: rng.normal(v.mu, v.s) ** 2),
+    "standardised": Case(
         "z ~ normal(mu, s);",
         lambda rng, v: 40 + 7 * rng.normal(v.mu, v.s),
         setup="vector[N] z = (y - mean(y)) / sd(y);",
     ),
-    "rows": Law(
-        f"{EACH} y[n] ~ multi_normal([mu[n], -mu[n]]', [[1 + s, p], [p, 1]]);",
+    "rows": Case(
+        "for (n in 1:N) y[n] ~ multi_normal([mu[n], -mu[n]]', [[1 + s, p], [p, 1]]);",
         _rows,
         "array[N] vector[2] y;",
     ),
-    "two columns": Law(
-        f"{EACH} [y[n], z[n]]' ~ multi_normal([mu[n], -mu[n]]', [[1 + s, p], [p, 1]]);",
+    "two columns": Case(
+        "for (n in 1:N) [y[n], z[n]]' ~ multi_normal([mu[n], -mu[n]]', [[1 + s, p], [p, 1]]);",
         lambda rng, v: dict(zip("yz", _rows(rng, v).T, strict=True)),
-        "vector[N] y; vector[N] z;",
+        """
+        vector[N] y;
+        vector[N] z;
+        """,
     ),
-    "tallies": Law(
-        f"{EACH} y[n] ~ multinomial_logit([mu[n], s, 0]');",
+    "tallies": Case(
+        "for (n in 1:N) y[n] ~ multinomial_logit([mu[n], s, 0]');",
         lambda rng, v: rng.multinomial(
             rng.integers(1, 9, len(v.x)), softmax(np.c_[v.mu, v.s + 0 * v.x, 0 * v.x], axis=1)
         ),

@@ -29,9 +29,9 @@ def mismatch(problem, point):
 
 
 def replicates(problem, point, times=4000, **options):
-    made = simulate.replicates(problem, repeated(point, times), seed=1, count=times, **options)
-    assert not made.failed.any(), made.error
-    return made.values
+    simulated = simulate.replicates(problem, repeated(point, times), seed=1, count=times, **options)
+    assert not simulated.failed.any(), simulated.error
+    return simulated.values
 
 
 def assert_follows(draws, cdf):

@@ -16,8 +16,10 @@ from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import label, parameters_of, stored_name
 from stanflow.quantities.prior.draw import draw_prior
-from stanflow.quantities.replicates import simulate
+from stanflow.quantities.replicates.simulate import replicates
 from stanflow.quantities.user_quantities import check_log_lik
+
+_OUTCOME_GROUPS = ("log_likelihood", "observed_data", "posterior_predictive", "prior_predictive")
 
 
 def observed_data(problem: Problem, names: list[str]) -> xr.Dataset:
@@ -39,7 +41,7 @@ def labelled(problem: Problem, simulated: Generated, chains: int, noun: str) -> 
     if failed:
         warn(
             f"{failed:,} of {len(simulated.failed):,} draws gave no {noun} "
-            f"({simulated.error}). Their rows are NaN, and the others do not stand for them.",
+            f"({simulated.error}). Their rows are NaN, and the others do not stand for them."
         )
     dataset = label(problem, by_chain(simulated.values, chains))
     return dataset.assign_attrs(failed_draws=failed, failure=simulated.error)
@@ -58,9 +60,7 @@ def prior_predictive(problem: Problem, *, draws: int, seed: int) -> xr.DataTree:
     if not prior.trusted or prior.lost:
         warn(groups["prior"].attrs["diagnostics"])
     try:
-        simulated = simulate.replicates(
-            problem, prior.values, seed=seed + 1, forward=True, count=draws
-        )
+        simulated = replicates(problem, prior.values, seed=seed + 1, forward=True, count=draws)
     except NotDerivableError as error:
         if problem.outcomes:
             warn(f"prior draws only, with no replicates:\n{error}")
@@ -74,7 +74,7 @@ def posterior_predictive(problem: Problem, tree: xr.DataTree, *, seed: int) -> x
     """One replicate of the outcomes for each draw of the fit, with the observed data."""
     chains, draws = _sample_shape(tree)
     parameters = parameters_of(problem, tree["posterior"])
-    simulated = simulate.replicates(problem, parameters, seed=seed, count=chains * draws)
+    simulated = replicates(problem, parameters, seed=seed, count=chains * draws)
     replicated = labelled(problem, typed(problem, simulated), chains, "replicate")
     if any("likelihood" in outcome.feeds for outcome in problem.outcomes):
         replicated.attrs["conditioning"] = "one step ahead, given the observed values"
@@ -144,12 +144,7 @@ def _drop_uncounted(problem: Problem, groups: dict[str, xr.Dataset]) -> None:
     for outcome in problem.outcomes:
         name, layout = stored_name(outcome.name), terms.layout(problem)[outcome.name]
         counted = layout.counted if pointwise else layout.modelled
-        for group in (
-            "log_likelihood",
-            "observed_data",
-            "posterior_predictive",
-            "prior_predictive",
-        ):
+        for group in _OUTCOME_GROUPS:
             kept = counted | (outcome.shares_terms and group != "log_likelihood")
             if name in groups.get(group, ()) and not kept.all():
                 groups[group] = _select(groups[group], name, kept)

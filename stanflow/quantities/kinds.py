@@ -144,9 +144,7 @@ def _law(problem: Problem, outcome: Outcome, outputs: dict[str, Array]) -> Law:
     clauses = [clause for clause, mark in zip(outcome.clauses, reached, strict=True) if mark != 0]
     spans = tuple(dict.fromkeys(clause.span for clause in clauses))
     outcome = _narrowed(outcome, clauses) if clauses else outcome
-    kind = min(
-        (_kind(problem, outcome, c) for c in _decisive_clauses(outcome)), key=list(Kind).index
-    )
+    kind = min((_kind(problem, outcome, c) for c in _decisive(outcome)), key=list(Kind).index)
     largest = outputs.get(f"{stem}_most", np.array(np.nan))
     law = Law(outcome, kind, spans)
     if kind == Kind.SUCCESSES:
@@ -181,7 +179,7 @@ def _narrowed(outcome: Outcome, clauses: list[Clause]) -> Outcome:
     )
 
 
-def _decisive_clauses(outcome: Outcome) -> list[Clause]:
+def _decisive(outcome: Outcome) -> list[Clause]:
     """The clauses that decide the kind.
 
     A hand-written term, or the density of a condition as in a hurdle model, only weights the rest.

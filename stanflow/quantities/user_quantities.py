@@ -51,24 +51,24 @@ def check_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
     if "log_lik" not in tree["posterior"]:
         return
     draws = parameters_of(problem, tree["posterior"])
-    written = np.asarray(tree["posterior"]["log_lik"])
-    written = written.reshape(written.shape[0] * written.shape[1], -1)
-    if len(unset := np.flatnonzero(np.isnan(written).all(axis=0)) + 1):
+    given = np.asarray(tree["posterior"]["log_lik"])
+    given = given.reshape(given.shape[0] * given.shape[1], -1)
+    if len(unset := np.flatnonzero(np.isnan(given).all(axis=0)) + 1):
         listed = ", ".join(map(str, unset[:5])) + (", ..." if len(unset) > 5 else "")
         message = (
-            f"Your log_lik is never set at {len(unset)} of {written.shape[1]} elements: {listed}."
+            f"Your log_lik is never set at {len(unset)} of {given.shape[1]} elements: {listed}."
         )
         yield _about(problem, "log_lik", Verdict.WARNING, message, "Check the index in its loop.")
         return
     if isinstance(problem.derivation.totals, Refusal):
         return
-    rows = np.flatnonzero(~np.isnan(written).any(axis=1))[:: max(1, len(written) // COMPARED_DRAWS)]
-    written, draws = written[rows], take(draws, rows)
-    derived, user = terms.totals(problem, draws).likelihood, written.sum(axis=1)
+    rows = np.flatnonzero(~np.isnan(given).any(axis=1))[:: max(1, len(given) // COMPARED_DRAWS)]
+    given, draws = given[rows], take(draws, rows)
+    derived, user = terms.totals(problem, draws).likelihood, given.sum(axis=1)
     if not isinstance(problem.derivation.pointwise, Refusal):
         each = np.concatenate(list(terms.pointwise_blocks(problem, draws, size=10**6)), axis=1)
-        if each.shape == written.shape:
-            derived, user = np.sort(each), np.sort(written)
+        if each.shape == given.shape:
+            derived, user = np.sort(each), np.sort(given)
     if np.allclose(derived, user, rtol=1e-4, atol=1e-4):
         message = f"Your log_lik agrees with the model block, at the {len(rows)} draws compared."
         yield _about(problem, "log_lik", Verdict.PASS, message)

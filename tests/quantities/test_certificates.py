@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from certified import COUNTS, EACH, LAWS, Law, planted, withheld
+from certified import CASES, COUNTS, Case, planted, withheld
 
 import stanflow as sf
 from stanflow.findings import Verdict
@@ -16,7 +16,7 @@ from stanflow.quantities.certificates.results import Result
 SIMULATORS, TERMS = {"replicates", "expected", "forward"}, {"pointwise", "masked"}
 
 
-def words(fit):
+def messages(fit):
     return " ".join(finding.message for finding in fit._certificates.findings())
 
 
@@ -25,17 +25,17 @@ def assert_withholds(fit, programs):
         name for name, code in fit.problem.derivation.programs().items() if type(code) is str
     }
     assert fit.problem.withheld is None, "the sum of the terms alone should not show this fault"
-    assert withheld(fit) == programs & derived, words(fit)
-    assert "fault in stanflow" not in words(fit)
+    assert withheld(fit) == programs & derived, messages(fit)
+    assert "fault in stanflow" not in messages(fit)
 
 
-@pytest.mark.parametrize("name", LAWS)
+@pytest.mark.parametrize("name", CASES)
 def test_right_results_are_tested_and_stand(name):
-    fit = LAWS[name].fit()
+    fit = CASES[name].fit()
     assert fit.problem.withheld is None
-    assert not withheld(fit), words(fit)
+    assert not withheld(fit), messages(fit)
     for result in (Result.POINTWISE, Result.REPLICATES, Result.MASKED):
-        assert "y" in fit._certificates._made[result].tested, words(fit)
+        assert "y" in fit._certificates._computed[result].tested, messages(fit)
 
 
 @pytest.mark.parametrize(
@@ -46,9 +46,9 @@ def test_right_results_are_tested_and_stand(name):
     ],
 )
 def test_results_stand_beside_a_pole_and_where_every_replicate_is_the_limit(name, rows, point):
-    law = LAWS[name]
+    law = CASES[name]
     fit = replace(law, draw=lambda rng, v: np.r_[1e-8, law.draw(rng, v)[1:]]).fit(rows, point=point)
-    assert not withheld(fit), words(fit)
+    assert not withheld(fit), messages(fit)
 
 
 @pytest.mark.parametrize(
@@ -92,13 +92,13 @@ def test_results_stand_beside_a_pole_and_where_every_replicate_is_the_limit(name
 )
 def test_a_wrong_simulator_is_withheld(name, right, wrong):
     reads_itself = "(y," in wrong
-    fit = planted(LAWS[name].fit(), ("replicates", right, wrong))
+    fit = planted(CASES[name].fit(), ("replicates", right, wrong))
     assert_withholds(fit, SIMULATORS | TERMS if reads_itself else SIMULATORS)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 2000])
 def test_a_wrong_simulator_is_caught_in_a_table_of_any_length(rows):
-    fit = LAWS["normal"].fit(rows)
+    fit = CASES["normal"].fit(rows)
     assert not withheld(fit)
     assert_withholds(planted(fit, ("replicates", "mu, s)", "mu, 2 * s)")), SIMULATORS)
 
@@ -120,22 +120,22 @@ def test_a_wrong_simulator_is_caught_in_a_table_of_any_length(rows):
 )
 @pytest.mark.parametrize("rows", [40, 400])
 def test_terms_at_the_wrong_observation_are_withheld(name, place, rows):
-    fit = planted(LAWS[name].fit(rows), ("pointwise", "y_log_lik[n]", f"y_log_lik[{place}]"))
+    fit = planted(CASES[name].fit(rows), ("pointwise", "y_log_lik[n]", f"y_log_lik[{place}]"))
     is_cycle = place == "N + 2 - n"  # terms in reverse order seem to read each other
-    assert withheld(fit) == (TERMS | {"totals"} if is_cycle else TERMS), words(fit)
+    assert withheld(fit) == (TERMS | {"totals"} if is_cycle else TERMS), messages(fit)
     assert fit.problem.withheld is None
 
 
 def test_a_likelihood_taken_for_prior_withholds_all():
-    fit = LAWS["normal"].fit()
+    fit = CASES["normal"].fit()
     lost = ("pointwise", "y_log_lik[n] +=", "y_log_lik[n] += 0 *")
     fit = planted(fit, ("totals", "log_lik +=", "log_prior[1] +="), lost)
     assert_withholds(fit, set(fit.problem.derivation.programs()))
-    assert "the log prior changes" in words(fit)
+    assert "the log prior changes" in messages(fit)
 
 
 def test_terms_that_hold_only_on_the_fitted_data_are_withheld():
-    fit = LAWS["normal"].fit()
+    fit = CASES["normal"].fit()
     frozen = f"(sum(y) - ({fit.problem.data['y'].sum():.17g})) * a +"
     spoiled = planted(fit, ("totals", "log_lik +=", f"log_lik += {frozen}"))
     assert_withholds(spoiled, set(fit.problem.derivation.programs()))
@@ -152,7 +152,7 @@ def test_terms_that_hold_only_on_the_fitted_data_are_withheld():
     ],
 )
 def test_a_law_that_reads_its_own_value_has_no_results(law):
-    fit = replace(LAWS["series"], model=f"for (n in 2:N) y[n] ~ {law};").fit()
+    fit = replace(CASES["series"], model=f"for (n in 2:N) y[n] ~ {law};").fit()
     for ask in (fit.log_likelihood, fit.posterior_predictive):
         with pytest.raises(sf.NotDerivableError):
             ask()
@@ -167,8 +167,8 @@ def test_a_law_that_reads_its_own_value_has_no_results(law):
     ],
 )
 def test_a_law_may_read_other_values(model):
-    fit = replace(LAWS["series"], model=model).fit()
-    assert not withheld(fit), words(fit)
+    fit = replace(CASES["series"], model=model).fit()
+    assert not withheld(fit), messages(fit)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def test_a_law_may_read_other_values(model):
     ],
 )
 def test_a_wrong_program_for_refits_is_withheld(right, wrong):
-    fit = planted(LAWS["normal"].fit(), ("masked", right, wrong))
+    fit = planted(CASES["normal"].fit(), ("masked", right, wrong))
     assert_withholds(fit, {"masked"})
     with pytest.raises(sf.NotDerivableError, match="failed verification"):
         fit.kfold(2)
@@ -202,7 +202,7 @@ def test_a_wrong_program_for_refits_is_withheld(right, wrong):
     ],
 )
 def test_a_wrong_expected_value_is_withheld(name, right, wrong):
-    assert_withholds(planted(LAWS[name].fit(), ("expected", right, wrong)), {"expected"})
+    assert_withholds(planted(CASES[name].fit(), ("expected", right, wrong)), {"expected"})
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_a_wrong_expected_value_is_withheld(name, right, wrong):
     ],
 )
 def test_a_wrong_jacobian_withholds_only_what_compares(name, right, wrong):
-    fit = planted(LAWS[name].fit(), ("layout", right, wrong))
+    fit = planted(CASES[name].fit(), ("layout", right, wrong))
     for ask in (fit.loo, fit.evidence, lambda: sf.compare({"a": fit, "b": fit})):
         with pytest.raises(sf.NotDerivableError, match=r"Jacobian .* failed verification"):
             ask()
@@ -225,33 +225,37 @@ def test_a_wrong_jacobian_withholds_only_what_compares(name, right, wrong):
 
 
 def test_a_jacobian_that_is_counted_twice_is_withheld():
-    fit = planted(LAWS["own Jacobian"].fit(), ("layout", "+= log(y[n])", "+= 0"))
+    fit = planted(CASES["own Jacobian"].fit(), ("layout", "+= log(y[n])", "+= 0"))
     assert "layout" in withheld(fit)
 
 
 def test_replicates_of_a_top_coded_count_never_pass_the_top():
-    model = (
-        f"{EACH} if (y[n] < 3) y[n] ~ poisson(exp(a)); else target += poisson_lccdf(2 | exp(a));"
-    )
-    fit = Law(model, lambda rng, v: np.minimum(rng.poisson(1.5, len(v.x)), 3), COUNTS).fit()
+    model = """
+    for (n in 1:N)
+      if (y[n] < 3)
+        y[n] ~ poisson(exp(a));
+      else
+        target += poisson_lccdf(2 | exp(a));
+    """
+    fit = Case(model, lambda rng, v: np.minimum(rng.poisson(1.5, len(v.x)), 3), COUNTS).fit()
     if "replicates" not in withheld(fit):
         assert fit.posterior_predictive()["posterior_predictive"]["y"].max() == 3
 
 
 def test_a_law_by_hand_does_not_stand_untested(monkeypatch):
     monkeypatch.setattr(frequencies, "agree", lambda *_, **__: None)
-    own = LAWS["series"].fit()
+    own = CASES["series"].fit()
     assert not withheld(own)
-    assert "No identity could test the replicates" in words(own)
-    by_hand = replace(LAWS["own density"], model="for (n in 2:N) y[n] ~ bell(p * y[n - 1], s);")
+    assert "No identity could test the replicates" in messages(own)
+    by_hand = replace(CASES["own density"], model="for (n in 2:N) y[n] ~ bell(p * y[n - 1], s);")
     assert_withholds(by_hand.fit(), SIMULATORS)
 
 
 def test_replicates_are_scored_by_the_total_where_terms_are_withheld():
-    fit = LAWS["normal"].fit()
+    fit = CASES["normal"].fit()
     misplaced = ("pointwise", "y_log_lik[n]", "y_log_lik[n % N + 1]")
     assert_withholds(right := planted(fit, misplaced), TERMS)
-    assert "mean score of zero" in words(right)
+    assert "mean score of zero" in messages(right)
     wrong = planted(fit, misplaced, ("replicates", "mu, s)", "mu, 2 * s)"))
     assert_withholds(wrong, TERMS | SIMULATORS)
 
@@ -264,7 +268,7 @@ def test_each_certificate_is_made_once_and_only_when_wanted(monkeypatch):
         return certify(self, result, problem)
 
     monkeypatch.setattr(register.Certificates, "_certify", counted)
-    fit = LAWS["normal"].fit()
+    fit = CASES["normal"].fit()
     fit.summary()
     assert not made
     fit.log_likelihood()
@@ -275,7 +279,7 @@ def test_each_certificate_is_made_once_and_only_when_wanted(monkeypatch):
 
 
 def test_a_failure_reaches_every_call_that_depends_on_it_and_no_other():
-    fit = planted(LAWS["normal"].fit(), ("replicates", "mu, s)", "mu, 2 * s)"))
+    fit = planted(CASES["normal"].fit(), ("replicates", "mu, s)", "mu, 2 * s)"))
     new = {"x": [0.0, 1.0]}
     for ask in (
         fit.posterior_predictive,
@@ -290,32 +294,32 @@ def test_a_failure_reaches_every_call_that_depends_on_it_and_no_other():
     assert "log_likelihood" in groups and "posterior_predictive" not in groups
     assert np.isfinite(fit.loo(warn=False).elpd)
     found = [f for f in fit.report().findings if f.check == "certificate"]
-    assert [f.line for f in found if f.verdict == Verdict.WARNING] == [8]
+    assert [f.line for f in found if f.verdict == Verdict.WARNING] == [25]
     assert any("pointwise" in f.message for f in found if f.verdict == Verdict.PASS)
 
 
 def test_a_loaded_fit_is_certified(tmp_path, monkeypatch):
-    LAWS["normal"].fit().save(tmp_path / "fit.nc")
+    CASES["normal"].fit().save(tmp_path / "fit.nc")
     monkeypatch.setattr(frequencies, "agree", lambda *_, **__: False)
     with pytest.raises(sf.NotDerivableError, match="failed verification"):
         sf.load(tmp_path / "fit.nc").posterior_predictive()
 
 
 def test_explain_says_what_will_vouch():
-    problem = LAWS["normal"].fit().problem
+    problem = CASES["normal"].fit().problem
     explained = sf.Model(problem.source, problem.data, engine="stanli").explain()
     assert "expected values, if on the fit they are the means of the replicates" in str(explained)
 
 
 @pytest.mark.validate
-@pytest.mark.parametrize("name", LAWS)
+@pytest.mark.parametrize("name", CASES)
 def test_right_results_are_seldom_withheld(name):
     """Each fit has five results. None lost in 3,000 puts the rate under 1 in 1,000, at 95%."""
     rng, lost = np.random.default_rng(list(name.encode())), []
-    for seed in range(1, 2 + 3000 // (5 * len(LAWS))):
+    for seed in range(1, 2 + 3000 // (5 * len(CASES))):
         point = {"a": rng.normal(), "b": rng.normal(0, 0.7), "s": rng.lognormal(-0.3, 0.5)}
         point["p"], rows = rng.uniform(0.05, 0.9), int(rng.choice([3, 5, 10, 30, 100, 400]))
-        fit = LAWS[name].fit(rows, seed=seed, point=point)
+        fit = CASES[name].fit(rows, seed=seed, point=point)
         if withheld(fit):
-            lost.append((rows, seed, point, words(fit)))
+            lost.append((rows, seed, point, messages(fit)))
     assert not lost

@@ -14,8 +14,19 @@ from stanflow.quantities.replicates import forward
     "statement",
     [
         "for (n in 2:N) y[n] ~ normal(a * y[n - 1], s);",
-        "vector[N] m; for (n in 2:N) m[n] = a * y[n - 1]; y[2:] ~ normal(m[2:], s);",
-        "real last = y[1]; for (n in 2:N) { y[n] ~ normal(a * last, s); last = y[n]; }",
+        """
+        vector[N] m;
+        for (n in 2:N)
+          m[n] = a * y[n - 1];
+        y[2:] ~ normal(m[2:], s);
+        """,
+        """
+        real last = y[1];
+        for (n in 2:N) {
+          y[n] ~ normal(a * last, s);
+          last = y[n];
+        }
+        """,
     ],
 )
 def test_autoregression_is_simulated_forward_or_one_step_ahead(statement):
@@ -39,12 +50,23 @@ def test_simultaneous_dependence_is_not_simulated_forward():
 
 
 def test_independent_series_settle_together_even_at_probability_zero(monkeypatch):
-    code = """data { array[40, 3] int y; } parameters { real a; }
+    code = """
+    data {
+      array[40, 3] int y;
+    }
+    parameters {
+      real a;
+    }
     model {
       array[3] vector[40] mean_of;
-      for (n in 1:40) for (t in 1:3) mean_of[t, n] = t == 1 ? 0 : a * y[n, t - 1];
-      for (n in 1:40) for (t in 1:3) y[n, t] ~ bernoulli_logit(mean_of[t, n]);
-    }"""
+      for (n in 1:40)
+        for (t in 1:3)
+          mean_of[t, n] = t == 1 ? 0 : a * y[n, t - 1];
+      for (n in 1:40)
+        for (t in 1:3)
+          y[n, t] ~ bernoulli_logit(mean_of[t, n]);
+    }
+    """
     problem = derived.problem(code, {"y": np.zeros((40, 3), int)})
     passes, run = [], forward.Forward._pass
     monkeypatch.setattr(forward.Forward, "_pass", lambda *a: passes.append(1) or run(*a))
@@ -54,9 +76,26 @@ def test_independent_series_settle_together_even_at_probability_zero(monkeypatch
 
 
 def removal(setup, statement="y ~ binomial(left, p);", functions=""):
-    code = f"""functions {{ {functions} }} data {{ int T; int M; array[T] int<lower=0> y; }}
-    transformed data {{ {setup} }} parameters {{ real<lower=0, upper=1> p; }}
-    model {{ p ~ beta(2, 4); {statement} }}"""
+    code = f"""
+    functions {{
+      {functions}
+    }}
+    data {{
+      int T;
+      int M;
+      array[T] int<lower=0> y;
+    }}
+    transformed data {{
+      {setup}
+    }}
+    parameters {{
+      real<lower=0, upper=1> p;
+    }}
+    model {{
+      p ~ beta(2, 4);
+      {statement}
+    }}
+    """
     return derived.problem(code, {"M": 60, "y": [18, 12, 9, 7, 4]})
 
 
@@ -66,18 +105,101 @@ LEFT = "array[T] int<lower=0> left;"
 @pytest.mark.parametrize(
     ("setup", "statement"),
     [
-        (f"{LEFT} int gone = 0; for (t in 1:T) {{ left[t] = M - gone; gone += y[t]; }}", None),
-        (f"{LEFT} int now = M; for (t in 1:T) {{ left[t] = now; now = now - y[t]; }}", None),
-        (f"{LEFT} left[1] = M; for (t in 2:T) left[t] = left[t - 1] - y[t - 1];", None),
-        (f"{LEFT} for (t in 1:T) left[t] = M - sum(y[1:t - 1]);", None),
-        (f"{LEFT} int k = 1; left[1] = M; while (k < T) {{ left[k + 1] = left[k] - y[k]; k += 1; }}", None),
-        (f"{LEFT} array[T] int gone = cumulative_sum(y); for (t in 1:T) left[t] = M - gone[t] + y[t];", None),
-        (f"{LEFT} int first = y[1]; int second = M - first; left[1] = M; left[2] = second; for (t in 3:T) left[t] = left[t - 1] - y[t - 1];", None),
-        ("", "int now = M; for (t in 1:T) { y[t] ~ binomial(now, p); now -= y[t]; }"),
+        (
+            f"""
+            {LEFT}
+            int gone = 0;
+            for (t in 1:T) {{
+              left[t] = M - gone;
+              gone += y[t];
+            }}
+            """,
+            None,
+        ),
+        (
+            f"""
+            {LEFT}
+            int now = M;
+            for (t in 1:T) {{
+              left[t] = now;
+              now = now - y[t];
+            }}
+            """,
+            None,
+        ),
+        (
+            f"""
+            {LEFT}
+            left[1] = M;
+            for (t in 2:T)
+              left[t] = left[t - 1] - y[t - 1];
+            """,
+            None,
+        ),
+        (
+            f"""
+            {LEFT}
+            for (t in 1:T)
+              left[t] = M - sum(y[1:t - 1]);
+            """,
+            None,
+        ),
+        (
+            f"""
+            {LEFT}
+            int k = 1;
+            left[1] = M;
+            while (k < T) {{
+              left[k + 1] = left[k] - y[k];
+              k += 1;
+            }}
+            """,
+            None,
+        ),
+        (
+            f"""
+            {LEFT}
+            array[T] int gone = cumulative_sum(y);
+            for (t in 1:T)
+              left[t] = M - gone[t] + y[t];
+            """,
+            None,
+        ),
+        (
+            f"""
+            {LEFT}
+            int first = y[1];
+            int second = M - first;
+            left[1] = M;
+            left[2] = second;
+            for (t in 3:T)
+              left[t] = left[t - 1] - y[t - 1];
+            """,
+            None,
+        ),
+        (
+            "",
+            """
+            int now = M;
+            for (t in 1:T) {
+              y[t] ~ binomial(now, p);
+              now -= y[t];
+            }
+            """,
+        ),
         ("", "for (t in 1:T) y[t] ~ binomial(M - sum(head(y, t - 1)), p);"),
-        ("", "array[T] int left; left[1] = M; for (t in 2:T) left[t] = left[t - 1] - y[t - 1]; y ~ binomial(left, p);"),
+        (
+            "",
+            """
+            array[T] int left;
+            left[1] = M;
+            for (t in 2:T)
+              left[t] = left[t - 1] - y[t - 1];
+            y ~ binomial(left, p);
+            """,
+        ),
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("p", [0.1, 0.7])
 def test_a_running_total_follows_the_simulation_and_loses_no_draw(setup, statement, p):
     problem = removal(setup, statement or "y ~ binomial(left, p);")
@@ -87,8 +209,19 @@ def test_a_running_total_follows_the_simulation_and_loses_no_draw(setup, stateme
 
 def test_passes_that_fail_outside_a_draw_are_refused():
     problem = removal(
-        f"{LEFT} left[1] = M; for (t in 2:T) left[t] = less(left[t - 1], y[t - 1]);",
-        functions='int less(int a, int b) { if (b > a) reject("too many"); return a - b; }',
+        f"""
+        {LEFT}
+        left[1] = M;
+        for (t in 2:T)
+          left[t] = less(left[t - 1], y[t - 1]);
+        """,
+        functions="""
+        int less(int a, int b) {
+          if (b > a)
+            reject("too many");
+          return a - b;
+        }
+        """,
     )
     with pytest.raises(sf.NotDerivableError, match="only partly drawn"):
         derived.replicates(problem, {"p": 0.7}, 200, forward=True)
@@ -102,9 +235,23 @@ def test_a_summary_keeps_its_observed_value():
     derived.assert_mean(series, [1, second, 0.3 * (second - centre)])
 
 
-TOTAL = """data { array[3] int y; int z; } transformed data { int caught = sum(y); }
-parameters { real<lower=0> rate; }
-model { rate ~ exponential(1); y ~ poisson(rate); z ~ binomial(caught, 0.5); }"""
+TOTAL = """
+data {
+  array[3] int y;
+  int z;
+}
+transformed data {
+  int caught = sum(y);
+}
+parameters {
+  real<lower=0> rate;
+}
+model {
+  rate ~ exponential(1);
+  y ~ poisson(rate);
+  z ~ binomial(caught, 0.5);
+}
+"""
 
 
 def test_the_total_of_one_outcome_follows_it_into_another():
@@ -119,8 +266,21 @@ def test_calibration_is_refused_if_a_refit_would_hold_that_total_fixed():
 
 
 def test_an_outcome_of_the_transformed_data_is_simulated_forward():
-    code = """data { vector[4] level; } transformed data { vector[3] d = level[2:] - level[:3]; }
-    parameters { real a; } model { for (t in 2:3) d[t] ~ normal(a * d[t - 1], 1); }"""
+    code = """
+    data {
+      vector[4] level;
+    }
+    transformed data {
+      vector[3] d = level[2:] - level[:3];
+    }
+    parameters {
+      real a;
+    }
+    model {
+      for (t in 2:3)
+        d[t] ~ normal(a * d[t - 1], 1);
+    }
+    """
     problem = derived.problem(code, {"level": [0.0, 2, 1, 5]}, outcomes=["d"])
     derived.assert_mean(derived.replicates(problem, {"a": 0.5}, forward=True)["d"], [2, 1, 0.5])
 
@@ -129,7 +289,11 @@ def test_an_outcome_of_the_transformed_data_is_simulated_forward():
     "statement",
     [
         "for (n in 1:N) k[n] ~ poisson(s + a * k[N + 1 - n]);",
-        "y[1] ~ normal(0, s); y[2] ~ normal(a * y[3], s); y[3] ~ normal(a * y[2], s);",
+        """
+        y[1] ~ normal(0, s);
+        y[2] ~ normal(a * y[3], s);
+        y[3] ~ normal(a * y[2], s);
+        """,
     ],
 )
 def test_a_cycle_is_refused_even_in_a_single_draw(statement):

@@ -8,10 +8,21 @@ import stanflow as sf
 from stanflow.cli.predictions import tabulate
 
 CODE = """
-data {{ int N; vector[N] {x}; array[N] int<lower=0, upper=1> {y}; }}
-parameters {{ vector[2] {b}; }}
-model {{ {b} ~ normal(0, 1); {y} ~ bernoulli_logit({b}[1] + {b}[2] * {x}); }}
-generated quantities {{ real {q} = exp({b}[2]); }}
+data {{
+  int N;
+  vector[N] {x};
+  array[N] int<lower=0, upper=1> {y};
+}}
+parameters {{
+  vector[2] {b};
+}}
+model {{
+  {b} ~ normal(0, 1);
+  {y} ~ bernoulli_logit({b}[1] + {b}[2] * {x});
+}}
+generated quantities {{
+  real {q} = exp({b}[2]);
+}}
 """
 PLAIN = {name: name for name in "xybq"}
 
@@ -85,9 +96,20 @@ def test_changing_what_is_handed_out_changes_no_saved_fit(tmp_path):
 
 def test_the_shell_predicts_a_category_that_is_named_like_an_axis():
     code = """
-    data { int N; int K; array[N] int<lower=1, upper=K> draw; vector[N] x; }
-    parameters { vector[K] b; }
-    model { b ~ std_normal(); for (n in 1:N) draw[n] ~ categorical_logit(b * x[n]); }
+    data {
+      int N;
+      int K;
+      array[N] int<lower=1, upper=K> draw;
+      vector[N] x;
+    }
+    parameters {
+      vector[K] b;
+    }
+    model {
+      b ~ std_normal();
+      for (n in 1:N)
+        draw[n] ~ categorical_logit(b * x[n]);
+    }
     """
     table = pd.DataFrame({"draw": list("abcabcaab"), "x": np.linspace(-1, 1, 9)})
     fit = sf.Model.from_code(code, table, engine="stanli").fit(draws=100)

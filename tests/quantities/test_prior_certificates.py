@@ -10,17 +10,56 @@ import stanflow as sf
 from stanflow.comparison.evidence.integrals import prior_integral
 from stanflow.quantities.prior import draw
 
-WALK = """parameters { vector[6] x; }
-transformed parameters { vector[6] m; m[1] = 0; for (t in 2:6) m[t] = fmax(x[t - 1], -1); }
-model { x ~ normal(m, 1); }"""
-SCHOOLS = """parameters { real mu; real<lower=0> tau; vector[8] theta; }
-model { mu ~ normal(0, 5); tau ~ cauchy(0, 5); theta ~ normal(mu, tau); }"""
-BOUNDED = "parameters { real x; real<lower=0> z; } model { x ~ normal(0, 1); z ~ normal(x, 1); }"
+WALK = """
+parameters {
+  vector[6] x;
+}
+transformed parameters {
+  vector[6] m;
+  m[1] = 0;
+  for (t in 2:6)
+    m[t] = fmax(x[t - 1], -1);
+}
+model {
+  x ~ normal(m, 1);
+}
+"""
+SCHOOLS = """
+parameters {
+  real mu;
+  real<lower=0> tau;
+  vector[8] theta;
+}
+model {
+  mu ~ normal(0, 5);
+  tau ~ cauchy(0, 5);
+  theta ~ normal(mu, tau);
+}
+"""
+BOUNDED = """
+parameters {
+  real x;
+  real<lower=0> z;
+}
+model {
+  x ~ normal(0, 1);
+  z ~ normal(x, 1);
+}
+"""
 
 
 def program(parameters, model, transformed=""):
-    return f"""parameters {{ {parameters} }} transformed parameters {{ {transformed} }}
-    model {{ {model} }}"""
+    return f"""
+    parameters {{
+      {parameters}
+    }}
+    transformed parameters {{
+      {transformed}
+    }}
+    model {{
+      {model}
+    }}
+    """
 
 
 def planted(problem, name, *edits):
@@ -48,24 +87,65 @@ def withheld(problem, seed):
         (program("real<lower=0, upper=4> x;", ""), [("uniform_rng(0, 4)", "uniform_rng(0, 3)")]),
         (program("real x;", "x ~ uniform(0, 4);"), [("uniform_rng(0, 4)", "uniform_rng(0, 3)")]),
         (program("simplex[4] x;", ""), [("rep_vector(1, 4)", "rep_vector(2, 4)")]),
-        (program("real x;", 'x ~ normal(0, 1); if (x < -1) reject("no");'), [("x < -1", "x < -9")]),
-        (program("real x;", 'x ~ normal(0, 1); if (x < -9) reject("no");'), [("x < -9", "x < -1")]),
-        (program("real x;", "x ~ normal(0, 1); target += -square(x);"), [("-square(x)", "0")]),
-        (program("sum_to_zero_vector[4] x;", "x ~ normal(0, 2);"), [("x - mean(x)", "(x - mean(x)) * 0.75")]),
+        (
+            program(
+                "real x;",
+                """
+                x ~ normal(0, 1);
+                if (x < -1)
+                  reject("no");
+                """,
+            ),
+            [("x < -1", "x < -9")],
+        ),
+        (
+            program(
+                "real x;",
+                """
+                x ~ normal(0, 1);
+                if (x < -9)
+                  reject("no");
+                """,
+            ),
+            [("x < -9", "x < -1")],
+        ),
+        (
+            program(
+                "real x;",
+                """
+                x ~ normal(0, 1);
+                target += -square(x);
+                """,
+            ),
+            [("-square(x)", "0")],
+        ),
+        (
+            program("sum_to_zero_vector[4] x;", "x ~ normal(0, 2);"),
+            [("x - mean(x)", "(x - mean(x)) * 0.75")],
+        ),
         (program("ordered[3] x;", "x ~ normal(0, 1);"), [("sort_asc(x)", "sort_asc(abs(x))")]),
         (BOUNDED, [("normal_lccdf(0 | x, 1)", "0")]),
         (SCHOOLS, [("normal_rng(mu, tau)", "normal_rng(0, tau)")]),
         (SCHOOLS, [("normal_rng(mu, tau)", "normal_rng(mu, square(tau))")]),
         (WALK, [("fmax(x[n - 1], -1)", "-1"), ("log_weight += ", "log_weight += 0 * ")]),
     ],
-)  # fmt: skip
+)
 def test_a_fault_in_the_prior_draws_is_caught(code, edits):
     assert not withheld(derived.problem(code), 1)
     assert withheld(planted(derived.problem(code), "prior_draws", *edits), 1)
 
 
 def test_a_fault_below_the_sampled_part_is_caught():
-    code = program("real x; real v;", "2 * x ~ normal(0, 1); v ~ normal(x, 1);")
+    code = program(
+        """
+        real x;
+        real v;
+        """,
+        """
+        2 * x ~ normal(0, 1);
+        v ~ normal(x, 1);
+        """,
+    )
     problem = planted(derived.problem(code), "prior_rest", ("normal_rng(x, 1)", "normal_rng(x, 2)"))
     drawn = draw.draw_prior(problem, seed=1)
     assert "set aside: those of 'v'" in drawn.findings[0].message
@@ -80,12 +160,27 @@ def test_nuts_takes_over_from_wrong_draws_and_the_prior_mass_is_bridged():
     assert mass.log_value == pytest.approx(np.log(0.5), abs=4.5 * mass.mcse)
 
 
-REMOVAL = """data { int T; array[T] int y; }
-transformed data {
-  array[T] int left; int gone = 0;
-  for (t in 1:T) { left[t] = 60 - gone; gone += y[t]; }
+REMOVAL = """
+data {
+  int T;
+  array[T] int y;
 }
-parameters { real<lower=0, upper=1> p; } model { p ~ beta(2, 4); y ~ binomial(left, p); }"""
+transformed data {
+  array[T] int left;
+  int gone = 0;
+  for (t in 1:T) {
+    left[t] = 60 - gone;
+    gone += y[t];
+  }
+}
+parameters {
+  real<lower=0, upper=1> p;
+}
+model {
+  p ~ beta(2, 4);
+  y ~ binomial(left, p);
+}
+"""
 
 
 @pytest.mark.parametrize(
@@ -111,17 +206,118 @@ AWKWARD = [
     SCHOOLS,
     WALK,
     BOUNDED,
-    program("real x; real z;", "x ~ uniform(0, 1); z ~ normal(x, 1) T[0, 2];"),
-    program("real v; vector[9] x;", "v ~ normal(0, 3); x ~ normal(0, exp(v / 2));"),
-    program("real<lower=0> g; vector<lower=0>[5] l; vector[5] b;", "g ~ cauchy(0, 1); l ~ cauchy(0, 1); b ~ normal(0, g * l);"),
-    program("real<lower=0, upper=1> p; real<lower=0> t; real x;", "p ~ beta(0.02, 0.02); t ~ gamma(0.01, 0.01); x ~ normal(p, t);"),
-    program("real phi; real<lower=0> s; vector[60] x;", "phi ~ normal(0, 2); s ~ exponential(1); x[1] ~ normal(0, s); x[2:] ~ normal(phi * x[:59], s);"),
-    program("simplex[5] w; unit_vector[3] u; cholesky_factor_corr[3] L;", "w ~ dirichlet(rep_vector(0.05, 5)); L ~ lkj_corr_cholesky(1);"),
-    program("real a; real b;", "a ~ double_exponential(0, 1e9); b ~ normal(1e-6, 1e-9); target += a > 0 ? 0 : -1;"),
-    program("real a; real b;", "a ~ normal(0, 1); b ~ normal(0, 1);", "real<lower=0> d = a - b;"),
-    program("real<lower=0, upper=1> m; real<lower=0.1> k; vector<lower=0, upper=1>[10] x;", "k ~ pareto(0.1, 1.5); x ~ beta(m * k, (1 - m) * k);"),
-    program("real<lower=0> a; ordered[4] c;", "a ~ pareto(2, 1.5); c ~ student_t(3, 0, a);"),
-]  # fmt: skip
+    program(
+        """
+        real x;
+        real z;
+        """,
+        """
+        x ~ uniform(0, 1);
+        z ~ normal(x, 1) T[0, 2];
+        """,
+    ),
+    program(
+        """
+        real v;
+        vector[9] x;
+        """,
+        """
+        v ~ normal(0, 3);
+        x ~ normal(0, exp(v / 2));
+        """,
+    ),
+    program(
+        """
+        real<lower=0> g;
+        vector<lower=0>[5] l;
+        vector[5] b;
+        """,
+        """
+        g ~ cauchy(0, 1);
+        l ~ cauchy(0, 1);
+        b ~ normal(0, g * l);
+        """,
+    ),
+    program(
+        """
+        real<lower=0, upper=1> p;
+        real<lower=0> t;
+        real x;
+        """,
+        """
+        p ~ beta(0.02, 0.02);
+        t ~ gamma(0.01, 0.01);
+        x ~ normal(p, t);
+        """,
+    ),
+    program(
+        """
+        real phi;
+        real<lower=0> s;
+        vector[60] x;
+        """,
+        """
+        phi ~ normal(0, 2);
+        s ~ exponential(1);
+        x[1] ~ normal(0, s);
+        x[2:] ~ normal(phi * x[:59], s);
+        """,
+    ),
+    program(
+        """
+        simplex[5] w;
+        unit_vector[3] u;
+        cholesky_factor_corr[3] L;
+        """,
+        """
+        w ~ dirichlet(rep_vector(0.05, 5));
+        L ~ lkj_corr_cholesky(1);
+        """,
+    ),
+    program(
+        """
+        real a;
+        real b;
+        """,
+        """
+        a ~ double_exponential(0, 1e9);
+        b ~ normal(1e-6, 1e-9);
+        target += a > 0 ? 0 : -1;
+        """,
+    ),
+    program(
+        """
+        real a;
+        real b;
+        """,
+        """
+        a ~ normal(0, 1);
+        b ~ normal(0, 1);
+        """,
+        "real<lower=0> d = a - b;",
+    ),
+    program(
+        """
+        real<lower=0, upper=1> m;
+        real<lower=0.1> k;
+        vector<lower=0, upper=1>[10] x;
+        """,
+        """
+        k ~ pareto(0.1, 1.5);
+        x ~ beta(m * k, (1 - m) * k);
+        """,
+    ),
+    program(
+        """
+        real<lower=0> a;
+        ordered[4] c;
+        """,
+        """
+        a ~ pareto(2, 1.5);
+        c ~ student_t(3, 0, a);
+        """,
+    ),
+]
 
 
 @pytest.mark.parametrize("code", AWKWARD)

@@ -12,8 +12,17 @@ norm = stats.norm
 
 
 def prior(parameters, model, transformed="", draws=3000):
-    code = f"""parameters {{ {parameters} }} transformed parameters {{ {transformed} }}
-    model {{ {model} }}"""
+    code = f"""
+    parameters {{
+      {parameters}
+    }}
+    transformed parameters {{
+      {transformed}
+    }}
+    model {{
+      {model}
+    }}
+    """
     return draw_prior(derived.problem(code), draws, seed=1)
 
 
@@ -32,7 +41,16 @@ def from_density(density, low, high):
         ("real<lower=2, upper=5> x;", "", stats.uniform(2, 3).cdf, np.log(3)),
         ("real<offset=9, multiplier=4> x;", "x ~ normal(0, 1);", norm.cdf, 0),
         ("real<lower=0, upper=1> x;", "x ~ uniform(-1, 3);", stats.uniform.cdf, np.log(0.25)),
-        ("real x;", 'x ~ normal(0, 1); if (x < 0) reject("no");', stats.halfnorm.cdf, np.log(0.5)),
+        (
+            "real x;",
+            """
+            x ~ normal(0, 1);
+            if (x < 0)
+              reject("no");
+            """,
+            stats.halfnorm.cdf,
+            np.log(0.5),
+        ),
         (
             "real<lower=0> x;",
             "target += student_t_lpdf(x | 3, 0, 1) - 1 * student_t_lccdf(0 | 3, 0, 1);",
@@ -40,13 +58,70 @@ def from_density(density, low, high):
             0,
         ),
         # Bounds do not renormalise, so they pull on the parameter above; T[] does.
-        ("real x; real<lower=0> z;", "x ~ normal(0, 1); z ~ normal(x, 1);", stats.skewnorm(1).cdf, np.log(0.5)),
-        ("real x; real<lower=0> z;", "x ~ normal(0, 1); z ~ normal(x, 1) T[0, ];", norm.cdf, 0),
-        ("real x; real<lower=x> z;", "x ~ normal(0, 1); z ~ normal(0, 1);", stats.skewnorm(-1).cdf, np.log(0.5)),
-        ("real<lower=0, upper=1> x; real<lower=0, upper=1 - x> z;", "", stats.beta(1, 2).cdf, np.log(0.5)),
-        ("real x; real z;", "x ~ normal(z, 1); z ~ normal(0, 1);", norm(0, np.sqrt(2)).cdf, 0),
+        (
+            """
+            real x;
+            real<lower=0> z;
+            """,
+            """
+            x ~ normal(0, 1);
+            z ~ normal(x, 1);
+            """,
+            stats.skewnorm(1).cdf,
+            np.log(0.5),
+        ),
+        (
+            """
+            real x;
+            real<lower=0> z;
+            """,
+            """
+            x ~ normal(0, 1);
+            z ~ normal(x, 1) T[0, ];
+            """,
+            norm.cdf,
+            0,
+        ),
+        (
+            """
+            real x;
+            real<lower=x> z;
+            """,
+            """
+            x ~ normal(0, 1);
+            z ~ normal(0, 1);
+            """,
+            stats.skewnorm(-1).cdf,
+            np.log(0.5),
+        ),
+        (
+            """
+            real<lower=0, upper=1> x;
+            real<lower=0, upper=1 - x> z;
+            """,
+            "",
+            stats.beta(1, 2).cdf,
+            np.log(0.5),
+        ),
+        (
+            """
+            real x;
+            real z;
+            """,
+            """
+            x ~ normal(z, 1);
+            z ~ normal(0, 1);
+            """,
+            norm(0, np.sqrt(2)).cdf,
+            0,
+        ),
         ("ordered[3] x;", "x ~ normal(0, 1);", lambda v: 1 - norm.sf(v) ** 3, -np.log(6)),
-        ("positive_ordered[2] x;", "x ~ normal(0, 1);", lambda v: 1 - stats.halfnorm.sf(v) ** 2, -np.log(8)),
+        (
+            "positive_ordered[2] x;",
+            "x ~ normal(0, 1);",
+            lambda v: 1 - stats.halfnorm.sf(v) ** 2,
+            -np.log(8),
+        ),
         (
             "ordered[2] x;",
             "x ~ normal([1, 0]', 1);",
@@ -55,7 +130,13 @@ def from_density(density, low, high):
         ),
         (
             "ordered[2] x;",
-            "real m = 1; for (i in 1:2) { x[i] ~ normal(m, 1); m -= 1; }",
+            """
+            real m = 1;
+            for (i in 1:2) {
+              x[i] ~ normal(m, 1);
+              m -= 1;
+            }
+            """,
             from_density(lambda v: norm.pdf(v, 1) * norm.sf(v), -8, 8),
             norm.logsf(1 / np.sqrt(2)),
         ),
@@ -66,15 +147,31 @@ def from_density(density, low, high):
             0,
         ),
         ("vector[2] x;", "x ~ multi_student_t(4, [0, 0]', identity_matrix(2));", stats.t(4).cdf, 0),
-        ("real x; vector[3 - 3] z;", "x ~ normal(0, 1);", norm.cdf, 0),
+        (
+            """
+            real x;
+            vector[3 - 3] z;
+            """,
+            "x ~ normal(0, 1);",
+            norm.cdf,
+            0,
+        ),
         ("simplex[3] x;", "", stats.beta(1, 2).cdf, -np.log(2)),
         ("simplex[40] x;", "x ~ dirichlet(rep_vector(0.3, 40));", stats.beta(0.3, 11.7).cdf, 0),
-        ("vector[3] x;", "x[3] ~ normal(0, 1); x[1:2] ~ normal(x[3], 1);", norm(0, np.sqrt(2)).cdf, 0),
+        (
+            "vector[3] x;",
+            """
+            x[3] ~ normal(0, 1);
+            x[1:2] ~ normal(x[3], 1);
+            """,
+            norm(0, np.sqrt(2)).cdf,
+            0,
+        ),
         ("matrix[2, 3] x;", "to_vector(x) ~ logistic(0, 1);", stats.logistic.cdf, 0),
         ("sum_to_zero_vector[4] x;", "x ~ normal(0, 2);", norm(0, np.sqrt(3)).cdf, None),
         ("unit_vector[3] x;", "", stats.uniform(-1, 2).cdf, None),
     ],
-)  # fmt: skip
+)
 def test_forward_draws(parameters, model, cdf, log_mass):
     drawn = prior(parameters, model)
     assert drawn.method == "forward"
@@ -85,19 +182,42 @@ def test_forward_draws(parameters, model, cdf, log_mass):
 
 def test_a_bound_on_a_transformed_parameter_rejects_the_whole_draw():
     drawn = prior(
-        "real x; real z;", "x ~ normal(0, 1); z ~ normal(0, 1);", "real<lower=0> d = x - z;"
+        """
+        real x;
+        real z;
+        """,
+        """
+        x ~ normal(0, 1);
+        z ~ normal(0, 1);
+        """,
+        "real<lower=0> d = x - z;",
     )
     derived.assert_follows(drawn.values["x"], stats.skewnorm(1).cdf)
     np.testing.assert_allclose(drawn.values["d"], drawn.values["x"] - drawn.values["z"])
 
 
 def test_a_funnel_is_drawn_forward_down_to_its_neck():
-    drawn = prior("real v; vector[9] x;", "v ~ normal(0, 3); x ~ normal(0, exp(v / 2));")
+    drawn = prior(
+        """
+        real v;
+        vector[9] x;
+        """,
+        """
+        v ~ normal(0, 3);
+        x ~ normal(0, exp(v / 2));
+        """,
+    )
     derived.assert_follows(drawn.values["v"], norm(0, 3).cdf)
 
 
 def test_a_random_walk_is_drawn_step_by_step():
-    drawn = prior("vector[9] x;", "x[1] ~ normal(0, 1); x[2:9] ~ normal(x[1:8], 1);")
+    drawn = prior(
+        "vector[9] x;",
+        """
+        x[1] ~ normal(0, 1);
+        x[2:9] ~ normal(x[1:8], 1);
+        """,
+    )
     assert drawn.method == "forward"
     derived.assert_follows(drawn.values["x"][:, 8], norm(0, 3).cdf)
 
@@ -120,7 +240,16 @@ def test_correlations(parameters, model, eta):
 
 @pytest.mark.parametrize(
     ("model", "sd"),
-    [("2 * x ~ normal(0, 1);", 0.5), ("x ~ normal(0, 1); x ~ normal(0, 1);", np.sqrt(0.5))],
+    [
+        ("2 * x ~ normal(0, 1);", 0.5),
+        (
+            """
+            x ~ normal(0, 1);
+            x ~ normal(0, 1);
+            """,
+            np.sqrt(0.5),
+        ),
+    ],
 )
 def test_other_proper_priors_are_sampled(model, sd):
     drawn = prior("real x;", model, draws=500)
@@ -129,8 +258,21 @@ def test_other_proper_priors_are_sampled(model, sd):
 
 
 def test_only_the_parameters_that_need_it_are_sampled():
-    model = "2 * x ~ normal(0, 1); v ~ normal(x, 3); z ~ normal(0, exp(v / 2));"
-    drawn = prior("real x; real v; vector[9] z;", model, "real d = v - x;", draws=1000)
+    model = """
+    2 * x ~ normal(0, 1);
+    v ~ normal(x, 3);
+    z ~ normal(0, exp(v / 2));
+    """
+    drawn = prior(
+        """
+        real x;
+        real v;
+        vector[9] z;
+        """,
+        model,
+        "real d = v - x;",
+        draws=1000,
+    )
     assert (drawn.method, drawn.trusted) == ("nuts", True)
     derived.assert_follows(drawn.values["v"], norm(0, np.sqrt(9.25)).cdf)
     np.testing.assert_allclose(drawn.values["d"], drawn.values["v"] - drawn.values["x"])
@@ -140,7 +282,13 @@ def test_only_the_parameters_that_need_it_are_sampled():
     ("parameters", "model"),
     [
         ("real x;", ""),
-        ("real<lower=0> x; real z;", "z ~ normal(0, x);"),
+        (
+            """
+            real<lower=0> x;
+            real z;
+            """,
+            "z ~ normal(0, x);",
+        ),
         ("real<lower=0> x;", "target += -log(x);"),
         ("vector[2] x;", "x[1] ~ normal(0, 1);"),
         ("vector[5] x;", "x[2:5] ~ normal(x[1:4], 1);"),
@@ -154,7 +302,18 @@ def test_an_improper_prior_is_refused_by_name(parameters, model):
 
 
 def test_overflowing_counts_are_kept_and_counted():
-    code = "data { int y; } parameters { real a; } model { a ~ normal(0, 15); y ~ poisson_log(a); }"
+    code = """
+    data {
+      int y;
+    }
+    parameters {
+      real a;
+    }
+    model {
+      a ~ normal(0, 15);
+      y ~ poisson_log(a);
+    }
+    """
     with pytest.warns(UserWarning, match="of 4,000 draws gave no replicate"):
         tree = sf.Model.from_code(code, {"y": 1}, engine="stanli").prior_predictive(draws=4000)
     failed = np.isnan(tree["prior_predictive"]["y"].values[0])
@@ -175,22 +334,141 @@ MEANS = "for (t in 2:5) m[t] = 0.8 * fmax(x[t - 1], 0);"
 @pytest.mark.parametrize(
     ("transformed", "model"),
     [
-        (f"vector[5] m; m[1] = 1; {MEANS}", "x ~ normal(m, 0.5);"),
-        ("", f"vector[5] m; {MEANS} {START} {REST}"),
-        ("", f"vector[5] m; {MEANS} {REST} {START}"),
-        ("", f"vector[5] m; for (t in 2:5) m[t] = x[t - 1] > 0 ? 0.8 * x[t - 1] : 0; {START} {REST}"),
-        ("", f"vector[5] m; for (t in 2:5) {{ if (x[t - 1] > 0) m[t] = 0.8 * x[t - 1]; else m[t] = 0; }} {START} {REST}"),
-        ("", f"vector[5] m = rep_vector(0, 5); for (t in 1:4) {{ real kept = fmax(x[t], 0); m[t + 1] += 0.8 * kept; }} {START} {REST}"),
-        ("vector[5] m; m[1] = 1; m[2:5] = 0.8 * fmax(x[1:4], 0);", "x ~ normal(m, 0.5);"),
+        (
+            f"""
+            vector[5] m;
+            m[1] = 1;
+            {MEANS}
+            """,
+            "x ~ normal(m, 0.5);",
+        ),
+        (
+            "",
+            f"""
+            vector[5] m;
+            {MEANS}
+            {START}
+            {REST}
+            """,
+        ),
+        (
+            "",
+            f"""
+            vector[5] m;
+            {MEANS}
+            {REST}
+            {START}
+            """,
+        ),
+        (
+            "",
+            f"""
+            vector[5] m;
+            for (t in 2:5)
+              m[t] = x[t - 1] > 0 ? 0.8 * x[t - 1] : 0;
+            {START}
+            {REST}
+            """,
+        ),
+        (
+            "",
+            f"""
+            vector[5] m;
+            for (t in 2:5) {{
+              if (x[t - 1] > 0)
+                m[t] = 0.8 * x[t - 1];
+              else
+                m[t] = 0;
+            }}
+            {START}
+            {REST}
+            """,
+        ),
+        (
+            "",
+            f"""
+            vector[5] m = rep_vector(0, 5);
+            for (t in 1:4) {{
+              real kept = fmax(x[t], 0);
+              m[t + 1] += 0.8 * kept;
+            }}
+            {START}
+            {REST}
+            """,
+        ),
+        (
+            """
+            vector[5] m;
+            m[1] = 1;
+            m[2:5] = 0.8 * fmax(x[1:4], 0);
+            """,
+            "x ~ normal(m, 0.5);",
+        ),
         ("vector[5] m = append_row(1, 0.8 * fmax(head(x, 4), 0));", "x ~ normal(m, 0.5);"),
         ("", "x ~ normal(append_row(1, 0.8 * fmax(x[1:4], 0)), 0.5);"),
-        ("vector[5] kept = fmax(x, 0); vector[5] m = 0.8 * kept;", f"{START} for (t in 2:5) x[t] ~ normal(m[t - 1], 0.5);"),
-        ("vector[5] kept; vector[5] m; m[1] = 1; for (t in 1:5) kept[t] = fmax(x[t], 0); for (t in 2:5) m[t] = 0.8 * kept[t - 1];", "for (t in 1:5) { real centre = m[t]; x[t] ~ normal(centre, 0.5); }"),
-        (f"vector[5] m; m[1] = 1; {MEANS}", "x[1] ~ normal(m[1], 0.5); x[2] ~ normal(m[2], 0.5); x[3:5] ~ normal(m[3:5], 0.5);"),
-        ("", "real m = 1; for (t in 1:5) { x[t] ~ normal(m, 0.5); m = 0.8 * fmax(x[t], 0); }"),
-        ("", "for (t in 1:5) { if (t == 1) x[t] ~ normal(1, 0.5); else x[t] ~ normal(0.8 * fmax(x[t - 1], 0), 0.5); }"),
+        (
+            """
+            vector[5] kept = fmax(x, 0);
+            vector[5] m = 0.8 * kept;
+            """,
+            f"""
+            {START}
+            for (t in 2:5)
+              x[t] ~ normal(m[t - 1], 0.5);
+            """,
+        ),
+        (
+            """
+            vector[5] kept;
+            vector[5] m;
+            m[1] = 1;
+            for (t in 1:5)
+              kept[t] = fmax(x[t], 0);
+            for (t in 2:5)
+              m[t] = 0.8 * kept[t - 1];
+            """,
+            """
+            for (t in 1:5) {
+              real centre = m[t];
+              x[t] ~ normal(centre, 0.5);
+            }
+            """,
+        ),
+        (
+            f"""
+            vector[5] m;
+            m[1] = 1;
+            {MEANS}
+            """,
+            """
+            x[1] ~ normal(m[1], 0.5);
+            x[2] ~ normal(m[2], 0.5);
+            x[3:5] ~ normal(m[3:5], 0.5);
+            """,
+        ),
+        (
+            "",
+            """
+            real m = 1;
+            for (t in 1:5) {
+              x[t] ~ normal(m, 0.5);
+              m = 0.8 * fmax(x[t], 0);
+            }
+            """,
+        ),
+        (
+            "",
+            """
+            for (t in 1:5) {
+              if (t == 1)
+                x[t] ~ normal(1, 0.5);
+              else
+                x[t] ~ normal(0.8 * fmax(x[t - 1], 0), 0.5);
+            }
+            """,
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_state_is_drawn_before_it_is_read(transformed, model):
     rng = np.random.default_rng(0)
     x = rng.normal(1, 0.5, 400_000)
@@ -205,12 +483,52 @@ def test_a_state_is_drawn_before_it_is_read(transformed, model):
 @pytest.mark.parametrize(
     ("parameters", "transformed", "model"),
     [
-        ("matrix[2, 4] x;", "matrix[2, 4] m; for (i in 1:2) { m[i, 1] = 0; for (t in 2:4) m[i, t] = x[i, t - 1]; }", "for (i in 1:2) x[i] ~ normal(m[i], 1);"),
-        ("array[2] vector[4] x;", "", "for (i in 1:2) { vector[4] m; m[1] = 0; m[2:] = x[i, 1:3]; x[i] ~ normal(m, 1); }"),
-        ("array[4] vector[2] x;", "array[4] vector[2] m; m[1] = [0, 0]'; for (t in 2:4) m[t] = identity_matrix(2) * x[t - 1];", "x ~ multi_normal(m, identity_matrix(2));"),
-        ("vector[4] x;", "vector[4] m; m[1] = 0; for (t in 2:4) m[t] = m[t - 1] + (x[t - 1] - m[t - 1]);", "x ~ normal(m, 1);"),
+        (
+            "matrix[2, 4] x;",
+            """
+            matrix[2, 4] m;
+            for (i in 1:2) {
+              m[i, 1] = 0;
+              for (t in 2:4)
+                m[i, t] = x[i, t - 1];
+            }
+            """,
+            "for (i in 1:2) x[i] ~ normal(m[i], 1);",
+        ),
+        (
+            "array[2] vector[4] x;",
+            "",
+            """
+            for (i in 1:2) {
+              vector[4] m;
+              m[1] = 0;
+              m[2:] = x[i, 1:3];
+              x[i] ~ normal(m, 1);
+            }
+            """,
+        ),
+        (
+            "array[4] vector[2] x;",
+            """
+            array[4] vector[2] m;
+            m[1] = [0, 0]';
+            for (t in 2:4)
+              m[t] = identity_matrix(2) * x[t - 1];
+            """,
+            "x ~ multi_normal(m, identity_matrix(2));",
+        ),
+        (
+            "vector[4] x;",
+            """
+            vector[4] m;
+            m[1] = 0;
+            for (t in 2:4)
+              m[t] = m[t - 1] + (x[t - 1] - m[t - 1]);
+            """,
+            "x ~ normal(m, 1);",
+        ),
     ],
-)  # fmt: skip
+)
 def test_states_of_several_axes_and_filters_are_drawn_forward(parameters, transformed, model):
     drawn = prior(parameters, model, transformed)
     assert (drawn.method, drawn.acceptance) == ("forward", 1)
@@ -218,8 +536,15 @@ def test_states_of_several_axes_and_filters_are_drawn_forward(parameters, transf
 
 
 def test_a_value_that_is_still_read_too_early_is_corrected_by_the_weight():
-    model = """vector[2] m; real last = 0;
-    for (t in 1:2) { m[t] = 0.1 * last; last = x[t] > 0; } x ~ normal(m, 1);"""
+    model = """
+    vector[2] m;
+    real last = 0;
+    for (t in 1:2) {
+      m[t] = 0.1 * last;
+      last = x[t] > 0;
+    }
+    x ~ normal(m, 1);
+    """
     drawn = prior("vector[2] x;", model, draws=20_000)
     assert drawn.method == "forward"
     assert drawn.acceptance < 1
@@ -228,8 +553,16 @@ def test_a_value_that_is_still_read_too_early_is_corrected_by_the_weight():
 
 
 def test_a_prior_that_overflows_says_so_and_keeps_its_mass():
-    code = """parameters { real<lower=0> tau; real x; }
-    model { tau ~ gamma(0.001, 0.001); x ~ normal(0, inv_sqrt(tau)); }"""
+    code = """
+    parameters {
+      real<lower=0> tau;
+      real x;
+    }
+    model {
+      tau ~ gamma(0.001, 0.001);
+      x ~ normal(0, inv_sqrt(tau));
+    }
+    """
     drawn = draw_prior(derived.problem(code), seed=1)
     assert drawn.method == "forward"
     assert drawn.lost == pytest.approx(stats.gamma(0.001, scale=1000).cdf(5e-321), abs=0.03)
@@ -242,16 +575,40 @@ def test_what_the_terms_of_many_parameters_share_is_written_once():
     def program(size):
         names = [f"b{k}" for k in range(size // 5)]
         chain = "".join(f"real s{k + 1} = s{k} + 1;" for k in range(size))
-        code = f"""parameters {{ real<lower=0> s0; {"".join(f"real {b};" for b in names)} }}
-        model {{ s0 ~ exponential(1); {chain} {"".join(f"{b} ~ normal(0, s{size});" for b in names)} }}"""
+        declared = "".join(f"real {b};" for b in names)
+        priors = "".join(f"{b} ~ normal(0, s{size});" for b in names)
+        code = f"""
+        parameters {{
+          real<lower=0> s0;
+          {declared}
+        }}
+        model {{
+          s0 ~ exponential(1);
+          {chain}
+          {priors}
+        }}
+        """
         return derived.problem(code).derivation.prior_draws
 
     assert len(program(100)) < 2.2 * len(program(50))
 
 
 def test_the_replicates_of_an_outcome_that_is_not_declared_are_labelled():
-    code = """data { vector[3] y; int C; real U; } parameters { real a; }
-    model { a ~ normal(0, 1); y ~ normal(a, 1); target += C * normal_lccdf(U | a, 1); }"""
+    code = """
+    data {
+      vector[3] y;
+      int C;
+      real U;
+    }
+    parameters {
+      real a;
+    }
+    model {
+      a ~ normal(0, 1);
+      y ~ normal(a, 1);
+      target += C * normal_lccdf(U | a, 1);
+    }
+    """
     model = sf.Model.from_code(code, {"y": [0.1, 0.5, 0.9], "C": 2, "U": 2.0}, engine="stanli")
     replicates = model.prior_predictive(draws=2000)["prior_predictive"]
     derived.assert_follows(replicates["y"].values[0, :, 0], norm(0, np.sqrt(2)).cdf)
@@ -267,22 +624,47 @@ def test_the_replicates_of_an_outcome_that_is_not_declared_are_labelled():
         ),
         (
             "vector<lower=0>[20] x;",
-            "for (k in 1:20) target += log_sum_exp(normal_lpdf(x[k] | 0, 1) + log(2), exponential_lpdf(x[k] | 0.1));",
+            """
+            for (k in 1:20)
+              target += log_sum_exp(normal_lpdf(x[k] | 0, 1) + log(2),
+                  exponential_lpdf(x[k] | 0.1));
+            """,
             lambda v: (stats.halfnorm.cdf(v) + stats.expon.cdf(v, scale=10)) / 2,
         ),
-        ("vector[9] x;", "x[1] ~ normal(0, 1); x[2:] - x[:8] ~ normal(1, 1);", norm(8, 3).cdf),
+        (
+            "vector[9] x;",
+            """
+            x[1] ~ normal(0, 1);
+            x[2:] - x[:8] ~ normal(1, 1);
+            """,
+            norm(8, 3).cdf,
+        ),
         (
             "vector[4] x;",
-            "x[1:2] ~ normal(0, 1); for (t in 3:4) x[t] - 2 * x[t - 1] + x[t - 2] ~ normal(0, 1);",
+            """
+            x[1:2] ~ normal(0, 1);
+            for (t in 3:4)
+              x[t] - 2 * x[t - 1] + x[t - 2] ~ normal(0, 1);
+            """,
             norm(0, np.sqrt(18)).cdf,
         ),
         (
-            "vector[4] x; vector[4] z;",
-            "x[1] ~ normal(0, 1); z[1] ~ normal(5, 1); for (t in 2:4) { x[t] ~ normal(z[t - 1], 1); z[t] ~ normal(x[t - 1], 1); }",
+            """
+            vector[4] x;
+            vector[4] z;
+            """,
+            """
+            x[1] ~ normal(0, 1);
+            z[1] ~ normal(5, 1);
+            for (t in 2:4) {
+              x[t] ~ normal(z[t - 1], 1);
+              z[t] ~ normal(x[t - 1], 1);
+            }
+            """,
             norm(5, 2).cdf,
         ),
     ],
-)  # fmt: skip
+)
 def test_mixtures_differences_and_coupled_states_are_drawn_forward(parameters, model, cdf):
     drawn = prior(parameters, model)
     assert (drawn.method, drawn.acceptance) == ("forward", 1)
@@ -291,22 +673,39 @@ def test_mixtures_differences_and_coupled_states_are_drawn_forward(parameters, m
 
 @pytest.mark.parametrize(("far", "trusted"), [(30, False), (2, True)])
 def test_a_mixture_with_a_mode_that_nuts_never_reached_is_not_trusted(far, trusted):
-    model = f"""vector[3] centre = [-1, 0, {far}]'; vector[3] part;
-    for (k in 1:3) part[k] = normal_lpdf(x | centre[k], 1); target += log_sum_exp(part);"""
+    model = f"""
+    vector[3] centre = [-1, 0, {far}]';
+    vector[3] part;
+    for (k in 1:3)
+      part[k] = normal_lpdf(x | centre[k], 1);
+    target += log_sum_exp(part);
+    """
     assert prior("real x;", model).trusted == trusted
 
 
 CENSORED_COVARIATE = """
-data { int N; real L; vector[N] x; vector[N] y; vector[N] y_low; }
-parameters { real mu; vector DECLARED[N] x_low; }
-transformed parameters { TRANSFORMED }
+data {
+  int N;
+  real L;
+  vector[N] x;
+  vector[N] y;
+  vector[N] y_low;
+}
+parameters {
+  real mu;
+  vector DECLARED[N] x_low;
+}
+transformed parameters {
+  TRANSFORMED
+}
 model {
   mu ~ normal(0, 1);
   x ~ normal(mu, 1);
   x_low ~ normal(mu, 1); MARK
   y ~ normal(x, 1);
   y_low ~ normal(x_low, 1);
-}"""
+}
+"""
 
 
 @pytest.mark.parametrize(

@@ -23,23 +23,14 @@ def altered(values: Array, rows: Array) -> list[Array]:
     The first moves them down, which keeps a count within its trials. Later ones move them up, or
     give them their neighbours' values.
     """
-    current = values[rows]
+    old = values[rows]
     least, most = values.min(axis=0), values.max(axis=0)
     if values.dtype.kind != "f":
-        candidates = [
-            np.maximum(current - 1, least),
-            np.minimum(current + 1, most),
-            current - 1,
-            current + 1,
-        ]
-        candidates += [
-            np.maximum(current - 1, current.min(axis=0, initial=most.max()))
-        ]  # above a missing code
+        floor = old.min(axis=0, initial=most.max())  # stays above a code for "missing"
+        candidates = [np.maximum(old - 1, least), np.minimum(old + 1, most), old - 1, old + 1]
+        candidates.append(np.maximum(old - 1, floor))
     else:
-        candidates = [
-            current + 0.3 * (end - current)
-            for end in (least, most, np.zeros_like(current), current + 1)
-        ]
+        candidates = [old + 0.3 * (end - old) for end in (least, most, np.zeros_like(old), old + 1)]
     candidates.insert(2, values[(rows + 1) % len(values)])
     return _put(values, rows, candidates)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import filterfalse
 
 import numpy as np
 import xarray as xr
@@ -189,10 +190,10 @@ class Certificates:
         except Exception as error:  # the other results must not be lost to this
             why = f"its check met a fault in stanflow ({type(error).__name__}: {error})"
             return _withheld(result, problem.outcomes[0], why)
-        untested = [o for o in problem.outcomes if rule.exempt and o.name in names - tested.keys()]
-        for outcome in (
-            outcome for outcome in untested if rule.exempt and not rule.exempt(outcome)
-        ):
+        if rule.exempt is None:
+            return Certificate(tested)
+        untested = [o for o in problem.outcomes if o.name in names - tested.keys()]
+        for outcome in filterfalse(rule.exempt, untested):
             why = f"no identity applies to '{outcome.name}', and its law is written by hand"
             return _withheld(result, outcome, why)
         return Certificate(tested, tuple(untested))

@@ -102,9 +102,8 @@ class Trial:
         if effort == EFFORTS[0] and (point, scaled) in self._replicates:
             return self._replicates[point, scaled]
         wanted = effort * min(_SIMULATED_VALUES // self.size, _MOST_REPLICATES)
-        output = self.simulate(
-            np.full(max(wanted, _FEWEST_REPLICATES), point), effort, scaled=scaled
-        )
+        points = np.full(max(wanted, _FEWEST_REPLICATES), point)
+        output = self.simulate(points, effort, scaled=scaled)
         if effort == EFFORTS[0]:
             self._replicates[point, scaled] = output
         return output
@@ -112,10 +111,8 @@ class Trial:
     def simulate(self, points: Array, seed: int, *, scaled: bool = False) -> Draws:
         """One replicate at each of these draws, without those that failed."""
         simulator = self.problem.cache.get("simulator", lambda: Simulator(self.problem))
-        seed = 1000 * seed + int(points[0])
-        output = simulator.draw(
-            take(self.draws, points), seed=seed, scaled=scaled, count=len(points)
-        )
+        draws, seed = take(self.draws, points), 1000 * seed + int(points[0])
+        output = simulator.draw(draws, seed=seed, scaled=scaled, count=len(points))
         return {
             name: value.reshape(len(points), *self.values(name).shape)[~output.failed]
             for name, value in output.values.items()

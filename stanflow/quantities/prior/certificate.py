@@ -98,9 +98,8 @@ def has_unvisited_mode(density: Evaluator, draws: Draws) -> bool:
     floor = density.log_density(start) - _NEGLIGIBLE_DROP
     reach = np.geomspace(0.01, 1000, 200)[:, None]
     single = terms.spaced(density.size, _LINES_SEARCHED)
-    together = [
-        group for _, group in _by_parameter(density, list(range(density.size))) if group[1:]
-    ]
+    groups = _by_parameter(density, list(range(density.size)))
+    together = [group for _, group in groups if len(group) > 1]
     for moved in (*single[:, None], *together):
         for end, sign in ((low, -1), (high, 1)):
             line = np.repeat(start[None], len(reach), axis=0)

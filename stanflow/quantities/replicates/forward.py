@@ -11,11 +11,7 @@ from stanflow.engines import Evaluator, Generated
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.refusals import cannot
-from stanflow.quantities.replicates.forward_certificate import (
-    Series,
-    first_mismatch,
-    rows_to_replay,
-)
+from stanflow.quantities.replicates.forward_certificate import Series, mismatch, rows_to_replay
 
 _ORDER_TEST_ROWS, _ORDER_TEST_VALUES = 100, 5000
 
@@ -40,9 +36,8 @@ class Forward:
         output = self._iterate(draws, seed, rows)
         self._certify(Series(draws, self._outputs(output, "rep"), seed), output.failed)
         failed = output.failed[:size]
-        return Generated(
-            take(output.values, slice(size)), failed, output.error if failed.any() else ""
-        )
+        error = output.error if failed.any() else ""
+        return Generated(take(output.values, slice(size)), failed, error)
 
     def _certify(self, series: Series, failed: Array) -> None:
         """Refuse unless replaying some of the series draws them again.
@@ -52,8 +47,8 @@ class Forward:
         replayed: list[int] = self.problem.cache.get("replayed", list)
         if not (rows := rows_to_replay(series, failed)[len(replayed) :]):
             return
-        outcome = first_mismatch(self.problem, series, rows, hold_summaries=True)
-        if outcome and first_mismatch(self.problem, series, rows, hold_summaries=False):
+        outcome = mismatch(self.problem, series, rows, hold_summaries=True)
+        if outcome and mismatch(self.problem, series, rows, hold_summaries=False):
             why = "the series that was drawn does not follow the program's own law, given its past"
             remedy = f"{_compute_in_loop(outcome)}, and pass in any summaries of it as data"
             raise cannot(self.problem, "simulate", outcome, why, remedy)
@@ -64,7 +59,7 @@ class Forward:
         output = self._iterate(draws, seed, count(draws))
         series = Series(draws, self._outputs(output, "rep"), seed)
         rows = rows_to_replay(series, output.failed)
-        if outcome := first_mismatch(refit, series, rows, hold_summaries=False):
+        if outcome := mismatch(refit, series, rows, hold_summaries=False):
             outcome = next(o for o in self.problem.outcomes if o.name == outcome.name)
             why = "it depends on a total of simulated values, which a refit would hold fixed"
             raise cannot(self.problem, "simulate", outcome, why, "add that total up in a loop")

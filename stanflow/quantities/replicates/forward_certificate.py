@@ -39,7 +39,7 @@ def rows_to_replay(series: Series, failed: Array) -> list[int]:
     return list(map(int, np.flatnonzero(~failed & ~np.isinf(flat).any(axis=1))[:wanted]))
 
 
-def first_mismatch(
+def mismatch(
     problem: Problem, series: Series, rows: list[int], *, hold_summaries: bool
 ) -> Outcome | None:
     """An outcome that the one-step-ahead simulator of `problem` does not draw again, if any."""

@@ -181,7 +181,6 @@ def _is_surprising(hits: Array, expected: Array, *, either_way: bool = True) -> 
     with np.errstate(all="ignore"):
         exponent = np.where(hits > 0, hits * np.log(hits / allowed), 0) - hits + allowed
     far = 2 * exponent > np.log(max(1, np.size(expected)) / _LEVEL)
-    too_few, too_many = (
-        (far & side).all(axis=0).any() for side in (hits < allowed, hits > allowed)
-    )
+    too_few = (far & (hits < allowed)).all(axis=0).any()
+    too_many = (far & (hits > allowed)).all(axis=0).any()
     return bool(too_few or (too_many and either_way))

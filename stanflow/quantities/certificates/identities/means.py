@@ -42,10 +42,8 @@ def _are_centred(trial: Trial, outcome: Outcome, expected: Array) -> bool:
                 gaps = (drawn - expected[point]).reshape(len(drawn), -1)
                 gaps = gaps[:, np.isfinite(gaps).all(axis=0)]
                 for series in _series(circle.vectors(gaps).imag if circle else gaps):
-                    biased, testable = (
-                        biased or _is_biased(series),
-                        testable or bool(_is_light(series).any()),
-                    )
+                    biased = biased or _is_biased(series)
+                    testable = testable or bool(_is_light(series).any())
         if not biased:
             return testable
     raise FailedError(outcome, "they are not the means of the replicates")

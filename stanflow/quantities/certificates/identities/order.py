@@ -56,9 +56,8 @@ def _run_one_way(edges: list[_Edge]) -> bool:
         if all(sign * step >= 0 for _, _, step in steps):
             return _is_acyclic((a, b) for a, b, step in steps if not step)
     directions = {(a, step > 0) for a, b, step in steps if a == b}
-    return len(directions) == len(dict(directions)) and _is_acyclic(
-        (a, b) for a, b, _ in steps if a != b
-    )
+    between = ((a, b) for a, b, _ in steps if a != b)
+    return len(directions) == len(dict(directions)) and _is_acyclic(between)
 
 
 def _is_acyclic(edges: Iterable[tuple[Hashable, Hashable]]) -> bool:

@@ -31,9 +31,8 @@ def belong_to_their_observations(trial: Trial) -> Tested:
     alone = [o for o in given if not o.joint and "likelihood" not in o.feeds]
     tested = _move_alone(trial, alone)
     for outcome in (outcome for outcome in given if outcome not in alone):
-        tested |= (
-            _are_conditionals(trial, outcome) if outcome.joint else _move_in_series(trial, outcome)
-        )
+        identity = _are_conditionals if outcome.joint else _move_in_series
+        tested |= identity(trial, outcome)
     for outcome in (outcome for outcome in trial.outcomes if outcome not in given):
         tested |= _follow_their_rows(trial, outcome)
     return tested

@@ -44,10 +44,8 @@ def are_centred(trial: Trial, outcome: Outcome) -> bool | None:
     rounds = int(np.clip(_SCORED_VALUES // (size * units), 1, _MOST_ROUNDS))
     for effort, limit in zip(EFFORTS, _LIMITS, strict=True):
         points = np.tile(np.arange(size), rounds * int(np.sqrt(effort)))
-        output = trial.simulate(points, seed=effort)
-        drawn = [
-            {key: output[key][k] for key in (name, *partners)} for k in range(len(output[name]))
-        ]
+        batch = trial.simulate(points, seed=effort)
+        drawn = [{key: batch[key][k] for key in (name, *partners)} for k in range(len(batch[name]))]
         try:
             logs = np.hstack([_log_likelihood(trial, name, each, whole=whole) for each in drawn])
         except (StanflowError, ValueError):

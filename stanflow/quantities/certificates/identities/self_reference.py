@@ -103,9 +103,7 @@ def _test_rows(trial: Trial, outcome: Outcome, suspects: Array, *, exchange: boo
             for candidates in (*changes, altered(values, np.r_[row])):
                 _, after = first_accepted(trial, {name: candidates}, drawn)
                 moved = {key: differ(before[key], value) for key, value in after.items()}
-                if not moved or (
-                    code == derivation.replicates and _stream_shifted(moved, name, row)
-                ):
+                if not moved or (code == derivation.replicates and _rng_shifted(moved, name, row)):
                     break
                 if not moved[name][row]:
                     if before[name][:, row].any():
@@ -117,6 +115,6 @@ def _test_rows(trial: Trial, outcome: Outcome, suspects: Array, *, exchange: boo
     return tested
 
 
-def _stream_shifted(moved: dict[str, Array], name: str, row: int) -> bool:
+def _rng_shifted(moved: dict[str, Array], name: str, row: int) -> bool:
     """Whether an earlier replicate changed, and so may have used more or fewer random numbers."""
     return any((each[:row] if key == name else each).any() for key, each in moved.items())
