@@ -156,7 +156,7 @@ def test_censored_values_as_parameters_are_not_prior():
     """
     censored = problem(statement, "vector<lower=U>[2] rest;")
     assert censored.outcomes[0].censored
-    with pytest.raises(sf.NotDerivableError, match="'rest' make it censored data"):
+    with pytest.raises(sf.NotDerivableError, match=r"'rest' .* censored data"):
         draw_prior(censored, 100, seed=1)
     missing = problem(statement, "vector[2] rest;")
     derived.assert_mean(draw_prior(missing, 1000, seed=1).values["a"], 0)

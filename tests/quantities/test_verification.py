@@ -61,9 +61,8 @@ def test_a_planted_fault_is_withheld(fit, program, right, wrong):
     derivation = fit.problem.derivation
     assert fit.problem.withheld is None
     assert right in getattr(derivation, program)
-    planted = replace(fit.problem)
     faulty = {program: getattr(derivation, program).replace(right, wrong)}
-    vars(planted)["derivation"] = replace(derivation, **faulty)
+    planted = fit.problem.with_derivation(replace(derivation, **faulty))
     withheld = sf.Fit(planted, fit.tree)
     for ask in (withheld.log_likelihood, withheld.posterior_predictive, withheld.loo):
         with pytest.raises(sf.NotDerivableError, match="failed verification"):
