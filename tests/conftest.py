@@ -1,6 +1,28 @@
-"""Tests build their models in the checkout's own cache, not in the user's."""
+"""Fixtures that several folders share, and a cache in the checkout in place of the user's."""
 
 import os
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 os.environ.setdefault("STANFLOW_CACHE", str(Path(__file__).parent.parent / ".stanflow_cache"))
+
+
+@pytest.fixture(scope="session")
+def normal():
+    from normal_model import Normal  # stanflow is imported only once the cache is set
+
+    return Normal
+
+
+@pytest.fixture(scope="session")
+def fit_of():
+    from normal_model import with_draws
+
+    return with_draws
+
+
+@pytest.fixture(scope="session")
+def y():
+    return np.random.default_rng(1).normal(1, 1, 40)

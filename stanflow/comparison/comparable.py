@@ -12,9 +12,14 @@ from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 
-# Values written to a file lose digits; a line through fewer distinct values proves nothing.
+# Values that were written to a file have lost digits.
 _PRECISION = 1e-6
+# A straight line through fewer distinct values than this does not show a rescaling.
 _DISTINCT = 5
+JACOBIAN_REMEDY = (
+    "use a transform that is monotone and takes one value at a time, or pass in the "
+    "transformed values as data"
+)
 _PUT_IN_PROGRAM = (
     "Fit both to the same rows of the same column, and write any transform in the program, "
     "as in `log(y) ~ normal(...)`."
@@ -56,7 +61,10 @@ class _Observed:
 
     @property
     def hazards(self) -> Array:
-        """Where a tail has another term beside it, and so may be an event's density."""
+        """The rows whose tail probability has another term beside it, such as a log hazard.
+
+        The two together may be the density of an event.
+        """
         return np.asarray((self.censored != 0) & ~self.mass)
 
 
@@ -70,11 +78,11 @@ def require_comparable(
     """
     if len(problems) < 2:
         raise StanflowError("a comparison needs at least two fits")
-    seen = {name: _observed(name, problem) for name, problem in problems.items()}
+    described = {name: _observed(name, problem) for name, problem in problems.items()}
     errors = []
-    for reference in seen:  # where one table holds y and another log(y), only y will do
+    for reference in described:  # if one table holds y and another log(y), y must be the reference
         try:
-            return {name: _adjust(reference, name, seen, pointwise) for name in seen}
+            return {name: _adjust(reference, name, described, pointwise) for name in described}
         except NotDerivableError as error:
             errors.append(error)
     raise errors[0]
@@ -90,22 +98,21 @@ def _observed(name: str, problem: Problem) -> list[_Observed]:
     except NotDerivableError:
         if any(o.transform or o.censored or o.name not in problem.data for o in problem.outcomes):
             raise
-        return [_as_given(outcome, problem.data[outcome.name]) for outcome in problem.outcomes]
-    return [_laid_out(outcome, layouts[outcome.name]) for outcome in problem.outcomes]
+        return [_from_data(outcome, problem.data[outcome.name]) for outcome in problem.outcomes]
+    return [_from_layout(outcome, layouts[outcome.name]) for outcome in problem.outcomes]
 
 
-def _laid_out(outcome: Outcome, layout: terms.Layout) -> _Observed:
+def _from_layout(outcome: Outcome, layout: terms.Layout) -> _Observed:
     modelled, censored = np.ravel(layout.modelled), np.ravel(layout.censored)
     values = np.asarray(layout.observed, float).reshape(modelled.size, -1 if modelled.size else 0)
     mass, log_jacobian = np.ravel(layout.mass), np.ravel(layout.log_jacobian)
-    several = outcome.weighted & (np.ravel(layout.sites) > 1)  # the layout keeps only the last
+    several = outcome.weighted & (np.ravel(layout.sites) > 1)  # only the last weight is kept
     weight = np.select([several, modelled], [np.nan, np.ravel(layout.weight)], 0)
-    return _Observed(
-        outcome, values, modelled & (weight != 0), censored, mass, log_jacobian, weight
-    )
+    counted = modelled & (weight != 0)
+    return _Observed(outcome, values, counted, censored, mass, log_jacobian, weight)
 
 
-def _as_given(outcome: Outcome, data: Array) -> _Observed:
+def _from_data(outcome: Outcome, data: Array) -> _Observed:
     values = np.asarray(data, float).reshape(-1, 1)
     zeros = np.zeros(len(values))
     mass = np.full(len(values), outcome.discrete)
@@ -114,21 +121,24 @@ def _as_given(outcome: Outcome, data: Array) -> _Observed:
 
 
 def _adjust(
-    reference: str, name: str, seen: Mapping[str, list[_Observed]], pointwise: bool
+    reference: str, name: str, described: Mapping[str, list[_Observed]], pointwise: bool
 ) -> Adjustment:
+    """The adjustment that puts the model `name` on the scale of the model `reference`."""
+
     def refuse(reason: str, remedy: str) -> NoReturn:
         other = f" with {name!r}" if name != reference else ""
         raise NotDerivableError(f"cannot compare {reference!r}{other}: {reason}. {remedy}")
 
-    theirs, ours = seen[reference], seen[name]
-    names = [[part.outcome.name for part in parts] for parts in (theirs, ours)]
-    if len(theirs) != len(ours) or (names[0] != names[1] and set(names[0]) == set(names[1])):
+    of_reference, of_model = described[reference], described[name]
+    names = [[part.outcome.name for part in parts] for parts in (of_reference, of_model)]
+    reordered = names[0] != names[1] and set(names[0]) == set(names[1])
+    if len(of_reference) != len(of_model) or reordered:
         refuse(
             f"one describes {', '.join(names[0])} and the other {', '.join(names[1])}",
             "Both must describe the same outcomes, declared in the same order.",
         )
     total, between, notes = 0.0, [], []
-    for a, b in zip(theirs, ours, strict=True):
+    for a, b in zip(of_reference, of_model, strict=True):
         if mismatch := _mismatch(a, b, pointwise):
             refuse(*mismatch)
         if (relation := _relation(a, b)) is None:
@@ -140,18 +150,15 @@ def _adjust(
                 "which rows need a Jacobian",
                 _WRITE_CENSORING,
             )
-        own = b.log_jacobian[b.modelled]
-        if not np.isfinite(own).all():
-            refuse(
-                f"{b.outcome.left_side} in {name!r} has no Jacobian that can be derived",
-                "Use a transform that is monotone and takes one value at a time, or pass in the "
-                "transformed values as data.",
-            )
-        if b.outcome.weighted and (how or own.any()):
+        log_jacobian = b.log_jacobian[b.modelled]
+        if not np.isfinite(log_jacobian).all():
+            reason = f"{b.outcome.left_side} in {name!r} has no Jacobian that can be derived"
+            refuse(reason, f"{JACOBIAN_REMEDY.capitalize()}.")
+        if b.outcome.weighted and (how or log_jacobian.any()):
             refuse(f"{name!r} both weights and transforms its outcome", "Drop one of the two.")
         between.append(np.where(b.mass | (b.censored != 0), 0, slopes)[b.modelled])
-        total += own.sum() + between[-1].sum()
-        if own.any():
+        total += log_jacobian.sum() + between[-1].sum()
+        if log_jacobian.any():
             notes.append(f"{name!r} models `{b.outcome.transform}`")
         if how:
             notes.append(f"the outcome of {name!r} is {how} that of {reference!r}")
@@ -160,7 +167,7 @@ def _adjust(
 
 
 def _mismatch(a: _Observed, b: _Observed, pointwise: bool) -> tuple[str, str] | None:
-    """Why the terms of two outcomes are not of a kind, whatever their values, and what to do."""
+    """Why the terms of two outcomes cannot be compared, whatever their values, and a remedy."""
     if a.values.size != b.values.size:
         sizes = f"they describe {a.values.size:,} and {b.values.size:,} values"
         if a.outcome.discrete and b.outcome.discrete and a.values.sum() == b.values.sum():
@@ -209,11 +216,8 @@ def _relation(a: _Observed, b: _Observed) -> tuple[Array, str] | None:
     x, y = a.values.ravel(), b.values.ravel()
     if np.allclose(x, y, rtol=1e-12, atol=0, equal_nan=True):
         return np.zeros(len(b.values)), ""
-    if (
-        b.outcome.discrete
-        or len(np.unique(x)) < _DISTINCT
-        or not np.isfinite(np.append(x, y)).all()
-    ):
+    finite = np.isfinite(np.append(x, y)).all()
+    if b.outcome.discrete or len(np.unique(x)) < _DISTINCT or not finite:
         return None
     maps = {"a rescaling of": (x, np.zeros_like(x))}
     if (x > 0).all():

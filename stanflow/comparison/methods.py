@@ -25,7 +25,7 @@ _REFERENCE_DRAWS = 5000
 
 @dataclass(frozen=True)
 class Entry:
-    """One method's fit, its diagnosis and its time, compiling apart."""
+    """One method's fit, its diagnosis, and its time in seconds without compilation."""
 
     tree: xr.DataTree
     diagnosis: Diagnosis
@@ -59,7 +59,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class Contest:
-    """`refused` says why a method could not run. `reference` is NUTS, unless all is `exact`."""
+    """The fits of several methods, and what they are measured against.
+
+    That is the `exact` distributions if they were given, and otherwise the `reference` fit by NUTS.
+    `refused` says why a method could not run.
+    """
 
     entries: dict[str, Entry]
     refused: dict[str, str]
@@ -78,19 +82,13 @@ class Contest:
         """The largest error of a mean, in sds, and of an sd, as a fraction; and the efficiency."""
         truth, rows = self.truth, {}
         for label, entry in self.entries.items():
-            ours = entry.estimates.reindex(truth.index)
-            errors = (ours[["mean", "sd"]] - truth).abs().div(truth["sd"], axis=0).max()
-            independent = (ours["sd"] / ours["mcse_mean"]) ** 2
-            ess = (ours["ess_bulk"] if is_chain(entry.tree) else independent).min()
+            estimates = entry.estimates.reindex(truth.index)
+            errors = (estimates[["mean", "sd"]] - truth).abs().div(truth["sd"], axis=0).max()
+            independent = (estimates["sd"] / estimates["mcse_mean"]) ** 2
+            ess = (estimates["ess_bulk"] if is_chain(entry.tree) else independent).min()
             rate = info_of(entry.tree).get("acceptance_rate", np.nan)
-            rows[label] = (
-                entry.diagnosis.ok,
-                *errors,
-                ess,
-                entry.seconds,
-                ess / entry.seconds,
-                rate,
-            )
+            efficiency = ess, entry.seconds, ess / entry.seconds
+            rows[label] = (entry.diagnosis.ok, *errors, *efficiency, rate)
         rows |= dict.fromkeys(self.refused, (False, *[np.nan] * (len(COLUMNS) - 1)))
         table = pd.DataFrame.from_dict(rows, orient="index", columns=COLUMNS)
         return table.rename_axis("method")

@@ -60,7 +60,7 @@ def rank(
     """Rank by PSIS-LOO, or by k-fold on the same folds if `k` or `group_by` is given."""
     problems = {name: problem for name, (problem, _) in fits.items()}
     adjustments = require_comparable(problems, pointwise=True)
-    found = {name: _observations(name, *fit, adjustments[name]) for name, fit in fits.items()}
+    observed = {name: _observations(name, *fit, adjustments[name]) for name, fit in fits.items()}
     scores: dict[str, Any]
     if k is None and group_by is None:
         scores = {name: loo(*fit, refit=refit, warn=False, **options) for name, fit in fits.items()}
@@ -69,9 +69,8 @@ def rank(
         raise StanflowError("refit=True is for LOO, and k or group_by for k-fold: give one of them")
     else:
         options |= {"group_by": _groups(problems, group_by), "warn": False}
-        scores = {
-            name: kfold(*fit, 10 if k is None else k, **options) for name, fit in fits.items()
-        }
+        folds = 10 if k is None else k
+        scores = {name: kfold(*fit, folds, **options) for name, fit in fits.items()}
         method = f"{next(iter(scores.values())).n_folds}-fold cross-validation"
         method += "" if group_by is None else " by group"
     first = next(iter(problems.values()))
@@ -82,8 +81,8 @@ def rank(
 
     findings, doubted = [], []
     for name in table.index:
-        told = [f for f in scores[name].findings if f.verdict is not Verdict.PASS]
-        findings += [replace(f, message=f"{name}: {f.message}") for f in told]
+        caveats = [f for f in scores[name].findings if f.verdict is not Verdict.PASS]
+        findings += [replace(f, message=f"{name}: {f.message}") for f in caveats]
         doubted += [name] if scores[name].warning else []
         if adjustments[name].pointwise.any():
             findings.append(Finding("compare", Verdict.NOTE, adjustments[name].note))
@@ -92,15 +91,15 @@ def rank(
     best, second = table.index[:2]
     gaps = scores[best].elpd_i.values.ravel() - scores[second].elpd_i.values.ravel()
     units = independent_scores(scores[best])
-    apart = units.values.ravel() - independent_scores(scores[second]).values.ravel()
-    at = np.argsort(-np.abs(apart), kind="stable")[:_LARGEST]
+    unit_gaps = units.values.ravel() - independent_scores(scores[second]).values.ravel()
+    at = np.argsort(-np.abs(unit_gaps), kind="stable")[:_LARGEST]
     if group_by is None:
-        groups, unit = None, found[best].unit
-        names = pd.Index([found[best].name(i) for i in at], name="observation")
+        groups, unit = None, observed[best].unit
+        names = pd.Index([observed[best].name(i) for i in at], name="observation")
     else:
         groups, unit = units.size, "one group"
         names = pd.Index(units["group"].values[at].astype(str), name="group")
-    largest = pd.Series(apart[at], names, name="difference")
+    largest = pd.Series(unit_gaps[at], names, name="difference")
     sentence = conclude(table, method, len(gaps), groups)
     if doubted:
         sentence += f" The scores of {listed(doubted)} did not pass all their checks."
@@ -111,21 +110,21 @@ def _observations(
     name: str, problem: Problem, tree: xr.DataTree, adjustment: Adjustment
 ) -> Observations:
     try:
-        found = observations(problem, tree)
+        observed = observations(problem, tree)
     except NotDerivableError as error:
         raise NotDerivableError(f"{name}: {error}") from None
-    if isinstance(found, OwnObservations) and (
-        found.size != len(adjustment.pointwise) or any(o.transform for o in problem.outcomes)
+    if isinstance(observed, OwnObservations) and (
+        observed.size != len(adjustment.pointwise) or any(o.transform for o in problem.outcomes)
     ):
         raise NotDerivableError(
             f"cannot compare {name!r}: its own `log_lik` must have one element for each of the "
             f"{len(adjustment.pointwise):,} observations, of an outcome that is not transformed."
         )
-    return found
+    return observed
 
 
 def _groups(problems: Mapping[str, Problem], group_by: Any) -> Any:
-    """A named grouping from whichever model has it: a pooled model does not."""
+    """The values of a named grouping, from any model that has it. A pooled model does not."""
     if not isinstance(group_by, str):
         return group_by
     errors = []
@@ -170,13 +169,9 @@ def conclude(table: pd.DataFrame, method: str, size: int, groups: int | None = N
     best, clauses = table.index[0], []
     for name, row in table.iloc[1:].iterrows():
         gap = abs(row.elpd_diff)
-        numbers = f"(elpd difference {gap:,.1f}, SE {row.dse:,.1f})"
-        if gap < ELPD_NO_DIFFERENCE:
-            clauses.append(f"about as well as {name} {numbers}")
-        elif gap < clear * row.dse:
-            clauses.append(f"not clearly better than {name} {numbers}")
-        else:
-            clauses.append(f"better than {name} {numbers}")
+        relation = "not clearly better than" if gap < clear * row.dse else "better than"
+        relation = "about as well as" if gap < ELPD_NO_DIFFERENCE else relation
+        clauses.append(f"{relation} {name} (elpd difference {gap:,.1f}, SE {row.dse:,.1f})")
     scored = f"{size:,} observations" + ("" if groups is None else f" in {groups:,} groups")
     sentence = f"By {method} on {scored}, {best} predicts {listed(clauses, len(clauses))}."
     if units < ELPD_FEW_OBSERVATIONS:

@@ -1,6 +1,4 @@
-"""Bins for the values of data and replicates alike."""
-
-from itertools import pairwise
+"""Histogram bins that the data and their replicates share."""
 
 import numpy as np
 
@@ -12,7 +10,7 @@ _SKEWED = 8
 
 
 def edges(y: Array, replicates: Array, *, whole: bool) -> Array:
-    """Edges that span the data and the bulk of some replicates."""
+    """Bin edges that span the data and the bulk of the replicates. `whole` is for integers."""
     low, high = np.quantile(replicates[:, :: max(1, len(y) // 200)], [0.002, 0.998])
     if len(y) == 1:
         low, high = min(low, y[0]), max(high, y[0])
@@ -24,7 +22,7 @@ def edges(y: Array, replicates: Array, *, whole: bool) -> Array:
             return _even(np.floor(low), np.ceil(high), 1.0, _SINGLE_BINS)
         widening = np.unique(np.geomspace(4, np.ceil(high) + 1, 13).round())
         return np.asarray(np.append(np.arange(4.0), widening) - 0.5)
-    # Rounded data must not beat against the bins, so these hold whole steps of the rounding.
+    # Bins of rounded data hold whole steps of the rounding, or some would hold one value more.
     distinct = np.unique(y)
     step = float(np.diff(distinct).min()) if 1 < len(distinct) < 0.9 * len(y) else 0.0
     if y.min() > 0 and not step and np.quantile(y, 0.98) > _SKEWED * np.median(y):
@@ -34,17 +32,8 @@ def edges(y: Array, replicates: Array, *, whole: bool) -> Array:
     return _even(low, high, step, int(np.clip(2.5 * np.sqrt(len(y)), 8, 30)))
 
 
-def frequencies(y: Array, edges: Array) -> Array:
-    """How many values of each data set lie between neighbouring edges."""
-    return np.diff([row.searchsorted(edges) for row in np.sort(y)])
-
-
-def labels(edges: Array, *, whole: bool) -> list[str]:
-    inset = 0.5 if whole else 0.0
-    return [span(a + inset, b - inset) for a, b in pairwise(edges)]
-
-
 def _even(low: float, high: float, step: float, bins: int) -> Array:
+    """Edges of equal bins. If values move in a `step`, each bin holds a whole number of steps."""
     if not step:
         margin = 1e-6 * (high - low) or 0.5
         return np.linspace(low - margin, high + margin, bins + 1)
@@ -53,6 +42,7 @@ def _even(low: float, high: float, step: float, bins: int) -> Array:
 
 
 def span(low: float, high: float) -> str:
+    """A range in words, with enough digits to tell its ends apart."""
     if low == high:
         return number(low)
     error = None if low % 1 == high % 1 == 0 else (high - low) / 3

@@ -20,7 +20,8 @@ from stanflow.quantities.terms import layout
 class Grouping:
     """Each observation's group, numbered from 0. `size` is the Stan variable that counts them.
 
-    `names_rows` says that each row is a group, and that the program sees no order in them.
+    `names_rows` is true if each row is a group of its own and the program treats the groups as
+    exchangeable, so that the column is only an identifier.
     """
 
     title: str
@@ -32,16 +33,18 @@ class Grouping:
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """The modelled values, on the model's scale; `kept` are their flat places in the data.
+    """One outcome's modelled values, on the model's scale, with what may explain them.
 
-    `axes` name the outcome's axes, and `places` give each observation's position along them.
+    `flat_indices` locate the values in the Stan variable. `axes` name the outcome's axes, and
+    `positions` give each observation's position along them. `rows` labels each observation if there
+    is one axis.
     """
 
     title: str
     measures: Measures
-    kept: Array
+    flat_indices: Array
     axes: tuple[str, ...]
-    places: tuple[Array, ...]
+    positions: tuple[Array, ...]
     predictors: dict[str, Array]
     groupings: tuple[Grouping, ...]
     rows: Grouping | None
@@ -55,43 +58,47 @@ class Observed:
         return self.measures.data
 
     @property
+    def quoted(self) -> str:
+        """The title as findings write it."""
+        return f"`{self.title}`"
+
+    @property
     def single(self) -> bool:
         return self.values.size == 1
 
     def select(self, replicates: Array) -> Array:
-        """`(S, *Stan shape)` replicates as `(S, *values.shape)`."""
+        """Take the modelled values from replicates `(S, *Stan shape)`, as `(S, *values.shape)`."""
         flat = replicates.reshape(len(replicates), int(np.prod(replicates.shape[1:])))
-        flat = flat if flat.shape[1] == len(self.kept) else flat[:, self.kept]
+        flat = flat if flat.shape[1] == len(self.flat_indices) else flat[:, self.flat_indices]
         return flat.reshape(len(flat), *self.values.shape)
 
     def select_expected(self, expected: Array) -> Array:
-        """The same for expected values, which may have a last axis of labels."""
+        """Like `select`, for expected values, which may have a last axis of labels."""
         if not self.measures.law.is_categorical:
             return self.select(expected)
-        return expected.reshape(len(expected), -1, expected.shape[-1])[:, self.kept]
+        return expected.reshape(len(expected), -1, expected.shape[-1])[:, self.flat_indices]
 
 
 def observe(problem: Problem) -> list[Observed]:
     """Every outcome that has a modelled value."""
-    own = not isinstance(problem.derivation.replicates, str)  # the user's `y_rep` is never scaled
-    if own and not own_replicates(problem):
+    derived = isinstance(problem.derivation.replicates, str)  # the user's `y_rep` is never scaled
+    if not derived and not own_replicates(problem):
         problem.require(problem.derivation.replicates)
-    each = (observe_law(problem, law.unscaled() if own else law) for law in laws(problem).values())
-    if not (found := [observed for observed in each if observed]):
+    scaled = (law if derived else law.unscaled() for law in laws(problem).values())
+    if not (outcomes := [observed for law in scaled if (observed := observe_law(problem, law))]):
         raise NotDerivableError("the program has no observations to compare with.")
-    return found
+    return outcomes
 
 
 def observe_law(problem: Problem, law: Law) -> Observed | None:
     """One outcome on the scale of `law`, if it has a modelled value."""
-    laid = layout(problem)[law.outcome.name]
-    values = laid.scaled if law.outcome.transform else laid.observed
-    modelled = np.asarray(laid.modelled)
-    modelled = modelled.reshape(modelled.shape + (1,) * (values.ndim - modelled.ndim))
-    kept = np.flatnonzero(np.broadcast_to(modelled, values.shape))
-    if not len(kept):
+    shape = layout(problem)[law.outcome.name]
+    values = shape.scaled if law.outcome.transform else shape.observed
+    modelled = shape.modelled.reshape(shape.sites.shape + (1,) * (values.ndim - shape.sites.ndim))
+    flat = np.flatnonzero(np.broadcast_to(modelled, values.shape))
+    if not len(flat):
         return None
-    return _observe(problem, measures_of(law, values, kept), values.shape, kept)
+    return _observe(problem, measures_of(law, values, flat), values.shape, flat)
 
 
 def incomparable(outcome: Outcome) -> str:
@@ -108,20 +115,20 @@ def title_of(problem: Problem, variable: str) -> str:
     return problem.binding.columns.get(variable, variable).removeprefix("~")
 
 
-def _observe(problem: Problem, measures: Measures, shape: tuple[int, ...], kept: Array) -> Observed:
+def _observe(problem: Problem, measures: Measures, shape: tuple[int, ...], flat: Array) -> Observed:
     binding, outcome = problem.binding, measures.law.outcome
     rank = len(shape) - (measures.data.ndim - 1)
     axes = binding.axes(outcome.declaration)[:rank]
-    places = np.unravel_index(kept[:: measures.data[0].size], shape)[:rank] if shape else ()
+    positions = np.unravel_index(flat[:: measures.data[0].size], shape)[:rank] if shape else ()
     predictors: dict[str, Array] = {}
     groupings, rows = [], None
     for name, value in problem.data.items():
-        own = binding.axes(problem.declarations[name]) if np.ndim(value) else ()
-        if own and _may_explain(problem, outcome, name):
-            if own == axes:
-                cells = value[places]
-            elif own[0] in axes and len(own) <= 2:
-                cells = value[places[axes.index(own[0])]]
+        its_axes = binding.axes(problem.declarations[name]) if np.ndim(value) else ()
+        if its_axes and _may_explain(problem, outcome, name):
+            if its_axes == axes:
+                cells = value[positions]
+            elif its_axes[0] in axes and len(its_axes) <= 2:
+                cells = value[positions[axes.index(its_axes[0])]]
             else:
                 continue
             if name in binding.indexes and cells.ndim == 1:
@@ -129,20 +136,22 @@ def _observe(problem: Problem, measures: Measures, shape: tuple[int, ...], kept:
             elif name in outcome.predictors:
                 predictors |= _columns(problem, name, cells)
     if len(axes) == 1:
-        (axis,), (at,) = axes, places
+        (axis,), (at,) = axes, positions
         names = binding.labels.get(axis) or (binding.row_labels if axis == binding.rows else None)
         labels = tuple(names[k] if names else f"row {k + 1}" for k in at)
         rows = Grouping("row", axis, np.arange(len(at)), labels)
     title = title_of(problem, outcome.name)
     if outcome.transform and not measures.law.is_categorical:
         title = outcome.transform.replace(f"({outcome.name})", f"({title})")
-    return Observed(title, measures, kept, axes, places, predictors, tuple(groupings), rows)
+    return Observed(title, measures, flat, axes, positions, predictors, tuple(groupings), rows)
 
 
 def _may_explain(problem: Problem, outcome: Outcome, name: str) -> bool:
-    """Replicates keep the data that they are binned by, so those must not follow the outcome.
+    """Whether the outcome may be binned by the data variable `name`.
 
-    It cannot be binned by itself, nor by another outcome unless its own law is given that one.
+    Replicates are binned by the observed values of that variable, so it must not depend on the
+    outcome. That rules out the outcome itself, and any other outcome that is not one of its
+    predictors.
     """
     same = title_of(problem, name) == title_of(problem, outcome.name)
     observed = any(name in other.made_of for other in problem.outcomes)
@@ -159,7 +168,7 @@ def _grouping(problem: Problem, name: str, index: Array) -> Grouping:
 
 
 def _columns(problem: Problem, name: str, values: Array) -> dict[str, Array]:
-    """A vector, or each column of a matrix, by the user's name; those that vary."""
+    """A vector, or each column of a matrix, by the user's name. Constant columns are left out."""
     if values.ndim == 1:
         columns = {title_of(problem, name): values}
     else:

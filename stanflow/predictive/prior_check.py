@@ -1,7 +1,8 @@
-"""What the priors alone say about the data: too much, too little, or something else entirely."""
+"""The prior predictive check: whether the priors are far too wide, or conflict with the data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from scipy.special import logit
@@ -18,14 +19,8 @@ from stanflow.findings import (
     not_checked,
 )
 from stanflow.predictive.observed import Observed, incomparable, observe
-from stanflow.predictive.replicates.streaming import (
-    Comparison,
-    blocks,
-    complete,
-    how_many,
-    spaced,
-    stream,
-)
+from stanflow.predictive.replicates.streaming import blocks, complete, how_many, spaced, stream
+from stanflow.predictive.statistics import Comparison
 from stanflow.predictive.tails import BOTH, UPPER, Tails, is_clear
 from stanflow.problem import Problem
 from stanflow.quantities import terms
@@ -39,14 +34,15 @@ _QUANTILES = 200
 _FEWEST_FOR_WIDTH = 5
 _CERTAIN = 1e-6
 _CLOSE = 2
+_SAMPLE = ("data", "quantiles")
 
 
 @dataclass(frozen=True, eq=False)
 class PriorReplicates:
-    """Statistics of one outcome's replicates, from the prior draws `rows`.
+    """The statistics of one outcome's replicates, which come from the prior draws `rows`.
 
-    `linked` are those that are tested, on the link scale. `sample` holds evenly spaced quantiles
-    of each replicate.
+    `linked` holds the statistics that are tested, on the link scale. `sample` holds evenly spaced
+    quantiles of each replicate.
     """
 
     observed: Observed
@@ -58,7 +54,10 @@ class PriorReplicates:
 
 @dataclass(frozen=True, eq=False)
 class PriorCheck:
-    """`conflict` says that the data lie in the outer 1% of what the priors expect."""
+    """The findings, the prior draws, and the share of those that `failed` to give a replicate.
+
+    `conflict` says that the data lie in the outer 1% of what the priors expect.
+    """
 
     findings: tuple[Finding, ...]
     draws: Draws
@@ -80,7 +79,7 @@ def check_prior(problem: Problem, *, seed: int, draws: int | None = None) -> Pri
     if not prior.trusted:
         faults = [f.message for f in prior.findings if f.verdict == Verdict.FAIL]
         raise NotDerivableError(f"the prior could not be sampled reliably. {' '.join(faults[:1])}")
-    for wanted in sorted({draws or how_many(problem, most=most, values=2_000_000), most}):
+    for wanted in sorted({draws or how_many(problem, most=most), most}):
         tails = Tails()
         try:
             check = _check(problem, prior.values, wanted, tails, seed)
@@ -105,67 +104,60 @@ def _check(problem: Problem, prior: Draws, wanted: int, tails: Tails, seed: int)
     failed = len(lost) / wanted
     tails.settled &= is_clear(failed, wanted, FAILED_REPLICATES)
     overflow = [_overflow(problem, parameters, lost, wanted, error)] if failed else []
-    if failed > FAILED_REPLICATES:  # the draws that are left cannot speak for the priors
+    if failed > FAILED_REPLICATES:  # the draws that are left do not represent the priors
         return PriorCheck((*overflow, *findings), prior, results, failed)
     findings += [_judge(problem, parameters, result, failed, tails) for result in results.values()]
     return PriorCheck((*findings, *overflow), prior, results, failed)
 
 
 def _quantiles(values: Array) -> Array:
-    """Enough of each data set's values to stand for them all."""
+    """Evenly spaced quantiles of each data set, which stand in for all its values."""
     size = int(np.prod(values.shape[1:]))
     ordered = np.sort(values.reshape(len(values), size))
     kept = min(size, _QUANTILES)
     return ordered[:, ((np.arange(kept) + 0.5) * size / kept).astype(int)]
 
 
-def _statistics(observed: Observed, y: Array) -> dict[object, Array]:
+def _summarise(observed: Observed, y: Array) -> dict[tuple[str, str], Array]:
+    """Each data set's quantiles, and its statistics on the "data" scale and on the "link" scale."""
     measures = observed.measures
-    linked, statistics = measures.link(y), measures.statistics
+    link, statistics = measures.link(y), measures.statistics
     tested = [name for name in measures.foreseen if name != "sd" or not observed.single]
-    shown = [
-        name for name in (*tested, *measures.pictured) if name == "mean" or not observed.single
-    ]
-    found: dict[object, Array] = {n: statistics[n].of(y) for n in dict.fromkeys(shown + tested)}
-    found |= {("linked", n): found[n] if linked is y else statistics[n].of(linked) for n in tested}
-    return found | {"sample": _quantiles(y)}
+    pictured = [name for name in measures.pictured if name == "mean" or not observed.single]
+    summary = {("data", name): statistics[name].of(y) for name in {*tested, *pictured}}
+    for name in tested:
+        summary["link", name] = summary["data", name] if y is link else statistics[name].of(link)
+    return summary | {_SAMPLE: _quantiles(y)}
 
 
 def _simulate(
     problem: Problem, parameters: Draws, outcomes: list[Observed], wanted: int, seed: int
 ) -> tuple[dict[str, PriorReplicates], Array, str]:
-    """The outcomes' statistics, the draws that gave no replicate, and the first reason."""
-    kept: list[list[dict[object, Array]]] = [[] for _ in outcomes]
-    used, lost, error = [], [np.empty(0, int)], ""
-    rows = spaced(count(parameters), wanted)
-    for run, block in (
-        stream(problem, parameters, rows, seed=seed + 1, forward=True) if outcomes else ()
-    ):
-        values = [o.select(block.values[o.outcome.name]) for o in outcomes]
-        good = complete(values)
-        used.append(run[good])
-        lost.append(run[~good])
+    """The outcomes' statistics, the draws that gave no replicate, and the first error message."""
+    if not outcomes:
+        return {}, np.empty(0, int), ""
+    rows, summaries, succeeded, error = spaced(count(parameters), wanted), [], [], ""
+    for _, block in stream(problem, parameters, rows, seed=seed + 1, forward=True):
+        values = {o: o.select(block.values[o.outcome.name]) for o in outcomes}
+        succeeded.append(good := complete(values.values()))
         error = error or block.error
         with np.errstate(over="ignore", invalid="ignore"):
-            for observed, y, own in zip(outcomes, values, kept, strict=True):
-                own.append(_statistics(observed, y[good]))
-    results = {}
-    for observed, own in zip(outcomes, kept, strict=True):
-        ours = _statistics(observed, observed.values[None])
-        theirs = {key: np.concatenate([block[key] for block in own]) for key in ours}
-        if len(theirs["sample"]) > 1:
-            shown, linked = (
-                {
-                    name: statistic.compare(ours[key][0], theirs[key])
-                    for name, statistic in observed.measures.statistics.items()
-                    if (key := ("linked", name) if on_link else name) in ours
-                }
-                for on_link in (False, True)
-            )
-            results[observed.outcome.name] = PriorReplicates(
-                observed, shown, linked, theirs["sample"], np.concatenate(used)
-            )
-    return results, np.concatenate(lost), error
+            summaries.append({o: _summarise(o, y[good]) for o, y in values.items()})
+    good, results = np.concatenate(succeeded), {}
+    for observed in outcomes if good.sum() > 1 else ():
+        data = _summarise(observed, observed.values[None])
+        joined = {key: np.concatenate([each[observed][key] for each in summaries]) for key in data}
+        shown, linked = (
+            {
+                name: statistic.compare(data[scale, name][0], joined[scale, name])
+                for name, statistic in observed.measures.statistics.items()
+                if (scale, name) in data
+            }
+            for scale in ("data", "link")
+        )
+        result = PriorReplicates(observed, shown, linked, joined[_SAMPLE], rows[good])
+        results[observed.outcome.name] = result
+    return results, rows[~good], error
 
 
 def _overflow(problem: Problem, parameters: Draws, lost: Array, wanted: int, why: str) -> Finding:
@@ -175,7 +167,7 @@ def _overflow(problem: Problem, parameters: Draws, lost: Array, wanted: int, why
         _culprit(problem, parameters, rows, np.isin(rows, lost), distance=True),
         Verdict.WARNING if failed > FAILED_REPLICATES else Verdict.NOTE,
         f"In {share(failed)} of prior draws the simulated data overflow or fail, so the priors "
-        "are wilder than the figures show.",
+        "are wider than the figures show.",
         "Tighten",
         {"failed": failed, "error": why},
     )
@@ -193,12 +185,13 @@ def _judge(
         try:
             wide = _too_certain(problem, parameters, result, tails)
         except NotDerivableError:
-            untested = " Not tested: their width, as the law gives no chances."
+            untested = " Not tested: their width, as the model's probabilities cannot be derived."
     if wide:
         message, extremity = wide
         culprit = _culprit(problem, parameters, result.rows, extremity, distance=True)
         return _blaming(culprit, Verdict.WARNING, message, "Tighten", numbers)
-    # Labels share one limit. Too little spread is the width check's matter.
+    # All labels share one limit. The sd is tested in its upper tail only, since replicates that
+    # spread too far are left to the test of width.
     limit = PRIOR_OUTER_SHARE / 2 / max(len(measures.law.labels), 1)
     for name, compared in result.linked.items() if failed < limit else ():
         # Failed draws may have lain on either side.
@@ -216,7 +209,8 @@ def _judge(
     else:
         name = max(result.linked, key=lambda name: (name != "sd", result.statistics[name].observed))
         allowed = _contrast(result, name)
-    return Finding(CHECK, Verdict.PASS, f"The priors allow the data: {allowed}.{untested}")
+    brief = "The priors allow the data"
+    return Finding(CHECK, Verdict.PASS, f"{brief}: {allowed}.{untested}", brief=brief)
 
 
 def _contrast(result: PriorReplicates, name: str) -> str:
@@ -225,7 +219,7 @@ def _contrast(result: PriorReplicates, name: str) -> str:
     low, high = np.quantile(compared.replicated, [0.05, 0.95])
     joint = " round to " if statistic.circle else " to "
     return (
-        f"the {statistic.words(f'`{result.observed.title}`')} is "
+        f"the {statistic.words(result.observed.quoted)} is "
         f"{statistic.show(float(compared.observed))}, and 90% of their replicates give "
         f"{joint.join(map(statistic.show, (low, high)))}"
     )
@@ -243,18 +237,19 @@ def _range(result: PriorReplicates, failed: float) -> str:
 
 
 def _exceeds(ratio: float, tails: Tails) -> bool:
+    """Whether a ratio of widths is over the limit. One near the limit asks for more replicates."""
     tails.settled &= not PRIOR_WIDTH_RATIO / _CLOSE < ratio < PRIOR_WIDTH_RATIO * _CLOSE
     return ratio > PRIOR_WIDTH_RATIO
 
 
 def _too_wide(result: PriorReplicates, failed: float, tails: Tails) -> tuple[str, Array] | None:
-    """The fault in words, and how much each draw has to do with it."""
+    """If the priors are far wider than the data: a message, and how extreme each draw is."""
     measures, y = result.observed.measures, result.observed.values
     if len(y) < _FEWEST_FOR_WIDTH or not measures.on_a_line:
         return None
     data, sample = measures.link(y), measures.link(result.sample)
-    ours = measures.width(*np.quantile(data, [0.05, 0.95]))
-    ratio = float(np.ptp(_central(sample, failed)) / ours) if ours else 0.0
+    data_width = measures.width(*np.quantile(data, [0.05, 0.95]))
+    ratio = float(np.ptp(_central(sample, failed)) / data_width) if data_width else 0.0
     if not _exceeds(ratio, tails):
         return None
     scale = "" if data is y else f" on the {measures.link_name} scale"
@@ -268,27 +263,30 @@ def _too_wide(result: PriorReplicates, failed: float, tails: Tails) -> tuple[str
 def _too_certain(
     problem: Problem, parameters: Draws, result: PriorReplicates, tails: Tails
 ) -> tuple[str, Array] | None:
-    """Chances cannot leave 0 to 1, so their log odds are set against logistic noise."""
+    """Like `_too_wide`, for outcomes that are modelled by a probability.
+
+    A probability cannot leave 0 to 1, so the width of its log odds is compared with that of the
+    standard logistic distribution.
+    """
     observed, trials = result.observed, np.asarray(result.observed.measures.trials)
     if not (parameters and trials.any()):
         return None
-    found = []
+    quantiles = []
     expectation = Expectation(problem)
-    for run in blocks(problem, result.rows):
-        made = expectation.at(take(parameters, run)).values[observed.outcome.name]
-        means = observed.select_expected(made)
-        found.append(
-            _quantiles(means[:, trials > 0] / trials[trials > 0] if trials.ndim else means)
-        )
-    chances = np.nan_to_num(np.concatenate(found), nan=0.5)
+    for block in blocks(problem, result.rows):
+        expected = expectation.at(take(parameters, block)).values[observed.outcome.name]
+        means = observed.select_expected(expected)
+        means = means[:, trials > 0] / trials[trials > 0] if trials.ndim else means
+        quantiles.append(_quantiles(means))
+    probabilities = np.nan_to_num(np.concatenate(quantiles), nan=0.5)
     limits = np.finfo(float).tiny, 1 - np.finfo(float).epsneg
-    odds = logit(np.clip(chances, *limits))
+    odds = logit(np.clip(probabilities, *limits))
     low, high = np.quantile(odds, [0.05, 0.95])
-    if high > 36:  # floats end at log odds of 37 above, but reach far below
+    if high > 36:  # a probability rounds to 1 at log odds near 37, but to 0 far later
         high = max(high, -low)
     if not _exceeds((high - low) / (2 * logit(0.95)), tails):
         return None
-    certain = np.mean(np.minimum(chances, 1 - chances) < _CERTAIN)
+    certain = np.mean(np.minimum(probabilities, 1 - probabilities) < _CERTAIN)
     message = (
         f"The priors are far too wide: they put {share(certain)} of the chances of "
         f"`{observed.title}` within a millionth of 0 or 1."
@@ -299,7 +297,10 @@ def _too_certain(
 def _culprit(
     problem: Problem, parameters: Draws, rows: Array, effect: Array, *, distance: bool = False
 ) -> Prior | None:
-    """The top-level prior whose draws, or their `distance` from the middle, track `effect`."""
+    """The top-level prior whose draws have the largest rank correlation with `effect`.
+
+    With `distance`, the draws' distances from their median are used instead.
+    """
     best, culprit = 0.0, None
     effect = _ranks(effect)
     for prior in _in_force(problem, parameters):
@@ -314,14 +315,15 @@ def _culprit(
 
 
 def _in_force(problem: Problem, parameters: Draws) -> list[Prior]:
-    """A statement in a branch that these data do not take adds exactly nothing at any draw."""
+    """The priors that apply. One in a branch that these data do not take adds 0 at every draw."""
     if not parameters:
         return []
-    shares = terms.totals(problem, take(parameters, slice(20))).prior
-    return [p for p, own in zip(problem.derivation.priors, shares.T, strict=True) if own.any()]
+    applies = terms.totals(problem, take(parameters, slice(20))).prior.any(axis=0)
+    return list(compress(problem.derivation.priors, applies))
 
 
 def _ranks(values: Array) -> Array:
+    """Twice the mid-ranks, centred on 0."""
     ordered = np.sort(values)
     twice = ordered.searchsorted(values) + ordered.searchsorted(values, "right")
     return np.asarray(twice - len(values))
@@ -332,7 +334,6 @@ def _blaming(
 ) -> Finding:
     if prior is None:
         return Finding(CHECK, verdict, message, f"{verb} the priors.", numbers=numbers)
-    advice = (
-        f"{verb} the priors, starting with `{prior.text.rstrip(';')}` on line {prior.span.line}."
-    )
+    statement = f"`{prior.text.rstrip(';')}` on line {prior.span.line}"
+    advice = f"{verb} the priors, starting with {statement}."
     return Finding(CHECK, verdict, message, advice, **at(prior.span), numbers=numbers)

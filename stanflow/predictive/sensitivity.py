@@ -19,22 +19,29 @@ from stanflow.diagnostics.trust import distrust
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import SENSITIVITY_LIMIT, Finding, Verdict, raise_warnings
 from stanflow.options import MEASURED
+from stanflow.predictive.thresholds import FEWEST_PSIS_DRAWS
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import parameters_of
-from stanflow.wording import at
+from stanflow.wording import at, listed
 
 ALPHAS = (0.99, 1.01)
-FEWEST_DRAWS = 100
 _CHUNK = 500
 
 
 @dataclass(frozen=True, repr=False)
 class Sensitivity:
-    """`table` has a row for each element measured, the most sensitive to the priors first.
+    """How far the estimates move when the priors, or the likelihood, are power-scaled.
 
-    `prior` and `likelihood` are the sensitivities. Where the first is above the limit,
-    `statement` and `line` give the prior that moves the element most.
+    Attributes
+    ----------
+    findings : tuple of Finding
+        A finding for each prior that moves an estimate, or one to say that none does.
+    table : DataFrame
+        A row for each element measured, the most sensitive to the priors first. The columns
+        `prior` and `likelihood` are the sensitivities. Where the first is above the limit,
+        `diagnosis` interprets the two, and `statement` and `line` give the prior that moves the
+        element most.
     """
 
     findings: tuple[Finding, ...]
@@ -61,9 +68,9 @@ def sensitivity(
         raise StanflowError(f"most must be a positive whole number or None, not {most!r}")
     problem.require(problem.derivation.totals)
     draws = parameters_of(problem, tree.children["posterior"])
-    if count(draws) < FEWEST_DRAWS:
+    if count(draws) < FEWEST_PSIS_DRAWS:
         raise NotDerivableError(
-            f"power-scaling needs parameters, and at least {FEWEST_DRAWS} draws of them"
+            f"power-scaling needs parameters, and at least {FEWEST_PSIS_DRAWS} draws of them"
         )
     totals = terms.totals(problem, draws)
     top = [i for i, prior in enumerate(problem.derivation.priors) if prior.top_level]
@@ -75,11 +82,11 @@ def sensitivity(
         )
 
     elements = _Elements(problem, tree)
-    pulls = elements.pulls(np.column_stack([log_prior, log_priors]))
-    varying = np.flatnonzero(np.isfinite(pulls[:, 0]))
+    shifts = elements.shifts(np.column_stack([log_prior, log_priors]))
+    varying = np.flatnonzero(np.isfinite(shifts[:, 0]))
     if not varying.size:
         raise NotDerivableError("cannot power-scale: the draws do not vary")
-    chosen = varying[np.argsort(-pulls[varying, 0], kind="stable")][:most]
+    chosen = varying[np.argsort(-shifts[varying, 0], kind="stable")][:most]
     values = elements.draws(chosen)
     table = pd.DataFrame(
         {
@@ -90,7 +97,7 @@ def sensitivity(
     )
     sensitive = table["prior"].to_numpy() > SENSITIVITY_LIMIT
     blamed = [
-        priors[pulls[i, 1:].argmax()] if flag else None
+        priors[shifts[i, 1:].argmax()] if flag else None
         for i, flag in zip(chosen, sensitive, strict=True)
     ]
     table["diagnosis"] = np.select(
@@ -102,10 +109,13 @@ def sensitivity(
     table["line"] = pd.array([prior.span.line if prior else None for prior in blamed], "Int64")
     order = np.argsort(-table["prior"].to_numpy(), kind="stable")
     table = table.iloc[order]
-    findings = _judge(table, [blamed[i] for i in order], prior_conflict, np.ptp(log_prior) > 0)
-    if np.ptp(log_prior) > 0:
-        findings[0] = _scoped(findings[0], len(chosen), len(varying), elements.has_generated)
-    return Sensitivity(tuple(findings), table)
+    if np.ptp(log_prior) == 0:
+        message = "The top-level priors are flat, so power-scaling cannot change them."
+        flat = Finding("sensitivity", Verdict.NOTE, message, numbers={"largest": 0.0})
+        return Sensitivity((flat,), table)
+    first, *others = _judge(table, [blamed[i] for i in order], prior_conflict)
+    first = _with_scope(first, len(chosen), len(varying), elements.has_generated)
+    return Sensitivity((first, *others), table)
 
 
 def diagnosed_sensitivity(problem: Problem, tree: xr.DataTree, *, most: int | None) -> Sensitivity:
@@ -133,14 +143,14 @@ class _Elements:
         columns = [column for values in self.flat for column in values.T]
         return np.array([columns[i] for i in chosen])
 
-    def pulls(self, log_terms: Array) -> Array:
+    def shifts(self, log_terms: Array) -> Array:
         """(element, term): the rate at which a term's power moves the mean and sd, in sds.
 
         The derivative of an expectation with respect to the power is its covariance with the
         term, so two matrix products rank any number of elements. Constants give NaN.
         """
         centred = (log_terms - log_terms.mean(axis=0)) / len(log_terms)
-        pulls = []
+        shifts = []
         for values in self.flat:
             for start in range(0, values.shape[1], _CHUNK):
                 chunk = values[:, start : start + _CHUNK]
@@ -149,8 +159,8 @@ class _Elements:
                     z = chunk - mean
                     sd = np.sqrt(np.einsum("ij,ij->j", z, z) / len(z))
                     z /= np.where(sd > 1e-12 * np.abs(mean), sd, np.nan)
-                    pulls.append(np.hypot(z.T @ centred, np.square(z).T @ centred / 2))
-        return np.concatenate(pulls)
+                    shifts.append(np.hypot(z.T @ centred, np.square(z).T @ centred / 2))
+        return np.concatenate(shifts)
 
 
 def _distances(values: Array, log_term: Array) -> Array:
@@ -171,8 +181,8 @@ def _weights(log_term: Array, alpha: float) -> Array:
     return np.asarray(np.exp(log_weights))
 
 
-def _scoped(finding: Finding, measured: int, varying: int, generated: bool) -> Finding:
-    """The leading finding, which may be all that is read, with what was not measured."""
+def _with_scope(finding: Finding, measured: int, varying: int, generated: bool) -> Finding:
+    """Add what was not measured to the first finding, which may be the only one that is read."""
     message, advice = finding.message, finding.advice
     if measured < varying:
         message += (
@@ -185,19 +195,14 @@ def _scoped(finding: Finding, measured: int, varying: int, generated: bool) -> F
     return replace(finding, message=message, advice=advice)
 
 
-def _judge(
-    table: pd.DataFrame, blamed: list[Prior | None], conflict: bool, scalable: bool
-) -> list[Finding]:
+def _judge(table: pd.DataFrame, blamed: list[Prior | None], conflict: bool) -> list[Finding]:
     largest = float(table["prior"].iloc[0])
     if largest <= SENSITIVITY_LIMIT:
         message = (
             f"No estimate is sensitive to the priors: the largest sensitivity is {largest:.3f} "
             f"(`{table.index[0]}`), and the limit {SENSITIVITY_LIMIT}."
-            if scalable
-            else "The top-level priors are flat, so power-scaling cannot change them."
         )
-        verdict = Verdict.PASS if scalable else Verdict.NOTE
-        return [Finding("sensitivity", verdict, message, numbers={"largest": largest})]
+        return [Finding("sensitivity", Verdict.PASS, message, numbers={"largest": largest})]
     culprits = {prior.span: prior for prior in blamed if prior}
     return [
         _blame(prior, table[[other is prior for other in blamed]], conflict)
@@ -207,9 +212,9 @@ def _judge(
 
 def _blame(prior: Prior, rows: pd.DataFrame, conflict: bool) -> Finding:
     worst = rows.iloc[0]
-    others = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+    moved = listed([f"`{name}`" for name in rows.index], 1)
     message = (
-        f"The prior `{prior.text}` on line {prior.span.line} moves `{rows.index[0]}`{others}: "
+        f"The prior `{prior.text}` on line {prior.span.line} moves {moved}: "
         f"sensitivity {worst.prior:.2f}, and {worst.likelihood:.2f} to the likelihood."
     )
     if conflict:
@@ -218,11 +223,6 @@ def _blame(prior: Prior, rows: pd.DataFrame, conflict: bool) -> Finding:
         advice = "That is as it should be if the prior holds real knowledge; if not, widen it."
     else:
         advice = "The data say little here, so the estimate rests on this prior: report it."
-    return Finding(
-        "sensitivity",
-        Verdict.WARNING if conflict else Verdict.NOTE,
-        message,
-        advice,
-        numbers={"prior": float(worst.prior), "likelihood": float(worst.likelihood)},
-        **at(prior.span),
-    )
+    verdict = Verdict.WARNING if conflict else Verdict.NOTE
+    numbers = {"prior": float(worst.prior), "likelihood": float(worst.likelihood)}
+    return Finding("sensitivity", verdict, message, advice, numbers=numbers, **at(prior.span))

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws, count
+from stanflow.arrays import Array, Draws
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.diagnostics.summary import Variables, variables_of
 from stanflow.errors import NotDerivableError, StanflowError
-from stanflow.predictive.measures import Statistic, measures_of
+from stanflow.predictive.measures import measures_of
 from stanflow.predictive.observed import incomparable
-from stanflow.predictive.replicates.streaming import Comparison, stream
+from stanflow.predictive.replicates.streaming import one_per_draw, stream
+from stanflow.predictive.statistics import Comparison, Statistic
 from stanflow.predictive.survival import kaplan_meier
 from stanflow.predictive.survival.events import Censored, read_censored
 from stanflow.problem import Problem
@@ -24,14 +25,27 @@ from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.kinds import laws
 from stanflow.wording import number, plural, share
 
-_WITHOUT_PARAMETERS = 4000
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check(Comparison):
-    """`observed` has a value for each draw if the statistic uses the parameters.
+    """A statistic of the data, compared with that of posterior predictive replicates.
 
-    `failed` counts the draws left out because the replicate or its statistic was not a number.
+    Attributes
+    ----------
+    observed : float or ndarray
+        The statistic of the data. It has a value for each draw if it uses the parameters.
+    replicated : ndarray
+        The statistic of each replicated data set.
+    p_upper, p_lower : float
+        The shares of replicates at or above, and at or below, the observed value.
+    name : str
+        The name of the statistic.
+    outcome : str
+        The Stan variable that was checked.
+    failed : int
+        The number of draws left out because the replicate or its statistic was not a number.
+    one_step_ahead : bool
+        Whether each value was replicated given the observed values that it depends on.
     """
 
     name: str
@@ -54,8 +68,11 @@ class Check(Comparison):
 
 
 @dataclass(frozen=True, eq=False)
-class _View:
-    """`of` gives the statistic of `data`, or of one replicate, and of a draw if it needs one."""
+class _Evaluation:
+    """The observed `data`, and the function `of` that gives the statistic of a data set.
+
+    `of` also takes a draw of the parameters if the statistic uses them.
+    """
 
     data: Array
     of: Callable[..., Any]
@@ -74,37 +91,41 @@ def check(
     """
     draws = parameters_of(problem, tree.children["posterior"])
     chosen, censored = _outcome(problem, draws, outcome, seed)
-    wanted = count(draws) if draws else _WITHOUT_PARAMETERS
+    wanted = one_per_draw(draws)
     name = getattr(statistic, "__name__", "") if callable(statistic) else str(statistic)
     name = name if name.isidentifier() or not callable(statistic) else "the statistic"
-    realised = callable(statistic) and _needs_parameters(statistic)
+    uses_parameters = callable(statistic) and _needs_parameters(statistic)
     variables = {k: v.values for k, v in variables_of(tree).items()}
     observed, replicated, error = [], [], ""
-    view, fixed, rng = None, np.nan, np.random.default_rng([seed, *b"censoring"])
+    evaluation, fixed, rng = None, np.nan, np.random.default_rng([seed, *b"censoring"])
     for rows, block in stream(problem, draws, np.arange(wanted), seed=seed, scaled=False):
         error = error or block.error
         good = ~block.failed
-        made = censored.select(block.values) if censored else block.values[chosen.name]
-        made = np.stack(censored.censor(made[good], rng), axis=1) if censored else made[good]
-        for row, values in zip(rows[good], made, strict=True):
-            if view is None:
+        if censored:
+            data_sets = np.stack(censored.censor(censored.select(block.values)[good], rng), axis=1)
+        else:
+            data_sets = block.values[chosen.name][good]
+        for row, values in zip(rows[good], data_sets, strict=True):
+            if evaluation is None:
                 if censored:
-                    view = _censored_view(censored, statistic)
+                    evaluation = _censored(censored, statistic)
                 else:
-                    view = _plain_view(problem, chosen, statistic, values)
-                name = view.name or name
-                fixed = np.nan if realised else _number(view.of(view.data), name)
-            extra = [_draw(variables, row)] if realised else []
-            replicated.append(_number(view.of(values, *extra), name))
-            observed.append(_number(view.of(view.data, *extra), name) if realised else fixed)
-    built_in = view.built_in if view else None
-    ours, theirs = np.array(observed), np.array(replicated)
-    known = ~(np.isnan(ours) | np.isnan(theirs))
+                    evaluation = _uncensored(problem, chosen, statistic, values)
+                name, data = evaluation.name or name, evaluation.data
+                fixed = np.nan if uses_parameters else _number(evaluation.of(data), name)
+            draw = [_draw(variables, row)] if uses_parameters else []
+            replicated.append(_number(evaluation.of(values, *draw), name))
+            observed.append(_number(evaluation.of(data, *draw), name) if draw else fixed)
+    built_in = evaluation.built_in if evaluation else None
+    of_data, of_replicates = np.array(observed), np.array(replicated)
+    known = ~(np.isnan(of_data) | np.isnan(of_replicates))
     if not known.any():
         raise StanflowError(f"{name} of {chosen.name} is never a number. {error}".rstrip())
     return Check(
-        ours[known] if realised else fixed,
-        built_in.compare(fixed, theirs[known]).replicated if built_in else theirs[known],
+        of_data[known] if uses_parameters else fixed,
+        built_in.compare(fixed, of_replicates[known]).replicated
+        if built_in
+        else of_replicates[known],
         name,
         chosen.name,
         wanted - int(known.sum()),
@@ -112,21 +133,36 @@ def check(
     )
 
 
-def _plain_view(problem: Problem, outcome: Outcome, statistic: Any, replicate: Array) -> _View:
-    y, kept = terms.observed(problem, outcome.name), _kept(problem, outcome, replicate)
-    function, built_in = statistic, None
-    if not callable(statistic):
-        function, built_in = _built_in(problem, outcome, statistic, y, kept)
-    return _View(
-        y, lambda each, *draw: function(np.asarray(each)[kept].astype(y.dtype), *draw), built_in
-    )
+def _uncensored(problem: Problem, outcome: Outcome, statistic: Any, y_rep: Array) -> _Evaluation:
+    y, kept = terms.observed(problem, outcome.name), _kept(problem, outcome, y_rep)
+
+    def select(values: Array) -> Array:
+        return np.asarray(values)[kept].astype(y.dtype)
+
+    if callable(statistic):
+        return _Evaluation(y, lambda each, *draw: statistic(select(each), *draw))
+    law = laws(problem)[outcome.name].unscaled()
+    measures = measures_of(law, y, np.arange(y.size).reshape(y.shape)[kept].ravel())
+    built_in = _by_name(statistic, measures.named_statistics, law.kind)
+    shape = (1, *measures.data.shape)
+    return _Evaluation(y, lambda each: built_in.of(select(each).reshape(shape)), built_in)
 
 
-def _censored_view(data: Censored, statistic: Any) -> _View:
-    """A data set is its times above its events. The named statistics allow for the censoring."""
+def _by_name[T](name: Any, offered: dict[str, T], kind: str) -> T:
+    """The built-in statistic `name`, from those that are offered for this `kind` of outcome."""
+    if not isinstance(name, str) or name not in offered:
+        raise StanflowError(
+            "the statistic must be a function of y, a function of (y, params), or, for a "
+            f"{kind} outcome, one of {', '.join(offered)}; not {name!r}."
+        )
+    return offered[name]
+
+
+def _censored(data: Censored, statistic: Any) -> _Evaluation:
+    """Here a data set is a row of times and a row of events. Built-ins allow for the censoring."""
     side, last, pair = data.side, data.times.max(), np.stack([data.times, data.events])
     if callable(statistic):
-        return _View(pair, lambda each, *draw: statistic(data.recorded(*each), *draw))
+        return _Evaluation(pair, lambda each, *draw: statistic(data.recorded(*each), *draw))
     offered: dict[str, tuple[str, Callable[[Array, Array], Array]]] = {
         "median": ("Kaplan-Meier median", lambda *each: side * kaplan_meier.median(*each)),
         "mean": (
@@ -135,19 +171,14 @@ def _censored_view(data: Censored, statistic: Any) -> _View:
         ),
         "censored": ("censored share", lambda _, events: 1 - events.mean()),
     }
-    if not isinstance(statistic, str) or statistic not in offered:
-        raise StanflowError(
-            "the statistic must be a function of y, a function of (y, params), or, for a "
-            f"censored outcome, one of {', '.join(offered)}; not {statistic!r}."
-        )
-    name, function = offered[statistic]
-    view = _View(pair, lambda each: function(each[:1], each[1:] > 0), name=name)
-    if np.isinf(view.of(pair)).any():
+    name, function = _by_name(statistic, offered, "censored")
+    evaluation = _Evaluation(pair, lambda each: function(each[:1], each[1:] > 0), name=name)
+    if np.isinf(evaluation.of(pair)).any():
         raise StanflowError(
             f"the Kaplan-Meier curve of {data.outcome.name} never falls to a half, so it has no "
             'median. Check "mean", which is restricted to the range of the data.'
         )
-    return view
+    return evaluation
 
 
 def _kept(problem: Problem, outcome: Outcome, replicate: Array) -> Array | EllipsisType:
@@ -158,33 +189,21 @@ def _kept(problem: Problem, outcome: Outcome, replicate: Array) -> Array | Ellip
     if isinstance(problem.derivation.layout, Refusal):
         return ...
     kept = terms.layout(problem)[outcome.name].modelled
-    own = isinstance(problem.derivation.replicates, Refusal)  # a `y_rep` may fill skipped rows
-    if not own or "likelihood" in outcome.feeds:
+    derived = not isinstance(problem.derivation.replicates, Refusal)
+    if derived or "likelihood" in outcome.feeds:  # the user's `y_rep` may fill skipped rows
         kept = kept | ~np.isnan(replicate).any(axis=tuple(range(kept.ndim, np.ndim(replicate))))
     if not kept.any():
         raise NotDerivableError(f"the model describes no value of {outcome.name} to check.")
     return ... if kept.all() else kept
 
 
-def _built_in(
-    problem: Problem, outcome: Outcome, name: Any, y: Array, kept: Array | EllipsisType
-) -> tuple[Callable[[Array], Array], Statistic]:
-    """One of the statistics that suit the outcome's kind, as a function of `y`."""
-    law = laws(problem)[outcome.name].unscaled()
-    measures = measures_of(law, y, np.arange(y.size).reshape(y.shape)[kept].ravel())
-    if not isinstance(name, str) or name not in measures.offered:
-        raise StanflowError(
-            f"the statistic must be a function of y, a function of (y, params), or, for a "
-            f"{law.kind} outcome, one of {', '.join(measures.offered)}; not {name!r}."
-        )
-    statistic = measures.offered[name]
-    return lambda y: statistic.of(np.reshape(y, (1, *measures.data.shape))), statistic
-
-
 def _outcome(
     problem: Problem, draws: Draws, name: str | None, seed: int
 ) -> tuple[Outcome, Censored | None]:
-    """Variables that hold the events and the censored values of one quantity are one outcome."""
+    """The outcome to check, and its times and events if it is censored.
+
+    Variables that hold the events and the censored values of one quantity count as one outcome.
+    """
     outcomes = {outcome.name: outcome for outcome in problem.outcomes}
     if not outcomes:
         problem.require(problem.derivation.replicates)

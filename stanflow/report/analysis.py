@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stanflow.findings import Finding, Verdict, worst
+from stanflow.findings import Finding, Verdict
 from stanflow.problem import Problem
 from stanflow.quantities.kinds import Law, laws
 from stanflow.wording import listed, plural
@@ -30,11 +29,15 @@ PREDICTION = "Prediction"
 SENSITIVITY = "Prior sensitivity"
 DERIVATION = "Program"
 UNTRUSTED = "The computation failed its checks, so do not rely on these estimates."
+_FROM_DRAWS = (FIT, PREDICTION)
 
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """`areas` holds the findings by topic. A step that did not run leaves None."""
+    """The results of a report's checks.
+
+    `areas` holds the findings by topic. The result of a step that did not run is None.
+    """
 
     problem: Problem
     seed: int
@@ -55,32 +58,37 @@ class Analysis:
 
     @cached_property
     def verdicts(self) -> dict[str, Finding]:
-        """The one finding that speaks for each topic."""
+        """The headline finding of each topic."""
         if self.tree is None:
             return {PRIORS: gravest(self.areas[PRIORS])}
+        headlines = {topic: _headline(findings) for topic, findings in self._by_verdict.items()}
+        return headlines | {topic: self._provisional(headlines[topic]) for topic in _FROM_DRAWS}
+
+    @cached_property
+    def _by_verdict(self) -> dict[str, tuple[Finding, ...]]:
+        """The findings behind each verdict. Sensitivity counts towards that on the priors."""
+        if self.tree is None:
+            return {PRIORS: self.areas[PRIORS]}
         computation = self.diagnosis.headline if self.diagnosis else self.areas[COMPUTATION][0]
         first, *others = self.areas[SENSITIVITY]
         sensitivity = (first, *(other for other in others if other.verdict != Verdict.NOTE))
-        return {
-            COMPUTATION: computation,
-            PRIORS: _headline(self.areas[PRIORS] + sensitivity),
-            FIT: self._provisional(_headline(self.areas[FIT])),
-            PREDICTION: self._provisional(_headline(self.areas[PREDICTION])),
-        }
+        priors = self.areas[PRIORS] + sensitivity
+        from_draws = {topic: self.areas[topic] for topic in _FROM_DRAWS}
+        return {COMPUTATION: (computation,), PRIORS: priors, **from_draws}
 
     @cached_property
     def problems(self) -> list[Finding]:
         """Failures, then warnings, each in the order in which they are best mended."""
         order = (COMPUTATION, DERIVATION, FIT, PRIORS, SENSITIVITY, PREDICTION)
-        found = [finding for area in order for finding in self.areas.get(area, ())]
-        alarms = [f for f in found if f.verdict in (Verdict.WARNING, Verdict.FAIL)]
+        findings = [finding for area in order for finding in self.areas.get(area, ())]
+        alarms = [f for f in findings if f.verdict in (Verdict.WARNING, Verdict.FAIL)]
         return sorted(alarms, key=lambda finding: -finding.verdict.severity)
 
     @property
     def further_problems(self) -> list[Finding]:
-        """Those that no verdict mentions."""
-        said = " ".join(finding.message for finding in self.verdicts.values())
-        return [finding for finding in self.problems if _gist(finding) not in said]
+        """The problems that no verdict states. Each verdict states its gravest finding."""
+        stated = [gravest(findings) for findings in self._by_verdict.values()]
+        return [finding for finding in self.problems if finding not in stated]
 
     @property
     def title(self) -> str:
@@ -110,6 +118,7 @@ class Analysis:
         return " ".join(f"{part}." for part in (opening, listed(sizes)) if part)
 
     def _provisional(self, finding: Finding) -> Finding:
+        """If the draws are not trusted, say so in the finding, and turn a pass into a note."""
         if self.ok or finding.verdict == Verdict.NOT_CHECKED:
             return finding
         verdict = Verdict.NOTE if finding.verdict == Verdict.PASS else finding.verdict
@@ -117,9 +126,10 @@ class Analysis:
 
 
 def _statements(problem: Problem, law: Law) -> list[str]:
-    """The user's words, unless they also name a distribution that these data do not reach.
+    """The outcome's statements, as the user wrote them.
 
-    A censored outcome needs both its density and its tail.
+    If they also name a distribution that these data do not reach, only those that are reached are
+    given. A censored outcome needs both its density and its tail probability.
     """
     outcome = law.outcome
     (written,) = (o for o in problem.outcomes if o.name == outcome.name)
@@ -132,23 +142,22 @@ def _statements(problem: Problem, law: Law) -> list[str]:
 
 
 def gravest(findings: tuple[Finding, ...]) -> Finding:
-    verdict = worst(findings)
-    return next(finding for finding in findings if finding.verdict == verdict)
-
-
-def _gist(finding: Finding) -> str:
-    """A message without the rest of a list."""
-    return finding.message.partition("; ")[0].rstrip(".")
+    """The first of the findings that have the worst verdict."""
+    return max(findings, key=lambda finding: finding.verdict.severity)
 
 
 def _headline(findings: tuple[Finding, ...]) -> Finding:
-    """A topic's first finding has its number; a graver one is added to it, or takes its place."""
+    """One finding to stand for a topic.
+
+    The first finding holds the topic's main result. A graver one takes its place, but is joined to
+    it if it is only a note, or if that result is LOO's score.
+    """
     first, grave = findings[0], gravest(findings)
     if grave is first or (grave.verdict == Verdict.NOTE and first.check == "loo"):
         return first
     if grave.verdict == Verdict.NOTE or first.check == "loo":
-        opening = re.split(r"[.:;] | with p_loo", first.message)[0].rstrip(".")
-        return replace(grave, message=f"{opening}. {_gist(grave)}.")
+        sentences = (f"{f.brief}." if f.brief else f.message for f in (first, grave))
+        return replace(grave, message=" ".join(sentences))
     if grave.verdict == Verdict.NOT_CHECKED and grave.check == "sensitivity":
         return replace(grave, message=f"{first.message} Their influence was not checked.")
     return grave

@@ -18,7 +18,15 @@ REALS = "int N; vector[N] y;"
 
 
 def program(data, parameters, model):
-    return f"data {{ {data} }}\nparameters {{ {parameters} }}\nmodel {{ {model} }}"
+    return f"""data {{
+      {data}
+    }}
+    parameters {{
+      {parameters}
+    }}
+    model {{
+      {model}
+    }}"""
 
 
 def model(code, data=None, **options):
@@ -43,12 +51,26 @@ def likelihood(mean):
 
 CASES = {
     "beta-binomial": (
-        program("int y;", "real<lower=0, upper=1> p;", "p ~ beta(2, 5); y ~ binomial(20, p);"),
+        program(
+            "int y;",
+            "real<lower=0, upper=1> p;",
+            """
+        p ~ beta(2, 5);
+        y ~ binomial(20, p);
+        """,
+        ),
         {"y": 9},
         stats.betabinom.logpmf(9, 20, 2, 5),
     ),
     "gamma-Poisson": (
-        program("int N; array[N] int y;", "real<lower=0> r;", "r ~ gamma(2, 1); y ~ poisson(r);"),
+        program(
+            "int N; array[N] int y;",
+            "real<lower=0> r;",
+            """
+        r ~ gamma(2, 1);
+        y ~ poisson(r);
+        """,
+        ),
         {"y": COUNTS},
         gammaln(19) - 19 * math.log(7) - gammaln(COUNTS + 1).sum(),
     ),
@@ -56,7 +78,11 @@ CASES = {
         program(
             REALS,
             "real m; real<lower=0> v;",
-            "v ~ inv_gamma(3, 2); m ~ normal(0, sqrt(v)); y ~ normal(m, sqrt(v));",
+            """
+            v ~ inv_gamma(3, 2);
+            m ~ normal(0, sqrt(v));
+            y ~ normal(m, sqrt(v));
+            """,
         ),
         {"y": Y},
         stats.multivariate_t.logpdf(Y, np.zeros(6), 2 / 3 * (np.eye(6) + 1), df=6),
@@ -65,7 +91,10 @@ CASES = {
         program(
             f"{REALS} int K; matrix[N, K] X;",
             "vector[K] b;",
-            "b ~ normal(0, 0.5); y ~ normal(X * b, 1);",
+            """
+            b ~ normal(0, 0.5);
+            y ~ normal(X * b, 1);
+            """,
         ),
         {"y": RESPONSE, "X": X},
         normal(RESPONSE, np.eye(80) + 0.25 * X @ X.T),
@@ -74,7 +103,12 @@ CASES = {
         program(
             REALS,
             "real m; real<lower=0> tau; vector<offset=m, multiplier=tau>[N] t;",
-            "m ~ normal(0, 2); tau ~ std_normal(); t ~ normal(m, tau); y ~ normal(t, 1);",
+            """
+            m ~ normal(0, 2);
+            tau ~ std_normal();
+            t ~ normal(m, tau);
+            y ~ normal(t, 1);
+            """,
         ),
         {"y": Y},
         log_integral(hierarchical, 0, 20),
@@ -83,7 +117,11 @@ CASES = {
         program(
             "int N; array[N] int y;",
             "real<lower=0> b; vector<lower=0>[N] r;",
-            "b ~ gamma(4, 4); r ~ gamma(3, b); y ~ poisson(r);",
+            """
+            b ~ gamma(4, 4);
+            r ~ gamma(3, b);
+            y ~ poisson(r);
+            """,
         ),
         {"y": COUNTS},
         log_integral(
@@ -95,12 +133,26 @@ CASES = {
         ),
     ),
     "bounds cut the prior": (
-        program(REALS, "real<lower=1, upper=3> m;", "m ~ normal(0, 2); y ~ normal(m, 1);"),
+        program(
+            REALS,
+            "real<lower=1, upper=3> m;",
+            """
+        m ~ normal(0, 2);
+        y ~ normal(m, 1);
+        """,
+        ),
         {"y": Y},
         log_integral(lambda m: likelihood(m) * stats.truncnorm.pdf(m, 0.5, 1.5, 0, 2), 1, 3),
     ),
     "truncated prior and likelihood": (
-        program(REALS, "real<lower=0> m;", "m ~ normal(1, 2) T[0, ]; y ~ normal(m, 1) T[-1, ];"),
+        program(
+            REALS,
+            "real<lower=0> m;",
+            """
+        m ~ normal(1, 2) T[0, ];
+        y ~ normal(m, 1) T[-1, ];
+        """,
+        ),
         {"y": Y},
         log_integral(
             lambda m: (
@@ -119,7 +171,11 @@ CASES = {
         program(
             REALS,
             "real a; real<lower=a> m;",
-            "a ~ normal(1, 1); m ~ std_normal(); y ~ normal(m, 1);",
+            """
+            a ~ normal(1, 1);
+            m ~ std_normal();
+            y ~ normal(m, 1);
+            """,
         ),
         {"y": Y},
         log_integral(lambda m: likelihood(m) * stats.norm.pdf(m) * stats.norm.cdf(m - 1), -9, 9)
@@ -129,13 +185,23 @@ CASES = {
         program(
             "array[6] int y;",
             "simplex[6] p;",
-            "p ~ dirichlet(rep_vector(2, 6)); y ~ multinomial(p);",
+            """
+            p ~ dirichlet(rep_vector(2, 6));
+            y ~ multinomial(p);
+            """,
         ),
         {"y": COUNTS},
         stats.dirichlet_multinomial.logpmf(COUNTS, np.full(6, 2), 17),
     ),
     "a transformed outcome": (
-        program(REALS, "real m;", "m ~ normal(0, 2); log(y) ~ normal(m, 1);"),
+        program(
+            REALS,
+            "real m;",
+            """
+        m ~ normal(0, 2);
+        log(y) ~ normal(m, 1);
+        """,
+        ),
         {"y": POSITIVE},
         normal(Y, np.eye(6) + 4) - Y.sum(),
     ),
@@ -143,7 +209,10 @@ CASES = {
         program(
             "int y;",
             "real<lower=0, upper=1> p;",
-            "target += 2 * log(p) + log1m(p); y ~ binomial(20, p);",
+            """
+            target += 2 * log(p) + log1m(p);
+            y ~ binomial(20, p);
+            """,
         ),
         {"y": 9},
         math.log(math.comb(20, 9)) + betaln(12, 13) - betaln(3, 2),
@@ -165,7 +234,14 @@ CASES = {
         log_integral(likelihood, -2, 2) - math.log(4),
     ),
     "effects that sum to zero": (
-        program(REALS, "sum_to_zero_vector[N] a;", "a ~ std_normal(); y ~ normal(a, 1);"),
+        program(
+            REALS,
+            "sum_to_zero_vector[N] a;",
+            """
+        a ~ std_normal();
+        y ~ normal(a, 1);
+        """,
+        ),
         {"y": Y},
         normal(Y, 2 * np.eye(6) - 1 / 6),
     ),

@@ -75,10 +75,12 @@ def spec(likelihood="y ~ normal(mu, 1);", data="vector[N] y;", **values):
         (
             spec(y=[0.0, 1.5, 2.0]),
             spec(
-                """for (n in 1:N) {
+                """
+                for (n in 1:N) {
                   if (y[n] == 0) target += bernoulli_logit_lpmf(1 | mu);
                   else target += bernoulli_logit_lpmf(0 | mu) + lognormal_lpdf(y[n] | mu, 1);
-                }""",
+                }
+                """,
                 y=[0.0, 1.5, 2.0],
             ),
             "probabilities",
@@ -90,7 +92,15 @@ def spec(likelihood="y ~ normal(mu, 1);", data="vector[N] y;", **values):
         ),
         (
             spec(),
-            spec("y ~ normal(mu, 1); z ~ normal(mu, 1);", "vector[N] y, z;", y=VALUES, z=VALUES),
+            spec(
+                """
+            y ~ normal(mu, 1);
+            z ~ normal(mu, 1);
+            """,
+                "vector[N] y, z;",
+                y=VALUES,
+                z=VALUES,
+            ),
             "same outcomes",
         ),
         (
@@ -108,10 +118,12 @@ def spec(likelihood="y ~ normal(mu, 1);", data="vector[N] y;", **values):
         (
             spec(),
             spec(
-                """for (n in 1:N) {
+                """
+                for (n in 1:N) {
                   if (c[n]) target += normal_lccdf(y[n] | mu, 1);
                   else y[n] ~ normal(mu, 1);
-                }""",
+                }
+                """,
                 "vector[N] y; array[N] int c;",
                 y=VALUES,
                 c=[0, 0, 0, 0, 0, 1],
@@ -162,7 +174,13 @@ def test_failed_fit_is_marked_in_the_sentence(normal, fit_of, y):
 
 
 def test_weights_survive_scores_too_small_to_exponentiate(y):
-    code = "data {{ int N; vector[N] y; }} model {{ y ~ normal({}, 1); }}"
+    code = """data {{
+      int N;
+      vector[N] y;
+    }}
+    model {{
+      y ~ normal({}, 1);
+    }}"""
     far = np.append(y, 60)
     fits = {
         str(mean): sf.Model.from_code(code.format(mean), {"y": far}, engine="stanli").fit()

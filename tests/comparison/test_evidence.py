@@ -12,7 +12,14 @@ from stanflow.comparison.evidence.integrals import prior_integral
 from stanflow.comparison.evidence.marginal_likelihood import BayesFactor, Evidence
 
 PROPORTION = "real<lower=0, upper=1> p;"
-MEAN = program(REALS, "real m;", "m ~ normal(0, 2); y ~ normal(m, 1);")
+MEAN = program(
+    REALS,
+    "real m;",
+    """
+m ~ normal(0, 2);
+y ~ normal(m, 1);
+""",
+)
 
 
 def assert_near(found, exact):
@@ -52,9 +59,15 @@ def test_the_stated_error_matches_the_spread_over_seeds(name):
 @pytest.mark.parametrize(
     "statements",
     [
-        "p ~ beta(1, 1); k ~ binomial(7, p);",
+        """
+        p ~ beta(1, 1);
+        k ~ binomial(7, p);
+        """,
         "target += beta_lpdf(p | 1, 1) + binomial_lpmf(k | 7, p);",
-        "target += binomial_lupmf(k | 7, p); target += 3;",
+        """
+        target += binomial_lupmf(k | 7, p);
+        target += 3;
+        """,
     ],
 )
 def test_dropped_constants_are_restored_however_statements_are_spelled(statements):
@@ -98,10 +111,24 @@ def test_with_no_data_the_evidence_is_one(parameters, prior):
         ("ordered[2] c;", "c ~ normal([0, 1]', 1);", stats.norm.cdf(0.5**0.5)),
         ("array[2] real<lower=-1, upper=4> a;", "", 25),
         ("real<lower=0, upper=2> a; real<lower=a, upper=2> b;", "", 2),
-        ("real a; real<lower=a> b;", "a ~ std_normal(); b ~ std_normal();", 0.5),
+        (
+            "real a; real<lower=a> b;",
+            """
+        a ~ std_normal();
+        b ~ std_normal();
+        """,
+            0.5,
+        ),
         ("real<lower=0> s;", "s ~ student_t(3, 0, 2);", 0.5),
         ("real<lower=0> s;", "s ~ normal(1, 2) T[0, ];", 1),
-        ("real m; real<lower=0> s;", "m ~ std_normal(); s ~ normal(m, 1);", 0.5),
+        (
+            "real m; real<lower=0> s;",
+            """
+        m ~ std_normal();
+        s ~ normal(m, 1);
+        """,
+            0.5,
+        ),
         (
             "vector<lower=0>[3] s;",
             "target += student_t_lpdf(s | 3, 0, 2) - 3 * student_t_lccdf(0 | 3, 0, 2);",
@@ -131,11 +158,46 @@ def test_an_improper_prior_is_refused_by_name_but_still_fits():
 @pytest.mark.parametrize(
     ("parameters", "statements", "reason"),
     [
-        ("real<lower=0> s;", "target += -log(s); y ~ normal(0, s);", "proper"),
-        ("real a; real b;", "a - b ~ std_normal(); y ~ normal(a, 1);", "proper"),
-        ("real m;", "m ~ std_normal(); target += 0.5 * normal_lpdf(y | m, 1);", "'y' is weighted"),
-        ("real m;", "m ~ std_normal(); target += -0.5 * dot_self(y - m);", "add up to 1"),
-        ("real<lower=max(y)> b;", "b ~ pareto(1, 2); y ~ uniform(-1, b);", "bounds"),
+        (
+            "real<lower=0> s;",
+            """
+        target += -log(s);
+        y ~ normal(0, s);
+        """,
+            "proper",
+        ),
+        (
+            "real a; real b;",
+            """
+        a - b ~ std_normal();
+        y ~ normal(a, 1);
+        """,
+            "proper",
+        ),
+        (
+            "real m;",
+            """
+        m ~ std_normal();
+        target += 0.5 * normal_lpdf(y | m, 1);
+        """,
+            "'y' is weighted",
+        ),
+        (
+            "real m;",
+            """
+        m ~ std_normal();
+        target += -0.5 * dot_self(y - m);
+        """,
+            "add up to 1",
+        ),
+        (
+            "real<lower=max(y)> b;",
+            """
+        b ~ pareto(1, 2);
+        y ~ uniform(-1, b);
+        """,
+            "bounds",
+        ),
     ],
 )
 def test_what_has_no_evidence_is_refused(parameters, statements, reason):
@@ -154,7 +216,16 @@ def test_two_point_hypotheses_have_an_exact_bayes_factor():
 
 def test_two_diffuse_hypotheses_and_a_point_null():
     priors = {"low": (180, 120), "high": (210, 90)}
-    fits = {k: heads(PROPORTION, f"p ~ beta{v}; y ~ binomial(100, p);") for k, v in priors.items()}
+    fits = {
+        k: heads(
+            PROPORTION,
+            f"""
+    p ~ beta{v};
+    y ~ binomial(100, p);
+    """,
+        )
+        for k, v in priors.items()
+    }
     # The exact 2.8267 is 0.0006, in logs, from rounding down: ask for an error that can tell.
     found = sf.bayes_factor(fits["low"], fits["high"], mcse=1e-4)
     assert 4 * found.mcse < 0.0006
@@ -175,7 +246,13 @@ def test_the_same_model_on_the_log_scale_has_a_bayes_factor_of_one():
         for statement, y in [
             ("y ~ lognormal(m, 1);", POSITIVE),
             ("log(y) ~ normal(m, 1);", POSITIVE),
-            ("log(y) ~ normal(m, 1); target += -sum(log(y));", POSITIVE),
+            (
+                """
+            log(y) ~ normal(m, 1);
+            target += -sum(log(y));
+            """,
+                POSITIVE,
+            ),
             ("y ~ normal(m, 1);", Y),
         ]
     ]
@@ -210,7 +287,14 @@ def test_a_grid_gives_the_evidence_without_sampling():
 
 
 def test_chains_in_separate_modes_are_refused():
-    code = program("real y;", "real m;", "m ~ normal(1, 5); y ~ normal(abs(m), 0.1);")
+    code = program(
+        "real y;",
+        "real m;",
+        """
+    m ~ normal(1, 5);
+    y ~ normal(abs(m), 0.1);
+    """,
+    )
     fit = model(code, {"y": 6}).fit(inits=[{"m": m} for m in (-6, 6, 6, 6)])
     with pytest.raises(sf.NotDerivableError, match="failed its checks"):
         fit.evidence()

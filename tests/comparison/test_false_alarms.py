@@ -10,9 +10,20 @@ SHAPE = (4, 1000)
 
 
 def regression(rng, n, k):
-    code = """data { int N, K; matrix[N, K] X; vector[N] y; }
-    parameters { vector[K] b; real<lower=0> v; }
-    model { v ~ inv_gamma(3, 2); b ~ normal(0, sqrt(v)); y ~ normal(X * b, sqrt(v)); }"""
+    code = """data {
+      int N, K;
+      matrix[N, K] X;
+      vector[N] y;
+    }
+    parameters {
+      vector[K] b;
+      real<lower=0> v;
+    }
+    model {
+      v ~ inv_gamma(3, 2);
+      b ~ normal(0, sqrt(v));
+      y ~ normal(X * b, sqrt(v));
+    }"""
     x, sd = rng.standard_t(5, (n, k)), np.sqrt(2 / rng.gamma(3))
     y = rng.normal(x @ rng.normal(0, sd, k), sd)
     cov = np.linalg.inv(x.T @ x + np.eye(k))
@@ -23,8 +34,18 @@ def regression(rng, n, k):
 
 
 def groups(rng, n, j):
-    code = """data { int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; }
-    parameters { vector[J] a; } model { a ~ normal(0, 2); y ~ normal(a[g], 1); }"""
+    code = """data {
+      int N, J;
+      array[N] int<lower=1, upper=J> g;
+      vector[N] y;
+    }
+    parameters {
+      vector[J] a;
+    }
+    model {
+      a ~ normal(0, 2);
+      y ~ normal(a[g], 1);
+    }"""
     g = np.arange(n) % j
     y = rng.normal(rng.normal(0, 2, j)[g])
     variance = 1 / (np.bincount(g) + 0.25)
@@ -33,8 +54,17 @@ def groups(rng, n, j):
 
 
 def counts(rng, n, shape):
-    code = f"""data {{ int N; array[N] int y; }} parameters {{ real<lower=0> rate; }}
-    model {{ rate ~ gamma({shape}, 10); y ~ poisson(rate); }}"""
+    code = f"""data {{
+      int N;
+      array[N] int y;
+    }}
+    parameters {{
+      real<lower=0> rate;
+    }}
+    model {{
+      rate ~ gamma({shape}, 10);
+      y ~ poisson(rate);
+    }}"""
     y = rng.poisson(rng.gamma(shape, 0.1), n)
     return code, {"y": y}, {"rate": rng.gamma(shape + y.sum(), 1 / (10 + n), SHAPE)}
 

@@ -9,7 +9,13 @@ import stanflow as sf
 from stanflow.comparison.ranking import conclude
 
 # Without parameters every score is exact, and a refit costs nothing.
-FIXED = """data {{ int N; vector[N] y; }} model {{ y ~ normal({}, 1); }}"""
+FIXED = """data {{
+  int N;
+  vector[N] y;
+}}
+model {{
+  y ~ normal({}, 1);
+}}"""
 MEANS = {"up": 0.5, "down": -0.5}
 METHODS = {
     "loo": lambda table: {},
@@ -73,7 +79,13 @@ def test_groups_may_be_pairs_of_labels(table):
 
 def test_jacobian_of_a_transformed_column_is_summed_by_group(table):
     fit = fits_of(table)["up"]
-    code = "data { int N; vector[N] y; } model { y ~ lognormal(0.5, 1); }"
+    code = """data {
+      int N;
+      vector[N] y;
+    }
+    model {
+      y ~ lognormal(0.5, 1);
+    }"""
     raw = sf.Model.from_code(code, {"y": np.exp(table.y)}, engine="stanli").fit(progress=False)
     result = sf.compare({"logged": fit, "raw": raw}, group_by=table.school)
     exact = totals(table).up - table.y.groupby(table.school).sum()
@@ -84,7 +96,7 @@ def test_jacobian_of_a_transformed_column_is_summed_by_group(table):
 @pytest.mark.parametrize("method", METHODS)
 def test_difference_and_score_have_the_same_kind_of_error(table, method):
     """Scores that are twice another model's, less a constant, differ from them by themselves."""
-    code = FIXED.replace("1); }}", "{}); }}")
+    code = FIXED.replace("1);", "{});")
     fits = {
         name: sf.Model.from_code(code.format(0, sd), table, engine="stanli").fit(progress=False)
         for name, sd in {"once": 1, "twice": 0.5**0.5}.items()
@@ -95,8 +107,17 @@ def test_difference_and_score_have_the_same_kind_of_error(table, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_order_of_the_rows_changes_no_conclusion(table, method):
-    code = """data {{ int N; vector[N] y; }}
-    parameters {{ real mu; }} model {{ mu ~ normal({}); y ~ normal(mu, 1); }}"""
+    code = """data {{
+      int N;
+      vector[N] y;
+    }}
+    parameters {{
+      real mu;
+    }}
+    model {{
+      mu ~ normal({});
+      y ~ normal(mu, 1);
+    }}"""
     results = []
     for rows in (table, table.sample(frac=1, random_state=1)):
         models = {

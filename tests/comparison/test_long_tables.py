@@ -6,10 +6,27 @@ from scipy import stats
 
 from stanflow.comparison.cross_validation import loo, screening
 
-SLOPE = """data { int N; vector[N] x, y; } parameters { real b; }
-model { y ~ normal(b * x, 1); }"""
-GROUPS = """data { int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; }
-parameters { vector[J] a; } model { y ~ normal(a[g], 1); }"""
+SLOPE = """data {
+  int N;
+  vector[N] x, y;
+}
+parameters {
+  real b;
+}
+model {
+  y ~ normal(b * x, 1);
+}"""
+GROUPS = """data {
+  int N, J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] y;
+}
+parameters {
+  vector[J] a;
+}
+model {
+  y ~ normal(a[g], 1);
+}"""
 SHAPE = (4, 1000)
 
 

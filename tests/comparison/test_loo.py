@@ -11,8 +11,17 @@ from stanflow.findings import worst
 from stanflow.report.figures.criticism import loo_plan
 from stanflow.report.pages import html
 
-POISSON = """data { int N; array[N] int y; } parameters { real<lower=0> rate; }
-model { rate ~ gamma(1, 1); y ~ poisson(rate); }"""
+POISSON = """data {
+  int N;
+  array[N] int y;
+}
+parameters {
+  real<lower=0> rate;
+}
+model {
+  rate ~ gamma(1, 1);
+  y ~ poisson(rate);
+}"""
 JOINT = "target += log_mix(0.5, normal_lpdf(y | mu, 1), normal_lpdf(y | mu, 1));"
 
 
@@ -62,8 +71,16 @@ def test_bike_regression_gives_the_published_score_and_accuracy():
 
 
 def test_row_of_zero_trials_is_exact(fit_of):
-    code = """data { int N; array[N] int n, y; } parameters { real<lower=0, upper=1> p; }
-    model { y ~ binomial(n, p); }"""
+    code = """data {
+      int N;
+      array[N] int n, y;
+    }
+    parameters {
+      real<lower=0, upper=1> p;
+    }
+    model {
+      y ~ binomial(n, p);
+    }"""
     n, y = np.array([9, 0, 8, 10, 7, 9]), np.array([4, 0, 3, 5, 4, 5])
     a, b = 1 + y.sum(), 1 + (n - y).sum()
     fit = fit_of(code, {"n": n, "y": y}, {"p": np.random.default_rng(0).beta(a, b, (4, 1000))})
@@ -92,7 +109,13 @@ def test_infinite_term_is_named(normal, fit_of):
 
 
 def test_two_outcomes_are_scored_together_and_the_unit_is_stated(normal, y):
-    code = normal.code("y ~ normal(mu, 1); z ~ normal(mu, 1);", data="vector[N] y, z;")
+    code = normal.code(
+        """
+    y ~ normal(mu, 1);
+    z ~ normal(mu, 1);
+    """,
+        data="vector[N] y, z;",
+    )
     check = assessed(normal.fit({"y": y[:20], "z": y[20:]}, code, values=y))
     np.testing.assert_allclose(check.elpd.elpd_i, normal.fit(y).loo().elpd_i)
     assert "one value of `y` or one value of `z`" in check.findings[0].message
@@ -157,7 +180,13 @@ def test_overdispersed_counts_are_flagged(fit_of):
 
 
 def test_program_without_parameters_is_scored_exactly(y):
-    code = "data { int N; vector[N] y; } model { y ~ normal(1, 1); }"
+    code = """data {
+      int N;
+      vector[N] y;
+    }
+    model {
+      y ~ normal(1, 1);
+    }"""
     fit = sf.Model.from_code(code, {"y": y}, engine="stanli").fit(progress=False)
     exact = stats.norm.logpdf(y, 1).sum()
     assert fit.loo().elpd == fit.kfold(2).elpd == assessed(fit).elpd.elpd == pytest.approx(exact)

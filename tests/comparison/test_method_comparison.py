@@ -39,7 +39,12 @@ def test_paths_start_where_the_chains_did():
 
 
 def test_method_that_cannot_run_is_listed_with_its_reason():
-    many = model("parameters { vector[8] x; } model { x ~ std_normal(); }")
+    many = model("""parameters {
+      vector[8] x;
+    }
+    model {
+      x ~ std_normal();
+    }""")
     result = sf.compare_methods(many, ["grid", "laplace"])
     assert "20^8" in result.refused["grid"]
     assert "did not run" in str(result)

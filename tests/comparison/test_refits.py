@@ -5,8 +5,18 @@ from scipy import stats
 
 import stanflow as sf
 
-GROUPED = """data { int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; }
-parameters { vector[J] theta; } model { PRIOR y ~ normal(theta[g], 1); }"""
+GROUPED = """data {
+  int N, J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] y;
+}
+parameters {
+  vector[J] theta;
+}
+model {
+  PRIOR
+  y ~ normal(theta[g], 1);
+}"""
 
 
 def grouped(prior, y):
@@ -58,8 +68,17 @@ def test_scores_that_rest_on_a_few_draws_are_doubted(y):
 
 
 def test_refit_mends_the_score_of_an_influential_row(fit_of):
-    code = """data { int N; vector[N] x, y; } parameters { real b; }
-    model { b ~ normal(0, 10); y ~ normal(b * x, 1); }"""
+    code = """data {
+      int N;
+      vector[N] x, y;
+    }
+    parameters {
+      real b;
+    }
+    model {
+      b ~ normal(0, 10);
+      y ~ normal(b * x, 1);
+    }"""
     rng = np.random.default_rng(3)
     x = np.append(rng.normal(size=20), 25.0)
     y = np.append(rng.normal(x[:-1]), 28.0)
@@ -89,7 +108,13 @@ def test_accuracy_of_left_out_predictions(normal, y):
 
 
 def test_intervals_of_counts_are_closed():
-    code = "data { int N; array[N] int y; } model { y ~ poisson(2); }"
+    code = """data {
+      int N;
+      array[N] int y;
+    }
+    model {
+      y ~ poisson(2);
+    }"""
     fit = sf.Model.from_code(code, {"y": [0, 1, 3, 4, 9]}, engine="stanli").fit(progress=False)
     row = fit.accuracy().loc["y"]  # the intervals are 1 to 3 and 0 to 5
     assert (row.within_50, row.within_95) == (0.4, 0.8)

@@ -11,8 +11,17 @@ from stanflow.diagnostics.methods import judge
 from stanflow.quantities.certificates import verification
 from stanflow.quantities.draws import label, to_tree
 
-MEANS = """data { int N; vector[N] y; } parameters { vector[N] a; }
-model { a ~ normal(0, 300); y ~ normal(a, 1); }"""
+MEANS = """data {
+  int N;
+  vector[N] y;
+}
+parameters {
+  vector[N] a;
+}
+model {
+  a ~ normal(0, 300);
+  y ~ normal(a, 1);
+}"""
 
 
 def test_sensitivity_of_a_large_model_uses_every_draw_and_its_pass_names_its_limit(fit_of):
@@ -41,12 +50,20 @@ def test_pareto_k_of_a_large_model_is_arviz_own(fit_of):
 
 def test_every_prior_that_matters_is_named(fit_of):
     priors = "\n".join(f"{name} ~ normal(0, 1);" for name in "abcde")
-    code = f"""data {{ vector[5] y; }} parameters {{ real a, b, c, d, e; }}
-    model {{ {priors} y ~ normal([a, b, c, d, e]', 1); }}"""
+    code = f"""data {{
+      vector[5] y;
+    }}
+    parameters {{
+      real a, b, c, d, e;
+    }}
+    model {{
+      {priors}
+      y ~ normal([a, b, c, d, e]', 1);
+    }}"""
     rng = np.random.default_rng(0)
     draws = {name: rng.normal(2, 0.5**0.5, (4, 1000)) for name in "abcde"}
     findings = fit_of(code, {"y": [4.0] * 5}, draws).sensitivity().findings
-    assert sorted(finding.line for finding in findings) == [2, 3, 4, 5, 6]
+    assert sorted(finding.line for finding in findings) == [8, 9, 10, 11, 12]
 
 
 def test_sensitivity_says_that_generated_quantities_were_not_measured(normal, fit_of, y):
@@ -82,9 +99,18 @@ def test_verification_says_at_how_many_draws(normal, y):
 
 
 def test_correction_says_what_it_leaves_out():
-    code = """parameters { real mu; }
-    transformed parameters { vector[1000] line = mu + linspaced_vector(1000, 0, 1); }
-    model { mu ~ normal(0, 1); } generated quantities { real g = exp(mu); }"""
+    code = """parameters {
+      real mu;
+    }
+    transformed parameters {
+      vector[1000] line = mu + linspaced_vector(1000, 0, 1);
+    }
+    model {
+      mu ~ normal(0, 1);
+    }
+    generated quantities {
+      real g = exp(mu);
+    }"""
     fit = sf.Model.from_code(code, {}, engine="stanli").fit("laplace", draws=100)
     (finding,) = (f for f in fit.diagnose().findings if f.check == "approximation")
     assert finding.verdict == "pass"
@@ -106,8 +132,17 @@ def test_approximation_too_large_for_a_search_of_modes_says_so(size):
 
 
 def test_evidence_is_refused_if_a_rare_branch_drops_other_constants(fit_of):
-    code = """data { real y; } parameters { real mu; }
-    model { mu ~ normal(0, 1); if (mu > 12) y ~ normal(mu, 9); else y ~ normal(mu, 1); }"""
+    code = """data {
+      real y;
+    }
+    parameters {
+      real mu;
+    }
+    model {
+      mu ~ normal(0, 1);
+      if (mu > 12) y ~ normal(mu, 9);
+      else y ~ normal(mu, 1);
+    }"""
     mu = np.random.default_rng(0).normal(0, 0.5**0.5, (4, 1000))
     mu[1, 3] = 12.1
     with pytest.raises(sf.NotDerivableError, match="differs from draw to draw"):
@@ -120,9 +155,14 @@ def test_evidence_names_the_limit_on_draws_that_held_it_back(normal, y, monkeypa
     assert "Fit with more than the 4,000 draws" in finding.advice
 
 
-TWO_SCALES = """
-data { int N; vector[N] t; vector[N] z; }
-parameters { real mu; }
+TWO_SCALES = """data {
+  int N;
+  vector[N] t;
+  vector[N] z;
+}
+parameters {
+  real mu;
+}
 model {
   mu ~ normal(0, 3);
   log(t) ~ normal(mu, 1);

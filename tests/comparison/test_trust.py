@@ -92,8 +92,16 @@ def test_the_report_does_not_diagnose_again_for_its_scores(unmixed, monkeypatch)
 
 def test_loo_pit_is_calm_when_its_seed_also_simulated_the_data(fit_of):
     y = (np.random.default_rng(7).uniform(size=400) < 0.5).astype(int)
-    code = """data { int N; array[N] int y; } parameters { real<lower=0, upper=1> p; }
-    model { y ~ bernoulli(p); }"""
+    code = """data {
+      int N;
+      array[N] int y;
+    }
+    parameters {
+      real<lower=0, upper=1> p;
+    }
+    model {
+      y ~ bernoulli(p);
+    }"""
     p = np.random.default_rng(0).beta(1 + y.sum(), 401 - y.sum(), (4, 250))
     fit = fit_of(code, {"y": y}, {"p": p})
     findings = loo.assess(fit.problem, fit.tree, seed=7).findings

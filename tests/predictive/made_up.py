@@ -11,5 +11,12 @@ def fit_from(model, draws, stats=None):
 
 
 def fit_of(parameters, stats=None, **draws):
-    model = sf.Model.from_code(f"parameters {{ {parameters} }} model {{ }}", engine="stanli")
+    model = sf.Model.from_code(
+        f"""parameters {{
+      {parameters}
+    }}
+    model {{
+    }}""",
+        engine="stanli",
+    )
     return fit_from(model, draws, stats)

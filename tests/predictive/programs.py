@@ -9,16 +9,32 @@ from stanflow.findings import Verdict
 from stanflow.predictive.posterior_check import check_posterior
 from stanflow.predictive.prior_check import check_prior
 
-REGRESSION = """data {{ int N; vector[N] x; {y} y; }}
-parameters {{ real a; real b; {more} }}
+REGRESSION = """data {{
+  int N;
+  vector[N] x;
+  {y} y;
+}}
+parameters {{
+  real a;
+  real b;
+  {more}
+}}
 model {{
   a ~ normal({a});
-  b ~ normal({b}); {prior}
+  b ~ normal({b});
+  {prior}
   y ~ {likelihood};
 }}"""
-GROUPED = """data { int N; int J; array[N] int<lower=1, upper=J> g; vector[N] y; }
+GROUPED = """data {
+  int N;
+  int J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] y;
+}
 parameters {
-  real mu; real<lower=0> tau; real<lower=0> sigma;
+  real mu;
+  real<lower=0> tau;
+  real<lower=0> sigma;
   vector[J] theta;
 }
 model {
@@ -28,16 +44,32 @@ model {
   theta ~ normal(mu, tau);
   y ~ normal(theta[g], sigma);
 }"""
-CENTRED_SCHOOLS = """data { int J; vector[J] y; vector[J] sigma; }
-parameters { real mu; real<lower=0> tau; vector[J] theta; }
+CENTRED_SCHOOLS = """data {
+  int J;
+  vector[J] y;
+  vector[J] sigma;
+}
+parameters {
+  real mu;
+  real<lower=0> tau;
+  vector[J] theta;
+}
 model {
   mu ~ normal(0, 5);
   tau ~ cauchy(0, 5);
   theta ~ normal(mu, tau);
   y ~ normal(theta, sigma);
 }"""
-BIKES = """data { int n; vector[n] Y; vector[n] X; }
-parameters { real beta0; real beta1; real<lower=0> sigma; }
+BIKES = """data {
+  int n;
+  vector[n] Y;
+  vector[n] X;
+}
+parameters {
+  real beta0;
+  real beta1;
+  real<lower=0> sigma;
+}
 model {
   beta0 ~ normal(-2000, 1000);
   beta1 ~ normal(100, 40);
@@ -77,30 +109,83 @@ def simulated(kind, seed, rows=150):
 MODES = np.array(["bus", "car", "walk"])
 RANKS = ["never", "seldom", "often", "always"]
 KINDS = {
-    "successes": """data { int N; vector[N] x; array[N] int n; array[N] int y; }
-parameters { real a; real b; }
-model { a ~ normal(0, 1); b ~ normal(0, 1); y ~ binomial_logit(n, a + b * x); }""",
-    "fraction": """data { int N; vector[N] x; vector<lower=0, upper=1>[N] y; }
-parameters { real a; real b; real<lower=0> kappa; }
-model {
-  a ~ normal(0, 0.7); b ~ normal(0, 0.7); kappa ~ lognormal(3, 0.4);
-  y ~ beta_proportion(inv_logit(a + b * x), kappa);
-}""",
-    "nominal": """data { int N; int K; vector[N] x; array[N] int<lower=1, upper=K> y; }
-parameters { vector[K] a; vector[K] b; }
-model {
-  a ~ normal(0, 0.7); b ~ normal(0, 1);
-  for (n in 1:N) y[n] ~ categorical_logit(a + b * x[n]);
-}""",
-    "ordinal": """data { int N; int K; vector[N] x; array[N] int<lower=1, upper=K> y; }
-parameters { real b; ordered[K - 1] c; }
-model { b ~ normal(0, 1); c ~ normal(0, 1.5); y ~ ordered_logistic(b * x, c); }""",
-    "circular": """data { int N; vector[N] x; vector[N] y; }
-parameters { real<lower=0, upper=2 * pi()> mu; real b; real<lower=0> kappa; }
-model {
-  mu ~ normal(3, 0.5); b ~ normal(0, 0.5); kappa ~ lognormal(1, 0.5);
-  y ~ von_mises(mu + 2 * atan(b * x), kappa);
-}""",
+    "successes": """data {
+      int N;
+      vector[N] x;
+      array[N] int n;
+      array[N] int y;
+    }
+    parameters {
+      real a;
+      real b;
+    }
+    model {
+      a ~ normal(0, 1);
+      b ~ normal(0, 1);
+      y ~ binomial_logit(n, a + b * x);
+    }""",
+    "fraction": """data {
+      int N;
+      vector[N] x;
+      vector<lower=0, upper=1>[N] y;
+    }
+    parameters {
+      real a;
+      real b;
+      real<lower=0> kappa;
+    }
+    model {
+      a ~ normal(0, 0.7);
+      b ~ normal(0, 0.7);
+      kappa ~ lognormal(3, 0.4);
+      y ~ beta_proportion(inv_logit(a + b * x), kappa);
+    }""",
+    "nominal": """data {
+      int N;
+      int K;
+      vector[N] x;
+      array[N] int<lower=1, upper=K> y;
+    }
+    parameters {
+      vector[K] a;
+      vector[K] b;
+    }
+    model {
+      a ~ normal(0, 0.7);
+      b ~ normal(0, 1);
+      for (n in 1:N) y[n] ~ categorical_logit(a + b * x[n]);
+    }""",
+    "ordinal": """data {
+      int N;
+      int K;
+      vector[N] x;
+      array[N] int<lower=1, upper=K> y;
+    }
+    parameters {
+      real b;
+      ordered[K - 1] c;
+    }
+    model {
+      b ~ normal(0, 1);
+      c ~ normal(0, 1.5);
+      y ~ ordered_logistic(b * x, c);
+    }""",
+    "circular": """data {
+      int N;
+      vector[N] x;
+      vector[N] y;
+    }
+    parameters {
+      real<lower=0, upper=2 * pi()> mu;
+      real b;
+      real<lower=0> kappa;
+    }
+    model {
+      mu ~ normal(3, 0.5);
+      b ~ normal(0, 0.5);
+      kappa ~ lognormal(1, 0.5);
+      y ~ von_mises(mu + 2 * atan(b * x), kappa);
+    }""",
 }
 
 

@@ -15,39 +15,84 @@ from stanflow.predictive.posterior_check import check_posterior
 from stanflow.quantities import terms
 from stanflow.report.figures import style
 
-PROGRAM = """data {{ int N; vector[N] x; array[N] int<lower=0, upper=1> cens; {data} }}
-parameters {{ real a; real b; real<lower=0> s; }}
+PROGRAM = """data {{
+  int N;
+  vector[N] x;
+  array[N] int<lower=0, upper=1> cens;
+  {data}
+}}
+parameters {{
+  real a;
+  real b;
+  real<lower=0> s;
+}}
 model {{
-  a ~ normal(1, 0.5); b ~ normal(0, 0.5); s ~ lognormal(0.3, 0.3);
+  a ~ normal(1, 0.5);
+  b ~ normal(0, 0.5);
+  s ~ lognormal(0.3, 0.3);
   vector[N] mu = a + b * x;
-  for (n in 1:N) {{ {body} }}
+  for (n in 1:N) {{
+    {body}
+  }}
 }}"""
-FLAGGED = "if (cens[n]) target += {0}_{2}(t[n] | {1}); else t[n] ~ {0}({1});"
+FLAGGED = """
+if (cens[n]) target += {0}_{2}(t[n] | {1});
+else t[n] ~ {0}({1});
+"""
 WEIBULL = ("weibull", "s, exp(mu[n])")
 EXPONENTIAL = ("exponential", "exp(-mu[n])")
 LOGNORMAL = ("lognormal", "mu[n], s")
 GROUPS = "int J; array[N] int<lower=1, upper=J> g; vector[J] beds; vector[N] t;"
-APART = """data { int N, M; vector[N] x_obs, t_obs; vector[M] x_cens, t_cens; }
-parameters { real a; real b; real<lower=0> s; }
+APART = """data {
+  int N, M;
+  vector[N] x_obs, t_obs;
+  vector[M] x_cens, t_cens;
+}
+parameters {
+  real a;
+  real b;
+  real<lower=0> s;
+}
 model {
-  a ~ normal(1, 0.5); b ~ normal(0, 0.5); s ~ lognormal(0.3, 0.3);
+  a ~ normal(1, 0.5);
+  b ~ normal(0, 0.5);
+  s ~ lognormal(0.3, 0.3);
   t_obs ~ weibull(s, exp(a + b * x_obs));
   target += weibull_lccdf(t_cens | s, exp(a + b * x_cens));
 }"""
-SITES = """data { int N, J; array[N] int<lower=1, upper=J> x; array[N] int cens; vector[N] t; }
-parameters { vector[J] a; real<lower=0> s; }
+SITES = """data {
+  int N, J;
+  array[N] int<lower=1, upper=J> x;
+  array[N] int cens;
+  vector[N] t;
+}
+parameters {
+  vector[J] a;
+  real<lower=0> s;
+}
 model {
-  a ~ normal(1, 0.7); s ~ lognormal(0.3, 0.3);
+  a ~ normal(1, 0.7);
+  s ~ lognormal(0.3, 0.3);
   for (n in 1:N) {
     if (cens[n]) target += weibull_lccdf(t[n] | s, exp(a[x[n]]));
     else t[n] ~ weibull(s, exp(a[x[n]]));
   }
 }"""
-COUNTED = """data { int N; vector[N] y; int C; real U; }
-parameters { real a; real<lower=0> s; }
+COUNTED = """data {
+  int N;
+  vector[N] y;
+  int C;
+  real U;
+}
+parameters {
+  real a;
+  real<lower=0> s;
+}
 model {
-  a ~ normal(0, 1); s ~ lognormal(0, 0.3);
-  y ~ normal(a, s); target += C * normal_lccdf(U | a, s);
+  a ~ normal(0, 1);
+  s ~ lognormal(0, 0.3);
+  y ~ normal(a, s);
+  target += C * normal_lccdf(U | a, s);
 }"""
 
 
@@ -161,7 +206,7 @@ def test_a_rising_hazard_is_named_and_the_advice_mends_it(wrong):
     (finding,) = misfits(wrong)
     assert finding.message.startswith("The hazard is lower than the model's at first, and higher")
     assert finding.advice.startswith("Replace `exponential(rate)` by `weibull(shape, 1 / rate)`")
-    assert finding.line == 6
+    assert finding.line == 20
     assert not misfits(fitted(flagged(WEIBULL), wrong.problem.data))
 
 
@@ -260,12 +305,21 @@ LOG_HAZARD = "log(s) + (s - 1) * log(t[n]) - s * mu[n]"
 UNFIT = {
     "both sides": f"{CENSORED} else if (n < 9) target += weibull_lcdf(t[n] | s, exp(mu[n]));"
     f" else {EVENT};",
-    "are not the chances": f"if (cens[n]) target += {TAIL.format('c[n]')}; else {EVENT};",
+    "are not the chances": f"""
+    if (cens[n]) target += {TAIL.format("c[n]")};
+    else {EVENT};
+    """,
     "every value": f"target += {TAIL.format('t[n]')};",
     "weighted": f"if (cens[n]) target += c[n] * {TAIL.format('t[n]')};"
     " else target += c[n] * weibull_lpdf(t[n] | s, exp(mu[n]));",
-    "enters late": f"{CENSORED} else {EVENT}; target += -{TAIL.format('c[n]')};",
-    "not all at risk": f"{CENSORED} else {EVENT}; target += (c[n] / exp(mu[n]))^s;",
+    "enters late": f"""
+    {CENSORED} else {EVENT};
+    target += -{TAIL.format("c[n]")};
+    """,
+    "not all at risk": f"""
+    {CENSORED} else {EVENT};
+    target += (c[n] / exp(mu[n]))^s;
+    """,
     "interval": f"if (cens[n]) target += log_diff_exp({TAIL.format('c[n]')},"
     f" {TAIL.format('t[n]')}); else {EVENT};",
     "with a hazard": f"target += {TAIL.format('t[n]')} + (n % 2) * ({LOG_HAZARD});",
@@ -279,7 +333,9 @@ def test_what_a_curve_cannot_show_is_not_checked(reason):
     """The program has replicates of its own, so the reason does not hang on what is derived."""
     data = weibull(1)[1]
     code = PROGRAM.format(data="vector[N] t; vector[N] c;", body=UNFIT[reason])
-    code += " generated quantities { array[N] real t_rep = weibull_rng(s, exp(a + b * x)); }"
+    code += """generated quantities {
+      array[N] real t_rep = weibull_rng(s, exp(a + b * x));
+    }"""
     fit = at_a_point(code, data | {"c": data["t"] / 2})
     (finding,) = checked(fit).findings
     assert finding.verdict == Verdict.NOT_CHECKED
@@ -289,7 +345,7 @@ def test_what_a_curve_cannot_show_is_not_checked(reason):
 
 
 def test_censored_values_that_are_parameters_are_not_checked():
-    code = COUNTED.replace("s; }\nmodel", "s; vector<lower=U>[C] rest; }\nmodel")
+    code = COUNTED.replace("real<lower=0> s;", "real<lower=0> s;\n  vector<lower=U>[C] rest;")
     code = code.replace("target += C * normal_lccdf(U | a, s)", "rest ~ normal(a, s)")
     (finding,) = checked(fitted(code, {"y": [0.1, -0.4, 0.3], "C": 2, "U": 0.5})).findings
     assert finding.verdict == Verdict.NOT_CHECKED
@@ -347,8 +403,14 @@ def test_an_exponential_on_weibull_times_is_seldom_missed(shape):
 
 BY_HAND = {
     "hazard and tail": f"target += {TAIL.format('t[n]')} + (1 - cens[n]) * ({LOG_HAZARD});",
-    "two hazards": f"if (!cens[n]) target += {LOG_HAZARD}; target += -(t[n] / exp(mu[n]))^s;",
-    "a tail by hand": f"if (cens[n]) target += -(t[n] / exp(mu[n]))^s; else {EVENT};",
+    "two hazards": f"""
+    if (!cens[n]) target += {LOG_HAZARD};
+    target += -(t[n] / exp(mu[n]))^s;
+    """,
+    "a tail by hand": f"""
+    if (cens[n]) target += -(t[n] / exp(mu[n]))^s;
+    else {EVENT};
+    """,
 }
 
 
@@ -375,7 +437,10 @@ def test_censoring_written_as_arithmetic_is_drawn_checked_and_predicted(spelling
 
 
 def test_a_tail_of_another_distribution_does_not_mark_censored_rows():
-    body = f"if (cens[n]) target += -t[n] / exp(mu[n]); else {EVENT};"
+    body = f"""
+    if (cens[n]) target += -t[n] / exp(mu[n]);
+    else {EVENT};
+    """
     with pytest.raises(sf.NotDerivableError, match="only a tail"):
         by_hand(body, weibull(1, rows=60)[1]).posterior_predictive()
 

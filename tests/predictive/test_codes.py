@@ -21,9 +21,18 @@ RANKED = """functions {{
     return log(inv_logit(c[y] - eta) - inv_logit(c[y - 1] - eta));
   }}
 }}
-data {{ int N; vector[N] x; array[N] int{bounds} y; }}
-parameters {{ ordered[2] c; }}
-model {{ c ~ normal(0, 2); for (n in 1:N) {statement}; }}"""
+data {{
+  int N;
+  vector[N] x;
+  array[N] int{bounds} y;
+}}
+parameters {{
+  ordered[2] c;
+}}
+model {{
+  c ~ normal(0, 2);
+  for (n in 1:N) {statement};
+}}"""
 BY_HAND = "y[n] ~ categorical([inv_logit(c[1] - x[n]), inv_logit(c[2] - x[n]) - inv_logit(c[1] - x[n]), inv_logit(x[n] - c[2])]')"
 
 
@@ -66,9 +75,17 @@ def test_a_rank_that_starts_at_zero_is_measured_from_its_own_median():
 
 
 def test_a_bounded_count_written_by_hand_has_a_mean():
-    code = """data { int N; vector[N] x; array[N] int<lower=1, upper=12> y; }
-    parameters { real<lower=0, upper=1> p; }
-    model { for (n in 1:N) target += log(p) + (y[n] - 1) * log1m(p) - log1m(pow(1 - p, 12)); }"""
+    code = """data {
+      int N;
+      vector[N] x;
+      array[N] int<lower=1, upper=12> y;
+    }
+    parameters {
+      real<lower=0, upper=1> p;
+    }
+    model {
+      for (n in 1:N) target += log(p) + (y[n] - 1) * log1m(p) - log1m(pow(1 - p, 12));
+    }"""
     fit = at(model(code, pd.DataFrame({"x": 0.0, "y": [1, 4, 2, 9]}), outcomes="y"), p=0.3)
     days = np.arange(1, 13)
     expected = fit.predict(pd.DataFrame({"x": [0.0]}), expected=True)["y"]
@@ -76,8 +93,15 @@ def test_a_bounded_count_written_by_hand_has_a_mean():
 
 
 def test_a_zero_inflated_row_with_no_trials_has_no_successes():
-    code = """data { int N; array[N] int n; array[N] int y; }
-    parameters { real<lower=0, upper=1> p; real<lower=0, upper=1> zero; }
+    code = """data {
+      int N;
+      array[N] int n;
+      array[N] int y;
+    }
+    parameters {
+      real<lower=0, upper=1> p;
+      real<lower=0, upper=1> zero;
+    }
     model {
       for (i in 1:N) {
         if (y[i] == 0) target += log_sum_exp(log(zero), log1m(zero) + binomial_lpmf(0 | n[i], p));
@@ -94,8 +118,18 @@ def test_a_zero_inflated_row_with_no_trials_has_no_successes():
 
 
 def test_a_family_with_no_dispersion_is_not_told_to_vary_it():
-    code = """data { int N; vector[N] x; array[N] int y; }
-    parameters { real a; real b; } model { y ~ poisson_log(a + b * x); }"""
+    code = """data {
+      int N;
+      vector[N] x;
+      array[N] int y;
+    }
+    parameters {
+      real a;
+      real b;
+    }
+    model {
+      y ~ poisson_log(a + b * x);
+    }"""
     rng, x = np.random.default_rng(1), np.linspace(0, 6, 300)
     y = rng.poisson(np.exp(1 + x) * np.where(x < 1.2, rng.gamma(2, 0.5, 300), 1))
     found = misfits(fitted(code, {"x": x, "y": y}))

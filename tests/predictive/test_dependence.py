@@ -20,21 +20,65 @@ from scipy.special import expit
 from stanflow.findings import Verdict
 from stanflow.report.figures import style
 
-WELLS = """data { int N; vector[N] distance; vector[N] arsenic; array[N] int<lower=0, upper=1> y; }
-parameters { real a; vector[2] b; }
-model { y ~ bernoulli_logit_glm(append_col(distance, arsenic), a, b); }"""
-AUTOREGRESSION = """data { int N; vector[N] y; }
-parameters { real a; real<lower=-1, upper=1> r; real<lower=0> s; }
-model { a ~ normal(0, 1); s ~ lognormal(0, 1); y[2:N] ~ normal(a + r * y[1:N - 1], s); }"""
-LOCAL_LEVEL = """data { int N; vector[N] y; }
-parameters { vector[N] level; real<lower=0> s; }
+WELLS = """data {
+  int N;
+  vector[N] distance;
+  vector[N] arsenic;
+  array[N] int<lower=0, upper=1> y;
+}
+parameters {
+  real a;
+  vector[2] b;
+}
 model {
-  s ~ lognormal(0, 0.2); level[1] ~ normal(0, 3); level[2:N] ~ normal(level[1:N - 1], 0.7);
+  y ~ bernoulli_logit_glm(append_col(distance, arsenic), a, b);
+}"""
+AUTOREGRESSION = """data {
+  int N;
+  vector[N] y;
+}
+parameters {
+  real a;
+  real<lower=-1, upper=1> r;
+  real<lower=0> s;
+}
+model {
+  a ~ normal(0, 1);
+  s ~ lognormal(0, 1);
+  y[2:N] ~ normal(a + r * y[1:N - 1], s);
+}"""
+LOCAL_LEVEL = """data {
+  int N;
+  vector[N] y;
+}
+parameters {
+  vector[N] level;
+  real<lower=0> s;
+}
+model {
+  s ~ lognormal(0, 0.2);
+  level[1] ~ normal(0, 3);
+  level[2:N] ~ normal(level[1:N - 1], 0.7);
   y ~ normal(level, s);
 }"""
-PANEL = """data { int N; int J; array[N] int<lower=1, upper=J> g; vector[N] t; vector[N] y; }
-parameters { vector[J] a; real b; real<lower=0> s; }
-model { a ~ normal(0, 3); b ~ normal(0, 1); s ~ lognormal(0, 1); y ~ normal(a[g] + b * t, s); }"""
+PANEL = """data {
+  int N;
+  int J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] t;
+  vector[N] y;
+}
+parameters {
+  vector[J] a;
+  real b;
+  real<lower=0> s;
+}
+model {
+  a ~ normal(0, 3);
+  b ~ normal(0, 1);
+  s ~ lognormal(0, 1);
+  y ~ normal(a[g] + b * t, s);
+}"""
 
 
 def series(rng, size, correlation=0.76):
@@ -93,8 +137,20 @@ def test_a_pass_has_no_red_marks(seed):
 def test_the_last_of_many_predictors_is_checked():
     rng = np.random.default_rng(1)
     x = rng.normal(size=(400, 20))
-    code = """data { int N; int K; matrix[N, K] X; vector[N] y; }
-    parameters { real a; vector[K] b; real<lower=0> s; } model { y ~ normal_id_glm(X, a, b, s); }"""
+    code = """data {
+      int N;
+      int K;
+      matrix[N, K] X;
+      vector[N] y;
+    }
+    parameters {
+      real a;
+      vector[K] b;
+      real<lower=0> s;
+    }
+    model {
+      y ~ normal_id_glm(X, a, b, s);
+    }"""
     fit = fitted(code, {"X": x, "y": rng.normal(0.4 * x[:, -1] ** 2)})
     assert "along `X[,20]`" in misfits(fit)[0].message
 
@@ -103,8 +159,19 @@ def test_the_last_of_many_groupings_is_checked():
     rng = np.random.default_rng(1)
     groups = {f"g{k}": rng.integers(1, 5, 200) for k in range(5)}
     declared = " ".join(f"array[N] int<lower=1, upper=J> {name};" for name in groups)
-    code = f"""data {{ int N; int J; {declared} vector[J] area; vector[N] y; }}
-    parameters {{ real a; real<lower=0> s; }} model {{ y ~ normal(a, s); }}"""
+    code = f"""data {{
+      int N;
+      int J;
+      {declared} vector[J] area;
+      vector[N] y;
+    }}
+    parameters {{
+      real a;
+      real<lower=0> s;
+    }}
+    model {{
+      y ~ normal(a, s);
+    }}"""
     fit = fitted(code, groups | {"J": 6, "area": np.ones(6), "y": rng.normal(groups["g4"] == 2)})
     assert "differences by `g4`" in misfits(fit)[0].message
 
@@ -189,8 +256,20 @@ def test_a_table_sorted_by_a_rate_or_a_change_passes_and_says_so(key, likelihood
 
 
 def test_rows_that_were_numbered_after_sorting_do_not_look_dependent():
-    code = """data { int N; int J; array[N] int<lower=1, upper=J> id; array[N] int y; }
-    parameters { real a; vector[J] e; } model { e ~ normal(0, 0.3); y ~ poisson_log(a + e[id]); }"""
+    code = """data {
+      int N;
+      int J;
+      array[N] int<lower=1, upper=J> id;
+      array[N] int y;
+    }
+    parameters {
+      real a;
+      vector[J] e;
+    }
+    model {
+      e ~ normal(0, 0.3);
+      y ~ poisson_log(a + e[id]);
+    }"""
     rng = np.random.default_rng(1)
     y = np.sort(rng.poisson(rng.lognormal(1.5, 0.3, 80)))
     finding = verdict_on_fit(fitted(code, pd.DataFrame({"id": np.arange(1, 81), "y": y})))

@@ -28,28 +28,68 @@ from stanflow.predictive.posterior_check import check_posterior
 from stanflow.predictive.prior_check import check_prior
 from stanflow.quantities.kinds import laws
 
-TRAVEL = """data { int N; int K; array[N] int<lower=1, upper=K> mode; }
-parameters { simplex[K] p; } model { mode ~ categorical(p); }"""
-WIND = """data { int N; vector[N] y; }
-parameters { real mu; real<lower=0> kappa; }
-model { mu ~ normal(3, 0.5); kappa ~ lognormal(1, 0.5); y ~ von_mises(mu, kappa); }"""
+TRAVEL = """data {
+  int N;
+  int K;
+  array[N] int<lower=1, upper=K> mode;
+}
+parameters {
+  simplex[K] p;
+}
+model {
+  mode ~ categorical(p);
+}"""
+WIND = """data {
+  int N;
+  vector[N] y;
+}
+parameters {
+  real mu;
+  real<lower=0> kappa;
+}
+model {
+  mu ~ normal(3, 0.5);
+  kappa ~ lognormal(1, 0.5);
+  y ~ von_mises(mu, kappa);
+}"""
 FLAGGED = """functions {{
   real either_lpmf(int y, int nb, real lam, real phi) {{
     if (nb) return neg_binomial_2_lpmf(y | lam, phi);
     return poisson_lpmf(y | lam);
   }}
 }}
-data {{ int N; int nb; matrix[N, 1] X; array[N] int y; }}
-transformed data {{ int wide = 0; for (i in 1:nb) wide += 1; }}
-parameters {{ real<lower=0> lam; real<lower=0> phi; }}
+data {{
+  int N;
+  int nb;
+  matrix[N, 1] X;
+  array[N] int y;
+}}
+transformed data {{
+  int wide = 0;
+  for (i in 1:nb) wide += 1;
+}}
+parameters {{
+  real<lower=0> lam;
+  real<lower=0> phi;
+}}
 model {{
-  lam ~ lognormal(2, 1); phi ~ lognormal(0, 1);
+  lam ~ lognormal(2, 1);
+  phi ~ lognormal(0, 1);
   {}
 }}"""
 BRANCHES = [
-    "if (nb) y ~ neg_binomial_2(lam, phi);\n else y ~ poisson(lam);",
-    "if (wide > 0) y ~ neg_binomial_2(lam, phi); else y ~ poisson(lam);",
-    "if (nb) target += neg_binomial_2_lpmf(y | lam, phi); if (!nb) target += poisson_lpmf(y | lam);",
+    """
+    if (nb) y ~ neg_binomial_2(lam, phi);
+    else y ~ poisson(lam);
+    """,
+    """
+    if (wide > 0) y ~ neg_binomial_2(lam, phi);
+    else y ~ poisson(lam);
+    """,
+    """
+    if (nb) target += neg_binomial_2_lpmf(y | lam, phi);
+    if (!nb) target += poisson_lpmf(y | lam);
+    """,
     "target += nb ? neg_binomial_2_lpmf(y | lam, phi) : poisson_lpmf(y | lam);",
     "for (n in 1:N) { real lp = nb ? neg_binomial_2_lpmf(y[n] | lam, phi)"
     " : poisson_lpmf(y[n] | lam); target += lp; }",
@@ -74,19 +114,38 @@ def at(bound, draws=1000, **values):
         ("array[N] int", "y ~ binomial_logit_glm(rep_array(3, N), rep_matrix(1, N, 1), 0, [p]');", "proportion"),
         ("array[N] int", "y ~ ordered_logistic_glm(rep_matrix(1, N, 1), [p]', [0, 1]');", "ordinal"),
         ("array[N] int", "y ~ categorical_logit_glm(rep_matrix(1, N, 1), [0, 0, 0]', [[p, 0, 1]]);", "nominal"),
-        ("array[N] int", "if (N > 9) y ~ categorical([p, 1 - p]'); else y ~ poisson(p);", "count"),
-        ("array[N] int", "if (N < 9) y ~ categorical([p, 1 - p]'); else y ~ poisson(p);", "nominal"),
+        ("array[N] int", """
+        if (N > 9) y ~ categorical([p, 1 - p]');
+        else y ~ poisson(p);
+        """, "count"),
+        ("array[N] int", """
+        if (N < 9) y ~ categorical([p, 1 - p]');
+        else y ~ poisson(p);
+        """, "nominal"),
         ("array[N] int<lower=1, upper=2>", "for (n in 1:N) target += log([p, 1 - p][y[n]]);", "nominal"),
         ("array[N] int<lower=0, upper=1>", "for (n in 1:N) target += y[n] * log(p) + (1 - y[n]) * log1m(p);", "binary"),
-        ("array[N] int", "for (n in 1:N) { (y[n] == 0) ~ bernoulli(p); if (y[n]) y[n] ~ poisson(2) T[1, ]; }", "count"),
+        ("array[N] int", """
+        for (n in 1:N) {
+          (y[n] == 0) ~ bernoulli(p);
+          if (y[n]) y[n] ~ poisson(2) T[1, ];
+        }
+        """, "count"),
         ("vector[N]", "y / 2 ~ beta(p, 1);", "fraction"),
         ("vector[N]", "for (n in 1:N) target += log_mix(p, von_mises_lpdf(y[n] | 0, 1), uniform_lpdf(y[n] | -pi(), pi()));", "circular"),
         ("vector[N]", "y ~ lognormal(p, 1);", "continuous"),
     ],
 )  # fmt: skip
 def test_the_law_in_force_decides_the_kind(declared, statement, kind):
-    code = f"""data {{ int N; {declared} y; }} parameters {{ real<lower=0, upper=1> p; }}
-    model {{ {statement} }}"""
+    code = f"""data {{
+      int N;
+      {declared} y;
+    }}
+    parameters {{
+      real<lower=0, upper=1> p;
+    }}
+    model {{
+      {statement}
+    }}"""
     bound = model(code, {"y": [1, 1, 1]}, outcomes="y")
     assert bound.explain().to_dict()["outcomes"][0]["kind"] == kind
 
@@ -102,19 +161,41 @@ def test_the_headline_and_advice_follow_the_branch_that_is_taken(statement):
     assert "neg_binomial" not in report.analysis.description
     finding = report.verdicts["fit"]
     assert finding.message.startswith("Overdispersed") and "Try `neg_binomial_2" in finding.advice
-    assert finding.line == 12 + statement.count("\n")
+    assert finding.line == 24 + statement.rstrip().count("\n")
 
 
 def test_a_prior_in_a_branch_that_is_not_taken_is_not_blamed():
-    code = """data { int N; int tight; vector[N] y; } parameters { real m; }
-    model { if (tight) m ~ normal(0, 1); else m ~ normal(0, 1000); y ~ normal(m, 1); }"""
+    code = """data {
+      int N;
+      int tight;
+      vector[N] y;
+    }
+    parameters {
+      real m;
+    }
+    model {
+      if (tight) m ~ normal(0, 1);
+      else m ~ normal(0, 1000);
+      y ~ normal(m, 1);
+    }"""
     (found,) = prior_warnings(code, {"y": np.linspace(-2, 2, 9), "tight": 0})
     assert "normal(0, 1000)" in found.advice
 
 
 def test_a_transform_in_a_branch_that_is_not_taken_is_not_checked():
-    code = """data { int N; int logs; vector[N] y; } parameters { real m; }
-    model { m ~ normal(5, 1); if (logs) log(y) ~ normal(m, 1); else y ~ normal(m, 1); }"""
+    code = """data {
+      int N;
+      int logs;
+      vector[N] y;
+    }
+    parameters {
+      real m;
+    }
+    model {
+      m ~ normal(5, 1);
+      if (logs) log(y) ~ normal(m, 1);
+      else y ~ normal(m, 1);
+    }"""
     report = fitted(code, {"y": np.random.default_rng(1).normal(5, 1, 50), "logs": 0}).report()
     assert report.verdicts["fit"].verdict == Verdict.PASS and "log(y)" not in report.text
     assert warnings(report.findings) == []
@@ -141,9 +222,22 @@ def test_a_missed_curve_is_named_in_the_outcomes_own_words(kind):
 
 
 def test_an_outcome_is_not_binned_by_another_that_depends_on_it():
-    code = """data { int N; int K; vector[N] x; array[N] int<lower=1, upper=K> y; }
-    parameters { real m; ordered[K - 1] c; }
-    model { m ~ normal(0, 1); c ~ normal(0, 2); x ~ normal(m, 1); y ~ ordered_logistic(3 * x, c); }"""
+    code = """data {
+      int N;
+      int K;
+      vector[N] x;
+      array[N] int<lower=1, upper=K> y;
+    }
+    parameters {
+      real m;
+      ordered[K - 1] c;
+    }
+    model {
+      m ~ normal(0, 1);
+      c ~ normal(0, 2);
+      x ~ normal(m, 1);
+      y ~ ordered_logistic(3 * x, c);
+    }"""
     rng = np.random.default_rng(1)
     x = rng.normal(size=200)
     assert misfits(fitted(code, {"x": x, "y": 1 + np.digitize(rng.logistic(3 * x), [-1, 1])})) == []
@@ -200,15 +294,31 @@ def test_a_prior_that_points_the_other_way_is_a_conflict():
 
 @pytest.mark.parametrize("seed", range(1, 4))
 def test_a_prior_that_points_nowhere_allows_any_direction(seed):
-    code = """data { real y; } parameters { real<lower=-pi(), upper=pi()> m; }
-    model { y ~ von_mises(m, 3); }"""
+    code = """data {
+      real y;
+    }
+    parameters {
+      real<lower=-pi(), upper=pi()> m;
+    }
+    model {
+      y ~ von_mises(m, 3);
+    }"""
     check = check_prior(model(code, {"y": 3.0}).problem, seed=seed)
     assert check.outcomes["y"].linked["mean"].p_upper == pytest.approx(0.5, abs=4 * 0.016)
 
 
 def test_degrees_are_predicted_on_the_interval_of_the_data():
-    code = """data { int N; vector[N] x; vector[N] y; } parameters { real mu; }
-    model { y * pi() / 180 ~ von_mises(mu + x, 8); }"""
+    code = """data {
+      int N;
+      vector[N] x;
+      vector[N] y;
+    }
+    parameters {
+      real mu;
+    }
+    model {
+      y * pi() / 180 ~ von_mises(mu + x, 8);
+    }"""
     fit = at(model(code, {"x": [0, 0, 0.0], "y": [350, 10, 355.0]}), 4000, mu=-0.1)
     row = tabulate(fit, {"x": [0.0]}, {}, 0.9).iloc[0]
     law = stats.vonmises(8)
@@ -221,8 +331,17 @@ def test_degrees_are_predicted_on_the_interval_of_the_data():
 
 
 def test_a_mixture_of_angles_has_no_expected_value():
-    code = """data { int N; vector[N] x; vector[N] y; } parameters { real m; } model {
-    for (n in 1:N) target += log_mix(0.5, von_mises_lpdf(y[n] | m, 4), von_mises_lpdf(y[n] | x[n], 4)); }"""
+    code = """data {
+      int N;
+      vector[N] x;
+      vector[N] y;
+    }
+    parameters {
+      real m;
+    }
+    model {
+      for (n in 1:N) target += log_mix(0.5, von_mises_lpdf(y[n] | m, 4), von_mises_lpdf(y[n] | x[n], 4));
+    }"""
     fit = at(model(code, {"x": [0.0, 1], "y": [0.0, 1]}), m=3)
     with pytest.raises(sf.NotDerivableError, match="a mixture of angles"):
         fit.predict({"x": [-3.0]}, expected=True)
@@ -269,11 +388,24 @@ def test_ranks_are_predicted_by_label_and_their_errors_are_steps():
 )
 def test_any_law_of_categories_gives_their_probabilities(statement):
     code = f"""functions {{
-      real own_lpmf(int y, vector eta) {{ return eta[y] - log_sum_exp(eta); }}
-      int own_rng(vector eta) {{ return categorical_logit_rng(eta); }}
+      real own_lpmf(int y, vector eta) {{
+        return eta[y] - log_sum_exp(eta);
+      }}
+      int own_rng(vector eta) {{
+        return categorical_logit_rng(eta);
+      }}
     }}
-    data {{ int N; vector[N] x; array[N] int<lower=1, upper=3> y; }}
-    parameters {{ vector[3] b; }} model {{ {statement} }}"""
+    data {{
+      int N;
+      vector[N] x;
+      array[N] int<lower=1, upper=3> y;
+    }}
+    parameters {{
+      vector[3] b;
+    }}
+    model {{
+      {statement}
+    }}"""
     b = np.array([0, 1, -1.0])
     fit = at(model(code, {"x": [0, 1, 2.0], "y": [1, 2, 2]}, outcomes="y"), b=b)
     chances = fit.predict({"x": [0.5]}, expected=True)["y"]
@@ -283,11 +415,24 @@ def test_any_law_of_categories_gives_their_probabilities(statement):
 
 def test_terms_that_are_no_probabilities_give_none():
     code = """functions {
-      real own_lpmf(int y, vector eta) { return eta[y]; }
-      int own_rng(vector eta) { return categorical_logit_rng(eta); }
+      real own_lpmf(int y, vector eta) {
+        return eta[y];
+      }
+      int own_rng(vector eta) {
+        return categorical_logit_rng(eta);
+      }
     }
-    data { int N; vector[N] x; array[N] int<lower=1, upper=2> y; } parameters { vector[2] b; }
-    model { for (n in 1:N) y[n] ~ own(b * x[n]); }"""
+    data {
+      int N;
+      vector[N] x;
+      array[N] int<lower=1, upper=2> y;
+    }
+    parameters {
+      vector[2] b;
+    }
+    model {
+      for (n in 1:N) y[n] ~ own(b * x[n]);
+    }"""
     fit = at(model(code, {"x": [0, 1.0], "y": [1, 2]}), 4000, b=[0, 1.0])
     for expected in (True, False):
         with pytest.raises(sf.NotDerivableError, match="add up to 2, not to 1"):
@@ -296,8 +441,16 @@ def test_terms_that_are_no_probabilities_give_none():
 
 @pytest.mark.parametrize("concentration", [1e6, 3])
 def test_a_composition_is_checked_by_its_shares(concentration):
-    code = """data { int N; array[N, 3] int y; } parameters { simplex[3] p; }
-    model { for (n in 1:N) y[n] ~ multinomial(p); }"""
+    code = """data {
+      int N;
+      array[N, 3] int y;
+    }
+    parameters {
+      simplex[3] p;
+    }
+    model {
+      for (n in 1:N) y[n] ~ multinomial(p);
+    }"""
     rng = np.random.default_rng(1)
     chances = rng.dirichlet(concentration * np.array([0.2, 0.3, 0.5]), 60)
     report = fitted(code, {"y": rng.multinomial(rng.integers(20, 200, 60), chances)}).report()
@@ -324,7 +477,16 @@ def test_a_prior_does_not_pass_on_the_draws_that_survive():
 
 
 def test_a_fit_does_not_pass_on_the_replicates_that_survive():
-    code = "data { int N; array[N] int y; } parameters { real a; } model { y ~ poisson_log(a); }"
+    code = """data {
+      int N;
+      array[N] int y;
+    }
+    parameters {
+      real a;
+    }
+    model {
+      y ~ poisson_log(a);
+    }"""
     rng = np.random.default_rng(1)
     a = np.where(rng.uniform(size=(4, 1000)) < 0.3, 40, np.log(5))
     fit = fit_from(model(code, {"y": rng.poisson(5, 50)}), {"a": a})
@@ -334,7 +496,16 @@ def test_a_fit_does_not_pass_on_the_replicates_that_survive():
 
 @pytest.mark.parametrize(("p", "flagged"), [(0.0002, True), (0.008, False)])
 def test_a_long_table_gets_more_replicates_when_the_answer_is_close(p, flagged):
-    code = "data { int N; vector[N] y; } parameters { real m; } model { y ~ normal(m, 1); }"
+    code = """data {
+      int N;
+      vector[N] y;
+    }
+    parameters {
+      real m;
+    }
+    model {
+      y ~ normal(m, 1);
+    }"""
     y = np.random.default_rng(1).permutation(stats.norm.ppf((np.arange(10_000) + 0.5) / 10_000))
     fit = at(model(code, {"y": y + stats.norm.isf(p) / 100}), m=0)
     check = check_posterior(fit.problem, fit.tree, seed=1)

@@ -24,8 +24,8 @@ from stanflow.findings import Verdict
 from stanflow.predictive.misfit import how_to_truncate
 from stanflow.predictive.posterior_check import check_posterior
 from stanflow.predictive.prior_check import check_prior
-from stanflow.predictive.replicates.streaming import Comparison
-from stanflow.predictive.tails import side
+from stanflow.predictive.statistics import Comparison
+from stanflow.predictive.tails import Tails
 
 PLAIN = ("normal", "count", "binary", "grouped")
 X = np.linspace(-1, 1, 400)
@@ -41,7 +41,7 @@ def test_overdispersed_counts_are_sent_to_the_negative_binomial():
     y = np.random.default_rng(1).negative_binomial(1, 0.1, len(X))
     first = misfits(fitted(regression("count"), {"x": X, "y": y}))[0]
     assert first.message.startswith(f"Overdispersed: the sd of `y` is {y.std(ddof=1):.3g}")
-    assert (first.advice, first.line) == ("Try `neg_binomial_2_log` on line 6.", 6)
+    assert (first.advice, first.line) == ("Try `neg_binomial_2_log` on line 15.", 15)
 
 
 def test_counts_selected_above_a_floor_are_flagged_at_the_low_end():
@@ -86,7 +86,7 @@ def test_a_true_model_raises_no_warning(kind):
 @pytest.mark.parametrize("distribution", [stats.norm(), stats.t(3), stats.poisson(0.01)])
 def test_one_statistic_seldom_cries_wolf(replicates, distribution):
     values = distribution.rvs((3000, replicates + 1), random_state=1).astype(float)
-    alarms = sum(side(Comparison(row[0], row[1:])) != 0 for row in values)
+    alarms = sum(Tails().side(Comparison(row[0], row[1:])) != 0 for row in values)
     assert alarms <= stats.binom(3000, 0.01).mean()
 
 
@@ -106,14 +106,14 @@ def test_a_prior_a_hundred_times_too_wide_is_flagged_by_its_line(kind):
     _, data = simulated(kind, 1)
     found = prior_warnings(regression(kind, b="0, 100"), data)
     assert found
-    assert {f.line for f in found} == {5}
+    assert {f.line for f in found} == {13}
 
 
 def test_a_prior_in_the_wrong_units_is_a_conflict():
     _, data = simulated("normal", 1)
     check = check_prior(model(regression("normal", a="30, 1"), data).problem, seed=1)
     assert check.conflict
-    assert "a ~ normal(30, 1)` on line 4" in check.findings[0].advice
+    assert "a ~ normal(30, 1)` on line 12" in check.findings[0].advice
 
 
 def test_neither_bike_model_has_a_prior_warning():
@@ -124,8 +124,16 @@ def test_neither_bike_model_has_a_prior_warning():
 
 
 def test_overflowing_counts_are_a_finding_about_the_prior():
-    code = """data { int y; } parameters { real a; }
-    model { a ~ normal(0, 15); y ~ poisson_log(a); }"""
+    code = """data {
+      int y;
+    }
+    parameters {
+      real a;
+    }
+    model {
+      a ~ normal(0, 15);
+      y ~ poisson_log(a);
+    }"""
     check = check_prior(model(code, {"y": 3}).problem, seed=1, draws=4000)
     exact = stats.norm.sf(30 * np.log(2) / 15)
     assert check.failed == pytest.approx(exact, abs=4 * np.sqrt(exact / 4000))
@@ -147,8 +155,17 @@ def test_truncation_is_advised_in_a_form_that_stan_has(families, advice):
 
 
 def test_replicates_outside_declared_bounds_are_a_note():
-    code = """data { int N; vector<lower=0>[N] y; } parameters { real m; }
-    model { m ~ normal(1, 0.001); y ~ normal(m, 1); }"""
+    code = """data {
+      int N;
+      vector<lower=0>[N] y;
+    }
+    parameters {
+      real m;
+    }
+    model {
+      m ~ normal(1, 0.001);
+      y ~ normal(m, 1);
+    }"""
     fit = fitted(code, {"y": [0.5, 1.0, 2.0, 0.2, 1.4]})
     note = check_posterior(fit.problem, fit.tree, seed=1).findings[-1]
     assert note.verdict == Verdict.NOTE
@@ -170,22 +187,38 @@ def test_replicates_of_a_long_table_do_not_exhaust_memory():
 
 
 def test_an_outcome_that_the_program_computes_is_checked():
-    code = """data { array[2] int times; }
+    code = """data {
+      array[2] int times;
+    }
     transformed data {
       array[sum(times)] int r = append_array(rep_array(0, times[1]), rep_array(1, times[2]));
     }
-    parameters { real<lower=0, upper=1> p; }
-    model { r ~ bernoulli(p); }"""
+    parameters {
+      real<lower=0, upper=1> p;
+    }
+    model {
+      r ~ bernoulli(p);
+    }"""
     model = sf.Model.from_code(code, {"times": [12, 8]}, outcomes="r", engine="stanli")
     found = {finding.check: finding.verdict for finding in model.fit().report().findings}
     assert found["prior predictive"] == found["posterior predictive"] == "pass"
 
 
 def test_a_computed_outcome_has_abc_but_no_calibration_and_its_sources_do_not_predict_it():
-    code = """data { int N; array[N, 2] int y; }
-    transformed data { array[N] int s; for (n in 1:N) s[n] = sum(y[n]); }
-    parameters { real<lower=0, upper=1> p; }
-    model { s ~ binomial(2, p); }"""
+    code = """data {
+      int N;
+      array[N, 2] int y;
+    }
+    transformed data {
+      array[N] int s;
+      for (n in 1:N) s[n] = sum(y[n]);
+    }
+    parameters {
+      real<lower=0, upper=1> p;
+    }
+    model {
+      s ~ binomial(2, p);
+    }"""
     model = sf.Model.from_code(code, {"y": [[0, 1], [0, 0], [1, 1], [0, 0]]}, engine="stanli")
     assert [(o.name, o.predictors) for o in model.problem.outcomes] == [("s", ())]
     p = model.fit(method="abc", simulations=4000, summaries=np.sum, tolerance=0.5).tree["posterior"]

@@ -8,7 +8,15 @@ import stanflow as sf
 from stanflow.predictive.sensitivity import sensitivity
 from stanflow.report.figures.criticism import sensitivity_plan
 
-MEANS = """data { int N; vector[N] y; real z; } parameters { vector[N] a; real b; }
+MEANS = """data {
+  int N;
+  vector[N] y;
+  real z;
+}
+parameters {
+  vector[N] a;
+  real b;
+}
 model {
   a ~ normal(0, 300);
   b ~ normal(0, 0.5);
@@ -42,7 +50,7 @@ def test_strong_prior_is_a_note_and_with_a_conflict_a_warning(normal, y):
     fit = normal.fit(y, normal.code(prior="normal(0, 0.1)"), scale=0.1)
     for conflict, verdict in ((False, "note"), (True, "warning")):
         (finding,) = sensitivity(fit.problem, fit.tree, prior_conflict=conflict).findings
-        assert (finding.verdict, finding.line) == (verdict, 5)
+        assert (finding.verdict, finding.line) == (verdict, 12)
         assert "mu ~ normal(0, 0.1)" in finding.message
 
 
@@ -52,7 +60,7 @@ def test_one_sensitive_element_among_many_is_found_and_its_statement_blamed(fit_
     draws = {"a": rng.normal(y, 1, (4, 250, 300)), "b": rng.normal(0.8, 0.2**0.5, (4, 250))}
     fit = fit_of(MEANS, {"y": y, "z": 4.0}, draws)
     result, everything = fit.sensitivity(most=10), fit.sensitivity(most=None)
-    assert (result.table.index[0], result.table.line.iloc[0]) == ("b", 4)
+    assert (result.table.index[0], result.table.line.iloc[0]) == ("b", 12)
     assert (len(result.table), len(everything.table)) == (10, 301)
     assert list(everything.table.query("prior > 0.05").index) == ["b"]
     assert "Of 301 elements, only the 10" in result.findings[0].message
@@ -60,8 +68,19 @@ def test_one_sensitive_element_among_many_is_found_and_its_statement_blamed(fit_
 
 
 def test_raw_group_effects_are_not_scaled(fit_of):
-    code = """data { int N; vector[N] y; } parameters { real<lower=0> tau; vector[N] z; }
-    model { tau ~ normal(0, 100); z ~ std_normal(); y ~ normal(tau * z, 1); }"""
+    code = """data {
+      int N;
+      vector[N] y;
+    }
+    parameters {
+      real<lower=0> tau;
+      vector[N] z;
+    }
+    model {
+      tau ~ normal(0, 100);
+      z ~ std_normal();
+      y ~ normal(tau * z, 1);
+    }"""
     y = np.random.default_rng(0).normal(0, 2, 30)
     fit = sf.Model.from_code(code, {"y": y}, engine="stanli").fit(progress=False)
     assert [finding.verdict for finding in fit.sensitivity().findings] == ["pass"]

@@ -6,8 +6,16 @@ from scipy import stats
 import stanflow as sf
 
 TOSSES = np.array([1, 0, 1, 1, 1, 0, 1, 0, 1])
-GLOBE = """data { int N; array[N] int<lower=0, upper=1> y; }
-parameters { real<lower=0, upper=1> p; } model { y ~ bernoulli(p); }"""
+GLOBE = """data {
+  int N;
+  array[N] int<lower=0, upper=1> y;
+}
+parameters {
+  real<lower=0, upper=1> p;
+}
+model {
+  y ~ bernoulli(p);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -70,16 +78,36 @@ def test_bad_statistics_are_explained(globe, statistic, options, message):
 
 @pytest.mark.parametrize("own", ["", "array[N] int y_rep = bernoulli_rng(rep_vector(p, N));"])
 def test_rows_that_the_model_skips_are_left_out_of_data_and_replicates(own):
-    code = f"""data {{ int N; array[N] int y; }} parameters {{ real<lower=0, upper=1> p; }}
-    model {{ for (n in 3:N) y[n] ~ bernoulli(p); }} generated quantities {{ {own} }}"""
+    code = f"""data {{
+      int N;
+      array[N] int y;
+    }}
+    parameters {{
+      real<lower=0, upper=1> p;
+    }}
+    model {{
+      for (n in 3:N) y[n] ~ bernoulli(p);
+    }}
+    generated quantities {{
+      {own}
+    }}"""
     check = fitted(code, {"y": np.r_[-99, -99, TOSSES]}).check(np.sum)
     assert check.observed == 6
     assert check.p_upper == within_error(stats.betabinom(9, 7, 4).sf(5))
 
 
 def test_the_start_of_a_series_stays_in_data_and_replicates():
-    code = """data { int N; vector[N] y; } parameters { real b; }
-    model { b ~ normal(0, 1); for (n in 2:N) y[n] ~ normal(b * y[n - 1], 1); }"""
+    code = """data {
+      int N;
+      vector[N] y;
+    }
+    parameters {
+      real b;
+    }
+    model {
+      b ~ normal(0, 1);
+      for (n in 2:N) y[n] ~ normal(b * y[n - 1], 1);
+    }"""
     check = fitted(code, {"y": [2.5, 1.0, 0.3, -0.4]}).check(lambda y: y[0])
     assert check.observed == 2.5
     assert np.all(check.replicated == 2.5)

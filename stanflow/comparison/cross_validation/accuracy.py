@@ -10,22 +10,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stanflow.arrays import Array, Draws, count
+from stanflow.arrays import Array, Draws
 from stanflow.comparison.cross_validation.kfold import assign_folds
-from stanflow.comparison.cross_validation.loo_pit import replicate_batches
 from stanflow.comparison.cross_validation.observations import Observations, observations, scored
 from stanflow.comparison.cross_validation.refit import refit_scores
 from stanflow.diagnostics.trust import distrust
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import Finding, raise_warnings
+from stanflow.predictive.replicates.streaming import one_per_draw, replicate_batches
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.kinds import Kind, Law, laws
 
 type Batches = Callable[[bool], Iterator[Array]]
-
-_WITHOUT_PARAMETERS = 4000
 
 
 def accuracy(
@@ -62,18 +60,17 @@ def accuracy(
     if k is None:
         errors = _errors(problem, parameters_of(problem, tree.children["posterior"]), seed)
     else:
-        found = observations(problem, tree)
-        held = assign_folds(found, k, group_by, seed)
-        score = partial(_held_errors, seed)
-        errors, findings = refit_scores(
-            found, tree, held, executor, settings | {"seed": seed}, score
-        )
+        observed = observations(problem, tree)
+        held = assign_folds(observed, k, group_by, seed)
+        score = partial(_held_out_errors, seed)
+        settings["seed"] = seed
+        errors, findings = refit_scores(observed, tree, held, executor, settings, score)
         errors = errors[np.argsort(np.concatenate([_values_of(problem, h) for h in held]))]
     raise_warnings(distrust(problem, tree) + findings)
     rows, first = {}, 0
     for name, at in parts:
-        own = errors[first : (first := first + len(at) * _width(layouts[name]))]
-        rows[name] = [*np.median(own[:, :2], axis=0), *own[:, 2:].mean(axis=0)]
+        of_outcome = errors[first : (first := first + len(at) * _width(layouts[name]))]
+        rows[name] = [*np.median(of_outcome[:, :2], axis=0), *of_outcome[:, 2:].mean(axis=0)]
     columns = ["mae", "mae_scaled", "within_50", "within_95"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
 
@@ -91,34 +88,24 @@ def _values_of(problem: Problem, held: Array) -> Array:
     return np.flatnonzero(np.isin(owners, held))
 
 
-def _held_errors(seed: int, found: Observations, draws: Draws, held: Array) -> Array:
-    return np.asarray(_errors(found.problem, draws, seed)[_values_of(found.problem, held)])
+def _held_out_errors(seed: int, observed: Observations, draws: Draws, held: Array) -> Array:
+    return np.asarray(_errors(observed.problem, draws, seed)[_values_of(observed.problem, held)])
 
 
 def _errors(problem: Problem, draws: Draws, seed: int) -> Array:
-    """For each modelled value: its error, that in sds, and whether each interval holds it."""
-    layouts = terms.layout(problem)
-    modelled = {
-        name: np.repeat(np.isin(np.arange(layouts[name].sites.size), at), _width(layouts[name]))
-        for name, at in scored(problem)
-    }
-    total = count(draws) if draws else _WITHOUT_PARAMETERS
+    """For each modelled value: its error, its error in sds, and whether each interval holds it."""
+    total, layouts, errors = one_per_draw(draws), terms.layout(problem), []
 
-    def batches(name: str, means: bool) -> Iterator[Array]:
+    def batches(name: str, kept: Array, means: bool) -> Iterator[Array]:
         for batch in replicate_batches(problem, draws, total, seed=seed, scaled=False, means=means):
-            yield batch[name][:, modelled[name]]
+            yield batch[name][:, kept]
 
-    return np.concatenate(
-        [
-            _errors_of(
-                laws(problem)[name],
-                np.ravel(layouts[name].observed)[kept],
-                partial(batches, name),
-                total,
-            )
-            for name, kept in modelled.items()
-        ]
-    )
+    for name, at in scored(problem):
+        law, layout = laws(problem)[name], layouts[name]
+        kept = np.repeat(np.isin(np.arange(layout.sites.size), at), _width(layout))
+        observed = np.ravel(layout.observed)[kept]
+        errors.append(_errors_of(law, observed, partial(batches, name, kept), total))
+    return np.concatenate(errors)
 
 
 def _errors_of(law: Law, observed: Array, batches: Batches, total: int) -> Array:
@@ -142,9 +129,8 @@ def _errors_of(law: Law, observed: Array, batches: Batches, total: int) -> Array
 
     mean, square, at_most, at_least = average(moments)
     sd = np.sqrt(np.maximum(square - mean**2, 0))
-    error = np.abs(
-        mean if centre is None else np.where(np.isfinite(centre), centre - observed, mean)
-    )
+    bias = mean if centre is None else np.where(np.isfinite(centre), centre - observed, mean)
+    error = np.abs(bias)
     with np.errstate(divide="ignore", invalid="ignore"):
         scaled = np.where(error == 0, 0, error / sd)
     tail = np.minimum(at_most, at_least)

@@ -15,7 +15,7 @@ from stanflow.comparison.cross_validation.observations import Observations
 from stanflow.findings import Finding, doubts, pareto_k_limit
 
 
-class _Explained:
+class _PrintsFindings:
     findings: Sequence[Finding]
 
     def __str__(self) -> str:
@@ -23,17 +23,59 @@ class _Explained:
 
 
 @dataclass(kw_only=True, repr=False)
-class Loo(_Explained, ELPDDataLOO):  # type: ignore[misc]
-    """Leave-one-out scores."""
+class Loo(_PrintsFindings, ELPDDataLOO):  # type: ignore[misc]
+    """The result of PSIS leave-one-out cross-validation: ArviZ's `ELPDData`, with findings.
+
+    Attributes
+    ----------
+    elpd, se : float
+        The expected log pointwise predictive density, and its standard error.
+    p : float
+        The effective number of parameters, p_loo.
+    elpd_i, p_loo_i : DataArray
+        Each observation's part of `elpd` and of `p`.
+    pareto_k : DataArray
+        Each observation's Pareto k. It is 0 where the score is exact or comes from a refit.
+    good_k : float
+        The largest Pareto k that is reliable with this number of draws.
+    log_jacobian : DataArray or None
+        What was added to each score because the model describes a transform of the outcome.
+    n_samples, n_data_points : int
+        The numbers of posterior draws and of observations.
+    warning : bool
+        Whether any finding puts the scores in doubt.
+    findings : tuple of Finding
+        How reliable the scores are, and any caveats on what they mean.
+    """
 
     findings: Sequence[Finding] = ()
 
 
 @dataclass(kw_only=True, repr=False)
-class KFold(_Explained, ELPDDataLOOKFold):  # type: ignore[misc]
-    """K-fold scores. `folds` numbers the fold of each observation from 1.
+class KFold(_PrintsFindings, ELPDDataLOOKFold):  # type: ignore[misc]
+    """The result of k-fold cross-validation: ArviZ's `ELPDData`, with findings.
 
-    If whole groups were left out, `groups` names each observation's, and `se` is over their totals.
+    Attributes
+    ----------
+    elpd, se : float
+        The expected log pointwise predictive density, and its standard error. If whole groups
+        were left out, the standard error is over the groups' totals.
+    p : float
+        The effective number of parameters.
+    elpd_i, p_kfold_i : DataArray
+        Each observation's part of `elpd` and of `p`.
+    n_folds : int
+        The number of folds.
+    folds : DataArray
+        Each observation's fold, numbered from 1.
+    groups : DataArray or None
+        Each observation's group, if whole groups were left out.
+    n_samples, n_data_points : int
+        The numbers of draws in the full fit and of observations.
+    warning : bool
+        Whether any finding puts the scores in doubt.
+    findings : tuple of Finding
+        Whether the refits passed their checks, and any caveats on what the scores mean.
     """
 
     findings: Sequence[Finding] = ()
@@ -51,12 +93,12 @@ def independent_scores(score: Loo | KFold) -> xr.DataArray:
 
 
 def standard_error(scores: Array) -> float:
-    """That of the sum of independent scores, or of their differences between two models."""
+    """The standard error of a sum of independent scores, or of their differences."""
     return float(array_stats.loo_summary(scores.ravel(), 0)[1])
 
 
 def rescored[T: (Loo, KFold)](score: T, pointwise: xr.DataArray) -> T:
-    """The result with these scores of its observations, and all that follows from them."""
+    """A copy of `score` with new pointwise scores, and their total and standard error."""
     result = copy(score)
     result.elpd_i = pointwise
     units = independent_scores(result).values
@@ -64,7 +106,7 @@ def rescored[T: (Loo, KFold)](score: T, pointwise: xr.DataArray) -> T:
     return result
 
 
-def summed(
+def elpd_fields(
     observations: Observations, elpd: Array, lppd: Array, draws: int, findings: Sequence[Finding]
 ) -> dict[str, Any]:
     """The fields that every `ELPDData` has, from each observation's score left out and left in."""

@@ -36,37 +36,38 @@ def kfold(
     observation. `settings` are the sampler's.
     """
     problem.require(problem.derivation.masked)
-    found = observations(problem, tree)
-    held = assign_folds(found, k, group_by, seed)
-    scores, folds = np.empty(found.size), np.empty(found.size, int)
+    observed = observations(problem, tree)
+    held = assign_folds(observed, k, group_by, seed)
+    scores, folds = np.empty(observed.size), np.empty(observed.size, int)
     for number, fold in enumerate(held, 1):
         folds[fold] = number
+    settings["seed"] = seed
     scores[np.concatenate(held)], findings = refit_log_scores(
-        found, tree, held, executor, settings | {"seed": seed}
+        observed, tree, held, executor, settings
     )
-    groups = None if group_by is None else found.labelled(_groups(found, group_by), "group")
+    groups = None if group_by is None else observed.labelled(_groups(observed, group_by), "group")
     if groups is not None:
         message = (
             f"Whole groups were left out, in {len(held)} folds. Each value is scored as one from a "
             "new group, and the standard error is over the groups' totals."
         )
         findings.append(Finding("kfold", Verdict.NOTE, message))
-    findings = [*distrust(problem, tree), *findings, *found.caveats()]
+    findings = [*distrust(problem, tree), *findings, *observed.caveats()]
     if warn:
         raise_warnings(findings)
     draws = parameters_of(problem, tree.children["posterior"])
-    lppd = log_scores(found, draws, np.arange(found.size))[:, 0]
+    lppd = log_scores(observed, draws, np.arange(observed.size))[:, 0]
     result = elpd.KFold(
-        **elpd.summed(found, scores, lppd, count(draws), findings),
+        **elpd.elpd_fields(observed, scores, lppd, count(draws), findings),
         n_folds=len(held),
-        p_kfold_i=found.labelled(lppd - scores, "p_kfold_i"),
-        folds=found.labelled(folds, "fold"),
+        p_kfold_i=observed.labelled(lppd - scores, "p_kfold_i"),
+        folds=observed.labelled(folds, "fold"),
         groups=groups,
     )
     return elpd.rescored(result, result.elpd_i)
 
 
-def assign_folds(found: Observations, k: int, group_by: Any, seed: int) -> list[Array]:
+def assign_folds(observed: Observations, k: int, group_by: Any, seed: int) -> list[Array]:
     """The observations in each fold. With fewer groups than `k`, each is a fold.
 
     Groups are numbered as they first appear, so models that code them differently get the same
@@ -74,9 +75,9 @@ def assign_folds(found: Observations, k: int, group_by: Any, seed: int) -> list[
     """
     if not isinstance(k, Integral) or k < 2:
         raise StanflowError(f"k must be a whole number of folds, at least 2, not {k!r}")
-    if group_by is None and k > found.size:
-        raise StanflowError(f"k = {k} folds cannot be made of {found.size} observations")
-    units = np.arange(found.size) if group_by is None else _groups(found, group_by)
+    if group_by is None and k > observed.size:
+        raise StanflowError(f"k = {k} folds cannot be made of {observed.size} observations")
+    units = np.arange(observed.size) if group_by is None else _groups(observed, group_by)
     groups = pd.factorize(units)[0]
     if groups.max() == 0:
         raise StanflowError("group_by gives one group: leaving it out would leave no data")
@@ -101,21 +102,21 @@ def group_values(problem: Problem, group_by: Any) -> Array:
     return np.asarray(labels)[values - 1] if labels else values
 
 
-def _groups(found: Observations, group_by: Any) -> Array:
+def _groups(observed: Observations, group_by: Any) -> Array:
     """The group of each observation."""
-    values = group_values(found.problem, group_by)
+    values = group_values(observed.problem, group_by)
     if (missing := np.asarray(pd.isna(values))).any():
         raise StanflowError(f"group_by has no value at position {np.argmax(missing) + 1}")
     if values.dtype == object:  # labels such as pairs, or of mixed types, cannot be sorted
         codes, labels = pd.factorize(values.ravel())
         values = np.array([str(label) for label in labels])[codes].reshape(values.shape)
     spread = {}
-    for name, _ in found.parts:
-        shape = found.shape(name)
+    for name, _ in observed.parts:
+        shape = observed.shape(name)
         if not values.ndim or shape[: values.ndim] != values.shape:
             raise StanflowError(
                 f"group_by has shape {values.shape}, but the observations of {name} have shape "
                 f"{shape}: give one value for each row that was fitted"
             )
         spread[name] = np.repeat(values, np.prod(shape[values.ndim :], dtype=int))
-    return found.gather(spread)
+    return observed.gather(spread)

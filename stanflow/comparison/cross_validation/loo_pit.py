@@ -1,31 +1,28 @@
-"""Where each observation falls in the prediction made without it.
+"""LOO-PIT: where each observation falls in the predictive distribution made without it.
 
-Under a right model these probabilities are uniform. Ties are broken at random, which makes that
+Under a correct model these probabilities are uniform. Ties are broken at random, which makes that
 true of counts too (Czado, Gneiting and Held 2009).
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from arviz_stats.base import array_stats
 from scipy.stats import binom
 
-from stanflow.arrays import Array, Draws, count, take
+from stanflow.arrays import Array, Draws, count
 from stanflow.comparison.cross_validation.observations import Observations
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.predictive.measures import has_order, measures_of
 from stanflow.predictive.observed import incomparable
-from stanflow.problem import Problem
+from stanflow.predictive.replicates.streaming import replicate_batches
 from stanflow.quantities.kinds import laws
-from stanflow.quantities.replicates import simulate
 
 FALSE_ALARMS = 0.003
 SMALL_DEPARTURE = 0.03
 FEWEST = 10
 FITTED_TAIL = 0.005
-_CELLS = 500_000
 
 
 @dataclass(frozen=True)
@@ -44,29 +41,10 @@ def curve(pit: Array) -> Curve:
     return Curve(grid, np.searchsorted(np.sort(pit), grid) / len(pit) - grid, lower, upper)
 
 
-def replicate_batches(
-    problem: Problem, draws: Draws, total: int, *, seed: int, scaled: bool, means: bool = False
-) -> Iterator[dict[str, Array]]:
-    """Each outcome's replicates, or `means`, as (draw, value): a few megabytes at a time."""
-    simulator = simulate.Simulator(problem, means=means)
-    seeds, start, step = np.random.default_rng(seed), 0, 20
-    while start < total:
-        rows = slice(start, min(start + step, total))
-        size = rows.stop - start
-        simulated = simulator.draw(
-            take(draws, rows), seed=int(seeds.integers(2**31)), scaled=scaled, count=size
-        )
-        if simulated.failed.any():
-            raise NotDerivableError(f"some draws could not be simulated: {simulated.error}")
-        batch = {name: value.reshape(size, -1) for name, value in simulated.values.items()}
-        yield batch
-        start, step = rows.stop, 1 + _CELLS // sum(value.shape[1] for value in batch.values())
-
-
 def checkable(observations: Observations) -> list[str]:
-    """The outcomes whose single values have a place among their replicates.
+    """The outcomes whose single values can be ranked among their replicates.
 
-    Those of a joint density have none, since a replicate is not drawn given the other values.
+    Those of a joint density cannot, since a replicate is not drawn given the other values.
     """
     return [
         name
@@ -87,22 +65,20 @@ def sides(observations: Observations, draws: Draws, *, seed: int) -> Array:
             "it needs single values that have an order and a density of their own, and are "
             "neither censored nor weighted"
         )
-    measures = {}
+    problem, measures = observations.problem, {}
     for name, at in observations.parts:
-        law, layout = laws(observations.problem)[name], observations.layouts[name]
+        law, layout = laws(problem)[name], observations.layouts[name]
         if name in names and len(at):
             values = layout.scaled if law.outcome.transform else layout.observed
             measures[name] = measures_of(law, values, at)
     signs = np.zeros((observations.size, count(draws)), np.int8)
     done = 0
-    for batch in replicate_batches(
-        observations.problem, draws, count(draws), seed=seed, scaled=True
-    ):
+    for batch in replicate_batches(problem, draws, count(draws), seed=seed, scaled=True):
         first, size = 0, len(batch[names[0]])
         for name, at in observations.parts:
-            if own := measures.get(name):
+            if measure := measures.get(name):
                 values = batch[name] if len(at) == batch[name].shape[1] else batch[name][:, at]
-                values, observed = own.plain(values), own.plain(own.data)
+                values, observed = measure.plain(values), measure.plain(measure.data)
                 side = (values > observed).view(np.int8) - (values < observed).view(np.int8)
                 signs[first : first + len(at), done : done + size] = side.T
             first += len(at)
@@ -117,9 +93,9 @@ def locate(signs: Array, weights: Array, rng: np.random.Generator) -> tuple[Arra
     """
     below = np.einsum("ij,ij->i", weights, signs < 0)
     above = np.einsum("ij,ij->i", weights, signs > 0)
-    own = np.einsum("ij,ij->i", weights, weights)
+    own_weight = np.einsum("ij,ij->i", weights, weights)
     tied = np.maximum(1 - below - above, 0)
-    pit = (below + rng.uniform(size=len(below)) * (tied + own)) / (1 + own)
+    pit = (below + rng.uniform(size=len(below)) * (tied + own_weight)) / (1 + own_weight)
     return np.clip(pit, 0, 1), np.minimum(below, above) + tied
 
 
@@ -134,30 +110,30 @@ def unexplained(signs: Array, tail: Array, rows: Array) -> Array:
 
 
 def judge(name: str, pit: Array, outcomes: int = 1) -> Finding:
-    """Whether the PIT values of one of several `outcomes` are uniform, and if not, how not."""
+    """Test the PIT values of one of several `outcomes` for uniformity, and name any departure."""
     if len(pit) < FEWEST:
         message = f"`{name}` has too few values to check its predictive intervals."
         return Finding("loo_pit", Verdict.NOTE, message)
     p_value = float(array_stats.uniformity_test(pit)[0])
     departure = float(np.abs(np.sort(pit) - (np.arange(len(pit)) + 0.5) / len(pit)).max())
-    half, most = (float(np.mean(np.abs(pit - 0.5) < width / 2)) for width in (0.5, 0.9))
-    numbers = {"p_value": p_value, "departure": departure, "within_50": half, "within_90": most}
-    held = f"50% and 90% intervals hold {half:.0%} and {most:.0%} of the left-out values"
+    in_50, in_90 = (float(np.mean(np.abs(pit - 0.5) < width / 2)) for width in (0.5, 0.9))
+    numbers = {"p_value": p_value, "departure": departure, "within_50": in_50, "within_90": in_90}
+    held = f"50% and 90% intervals hold {in_50:.0%} and {in_90:.0%} of the left-out values"
     if p_value >= FALSE_ALARMS / outcomes:
         message = f"Predictions of `{name}` show no miscalibration: {held}."
         return Finding("loo_pit", Verdict.PASS, message, numbers=numbers)
     if departure < SMALL_DEPARTURE:
         message = f"Predictions of `{name}` are slightly miscalibrated: {held}."
         return Finding("loo_pit", Verdict.NOTE, message, numbers=numbers)
-    fault, advice = _fault(half, most, float(np.mean(pit > 0.5)))
+    fault, advice = _fault(in_50, in_90, float(np.mean(pit > 0.5)))
     message = f"Predictions of `{name}` {fault}: {held}."
     return Finding("loo_pit", Verdict.WARNING, message, advice, numbers=numbers)
 
 
-def _fault(half: float, most: float, above: float) -> tuple[str, str]:
-    if half < 0.45 and most < 0.87:
+def _fault(in_50: float, in_90: float, above: float) -> tuple[str, str]:
+    if in_50 < 0.45 and in_90 < 0.87:
         return "are too narrow", "Try a distribution with more spread, or with heavier tails."
-    if half > 0.56 and abs(half - 0.5) > abs(above - 0.5):
+    if in_50 > 0.56 and abs(in_50 - 0.5) > abs(above - 0.5):
         return "are too wide for most values", (
             "A few far values may inflate the scale: try heavier tails, or a scale that varies."
         )

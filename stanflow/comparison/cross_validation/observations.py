@@ -1,6 +1,5 @@
 """The observations that cross-validation leaves out: their names, their terms and the caveats."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +10,12 @@ import xarray as xr
 
 from stanflow import wording
 from stanflow.arrays import Array, Draws, count, take
+from stanflow.binding import read_defaults
 from stanflow.derive.result import Outcome, Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
+from stanflow.language import walk
+from stanflow.language.tree import Expr
 from stanflow.predictive.observed import title_of
 from stanflow.problem import Problem
 from stanflow.quantities import terms
@@ -24,7 +26,7 @@ _BATCH_TERMS = 300_000  # few enough to stay in the processor's cache
 
 
 def scored(problem: Problem) -> list[tuple[str, Array]]:
-    """Each outcome, with the flat positions of its observations. A row of weight 0 is none."""
+    """Each outcome with the flat positions of its observations, leaving out rows of weight 0."""
     layouts = terms.layout(problem)
     return [
         (name, at[np.ravel(layouts[name].weight)[at] != 0])
@@ -55,9 +57,8 @@ class Observations:
     def columns(self) -> Array:
         """The position of each observation among all that have a term, of any weight."""
         parts = terms.observations(self.problem)
-        return np.flatnonzero(
-            np.concatenate([np.ravel(self.layouts[name].weight)[at] for name, at in parts])
-        )
+        weights = [np.ravel(self.layouts[name].weight)[at] for name, at in parts]
+        return np.flatnonzero(np.concatenate(weights))
 
     def masked(self, held: Array) -> tuple[str, dict[str, Any]]:
         """The program and data that leave out the observations `held`."""
@@ -88,10 +89,12 @@ class Observations:
 
     @cached_property
     def log_jacobian(self) -> Array:
-        """What makes each term a density of its outcome. The caveats name those that have none."""
-        return np.concatenate(
-            [self._jacobians.get(name, np.zeros(len(at))) for name, at in self.parts]
-        )
+        """What turns each term into a density of the untransformed outcome.
+
+        It is 0 for an outcome whose Jacobian cannot be derived, and the caveats say so.
+        """
+        each = [self._jacobians.get(name, np.zeros(len(at))) for name, at in self.parts]
+        return np.concatenate(each)
 
     def _blocks(self, draws: Draws, which: Array) -> Iterator[Array]:
         return terms.pointwise_blocks(self.problem, draws, size=_BLOCK, which=self.columns[which])
@@ -120,7 +123,7 @@ class Observations:
             yield np.hstack([flat[name].take(at, axis=1) for name, at in self.parts])
 
     def name(self, index: int) -> str:
-        """An observation as its owner knows it: "row 212 (Elisa, popularity 8)"."""
+        """An observation as the user knows it: "row 212 (Elisa, popularity 8)"."""
         for name, positions in self.parts:
             if index < len(positions):
                 return self._name(name, int(positions[index]))
@@ -128,7 +131,7 @@ class Observations:
         raise IndexError(index)
 
     def _name(self, name: str, position: int) -> str:
-        binding = self.problem.binding
+        binding, data = self.problem.binding, self.problem.data
         at = tuple(map(int, np.unravel_index(position, self.shape(name))))
         declaration = self.problem.declarations.get(name)
         axes = binding.axes(declaration) if declaration else ()
@@ -150,12 +153,9 @@ class Observations:
                 for axis, i in zip(axes, at, strict=False)
                 if axis in binding.labels
             ]
-        if name in self.problem.data and np.ndim(value := self._value(name, at)) == 0:
+        if name in data and np.ndim(value := np.asarray(data[name])[at]) == 0:
             details.append(f"{title_of(self.problem, name)} {value:.7g}")
         return f"{place} ({', '.join(details)})" if details else place
-
-    def _value(self, name: str, at: tuple[int, ...]) -> Array:
-        return np.asarray(np.asarray(self.problem.data[name])[at])
 
     def labelled(self, values: Array, title: str) -> xr.DataArray:
         """A value for each observation, on the outcome's own dimensions where it fills them."""
@@ -179,60 +179,55 @@ class Observations:
     def caveats(self) -> list[Finding]:
         """What a reader must know before calling these scores cross-validation."""
         return [
-            Finding("loo", verdict, message, **wording.at(outcome.span))
+            Finding("loo", Verdict.NOTE, message, **wording.at(outcome.span))
             for outcome in self.problem.outcomes
-            for verdict, message in self._caveats(outcome)
+            for message in self._caveats(outcome)
         ]
 
     def _scales_a_default(self, outcome: Outcome) -> bool:
-        """A library program's default priors are computed from the outcome before Stan sees it."""
-        binding = self.problem.binding
-        formulas = (binding.described[name].partition(" = ")[0] for name in binding.defaulted)
-        return any(re.search(rf"\(.*\b{outcome.name}\b", formula) for formula in formulas)
+        """Whether a library program's default prior was computed from the outcome.
 
-    def _caveats(self, outcome: Outcome) -> Iterator[tuple[Verdict, str]]:
+        That happens before Stan sees the data, so the program itself does not show it.
+        """
+        problem = self.problem
+        rules = read_defaults(problem.source, problem.program) if problem.binding.defaulted else {}
+        used = (rule for name, rule in rules.items() if name in problem.binding.defaulted)
+        return outcome.name in walk.names([rule for rule in used if isinstance(rule, Expr)])
+
+    def _caveats(self, outcome: Outcome) -> Iterator[str]:
         name = f"`{title_of(self.problem, outcome.name)}`"
         if "likelihood" in outcome.feeds:
             yield (
-                Verdict.NOTE,
                 f"This is a one-step-ahead conditional score, not cross-validation: a left-out "
-                f"value of {name} still enters the terms of others. Compare it only with its like.",
+                f"value of {name} still enters the terms of others. Compare it only with other "
+                "such scores."
             )
         if outcome.feeds & {"prior", "scale"} or self._scales_a_default(outcome):
-            yield (
-                Verdict.NOTE,
-                f"A prior is scaled by {name}; left-out values still count towards that scale.",
-            )
+            yield (f"A prior is scaled by {name}; left-out values still count towards that scale.")
         if outcome.weighted:
             yield (
-                Verdict.NOTE,
                 f"The likelihood of {name} is weighted: a row is left out with its whole weight, "
-                "and its score is that weighted term, not a log density.",
+                "and its score is that weighted term, not a log density."
             )
             layout = self.layouts[outcome.name]
             if idle := np.sum(layout.modelled & (layout.weight == 0)):
                 yield (
-                    Verdict.NOTE,
                     f"{name} has {wording.plural(int(idle), 'row')} of weight 0, left out of the "
-                    "scores and of their standard error.",
+                    "scores and of their standard error."
                 )
         if outcome.is_computed:
-            yield Verdict.NOTE, f"Scores are of {name}, not of the data that it is computed from."
+            yield f"Scores are of {name}, not of the data that it is computed from."
         yield from self._scale(outcome, name)
 
-    def _scale(self, outcome: Outcome, name: str) -> Iterator[tuple[Verdict, str]]:
-        """Whose densities the scores are, where the model describes a function of the outcome."""
+    def _scale(self, outcome: Outcome, name: str) -> Iterator[str]:
+        """Say which scale the scores are on, if the model describes a function of the outcome."""
         if outcome.name not in self._jacobians:
             yield (
-                Verdict.NOTE,
                 f"Scores are densities of {outcome.left_side}, not of {name}, since no Jacobian "
-                "can be derived. Do not set them against those of a model on another scale.",
+                "can be derived. Do not set them against those of a model on another scale."
             )
         elif self._jacobians[outcome.name].any():
-            yield (
-                Verdict.NOTE,
-                f"Scores are densities of {name}, with the Jacobian of {outcome.left_side}.",
-            )
+            yield (f"Scores are densities of {name}, with the Jacobian of {outcome.left_side}.")
 
 
 @dataclass(frozen=True)
@@ -253,9 +248,9 @@ class OwnObservations(Observations):
     def log_jacobian(self) -> Array:
         return np.zeros(self.size)
 
-    def _scale(self, outcome: Outcome, name: str) -> Iterator[tuple[Verdict, str]]:
+    def _scale(self, outcome: Outcome, name: str) -> Iterator[str]:
         if outcome.transform:
-            yield Verdict.NOTE, f"No Jacobian of {outcome.left_side} is added to your `log_lik`."
+            yield f"No Jacobian of {outcome.left_side} is added to your `log_lik`."
 
     def _blocks(self, draws: Draws, which: Array) -> Iterator[Array]:
         flat = self.values.reshape(len(self.values), -1)
@@ -266,39 +261,39 @@ class OwnObservations(Observations):
         return "one element of your own `log_lik`"
 
     def caveats(self) -> list[Finding]:
-        summed = self.values.reshape(len(self.values), -1).sum(axis=1)
+        return [self._verify(), *super().caveats()]
+
+    def _verify(self) -> Finding:
+        """Whether the user's `log_lik` sums to the log-likelihood of the model block."""
         start = "No pointwise log-likelihood can be derived, so your own `log_lik` is used."
         try:
             total = terms.totals(self.problem, self.draws).likelihood
         except NotDerivableError:
-            own = Finding("loo", Verdict.NOT_CHECKED, f"{start} It could not be checked.")
-        else:
-            own = Finding("loo", Verdict.NOTE, f"{start} It sums to the model's likelihood.")
-            if not np.allclose(summed, total, rtol=1e-5, atol=1e-5):
-                own = Finding(
-                    "loo",
-                    Verdict.WARNING,
-                    f"{start} It sums to {summed.mean():.6g}, and the model's likelihood is "
-                    f"{total.mean():.6g}.",
-                    "That is right only if each element is the density of one observation given "
-                    "all the others. Check its indexes.",
-                )
-        return [own, *super().caveats()]
+            return Finding("loo", Verdict.NOT_CHECKED, f"{start} It could not be checked.")
+        summed = self.values.reshape(len(self.values), -1).sum(axis=1)
+        if np.allclose(summed, total, rtol=1e-5, atol=1e-5):
+            return Finding("loo", Verdict.NOTE, f"{start} It sums to the model's likelihood.")
+        sums = f"It sums to {summed.mean():.6g}, and the model's likelihood is {total.mean():.6g}."
+        advice = (
+            "That is right only if each element is the density of one observation given "
+            "all the others. Check its indexes."
+        )
+        return Finding("loo", Verdict.WARNING, f"{start} {sums}", advice)
 
 
 def observations(problem: Problem, tree: xr.DataTree) -> Observations:
     """The derived observations, or failing that those of the user's own `log_lik`."""
     posterior = tree["posterior"].to_dataset()
     if isinstance(problem.derivation.pointwise, Refusal) and "log_lik" in posterior.data_vars:
-        own = posterior["log_lik"].values
-        draws = parameters_of(problem, posterior)
-        found: Observations = OwnObservations(problem, own.reshape(-1, *own.shape[2:]), draws)
+        log_lik = posterior["log_lik"].values
+        values, draws = log_lik.reshape(-1, *log_lik.shape[2:]), parameters_of(problem, posterior)
+        result: Observations = OwnObservations(problem, values, draws)
     else:
         problem.require(problem.derivation.pointwise)
-        found = Observations(problem)
-    if found.size < 2:
+        result = Observations(problem)
+    if result.size < 2:
         raise NotDerivableError(
             "cannot cross-validate fewer than two observations: compare such models with "
             "`stanflow.bayes_factor`."
         )
-    return found
+    return result

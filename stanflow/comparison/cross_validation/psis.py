@@ -43,10 +43,11 @@ class LeftOut:
 
 
 def leave_out(log_lik: Array, r_eff: float, *, smoothed: float = 1) -> tuple[LeftOut, Array]:
-    """The estimates, and the normalised weights, from finite log-likelihoods.
+    """The estimates and the normalised weights, from finite log-likelihoods.
 
-    Fitting a tail costs thirty times as much as the rest. It is done for the share `smoothed`
-    of the block whose weights are least even, and wherever else they are uneven.
+    Fitting a Pareto tail costs thirty times as much as the rest. It is done for every observation
+    whose weights are uneven, and for the share `smoothed` of the block whose weights are least
+    even.
     """
     lowest, highest = log_lik.min(axis=1), log_lik.max(axis=1)
     weights = np.exp(lowest[:, None] - log_lik)

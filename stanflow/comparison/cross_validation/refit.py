@@ -36,12 +36,13 @@ class _Refit:
     fault: str
 
 
-def log_scores(found: Observations, draws: Draws, held: Array) -> Array:
-    """For each observation in `held`, which is sorted: its log predictive density, and the
-    effective number of draws that this mean rests on.
+def log_scores(observed: Observations, draws: Draws, held: Array) -> Array:
+    """Two columns for the sorted observations `held`: the log predictive density, and its ESS.
+
+    The ESS is the effective number of draws behind the mean of the density.
     """
     scores = []
-    for block in found.log_lik(draws, held):
+    for block in observed.log_lik(draws, held):
         mean = log_mean_exp(block)
         share = np.exp(2 * mean - log_mean_exp(2 * block))
         scores.append(np.column_stack([mean, share * (block.shape[1] if draws else np.inf)]))
@@ -49,31 +50,28 @@ def log_scores(found: Observations, draws: Draws, held: Array) -> Array:
 
 
 def refit_log_scores(
-    found: Observations,
+    observed: Observations,
     tree: xr.DataTree,
     held_out: Sequence[Array],
     executor: Executor | None,
     settings: Mapping[str, Any],
 ) -> tuple[Array, list[Finding]]:
     """Each left-out observation's log score, with a finding if some rest on very few draws."""
-    values, findings = refit_scores(found, tree, held_out, executor, settings, log_scores)
+    values, findings = refit_scores(observed, tree, held_out, executor, settings, log_scores)
     rough = np.sort(np.concatenate(held_out)[values[:, 1] < _FEWEST_EFFECTIVE])
     if rough.size:
-        findings.append(
-            Finding(
-                "refit",
-                Verdict.WARNING if rough.size > _ROUGH_SHARE * found.size else Verdict.NOTE,
-                f"The score of {_named(found, rough)} rests on under {_FEWEST_EFFECTIVE} draws "
-                "of its refit, so it is noisy and tends to be too low.",
-                "More `draws` help.",
-                numbers={"rough": int(rough.size)},
-            )
+        verdict = Verdict.WARNING if rough.size > _ROUGH_SHARE * observed.size else Verdict.NOTE
+        message = (
+            f"The score of {_named(observed, rough)} rests on under {_FEWEST_EFFECTIVE} draws "
+            "of its refit, so it is noisy and tends to be too low."
         )
+        numbers = {"rough": int(rough.size)}
+        findings.append(Finding("refit", verdict, message, "More `draws` help.", numbers=numbers))
     return values[:, 0], findings
 
 
 def refit_scores(
-    found: Observations,
+    observed: Observations,
     tree: xr.DataTree,
     held_out: Sequence[Array],
     executor: Executor | None,
@@ -84,15 +82,14 @@ def refit_scores(
 
     Refits use NUTS, with the settings of the fit in `tree` unless `settings` say otherwise.
     """
-    problem = found.problem
+    problem = observed.problem
     code = problem.require(problem.derivation.masked)
     earlier = info_of(tree).get("settings", {}) if tree.attrs["method"] == "nuts" else {}
     chosen = {name: earlier[name] for name in _INHERITED if name in earlier}
     chosen |= registry.checked("nuts", **settings)
     progress = chosen.pop("progress", None)
-    seeds = np.random.default_rng(chosen.pop("seed", DEFAULT_SEED)).integers(
-        2**30, size=len(held_out)
-    )
+    rng = np.random.default_rng(chosen.pop("seed", DEFAULT_SEED))
+    seeds = rng.integers(2**30, size=len(held_out))
     if executor is None:
         engines.prepare(code, problem.engine)
     refits = run_all(
@@ -102,7 +99,7 @@ def refit_scores(
         progress=progress,
         description="Refitting",
     )
-    return np.concatenate([refit.values for refit in refits]), [_judge(found, held_out, refits)]
+    return np.concatenate([refit.values for refit in refits]), [_judge(observed, held_out, refits)]
 
 
 def _refit(
@@ -110,10 +107,10 @@ def _refit(
 ) -> _Refit:
     """One refit; if its computation fails, a second with smaller steps and twice the draws."""
     held, seed = task[0], problem.refit_seed(task[1])
-    found = Observations(problem)
+    observed = Observations(problem)
     if not problem.program.parameters:
-        return _Refit(score(found, {}, held), "")
-    code, data = found.masked(held)
+        return _Refit(score(observed, {}, held), "")
+    code, data = observed.masked(held)
     source = Source.from_code(code, "<refit>")
     masked = replace(problem, source=source, binding=problem.binding.with_data(**data))
     careful = {
@@ -124,19 +121,19 @@ def _refit(
         try:
             tree = registry.run(masked, "nuts", seed=seed, progress=False, **attempt)
         except EngineError as error:
-            raise EngineError(f"the fit without {_named(found, held)} failed: {error}") from None
+            raise EngineError(f"the fit without {_named(observed, held)} failed: {error}") from None
         if not (fault := fault_of(problem, tree)):
             break
-    values = score(found, parameters_of(problem, tree.children["posterior"]), held)
+    values = score(observed, parameters_of(problem, tree.children["posterior"]), held)
     return _Refit(values, fault.message if fault else "")
 
 
-def _named(found: Observations, held: Array) -> str:
+def _named(observed: Observations, held: Array) -> str:
     others = f" and {len(held) - 1:,} more" if len(held) > 1 else ""
-    return found.name(int(held[0])) + others
+    return observed.name(int(held[0])) + others
 
 
-def _judge(found: Observations, held_out: Sequence[Array], refits: Sequence[_Refit]) -> Finding:
+def _judge(observed: Observations, held_out: Sequence[Array], refits: Sequence[_Refit]) -> Finding:
     failed = [(held, refit) for held, refit in zip(held_out, refits, strict=True) if refit.fault]
     numbers = {"refits": len(refits), "failed": len(failed)}
     if not failed:
@@ -147,7 +144,7 @@ def _judge(found: Observations, held_out: Sequence[Array], refits: Sequence[_Ref
         "refit",
         Verdict.FAIL,
         f"{len(failed)} of {len(refits)} refits failed their checks, so these scores cannot be "
-        f"trusted. Without {_named(found, held)}: {refit.fault}",
+        f"trusted. Without {_named(observed, held)}: {refit.fault}",
         "Pass more `draws` or a higher `adapt_delta`, and give a proper prior to any parameter "
         "that only the left-out rows inform.",
         numbers=numbers,

@@ -15,24 +15,24 @@ _KEPT_TERMS = 4_000_000
 
 
 def leave_out(
-    found: Observations, draws: Draws, r_eff: float, rough: psis.LeftOut, *, smoothed: int
+    observed: Observations, draws: Draws, r_eff: float, rough: psis.LeftOut, *, smoothed: int
 ) -> psis.LeftOut:
-    """`psis.leave_out` of all observations, with about `smoothed` tails fitted beside the uneven.
+    """`psis.leave_out` of all observations, smoothing the uneven and about `smoothed` others.
 
     `rough` comes from some of the draws. It only guesses whose terms will be wanted: where it
     guesses wrong, they are computed a second time.
     """
     likely = np.sort(_least_even(rough.unevenness, _KEPT_TERMS // count(draws)))
-    left, terms = _unsmoothed(found, draws, rough.lppd, likely)
-    wanted = ~((left.unevenness < psis.EVEN) & np.isfinite(left.elpd + left.lppd))
-    wanted[likely[_least_even(left.unevenness[likely], smoothed)]] = True
+    estimates, terms = _unsmoothed(observed, draws, rough.lppd, likely)
+    wanted = ~((estimates.unevenness < psis.EVEN) & np.isfinite(estimates.elpd + estimates.lppd))
+    wanted[likely[_least_even(estimates.unevenness[likely], smoothed)]] = True
     kept = wanted[likely] & np.isfinite(terms).all(axis=1)
-    left.update(likely[kept], psis.leave_out(terms[kept], r_eff)[0])
+    estimates.update(likely[kept], psis.leave_out(terms[kept], r_eff)[0])
     wanted[likely[kept]] = False
     if (others := np.flatnonzero(wanted)).size:
-        blocks = (psis.leave_out(block, r_eff)[0] for block in found.log_lik(draws, others))
-        left.update(others, psis.LeftOut.join(blocks))
-    return left
+        blocks = (psis.leave_out(block, r_eff)[0] for block in observed.log_lik(draws, others))
+        estimates.update(others, psis.LeftOut.join(blocks))
+    return estimates
 
 
 def _least_even(unevenness: Array, most: int) -> Array:
@@ -41,7 +41,7 @@ def _least_even(unevenness: Array, most: int) -> Array:
 
 @np.errstate(all="ignore")
 def _unsmoothed(
-    found: Observations, draws: Draws, typical: Array, kept: Array
+    observed: Observations, draws: Draws, typical: Array, kept: Array
 ) -> tuple[psis.LeftOut, Array]:
     """The estimates from raw weights, and the terms of the observations `kept`.
 
@@ -50,12 +50,12 @@ def _unsmoothed(
     """
     total, done = count(draws), 0
     terms = np.empty((len(kept), total))
-    largest, weight, likelihood = np.zeros((3, found.size))
-    for batch in found.log_lik_by_draw(draws):
+    largest, weight, likelihood = np.zeros((3, observed.size))
+    for batch in observed.log_lik_by_draw(draws):
         terms[:, done : (done := done + len(batch))] = batch[:, kept].T
         weights = np.exp(np.subtract(typical, batch, out=batch), out=batch)
         np.maximum(largest, weights.max(axis=0), out=largest)
         weight += weights.sum(axis=0)
         likelihood += np.reciprocal(weights, out=weights).sum(axis=0)
     elpd, lppd = typical - np.log(weight / total), typical + np.log(likelihood / total)
-    return psis.LeftOut(elpd, lppd, np.full(found.size, np.nan), total * largest / weight), terms
+    return psis.LeftOut(elpd, lppd, np.full(observed.size, np.nan), total * largest / weight), terms

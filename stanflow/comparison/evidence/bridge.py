@@ -33,12 +33,12 @@ def bridge(
 ) -> Integral:
     """Integrate exp(`log_density`) over all of R^d, given (chain, draw, d) draws of that density.
 
-    The first half of each chain shapes a normal proposal and only the second half is weighed
-    against it: draws that did both would bias the estimate and hide its error.
+    A normal proposal is fitted to the first half of each chain, and only the second half enters the
+    estimate. Draws that did both would bias the estimate and hide its error.
     """
     chains, length, size = draws.shape
-    shaping, weighed = draws[:, : length // 2].reshape(-1, size), draws[:, length // 2 :]
-    centre, factor = _normal_fit(shaping)
+    first_half, second_half = draws[:, : length // 2].reshape(-1, size), draws[:, length // 2 :]
+    centre, factor = _normal_fit(first_half)
     log_scale = np.log(np.diag(factor)).sum() + size / 2 * math.log(2 * math.pi)
 
     def log_ratios(points: Array, standard: Array) -> Array:
@@ -46,7 +46,7 @@ def bridge(
         symmetrised = np.logaddexp(*np.where(np.isnan(both), -np.inf, both)) - math.log(2)
         return np.asarray(symmetrised + 0.5 * np.square(standard).sum(axis=1) + log_scale)
 
-    points = weighed.reshape(-1, size)
+    points = second_half.reshape(-1, size)
     at_draws = log_ratios(points, solve_triangular(factor, (points - centre).T, lower=True).T)
     standard = rng.standard_normal((max(len(points), _FEWEST_PROPOSALS), size))
     at_proposals = log_ratios(centre + standard @ factor.T, standard)
@@ -56,7 +56,7 @@ def bridge(
 
 
 def _normal_fit(points: Array) -> tuple[Array, Array]:
-    """The mean and a Cholesky factor, with correlations shrunk as far as they are noise."""
+    """The mean and a Cholesky factor, with the correlations shrunk by cross-validation."""
     centre, spread = points.mean(axis=0), points.std(axis=0)
     spread = np.where(spread > 0, spread, 1.0)
     standard = (points - centre) / spread
@@ -84,10 +84,8 @@ def _solve(at_draws: Array, at_proposals: Array) -> tuple[float, float]:
 
     reach = max(np.abs(at_draws).max(), abs(at_proposals.max())) + 100
     root = brentq(imbalance, -reach, reach, xtol=1e-10, maxiter=1000)
-    proposed, drawn = (
-        _relative(log_expit(at_proposals - root)),
-        _relative(log_expit(root - at_draws)),
-    )
+    proposed = _relative(log_expit(at_proposals - root))
+    drawn = _relative(log_expit(root - at_draws))
     variance = proposed.var(ddof=1) / proposed.size + drawn.var(ddof=1) / _effective(drawn)
     return middle + root, math.sqrt(variance)
 

@@ -16,7 +16,7 @@ from stanflow.diagnostics.methods import is_chain
 from stanflow.engines import Evaluator
 from stanflow.engines.columns import to_json
 from stanflow.errors import NotDerivableError
-from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict
+from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict, doubts
 from stanflow.inference import registry
 from stanflow.language.tree import Type
 from stanflow.language.walk import find
@@ -36,7 +36,10 @@ _OWN_MEASURE = ("unit_vector", "sum_to_zero_vector", "sum_to_zero_matrix")
 
 
 def prior_integral(problem: Problem, *, mcse: float, max_draws: int, seed: int) -> Integral:
-    """Z(prior): the mass that the declarations leave, or else bridged. Refuses if improper."""
+    """Z(prior): the prior's mass within the declared bounds, or else a bridge sampling estimate.
+
+    An improper prior is refused.
+    """
     if not problem.program.parameters:
         return Integral(float(terms.totals(problem, {}).prior.sum()), 0.0)
     own_measure = any(t.name in _OWN_MEASURE for t in find(Type, problem.program.parameters))
@@ -52,7 +55,7 @@ def prior_integral(problem: Problem, *, mcse: float, max_draws: int, seed: int) 
             evaluator = problem.evaluator(problem.derivation.prior_only)
             integral = _bridged(problem, evaluator, prior.values, 1, seed, likelihood=False)
         size = sum(value[0].size for value in prior.values.values())
-        draws, before = _more(draws, integral.mcse / mcse, max_draws, size), draws
+        draws, before = _draws_needed(draws, integral.mcse / mcse, max_draws, size), draws
         if draws == before:
             break
     return integral
@@ -71,43 +74,42 @@ def require_trusted(prior: PriorDraws, purpose: str) -> None:
 def posterior_integral(
     problem: Problem, tree: xr.DataTree, *, mcse: float, max_draws: int, seed: int
 ) -> tuple[Integral, list[Finding]]:
-    """Z(prior x likelihood), from the fit's draws if they serve and otherwise from new ones."""
+    """Z(prior x likelihood), from the fit's draws if they are good enough, or else new ones."""
     evaluator = problem.evaluator()
     if evaluator.size == 0:
         totals = terms.totals(problem, {})
         return Integral(float(totals.prior.sum() + totals.likelihood.sum()), 0.0), []
     info = info_of(tree)
     if info.get("log_integral_error", math.inf) <= mcse and diagnose(problem, tree).ok:
-        points = evaluator.unconstrain(parameters_of(problem, tree["posterior"].to_dataset()))
-        constant = _dropped(problem, evaluator, points, likelihood=True)
-        note = Finding(
-            "evidence", Verdict.NOTE, "It is a sum over the grid, with the grid's error."
-        )
+        points = evaluator.unconstrain(parameters_of(problem, tree.children["posterior"]))
+        constant = _constants(problem, evaluator, points, likelihood=True)
+        message = "It is a sum over the grid, with the grid's error."
+        note = Finding("evidence", Verdict.NOTE, message)
         return Integral(info["log_integral"] + constant, info["log_integral_error"]), [note]
     notes = []
-    draws, care = _FIRST_DRAWS, 0
+    draws, level = _FIRST_DRAWS, 0
     reason = "" if is_chain(tree) else f"Draws by {tree.attrs['method']} are not exact enough"
     for attempt in range(_ROUNDS + 1):
         if attempt or reason:
-            tree = _refit(problem, tree, draws, care=care, seed=_seed(seed, attempt))
+            tree = _refit(problem, tree, draws, level=level, seed=_seed(seed, attempt))
         chains = tree["posterior"].sizes["chain"]
         draws = chains * tree["posterior"].sizes["draw"]
         diagnosis = diagnose(problem, tree)
         if not diagnosis.ok:
-            if care == len(_ADAPT_DELTAS) - 1 or attempt == _ROUNDS:
+            if level == len(_ADAPT_DELTAS) - 1 or attempt == _ROUNDS:
                 raise NotDerivableError(
                     "the evidence needs sound draws, and a longer, more careful NUTS run failed "
                     f"its checks too: {_complaints(diagnosis.findings)} "
                     "Follow the advice of fit.diagnose() first."
                 )
             reason = reason or "The draws failed their checks"
-            if not care:
+            if not level:
                 draws = max(min(2 * draws, max_draws), 4 * _FIRST_DRAWS)
-            care += 1
+            level += 1
             continue
-        values = parameters_of(problem, tree["posterior"].to_dataset())
+        values = parameters_of(problem, tree.children["posterior"])
         integral = _bridged(problem, evaluator, values, chains, seed, likelihood=True)
-        draws, before = _more(draws, integral.mcse / mcse, max_draws, evaluator.size), draws
+        draws, before = _draws_needed(draws, integral.mcse / mcse, max_draws, evaluator.size), draws
         if draws == before:
             break
         reason = reason or f"The fit's {before:,} draws left an error of {integral.mcse:.2g}"
@@ -122,8 +124,8 @@ def draws_that_fit(size: int) -> int:
     return _MOST_NUMBERS // max(size, 1)
 
 
-def _more(draws: int, excess: float, max_draws: int, size: int) -> int:
-    """The draws that should divide an error by `excess`; `draws` again if there is no gain."""
+def _draws_needed(draws: int, excess: float, max_draws: int, size: int) -> int:
+    """How many draws should divide the error by `excess`, or `draws` if little would be gained."""
     if excess <= 1:
         return draws
     most = min(max_draws, draws_that_fit(size))
@@ -131,22 +133,26 @@ def _more(draws: int, excess: float, max_draws: int, size: int) -> int:
     return wanted if wanted > 1.2 * draws else draws
 
 
-def _refit(problem: Problem, tree: xr.DataTree, draws: int, *, care: int, seed: int) -> xr.DataTree:
-    """NUTS again, with chains that start at the fit's draws, so that no mode it found is lost."""
-    posterior = tree["posterior"].to_dataset()
+def _refit(
+    problem: Problem, tree: xr.DataTree, draws: int, *, level: int, seed: int
+) -> xr.DataTree:
+    """NUTS again, with chains that start at the fit's draws, so that no mode it found is lost.
+
+    A higher `level` raises `adapt_delta`.
+    """
+    posterior = tree.children["posterior"]
     earlier = info_of(tree).get("settings", {}) if tree.attrs["method"] == "nuts" else {}
     settings = {name: earlier.get(name) for name in ("adapt_delta", "max_treedepth")}
-    if least := _ADAPT_DELTAS[care]:
+    if least := _ADAPT_DELTAS[level]:
         settings["adapt_delta"] = max(settings["adapt_delta"] or 0, least)
     values = parameters_of(problem, posterior)
     known = posterior.sizes["chain"] if is_chain(tree) else 2 * _CHAINS
     last = take(values, np.arange(1, known + 1) * count(values) // known - 1)
     evaluator = problem.evaluator()
+    finite = np.isfinite(evaluator.log_densities(evaluator.unconstrain(last)))
     inits = [  # a chain that stuck where its density overflows starts afresh
         {name: value[row] for name, value in last.items() if "." not in name and usable}
-        for row, usable in enumerate(
-            np.isfinite(evaluator.log_densities(evaluator.unconstrain(last)))
-        )
+        for row, usable in enumerate(finite)
     ]
     inits += [{}] * (_CHAINS - known if is_chain(tree) else _CHAINS)
     settings |= {"inits": inits, "chains": len(inits), "draws": math.ceil(draws / len(inits))}
@@ -162,6 +168,7 @@ def _bridged(
     *,
     likelihood: bool,
 ) -> Integral:
+    """Bridge sampling on the unconstrained scale, with the constants that Stan drops put back."""
     points = evaluator.unconstrain(values)
     if lost := int((~np.isfinite(points)).any(axis=1).sum()):
         raise NotDerivableError(
@@ -172,9 +179,9 @@ def _bridged(
     # Two fits with the same seed must not share their proposals.
     rng = np.random.default_rng([seed, zlib.crc32(points.tobytes())])
     _restore_radii(problem, evaluator, values, points, rng)
-    constant = _dropped(problem, evaluator, points, likelihood=likelihood)
-    found = bridge(evaluator.log_densities, points.reshape(chains, -1, evaluator.size), rng)
-    return replace(found, log_value=found.log_value + constant)
+    constant = _constants(problem, evaluator, points, likelihood=likelihood)
+    integral = bridge(evaluator.log_densities, points.reshape(chains, -1, evaluator.size), rng)
+    return replace(integral, log_value=integral.log_value + constant)
 
 
 def _restore_radii(
@@ -196,7 +203,7 @@ def _restore_radii(
         points[:, columns] *= np.repeat(radii, length, axis=1)
 
 
-def _dropped(problem: Problem, evaluator: Evaluator, points: Array, *, likelihood: bool) -> float:
+def _constants(problem: Problem, evaluator: Evaluator, points: Array, *, likelihood: bool) -> float:
     """The constants that Stan drops from the evaluator's log density.
 
     Every draw is tried, since a branch that few of them take may drop other constants.
@@ -216,8 +223,7 @@ def _dropped(problem: Problem, evaluator: Evaluator, points: Array, *, likelihoo
 
 
 def _complaints(findings: Iterable[Finding]) -> str:
-    grave = Verdict.NOT_CHECKED.severity
-    return " ".join(f.message for f in findings if f.verdict.severity >= grave)
+    return " ".join(finding.message for finding in doubts(findings))
 
 
 def _seed(*entropy: int) -> int:

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
-from stanflow.comparison.comparable import require_comparable
+from stanflow.comparison.comparable import JACOBIAN_REMEDY, require_comparable
 from stanflow.comparison.evidence.integrals import (
     draws_that_fit,
     posterior_integral,
@@ -34,10 +34,20 @@ LARGEST_MCSE = 0.2
 
 @dataclass(frozen=True, repr=False)
 class Evidence:
-    """The log marginal likelihood, and its Monte Carlo standard error on the same scale.
+    """A model's log marginal likelihood.
 
-    `draws` counts the posterior draws behind it, and `log_prior_mass` is the log Z(prior) that
-    was divided out.
+    Attributes
+    ----------
+    log_value : float
+        The log marginal likelihood.
+    mcse : float
+        The Monte Carlo standard error of `log_value`, which is 0 if that is exact.
+    draws : int
+        The number of posterior draws behind the estimate.
+    log_prior_mass : float
+        The log of the prior's normalising constant, which was divided out.
+    findings : tuple of Finding
+        Notes on how the estimate was made, and on what it means.
     """
 
     log_value: float
@@ -47,14 +57,29 @@ class Evidence:
     findings: tuple[Finding, ...] = ()
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [f"Log evidence {_with_error(self.log_value, self.mcse)}.", *map(str, self.findings)]
-        )
+        heading = f"Log evidence {_with_error(self.log_value, self.mcse)}."
+        return "\n".join([heading, *map(str, self.findings)])
 
 
 @dataclass(frozen=True, repr=False)
 class BayesFactor:
-    """The evidence for the first model over the second. `mcse` is that of `log_value`."""
+    """The evidence for the first of two models over the second.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The names of the two models.
+    evidences : tuple of Evidence
+        Their marginal likelihoods, as densities of the same values.
+    value, log_value : float
+        The Bayes factor, and its logarithm.
+    mcse : float
+        The Monte Carlo standard error of `log_value`.
+    strength : str
+        "negligible", "positive", "strong" or "very strong", for whichever model is ahead.
+    words : str
+        The result in a sentence, which allows for the Monte Carlo error.
+    """
 
     names: tuple[str, str]
     evidences: tuple[Evidence, Evidence]
@@ -87,11 +112,8 @@ class BayesFactor:
         return f"The data favour {ahead} over {behind} by {_exp(size)} to 1: {strength} evidence."
 
     def __repr__(self) -> str:
-        lines = [
-            f"Bayes factor {_exp(self.log_value)}; its log is "
-            f"{_with_error(self.log_value, self.mcse)}.",
-            self.words,
-        ]
+        logarithm = _with_error(self.log_value, self.mcse)
+        lines = [f"Bayes factor {_exp(self.log_value)}; its log is {logarithm}.", self.words]
         for name, each in zip(self.names, self.evidences, strict=True):
             lines += [f"{name}, {finding}" for finding in each.findings]
         return "\n".join(lines)
@@ -114,17 +136,17 @@ def evidence(
     jacobian = _outcome_jacobian(problem)
     mcse, max_draws = min(mcse, LARGEST_MCSE), int(max_draws)
     prior = prior_integral(problem, mcse=mcse / 2, max_draws=max_draws, seed=seed)
-    left = math.sqrt(mcse**2 - min(prior.mcse, mcse / 2) ** 2)
-    joint, notes = posterior_integral(problem, tree, mcse=left, max_draws=max_draws, seed=seed)
+    remaining = math.sqrt(mcse**2 - min(prior.mcse, mcse / 2) ** 2)
+    joint, notes = posterior_integral(problem, tree, mcse=remaining, max_draws=max_draws, seed=seed)
     log_value = joint.log_value - prior.log_value + jacobian
     error = math.hypot(joint.mcse, prior.mcse)
-    more = "Raise `max_draws`"
+    remedy = "Raise `max_draws`"
     if (most := draws_that_fit(problem.evaluator().size)) <= max_draws and error > mcse:
-        more = f"Fit with more than the {most:,} draws that are made of so large a model"
+        remedy = f"Fit with more than the {most:,} draws that are made of so large a model"
     if not error <= LARGEST_MCSE:
         raise NotDerivableError(
             f"the evidence cannot be estimated: after {joint.draws:,} draws its Monte Carlo error "
-            f"is {error:.2g}, too large to be believed. {more}, make the posterior more "
+            f"is {error:.2g}, too large to be believed. {remedy}, make the posterior more "
             "nearly normal (non-centre group effects), or compare by sf.compare instead."
         )
     if math.isnan(log_value):
@@ -133,7 +155,7 @@ def evidence(
         )
     if error > mcse:
         message = f"The Monte Carlo error is {error:.2g}, above the {mcse:.2g} aimed for."
-        notes.append(Finding("evidence", Verdict.NOTE, message, f"{more} to lower it."))
+        notes.append(Finding("evidence", Verdict.NOTE, message, f"{remedy} to lower it."))
     return Evidence(log_value, error, joint.draws, prior.log_value, (*notes, *findings))
 
 
@@ -202,7 +224,7 @@ def _screen(problem: Problem) -> list[Finding]:
     problem.require(problem.derivation.totals)
     if refusal := problem.derivation.unnormalised:
         raise problem.error(replace(refusal, reason=f"no evidence: {refusal.reason}."))
-    own = {f.name[:-5] for f in problem.program.functions if f.name.endswith(("_lpdf", "_lpmf"))}
+    custom = {f.name[:-5] for f in problem.program.functions if f.name.endswith(("_lpdf", "_lpmf"))}
     notes = []
     for outcome in problem.outcomes:
         name = outcome.name
@@ -214,7 +236,7 @@ def _screen(problem: Problem) -> list[Finding]:
             reason = f"no evidence: '{name}' sets a parameter's bounds, so the prior is not known."
             remedy = "declare the parameter with bounds that hold before the data are seen"
             raise problem.error(Refusal(outcome.span, reason, remedy))
-        if own & set(outcome.families) and outcome.unit_rank:
+        if custom & set(outcome.families) and outcome.unit_rank:
             reason = f"no evidence: cannot check that the density of '{name}' keeps its constants."
             remedy = "write it for one value at a time, or build it of Stan's own densities"
             raise problem.error(Refusal(outcome.span, reason, remedy))
@@ -237,11 +259,7 @@ def _outcome_jacobian(problem: Problem) -> float:
     for outcome in problem.outcomes:
         if not np.isfinite(layouts[outcome.name].log_jacobian).all():
             reason = f"no evidence: the Jacobian of {outcome.left_side} cannot be derived."
-            remedy = (
-                "use a transform that is monotone and takes one value at a time, or pass in the "
-                "transformed values as data"
-            )
-            raise problem.error(Refusal(outcome.span, reason, remedy))
+            raise problem.error(Refusal(outcome.span, reason, JACOBIAN_REMEDY))
     return sum(float(np.sum(each.log_jacobian)) for each in layouts.values())
 
 

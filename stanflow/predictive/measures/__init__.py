@@ -5,11 +5,11 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.predictive.measures.amounts import Binary, Counts, Fractions, Successes
 from stanflow.predictive.measures.angles import Angles
-from stanflow.predictive.measures.base import Measures, Statistic
+from stanflow.predictive.measures.base import Measures
 from stanflow.predictive.measures.categories import Composition, Nominal, Ordinal
 from stanflow.quantities.kinds import Kind, Law
 
-__all__ = ["Measures", "Statistic", "has_order", "measures_of"]
+__all__ = ["Measures", "has_order", "measures_of"]
 
 _MEASURES: dict[Kind, type[Measures]] = {
     Kind.CONTINUOUS: Measures,
@@ -25,11 +25,12 @@ _MEASURES: dict[Kind, type[Measures]] = {
 
 
 def has_order(law: Law) -> bool:
+    """Whether the outcome's values can be ranked among their replicates."""
     return _MEASURES[law.kind].has_order
 
 
 def measures_of(law: Law, values: Array, kept: Array) -> Measures:
-    """The measures of the values at the flat places `kept`, which are on the law's own scale."""
+    """The measures of the values at the flat indices `kept`. They must be on the law's scale."""
     data = np.asarray(values, float).ravel()[kept]
     data = data.reshape(-1, len(law.labels)) if law.kind == Kind.COMPOSITION else data
     return _MEASURES[law.kind](law, data, 1.0 if law.trials is None else law.trials.ravel()[kept])

@@ -1,6 +1,5 @@
-"""Counts, fractions, successes and binary outcomes."""
+"""The measures of counts, fractions, binomial successes and binary outcomes."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar
 
@@ -8,14 +7,16 @@ import numpy as np
 from scipy.special import logit
 
 from stanflow.arrays import Array
-from stanflow.predictive.measures.base import PLAIN, Average, Measures, Statistic
-from stanflow.predictive.replicates.streaming import STATISTICS
+from stanflow.predictive.measures.base import Average, Measures
+from stanflow.predictive.statistics import BASIC_STATISTICS, Statistic
 from stanflow.quantities.kinds import Law
 from stanflow.wording import share
 
 
 class Counts(Measures):
-    checked: tuple[str, ...] = ("mean", "sd", "zeros", "min", "max")
+    """Integers, whose spread under the priors is judged on the log scale."""
+
+    posterior_tested: tuple[str, ...] = ("mean", "sd", "zeros", "min", "max")
     whole = True
     advice: ClassVar = Measures.advice | {
         "bounded": "If the data were selected so, {}",
@@ -29,7 +30,7 @@ class Counts(Measures):
         return np.log(np.maximum(y, 0) + 0.5) if self.data.min() >= 0 else y
 
     def width(self, low: float, high: float) -> float:
-        return max(high - low, np.log(3))  # from 0 to 1
+        return max(high - low, np.log(3))  # at least the step from a count of 0 to one of 1
 
 
 class Fractions(Measures):
@@ -50,7 +51,7 @@ class Fractions(Measures):
 
 
 class Successes(Counts):
-    """Where the trials differ between rows, each row is measured by its proportion."""
+    """Binomial counts. If the trials differ between rows, each row is measured as a proportion."""
 
     has_chances = True
     resemblance = "rate, spread and extremes"
@@ -68,22 +69,22 @@ class Successes(Counts):
     @cached_property
     def statistics(self) -> dict[str, Statistic]:
         total = max(np.broadcast_to(self.trials, self.data.shape).sum(), 1)
-        found = dict(PLAIN)
-        for name, noun in {"sd": "sd", "min": "lowest", "max": "highest"}.items():
-            if not self.whole:
-                noun = "sd of the proportions" if name == "sd" else f"{noun} proportion"
-                found[name] = Statistic(noun, self._of_proportions(name))
+        statistics = dict(BASIC_STATISTICS)
+        if not self.whole:
+            statistics["sd"] = self._of_proportions("sd", "sd of the proportions")
+            statistics["min"] = self._of_proportions("min", "lowest proportion")
+            statistics["max"] = self._of_proportions("max", "highest proportion")
         if len(self.data) > 1:
-            found["mean"] = Statistic("rate", lambda y: y.sum(axis=1) / total, share)
-        return found
+            statistics["mean"] = Statistic("rate", lambda y: y.sum(axis=1) / total, share)
+        return statistics
 
-    def _of_proportions(self, name: str) -> Callable[[Array], Array]:
-        return lambda y: STATISTICS[name](self.plain(y))
+    def _of_proportions(self, name: str, noun: str) -> Statistic:
+        return Statistic(noun, lambda y: BASIC_STATISTICS[name].of(self.plain(y)))
 
     @property
-    def offered(self) -> dict[str, Statistic]:
+    def named_statistics(self) -> dict[str, Statistic]:
         total = np.broadcast_to(self.trials, self.data.shape).sum()
-        return PLAIN | {"rate": Statistic("rate", lambda y: y.sum(axis=1) / total)}
+        return BASIC_STATISTICS | {"rate": Statistic("rate", lambda y: y.sum(axis=1) / total)}
 
     def plain(self, y: Array) -> Array:
         return y if self.whole else y / np.maximum(self.trials, 1)
@@ -105,7 +106,9 @@ class Successes(Counts):
 
 
 class Binary(Successes):
-    checked = foreseen = ("mean",)
+    """Outcomes of 0 or 1, which have only a rate to check."""
+
+    posterior_tested = foreseen = ("mean",)
     on_a_line = has_spread = False
     resemblance = "its rate"
     advice: ClassVar = Measures.advice | {

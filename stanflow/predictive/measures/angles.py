@@ -1,4 +1,4 @@
-"""Outcomes on a circle."""
+"""The measures of circular outcomes."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.predictive.measures.base import Average, Measures, Statistic
+from stanflow.predictive.measures.base import Average, Measures
+from stanflow.predictive.statistics import Statistic
 from stanflow.quantities.kinds import Circle
 from stanflow.wording import number
 
@@ -17,7 +18,7 @@ _SECTORS = 16
 class Angles(Measures):
     """Nothing here depends on where the circle is cut, so rotating the angles does not matter."""
 
-    checked = ("mean", "sd", "skew", "farthest")
+    posterior_tested = ("mean", "sd", "skew", "farthest")
     pictured = ("mean", "sd")
     on_a_line = False
     resemblance = "direction, spread and shape"
@@ -57,15 +58,11 @@ class Angles(Measures):
             "farthest": Statistic("widest turn", lambda y: np.abs(self._offsets(y)).max(axis=1)),
         }
 
-    @property
-    def offered(self) -> dict[str, Statistic]:
-        return self.statistics
-
     def name(self, value: float) -> str:
         return number(float(self.circle.wrap(np.asarray(value))))
 
     def plain(self, y: Array) -> Array:
-        """Cut opposite to the data's mean direction."""
+        """The angles on an interval that is centred on the data's mean direction."""
         return self.circle.near(y, self.circle.direction(self.circle.resultant(self.data)))
 
     def link(self, y: Array) -> Array:

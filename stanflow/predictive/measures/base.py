@@ -1,20 +1,21 @@
-"""What every kind of outcome offers the checks, as a continuous one does.
+"""What the checks need to know about a kind of outcome, written for a continuous one.
 
 Methods take `y` as `(data sets, observations)`; a composition has its parts on a third axis.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.predictive import histogram
-from stanflow.predictive.replicates.streaming import STATISTICS, Comparison
-from stanflow.quantities.kinds import Circle, Law
-from stanflow.wording import number, share
+from stanflow.predictive.statistics import BASIC_STATISTICS, Statistic
+from stanflow.quantities.kinds import Law
+from stanflow.wording import number
 
 type Average = Callable[[Array], Array]
 
@@ -27,62 +28,30 @@ _OVERDISPERSED = {
     "multinomial": "dirichlet_multinomial",
     "multinomial_logit": "dirichlet_multinomial",
 }
-_POINTING = 0.3
-
-
-@dataclass(frozen=True)
-class Statistic:
-    """`of` gives one number a data set. `circle` is that of a statistic that is an angle."""
-
-    noun: str
-    of: Callable[[Array], Array]
-    show: Callable[[float], str] = number
-    circle: Circle | None = None
-
-    def words(self, title: str) -> str:
-        """The statistic of an outcome: "sd of height", or "share of bus in mode"."""
-        return f"{self.noun} {'in' if self.noun.startswith('share') else 'of'} {title}"
-
-    def compare(self, observed: float, replicated: Array) -> Comparison:
-        """Angles are cut opposite to where the replicates point, and written near the data's.
-
-        Replicates that point nowhere have no far side for the data to lie on.
-        """
-        if self.circle:
-            resultant = self.circle.resultant(replicated)
-            centre = self.circle.direction(resultant) if abs(resultant) > _POINTING else observed
-            offset = self.circle.turn(np.asarray(observed - centre))
-            replicated = observed - offset + self.circle.turn(replicated - centre)
-        return Comparison(observed, replicated)
-
-
-_NOUNS = {"min": "minimum", "max": "maximum", "zeros": "share of zeros"}
-PLAIN = {
-    name: Statistic(_NOUNS.get(name, name), function, share if name == "zeros" else number)
-    for name, function in STATISTICS.items()
-}
 
 
 class Measures:
-    """A continuous outcome; the other kinds say where they differ from it.
+    """The statistics, bins and advice for a continuous outcome. Other kinds override parts.
 
-    `data` are the modelled values, and `trials` theirs if they are successes.
+    `data` are the modelled values. If those count successes, `trials` are their numbers of trials.
     """
 
-    checked: tuple[str, ...] = ("mean", "sd", "skew", "min", "max")
+    posterior_tested: tuple[str, ...] = ("mean", "sd", "skew", "min", "max")
     """The statistics that the posterior check tests."""
     foreseen: tuple[str, ...] = ("mean", "sd")
-    """Those that the prior check tests."""
+    """The statistics that the prior check tests."""
     pictured: tuple[str, ...] = ("mean", "max")
-    """Those that the prior check draws."""
+    """The statistics that the prior check plots."""
     on_a_line = True
     """Whether values have distances, and so intervals, extremes and errors."""
     has_order = True
-    """Whether a value has a place in its predictive distribution."""
+    """Whether a value can be ranked within its predictive distribution."""
     has_spread = True
+    """Whether the values have an sd worth checking apart from their mean."""
     has_chances = False
     """Whether the expected value, over `trials`, is a probability."""
     whole = False
+    """Whether the plotted values are integers."""
     unit = "value"
     link_name = "log"
     resemblance = "centre, spread and extremes"
@@ -108,12 +77,12 @@ class Measures:
 
     @cached_property
     def statistics(self) -> dict[str, Statistic]:
-        return PLAIN
+        return BASIC_STATISTICS
 
     @property
-    def offered(self) -> dict[str, Statistic]:
+    def named_statistics(self) -> dict[str, Statistic]:
         """The statistics that `fit.check` knows by name."""
-        return PLAIN
+        return self.statistics
 
     def worded(self, name: str) -> Statistic:
         """A statistic as findings put it: the mean of one observation is its value."""
@@ -122,6 +91,7 @@ class Measures:
         return replace(statistic, noun="value", show=self.name) if single else statistic
 
     def advise(self, fault: str) -> str:
+        """The next step to suggest for a `fault`, which is a key of `advice`."""
         normal = any(family.startswith("normal") for family in self.law.outcome.families)
         if fault == "extreme" and normal:
             return f"{self.advice[fault]}, such as `student_t`,"
@@ -130,7 +100,7 @@ class Measures:
         return self.advice[fault]
 
     @property
-    def wider(self) -> str | None:
+    def wider_family(self) -> str | None:
         """The family to try for overdispersion, if this one has no scale of its own."""
         return _OVERDISPERSED.get(next(iter(self.law.outcome.families), ""))
 
@@ -149,25 +119,27 @@ class Measures:
         return y
 
     def width(self, low: float, high: float) -> float:
-        """That of the data's central interval, on the link scale."""
+        """The width of the data's central interval, from its ends on the link scale."""
         return high - low
 
     def edges(self, replicates: Array) -> Array:
         return histogram.edges(self.plain(self.data), self.plain(replicates), whole=self.whole)
 
     def frequencies(self, y: Array, edges: Array) -> Array:
-        return histogram.frequencies(self.plain(y), edges)
+        """How many values of each data set lie in each bin."""
+        return np.diff([row.searchsorted(edges) for row in np.sort(self.plain(y))])
 
     def bin_labels(self, edges: Array) -> list[str]:
-        return histogram.labels(edges, whole=self.whole)
+        inset = 0.5 if self.whole else 0.0
+        return [histogram.span(low + inset, high - inset) for low, high in pairwise(edges)]
 
     @property
     def aspects(self) -> list[Statistic]:
-        """What `features` average to, within a part of the data."""
+        """The statistic that each of the `features` gives when it is averaged over some rows."""
         return [self.statistics["mean"]]
 
     def features(self, y: Array) -> Iterator[Array]:
-        """Numbers whose means describe the outcome."""
+        """The arrays whose means describe the outcome, such as an indicator for each label."""
         yield y
 
     def by_part(self, y: Array, average: Average) -> tuple[Array, Array | None]:
@@ -181,7 +153,7 @@ class Measures:
         return np.asarray(np.sqrt(np.maximum(variances, 0))[:, None])
 
     def residuals(self, y: Array, means: Array, sds: Array) -> Iterator[Array]:
-        """Standardised, from each feature's predictive means and sds."""
+        """Standardised residuals of each feature, from its predictive means and sds."""
         for feature, mean, sd in zip(self.features(y), means, sds, strict=True):
             yield (feature - mean) / sd
 
@@ -190,7 +162,7 @@ class Measures:
         return [self.data[after] - self.data[before]]
 
     def binned_by_prediction(self, predictors: int) -> bool:
-        """Whether the prediction shows what the predictors, one at a time, do not."""
+        """Whether binning rows by their prediction shows more than binning by each predictor."""
         return predictors > 1 and self.has_order
 
     def prediction(self, expected: Array) -> Array:

@@ -1,8 +1,8 @@
-"""Labels, ranks, and shares of a whole."""
+"""The measures of nominal, ordinal and compositional outcomes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from graphlib import CycleError, TopologicalSorter
 from typing import ClassVar
 
@@ -10,20 +10,21 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.predictive.measures.amounts import Binary, Fractions
-from stanflow.predictive.measures.base import PLAIN, Measures, Statistic
+from stanflow.predictive.measures.base import Measures
+from stanflow.predictive.statistics import BASIC_STATISTICS, Statistic
 from stanflow.quantities.kinds import Law
 from stanflow.wording import share
 
 
-def _spoken(label: str) -> str:
-    """A label that is a number must not be read as an amount."""
+def _in_words(label: str) -> str:
+    """A label that is a number is called a category, so that it is not read as an amount."""
     return f"category {label}" if label.isdigit() else label
 
 
 class Nominal(Measures):
     """Every label is treated alike, so their order and their codes do not matter."""
 
-    checked: tuple[str, ...] = ()
+    posterior_tested: tuple[str, ...] = ()
     pictured = ()
     on_a_line = has_order = has_spread = False
     has_chances = whole = True
@@ -38,11 +39,11 @@ class Nominal(Measures):
 
     @cached_property
     def _shares(self) -> dict[str, Statistic]:
-        def mean(k: int) -> Callable[[Array], Array]:
-            return lambda y: self._portion(y, k).mean(axis=1)
+        def mean(k: int, y: Array) -> Array:
+            return np.asarray(self._portion(y, k).mean(axis=1))
 
         return {
-            f"share of {label}": Statistic(f"share of {_spoken(label)}", mean(k), share)
+            f"share of {label}": Statistic(f"share of {_in_words(label)}", partial(mean, k), share)
             for k, label in enumerate(self.law.labels)
         }
 
@@ -51,10 +52,6 @@ class Nominal(Measures):
 
     @cached_property
     def statistics(self) -> dict[str, Statistic]:
-        return self._shares
-
-    @property
-    def offered(self) -> dict[str, Statistic]:
         return self._shares
 
     def name(self, value: float) -> str:
@@ -74,7 +71,7 @@ class Nominal(Measures):
         return (self._portion(y, k) for k in range(len(self.law.labels)))
 
     def steps(self, before: Array, after: Array) -> list[Array]:
-        """Every change is a step up if some order of the labels makes it one."""
+        """Each change of label as a step up, if some order of the labels makes them all so."""
         first, second = self.data[before], self.data[after]
         sorter = TopologicalSorter[float]()
         for earlier, later in np.unique(np.c_[first, second][first != second], axis=0):
@@ -87,19 +84,21 @@ class Nominal(Measures):
 
 
 class Ordinal(Nominal):
+    """Ordered categories. Their features are the indicators of lying above each rank."""
+
     has_order = True
     advice: ClassVar = Binary.advice | {"shape": "Widen the priors on the cutpoints"}
 
     @property
-    def offered(self) -> dict[str, Statistic]:
-        """Statistics of the ranks can tell data from replicates, though ranks are no amounts."""
-        return PLAIN | self._shares
+    def named_statistics(self) -> dict[str, Statistic]:
+        """Ranks are not amounts, but their mean or sd can still tell data from replicates."""
+        return BASIC_STATISTICS | self._shares
 
     @property
     def aspects(self) -> list[Statistic]:
         mean = self._shares[f"share of {self.law.labels[0]}"]
         return [
-            replace(mean, noun=f"share above {_spoken(label)}") for label in self.law.labels[:-1]
+            replace(mean, noun=f"share above {_in_words(label)}") for label in self.law.labels[:-1]
         ]
 
     def features(self, y: Array) -> Iterator[Array]:
@@ -110,14 +109,14 @@ class Ordinal(Nominal):
         return Measures.steps(self, before, after) + super().steps(before, after)
 
     def prediction(self, expected: Array) -> Array:
-        """The chance of the upper half of the scale."""
+        """The probability of the upper half of the scale."""
         return np.asarray(expected[:, len(self.law.labels) // 2 :].sum(axis=1))
 
 
 class Composition(Nominal):
     """Rows of counts, or of fractions, that are shares of a whole."""
 
-    checked = ("sd",)
+    posterior_tested = ("sd",)
     has_chances = False
     resemblance = "the share of each part, and their spread"
     advice: ClassVar = Fractions.advice | {"shape": Nominal.advice["shape"]}
@@ -133,11 +132,11 @@ class Composition(Nominal):
         return self._shares | {"sd": Statistic("sd of the shares", sd)}
 
     @property
-    def offered(self) -> dict[str, Statistic]:
-        def flat(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-            return lambda y: function(y.reshape(len(y), -1))
+    def named_statistics(self) -> dict[str, Statistic]:
+        def flat(statistic: Statistic) -> Statistic:
+            return replace(statistic, of=lambda y: statistic.of(y.reshape(len(y), -1)))
 
-        return {name: replace(s, of=flat(s.of)) for name, s in PLAIN.items()} | self._shares
+        return {name: flat(s) for name, s in BASIC_STATISTICS.items()} | self._shares
 
     def frequencies(self, y: Array, edges: Array) -> Array:
         return np.asarray(y.sum(axis=1))

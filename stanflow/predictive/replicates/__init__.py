@@ -1,1 +1,1 @@
-"""Streaming the replicates, and the summaries that the checks keep of them."""
+"""Drawing replicates in blocks, and the summaries that the checks keep of them."""

@@ -11,15 +11,16 @@ from stanflow.predictive.histogram import span
 from stanflow.predictive.observed import Grouping, Observed
 
 FEW_ROWS = 30
-FEW_PARAMETERS = 30
 _MOST_PARTS = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """Observations in parts, none of them empty. `places` put the parts along an axis.
+    """A division of the observations into parts, none of which is empty.
 
-    A grouping's `places` are its groups' numbers from 0, and `size` the variable counting them.
+    `codes` give each observation's part, and `places` give each part's position along an axis. For
+    a grouping, the `places` are the groups' numbers from 0, and `size` is the Stan variable that
+    counts the groups.
     """
 
     title: str
@@ -37,11 +38,21 @@ class Partition:
     def is_ordered(self) -> bool:
         return self.kind in ("predictor", "fitted")
 
+    @property
+    def quoted(self) -> str:
+        """The title as findings write it: in backticks, unless it is the model's prediction."""
+        return self.title if self.kind == "fitted" else f"`{self.title}`"
+
+    def where(self, part: int) -> str:
+        """One part in words: "for Spain", or "where it is 3 to 5"."""
+        return f"{'for' if self.kind == 'group' else 'where it is'} {self.labels[part]}"
+
     @cached_property
     def bends(self) -> Array:
-        """Contrasts `(parts, bends)`: a line that breaks between two parts, less the best line.
+        """Contrasts `(parts, bends)` that detect a change of slope at each inner part.
 
-        The fit has used up a straight line, in which data and replicates therefore cannot differ.
+        Each is a hinge function with the best straight line removed. The fit has already matched a
+        straight line, so data and replicates cannot differ in that.
         """
         if not self.is_ordered or len(self.places) < 3:
             return np.empty((len(self.places), 0))
@@ -52,14 +63,14 @@ class Partition:
 
 
 def partitions(observed: Observed, fitted: Array | None) -> list[Partition]:
-    """By every grouping and predictor, by the `fitted` values, and of a short table by row."""
-    found = [by_group(grouping) for grouping in observed.groupings]
+    """Partitions by each grouping and predictor, by the `fitted` values, and by row if few."""
+    candidates = [by_group(grouping) for grouping in observed.groupings]
     if observed.rows and len(observed.values) <= FEW_ROWS and observed.measures.on_a_line:
-        found.append(by_group(observed.rows, "row"))
-    found += [by_value(title, x, "predictor") for title, x in observed.predictors.items()]
+        candidates.append(by_group(observed.rows, "row"))
+    candidates += [by_value(title, x, "predictor") for title, x in observed.predictors.items()]
     if fitted is not None and np.ptp(fitted) > 1e-9 * np.abs(fitted).max():
-        found.append(by_value("the prediction", fitted, "fitted"))
-    return [partition for partition in found if len(partition.labels) > 1]
+        candidates.append(by_value("the prediction", fitted, "fitted"))
+    return [partition for partition in candidates if len(partition.labels) > 1]
 
 
 def by_group(grouping: Grouping, kind: Literal["group", "row"] = "group") -> Partition:

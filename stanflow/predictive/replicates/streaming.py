@@ -1,11 +1,11 @@
-"""Replicates a block at a time, and statistics set against them."""
+"""Draw replicates a block at a time, so that a long table's never have to fit in memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from stanflow.arrays import Array, take
+from stanflow.arrays import Array, Draws, count, take
+from stanflow.errors import NotDerivableError
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.replicates import simulate
@@ -13,73 +13,38 @@ from stanflow.quantities.replicates import simulate
 _BLOCK_VALUES = 500_000
 _BLOCK_DRAWS = 250
 _FEWEST = 200
-_TIE = 1e-12
-
-
-def _skew(y: Array) -> Array:
-    centred = y - y.mean(axis=1, keepdims=True)
-    squares = centred * centred
-    spread = squares.mean(axis=1) ** 1.5
-    return np.asarray((squares * centred).mean(axis=1) / np.where(spread > 0, spread, 1))
-
-
-STATISTICS: dict[str, Callable[[Array], Array]] = {
-    "mean": lambda y: y.mean(axis=1),
-    "median": lambda y: np.median(y, axis=1),
-    "sd": lambda y: y.std(axis=1, ddof=1),
-    "skew": _skew,
-    "min": lambda y: y.min(axis=1),
-    "max": lambda y: y.max(axis=1),
-    "zeros": lambda y: (y == 0).mean(axis=1),
-}
-"""Each takes `(data sets, values)` to one number a data set."""
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """A statistic of the data, and of each replicated data set."""
-
-    observed: float | Array
-    replicated: Array
-
-    @property
-    def p_upper(self) -> float:
-        """The share of replicates at or above the data."""
-        return float(np.mean((self.replicated >= self.observed) | self._tied))
-
-    @property
-    def p_lower(self) -> float:
-        """The share of replicates at or below the data."""
-        return float(np.mean((self.replicated <= self.observed) | self._tied))
-
-    @property
-    def _tied(self) -> Array:
-        return np.isclose(self.replicated, self.observed, rtol=_TIE, atol=0)
+_VALUE_BUDGET = 2_000_000
+_WITHOUT_PARAMETERS = 4000
 
 
 def _size(problem: Problem) -> int:
     """The values in one data set. An outcome may be computed, and so not be among the data."""
-    return max(1, sum(laid.observed.size for laid in terms.layout(problem).values()))
+    return max(1, sum(layout.observed.size for layout in terms.layout(problem).values()))
 
 
-def how_many(problem: Problem, *, most: int, values: int) -> int:
-    """As many replicates as `values` numbers allow: enough to settle all but a close call."""
-    return min(most, max(_FEWEST, values // _size(problem)))
+def one_per_draw(draws: Draws) -> int:
+    """The number of posterior draws, or a fixed number for a program with no parameters."""
+    return count(draws) if draws else _WITHOUT_PARAMETERS
+
+
+def how_many(problem: Problem, *, most: int) -> int:
+    """How many replicates to start with: `most`, or fewer if the data set is large."""
+    return min(most, max(_FEWEST, _VALUE_BUDGET // _size(problem)))
 
 
 def spaced(total: int, wanted: int) -> Array:
-    """`wanted` evenly spaced places among `total`, both ends included."""
+    """`wanted` evenly spaced indices below `total`, with both ends included."""
     return np.linspace(0, total - 1, wanted).round().astype(int)
 
 
 def blocks(problem: Problem, rows: Array) -> list[Array]:
-    """`rows` in runs whose replicates fit in a few megabytes."""
+    """Split the draws `rows` into blocks whose replicates fit in a few megabytes."""
     step = int(np.clip(_BLOCK_VALUES // _size(problem), 1, _BLOCK_DRAWS))
     return [rows[start : start + step] for start in range(0, len(rows), step)]
 
 
 def complete(outcomes: Iterable[Array]) -> Array:
-    """The draws that gave a number for every value of every outcome."""
+    """A mask of the draws that gave a finite number for every value of every outcome."""
     return np.asarray(np.all([np.isfinite(y).reshape(len(y), -1).all(axis=1) for y in outcomes], 0))
 
 
@@ -92,9 +57,30 @@ def stream(
     forward: bool = False,
     scaled: bool = True,
 ) -> Iterator[tuple[Array, simulate.Simulated]]:
-    """Replicates at the draws `rows`, a block at a time: which draws, and what they gave."""
+    """Yield each block of the draws `rows` with its replicates, which are NaN where they fail."""
     simulator = simulate.Simulator(problem, forward=forward)
     seeds = np.random.default_rng(seed)
-    for run in blocks(problem, rows):
-        own = int(seeds.integers(1, 2**31))
-        yield run, simulator.draw(take(draws, run), seed=own, scaled=scaled, count=len(run))
+    for block in blocks(problem, rows):
+        chosen, block_seed = take(draws, block), int(seeds.integers(1, 2**31))
+        yield block, simulator.draw(chosen, seed=block_seed, scaled=scaled, count=len(block))
+
+
+def replicate_batches(
+    problem: Problem, draws: Draws, total: int, *, seed: int, scaled: bool, means: bool = False
+) -> Iterator[dict[str, Array]]:
+    """Yield each outcome's replicates, or its expected values, as `(draw, value)` batches.
+
+    Cross-validation pairs every draw with a replicate, so here a draw that fails is an error. The
+    batches and their seeds differ from those of `stream`, and so do the random numbers.
+    """
+    simulator = simulate.Simulator(problem, means=means)
+    seeds, start, step = np.random.default_rng(seed), 0, 20
+    while start < total:
+        rows = slice(start, min(start + step, total))
+        size, batch_seed = rows.stop - start, int(seeds.integers(2**31))
+        simulated = simulator.draw(take(draws, rows), seed=batch_seed, scaled=scaled, count=size)
+        if simulated.failed.any():
+            raise NotDerivableError(f"some draws could not be simulated: {simulated.error}")
+        batch = {name: value.reshape(size, -1) for name, value in simulated.values.items()}
+        yield batch
+        start, step = rows.stop, 1 + _BLOCK_VALUES // sum(y.shape[1] for y in batch.values())

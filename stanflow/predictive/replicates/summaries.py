@@ -1,7 +1,7 @@
 """What the posterior predictive checks keep of the replicates: summaries, never all the values.
 
-A pilot of replicates comes first. It fixes what each row and part is expected to be, and how far
-it may stray. The data and the later replicates are then scored against it alike.
+A first set of replicates, the pilot, gives the mean and sd to expect of each row and each part. The
+data and the later replicates are then scored against the pilot in the same way.
 """
 
 from collections import defaultdict
@@ -13,11 +13,13 @@ from scipy.sparse import csr_array
 
 from stanflow.arrays import Array, Draws
 from stanflow.binding.data_block.expressions import evaluate
-from stanflow.predictive.measures import Measures, Statistic
+from stanflow.predictive.measures import Measures
 from stanflow.predictive.observed import Observed
 from stanflow.predictive.replicates import partitions
 from stanflow.predictive.replicates.neighbours import Neighbours, neighbours
-from stanflow.predictive.replicates.streaming import Comparison, spaced
+from stanflow.predictive.replicates.streaming import spaced
+from stanflow.predictive.statistics import Comparison, Statistic
+from stanflow.predictive.thresholds import BAND_QUANTILES
 from stanflow.problem import Problem
 
 _SAMPLE_ROWS = 1000
@@ -59,7 +61,11 @@ class Parts:
         return np.asarray(self.partition.bends / np.where(spread > 0, spread, np.inf)[:, None])
 
     def _tested(self, values: Array) -> Array:
-        """Roots of sds are nearer to normal. Angles are written near the pilot's direction."""
+        """`values` on the scale that is tested.
+
+        The square root of an sd is nearer to normal, and angles are written near the pilot's mean
+        direction.
+        """
         if circle := self.aspects[0].circle:
             return circle.near(values, self._direction)
         return np.sqrt(values) if self.key == "sd" else values
@@ -72,10 +78,11 @@ class Parts:
 
     @property
     def shown(self) -> Array:
-        """`values`, with no angle on the far side of a cut from its replicates."""
+        """`values` for display: each angle is on the same side of the cut as its replicates."""
         return self._tested(self.values) if self.aspects[0].circle else self.values
 
     def scores(self, values: Array) -> Array:
+        """z-scores against the pilot."""
         return np.asarray((self._tested(values) - self.centre) / self.scale)
 
     def _pooled(self, z: Array) -> Array:
@@ -89,12 +96,12 @@ class Parts:
         return _positive(self.scores(self.values[1:]).mean(axis=1).std(axis=0), np.ones(1))
 
     def discrepancies(self, values: Array, dispersion: float = 1) -> Array:
-        """For each data set: all parts together, the worst part, and the sharpest bend if any."""
+        """Each data set's misfit in all parts together, in the worst part and at the worst bend."""
         z = self._pooled(self.scores(values)) / np.sqrt(dispersion)
-        found = [np.cbrt((z * z).mean(axis=(1, 2))), np.abs(z).max(axis=(1, 2))]
+        columns = [np.cbrt((z * z).mean(axis=(1, 2))), np.abs(z).max(axis=(1, 2))]
         if self.partition.bends.size:
-            found.append(np.abs(np.einsum("sfp,fpb->sfb", z, self._bends)).max(axis=(1, 2)))
-        return np.column_stack(found)
+            columns.append(np.abs(np.einsum("sfp,fpb->sfb", z, self._bends)).max(axis=(1, 2)))
+        return np.column_stack(columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,65 +145,66 @@ class Replicated:
 
 
 class Tally:
-    """Takes blocks of replicates and forgets them: the pilot's, then `end_pilot`, then the rest."""
+    """Summarises one outcome's replicates block by block, without keeping them.
+
+    Call `add` with the pilot's blocks, then `end_pilot`, then `add` with the rest.
+    """
 
     def __init__(
         self, problem: Problem, observed: Observed, fitted: Array | None, others: list[Observed]
     ) -> None:
         self.observed, self.measures = observed, observed.measures
         size = len(observed.values)
-        self.names = [n for n in self.measures.checked if size > 1 or n == "mean"]
+        self.names = [n for n in self.measures.posterior_tested if size > 1 or n == "mean"]
         self.partitions = partitions.partitions(observed, fitted)
+        self.starts = np.cumsum([0, *(len(partition.labels) for partition in self.partitions)])
         self.neighbours, self.sorted_by = neighbours(observed, others)
         self.bounds = _bounds(problem, observed)
         along = next(iter(observed.predictors.values()), np.arange(size))
         self.sampled = np.argsort(along, kind="stable")[spaced(size, min(size, _SAMPLE_ROWS))]
         self.edges = np.empty(0)
-        self.kept: dict[object, list[Array]] = defaultdict(list)
+        self.summaries: dict[object, list[Array]] = defaultdict(list)
         self.parts: tuple[Parts, ...] = ()
+        # Sums of squares are taken about the data, so that a large offset cannot swamp them.
+        self.origin = np.concatenate(list(self.measures.features(observed.values[None])))
         self.sums: Array | float = 0.0
-        self.rows: tuple[Array, Array] | None = None
+        self.row_moments: tuple[Array, Array] | None = None
 
     def select(self, replicates: Draws) -> Array:
         return self.observed.select(replicates[self.observed.outcome.name])
 
     def add(self, replicates: Array) -> None:
-        if not self.kept:
+        if not self.summaries:
             self.edges = self.measures.edges(replicates)
             self._summarise(self.observed.values[None])
             self._keep(self._by_part(self.observed.values[None]))
         self._summarise(replicates)
-        if self.rows:
+        if self.row_moments:
             self._score(replicates)
             return
         self._keep(self._by_part(replicates))
         if self.measures.on_a_line:
             self._keep({"sample": self.measures.plain(replicates)[:, self.sampled]})
-        pairs = zip(self.measures.features(replicates), self._origin, strict=True)
+        pairs = zip(self.measures.features(replicates), self.origin, strict=True)
         gaps = (feature - origin for feature, origin in pairs)
         self.sums = self.sums + np.array([[g.sum(axis=0), (g * g).sum(axis=0)] for g in gaps])
 
-    @cached_property
-    def _origin(self) -> Array:
-        """Sums of squares are taken about the data, so that a large offset cannot swamp them."""
-        return np.concatenate(list(self.measures.features(self.observed.values[None])))
-
     def end_pilot(self) -> None:
-        pilot = sum(map(len, self.kept["frequencies"])) - 1
+        pilot = sum(map(len, self.summaries["frequencies"])) - 1
         self.parts = tuple(
-            Parts(partition, key, self.measures, np.concatenate(self.kept.pop((key, k))))
+            Parts(partition, key, self.measures, np.concatenate(self.summaries.pop((key, k))))
             for k, partition in enumerate(self.partitions)
             for key in ("mean", "sd")
-            if (key, k) in self.kept
+            if (key, k) in self.summaries
         )
         gaps, squares = np.swapaxes(np.asarray(self.sums) / pilot, 0, 1)
         sds = np.sqrt(np.maximum(squares - gaps * gaps, 0))
-        self.rows = self._origin + gaps, _positive(sds, self._origin)
+        self.row_moments = self.origin + gaps, _positive(sds, self.origin)
         self._score(self.observed.values[None])
 
-    def _keep(self, summaries: dict[object, Array]) -> None:
-        for key, values in summaries.items():
-            self.kept[key].append(values)
+    def _keep(self, new: dict[object, Array]) -> None:
+        for key, values in new.items():
+            self.summaries[key].append(values)
 
     def _summarise(self, y: Array) -> None:
         measures, (lower, upper) = self.measures, self.bounds
@@ -209,35 +217,31 @@ class Tally:
 
     @cached_property
     def _averaging(self) -> csr_array:
-        """From the observations to the mean of each part of every partition."""
-        size, starts = len(self.observed.values), self._starts
+        """The matrix that takes the observations to the mean of each part of every partition."""
+        size, starts = len(self.observed.values), self.starts
         parts = np.concatenate([p.codes + starts[k] for k, p in enumerate(self.partitions)])
         weights = np.concatenate([1 / p.counts[p.codes] for p in self.partitions])
         return csr_array((weights, (parts, np.tile(np.arange(size), len(self.partitions))))).tocsc()
 
-    @cached_property
-    def _starts(self) -> Array:
-        return np.cumsum([0, *(len(partition.labels) for partition in self.partitions)])
-
     def _by_part(self, y: Array) -> dict[object, Array]:
         if not self.partitions:
             return {}
-        found = self.measures.by_part(y, lambda values: (self._averaging @ values.T).T)
+        moments = self.measures.by_part(y, lambda values: (self._averaging @ values.T).T)
         return {
             (key, k): part
-            for key, values in zip(("mean", "sd"), found, strict=True)
+            for key, values in zip(("mean", "sd"), moments, strict=True)
             if values is not None
-            for k, part in enumerate(np.split(values, self._starts[1:-1], axis=2))
+            for k, part in enumerate(np.split(values, self.starts[1:-1], axis=2))
         }
 
     def _score(self, y: Array) -> None:
         values = self._by_part(y)
         for j, parts in enumerate(self.parts):
-            own = values[parts.key, self.partitions.index(parts.partition)]
-            self._keep({("discrepancies", j): parts.discrepancies(own)})
+            in_parts = values[parts.key, self.partitions.index(parts.partition)]
+            self._keep({("discrepancies", j): parts.discrepancies(in_parts)})
         products, squares = np.zeros((2, len(y), len(self.neighbours)))
-        assert self.rows is not None
-        for residuals in self.measures.residuals(y, *self.rows) if self.neighbours else ():
+        assert self.row_moments is not None
+        for residuals in self.measures.residuals(y, *self.row_moments) if self.neighbours else ():
             z = np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
             z -= z.mean(axis=1, keepdims=True)
             for k, pairs in enumerate(self.neighbours):
@@ -247,40 +251,40 @@ class Tally:
         self._keep({"correlations": products / np.where(squares > 0, squares, 1)})
 
     def result(self) -> Replicated:
-        kept = {key: np.concatenate(values) for key, values in self.kept.items()}
-        ordered = np.sort(kept.get("sample", np.zeros((1, 0))).T)
-        places = np.array([0.05, 0.25, 0.5, 0.75, 0.95]) * (ordered.shape[1] - 1)
+        joined = {key: np.concatenate(values) for key, values in self.summaries.items()}
+        ordered = np.sort(joined.get("sample", np.zeros((1, 0))).T)
+        ranks = np.array(BAND_QUANTILES) * (ordered.shape[1] - 1)
         statistics = self.measures.statistics
-        assert self.rows is not None
-        residuals = self.measures.residuals(self.observed.values[None], *self.rows)
+        assert self.row_moments is not None
+        residuals = self.measures.residuals(self.observed.values[None], *self.row_moments)
         return Replicated(
             self.observed,
-            {name: statistics[name].compare(kept[name][0], kept[name][1:]) for name in self.names},
+            {n: statistics[n].compare(joined[n][0], joined[n][1:]) for n in self.names},
             self.edges,
-            kept["frequencies"],
+            joined["frequencies"],
             self.parts,
-            tuple(kept["discrepancies", j] for j in range(len(self.parts))),
+            tuple(joined["discrepancies", j] for j in range(len(self.parts))),
             self.neighbours,
-            kept["correlations"],
+            joined["correlations"],
             self.sorted_by,
             float(np.mean(np.square(list(residuals)))),
             self.sampled,
-            ordered[:, places.round().astype(int)].T,
-            *map(float, kept.get("beyond", np.zeros((2, 3)))[1:].mean(axis=0)),
+            ordered[:, ranks.round().astype(int)].T,
+            *map(float, joined.get("beyond", np.zeros((2, 3)))[1:].mean(axis=0)),
         )
 
 
 def _positive(sds: Array, sizes: Array) -> Array:
-    """What never varied in the pilot, as a rare event may not, gets the least sd of the rest."""
+    """Replace an sd of 0, which a rare event may have in the pilot, by the smallest other sd."""
     varies = sds > 1e-12 * np.abs(sizes)
     return np.where(varies, sds, sds[varies].min(initial=np.inf))
 
 
 def _bounds(problem: Problem, observed: Observed) -> list[Array | float]:
     """The declared bounds, where they can be worked out from the data."""
-    declared, found = observed.outcome.declaration.type, list[Array | float]()
-    for bound, none in ((declared.lower, -np.inf), (declared.upper, np.inf)):
+    declared, bounds = observed.outcome.declaration.type, list[Array | float]()
+    for bound, unbounded in ((declared.lower, -np.inf), (declared.upper, np.inf)):
         value = evaluate(bound, problem.data) if bound and not observed.outcome.transform else None
-        flat = np.ravel(none if value is None else value)
-        found.append(flat if flat.size == 1 else flat.take(observed.kept, mode="wrap"))
-    return found
+        flat = np.ravel(unbounded if value is None else value)
+        bounds.append(flat if flat.size == 1 else flat.take(observed.flat_indices, mode="wrap"))
+    return bounds

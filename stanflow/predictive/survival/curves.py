@@ -1,23 +1,25 @@
-"""Kaplan-Meier curves of censored data and of their replicates, and where they part, in words."""
+"""Kaplan-Meier curves of censored data and of their replicates, and their misfits in words."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.predictive.misfit import Misfit
+from stanflow.predictive.measures import Measures
+from stanflow.predictive.misfit import Misfit, missed_effect
 from stanflow.predictive.replicates.partitions import Partition
-from stanflow.predictive.replicates.streaming import Comparison, spaced
+from stanflow.predictive.replicates.streaming import spaced
+from stanflow.predictive.statistics import Comparison
 from stanflow.predictive.survival import kaplan_meier
 from stanflow.predictive.survival.events import Censored
 from stanflow.predictive.survival.hazards import Departure, Hazards
+from stanflow.predictive.thresholds import BAND_QUANTILES
 from stanflow.wording import listed, number, plural, share
 
 _MOST_CURVES = 4
 _MOST_PARTITIONS = 4
 _POINTS = 100
 _LONG_TAIL = 15
-_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _HAZARD = {
     ("level", 1): "is higher than the model's",
     ("level", -1): "is lower than the model's",
@@ -41,10 +43,10 @@ _INSTEAD = {
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """The share of some rows above each time of `grid`, which ends at their last time.
+    """A Kaplan-Meier curve of some rows on a `grid` of times, which ends at their last time.
 
-    `bands` are the replicates' 5, 25, 50, 75 and 95% quantiles. `worst` is the place at which the
-    data lie farthest from them, and `compared` holds the shares there.
+    `bands` are the replicates' 5, 25, 50, 75 and 95% quantiles. `worst` is the index at which the
+    data lie farthest from them, and `compared` holds the curves' heights there.
     """
 
     label: str
@@ -68,17 +70,19 @@ class Survival:
     misfits: list[Misfit]
 
     @property
-    def agreement(self) -> str:
+    def agreement(self) -> tuple[str, str]:
+        """The main clause of the message for a pass, and the rest of that message."""
         data = self.data
-        named = [f"`{p.title}`" for p in data.partitions if p.kind != "fitted"]
+        named = [p.quoted for p in data.partitions if p.kind != "fitted"]
         by = f", overall and by {listed(named, 2)}" if named else ""
         censored = int((~data.events).sum())
         return (
             f"{plural(self.count, 'replicate')}, censored alike, resemble `{data.title}` in their "
             f"Kaplan-Meier curves{by}, with {censored:,} of {plural(len(data.times), 'value')} "
-            f"censored. Not tested: the order of the rows, and "
-            f"the model {'above' if data.side > 0 else 'below'} "
-            f"{number(data.side * data.times.max())}, where the data end."
+            "censored",
+            f". Not tested: the order of the rows, and the model "
+            f"{'above' if data.side > 0 else 'below'} "
+            f"{number(data.side * data.times.max())}, where the data end.",
         )
 
 
@@ -88,21 +92,21 @@ def survival(hazards: Hazards, departures: list[Departure]) -> Survival:
     few = [p for p in data.partitions if p.kind == "group" or len(p.labels) <= 2]
     shown = dict.fromkeys([d.partition for d in departures if d.partition] + few[:_MOST_PARTITIONS])
     overall = _curve(hazards, np.ones(len(data.times), bool), "", (None, 0) in blamed)
-    parts: dict[Partition, list[Curve]] = {}
-    curves: dict[tuple[Partition | None, int], Curve] = {(None, 0): overall}
-    for partition in shown:
-        chosen = _shown_parts(partition, [k for p, k in blamed if p is partition])
-        parts[partition] = [
-            _curve(hazards, partition.codes == k, partition.labels[k], (partition, k) in blamed)
-            for k in chosen
-        ]
-        curves |= {(partition, k): c for k, c in zip(chosen, parts[partition], strict=True)}
-    misfits = [_misfit(data, d, curves[d.partition, d.part]) for d in departures]
+    curves = {
+        (p, k): _curve(hazards, p.codes == k, p.labels[k], (p, k) in blamed)
+        for p in shown
+        for k in _shown_parts(p, [part for other, part in blamed if other is p])
+    }
+    parts = {p: [curve for (other, _), curve in curves.items() if other is p] for p in shown}
+    misfits = [
+        _misfit(data, d, curves[d.partition, d.part] if d.partition else overall)
+        for d in departures
+    ]
     return Survival(data, hazards.count, overall, parts, misfits)
 
 
 def _shown_parts(partition: Partition, blamed: list[int]) -> list[int]:
-    """Of many parts, those that are blamed, and the largest groups or a predictor's two ends."""
+    """The parts to plot. Of many, the blamed ones, then the largest groups or the two ends."""
     last = len(partition.labels) - 1
     if last < _MOST_CURVES:
         return list(range(last + 1))
@@ -117,7 +121,7 @@ def is_logarithmic(data: Censored) -> bool:
 
 
 def _grid(data: Censored, times: Array, events: Array) -> Array:
-    """Times up to the last of some rows: their events, and others that are evenly spread."""
+    """The times at which to evaluate a curve: its events, and evenly spread times up to its end."""
     steps, first, whole = np.unique(times[events]), data.times.min(), data.outcome.discrete
     steps = steps[spaced(len(steps), min(len(steps), 2 * _POINTS))]
     if is_logarithmic(data):
@@ -133,13 +137,13 @@ def _curve(hazards: Hazards, rows: Array, label: str, blamed: bool) -> Curve:
     data = hazards.data
     times, events = data.times[rows], data.events[rows]
     grid = _grid(data, times, events)
-    ours = kaplan_meier.curves(times[None], events[None], grid)[0]
-    drawn, seen = hazards.pilot
-    theirs = kaplan_meier.curves(drawn[:, rows], seen[:, rows], grid)
-    bands = np.quantile(theirs, _QUANTILES, axis=0)
-    worst = int((np.abs(ours - bands[2]) / (theirs.std(axis=0) + 1 / len(times))).argmax())
-    compared = Comparison(float(ours[worst]), theirs[:, worst].copy())
-    return Curve(label, len(times), grid, ours, bands, worst, compared, blamed)
+    observed = kaplan_meier.curves(times[None], events[None], grid)[0]
+    pilot_times, pilot_events = hazards.pilot
+    replicated = kaplan_meier.curves(pilot_times[:, rows], pilot_events[:, rows], grid)
+    bands = np.quantile(replicated, BAND_QUANTILES, axis=0)
+    worst = int((np.abs(observed - bands[2]) / (replicated.std(axis=0) + 1 / len(times))).argmax())
+    compared = Comparison(float(observed[worst]), replicated[:, worst].copy())
+    return Curve(label, len(times), grid, observed, bands, worst, compared, blamed)
 
 
 def _misfit(data: Censored, departure: Departure, curve: Curve) -> Misfit:
@@ -152,32 +156,30 @@ def _misfit(data: Censored, departure: Departure, curve: Curve) -> Misfit:
     if partition is None:
         fault, advice = _overall(data, departure)
         return Misfit("survival", f"{fault}: {contrast}.", advice, compared=curve.compared)
-    by = partition.title if partition.kind == "fitted" else f"`{partition.title}`"
+    by = partition.quoted
     if departure.shape == "slope":
         fault = f"The shape of the curve changes with {by}"
         advice = f"Let the distribution's shape or spread depend on {by}"
-    elif partition.kind == "group":
-        fault, advice = f"The model misses differences by {by}", f"Add an effect of {by}"
-    elif len(partition.labels) == 2:
+    elif partition.kind != "group" and len(partition.labels) == 2:
         fault = f"The model misses a difference by {by}"
         advice = f"Look for a prior that is too tight on the effect of {by}"
     else:
-        fault = f"The model misses a pattern along {by}"
-        advice = f"Add a curve in {by}, or another predictor,"
-        advice = "Add a curve or an interaction" if partition.kind == "fitted" else advice
-    where = f"{'for' if partition.kind == 'group' else 'where it is'} {curve.label}"
-    message = f"{fault}: {where}, {contrast}."
+        fault, advice = missed_effect(partition)
+    message = f"{fault}: {partition.where(departure.part)}, {contrast}."
     return Misfit("survival by part", message, advice, partition.title, compared=curve.compared)
 
 
 def _overall(data: Censored, departure: Departure) -> tuple[str, str]:
-    """Reflected values have a hazard too, but not the one that a reader knows."""
+    """The message and the advice for a departure in the whole data set.
+
+    The hazard is described only under right-censoring. That of negated values is not the one that a
+    reader knows.
+    """
     hazard = _HAZARD.get((departure.shape, departure.sign)) if data.side > 0 else None
     fault = f"The hazard {hazard}" if hazard else "The shape differs"
     if departure.shape == "level":
-        advice = "Look for a prior that is too tight, or a missing intercept in the model"
-        return fault if hazard else "Off centre", advice
+        return fault if hazard else "Off centre", Measures.advice["mean"]
     family = " ".join(data.outcome.families)
     if hazard and (instead := _INSTEAD.get((family, departure.shape, departure.sign))):
         return fault, f"{instead} in both the density and the tail"
-    return fault, "Look for a missing group, or try another distribution"
+    return fault, Measures.advice["shape"]

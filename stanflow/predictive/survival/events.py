@@ -1,6 +1,7 @@
-"""Outcomes whose replicates are not censored, read as times and events, or else refused.
+"""Reads censored outcomes as times and events, or says why they cannot be checked.
 
-Values that are censored on the left are negated, so that all the rest sees one side only.
+Their replicates are drawn without censoring. Values that are censored on the left are negated, so
+that the rest of this package deals with right-censoring only.
 """
 
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from stanflow.predictive.observed import Observed, observe_law
 from stanflow.predictive.replicates import partitions as bins
 from stanflow.predictive.replicates.streaming import complete, stream
 from stanflow.predictive.survival.kaplan_meier import Censor
+from stanflow.predictive.thresholds import FEW_PARAMETERS
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import Kind, laws
@@ -37,11 +39,12 @@ _PROBE_SDS = 5.5
 
 @dataclass(frozen=True, eq=False)
 class Censored:
-    """The rows of one quantity. The first of its `members` holds the events.
+    """The rows of one censored quantity, which may be split among several variables.
 
-    `side` is 1 if it is censored on the right and -1 on the left. `times` are the values times
-    `side`; where there is no event, the true one is strictly greater. If a censored integer may
-    equal its value, `shift` is 1, and has been taken from its time.
+    The first of these `members` holds the events. `side` is 1 if the quantity is censored on the
+    right and -1 on the left. `times` are the values times `side`; where there is no event, the true
+    time is strictly greater. If a censored integer may equal its recorded value, `shift` is 1, and
+    has been subtracted from its time.
     """
 
     members: tuple[Observed, ...]
@@ -65,7 +68,7 @@ class Censored:
 
     @property
     def lines(self) -> list[int]:
-        """Those of its densities and its tails, which an edit must change alike."""
+        """The lines of its densities and tail probabilities, which an edit must change together."""
         return sorted({span.line for m in self.members for span in m.measures.law.spans})
 
     @cached_property
@@ -93,7 +96,11 @@ class Unchecked:
 
 @dataclass(frozen=True, eq=False)
 class _Member:
-    """One variable. `sides` are those of its rows, and `parameters` all that its law reads."""
+    """One variable of a censored quantity.
+
+    `sides`, `mass` and `weights` describe its modelled rows, as in `Layout`. `parameters` are all
+    those that its distribution reads.
+    """
 
     observed: Observed
     terms: list[Term]
@@ -104,42 +111,45 @@ class _Member:
 
 
 def read_censored(problem: Problem, draws: Draws, *, seed: int) -> Iterator[Censored | Unchecked]:
-    """Each quantity whose replicates are not censored as its data are."""
+    """Read each censored quantity as times and events, or say why it cannot be checked."""
     if not any(outcome.censored for outcome in problem.outcomes):
         return
-    seen = problem.observations()
-    for members in _quantities(problem, seen):
+    recognized = problem.observations()
+    for members in _quantities(problem, recognized):
         outcomes, refusal = tuple(m.observed.outcome for m in members), problem.derivation.pointwise
-        if obstacle := _obstacle(seen, members):
+        if obstacle := _obstacle(recognized, members):
             yield Unchecked(outcomes, *obstacle)
         elif isinstance(refusal, Refusal):
-            yield Unchecked(
-                outcomes, f"the censored rows have no terms of their own: {refusal.reason}"
-            )
+            reason = f"the censored rows have no terms of their own: {refusal.reason}"
+            yield Unchecked(outcomes, reason)
         else:
             yield _read(problem, draws, members, seed)
 
 
-def _member(problem: Problem, seen: Recognized, name: str) -> _Member | None:
-    """Its predictors are what its distribution reads, which a flag or a limit is not."""
-    own = [term for term, _ in seen.terms if term.owner and root(term.owner) == name]
-    arguments = [value for term in own for call in _calls(seen, term) for value in call.args]
-    arguments = [term.amount() for term in own] if seen.masses[name].flag else arguments
-    law, read = laws(problem)[name].unscaled(), seen.flow.sources(*arguments)
+def _member(problem: Problem, recognized: Recognized, name: str) -> _Member | None:
+    """Describe one variable. A censoring flag or a limit does not count as a predictor."""
+    its_terms = [term for term, _ in recognized.terms if term.owner and root(term.owner) == name]
+    arguments = [a for term in its_terms for call in _calls(recognized, term) for a in call.args]
+    arguments = [term.amount() for term in its_terms] if recognized.masses[name].flag else arguments
+    law, read = laws(problem)[name].unscaled(), recognized.flow.sources(*arguments)
     predictors = tuple(each for each in law.outcome.predictors if each in read)
     observed = observe_law(
         problem, replace(law, outcome=replace(law.outcome, predictors=predictors))
     )
     if observed is None:
         return None
-    laid = terms.layout(problem)[name]
-    rows = (each[laid.modelled] for each in (laid.censored, laid.mass, laid.weight))
-    return _Member(observed, own, seen.known.parameters(*arguments), *rows)
+    layout = terms.layout(problem)[name]
+    rows = (each[layout.modelled] for each in (layout.censored, layout.mass, layout.weight))
+    return _Member(observed, its_terms, recognized.known.parameters(*arguments), *rows)
 
 
-def _quantities(problem: Problem, seen: Recognized) -> Iterator[list[_Member]]:
-    """A variable that has only tails, as `y_cens`, goes with those that have its distribution."""
-    members = [m for o in problem.outcomes if (m := _member(problem, seen, o.name))]
+def _quantities(problem: Problem, recognized: Recognized) -> Iterator[list[_Member]]:
+    """Group the variables by the quantity that they hold.
+
+    A variable that has only tail probabilities, such as `y_cens`, goes with those that have the
+    same distribution.
+    """
+    members = [m for o in problem.outcomes if (m := _member(problem, recognized, o.name))]
     tails = [m for m in members if (m.mass & (m.sides != 0)).all()]
     whole = [m for m in members if m not in tails]
     groups = [[member] for member in members]
@@ -153,21 +163,21 @@ def _quantities(problem: Problem, seen: Recognized) -> Iterator[list[_Member]]:
     return (group for group in groups if any(m.observed.outcome.censored for m in group))
 
 
-def _obstacle(seen: Recognized, members: list[_Member]) -> tuple[str, str] | None:
+def _obstacle(recognized: Recognized, members: list[_Member]) -> tuple[str, str] | None:
     """A reason and a remedy, unless these are independent rows that are censored on one side."""
     first, *others = members
     outcome, name = first.observed.outcome, f"`{first.observed.outcome.name}`"
     sides = np.concatenate([member.sides for member in members])
     mass = np.concatenate([member.mass for member in members])
     flag = "keep the events and the censored values in one variable, with a flag"
-    if latent := imputed(seen):
+    if latent := imputed(recognized):
         reason = f"the censored values `{latent.name}` are parameters"
         return reason, "integrate them out with `_lccdf` or `_lcdf`"
-    if any(term.owner is None and _has_tail(seen, term) for term, _ in seen.terms):
+    if any(term.owner is None and _has_tail(recognized, term) for term, _ in recognized.terms):
         return "a tail probability in the likelihood belongs to no one row", flag
     if any((member.weights != 1).any() for member in members):
         return f"the likelihood of {name} is weighted and its replicates are not", ""
-    if any(_is_truncated(seen, member) for member in members):
+    if any(_is_truncated(recognized, member) for member in members):
         return f"{name} is truncated or enters late, so its rows are not all at risk at first", ""
     if outcome.unit_rank or "likelihood" in outcome.feeds:
         return f"{name} is censored, and its values depend on each other", ""
@@ -187,34 +197,35 @@ def _obstacle(seen: Recognized, members: list[_Member]) -> tuple[str, str] | Non
     return None
 
 
-def _is_truncated(seen: Recognized, member: _Member) -> bool:
-    """Whether it has `T[ , ]`, a tail taken away, or any other normaliser that is no constant."""
+def _is_truncated(recognized: Recognized, member: _Member) -> bool:
+    """Whether it has `T[ , ]`, a subtracted tail, or another normaliser that is not constant."""
     name = member.observed.outcome.name
-    if (mass := seen.masses[name]).flag:
+    if (mass := recognized.masses[name]).flag:
         return any(find(Variable, mass.support)) or any(t.truncation for t in member.terms)
-    completing = [term.value for term, _ in seen.terms if term.completes == name]
-    cut = (term.truncation or (term.negative and _has_tail(seen, term)) for term in member.terms)
-    return any(cut) or seen.known.varies(*completing)
+    completing = [term.value for term, _ in recognized.terms if term.completes == name]
+    cut = (t.truncation or (t.negative and _has_tail(recognized, t)) for t in member.terms)
+    return any(cut) or recognized.known.varies(*completing)
 
 
-def _calls(seen: Recognized, term: Term) -> Iterator[Density]:
+def _calls(recognized: Recognized, term: Term) -> Iterator[Density]:
     """The densities and the tail probabilities that a term is made of."""
-    for call in find(Call, seen.known.feeding(term.value)):
+    for call in find(Call, recognized.known.feeding(term.value)):
         chance = log_chance(call)
         if density := chance.density if chance else density_of(call):
             yield density
 
 
-def _has_tail(seen: Recognized, term: Term) -> bool:
-    return any(call.kind != "density" for call in _calls(seen, term))
+def _has_tail(recognized: Recognized, term: Term) -> bool:
+    return any(call.kind != "density" for call in _calls(recognized, term))
 
 
 def _read(
     problem: Problem, draws: Draws, members: list[_Member], seed: int
 ) -> Censored | Unchecked:
-    """The side and the limits are those under which replicates have the likelihood's own tails.
+    """Find the side and the limits under which replicates reproduce the likelihood's terms.
 
-    So `_lccdf(y - 1)` of an integer means `y` or more, and a falling transform turns the side.
+    This is done by simulation, so that `_lccdf(y - 1)` of an integer is read as `y` or more, and a
+    decreasing transform reverses the side.
     """
     observed = tuple(member.observed for member in members)
     outcome, values = observed[0].outcome, np.concatenate([o.values for o in observed])
@@ -239,9 +250,9 @@ def _read(
             "its censored values",
             f"store each censored row's limit in `{outcome.name}`, and give that row one tail",
         )
-    few = sum(value[0].size for value in draws.values()) <= bins.FEW_PARAMETERS
-    partitions = _partitions(observed, np.median(replicates, axis=0) if few else None)
-    fair = tuple(p for p in partitions if not _tells_events(p, events))
+    few_parameters = sum(value[0].size for value in draws.values()) <= FEW_PARAMETERS
+    partitions = _partitions(observed, np.median(replicates, axis=0) if few_parameters else None)
+    fair = tuple(p for p in partitions if not _reveals_censoring(p, events))
     return replace(min(readings, key=lambda reading: reading[0])[1], partitions=fair)
 
 
@@ -249,10 +260,9 @@ def _probe(problem: Problem, draws: Draws, rows: Censored, seed: int) -> tuple[A
     """Many replicates at one draw, and the likelihood of each row there."""
     error = ""
     for draw in range(min(count(draws), _PROBED_DRAWS) or 1):
-        made = [
-            b for _, b in stream(problem, draws, np.full(_PROBES, draw), seed=seed, scaled=False)
-        ]
-        replicates, error = np.vstack([rows.select(b.values) for b in made]), made[0].error
+        repeated = np.full(_PROBES, draw)
+        blocks = [block for _, block in stream(problem, draws, repeated, seed=seed, scaled=False)]
+        replicates, error = np.vstack([rows.select(b.values) for b in blocks]), blocks[0].error
         if (good := complete([replicates])).mean() > 0.95:
             log_lik = terms.pointwise(problem, take(draws, np.array([draw])))
             logs = np.hstack([m.select(log_lik[m.outcome.name]) for m in rows.members])[0]
@@ -261,7 +271,7 @@ def _probe(problem: Problem, draws: Draws, rows: Censored, seed: int) -> tuple[A
 
 
 def _agree(hits: Array, chances: Array, trials: int) -> bool:
-    """Whether binomial counts have these chances, row by row and in all."""
+    """Whether binomial counts agree with these probabilities, row by row and in total."""
     tails = np.minimum(bdtr(hits, trials, chances), bdtrc(hits - 1, trials, chances))
     gap, variance = (hits - trials * chances).sum(), (trials * chances * (1 - chances)).sum()
     each = (tails * len(hits) > _PROBE_CHANCE).all()
@@ -269,12 +279,17 @@ def _agree(hits: Array, chances: Array, trials: int) -> bool:
 
 
 def _partitions(members: tuple[Observed, ...], prediction: Array | None) -> list[bins.Partition]:
-    """Rows in several variables share a grouping or a predictor where each has just one such."""
+    """The partitions of the rows of all the `members` together.
+
+    Rows in several variables share a grouping, or a predictor, only if each variable has exactly
+    one that matches.
+    """
     first, groupings = members[0], members[0].groupings
     predictors = first.predictors
     if len(members) > 1:
         alike = (
-            [g for m in members for g in m.groupings if g.size == own.size] for own in groupings
+            [g for m in members for g in m.groupings if g.size == grouping.size]
+            for grouping in groupings
         )
         groupings = tuple(
             replace(same[0], codes=np.concatenate([g.codes for g in same]))
@@ -287,15 +302,15 @@ def _partitions(members: tuple[Observed, ...], prediction: Array | None) -> list
         paired = lone and len(set(map(len, columns))) == 1
         joined = map(np.concatenate, zip(*columns, strict=True))
         predictors = dict(zip(predictors, joined, strict=True)) if paired else {}
-    found = [bins.by_group(grouping) for grouping in groupings]
-    found += [bins.by_value(title, x, "predictor") for title, x in predictors.items()]
+    candidates = [bins.by_group(grouping) for grouping in groupings]
+    candidates += [bins.by_value(title, x, "predictor") for title, x in predictors.items()]
     varies = any(member.outcome.predictors for member in members)
     if prediction is not None and varies and not groupings and len(predictors) != 1:
-        found.append(bins.by_value("the predicted median", prediction, "fitted"))
-    return [partition for partition in found if len(partition.labels) > 1]
+        candidates.append(bins.by_value("the predicted median", prediction, "fitted"))
+    return [partition for partition in candidates if len(partition.labels) > 1]
 
 
-def _tells_events(partition: bins.Partition, events: Array) -> bool:
-    """Whether the parts say which rows are censored, as a status does. No replicate keeps that."""
+def _reveals_censoring(partition: bins.Partition, events: Array) -> bool:
+    """Whether the parts give away which rows are censored, which no replicate could match."""
     shares = np.bincount(partition.codes, events) / partition.counts
     return bool(not events.all() and np.isin(shares, (0, 1)).all())

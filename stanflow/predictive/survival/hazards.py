@@ -1,9 +1,9 @@
-"""Where the hazard of censored data departs from that of replicates censored alike.
+"""Where the hazard of censored data departs from that of replicates censored in the same way.
 
-Time is cut into periods with equal numbers of events. A life table then gives each period's events,
-less those that the pilot's hazard gives the rows at risk. These are the steps of a Kaplan-Meier
-curve, and unlike its heights they are nearly independent. Their level, slope and bend over time
-are the components of Neyman's smooth test.
+Time is cut into periods with equal numbers of events. A life table then gives each period's excess:
+its events, less those expected of the rows at risk under the hazard of the pilot (the first
+replicates). These are the steps of a Kaplan-Meier curve, and unlike its heights they are nearly
+independent. Their level, slope and bend over time are the components of Neyman's smooth test.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from stanflow.arrays import Array, Draws
-from stanflow.findings import BY_PART_TAIL, PREDICTIVE_TAIL
+from stanflow.findings import BY_PART_TAIL
 from stanflow.predictive.replicates.partitions import Partition
 from stanflow.predictive.survival.events import Censored
 from stanflow.predictive.tails import Tails, standardised, standing_out
+from stanflow.predictive.thresholds import SPREAD_BY_PART_TAIL
 
-_EVENTS_A_PERIOD = 5
+_EVENTS_PER_PERIOD = 5
 _MOST_PERIODS = 20
 _MOST_CELLS = 2000
 _LEAST_SD = 0.01  # replicates with no event all score alike, and the data must still stand out
@@ -26,7 +27,7 @@ _SHAPES = ("level", "slope", "bend", "period")
 
 @dataclass(frozen=True)
 class Departure:
-    """The hazard's `shape` that is off, upwards or downwards by `sign`: overall, or in a `part`."""
+    """The `shape` in which the hazard is wrong, and its `sign`: overall, or in one `part`."""
 
     shape: str
     sign: int
@@ -39,7 +40,7 @@ class LifeTable:
 
     def __init__(self, codes: Array, times: Array, events: Array, data: Censored) -> None:
         self.codes, self.parts = codes, int(codes.max()) + 1
-        wanted = min(events.sum() // len(events) // _EVENTS_A_PERIOD, _MOST_CELLS // self.parts)
+        wanted = min(events.sum() // len(events) // _EVENTS_PER_PERIOD, _MOST_CELLS // self.parts)
         self.cuts = _cuts(times[events], int(np.clip(wanted, 3, _MOST_PERIODS)), data)
         happened, at_risk = (each.mean(axis=0) for each in self._count(times, events))
         self.hazard = np.divide(happened, at_risk, out=np.zeros_like(at_risk), where=at_risk > 0)
@@ -75,22 +76,22 @@ class LifeTable:
 
     def by_part(self, times: Array, events: Array) -> Array:
         """`(S, 2, parts)`: each part's level and slope, less what all the parts share."""
-        excess, found = self.excess(times, events), []
+        excess, scores = self.excess(times, events), []
         for weights in (np.ones_like(self.age), self.age):
             score, variance = (excess * weights).sum(axis=2), (self.variance * weights**2).sum(1)
             shared = score.sum(axis=1, keepdims=True) / max(variance.sum(), 1e-9)
-            found.append((score - shared * variance) / np.sqrt(variance + 0.5))
-        return np.stack(found, axis=1)
+            scores.append((score - shared * variance) / np.sqrt(variance + 0.5))
+        return np.stack(scores, axis=1)
 
 
 def _cuts(times: Array, periods: int, data: Censored) -> Array:
-    """Where a density's data are rounded, no cut falls among values that round alike."""
-    seen = data.times[data.events]
+    """The boundaries of the periods. None falls among values that the data would round together."""
+    event_times = data.times[data.events]
     cuts = np.quantile(
-        times if times.size else seen, np.arange(1, periods) / periods, method="lower"
+        times if times.size else event_times, np.arange(1, periods) / periods, method="lower"
     )
-    distinct = np.unique(seen)
-    if not data.outcome.discrete and 1 < len(distinct) < len(seen) / 2:
+    distinct = np.unique(event_times)
+    if not data.outcome.discrete and 1 < len(distinct) < len(event_times) / 2:
         between = (distinct[1:] + distinct[:-1]) / 2
         cuts = between[np.abs(between - cuts[:, None]).argmin(axis=1)]
     return np.unique(cuts)
@@ -134,29 +135,34 @@ class Hazards:
         self.scores.append([whole.overall(times, events), *by_part])
 
     def departures(self, tails: Tails) -> list[Departure]:
-        """The most telling first. A missed group bends the overall hazard, and a wrong overall
-        shape gives parts that last longer another slope."""
+        """The departures from the replicates, the most informative first.
+
+        A missed group comes first, because it bends the overall hazard. Slopes by part are tested
+        only if the overall shape is right, because a wrong one gives parts that last longer another
+        slope.
+        """
         whole, *by_part = map(np.concatenate, zip(*self.scores, strict=True))
         overall = list(_overall(whole, tails))
-        if overall and overall[0].shape == "level":  # that would show in every part
+        if overall and overall[0].shape == "level":  # a wrong level would show in every part
             return overall
-        found = list(self._by_part("level", [z[:, 0] for z in by_part], tails, BY_PART_TAIL))
+        in_parts = list(self._by_part("level", [z[:, 0] for z in by_part], tails, BY_PART_TAIL))
         if not overall:
-            found += self._by_part("slope", [z[:, 1] for z in by_part], tails, 2 * PREDICTIVE_TAIL)
-        groups = [d for d in found if d.partition and d.partition.kind == "group"]
-        return [*groups, *overall, *(d for d in found if d not in groups)]
+            slopes = [z[:, 1] for z in by_part]
+            in_parts += self._by_part("slope", slopes, tails, SPREAD_BY_PART_TAIL)
+        groups = [d for d in in_parts if d.partition and d.partition.kind == "group"]
+        return [*groups, *overall, *(d for d in in_parts if d not in groups)]
 
     def _by_part(
         self, shape: str, scores: list[Array], tails: Tails, limit: float
     ) -> Iterator[Departure]:
-        """All parts together, the worst part and the sharpest bend; all share one `limit`."""
+        """Test all parts together, the worst part and the sharpest bend, within one `limit`."""
         partitions, worst = self.data.partitions, []
         for partition, z in zip(partitions, scores, strict=True):
-            found = [np.cbrt((z * z).mean(axis=1)), np.abs(z).max(axis=1)]
+            columns = [np.cbrt((z * z).mean(axis=1)), np.abs(z).max(axis=1)]
             if partition.bends.size:
                 bends = z @ partition.bends
-                found.append(np.abs(bends / (bends.std(axis=0) + 1e-9)).max(axis=1))
-            worst.append(standardised(np.column_stack(found), _LEAST_SD).max(axis=1))
+                columns.append(np.abs(bends / (bends.std(axis=0) + 1e-9)).max(axis=1))
+            worst.append(standardised(np.column_stack(columns), _LEAST_SD).max(axis=1))
         blamed = standing_out(np.column_stack(worst), tails, limit) if worst else ()
         # A named predictor or group says more than the prediction does.
         for k in sorted(blamed, key=lambda k: partitions[k].kind == "fitted")[:1]:

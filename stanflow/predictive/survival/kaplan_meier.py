@@ -12,7 +12,7 @@ from stanflow.arrays import Array
 from stanflow.predictive.replicates.partitions import Partition
 
 _FEWEST_TO_SPLIT = 20
-_SPLIT_CHANCE = 0.01
+_SPLIT_P_VALUE = 0.01
 
 
 def steps(times: Array, events: Array) -> tuple[Array, Array]:
@@ -65,7 +65,11 @@ class Censor:
         return np.minimum(replicates, limits), replicates <= limits
 
     def limits(self, count: int, rng: np.random.Generator) -> Array:
-        """Past a stratum's last time all rows speak for it, and nothing is seen past theirs."""
+        """Draw `count` sets of censoring times, `(count, rows)`.
+
+        Beyond a stratum's last time, limits are drawn from the estimate for all rows. No limit
+        exceeds the last time in the data.
+        """
         limits, last = np.tile(self.times.astype(float), (count, 1)), np.empty(len(self.times))
         for rows in self.strata:
             unseen, last[rows] = rows[self.events[rows]], self.times[rows].max()
@@ -75,12 +79,12 @@ class Censor:
         return np.asarray(np.minimum(limits, self.times.max()))
 
     def _draw(self, rows: Array, earliest: Array, rng: np.random.Generator) -> Array:
+        """Draw limits from the reverse Kaplan-Meier estimate of `rows`, none before `earliest`."""
         limits, hazard = self._hazard(rows)
         remaining = np.append(1, np.cumprod(1 - hazard))
         level = remaining[np.searchsorted(limits, earliest)] * (1 - rng.random(earliest.shape))
-        return np.asarray(
-            np.append(limits, np.inf)[np.searchsorted(-remaining[1:], -level, "right")]
-        )
+        drawn = np.searchsorted(-remaining[1:], -level, "right")
+        return np.asarray(np.append(limits, np.inf)[drawn])
 
     def _hazard(self, rows: Array) -> tuple[Array, Array]:
         """The limits seen in `rows`, and the chance of being censored at each, if still at risk."""
@@ -90,7 +94,7 @@ class Censor:
         return limits, counts / (counts + later)
 
     def _split(self, rows: Array) -> Iterator[Array]:
-        """Halve the rows for as long as a log-rank test shows that their censoring differs."""
+        """Split the rows in two for as long as a log-rank test shows that censoring differs."""
         limits, hazard = self._hazard(rows)
         times, censored = self.times[rows], ~self.events[rows]
         expected = np.append(0, hazard.cumsum())[np.searchsorted(limits, times) + censored]
@@ -98,8 +102,8 @@ class Censor:
             _best_split(partition, partition.codes[rows], censored, expected)
             for partition in (self.partitions if len(rows) >= _FEWEST_TO_SPLIT else ())
         ]
-        chance, first = min(splits, key=lambda split: split[0], default=(1.0, censored))
-        if chance < _SPLIT_CHANCE:
+        p_value, first = min(splits, key=lambda split: split[0], default=(1.0, censored))
+        if p_value < _SPLIT_P_VALUE:
             yield from self._split(rows[first])
             yield from self._split(rows[~first])
         else:
@@ -109,17 +113,17 @@ class Censor:
 def _best_split(
     partition: Partition, codes: Array, censored: Array, expected: Array
 ) -> tuple[float, Array]:
-    """The chance of so large a difference between the parts, and the rows on one side of it."""
-    ours, theirs = np.bincount(codes, censored), np.bincount(codes, expected)
-    parts = np.flatnonzero(theirs > 0)
+    """The log-rank p-value of a difference between the parts, and one side of the best cut."""
+    in_part, expected_in_part = np.bincount(codes, censored), np.bincount(codes, expected)
+    parts = np.flatnonzero(expected_in_part > 0)
     if len(parts) < 2:
         return 1.0, censored
     if not partition.is_ordered:
-        parts = parts[np.argsort(ours[parts] / theirs[parts], kind="stable")]
-    gaps, theirs = (ours - theirs)[parts], theirs[parts]
-    before, after = theirs.cumsum()[:-1], theirs[::-1].cumsum()[-2::-1]
+        parts = parts[np.argsort(in_part[parts] / expected_in_part[parts], kind="stable")]
+    gaps, expected_in_part = (in_part - expected_in_part)[parts], expected_in_part[parts]
+    before, after = expected_in_part.cumsum()[:-1], expected_in_part[::-1].cumsum()[-2::-1]
     cuts = gaps.cumsum()[:-1] ** 2 * (1 / before + 1 / after)
-    chance = chdtrc(len(parts) - 1, (gaps * gaps / theirs).sum())
+    p_value = chdtrc(len(parts) - 1, (gaps * gaps / expected_in_part).sum())
     if partition.is_ordered:
-        chance = min(chance, len(cuts) * chdtrc(1, cuts.max()))
-    return float(chance), np.isin(codes, parts[: cuts.argmax() + 1])
+        p_value = min(p_value, len(cuts) * chdtrc(1, cuts.max()))
+    return float(p_value), np.isin(codes, parts[: cuts.argmax() + 1])
