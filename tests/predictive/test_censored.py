@@ -206,7 +206,7 @@ def test_a_rising_hazard_is_named_and_the_advice_mends_it(wrong):
     (finding,) = misfits(wrong)
     assert finding.message.startswith("The hazard is lower than the model's at first, and higher")
     assert finding.advice.startswith("Replace `exponential(rate)` by `weibull(shape, 1 / rate)`")
-    assert finding.line == 20
+    assert finding.line == 19
     assert not misfits(fitted(flagged(WEIBULL), wrong.problem.data))
 
 

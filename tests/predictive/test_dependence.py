@@ -249,8 +249,17 @@ def test_a_table_sorted_by_a_rate_or_a_change_passes_and_says_so(key, likelihood
     x = rng.uniform(1, 4, 100)
     draws = [rng.normal(x, 3), rng.poisson(3 * x), rng.poisson(np.exp(x))]
     table = pd.DataFrame({"x": x, "y": draws[key.count("/") + key.count("exp")]})
-    code = f"""data {{ int N; vector[N] x; array[N] {"int" if "/" in key else "real"} y; }}
-    parameters {{ real a; }} model {{ {likelihood}; }}"""
+    code = f"""data {{
+      int N;
+      vector[N] x;
+      array[N] {"int" if "/" in key else "real"} y;
+    }}
+    parameters {{
+      real a;
+    }}
+    model {{
+      {likelihood};
+    }}"""
     finding = verdict_on_fit(fitted(code, table.iloc[np.argsort(table.eval(key).values)]))
     assert finding.verdict == Verdict.PASS and f"sorted by `{key}`" in finding.message
 
