@@ -109,7 +109,7 @@ def _prior_is_plain(seen: Recognized) -> bool:
     return (
         len({term.span for term in terms if term.is_likelihood}) == 1
         and all(term.is_likelihood or term.density for term in terms)
-        and any(map(seen.rank, seen.outcomes))
+        and any(map(seen.scope.rank_of, seen.outcomes))
         and not propriety.flat_parameters(seen)
     )
 
@@ -144,9 +144,8 @@ def _derive(program: Program, seen: Recognized) -> Derivation:
         raise RefusedError(Span(), "no part of the prior needs sampling", "")
 
     def rest() -> str:
-        return forward_prior.ForwardPrior(
-            seen, prefix, set(seen.scope.parameters) - entangled()
-        ).program()
+        drawn = set(seen.scope.parameters) - entangled()
+        return forward_prior.ForwardPrior(seen, prefix, drawn).program()
 
     return Derivation(
         outcomes=tuple(facts.outcomes(seen)),
@@ -170,7 +169,7 @@ def _derive(program: Program, seen: Recognized) -> Derivation:
         prefix=prefix,
         by_hand=tuple(_hand_written(seen)),
         by_rows=tuple(
-            y for y, sites in seen.sites.of.items() if laws.Row() in (s.law for s in sites)
+            y for y, sites in seen.sites.of.items() if any(s.law == laws.Row() for s in sites)
         ),
         unnormalised=_unnormalised(seen),
     )
@@ -190,12 +189,9 @@ def _hand_written(seen: Recognized) -> Iterator[HandWritten]:
 
 def _unnormalised(seen: Recognized) -> Refusal | None:
     """A term that belongs to no one observation must be a named density, or be marked."""
-    strays = [
-        t
-        for t, _ in seen.terms
-        if not (t.owner or seen.is_jacobian(t) or t.presumed == Role.LIKELIHOOD)
-    ]
-    for term in strays:
+    for term, _ in seen.terms:
+        if term.owner or seen.is_jacobian(term) or term.presumed == Role.LIKELIHOOD:
+            continue
         if not (term.density or term.tail) or not is_named(seen, [term]):
             why = "cannot check that this term makes the likelihood a density, with its constants"
             return Refusal(term.span, why, "write the likelihood as one term for each observation")
@@ -203,6 +199,4 @@ def _unnormalised(seen: Recognized) -> Refusal | None:
         why = f"the distribution of '{y}' reads a summary of '{y}' itself, so it is no density"
         remedy = "put a parameter in that summary's place, or a number known before the data"
         return Refusal(seen.sites.of[y][0].span, why, remedy)
-    return seen.unplaced or next(
-        filter(None, (mass.refusal for mass in seen.masses.values())), None
-    )
+    return seen.score_refusal

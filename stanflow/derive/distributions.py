@@ -31,6 +31,7 @@ class Family:
     has_cdf: bool = True
     most: str | None = None
     log_total: str | None = None
+    ratio: str | None = None
 
     @property
     def arguments(self) -> tuple[tuple[str, str], ...]:
@@ -47,18 +48,21 @@ class Family:
     def density(self) -> str:
         return self.name + ("_lpmf" if self.discrete else "_lpdf")
 
+    def bind(self, args: Sequence[Expr]) -> dict[str, Expr]:
+        """The arguments of a call, by the names that the templates use."""
+        return dict(zip((name for _, name in self.arguments), args, strict=True))
+
     def fill(self, template: str, args: Sequence[Expr], **extra: Expr) -> Expr:
-        names = (name for _, name in self.arguments)
-        return expr(template, **dict(zip(names, args, strict=True)), **extra)
+        return expr(template, **self.bind(args), **extra)
 
     def limits(self, args: Sequence[Expr]) -> tuple[Expr | None, Expr | None]:
         lower, upper = (self.fill(end, args) if end else None for end in self.support.split(":"))
         return lower, upper
 
 
-def _counts(*row: str | None, has_cdf: bool = True) -> Family:
+def _counts(*row: str | None, has_cdf: bool = True, ratio: str | None = None) -> Family:
     family = Family(*row, discrete=True, has_cdf=has_cdf)  # type: ignore[arg-type, misc]
-    return replace(family, most="n") if family.support == "0:n" else family
+    return replace(family, ratio=ratio, most="n" if family.support == "0:n" else None)
 
 
 def _categories(name: str, signature: str, most: str, draw: str | None = None) -> Family:
@@ -121,26 +125,29 @@ _ALL = (
     Family("weibull", "a, sigma", "0:", "sigma * tgamma(1 + inv(a))"),
     _counts("bernoulli", "p", "0:1", "p"),
     _counts("bernoulli_logit", "eta", "0:1", "inv_logit(eta)", has_cdf=False),
-    _counts("beta_binomial", "int n, a, b", "0:n", "n * a * inv(a + b)"),
+    _counts("beta_binomial", "int n, a, b", "0:n", "n * a * inv(a + b)",
+            ratio="(n - k + 1) / k * (a + k - 1) / (b + n - k)"),
     _counts("beta_neg_binomial", "r, a, b", "0:",
             "a > 1 ? r * b * inv(a - 1) : positive_infinity()",
             "poisson_rng(gamma_rng(r, 1) * gamma_rng(b, 1) / gamma_rng(a, 1))"),
-    _counts("binomial", "int n, p", "0:n", "n * p"),
+    _counts("binomial", "int n, p", "0:n", "n * p", ratio="(n - k + 1) / k * p / (1 - p)"),
     _counts("binomial_logit", "int n, eta", "0:n", "n * inv_logit(eta)",
-            "binomial_rng(n, inv_logit(eta))", has_cdf=False),
+            "binomial_rng(n, inv_logit(eta))", has_cdf=False, ratio="(n - k + 1) / k * exp(eta)"),
     _categories("categorical", "vector p", "size"),
     _categories("categorical_logit", "vector eta", "size"),
     _counts("discrete_range", "int a, int b", "a:b", "(a + b) / 2.0",
             "floor(uniform_rng(a, b + 1))"),
     _counts("hypergeometric", "int n, int a, int b", "0:n", "n * a * inv(a + b)",
             "urn_rng(n, a, b)", has_cdf=False),
-    _counts("neg_binomial", "a, b", "0:", "a * inv(b)", "neg_binomial_2_rng(a * inv(b), a)"),
-    _counts("neg_binomial_2", "mu, phi", "0:", "mu"),
-    _counts("neg_binomial_2_log", "eta, phi", "0:", "exp(eta)", has_cdf=False),
+    _counts("neg_binomial", "a, b", "0:", "a * inv(b)", "neg_binomial_2_rng(a * inv(b), a)",
+            ratio="(a + k - 1) / k / (1 + b)"),
+    _counts("neg_binomial_2", "mu, phi", "0:", "mu", ratio="(phi + k - 1) / k * mu / (mu + phi)"),
+    _counts("neg_binomial_2_log", "eta, phi", "0:", "exp(eta)", has_cdf=False,
+            ratio="(phi + k - 1) / k * inv_logit(eta - log(phi))"),
     _categories("ordered_logistic", "eta, vector c", "size + 1", "logit_category_rng(eta, c)"),
     _categories("ordered_probit", "eta, vector c", "size + 1", "probit_category_rng(eta, c)"),
-    _counts("poisson", "rate", "0:", "rate"),
-    _counts("poisson_log", "eta", "0:", "exp(eta)", has_cdf=False),
+    _counts("poisson", "rate", "0:", "rate", ratio="rate / k"),
+    _counts("poisson_log", "eta", "0:", "exp(eta)", has_cdf=False, ratio="exp(eta) / k"),
     _counts("yule_simon", "a", "1:", "a > 1 ? a * inv(a - 1) : positive_infinity()",
             "ceil(log(uniform_rng(0, 1)) / log1m_exp(-exponential_rng(a)))"),
     _joint("dirichlet", "vector a", 1, "dirichlet_rng(to_vector(a))", "a / sum(a)"),

@@ -26,7 +26,7 @@ from stanflow.language.walk import find, walk
 def outcomes(seen: Recognized) -> Iterator[Outcome]:
     scope, known, flow = seen.scope, seen.known, seen.flow
     priors = [t for t in find(Term, seen.flat.body) if not t.is_likelihood]
-    declared = [scope.declarations[name].type for name in scope.parameters]
+    declared = [scope.type_of(name) for name in scope.parameters]
     limits = [v for t in declared for v in (*shape(t), t.lower, t.upper) if v]
     unlike = _censored_unlike(seen)
     bounding, scaling = flow.sources(*limits), flow.sources(*priors, stop=seen.structure)
@@ -93,10 +93,8 @@ def _censored_unlike(seen: Recognized) -> set[str]:
 
 
 def _is_regular(seen: Recognized, name: str) -> bool:
-    terms = [(t, path) for t, path in seen.terms if t.owner and root(t.owner) == name]
-    if len(terms) != 1 or name not in seen.scope.data or seen.joint:
-        return False
-    if seen.masses[name].has_tails:
+    terms = [(t, path) for t, path in seen.terms if t.outcome == name]
+    if len(terms) != 1 or name not in seen.scope.data or seen.joint or seen.masses[name].has_tails:
         return False
     if name in seen.conditional:
         return not terms[0][1]
@@ -108,7 +106,7 @@ def _is_regular(seen: Recognized, name: str) -> bool:
         and term.density is not None
         and term.weight is None
         and term.density.variate == at(name, (Variable(loop.variable) for loop in loops))
-        and tuple(loop.upper for loop in loops) == shape(seen.scope.declarations[name].type)
+        and tuple(loop.upper for loop in loops) == seen.scope.shape_of(name)
     )
 
 
@@ -136,18 +134,16 @@ def _text(terms: list[Term]) -> str:
             cut = f" T[{', '.join(to_stan(end) if end else '' for end in ends)}]" if ends else ""
             parts.append(f"{to_stan(density.variate)} ~ {density.family}({args}){cut}")
         else:
-            parts.append(
-                f"target += {to_stan(term.amount() if not term.truncation else term.value)}"
-            )
+            parts.append(f"target += {to_stan(term.value if term.truncation else term.amount())}")
     return "; ".join(" ".join(part.split()) for part in parts)
 
 
 def _is_scaled(seen: Observations, name: str) -> bool:
     """Whether a container is multiplied by a positive parameter, as raw group effects are."""
     scope, known = seen.scope, seen.known
-    if not scope.rank(Variable(name)):
+    if not scope.rank_of(name):
         return False
-    positive = {n for n in scope.parameters if scope.declarations[n].type.lower and n != name}
+    positive = {n for n in scope.parameters if scope.type_of(n).lower and n != name}
     for node in walk([seen.flat.body, seen.flat.program.parameters]):
         sides: list[Node] = []
         if isinstance(node, Binary) and node.op in ("*", ".*"):

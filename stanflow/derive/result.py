@@ -15,6 +15,9 @@ class Refusal:
     reason: str
     remedy: str
 
+    def error(self) -> "RefusedError":
+        return RefusedError(self.span, self.reason, self.remedy)
+
 
 class RefusedError(Exception):
     """Carries a refusal out of the depths of a derivation."""

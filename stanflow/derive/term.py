@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from stanflow.derive.distributions import Density, density_of
-from stanflow.derive.syntax.build import ZERO, expr, negate, total
+from stanflow.derive.syntax.build import ZERO, Body, expr, negate, total
+from stanflow.derive.syntax.flow import Path, expand, located, root
+from stanflow.derive.tails import Range, log_chance
 from stanflow.language.tree import Binary, Call, Expr, Slice, Statement
 
 
@@ -54,6 +56,16 @@ class Term(Statement):
         return call if call and call.kind != "density" and not self.negative else None
 
     @property
+    def chance(self) -> Range | None:
+        """The range whose log probability this term adds, however that is spelled."""
+        return None if self.negative else log_chance(self.value)
+
+    @property
+    def outcome(self) -> str | None:
+        """The name of the variable that `owner` is an element of."""
+        return root(self.owner) if self.owner else None
+
+    @property
     def is_likelihood(self) -> bool:
         return self.role == Role.LIKELIHOOD
 
@@ -71,6 +83,15 @@ class Term(Statement):
         if self.weight:
             value = Binary("*", self.weight, value)
         return negate(value) if self.negative else value
+
+
+def located_terms(body: Body) -> list[tuple[Term, Path]]:
+    """Every term with the compound statements around it."""
+    return [(s, path) for s, path in located(body) if isinstance(s, Term)]
+
+
+def without_terms(body: Body) -> Body:
+    return expand(body, Term, lambda _: ())
 
 
 def outside(value: Expr, window: Slice) -> Expr:

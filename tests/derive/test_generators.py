@@ -7,7 +7,6 @@ from scipy import integrate, stats
 from scipy.special import softmax
 
 from stanflow.derive.distributions import FAMILIES
-from stanflow.derive.emit.simulators.random import RATIOS
 from stanflow.engines import Evaluator
 from stanflow.errors import NotDerivableError
 from stanflow.language import parse_expression, to_stan
@@ -174,11 +173,11 @@ def test_a_continuous_window_whose_mass_underflows_fails_its_draws():
     assert made.failed.all() and "no probability" in made.error
 
 
-@pytest.mark.parametrize("name", RATIOS)
+@pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.ratio])
 def test_the_ratio_of_neighbouring_probabilities_is_the_densitys(name):
     family = FAMILIES[name]
     args = [parse_expression(text) for text in UNIVARIATE[name].split(",")]
-    ratio = to_stan(family.fill(RATIOS[name], args))
+    ratio = to_stan(family.fill(family.ratio, args))
     steps = f"{name}_lpmf(j | {UNIVARIATE[name]}) - {name}_lpmf(j - 1 | {UNIVARIATE[name]})"
     code = f"""generated quantities {{ vector[3] ours, stans;
         for (j in 1:3) {{ real k = j; ours[j] = {ratio}; stans[j] = exp({steps}); }} }}"""

@@ -1,13 +1,13 @@
 """Putting derived statements together as a Stan program that reads as if written by hand."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
 from stanflow.derive.syntax.build import Body
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import as_locals, calls, map_bodies
+from stanflow.derive.syntax.flow import as_locals, calls, map_bodies, prune
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import (
     Assignment,
@@ -23,6 +23,8 @@ from stanflow.language.tree import (
     Variable,
 )
 from stanflow.language.walk import map_children, rewrite
+
+type Functions = Iterable[Function]
 
 OUTPUTS = ("log_prior", "log_lik", "log_weight")
 OUTPUT_ENDINGS = (
@@ -66,9 +68,13 @@ def source_line(statement: Statement) -> Comment:
     return Comment(f"From line {statement.span.line}")
 
 
+def _declares(body: Body) -> bool:
+    return any(isinstance(statement, Declaration) for statement in body)
+
+
 def block(body: Body) -> Body:
     """Statements whose variables are local."""
-    return (Block(as_locals(body)),) if any(isinstance(s, Declaration) for s in body) else body
+    return (Block(as_locals(body)),) if _declares(body) else body
 
 
 def exposed(flat: Flat, body: Body) -> Body:
@@ -93,7 +99,7 @@ def unshifted(declarations: Iterable[Declaration]) -> tuple[Declaration, ...]:
     )
 
 
-def assemble(flat: Flat, purpose: str, extra: Iterable[Function] = (), **blocks: Body) -> str:
+def assemble(flat: Flat, purpose: str, extra: Functions = (), **blocks: Body) -> str:
     """A program with the user's data and parameters, these blocks, and the functions they call."""
     parts = {
         "data": flat.program.data,
@@ -120,13 +126,19 @@ def assemble(flat: Flat, purpose: str, extra: Iterable[Function] = (), **blocks:
     return f"// Derived by stanflow: {purpose}.\n{to_stan(rewrite(program, name_helpers))}"
 
 
+def computing(
+    flat: Flat, purpose: str, outputs: Sequence[Declaration], body: Body, extra: Functions = ()
+) -> str:
+    """A program that generates `outputs`, by those statements of `body` that they need."""
+    needed = prune(body, [output.name for output in outputs])
+    return assemble(flat, purpose, extra, generated_quantities=(*outputs, *block(needed)))
+
+
 def _tidy(body: Body) -> Body:
     """Without braces that hide no variable."""
     result: list[Statement] = []
     for statement in (map_bodies(statement, _tidy) for statement in body):
-        if isinstance(statement, Block) and not any(
-            isinstance(s, Declaration) for s in statement.body
-        ):
+        if isinstance(statement, Block) and not _declares(statement.body):
             result += statement.body
         else:
             result.append(statement)

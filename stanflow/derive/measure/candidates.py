@@ -49,9 +49,8 @@ class Candidates:
     def _run(self, key: object, width: int, **data: Array) -> Run:
         if key not in self._built:
             more = {PROBE + name: value for name, value in data.items()}
-            self._built[key] = self.probe.build(
-                self.code, slotted(self.shape, self.rows, width) | more
-            )
+            slots = slotted(self.shape, self.rows, width)
+            self._built[key] = self.probe.build(self.code, slots | more)
         return self._built[key]
 
     def at_reals(self, draws: Draws, count: int, values: Array) -> Array:
@@ -64,18 +63,12 @@ class Candidates:
         values = np.broadcast_to(values, (count, len(self.rows), size))
         blocks = -(-size // width)
         padded = values[..., np.minimum(np.arange(blocks * width), size - 1)]
-        given = (
-            padded.reshape(count, -1, blocks, width)
-            .swapaxes(1, 2)
-            .reshape(count * blocks, -1, width)
-        )
+        by_block = padded.reshape(count, -1, blocks, width).swapaxes(1, 2)
+        given = by_block.reshape(count * blocks, -1, width)
         repeated = {name: np.repeat(value, blocks, axis=0) for name, value in draws.items()}
         logs = self._run(width, width)({**repeated, f"{PROBE}values": given})[f"{PROBE}log_density"]
-        return (
-            logs.reshape(count, blocks, -1, width)
-            .swapaxes(1, 2)
-            .reshape(count, -1, blocks * width)[..., :size]
-        )
+        by_row = logs.reshape(count, blocks, -1, width).swapaxes(1, 2)
+        return by_row.reshape(count, -1, blocks * width)[..., :size]
 
     def between(self, first: Array, last: Array, width: int, way: int = 1) -> "Block":
         return Block(self, way, first.astype(int), last.astype(int), width)

@@ -11,12 +11,11 @@ from stanflow.derive.emit.simulators import probes
 from stanflow.derive.measure.candidates import Probe, UnmeasuredError
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, expr, reals
-from stanflow.derive.syntax.elements import select
+from stanflow.derive.syntax.elements import bounds_at, select
 from stanflow.derive.syntax.flow import as_locals, expand, guards, is_check, located
 from stanflow.derive.syntax.scope import is_constrained, plain
 from stanflow.derive.term import outside
 from stanflow.language.tree import CallStatement, Expr, If, Node, Slice, Variable
-from stanflow.language.walk import map_children
 
 _BROKEN = Variable(f"{probes.PROBE}broken")
 _NOT_NEGATIVE = ("simplex", "positive_ordered")
@@ -35,16 +34,13 @@ def _restricts(seen: Observations, outcome: str, probe: Probe) -> bool:
     checks = {id(s) for s, path in located(flat.body) if is_check(s) and joins(s, *guards(path))}
     tests: Body = ()
     for name in seen.scope.transformed:
-        declared = seen.scope.declarations[name].type
+        declared = seen.scope.type_of(name)
         ends = Slice(declared.lower, declared.upper)
         if declared.name in _NOT_NEGATIVE:
             ends = Slice(ZERO, None)
         if not is_constrained(declared) or not joins(Variable(name), ends):
             continue
-        if declared.name != plain(declared).name and declared.name not in (
-            *_NOT_NEGATIVE,
-            "ordered",
-        ):
+        if declared.name not in (plain(declared).name, "ordered", *_NOT_NEGATIVE):
             return True  # no test of ours shows that such a type never binds
         if ends.lower or ends.upper:
             tests += _bounds_broken(seen, Variable(name), ends, count)
@@ -52,11 +48,8 @@ def _restricts(seen: Observations, outcome: str, probe: Probe) -> bool:
             tests += _order_broken(seen, Variable(name), count)
     if not (checks or tests):
         return False
-    body = expand(
-        (*as_locals(flat.transformed), *tests, *flat.model),
-        CallStatement,
-        lambda statement: count if id(statement) in checks else (),
-    )
+    body = (*as_locals(flat.transformed), *tests, *flat.model)
+    body = expand(body, CallStatement, lambda statement: count if id(statement) in checks else ())
     purpose = f"how many constraints that read {outcome} are broken"
     code = probes.program(flat, purpose, [reals(_BROKEN.name, zero=True)], body)
     try:
@@ -69,7 +62,7 @@ def _bounds_broken(seen: Observations, value: Variable, ends: Slice, count: Body
     scope = seen.scope
 
     def test(indices: list[Expr]) -> Body:
-        own = map_children(ends, lambda end: select(scope, end, indices[: scope.rank(end)]))
+        own = bounds_at(scope, ends, indices)
         return (If(outside(select(scope, value, indices), own), count),)
 
     return each_element(scope, value, test)

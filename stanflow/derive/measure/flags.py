@@ -11,9 +11,8 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.derive.measure.survey import Survey
 from stanflow.derive.recognize.recognized import Flag, Recognized
-from stanflow.derive.syntax.flow import guards, located, root
-from stanflow.derive.syntax.scope import shape
-from stanflow.derive.term import Term
+from stanflow.derive.syntax.flow import guards
+from stanflow.derive.term import located_terms
 from stanflow.language.tree import Slice, Variable
 from stanflow.language.walk import names
 
@@ -53,12 +52,10 @@ def _possible_flags(seen: Recognized, outcome: str) -> list[str]:
         return []
     own, others = set[str](), names(declared.type for declared in seen.flat.program.data)
     others |= seen.flow.sources(*seen.flat.program.parameters, *map(Variable, seen.outcomes))
-    for term, path in located(seen.flat.body):
-        if isinstance(term, Term):
-            read = seen.flow.sources(term, *guards(path))
-            (own if term.owner and root(term.owner) == outcome else others).update(read)
-    sizes = shape(scope.declarations[outcome].type)
-    columns = (name for name in scope.data if shape(scope.declarations[name].type) == sizes)
+    for term, path in located_terms(seen.flat.body):
+        (own if term.outcome == outcome else others).update(seen.flow.sources(term, *guards(path)))
+    sizes = scope.shape_of(outcome)
+    columns = (name for name in scope.data if scope.shape_of(name) == sizes)
     return [name for name in columns if name in own - others and len(sizes) == 1]
 
 

@@ -66,11 +66,8 @@ class Measurer(Survey):
         why = f"cannot check that the probabilities of '{self.outcome}' add up to 1"
         refusal = Refusal(self.sites[0].span, why, f"use Stan's densities, or {OWN_GENERATOR}")
         if is_named(self.seen, [term for term in self.terms if not term.completes]):
-            return Mass(
-                "it is built of named densities; its total is not checked",
-                undrawn=None if opaque else refusal,
-                is_checked=False,
-            ), ()
+            vouched = "it is built of named densities; its total is not checked"
+            return Mass(vouched, undrawn=None if opaque else refusal, is_checked=False), ()
         return Mass(refusal=refusal, undrawn=refusal, steady=False), ()
 
     def _on_either_scale(self) -> tuple[Mass, tuple[int, ...]]:
@@ -116,11 +113,8 @@ class Measurer(Survey):
             raise UnmeasuredError
         for (_, sample), keys in product(tried, (*subsets(self.felt), ())):
             gap = sample.mass + self.shares(sample.rows, keys)
-            if (
-                np.isfinite(gap).all()
-                and np.ptp(gap, axis=0).max() < self.tolerance
-                and len(gap) > 1
-            ):
+            is_comparable = len(gap) > 1 and np.isfinite(gap).all()
+            if is_comparable and np.ptp(gap, axis=0).max() < self.tolerance:
                 return self._failed(sample, keys, steady=True), keys
         failed = [self._failed(sample, (), steady=False) for _, sample in tried]
         return next((mass for mass in failed if not mass.refusal), failed[0]), ()
@@ -154,12 +148,8 @@ class Measurer(Survey):
         refusal = Refusal(site.span, why, _NORMALISE)
         # A flag that picks the law may be observed too, and then each side holds only a share.
         flagged = self.has(lambda s: s.flagged and is_named(self.seen, list(find(Term, s.own))))
-        if flagged[sample.rows[wrong]].all() and not np.any(
-            np.fmin(gap, sample.height[:, wrong]) > EXACT
-        ):
-            return Mass(
-                "it is built of named densities, chosen by an observed flag",
-                undrawn=refusal,
-                is_checked=False,
-            )
+        exceeds_one = np.any(np.fmin(gap, sample.height[:, wrong]) > EXACT)
+        if flagged[sample.rows[wrong]].all() and not exceeds_one:
+            vouched = "it is built of named densities, chosen by an observed flag"
+            return Mass(vouched, undrawn=refusal, is_checked=False)
         return Mass(refusal=refusal, undrawn=refusal, steady=steady)

@@ -23,12 +23,11 @@ from stanflow.derive.normalize.scalarise import scalarise, without_glm
 from stanflow.derive.recognize.recognized import Mass, Recognized
 from stanflow.derive.recognize.terms.outcomes import NAME_OUTCOMES
 from stanflow.derive.recognize.terms.variates import DRAW, invert, places
-from stanflow.derive.result import Refusal, RefusedError
+from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.build import OPEN, Body, negate
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import Path, calls, expand, guards, located, root
-from stanflow.derive.syntax.scope import shape
-from stanflow.derive.term import Role, Term
+from stanflow.derive.syntax.flow import Path, calls, guards, root
+from stanflow.derive.term import Role, Term, located_terms
 from stanflow.language.tree import Call, Expr, Slice, Span
 from stanflow.language.walk import find, names
 
@@ -38,7 +37,7 @@ _DISTRIBUTION_FUNCTIONS = ("cdf", "Phi", "Phi_approx", "erf", "erfc")
 def place(flat: Flat, outcomes: Sequence[str], empty: Collection[str], probe: Probe) -> Recognized:
     """The program with a role for every term, and with the mass of each outcome."""
     seen = Recognized(flat, outcomes, empty)
-    loose = {s.key: (s, p) for s, p in located(flat.body) if isinstance(s, Term) and not s.role}
+    loose = {t.key: (t, path) for t, path in located_terms(flat.body) if not t.role}
     settled = _settled(seen, [term for term, _ in loose.values()], probe) if loose else {}
     completes: dict[int, str] = {}
     masses, doubtful = dict[str, Mass](), set[int]()
@@ -68,12 +67,10 @@ def place(flat: Flat, outcomes: Sequence[str], empty: Collection[str], probe: Pr
         if key in doubtful or not _is_prior(seen, masses, term, path):
             unplaced = unplaced or _unplaced(seen, term)
             if seen.known.varies(term, *guards(path)):
-                refusal = _unplaced(seen, term)
-                raise RefusedError(refusal.span, refusal.reason, refusal.remedy)
+                raise _unplaced(seen, term).error()
     placed = Recognized(_assigned(flat, roles, completes), outcomes, empty)
-    if doubtful or any(
-        role == Role.LIKELIHOOD and key not in completes for key, role in roles.items()
-    ):
+    added = (role for key, role in roles.items() if key not in completes)
+    if doubtful or Role.LIKELIHOOD in added:
         masses = {y: Measurer(placed, y, probe).measure()[0] for y in outcomes}
     placed.masses, placed.unplaced = masses, unplaced
     return placed
@@ -85,31 +82,27 @@ def _assigned(flat: Flat, roles: Mapping[int, Role], completes: Mapping[int, str
             return (replace(term, role=Role.LIKELIHOOD, completes=completes[term.key]),)
         return (replace(term, role=roles.get(term.key, term.role)),)
 
-    return flat.map(lambda body: expand(body, Term, mark))
+    return flat.expand(Term, mark)
 
 
 def _is_guessed(seen: Recognized, outcome: str, support: Slice) -> bool:
     """Whether only the observed values speak for a support."""
-    declared = seen.scope.declarations[outcome].type
-    return support.lower not in (None, declared.lower) or support.upper not in (
-        None,
-        declared.upper,
-    )
+    declared = seen.scope.type_of(outcome)
+    ends = ((support.lower, declared.lower), (support.upper, declared.upper))
+    return any(end not in (None, bound) for end, bound in ends)
 
 
 def _settled(seen: Recognized, loose: list[Term], probe: Probe) -> dict[int, Role]:
     """The loose terms that add up to the Jacobian or the normaliser of a named density."""
-    flat = seen.roles.flat.map(lambda body: expand(body, Term, lambda t: scalarise(seen.scope, t)))
+    flat = seen.roles.flat.expand(Term, lambda t: scalarise(seen.scope, t))
     columns = {term.key: k for k, term in enumerate(loose)}
     debts: dict[tuple[Span, int], tuple[int, Role]] = {}
     amounts: dict[int, dict[int, Expr]] = {}
     for term in find(Term, flat.body):
         own = amounts[id(term)] = {} if term.role else {columns[term.key]: term.amount()}
         for k, debt in enumerate(_debts(seen, term) if term.role else ()):
-            entry = debts.setdefault(
-                (term.span, k), (len(loose) + len(debts), term.role or Role.PRIOR)
-            )
-            own[entry[0]] = debt
+            new = len(loose) + len(debts), term.role or Role.PRIOR
+            own[debts.setdefault((term.span, k), new)[0]] = debt
     settled: dict[int, Role] = {}
     with suppress(UnmeasuredError), np.errstate(all="ignore"):
         code = probes.sums(flat, len(loose) + len(debts), lambda term: amounts[id(term)])
@@ -117,11 +110,8 @@ def _settled(seen: Recognized, loose: list[Term], probe: Probe) -> dict[int, Rol
             probe.build(code, {})(probe.points())[f"{probes.PROBE}sums"] if debts else np.empty(0)
         )
         for column, role in debts.values():
-            felt = [
-                key
-                for key, k in columns.items()
-                if key not in settled and np.abs(sums[:, k]).max() > 20 * EXACT
-            ]
+            sizes = {key: np.abs(sums[:, k]).max() for key, k in columns.items()}
+            felt = [key for key, size in sizes.items() if key not in settled and size > 20 * EXACT]
             for keys in subsets(felt):
                 paid = sums[:, [columns[key] for key in keys]].sum(axis=1)
                 if np.allclose(paid, sums[:, column], rtol=EXACT, atol=EXACT):
@@ -142,23 +132,19 @@ def _debts(seen: Recognized, term: Term) -> list[Expr]:
     own = [place for place in places(meaning) if root(place) in scope.parameters]
     if own != [meaning]:
         return [t.log_jacobian for place in own if (t := invert(scope, meaning, place, ()))]
-    sampler, declared = Sampler(scope), scope.declarations[str(root(meaning))].type
+    sampler, declared = Sampler(scope), scope.type_of(str(root(meaning)))
     window = sampler.cut(density, Slice(declared.lower, declared.upper))
-    plain = window != OPEN and not any(
-        scope.rank(end) for end in (window.lower, window.upper) if end
-    )
-    return (
-        [negate(sampler.log_mass(density, window))]
-        if plain and sampler.can_truncate(density, window)
-        else []
-    )
+    is_scalar = not any(scope.rank(end) for end in (window.lower, window.upper) if end)
+    if window != OPEN and is_scalar and sampler.can_truncate(density, window):
+        return [negate(sampler.log_mass(density, window))]
+    return []
 
 
 def _is_prior(seen: Recognized, masses: Mapping[str, Mass], term: Term, path: Path) -> bool:
     known, scope = seen.known, seen.scope
     priors = [t for t in find(Term, seen.flat.body) if t.role == Role.PRIOR]
-    declared = [scope.declarations[name].type for name in scope.parameters]
-    rows = names(shape(scope.declarations[name].type) for name in seen.outcomes)
+    declared = [scope.type_of(name) for name in scope.parameters]
+    rows = names(scope.shape_of(name) for name in seen.outcomes)
     of_prior = known.flow.sources(*priors, *declared) - rows - set(seen.outcomes)
     sized = seen.tainted.intersection(names(term) | names(guards(path)))
     if sized or known.flow.sources(term, *guards(path)).intersection(scope.data) - of_prior:
@@ -176,12 +162,10 @@ def _is_prior(seen: Recognized, masses: Mapping[str, Mass], term: Term, path: Pa
     if in_likelihood and own <= described and not _is_log_of_parameter(term):
         return False
     # The probability of a range, under the likelihood's own parameters, may count unseen cases.
-    above = known.parameters(
-        *(arg for t in priors if (d := without_glm(t).density) for arg in d.args)
-    )
-    is_chance = any(
-        name.endswith(_DISTRIBUTION_FUNCTIONS) for name in calls(known.feeding(term.value))
-    )
+    densities = filter(None, (without_glm(prior).density for prior in priors))
+    above = known.parameters(*(arg for density in densities for arg in density.args))
+    called = calls(known.feeding(term.value))
+    is_chance = any(name.endswith(_DISTRIBUTION_FUNCTIONS) for name in called)
     return not (is_chance and in_likelihood - above)
 
 

@@ -45,7 +45,7 @@ class Survey:
     def __init__(self, seen: Recognized, outcome: str, probe: Probe) -> None:
         self.seen, self.outcome, self.probe = seen, outcome, probe
         self.sites = seen.sites.of[outcome]
-        self.terms = [t for t, _ in seen.terms if t.owner and root(t.owner) == outcome]
+        self.terms = seen.terms_of(outcome)
         self.completing = sorted({term.key for term in self.terms if term.completes})
         self.whole = self.is_integer = seen.scope.kind(Variable(outcome)).base == "int"
         self.by_hand = any(site.by_hand for site in self.sites)
@@ -99,7 +99,7 @@ class Survey:
     @cached_property
     def _may_be_tail(self) -> Array:
         """Only a law that reads another column can be a density in one row, a tail in the next."""
-        paths = (path for term, path in self.seen.terms if root(term.owner or ZERO) == self.outcome)
+        paths = (path for term, path in self.seen.terms if term.outcome == self.outcome)
         tests = [test for path in paths for test in guards(path)]
         others = self.seen.known.data(*self.terms, *tests, containers=True)
         return self.has(lambda site: site.by_hand and (others - {self.outcome} or self.names_tails))
@@ -113,25 +113,16 @@ class Survey:
     @cached_property
     def _limits(self) -> list[Expr]:
         """What may be an end of the support: the declared bounds, and constants that terms read."""
-        scope, own = self.seen.scope, self.seen.scope.declarations[self.outcome].type
+        scope, own = self.seen.scope, self.seen.scope.type_of(self.outcome)
         nodes = [*self.terms, *(statement for site in self.sites for statement in site.own)]
         read = [v for v in find(Variable, nodes) if scope.is_constant(v.name)]
-        alike = [v for v in read if shape(scope.declarations[v.name].type) in ((), shape(own))]
+        alike = [v for v in read if scope.shape_of(v.name) in ((), shape(own))]
         numbers = [n for n in find(Literal, nodes) if number(n) and not self.is_integer]
-        found = [
-            own.lower,
-            own.upper,
-            *(v for v in alike if v.name not in self.seen.tainted),
-            ZERO,
-            ONE,
-        ]
-        found += [*numbers, *map(negate, numbers)]
+        constants = (v for v in alike if v.name not in self.seen.tainted)
+        found = [own.lower, own.upper, *constants, ZERO, ONE, *numbers, *map(negate, numbers)]
         kinds = ("int",) if self.is_integer else ("int", "real", "vector", "row_vector", "matrix")
-        return [
-            v
-            for v in dict.fromkeys(found)
-            if v and scope.kind(v).base in kinds and (root(v) or not scope.rank(v))
-        ]
+        ends = filter(None, dict.fromkeys(found))
+        return [v for v in ends if scope.kind(v).base in kinds and (root(v) or not scope.rank(v))]
 
     @cached_property
     def _survey(self) -> dict[str, Array]:
@@ -173,9 +164,9 @@ class Survey:
     def _columns(self) -> list[Array]:
         """The other columns that a law by hand reads; those of integers first."""
         scope = self.seen.scope
-        sizes = shape(scope.declarations[self.outcome].type)
+        sizes = scope.shape_of(self.outcome)
         read = self.seen.known.data(*self.terms, containers=True) - {self.outcome}
-        alike = [Variable(n) for n in sorted(read) if shape(scope.declarations[n].type) == sizes]
+        alike = [Variable(n) for n in sorted(read) if scope.shape_of(n) == sizes]
         if not (self.by_hand and alike):
             return []
         alike.sort(key=lambda column: scope.kind(column).base != "int")
@@ -185,16 +176,13 @@ class Survey:
 
     def supports(self) -> Iterator[Slice]:
         """Declared bounds do not cut a family, but a law by hand has no other word on its range."""
-        declared = self.seen.scope.declarations[self.outcome].type
+        declared = self.seen.scope.type_of(self.outcome)
         known = [end if end in self._limits else None for end in (declared.lower, declared.upper)]
         first = Slice(*known) if self.by_hand else Slice(None, None)
         yield first
         observed, modelled = self.observed, self.site >= 0
-        if (
-            len(observed) != len(modelled)
-            or self.seen.transform_of(self.outcome)
-            or not modelled.any()
-        ):
+        is_elementwise = len(observed) == len(modelled)
+        if not is_elementwise or self.seen.transform_of(self.outcome) or not modelled.any():
             return
         gaps = {end: (observed - self._value(end))[modelled] for end in self._limits}
         lower = [first.lower, *(end for end, gap in gaps.items() if np.all(gap >= 0))]
@@ -202,18 +190,17 @@ class Survey:
         if self.whole:
             lower.append(expr(str(int(observed[modelled].min()))))
             upper.append(expr(str(int(observed[modelled].max()))))
-        pairs = product(enumerate(dict.fromkeys(lower)), enumerate(dict.fromkeys(upper)))
-        for (_, a), (_, b) in sorted(
-            pairs, key=lambda pair: (min(k for k, _ in pair) > 0, sum(k for k, _ in pair))
-        )[1:]:
-            yield Slice(a, b)
+        lower, upper = list(dict.fromkeys(lower)), list(dict.fromkeys(upper))
+        # Supports that move one end come before those that move both.
+        choices = product(range(len(lower)), range(len(upper)))
+        for i, j in sorted(choices, key=lambda pair: (min(pair) > 0, sum(pair)))[1:]:
+            yield Slice(lower[i], upper[j])
 
     def _value(self, end: Expr) -> Array:
-        known = number(end)
-        value = (
-            known if known is not None else self._survey[f"value_{1 + self._limits.index(end)}"][0]
-        )
-        return np.broadcast_to(value, self.site.shape)
+        if (value := number(end)) is not None:
+            return np.broadcast_to(value, self.site.shape)
+        column = self._survey[f"value_{1 + self._limits.index(end)}"][0]
+        return np.broadcast_to(column, self.site.shape)
 
     def within(self, support: Slice, rows: Array) -> Measured | None:
         """The mass of some rows on a support; None if a family cannot be cut there."""
@@ -223,9 +210,8 @@ class Survey:
         height, by_hand = np.full_like(mass, np.nan), self.has(lambda site: site.by_hand)[rows]
         if not by_hand.all():
             try:
-                run = self.probe.build(
-                    probes.masses(seen, self.outcome), slotted(self._shape, rows)
-                )
+                code = probes.masses(seen, self.outcome)
+                run = self.probe.build(code, slotted(self._shape, rows))
             except RefusedError:
                 return None
             mass = run(points)[f"{PROBE}log_mass"]
@@ -235,12 +221,8 @@ class Survey:
                 np.where(bool(end), self._value(end or ZERO), far)[rows[by_hand]]
                 for end, far in ends
             )
-            candidates = Candidates(
-                self.probe,
-                probes.candidates(seen, self.outcome, whole=self.whole),
-                self._shape,
-                rows[by_hand],
-            )
+            code = probes.candidates(seen, self.outcome, whole=self.whole)
+            candidates = Candidates(self.probe, code, self._shape, rows[by_hand])
             if self.whole:
                 lower, upper = np.ceil(lower), np.floor(upper)
             special = [self._value(end)[rows[by_hand]] for end in self._limits]
@@ -257,9 +239,8 @@ def _integrated(
     support = quadrature.Support(lower[:, None], upper[:, None])
     table = quadrature.tabulate(log_density, support, reach=13, nodes=1601)
     atoms = [quadrature.has_atom(log_density, support, value[:, None]) for value in special]
-    return np.where(np.any(atoms, axis=0), np.inf, table.log_mass), quadrature.log_height(
-        log_density, support
-    )
+    mass = np.where(np.any(atoms, axis=0), np.inf, table.log_mass)
+    return mass, quadrature.log_height(log_density, support)
 
 
 def _summed(candidates: Candidates, count: int, lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """The size along each axis of an expression, in the words of the program's declarations."""
 
 from stanflow.derive.syntax.build import ONE, total
-from stanflow.derive.syntax.scope import SIZE_FUNCTIONS, Scope, is_elementwise, shape
+from stanflow.derive.syntax.scope import SIZE_FUNCTIONS, Scope, is_elementwise
 from stanflow.language.tree import (
     Binary,
     Call,
@@ -20,6 +20,7 @@ from stanflow.language.tree import (
 
 type Axes = tuple[Expr | None, ...]
 
+UNKNOWN_SIZE = Variable("<unknown>")
 _SAME_SHAPE = {
     *("cumulative_sum", "reverse", "sort_asc", "sort_desc", "softmax", "log_softmax"),
     *("to_vector", "to_row_vector", "to_array_1d", "to_array_2d", "to_matrix", "qr_thin_Q"),
@@ -48,9 +49,6 @@ def typed(base: str, sizes: Axes) -> Type:
     known = tuple(size or UNKNOWN_SIZE for size in sizes)
     dims = len(known) - ("vector" in base) - 2 * ("matrix" in base)
     return Type(base, known[dims:], known[:dims])
-
-
-UNKNOWN_SIZE = Variable("<unknown>")
 
 
 def stated_sizes(call: Call) -> tuple[Expr, ...]:
@@ -86,10 +84,7 @@ def axes(scope: Scope, value: Expr) -> Axes:
 def _axes(scope: Scope, value: Expr) -> Axes:
     match value:
         case Variable(name):
-            return tuple(
-                None if size == UNKNOWN_SIZE else size
-                for size in shape(scope.declarations[name].type)
-            )
+            return tuple(None if size == UNKNOWN_SIZE else size for size in scope.shape_of(name))
         case Index(base, indices):
             whole = axes(scope, base)
             picks = zip(indices, whole, strict=False)

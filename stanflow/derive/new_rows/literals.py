@@ -13,6 +13,7 @@ from typing import Any
 
 from stanflow.derive.distributions import density_of
 from stanflow.derive.new_rows.axes import Axes, axes, declare, measured, stated_sizes
+from stanflow.derive.syntax.build import literal
 from stanflow.derive.syntax.flow import all_written, header, located, root
 from stanflow.derive.syntax.scope import Scope, is_elementwise, shape
 from stanflow.language.tree import (
@@ -50,7 +51,7 @@ def with_named_sizes(program: Program, outcome: str, data: Mapping[str, Any]) ->
     marked, numbers, written = _marked(program, _constants(program, data))
     ties = _Ties(marked, numbers)
     given: dict[str, str] = {}
-    for first in shape(ties.scope.declarations[outcome].type)[:1]:
+    for first in ties.scope.shape_of(outcome)[:1]:
         if rows := ties.of(first):
             given = dict.fromkeys(ties.like_rows(rows), ties.scope.fresh("N"))
     indexes = {}
@@ -76,7 +77,7 @@ def _constants(program: Program, data: Mapping[str, Any]) -> dict[Expr, Literal]
         if isinstance(own, Declaration) and isinstance(own.value, Literal):
             values |= {own.name: own.value.text} if own.name not in changed else {}
     typed = names(d.type for d in (*program.data, *program.parameters))
-    return {Variable(name): Literal(str(v)) for name, v in values.items() if name not in typed}
+    return {Variable(name): literal(v) for name, v in values.items() if name not in typed}
 
 
 def _marked(
@@ -152,9 +153,9 @@ class _Ties:
                 self.parent[one] = other
 
     def _alike(self, *values: Expr) -> None:
-        containers = [own for value in values if (own := axes(self.scope, value))]
-        for own in containers[1:]:
-            self._tie(containers[0], own)
+        containers = [sizes for value in values if (sizes := axes(self.scope, value))]
+        for sizes in containers[1:]:
+            self._tie(containers[0], sizes)
 
     def _statement(self, statement: Statement) -> None:
         match statement:
@@ -189,8 +190,8 @@ class _Ties:
             self._tie((index.upper,), (size,))
         elif isinstance(index, Variable) and index.name in self.counts:
             self._tie((self.counts[index.name],), (size,))
-        elif name in self.scope.data and self.scope.rank(Variable(name)):
-            upper = self.scope.declarations[name].type.upper
+        elif name in self.scope.data and self.scope.rank_of(name):
+            upper = self.scope.type_of(name).upper
             self._tie((self.indexed.setdefault(name, size), upper), (size, size))
 
     def _density(self, family: str, variate: Expr, args: tuple[Expr, ...]) -> None:

@@ -8,7 +8,7 @@ vector[N] mu = b * z;                   live, and loose: it reads a parameter
 from collections.abc import Iterable
 
 from stanflow.derive.new_rows.axes import axes, measured, stated_sizes
-from stanflow.derive.syntax.flow import all_written, guards, header, located, reads, written
+from stanflow.derive.syntax.flow import guards, header, located, reads, written
 from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope, shape
 from stanflow.language.tree import (
     Assignment,
@@ -110,8 +110,3 @@ def introduced_by(statement: Statement) -> set[str]:
     if isinstance(statement, For | ForEach):
         return {statement.variable}
     return {statement.name} if isinstance(statement, Declaration) else set()
-
-
-def assigned_inside(statement: Statement) -> set[str]:
-    """The variables that a compound statement assigns, of those declared before it."""
-    return all_written(statement) - {own.name for own in find(Declaration, statement)}

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 from stanflow.derive.distributions import density_of
 from stanflow.derive.new_rows.axes import axes, declare, typed
-from stanflow.derive.new_rows.liveness import Liveness, assigned_inside, counts_in, introduced_by
+from stanflow.derive.new_rows.liveness import Liveness, counts_in, introduced_by
 from stanflow.derive.syntax.build import ONE, Body, at
 from stanflow.derive.syntax.flow import (
     Flow,
@@ -26,11 +26,12 @@ from stanflow.derive.syntax.flow import (
     header,
     is_check,
     map_bodies,
+    outer_writes,
     prune,
     rename,
     written,
 )
-from stanflow.derive.syntax.scope import INT, Scope, kind_of, plain, shape
+from stanflow.derive.syntax.scope import INT, Scope, kind_of, plain
 from stanflow.language.tree import (
     Assignment,
     Binary,
@@ -75,9 +76,8 @@ def in_lockstep(program: Program, rows: str, groups: Collection[str] = ()) -> Lo
     scope = Scope(program)
     writer = _Writer(scope, rows, {size: {size} for size in (rows, *groups)}, [])
     writer.loose = set(scope.parameters)
-    writer.counts = counts_in(blocks, blocks) - counts_in(
-        program.parameters, program.transformed_data
-    )
+    sizing_parameters = counts_in(program.parameters, program.transformed_data)
+    writer.counts = counts_in(blocks, blocks) - sizing_parameters
     data: list[Declaration] = []
     for declaration in program.data:
         if writer.is_live(declaration.name):
@@ -195,10 +195,8 @@ class _Writer(Liveness):
         twinned = [(a, value) for a, value in pairs if inner.twins.get(a.name) in names(body)]
         if not twinned:
             return live
-        arguments = (
-            *function.arguments,
-            *(replace(a, name=inner.twins[a.name]) for a, _ in twinned),
-        )
+        added = (replace(a, name=inner.twins[a.name]) for a, _ in twinned)
+        arguments = (*function.arguments, *added)
         name = f"new_{function.name}"
         while name in scope.taken:
             name = f"new_{name}"
@@ -272,10 +270,9 @@ class _Writer(Liveness):
         match statement:
             case Declaration(_, name, value):
                 twin = self.twin_of(statement)
-                known = value and name not in self.loose
-                return (
-                    replace(twin, value=rename(value, self.twins)) if value and known else twin,
-                )
+                if value and name not in self.loose:
+                    twin = replace(twin, value=rename(value, self.twins))
+                return (twin,)
             case Assignment() if not written(statement) & self.loose:
                 return (rename(statement, self.twins),)
             case _ if bodies(statement) or isinstance(statement, Jump):
@@ -289,7 +286,7 @@ class _Writer(Liveness):
         if not along or self.rows in along or name in self.loose or name in self.follows:
             return ()
         self.summarised |= along if of_rows else set()
-        sizes = shape(self.scope.declarations[name].type)
+        sizes = self.scope.shape_of(name)
         known = (Slice(ONE, rename(size, self.twins)) for size in sizes)
         return (Assignment(at(name, known), "=", Variable(self.twins[name])),)
 
@@ -297,19 +294,16 @@ class _Writer(Liveness):
         self.loosen(statement)
         if isinstance(statement, If):
             test = statement.condition
-            of_fit = self.has_twin(statement) and all(
-                map(is_check, statement.then + statement.otherwise)
-            )
-            statement = replace(
-                statement, condition=self._fitted(test) if of_fit else self._live(test)
-            )
+            only_checks = all(map(is_check, statement.then + statement.otherwise))
+            on_side = self._fitted if self.has_twin(statement) and only_checks else self._live
+            statement = replace(statement, condition=on_side(test))
         along = self.along(header(statement))
         if isinstance(statement, ForEach):
             along = self.along(axes(self.scope, statement.container)[:1])
         if not along:
             yield map_bodies(statement, self.body)
         elif self.apart:
-            self.loose |= introduced_by(statement) | assigned_inside(statement)
+            self.loose |= introduced_by(statement) | outer_writes(statement)
             yield map_bodies(statement, self.body)
         elif (
             isinstance(statement, For)
@@ -324,7 +318,7 @@ class _Writer(Liveness):
 
     def _apart(self, statement: Statement, *, twin: bool) -> Iterator[Statement]:
         """A loop over new rows or groups, its twin, and the summaries that the twin gathers."""
-        changed, loose = assigned_inside(statement), set(self.loose)
+        changed, loose = outer_writes(statement), set(self.loose)
         self.follows |= {name: {self.rows} for name in changed if self.is_count(name)}
         self.loose, self.apart = loose | changed | introduced_by(statement), True
         live = map_bodies(statement, self.body)

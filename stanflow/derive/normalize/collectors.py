@@ -15,6 +15,7 @@ from stanflow.derive.syntax.flat import Flat
 from stanflow.derive.syntax.flow import (
     Path,
     all_written,
+    counters_of,
     expand,
     header,
     located,
@@ -28,7 +29,6 @@ from stanflow.language.tree import (
     Call,
     Declaration,
     Expr,
-    For,
     Index,
     Node,
     Statement,
@@ -85,7 +85,7 @@ def _dissolve(flat: Flat, name: str, term: Term, split: Split) -> Flat:
         like = replace(term, negative=term.negative != subtracts, span=statement.span)
         return split(statement.value, like)
 
-    return flat.map(lambda body: expand(body, Statement, change))
+    return flat.expand(Statement, change)
 
 
 def _collects(name: str, term: Term, path: Path, everything: list[tuple[Statement, Path]]) -> bool:
@@ -112,9 +112,7 @@ def _collects(name: str, term: Term, path: Path, everything: list[tuple[Statemen
         elif isinstance(statement, Assignment) and statement.op in ("+=", "-="):
             added = True
         elif isinstance(statement, Assignment) and statement.op == "=":
-            once = names(statement.target) >= {
-                loop.variable for loop in loops(where)[len(loops(path)) :] if isinstance(loop, For)
-            }
+            once = names(statement.target) >= counters_of(loops(where)[len(loops(path)) :])
             if (added and not isinstance(statement.target, Index)) or not once:
                 return False
             added = added or len(where) == len(writes[0][1])

@@ -8,13 +8,7 @@ from dataclasses import replace
 
 from stanflow.derive.syntax.build import Body
 from stanflow.derive.syntax.flow import map_bodies
-from stanflow.language.tree import (
-    Block,
-    Function,
-    If,
-    Jump,
-    Return,
-)
+from stanflow.language.tree import Block, Function, If, Jump, Return
 from stanflow.language.walk import find
 
 

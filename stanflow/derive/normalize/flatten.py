@@ -81,7 +81,7 @@ def flatten(program: Program) -> Flat:
     model = reader.read(program.model, _Frame())
     for statement, _ in located(transformed + model):
         for call in find(Call, header(statement)):
-            if call.name == "target" or reader.adds_to_target(call):
+            if call.name == "target" or _adds_to_target(call):
                 raise RefusedError(
                     statement.span,
                     f"cannot follow what {call.name}() does with the target here",
@@ -116,10 +116,8 @@ class _Reader:
 
     def top(self, body: Body) -> Body:
         """A block whose own variables keep their names."""
-        own: dict[str, Expr] = {
-            s.name: Variable(s.name) for s in body if isinstance(s, Declaration)
-        }
-        return self.read(body, _Frame(own), top=True)
+        declared = (s.name for s in body if isinstance(s, Declaration))
+        return self.read(body, _Frame({name: Variable(name) for name in declared}), top=True)
 
     def read(self, body: Body, frame: _Frame, *, top: bool = False) -> Body:
         frame = replace(frame, values=dict(frame.values))
@@ -145,7 +143,7 @@ class _Reader:
             test, *branches = (self._rejections(part, frame) for part in children(value))
             return *test, *[If(value.condition, *branches)] * any(branches)
         found = tuple(s for part in children(value) for s in self._rejections(part, frame))
-        if not isinstance(value, Call) or density_of(value) or self.adds_to_target(value):
+        if not isinstance(value, Call) or density_of(value) or _adds_to_target(value):
             return found
         is_fixed = all(self.scope.is_constant(n) or n in self.counters for n in names(value))
         if is_fixed or self.scope.kind(value).base == "void":
@@ -162,7 +160,7 @@ class _Reader:
 
     def _defined(self, declaration: Declaration, frame: _Frame) -> Body:
         value, target = declaration.value, Variable(declaration.name)
-        if isinstance(value, Call) and self.adds_to_target(value):
+        if isinstance(value, Call) and _adds_to_target(value):
             call = self._inline(value, replace(frame, span=frame.span or declaration.span), target)
             if call:
                 return replace(declaration, value=None), *call
@@ -195,10 +193,10 @@ class _Reader:
                 if isinstance(frame.result, Expr) and value:
                     return (Assignment(frame.result, "=", value, span=base.span),)
                 return ()
-            case CallStatement(call) if self.adds_to_target(call):
+            case CallStatement(call) if _adds_to_target(call):
                 inlined = self._inline(call, here, None)
                 return (statement,) if inlined is None else inlined
-            case Assignment(target, "=", Call() as call) if self.adds_to_target(call):
+            case Assignment(target, "=", Call() as call) if _adds_to_target(call):
                 return self._inline(call, here, target) or (statement,)
             case Assignment(target, "=", Binary("+", left, right)) if left == target:
                 statement = replace(statement, op="+=", value=right)
@@ -250,9 +248,8 @@ class _Reader:
                 return self.terms(operand, like if op == "+" else flipped, frame)
             case Binary("*", left, right) if not scope.rank(left):
                 for factor, rest in ((left, right), (right, left)):
-                    if (self._has_density(rest) or log_chance(rest)) and not self._has_density(
-                        factor
-                    ):
+                    is_log_density = self._has_density(rest) or log_chance(rest)
+                    if is_log_density and not self._has_density(factor):
                         return self.terms(rest, _weighted(like, factor), frame)
             case Conditional(test, then, otherwise):
                 branches = (self.terms(branch, like, frame) for branch in (then, otherwise))
@@ -269,11 +266,10 @@ class _Reader:
         return () if number(value) == 0 else (replace(like, value=value),)
 
     def _is_partial_sum(self, call: Call) -> bool:
-        """Whether a call has the form that `reduce_sum` gives it, whose variate may be idle."""
-        return len(call.args) > 2 and call.args[1:3] == (ONE, self._length_or_none(call.args[0]))
-
-    def _length_or_none(self, value: Expr) -> Expr | None:
-        return length(self.scope, value) if self.scope.rank(value) else None
+        """Whether a call has the form that `reduce_sum` gives it. Its variate may be unused."""
+        if len(call.args) < 3 or not self.scope.rank(call.args[0]):
+            return False
+        return call.args[1:3] == (ONE, length(self.scope, call.args[0]))
 
     def _worth_inlining(self, call: Call) -> bool:
         function = self.scope.function(call)
@@ -281,7 +277,7 @@ class _Reader:
             return False
         density = density_of(call)
         if density is None:
-            return self._has_density(call) or self.adds_to_target(call)
+            return self._has_density(call) or _adds_to_target(call)
         if density.kind != "density":
             return False
         draws = self.scope.overloads(f"{density.family}_rng")
@@ -292,18 +288,15 @@ class _Reader:
 
     def _reached(self, nodes: Nodes) -> list[Node]:
         """`nodes` and the bodies of all the user's functions that they lead to."""
-        found, seen = list(walk(nodes)), set()
+        found, visited = list(walk(nodes)), set()
         for node in found:
-            if isinstance(node, Call | Variable) and node.name not in seen:
-                seen.add(node.name)
+            if isinstance(node, Call | Variable) and node.name not in visited:
+                visited.add(node.name)
                 found += walk(function.body for function in self.scope.overloads(node.name))
         return found
 
     def _has_density(self, nodes: Nodes) -> bool:
         return any(map(density_of, self._reached(nodes)))
-
-    def adds_to_target(self, call: Call) -> bool:
-        return call.name.endswith(("_lp", "_jacobian"))
 
     def _inline(self, call: Call, frame: _Frame, result: Term | Expr | None) -> Body | None:
         function = self.scope.function(call)
@@ -319,10 +312,13 @@ class _Reader:
                 bound.append(held := local(self.scope, argument.name, value))
                 value = Variable(held.name)
             values[argument.name] = value
-        inner = replace(
-            frame, values=values, result=result, callers=(*frame.callers, function.name)
-        )
+        callers = (*frame.callers, function.name)
+        inner = replace(frame, values=values, result=result, callers=callers)
         return *bound, *self.read(function.body or (), inner)
+
+
+def _adds_to_target(call: Call) -> bool:
+    return call.name.endswith(("_lp", "_jacobian"))
 
 
 def _rejects(node: Node) -> bool:

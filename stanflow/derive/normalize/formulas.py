@@ -3,9 +3,10 @@
 vector[N] z = standardised(y);          vector[N] z = (y - mean(y)) / sd(y);
 """
 
+from stanflow.derive.syntax.flow import calls_rng
 from stanflow.derive.syntax.scope import Scope, kind_of
 from stanflow.language.tree import Call, Expr, Node, Return, Statement
-from stanflow.language.walk import find, map_children, rewrite, substitute
+from stanflow.language.walk import map_children, rewrite, substitute
 
 
 def written_out(scope: Scope, statement: Statement) -> Statement:
@@ -21,7 +22,7 @@ def written_out(scope: Scope, statement: Statement) -> Statement:
 def _formula(scope: Scope, call: Call) -> Expr | None:
     """There is none if a value would change its type, or a random number be drawn anew."""
     function = scope.function(call)
-    if function is None or any(inner.name.endswith("_rng") for inner in find(Call, call)):
+    if function is None or calls_rng(call):
         return None
     match function.body:
         case (Return(Expr() as value),):

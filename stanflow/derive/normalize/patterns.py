@@ -15,7 +15,7 @@ from stanflow.derive.normalize.scalarise import counter, vectorised, without_glm
 from stanflow.derive.syntax.build import ONE, ZERO, Body, at, expr
 from stanflow.derive.syntax.elements import length
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import Flow, expand, map_bodies, reads, root
+from stanflow.derive.syntax.flow import Flow, map_bodies, reads, root
 from stanflow.derive.syntax.meanings import Meanings
 from stanflow.derive.syntax.scope import INT, Scope
 from stanflow.derive.tails import log_chance
@@ -40,7 +40,7 @@ from stanflow.language.walk import children, find, names, rewrite
 def simplify(flat: Flat) -> Flat:
     flat = split_pieces(flat)
     meanings = Meanings(flat.scope, flow := Flow(flat.setup + flat.body))
-    flat = flat.map(lambda body: expand(body, Term, lambda term: _unflag(meanings, term)))
+    flat = flat.expand(Term, lambda term: _unflag(meanings, term))
     censored = {term.tail.law for term in find(Term, flat.body) if term.tail}
     unknown = flow.dependants(flat.scope.parameters)
     return _count_censored(flat.map(lambda body: _fold(flat.scope, unknown, censored, body)))
@@ -62,12 +62,9 @@ def _unflag(meanings: Meanings, term: Term) -> Body:
         case Conditional(_, then, otherwise) if {then, otherwise} == {ZERO, ONE}:
             pass
         case _:
-            declared = scope.declarations[name].type if (name := root(flag)) in scope.data else None
-            if not declared or (declared.name, declared.lower, declared.upper) != (
-                "int",
-                ZERO,
-                ONE,
-            ):
+            declared = scope.type_of(name) if (name := root(flag)) in scope.data else None
+            is_int = declared and declared.name == "int"
+            if not (declared and is_int and (declared.lower, declared.upper) == (ZERO, ONE)):
                 return (term,)
     return (If(expr(test, flag=flag), (replace(term, weight=None),), span=term.span),)
 
@@ -118,8 +115,7 @@ def _as_often(scope: Scope, term: Term, density: Density, other: Term, tail: Den
 
 def _tail(term: Term) -> Density | None:
     """The distribution whose tail a term adds, however that is spelled."""
-    chance = None if term.negative else log_chance(term.value)
-    return chance.density if chance and not chance.is_interval else None
+    return chance.density if (chance := term.chance) and not chance.is_interval else None
 
 
 def _count_censored(flat: Flat) -> Flat:
@@ -136,16 +132,11 @@ def _count_censored(flat: Flat) -> Flat:
 
     def censored(term: Term, count: Expr, index: tuple[Expr, ...] = ()) -> Term | None:
         tail = _tail(term)
-        if (
-            not tail
-            or tail.family not in observed
-            or scope.rank(tail.variate)
-            or term.presumed == Role.PRIOR
-        ):
+        if not tail or tail.family not in observed or term.presumed == Role.PRIOR:
             return None
-        if not all(map(scope.is_constant, names([count, tail.variate]))) or observed[
-            tail.family
-        ] in names(tail.variate):
+        if scope.rank(tail.variate) or observed[tail.family] in names(tail.variate):
+            return None
+        if not all(map(scope.is_constant, names([count, tail.variate]))):
             return None
         if scope.kind(count) != INT or not flow.sources(*tail.args) & set(scope.parameters):
             return None

@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stanflow.derive.normalize.scalarise import scalarise
-from stanflow.derive.syntax.build import ONE, ZERO, Body, at, expr, reals
+from stanflow.derive.syntax.build import ONE, Body, at, expr
 from stanflow.derive.syntax.elements import select
 from stanflow.derive.syntax.flat import Flat
 from stanflow.derive.syntax.flow import (
     Definition,
     Flow,
+    declared_in,
     expand,
     indices_of,
     map_bodies,
@@ -45,28 +46,32 @@ def split_pieces(flat: Flat) -> Flat:
     flat = _split_missing(flat)
     scope, flow = flat.scope, Flow(flat.setup + flat.body)
     unknown = flow.dependants(scope.parameters)
-    tables = flow.dependants((n for n in scope.data if scope.rank(Variable(n))), by_value=True)
+    tables = flow.dependants((n for n in scope.data if scope.rank_of(n)), by_value=True)
     meanings = Meanings(scope, flow)
 
     def by_piece(term: Term) -> Body:
         name = root(term.density.variate) if term.density else None
         definitions = flow.definitions.get(str(name), [])
-        if len(definitions) < 2 or name not in unknown & tables or scope.rank(Variable(name)) != 1:
+        if len(definitions) < 2 or name not in unknown & tables or scope.rank_of(name) != 1:
             return (term,)
         scalar = scalarise(scope, term)
         (each,) = find(Term, scalar)
         assert each.density is not None
-        assert isinstance(each.value, Call)
         chosen: Body = ()
         for definition in definitions:
             piece = _piece(flow, meanings, definition, each.density.variate)
             if piece is None:
                 return (term,)
-            own = replace(each, value=Call(each.value.name, (piece[1], *each.density.args)))
+            own = _with_variate(each, piece[1])
             chosen = (If(piece[0], (own,), chosen, span=term.span),)
         return expand(scalar, Term, lambda _: chosen)
 
-    return flat.map(lambda body: expand(body, Term, by_piece))
+    return flat.expand(Term, by_piece)
+
+
+def _with_variate(term: Term, variate: Expr) -> Term:
+    assert isinstance(term.value, Call)
+    return replace(term, value=Call(term.value.name, (variate, *term.value.args[1:])))
 
 
 def _piece(
@@ -78,20 +83,20 @@ def _piece(
     if definition.op != "=" or scope.rank(definition.target) or scope.rank(element):
         return None
     (index,), (written,) = indices_of(element), indices_of(definition.target)
-    local = {declaration.name for declaration in find(Declaration, around[:1])}
+    local = declared_in(around[:1])
     test, counters = expr("i == j", i=index, j=written), {}
     for k, statement in enumerate(around):
         if isinstance(statement, For) and not k and written == Variable(statement.variable):
             test = expr("i >= a && i <= b", i=index, a=statement.lower, b=statement.upper)
             counters = {statement.variable: index}
         elif isinstance(statement, If):
-            taken = any(s is definition.statement for s in find(Statement, statement.then))
+            taken = definition.is_in(statement.then)
             own = substitute(meanings.of(statement.condition, local), counters)
             test = expr("a && b" if taken else "a && !b", a=test, b=own)
         else:
             return None
     value = substitute(meanings.of(definition.value, local), counters)
-    scalars = (n for n in names((test, value)) if not scope.rank(Variable(n)))
+    scalars = (n for n in names((test, value)) if not scope.rank_of(n))
     changing = any(len(flow.definitions.get(n, ())) > 1 for n in scalars)
     return None if changing or names((test, value)) & local else (test, value)
 
@@ -118,7 +123,7 @@ def _copied_from(flat: Flat, name: str) -> tuple[str, str] | None:
     data, unknown = roots & set(scope.data), roots & set(scope.parameters)
     if len(roots) == 2 and len(data) == len(unknown) == 1:
         both = (str(data.pop()), str(unknown.pop()))
-        if all(scope.rank(Variable(variable)) == 1 for variable in (name, *both)):
+        if all(scope.rank_of(variable) == 1 for variable in (name, *both)):
             return both
     return None
 
@@ -129,7 +134,7 @@ def _trace(flat: Flat, name: str, data: str, unknown: str) -> Flat:
     origin = scope.fresh(f"{name}_origin")
     numbers = {}
     for source, sign in ((data, ""), (unknown, "-")):
-        (size,) = shape(scope.declarations[source].type)
+        (size,) = scope.shape_of(source)
         rows = scope.add(Declaration(Type("int", dims=(size,)), scope.fresh(f"{source}_rows")))
         i = Variable(scope.fresh("row"))
         fill = Assignment(at(rows.name, [i]), "=", expr(f"{sign}i", i=i))
@@ -146,16 +151,12 @@ def _trace(flat: Flat, name: str, data: str, unknown: str) -> Flat:
         return Variable(names[str(root(value))])
 
     def by_source(term: Term) -> Iterator[Statement]:
-        assert term.density and isinstance(term.value, Call)
+        assert term.density is not None
         row = numbered(term.density.variate, {name: origin})
-        branches = (
-            (replace(term, value=Call(term.value.name, (variate, *term.density.args))),)
-            for variate in (
-                select(scope, Variable(data), [row]),
-                select(scope, Variable(unknown), [expr("-row", row=row)]),
-            )
-        )
-        yield If(expr("row > zero", row=row, zero=ZERO), *branches, span=term.span)
+        observed = select(scope, Variable(data), [row])
+        missing = select(scope, Variable(unknown), [expr("-row", row=row)])
+        branches = (_with_variate(term, observed),), (_with_variate(term, missing),)
+        yield If(expr("row > 0", row=row), *branches, span=term.span)
 
     def change(statement: Statement) -> Body:
         if isinstance(statement, Term):
@@ -163,7 +164,7 @@ def _trace(flat: Flat, name: str, data: str, unknown: str) -> Flat:
                 return (statement,)
             return expand(scalarise(scope, statement), Term, by_source)
         if isinstance(statement, Declaration) and statement.name == name:
-            declared = replace(reals(origin, shape(statement.type)).type, name="int")
+            declared = Type("int", dims=shape(statement.type))
             value = statement.value and numbered(statement.value, numbers)
             return statement, scope.add(Declaration(declared, origin, value))
         if isinstance(statement, Assignment) and name in written(statement):
@@ -171,7 +172,5 @@ def _trace(flat: Flat, name: str, data: str, unknown: str) -> Flat:
             return statement, Assignment(target, "=", numbered(statement.value, numbers))
         return (map_bodies(statement, lambda inner: expand(inner, Statement, change)),)
 
-    transformed, model = (
-        expand(body, Statement, change) for body in (flat.transformed, flat.model)
-    )
-    return Flat(flat.program, scope, tuple(setup), transformed, model)
+    flat = flat.expand(Statement, change)
+    return replace(flat, setup=tuple(setup))

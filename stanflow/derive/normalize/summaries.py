@@ -58,5 +58,5 @@ def name_summaries(flat: Flat) -> Flat:
 
     for statement in flat.setup:
         setup.append(lift(statement))
-    transformed, model = (tuple(map(lift, body)) for body in (flat.transformed, flat.model))
-    return Flat(flat.program, scope, tuple(setup), transformed, model)
+    flat = flat.map(lambda body: tuple(map(lift, body)))
+    return replace(flat, setup=tuple(setup))

@@ -15,14 +15,21 @@ from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import ONE, ZERO, Body, expr
 from stanflow.derive.syntax.elements import element, length
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import Definition, Flow, expand, indices_of, map_bodies, root
+from stanflow.derive.syntax.flow import (
+    Definition,
+    Flow,
+    declared_in,
+    expand,
+    indices_of,
+    map_bodies,
+    root,
+)
 from stanflow.derive.syntax.meanings import Meanings
 from stanflow.derive.syntax.scope import INT
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Binary,
     Call,
-    Declaration,
     Expr,
     For,
     If,
@@ -172,9 +179,9 @@ class _Tallies:
         for branch in branches:
             if not isinstance(branch, If):
                 return None
-            taken = any(s is definition.statement for s in find(Statement, branch.then))
+            taken = definition.is_in(branch.then)
             tests.append(branch.condition if taken else expr("!x", x=branch.condition))
-        local = {declaration.name for declaration in find(Declaration, loop)}
+        local = declared_in(loop)
         value, *tests = (
             substitute(self.meanings.of(part, local), {loop.variable: _ROW})
             for part in (value, *tests)

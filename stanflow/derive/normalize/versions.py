@@ -18,11 +18,10 @@ from dataclasses import replace
 
 from stanflow.derive.syntax.build import ONE, Body, at
 from stanflow.derive.syntax.flow import all_written, map_bodies, rename, written
-from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope, plain, shape
+from stanflow.derive.syntax.scope import INT, Scope, is_size_call, plain, shape
 from stanflow.language.tree import (
     Assignment,
     Binary,
-    Call,
     Conditional,
     Declaration,
     Expr,
@@ -37,6 +36,8 @@ from stanflow.language.tree import (
     While,
 )
 from stanflow.language.walk import find, names, rewrite, substitute, walk
+
+_EARLIER = "<earlier>"
 
 
 def versioned(scope: Scope, body: Body) -> Body:
@@ -57,7 +58,7 @@ class _Versions:
         self.own: set[str] = set()
         self.has_value: set[str] = set()
         self.was_read: set[str] = set()
-        self.current: dict[str, Expr] = {}
+        self.current: dict[str, Variable] = {}
 
     def read(self, body: Body) -> Body:
         last_read = {name: k for k, statement in enumerate(body) for name in names(statement)}
@@ -95,9 +96,8 @@ class _Versions:
                 statement = substitute(statement, self.current)
                 self.own.add(name)
                 self.has_value |= {name} if value else set()
-                if not statement.type.slots and all(
-                    self.writes[n] < 2 for n in names(shape(statement.type))
-                ):
+                has_fixed_size = all(self.writes[n] < 2 for n in names(shape(statement.type)))
+                if has_fixed_size and not statement.type.slots:
                     self.types[name] = plain(statement.type)
                 yield statement
                 return
@@ -140,7 +140,7 @@ class _Versions:
         if self.writes[name] < 2 or (loop.lower, (loop.upper,)) != (ONE, shape(self.types[name])):
             return False
         element = at(name, [Variable(loop.variable)])
-        rest = rewrite(loop, lambda node: ONE if node == element or _is_size(node) else None)
+        rest = rewrite(loop, lambda node: ONE if node == element or is_size_call(node) else None)
         return name not in names(rest) and not any(find(Jump, loop))
 
     def _by_element(self, loop: For, name: str, before: Expr | None) -> For:
@@ -159,11 +159,7 @@ class _Versions:
 
     def _closed(self, result: list[Statement]) -> Body:
         """Each variable's own name goes to its last version, or takes that version's value."""
-        last = {
-            n: v.name
-            for n, v in self.current.items()
-            if n in self.types and isinstance(v, Variable)
-        }
+        last = {n: version.name for n, version in self.current.items() if n in self.types}
         swaps = {a: b for n in last.keys() & self.own for a, b in ((n, last[n]), (last[n], n))}
         first = {s.name: s for s in result if isinstance(s, Declaration)}
         closed: list[Statement] = []
@@ -178,20 +174,11 @@ class _Versions:
         return *closed, *(Assignment(Variable(name), "=", Variable(last[name])) for name in outer)
 
 
-_EARLIER = "<earlier>"
-
-
-def _is_size(node: Node) -> bool:
-    return isinstance(node, Call) and node.name in SIZE_FUNCTIONS
-
-
 def _overwrites(body: Body, name: str) -> bool:
     """Whether every path gives all of a variable a value before reading it."""
     match next((statement for statement in body if name in names(statement)), None):
         case Assignment(Variable(target), "=", value):
             return target == name and name not in names(value)
         case If(test, then, otherwise):
-            return (
-                name not in names(test) and _overwrites(then, name) and _overwrites(otherwise, name)
-            )
+            return name not in names(test) and all(_overwrites(b, name) for b in (then, otherwise))
     return False

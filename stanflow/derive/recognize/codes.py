@@ -5,11 +5,9 @@ from functools import partial
 from operator import eq
 
 from stanflow.derive.result import Reading
-from stanflow.derive.syntax.scope import Scope
+from stanflow.derive.syntax.scope import COMPARISONS, Scope
 from stanflow.language.tree import Binary, Call, Index, Node, Variable
 from stanflow.language.walk import children
-
-_TESTS = ("==", "!=", "<", "<=", ">", ">=")
 
 
 def readings(
@@ -27,7 +25,7 @@ def readings(
             if any(map(is_value, indices)):
                 yield Reading.CODE
             others: list[Node] = [base]
-        case Binary(op) if op in _TESTS:
+        case Binary(op) if op in COMPARISONS:
             others = []
         case Call(name, args) if name not in within and scope.overloads(name):
             for function in scope.overloads(name):

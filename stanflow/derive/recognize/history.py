@@ -11,11 +11,10 @@ for (t in 1:T) {
 
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.recognize.terms.variates import places
-from stanflow.derive.syntax.flow import Definition, guards, indices_of, located, reads, root
-from stanflow.derive.syntax.scope import shape
+from stanflow.derive.syntax.flow import Definition, guards, indices_of, reads, root
 from stanflow.derive.term import Term
 from stanflow.language.tree import Call, For, Index, Node, Slice, Variable
-from stanflow.language.walk import rewrite
+from stanflow.language.walk import find, rewrite
 
 
 def held_summaries(seen: Observations) -> set[str]:
@@ -23,10 +22,10 @@ def held_summaries(seen: Observations) -> set[str]:
     summaries, flow = seen.known.summaries & seen.tainted, seen.flow
     if not summaries:
         return set()
-    priors = (s for s, _ in located(seen.flat.body) if isinstance(s, Term) and not s.is_likelihood)
+    priors = (term for term in find(Term, seen.flat.body) if not term.is_likelihood)
     held = (summaries & flow.sources(*priors)).union(*(_circular(seen, y) for y in seen.outcomes))
     for name in (name for name in flow.definitions if name in summaries):
-        inputs = reads(definition.value for definition in flow.definitions[name]) & seen.tainted
+        inputs = reads(flow.assigned_to(name)) & seen.tainted
         if inputs & held and inputs <= held | {name}:
             held.add(name)
     return held
@@ -62,15 +61,15 @@ def _circular(seen: Observations, outcome: str) -> set[str]:
 def _pools(seen: Observations, definition: Definition, outcome: str) -> bool:
     """Whether a value reads a whole variable that is made from the outcome, and is as long."""
     scope = seen.scope
-    sizes = shape(scope.declarations[outcome].type)[:1]
+    sizes = scope.shape_of(outcome)[:1]
     turns = {
         Variable(s.variable) for s in definition.path if isinstance(s, For) and (s.upper,) == sizes
     }
     for place in places(rewrite(definition.value, _as_slice)):
         name = str(root(place))
-        if outcome in seen.flow.sources(Variable(name)) and scope.rank(Variable(name)):
+        if outcome in seen.flow.sources(Variable(name)) and scope.rank_of(name):
             is_whole = place == Variable(name) or set(indices_of(place)) & turns
-            if is_whole and shape(scope.declarations[name].type)[:1] == sizes:
+            if is_whole and scope.shape_of(name)[:1] == sizes:
                 return True
     return False
 

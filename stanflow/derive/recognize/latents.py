@@ -31,7 +31,7 @@ def imputed(seen: Observations) -> Declaration | None:
             declaration = seen.scope.declarations[name]
             sources = known.flow.sources(term, declaration.type).intersection(seen.scope.data)
             if known.parameters(term) == {name} or not (
-                seen.outcomes or any(map(seen.rank, sources))
+                seen.outcomes or any(map(seen.scope.rank_of, sources))
             ):
                 continue
             ends = _declared_ends(declaration, density)

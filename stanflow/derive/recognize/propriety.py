@@ -5,9 +5,7 @@ from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.flow import calls, located
 from stanflow.derive.term import Term
-from stanflow.language.tree import (
-    Type,
-)
+from stanflow.language.tree import Type
 
 COMPACT = {
     *("simplex", "corr_matrix", "cholesky_factor_corr", "unit_vector"),

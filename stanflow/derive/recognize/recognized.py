@@ -9,12 +9,11 @@ from stanflow.derive.recognize.sites.laws import Opaque
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.build import OPEN, expr
-from stanflow.derive.syntax.elements import select
+from stanflow.derive.syntax.elements import bounds_at
 from stanflow.derive.syntax.flat import Flat
 from stanflow.derive.syntax.flow import indices_of, root
 from stanflow.derive.syntax.scope import plain, shape
 from stanflow.language.tree import Expr, Slice, Variable
-from stanflow.language.walk import map_children
 
 
 @dataclass(frozen=True)
@@ -62,15 +61,21 @@ class Recognized(Observations):
         self.restricting: set[str] = set()
 
     @property
+    def score_refusal(self) -> Refusal | None:
+        """Why the likelihood may lack a constant, or have a law that does not add up to one."""
+        refusals = [self.unplaced, *(mass.refusal for mass in self.masses.values())]
+        return next(filter(None, refusals), None)
+
+    @property
     def is_scored(self) -> bool:
         """Whether each observation has a term of its own, whose law adds up to one."""
-        return not (self.joint or self.unplaced or any(m.refusal for m in self.masses.values()))
+        return not (self.joint or self.score_refusal)
 
     @property
     def is_understood(self) -> bool:
         """Whether, besides, each law can be drawn from, and no two outcomes are parts of one."""
         sources = (self.flow.sources(Variable(y)) & {*self.scope.data} for y in self.outcomes)
-        tables = [name for own in sources for name in own if self.rank(name)]
+        tables = [name for own in sources for name in own if self.scope.rank_of(name)]
         if len(set(tables)) < len(tables):
             return False
         opaque = (isinstance(s.law, Opaque) for sites in self.sites.of.values() for s in sites)
@@ -88,17 +93,12 @@ class Recognized(Observations):
             own, program = self.scope.declarations[column], twin.flat.program
             repeat = "rep_array" if own.type.dims else f"rep_{plain(own.type).name}"
             values = expr(f"{repeat}({code}, n)", n=shape(own.type)[0])
-            twin.flat = replace(
-                twin.flat,
-                program=replace(program, data=tuple(d for d in program.data if d.name != own.name)),
-                setup=(replace(own, type=plain(own.type), value=values), *twin.flat.setup),
-            )
+            program = replace(program, data=tuple(d for d in program.data if d.name != column))
+            setup = (replace(own, type=plain(own.type), value=values), *twin.flat.setup)
+            twin.flat = replace(twin.flat, program=program, setup=setup)
         return twin
 
     def support(self, place: Expr) -> Slice:
         """The values that one element of an outcome can take."""
 
-        def own(end: Expr) -> Expr:
-            return select(self.scope, end, indices_of(place)[: self.scope.rank(end)])
-
-        return map_children(self.masses[str(root(place))].support, own)
+        return bounds_at(self.scope, self.masses[str(root(place))].support, indices_of(place))

@@ -41,6 +41,15 @@ def code(template: str, /, **values: Expr) -> Body:
     return tuple(substitute(statement, values) for statement in _statements(template))
 
 
+def literal(value: object) -> Literal:
+    return Literal(str(value))
+
+
+def placeholders(count: int) -> list[Variable]:
+    """Indices that stand for any element, with names that no Stan variable can have."""
+    return [Variable(f"<{k}>") for k in range(count)]
+
+
 def number(value: Expr | None) -> float | None:
     """The value of a signed numeric literal."""
     match value:
@@ -84,7 +93,7 @@ def reals(name: str, shape: Iterable[Expr] = (), *, zero: bool = False) -> Decla
     dims = tuple(shape)
     if not zero:
         return Declaration(Type("real", dims=dims), name)
-    return _filled(name, dims, Literal("0.0") if dims else ZERO)
+    return filled(name, dims, Literal("0.0") if dims else ZERO)
 
 
 def tally(name: str, shape: Iterable[Expr] = (), start: Expr = ZERO) -> Declaration:
@@ -93,10 +102,11 @@ def tally(name: str, shape: Iterable[Expr] = (), start: Expr = ZERO) -> Declarat
     stanli works such an array out beforehand, in a time that is quadratic in its length, unless it
     starts from a value that it cannot foresee.
     """
-    return _filled(name, tuple(shape), expr("start * uniform_rng(0, 1)", start=start))
+    return filled(name, tuple(shape), expr("start * uniform_rng(0, 1)", start=start))
 
 
-def _filled(name: str, dims: tuple[Expr, ...], value: Expr) -> Declaration:
+def filled(name: str, dims: tuple[Expr, ...], value: Expr) -> Declaration:
+    """An array of reals that all start at `value`."""
     for size in reversed(dims):
         value = expr("rep_array(value, n)", value=value, n=size)
     return Declaration(Type("real", dims=dims), name, value)

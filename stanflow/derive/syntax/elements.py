@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from stanflow.derive.syntax.build import ONE, expr
-from stanflow.derive.syntax.scope import INT, Scope, is_elementwise, shape
+from stanflow.derive.syntax.scope import INT, Scope, is_elementwise
 from stanflow.language.tree import (
     Binary,
     Call,
@@ -15,7 +15,7 @@ from stanflow.language.tree import (
     Unary,
     Variable,
 )
-from stanflow.language.walk import find, names
+from stanflow.language.walk import find, map_children, names
 
 type Hoist = Callable[[Expr], Expr]
 
@@ -136,7 +136,7 @@ def length(scope: Scope, value: Expr, axis: int = 0) -> Expr:
     kind = scope.kind(value)
     match value:
         case Variable(name):
-            declared = shape(scope.declarations[name].type)[axis]
+            declared = scope.shape_of(name)[axis]
             if all(map(scope.is_constant, names(declared))):
                 return declared
         case Index(base, indices):
@@ -164,3 +164,12 @@ def length(scope: Scope, value: Expr, axis: int = 0) -> Expr:
     if kind.base == "matrix" and not kind.dims:
         return Call(("rows", "cols")[axis], (value,))
     return expr(f"dims(x)[{axis + 1}]" if axis else "size(x)", x=value)
+
+
+def lengths(scope: Scope, value: Expr) -> tuple[Expr, ...]:
+    return tuple(length(scope, value, axis) for axis in range(scope.rank(value)))
+
+
+def bounds_at(scope: Scope, bounds: Slice, indices: Sequence[Expr]) -> Slice:
+    """The bounds of one element. Each bound may be a scalar or a container."""
+    return map_children(bounds, lambda end: select(scope, end, indices[: scope.rank(end)]))

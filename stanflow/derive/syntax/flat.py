@@ -1,17 +1,13 @@
 """A program as plain statements and terms, every variable named once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from stanflow.derive.syntax.build import Body
-from stanflow.derive.syntax.elements import length
+from stanflow.derive.syntax.elements import lengths
+from stanflow.derive.syntax.flow import expand
 from stanflow.derive.syntax.scope import Scope
-from stanflow.language.tree import (
-    Declaration,
-    Expr,
-    Program,
-    Type,
-)
+from stanflow.language.tree import Declaration, Expr, Program, Statement
 
 
 @dataclass(frozen=True)
@@ -32,10 +28,14 @@ class Flat:
         """The same program with its transformed parameters and its model each changed."""
         return replace(self, transformed=change(self.transformed), model=change(self.model))
 
+    def expand[S: Statement](
+        self, kind: type[S], change: Callable[[S], Iterable[Statement]]
+    ) -> "Flat":
+        """The same program with each statement of one kind replaced by any number of others."""
+        return self.map(lambda body: expand(body, kind, change))
+
 
 def local(scope: Scope, stem: str, value: Expr) -> Declaration:
     """A new variable that holds `value`."""
-    kind = scope.kind(value)
-    sizes = tuple(length(scope, value, axis) for axis in range(kind.rank))
-    declared = Type(kind.base, sizes[kind.dims :], sizes[: kind.dims])
+    declared = scope.kind(value).sized(lengths(scope, value))
     return scope.add(Declaration(declared, scope.fresh(stem), value))

@@ -27,7 +27,7 @@ from stanflow.language.tree import (
     Variable,
     While,
 )
-from stanflow.language.walk import Nodes, children, names, rewrite, walk
+from stanflow.language.walk import Nodes, children, find, names, rewrite, walk
 
 type Path = tuple[Statement, ...]
 
@@ -43,9 +43,8 @@ def bodies(statement: Statement) -> tuple[Body, ...]:
 def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
     """The same compound statement around changed bodies."""
     if isinstance(statement, If):
-        return replace(
-            statement, then=change(statement.then), otherwise=change(statement.otherwise)
-        )
+        then, otherwise = map(change, bodies(statement))
+        return replace(statement, then=then, otherwise=otherwise)
     if isinstance(statement, For | ForEach | While | Block):
         return replace(statement, body=change(statement.body))
     return statement
@@ -120,6 +119,24 @@ def all_written(nodes: Nodes) -> set[str]:
     return {name for node in walk(nodes) for name in written(node)}
 
 
+def declared_in(nodes: Nodes) -> set[str]:
+    return {declaration.name for declaration in find(Declaration, nodes)}
+
+
+def outer_writes(nodes: Nodes) -> set[str]:
+    """The variables that statements assign, other than those that they declare."""
+    return all_written(nodes) - declared_in(nodes)
+
+
+def counters_of(path: Iterable[Statement]) -> set[str]:
+    return {loop.variable for loop in path if isinstance(loop, For)}
+
+
+def calls_rng(nodes: Nodes) -> bool:
+    """Whether `nodes` draw a random number."""
+    return any(call.name.endswith("_rng") for call in find(Call, nodes))
+
+
 def reads(values: Iterable[Node], *, by_value: bool = False) -> set[str]:
     """The variables whose contents matter; `by_value` also leaves out those that only index."""
     found, stack = set(), list(values)
@@ -148,6 +165,9 @@ class Definition:
     path: Path
     statement: Statement
 
+    def is_in(self, body: Body) -> bool:
+        return any(statement is self.statement for statement in find(Statement, body))
+
 
 class Flow:
     """Dependence between whole variables. Versions have given most of them one definition."""
@@ -164,20 +184,21 @@ class Flow:
                 self.declared_at[statement.name] = path
             if not isinstance(statement, Assignment | Declaration) or statement.value is None:
                 continue
-            if isinstance(statement, Declaration):
-                defined = Definition(
-                    Variable(statement.name), "=", statement.value, path, statement
-                )
+            if isinstance(statement, Assignment):
+                target, op = statement.target, statement.op
             else:
-                defined = Definition(
-                    statement.target, statement.op, statement.value, path, statement
-                )
+                target, op = Variable(statement.name), "="
+            defined = Definition(target, op, statement.value, path, statement)
             if (around := id(path[-1]) if path else 0) not in deciding:
                 deciding[around] = reads(guards(path))
             for name in written(statement):
                 self.definitions.setdefault(name, []).append(defined)
                 self._all[name] |= reads([defined.target, defined.value]) | deciding[around]
                 self._values[name] |= reads([defined.value], by_value=True)
+
+    def assigned_to(self, name: str) -> list[Expr]:
+        """The values that a variable is given. Data and parameters have none."""
+        return [definition.value for definition in self.definitions.get(name, ())]
 
     def sources(
         self, *values: Node, by_value: bool = False, stop: Collection[str] = ()

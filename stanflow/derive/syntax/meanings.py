@@ -15,19 +15,17 @@ from itertools import dropwhile, islice
 
 from stanflow.derive.syntax.build import expr
 from stanflow.derive.syntax.elements import select
-from stanflow.derive.syntax.flow import Definition, Flow, bodies, indices_of, located, root
-from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope
-from stanflow.language.tree import (
-    Assignment,
-    Binary,
-    Call,
-    Declaration,
-    Expr,
-    For,
-    Jump,
-    Node,
-    Variable,
+from stanflow.derive.syntax.flow import (
+    Definition,
+    Flow,
+    bodies,
+    declared_in,
+    indices_of,
+    located,
+    root,
 )
+from stanflow.derive.syntax.scope import INT, Scope, is_size_call
+from stanflow.language.tree import Assignment, Binary, Declaration, Expr, For, Jump, Node, Variable
 from stanflow.language.walk import find, map_children, names, rewrite, substitute, walk
 
 # Definitions that each read the one before twice would double at every step.
@@ -53,7 +51,7 @@ class Meanings:
         """`value` with the variables in `through` written out, as far as they have meanings."""
 
         def rule(node: Node) -> Node | None:
-            if isinstance(node, Call) and node.name in SIZE_FUNCTIONS:
+            if is_size_call(node):
                 return node
             if isinstance(node, Binary) and node.op == "/" and self.scope.kind(node) != INT:
                 ratio = map_children(node, lambda part: rewrite(part, rule))
@@ -63,9 +61,8 @@ class Meanings:
                 return None
             definition = self._definition(name) if name in through else None
             written, wanted = indices_of(definition.target) if definition else (), indices_of(node)
-            if not definition or sum(map(self.scope.is_single, wanted[: len(written)])) < len(
-                written
-            ):
+            single = sum(map(self.scope.is_single, wanted[: len(written)]))
+            if not definition or single < len(written):
                 return node
             bound = {str(root(w)): index for w, index in zip(written, wanted, strict=False)}
             return select(self.scope, substitute(definition.value, bound), wanted[len(written) :])
@@ -98,7 +95,7 @@ class Meanings:
             return None
         if any(find(Jump, around[:1])):
             return None
-        local = {declaration.name for declaration in find(Declaration, around[:1])}
+        local = declared_in(around[:1])
         value = self.of(definition.value, local) if local else definition.value
         first = self._order[id(around[0] if around else definition.statement)]
         for read in names(value):

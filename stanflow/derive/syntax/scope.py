@@ -40,10 +40,9 @@ ELEMENTWISE = set(
     sin sinh sqrt square std_normal_log_qf std_normal_qf subtract tan tanh tgamma to_int trigamma
     trunc""".split()  # noqa: SIM905
 )
-_LIKE_FIRST = {
-    *("append_array", "cumulative_sum", "head", "reverse", "segment", "sort_asc", "sort_desc"),
-    "tail",
-}
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_LIKE_FIRST = {"append_array", "cumulative_sum", "head", "reverse", "segment", "tail"}
+_LIKE_FIRST |= {"sort_asc", "sort_desc"}
 _LIKE_SECOND = {"mdivide_left", "mdivide_left_spd", "mdivide_left_tri_low"}
 _LIKE_FIRST |= {"mdivide_right", "mdivide_right_spd", "mdivide_right_tri_low"}
 _TRANSFORM = re.compile(r"(\w+)_(constrain|unconstrain|jacobian)")
@@ -87,6 +86,10 @@ class Kind:
     @property
     def rank(self) -> int:
         return self.dims + ("vector" in self.base) + 2 * ("matrix" in self.base)
+
+    def sized(self, sizes: tuple[Expr, ...]) -> Type:
+        """The type of this kind that has these sizes, the array axes first."""
+        return Type(self.base, sizes[self.dims :], sizes[: self.dims])
 
 
 INT, REAL = Kind("int"), Kind("real")
@@ -155,6 +158,15 @@ class Scope:
     def add(self, declaration: Declaration) -> Declaration:
         self.declarations[declaration.name] = declaration
         return declaration
+
+    def type_of(self, name: str) -> Type:
+        return self.declarations[name].type
+
+    def shape_of(self, name: str) -> tuple[Expr, ...]:
+        return shape(self.type_of(name))
+
+    def rank_of(self, name: str) -> int:
+        return self.rank(Variable(name))
 
     def is_constant(self, name: str) -> bool:
         return name in self.data or name in self.transformed_data
@@ -266,6 +278,10 @@ class Scope:
         return INT if integers or call.name.startswith("logical_") else REAL
 
 
+def is_size_call(node: object) -> bool:
+    return isinstance(node, Call) and node.name in SIZE_FUNCTIONS
+
+
 def is_elementwise(call: Call) -> bool:
     return call.name in ELEMENTWISE and (call.name != "log_sum_exp" or len(call.args) == 2)
 
@@ -275,7 +291,7 @@ def _widest(kinds: list[Kind]) -> Kind:
 
 
 def _operation(op: str, left: Kind, right: Kind) -> Kind:
-    if op in ("<", "<=", ">", ">=", "==", "!=", "&&", "||", "%", "%/%"):
+    if op in (*COMPARISONS, "&&", "||", "%", "%/%"):
         return INT
     if left.rank and right.rank and op in ("*", "/", "\\"):
         rows, columns = left.base != "row_vector", right.base != "vector"

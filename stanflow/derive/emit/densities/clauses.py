@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stanflow.derive.distributions import FAMILIES, Density, density_of
-from stanflow.derive.emit.assemble import assemble, block
+from stanflow.derive.emit.assemble import computing
 from stanflow.derive.emit.densities.log_densities import twin, units
 from stanflow.derive.normalize.scalarise import without_glm
 from stanflow.derive.recognize.codes import readings
@@ -12,9 +12,9 @@ from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.recognize.terms.variates import DRAW
 from stanflow.derive.result import Clause, Reading
-from stanflow.derive.syntax.build import ONE, UNKNOWN, Body, at, expr, tally
+from stanflow.derive.syntax.build import ONE, UNKNOWN, Body, at, expr, literal, tally
 from stanflow.derive.syntax.elements import length
-from stanflow.derive.syntax.flow import expand, guards, located, map_bodies, prune, root
+from stanflow.derive.syntax.flow import expand, guards, located, map_bodies, root
 from stanflow.derive.term import Term
 from stanflow.language import to_stan
 from stanflow.language.tree import (
@@ -25,7 +25,6 @@ from stanflow.language.tree import (
     Expr,
     If,
     Index,
-    Literal,
     Node,
     Statement,
     Unary,
@@ -52,7 +51,7 @@ class _Place:
 def terms_of(seen: Observations, outcome: str) -> list[Term]:
     """An outcome's own terms, or else those that read it."""
     terms = [term for term, _ in seen.terms if not term.completes]
-    own = [term for term in terms if term.owner and root(term.owner) == outcome]
+    own = [term for term in terms if term.outcome == outcome]
     return own or [term for term in terms if outcome in seen.flow.sources(term)] or terms[:1]
 
 
@@ -61,16 +60,16 @@ def predictors(seen: Recognized, outcome: str, terms: list[Term]) -> tuple[str, 
     read = seen.flow.sources(*terms, stop=seen.known.summaries)
     flag = seen.masses[outcome].flag
     read -= seen.flow.sources(Variable(outcome)) | {flag and flag.column}
-    return tuple(n for n in seen.scope.data if n in read and seen.scope.rank(Variable(n)))
+    return tuple(n for n in seen.scope.data if n in read and seen.scope.rank_of(n))
 
 
 def written(variate: Expr) -> str:
     """A function of an outcome without its indices, as in `log(y)`."""
-    return to_stan(
-        rewrite(
-            variate, lambda n: Variable(str(root(n))) if isinstance(n, Index) and root(n) else None
-        )
-    )
+
+    def rule(node: Node) -> Node | None:
+        return Variable(name) if isinstance(node, Index) and (name := root(node)) else None
+
+    return to_stan(rewrite(variate, rule))
 
 
 def clauses(seen: Recognized, outcome: str) -> Iterator[Clause]:
@@ -84,16 +83,8 @@ def clauses(seen: Recognized, outcome: str) -> Iterator[Clause]:
         if transform and transform.inverse != DRAW and not seen.known.varies(density.variate):
             variate = written(seen.references.meaning(density.variate))
         built_on, bare = _built_on(seen, density), seen.is_bare(density.variate)
-        yield Clause(
-            place.term.span,
-            read,
-            density.family,
-            built_on,
-            bare or density.kind != "density",
-            variate,
-            used,
-            ordered,
-        )
+        span, of_outcome = place.term.span, bare or density.kind != "density"
+        yield Clause(span, read, density.family, built_on, of_outcome, variate, used, ordered)
 
 
 def _readings(seen: Observations, outcome: str, term: Term) -> frozenset[Reading]:
@@ -105,12 +96,8 @@ def _readings(seen: Observations, outcome: str, term: Term) -> frozenset[Reading
 
 
 def _ordered(seen: Observations, term: Term) -> tuple[str, ...]:
-    read = seen.flow.sources(term)
-    return tuple(
-        name
-        for name in seen.scope.parameters
-        if name in read and seen.scope.declarations[name].type.name.endswith("ordered")
-    )
+    read, scope = seen.flow.sources(term), seen.scope
+    return tuple(n for n in scope.parameters if n in read and "ordered" in scope.type_of(n).name)
 
 
 def in_force(seen: Observations, prefix: str) -> str:
@@ -121,10 +108,10 @@ def in_force(seen: Observations, prefix: str) -> str:
     paths = {id(statement): path for statement, path in located(seen.flat.body)}
     for y in seen.outcomes:
         places = _places(seen, y)
-        outputs.append(tally(f"{prefix}{y}_in_force", [Literal(str(len(places)))]))
+        outputs.append(tally(f"{prefix}{y}_in_force", [literal(len(places))]))
         outputs.append(tally(f"{prefix}{y}_most", units(seen, y), UNKNOWN))
         for k, place in enumerate(places, 1):
-            body: Body = (Assignment(at(f"{prefix}{y}_in_force", [Literal(str(k))]), "=", ONE),)
+            body: Body = (Assignment(at(f"{prefix}{y}_in_force", [literal(k)]), "=", ONE),)
             if seen.known.varies(*guards(paths[id(place.statement)])):
                 always += body
             body += _most(seen, place, prefix)
@@ -137,12 +124,9 @@ def in_force(seen: Observations, prefix: str) -> str:
         inner = (map_bodies(s, lambda body: expand(body, Statement, marked)) for s in own)
         return *marks.get(id(statement), ()), *inner
 
-    body = prune((*always, *expand(seen.flat.body, Statement, marked)), [o.name for o in outputs])
-    return assemble(
-        seen.flat,
-        "which densities these data reach, and each observation's trials or categories",
-        generated_quantities=(*outputs, *block(body)),
-    )
+    body = (*always, *expand(seen.flat.body, Statement, marked))
+    purpose = "which densities these data reach, and each observation's trials or categories"
+    return computing(seen.flat, purpose, outputs, body)
 
 
 def _places(seen: Observations, outcome: str) -> list[_Place]:

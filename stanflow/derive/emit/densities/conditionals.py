@@ -14,6 +14,6 @@ from stanflow.language.walk import substitute
 
 def conditionals(density: Density) -> Expr:
     family = FAMILIES[density.family]
-    values = dict(zip((name for _, name in family.arguments), density.args, strict=True))
+    values = family.bind(density.args)
     values["r"] = expr("to_vector(y) - to_vector(mu)", y=density.variate, mu=values["mu"])
     return substitute(mark_helpers(expr(f"to_array_1d({CONDITIONALS[family.name]})")), values)

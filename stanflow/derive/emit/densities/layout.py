@@ -8,7 +8,7 @@ log(y[n]) ~ normal(mu, s);              y_count[n] += 1;
 from collections.abc import Iterator
 
 from stanflow.derive.distributions import density_of
-from stanflow.derive.emit.assemble import assemble, block
+from stanflow.derive.emit.assemble import computing
 from stanflow.derive.emit.densities.log_densities import each_element, twin, units
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.sites.laws import Site
@@ -27,9 +27,8 @@ from stanflow.derive.syntax.build import (
     tally,
 )
 from stanflow.derive.syntax.elements import select
-from stanflow.derive.syntax.flow import expand, indices_of, prune, reads, root
+from stanflow.derive.syntax.flow import expand, indices_of, reads, root
 from stanflow.derive.syntax.scope import INT, plain, shape
-from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Assignment,
@@ -84,20 +83,19 @@ def layout(seen: Recognized, prefix: str) -> str:
             kept = Assignment(twin(transform.place, prefix, "scaled"), "=", value)
             return kept, *add_to(slope, transform.log_jacobian)
 
-        listed = [s for value in parts(seen.references.meaning(variate)) for s in one(value)]
-        if parts(seen.references.meaning(variate)):
-            return tuple(listed)
+        if listed := parts(seen.references.meaning(variate)):
+            return tuple(statement for value in listed for statement in one(value))
         return each_element(scope, variate, lambda indices: one(select(scope, variate, indices)))
 
     def has_density(term: Term) -> bool:
         return any(map(seen.is_observed, seen.known.own_variates(term)))
 
     owned = [(root(t.owner), t) for t, _ in seen.terms if t.owner and not t.completes]
-    chances = {y for y, term in owned if not term.negative and log_chance(term.value)}
+    chances = {y for y, term in owned if term.chance}
     only_tails = chances - {y for y, term in owned if has_density(term)}
 
     def describe_kind(term: Term, owner: Expr) -> Iterator[Statement]:
-        chance = None if term.negative or term.completes else log_chance(term.value)
+        chance = None if term.completes else term.chance
         if chance and not seen.known.varies(chance.window):
             side = _SIDES[bool(chance.window.lower), bool(chance.window.upper)]
             yield Assignment(twin(owner, prefix, "censored_side"), "=", side)
@@ -152,14 +150,10 @@ def layout(seen: Recognized, prefix: str) -> str:
     for y in seen.outcomes:
         for ending in ("count", "densities", "censored_side", "log_jacobian", "weight"):
             outputs.append(tally(f"{prefix}{y}_{ending}", units(seen, y)))
-        declared = scope.declarations[y].type
+        declared = scope.type_of(y)
         if seen.transform_of(y):
             outputs.append(tally(f"{prefix}{y}_scaled", shape(declared), UNKNOWN))
         if y not in scope.data:
             outputs.append(Declaration(plain(declared), f"{prefix}{y}_start", Variable(y)))
     body = expand(expand(seen.sites.body, Site, count), Term, describe_if_weighted)
-    return assemble(
-        seen.flat,
-        "which elements are observed, and on what scale",
-        generated_quantities=(*outputs, *block(prune(body, [o.name for o in outputs]))),
-    )
+    return computing(seen.flat, "which elements are observed, and on what scale", outputs, body)

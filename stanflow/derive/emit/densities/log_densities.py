@@ -4,31 +4,27 @@ y[n] ~ normal(mu[n], s);                y_log_lik[n] += normal_lpdf(y[n] | mu[n]
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
-from stanflow.derive.emit.assemble import assemble, block, exposed, source_line, unshifted
+from stanflow.derive.emit.assemble import (
+    assemble,
+    block,
+    computing,
+    exposed,
+    source_line,
+    unshifted,
+)
 from stanflow.derive.emit.densities.conditionals import conditionals
 from stanflow.derive.normalize.scalarise import counter, scalarise
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.result import RefusedError
-from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, reals
+from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, literal, reals
 from stanflow.derive.syntax.elements import length
 from stanflow.derive.syntax.flat import Flat
 from stanflow.derive.syntax.flow import as_locals, expand, indices_of, is_check, prune, root
-from stanflow.derive.syntax.scope import Scope, shape
+from stanflow.derive.syntax.scope import Scope
 from stanflow.derive.term import Term
-from stanflow.language.tree import (
-    Assignment,
-    Declaration,
-    Expr,
-    For,
-    If,
-    Increment,
-    Literal,
-    Type,
-    Variable,
-)
+from stanflow.language.tree import Assignment, Declaration, Expr, For, If, Increment, Type, Variable
 from stanflow.language.walk import find, names
 
 
@@ -55,18 +51,17 @@ def _dropped(seen: Observations) -> set[int]:
 
 
 def jacobian(flat: Flat) -> str:
-    return assemble(
-        flat, "its log density is the log Jacobian alone", parameters=flat.program.parameters
-    )
+    purpose = "its log density is the log Jacobian alone"
+    return assemble(flat, purpose, parameters=flat.program.parameters)
 
 
 def totals(seen: Observations, prefix: str) -> str:
-    flat, count = seen.roles.flat, Literal(str(max(1, len(seen.roles.shares))))
+    flat, count = seen.roles.flat, literal(max(1, len(seen.roles.shares)))
     prior, likelihood = f"{prefix}log_prior", f"{prefix}log_lik"
     dropped = _dropped(seen)
 
     def add(term: Term) -> Body:
-        share = Literal(str((term.share or 0) + 1))
+        share = literal((term.share or 0) + 1)
         target = Variable(likelihood) if term.is_likelihood else at(prior, [share])
         if term.key in dropped:
             return ()
@@ -74,16 +69,13 @@ def totals(seen: Observations, prefix: str) -> str:
 
     body = prune(expand(flat.body, Term, add), [prior, likelihood], is_check)
     outputs = (reals(prior, [count], zero=True), reals(likelihood, zero=True))
-    return assemble(
-        flat,
-        "the log prior by statement, and the total log-likelihood",
-        generated_quantities=(*outputs, *block(body)),
-    )
+    purpose = "the log prior by statement, and the total log-likelihood"
+    return assemble(flat, purpose, generated_quantities=(*outputs, *block(body)))
 
 
 def units(seen: Observations, outcome: str) -> tuple[Expr, ...]:
     """The shape of an outcome's log-likelihood."""
-    sizes = shape(seen.scope.declarations[outcome].type)
+    sizes = seen.scope.shape_of(outcome)
     return sizes[: len(sizes) - seen.unit_ranks[outcome]]
 
 
@@ -92,16 +84,10 @@ def twin(place: Expr, prefix: str, ending: str) -> Expr:
     return at(f"{prefix}{root(place)}_{ending}", indices_of(place))
 
 
-def require_placed(seen: Recognized) -> None:
-    """Refuse a likelihood that may lack a constant, or whose laws do not add up to one."""
-    for refusal in filter(None, [seen.unplaced, *(mass.refusal for mass in seen.masses.values())]):
-        raise RefusedError(refusal.span, refusal.reason, refusal.remedy)
-
-
 def _require_factored(seen: Recognized) -> None:
-    if seen.joint:
-        raise RefusedError(seen.joint.span, seen.joint.reason, seen.joint.remedy)
-    require_placed(seen)
+    """Refuse a likelihood that has no normalised term for each observation."""
+    if refusal := seen.joint or seen.score_refusal:
+        raise refusal.error()
 
 
 def pointwise(seen: Recognized, prefix: str) -> str:
@@ -118,20 +104,12 @@ def pointwise(seen: Recognized, prefix: str) -> str:
             return source_line(term), Assignment(target, "=", conditionals(term.density))
         return source_line(term), *amounts(seen, term, lambda amount: add_to(target, amount))
 
-    outputs = [
-        reals(
-            f"{prefix}{y}_log_lik",
-            shape(seen.scope.declarations[y].type) if y in seen.conditional else units(seen, y),
-            zero=True,
-        )
-        for y in seen.outcomes
-    ]
-    body = prune(expand(seen.flat.body, Term, add), [output.name for output in outputs])
-    return assemble(
-        seen.flat,
-        "the log-likelihood of each observation, with its constants",
-        generated_quantities=(*outputs, *block(body)),
-    )
+    outputs = []
+    for y in seen.outcomes:
+        sizes = seen.scope.shape_of(y) if y in seen.conditional else units(seen, y)
+        outputs.append(reals(f"{prefix}{y}_log_lik", sizes, zero=True))
+    purpose = "the log-likelihood of each observation, with its constants"
+    return computing(seen.flat, purpose, outputs, expand(seen.flat.body, Term, add))
 
 
 def _sampled(
@@ -150,9 +128,8 @@ def _sampled(
 
         return add
 
-    transformed = exposed(
-        flat, expand(flat.transformed, Term, adding(lambda a: add_to(gathered, a)))
-    )
+    transformed = expand(flat.transformed, Term, adding(lambda a: add_to(gathered, a)))
+    transformed = exposed(flat, transformed)
     model = expand(flat.model, Term, adding(lambda a: (Increment("target", a),)))
     if any(find(Term, flat.transformed)):
         transformed = (reals(gathered.name, zero=True), *transformed)
@@ -192,25 +169,14 @@ def masked(seen: Recognized, prefix: str) -> str:
 
     masks = []
     for y in seen.outcomes:
-        sizes = units(seen, y)
+        cannot = f"cannot leave out observations of '{y}', which"
         if y in seen.conditional:
-            raise RefusedError(
-                seen.sites.of[y][0].span,
-                f"cannot leave out observations of '{y}', which has one joint density",
-                "use LOO, which scores each by its conditional",
-            )
+            remedy = "use LOO, which scores each by its conditional"
+            raise RefusedError(seen.sites.of[y][0].span, f"{cannot} has one joint density", remedy)
         if y not in seen.scope.data:
-            raise RefusedError(
-                seen.scope.declarations[y].span,
-                f"cannot leave out observations of '{y}', which is computed from the data",
-                "pass it in as data",
-            )
-        masks.append(Declaration(Type("int", dims=sizes), f"{prefix}{y}_keep"))
-    program = replace(flat.program, data=(*flat.program.data, *masks))
-    return assemble(
-        replace(flat, program=program),
-        "the model with some observations left out",
-        (),
-        parameters=flat.program.parameters,
-        **_sampled(seen, flat, kept),
-    )
+            span = seen.scope.declarations[y].span
+            raise RefusedError(span, f"{cannot} is computed from the data", "pass it in as data")
+        masks.append(Declaration(Type("int", dims=units(seen, y)), f"{prefix}{y}_keep"))
+    blocks = _sampled(seen, flat, kept) | {"parameters": flat.program.parameters}
+    blocks["data"] = (*flat.program.data, *masks)
+    return assemble(flat, "the model with some observations left out", (), **blocks)

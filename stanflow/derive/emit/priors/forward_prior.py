@@ -14,12 +14,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from stanflow.derive.emit.assemble import (
-    assemble,
-    block,
-    exposed,
-    unshifted,
-)
+from stanflow.derive.emit.assemble import assemble, block, computing, exposed, unshifted
 from stanflow.derive.emit.densities.log_densities import amounts, each_element, twin
 from stanflow.derive.emit.priors.parameters import ParameterDraws, not_forward
 from stanflow.derive.emit.priors.proposals import components, with_walks
@@ -36,18 +31,13 @@ from stanflow.derive.syntax.flow import (
     guards,
     indices_of,
     is_check,
-    located,
     loops,
     prune,
     root,
 )
 from stanflow.derive.syntax.scope import shape
-from stanflow.derive.term import Term
-from stanflow.language.tree import (
-    Declaration,
-    Expr,
-    Variable,
-)
+from stanflow.derive.term import Term, located_terms
+from stanflow.language.tree import Declaration, Expr, Variable
 from stanflow.language.walk import find, names
 
 _FREE = {"real", "vector", "row_vector", "matrix", "ordered", "positive_ordered"}
@@ -87,15 +77,12 @@ class ForwardPrior:
         self.body = self.transformed + self.model
         self.known = Dependence(replace(flat, transformed=self.transformed, model=self.model))
         self.terms: dict[str, list[tuple[Term, Path]]] = {name: [] for name in self.drawn}
-        for term, path in located(self.body):
-            if isinstance(term, Term) and (name := self._draws(term, path)) in self.terms:
+        for term, path in located_terms(self.body):
+            if (name := self._draws(term, path)) in self.terms:
                 self.terms[str(name)].append((term, path))
-        self.used = {id(term) for terms in self.terms.values() for term, _ in terms}
-        self.needs = {
-            id(term): self.known.parameters(*_inputs(term))
-            for terms in self.terms.values()
-            for term, _ in terms
-        }
+        drawing = [term for terms in self.terms.values() for term, _ in terms]
+        self.used = set(map(id, drawing))
+        self.needs = {id(term): self.known.parameters(*_inputs(term)) for term in drawing}
         self.groups = self._groups()
         self.recursive = {
             id(term)
@@ -121,7 +108,7 @@ class ForwardPrior:
             values = (value for each in densities for value in (each.variate, *each.args))
             if any(map(self.scope.rank, values)):
                 return None
-        declared = self.scope.declarations[name].type
+        declared = self.scope.type_of(name)
         if declared.name in _FREE:
             on_simplex = density.family in {f for t in _OWN_FAMILIES.values() for f in t}
             return None if on_simplex and self.scope.rank(density.variate) else name
@@ -183,7 +170,7 @@ class ForwardPrior:
 
     def _limits(self, name: str) -> set[str]:
         """The parameters in a parameter's bounds."""
-        declared = self.scope.declarations[name].type
+        declared = self.scope.type_of(name)
         return self.known.parameters(*filter(None, (declared.lower, declared.upper)))
 
     def order(self) -> list[str]:
@@ -217,7 +204,7 @@ class ForwardPrior:
         while waiting:
             name = waiting.pop()
             terms = (term for term, _ in self.terms[name])
-            more = self.known.parameters(*terms, self.scope.declarations[name].type) - found
+            more = self.known.parameters(*terms, self.scope.type_of(name)) - found
             found |= more
             waiting += more
         return found
@@ -258,7 +245,7 @@ class ForwardPrior:
             is_free = id(term) in self.used and id(term) not in self.recursive
             if not (is_free or self.known.parameters(term).isdisjoint(self.terms)):
                 return False
-        kinds = {self.scope.declarations[name].type.name for name in self.drawn}
+        kinds = {self.scope.type_of(name).name for name in self.drawn}
         return all(self.terms.values()) and kinds <= {"real", "vector", "row_vector", "matrix"}
 
     def coverage(self) -> str:
@@ -275,13 +262,9 @@ class ForwardPrior:
             )
 
         outputs = [
-            tally(f"{self.prefix}{name}_count", shape(self.scope.declarations[name].type))
+            tally(f"{self.prefix}{name}_count", self.scope.shape_of(name))
             for name, terms in self.terms.items()
             if terms
         ]
-        body = prune(expand(self.body, Term, count), [output.name for output in outputs])
-        return assemble(
-            self.seen.flat,
-            "how many prior statements draw each element",
-            generated_quantities=(*outputs, *block(body)),
-        )
+        purpose = "how many prior statements draw each element"
+        return computing(self.seen.flat, purpose, outputs, expand(self.body, Term, count))

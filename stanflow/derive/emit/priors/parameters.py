@@ -7,32 +7,18 @@ tau ~ normal(0, 1);                     log_weight += normal_lccdf(0 | 0, 1);
 from collections.abc import Callable
 
 from stanflow.derive.distributions import Density
-from stanflow.derive.emit.assemble import (
-    block,
-    mark_helpers,
-    source_line,
-)
+from stanflow.derive.emit.assemble import block, mark_helpers, source_line
 from stanflow.derive.emit.densities.log_densities import each_element
 from stanflow.derive.emit.priors.proposals import components
 from stanflow.derive.emit.simulators.random import Sampler, intersect
 from stanflow.derive.recognize.propriety import COMPACT, is_bounded
 from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, code, expr, negate, total
-from stanflow.derive.syntax.elements import length, select
+from stanflow.derive.syntax.elements import bounds_at, lengths, select
 from stanflow.derive.syntax.flow import indices_of, root
-from stanflow.derive.syntax.scope import Scope
+from stanflow.derive.syntax.scope import Kind, Scope
 from stanflow.derive.term import Term
-from stanflow.language.tree import (
-    Assignment,
-    Call,
-    Declaration,
-    Expr,
-    For,
-    Slice,
-    Span,
-    Type,
-    Variable,
-)
+from stanflow.language.tree import Assignment, Call, Declaration, Expr, For, Slice, Span, Variable
 from stanflow.language.walk import substitute
 
 _FLAT_DRAWS = {
@@ -59,16 +45,10 @@ class ParameterDraws:
         return select(self.scope, variate, axes)
 
     def _bounds(self, place: Expr) -> Slice:
-        declared = self.scope.declarations[str(root(place))].type
+        declared = self.scope.type_of(str(root(place)))
         if declared.name == "positive_ordered":
             return Slice(ZERO, None)
-        ends = (declared.lower, declared.upper)
-        return Slice(
-            *(
-                end and select(self.scope, end, indices_of(place)[: self.scope.rank(end)])
-                for end in ends
-            )
-        )
+        return bounds_at(self.scope, Slice(declared.lower, declared.upper), indices_of(place))
 
     def draw(self, term: Term) -> Body:
         density, sampler = term.density, self.sampler
@@ -77,12 +57,9 @@ class ParameterDraws:
         variate = density.variate
         if rank := self.scope.rank(variate):
             value = sampler.value(density, None, term.span)
-            sizes = tuple(length(self.scope, variate, axis) for axis in range(rank))
-            users = isinstance(value, Call) and self.scope.function(value)
-            kind = self.scope.kind(value) if users else None
-            declared = Type(("vector", "matrix")[rank - 1], sizes)
-            if kind:
-                declared = Type(kind.base, sizes[kind.dims :], sizes[: kind.dims])
+            is_users = isinstance(value, Call) and self.scope.function(value)
+            kind = self.scope.kind(value) if is_users else Kind(("vector", "matrix")[rank - 1])
+            declared = kind.sized(lengths(self.scope, variate))
             drawn = Declaration(declared, self.scope.fresh("drawn"), value)
 
             def copy(i: list[Expr]) -> Body:
@@ -133,11 +110,9 @@ class ParameterDraws:
         def one(indices: list[Expr]) -> Body:
             bounds = self._bounds(at(name, indices))
             assert bounds.lower and bounds.upper
-            return code(
-                "x = uniform_rng(a, b); weight += log(b - a);",
-                **{"x": at(name, indices), "a": bounds.lower, "b": bounds.upper},
-                weight=self.weight,
-            )
+            template = "x = uniform_rng(a, b); weight += log(b - a);"
+            x = at(name, indices)
+            return code(template, x=x, a=bounds.lower, b=bounds.upper, weight=self.weight)
 
         return each_element(self.scope, Variable(name), one)
 

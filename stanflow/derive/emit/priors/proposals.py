@@ -65,11 +65,8 @@ def with_walks(scope: Scope, body: Body) -> Body:
             return (term,)
         place, *rest = _summands(density.variate)
         family, name = FAMILIES[density.family], root(place)
-        if (
-            name not in scope.parameters
-            or name not in names(rest)
-            or scope.overloads(family.density)
-        ):
+        is_difference = name in scope.parameters and name in names(rest)
+        if not is_difference or scope.overloads(family.density):
             return (term,)
         if not described(name) or not all(map(is_start, described(name))):
             return (term,)

@@ -21,6 +21,7 @@ from stanflow.derive.syntax.elements import length, select
 from stanflow.derive.syntax.flow import (
     Path,
     bodies,
+    counters_of,
     expand,
     header,
     indices_of,
@@ -71,8 +72,9 @@ def _by_element(scope: Scope, statement: Declaration | Assignment, stale: set[st
         return (Assignment(select(scope, target, indices), op, _element(scope, value, indices)),)
 
     loop = each_element(scope, target, one)
+    multiplies = isinstance(statement, Assignment) and statement.op == "*="
     costly = any(root(index) is None for index in find(Index, loop))
-    if costly or root(target) is None or getattr(statement, "op", "") == "*=":
+    if costly or root(target) is None or multiplies:
         return (statement,)
     return (replace(statement, value=None), *loop) if isinstance(statement, Declaration) else loop
 
@@ -152,14 +154,9 @@ class _Refresher:
         """`write` and what it needs of its own loops, at the turn that writes `place`."""
         own = tuple(s for s in path if not any(s is around for around in site))
         outer = own[0] if own else write
-        pairs = list(
-            zip(
-                indices_of(write.target),
-                takewhile(self.scope.is_single, indices_of(place)),
-                strict=False,
-            )
-        )
-        counters = {loop.variable for loop in own if isinstance(loop, For)}
+        single = takewhile(self.scope.is_single, indices_of(place))
+        pairs = list(zip(indices_of(write.target), single, strict=False))
+        counters = counters_of(own)
         at = {
             id(loop): value
             for loop in own

@@ -20,7 +20,7 @@ from stanflow.derive.recognize.sites.grouping import OWN_GENERATOR
 from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import OPEN, ZERO, Body, add_to, at, expr, negate, reals, total
 from stanflow.derive.syntax.elements import length
-from stanflow.derive.syntax.flow import expand, indices_of, map_bodies, root
+from stanflow.derive.syntax.flow import calls_rng, expand, indices_of, map_bodies, root
 from stanflow.derive.syntax.scope import INT
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
@@ -38,7 +38,7 @@ from stanflow.language.tree import (
     Type,
     Variable,
 )
-from stanflow.language.walk import find, rewrite
+from stanflow.language.walk import rewrite
 
 
 class Composites:
@@ -107,9 +107,7 @@ class Composites:
                 drawn = self.statements(inner, span, mass, draw, window)
                 return *add_terms(before, mass), *drawn, *add_terms(after, mass)
             case laws.Branch(test, then, otherwise):
-                sides = (
-                    self.statements(side, span, mass, draw, window) for side in (then, otherwise)
-                )
+                sides = (self.statements(s, span, mass, draw, window) for s in (then, otherwise))
                 return (If(test, *sides),)
             case laws.PointMasses():
                 return self._point_masses(law, span, mass, draw)
@@ -124,7 +122,7 @@ class Composites:
             if not (isinstance(node, Call) and node.name == helper("pick_rng").name):
                 return None
             masses, draws = node.args[0], rewrite(node.args[1], hold)
-            if not any(call.name.endswith("_rng") for call in find(Call, draws)):
+            if not calls_rng(draws):
                 return None
             kind = Type("vector", (length(self.scope, masses),))
             held.append(own := self.scope.add(Declaration(kind, self.scope.fresh("draws"), draws)))
@@ -155,9 +153,8 @@ class Composites:
             if density and density.kind == "density":
                 elements = self.seen.references.elements(density.variate)
                 repeats = vectorised(self.scope, density) and not self.scope.rank(density.variate)
-                return (
-                    expr("0.0") if all(map(self.seen.is_bare, elements)) and not repeats else None
-                )
+                if all(map(self.seen.is_bare, elements)) and not repeats:
+                    return expr("0.0")
             return None
 
         return rewrite(node, rule)

@@ -19,12 +19,12 @@ Passing the result in again, with the same seed, settles on a forward simulation
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from stanflow.derive.emit.assemble import assemble, block
+from stanflow.derive.emit.assemble import computing
 from stanflow.derive.emit.densities.log_densities import each_element
 from stanflow.derive.emit.simulators.simulator import Writer, replicates
 from stanflow.derive.recognize.history import held_summaries
 from stanflow.derive.recognize.recognized import Recognized
-from stanflow.derive.syntax.build import ZERO, Body, at, expr, reals
+from stanflow.derive.syntax.build import ZERO, Body, at, expr, filled, reals
 from stanflow.derive.syntax.flow import all_written, loops, map_bodies, prune, reads, rename
 from stanflow.derive.syntax.scope import plain, shape
 from stanflow.language.tree import (
@@ -65,7 +65,7 @@ def forward(seen: Recognized, prefix: str) -> str:
     starts: list[Declaration] = []
     copies: list[Statement] = []
     for y in seen.outcomes:
-        declared = plain(scope.declarations[y].type)
+        declared = plain(scope.type_of(y))
         start = reals(f"{prefix}{y}_start", shape(declared))
         starts.append(start)
 
@@ -73,7 +73,9 @@ def forward(seen: Recognized, prefix: str) -> str:
             return (writer.keep(at(y, indices), at(start, indices)),)
 
         copies += [Declaration(declared, live[y]), *each_element(scope, Variable(y), copy)]
-        outputs.append(_zeros(f"{prefix}{y}_order", shape(declared), Variable(limit.name)))
+        # Unlike `tally`, this spends no random number, so the draws are those of `replicates`.
+        zero = Binary("*", ZERO, Variable(limit.name))
+        outputs.append(filled(f"{prefix}{y}_order", shape(declared), zero))
     if computed:  # otherwise every draw reads final values, and one pass is enough
         orders = {f"{prefix}{y}_order" for y in seen.outcomes}
         body = _while_true(Binary("<", writer.steps, Variable(limit.name)), body, orders)
@@ -81,20 +83,9 @@ def forward(seen: Recognized, prefix: str) -> str:
     renamed = tuple(rename(statement, live) for statement in (*again, *body))
     steps = (reals(writer.steps.name, zero=True), *copies, *renamed)
     program = replace(flat.program, parameters=(*flat.program.parameters, *starts, limit))
-    return assemble(
-        replace(flat, program=program),
-        "new outcomes, each from those drawn before it",
-        writer.sampler.functions.values(),
-        generated_quantities=(*outputs, *block(prune(steps, [output.name for output in outputs]))),
-    )
-
-
-def _zeros(name: str, sizes: tuple[Expr, ...], parameter: Variable) -> Declaration:
-    """A `tally` that spends no random number, so that the draws are those of `replicates`."""
-    value: Expr = Binary("*", ZERO, parameter)
-    for size in reversed(sizes):
-        value = expr("rep_array(value, n)", value=value, n=size)
-    return replace(reals(name, sizes), value=value)
+    purpose = "new outcomes, each from those drawn before it"
+    functions = writer.sampler.functions.values()
+    return computing(replace(flat, program=program), purpose, outputs, steps, functions)
 
 
 def _changing(setup: Body) -> set[str]:

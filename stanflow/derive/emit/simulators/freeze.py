@@ -23,6 +23,7 @@ def _freeze(
     """`data` take new values, and the transformed data in `computed` follow them."""
     live = {*data, *computed}
     copies = {name: scope.fresh(f"{name}_fitted") for name in sorted(live)}
+    varying = all_written((program.transformed_parameters, program.model)) | {*scope.parameters}
 
     def summary(node: Node) -> Node | None:
         if isinstance(node, Binary) and node.op == "/":
@@ -38,10 +39,7 @@ def _freeze(
             and scope.rank(place)
             and not any(map(scope.is_single, indices_of(place)[:1]))
         ]
-        varying = reads([node]) & (
-            all_written((program.transformed_parameters, program.model)) | {*scope.parameters}
-        )
-        return rename(node, copies) if whole and not varying else None
+        return rename(node, copies) if whole and not reads([node]) & varying else None
 
     frozen = rewrite(replace(program, generated_quantities=()), summary)
     fitted = tuple(rename(statement, copies) for statement in program.transformed_data)
@@ -50,9 +48,7 @@ def _freeze(
     declared = []
     for declaration in program.data:
         if declaration.name in data:
-            declared.append(
-                replace(rename(declaration, copies), type=rename(plain(declaration.type), copies))
-            )
+            declared.append(rename(replace(declaration, type=plain(declaration.type)), copies))
         declared.append(declaration)
     result = replace(frozen, data=tuple(declared), transformed_data=(*fitted, *again))
     return result, {name: copies[name] for name in data}
@@ -66,11 +62,8 @@ def _computed_from(program: Program, scope: Scope, data: Collection[str]) -> set
 def require_data(scope: Scope, outcomes: Sequence[Outcome], what: str) -> None:
     for outcome in outcomes:
         if outcome.name not in scope.data:
-            raise RefusedError(
-                outcome.span,
-                f"cannot {what} '{outcome.name}', which is computed from other data",
-                "pass it in as data",
-            )
+            why = f"cannot {what} '{outcome.name}', which is computed from other data"
+            raise RefusedError(outcome.span, why, "pass it in as data")
 
 
 def for_simulated_outcomes(

@@ -7,7 +7,7 @@ and one with slot 0 is passed over. Every name that they add starts with `PROBE`
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from stanflow.derive.emit.assemble import assemble, block
+from stanflow.derive.emit.assemble import computing
 from stanflow.derive.emit.densities.log_densities import units
 from stanflow.derive.emit.simulators.composites import Composites, add_terms
 from stanflow.derive.emit.simulators.random import Sampler
@@ -15,11 +15,22 @@ from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.sites import laws
 from stanflow.derive.recognize.sites.laws import CANDIDATE, Site
 from stanflow.derive.recognize.sites.weights import weight_of
-from stanflow.derive.syntax.build import ONE, UNKNOWN, Body, add_to, at, code, expr, reals, tally
+from stanflow.derive.syntax.build import (
+    ONE,
+    UNKNOWN,
+    Body,
+    add_to,
+    at,
+    code,
+    expr,
+    literal,
+    reals,
+    tally,
+)
 from stanflow.derive.syntax.flat import Flat
 from stanflow.derive.syntax.flow import expand, indices_of, prune, rename, root
 from stanflow.derive.syntax.scope import plain
-from stanflow.derive.term import Term
+from stanflow.derive.term import Term, without_terms
 from stanflow.language.tree import (
     Assignment,
     Block,
@@ -27,7 +38,6 @@ from stanflow.language.tree import (
     Expr,
     For,
     If,
-    Literal,
     Statement,
     Type,
     Variable,
@@ -38,14 +48,11 @@ PROBE = "sf_probe_"
 SLOTS, ROWS, WIDTH = (f"{PROBE}{name}" for name in ("slots", "rows", "width"))
 
 
-def program(
-    flat: Flat, purpose: str, outputs: Iterable[Declaration], body: Body, **more: Body
-) -> str:
-    outputs = tuple(outputs)
-    body = prune(expand(body, Term, lambda _: ()), [output.name for output in outputs])
+def program(flat: Flat, purpose: str, outputs: list[Declaration], body: Body, **more: Body) -> str:
+
     given = {name: (*getattr(flat.program, name), *added) for name, added in more.items()}
     flat = replace(flat, program=replace(flat.program, **given))  # type: ignore[arg-type]
-    return assemble(flat, purpose, generated_quantities=(*outputs, *block(body)))
+    return computing(flat, purpose, outputs, without_terms(body))
 
 
 def _each_site(seen: Recognized, outcome: str, emit: Callable[[Site], Body]) -> Body:
@@ -74,23 +81,21 @@ def survey(seen: Recognized, outcome: str, values: Iterable[Expr]) -> str:
     `value_K` is the K-th of the constant `values`.
     """
     scope, sizes, sites = seen.scope, units(seen, outcome), seen.sites.of[outcome]
-    own = [term for term, _ in seen.terms if term.owner and root(term.owner) == outcome]
+    own = seen.terms_of(outcome)
 
     def number(site: Site) -> Body:
         k = next(k for k, other in enumerate(sites, 1) if other is site)
-        return Assignment(_of("site", site.owner), "=", Literal(str(k))), *site.statements
+        return Assignment(_of("site", site.owner), "=", literal(k)), *site.statements
 
     def add(term: Term) -> Body:
-        if not term.owner or root(term.owner) != outcome:
+        if not term.owner or term.outcome != outcome:
             return ()
         return add_to(_of(f"term_{term.key}", term.owner), _share(seen, term))
 
     outputs = [tally(f"{PROBE}site", sizes)]
     outputs += [reals(f"{PROBE}term_{k}", sizes, zero=True) for k in sorted({t.key for t in own})]
     for k, value in enumerate(values):
-        declared = (
-            plain(scope.declarations[str(root(value))].type) if scope.rank(value) else Type("real")
-        )
+        declared = plain(scope.type_of(str(root(value)))) if scope.rank(value) else Type("real")
         outputs.append(Declaration(declared, f"{PROBE}value_{k}", value))
     body = expand(_each_site(seen, outcome, number), Term, add)
     return program(seen.flat, f"the terms of each observation of {outcome}", outputs, body)
@@ -124,7 +129,7 @@ def is_integrable(seen: Recognized, site: Site) -> bool:
     output = Variable(f"{PROBE}log_mass")
     own = add_terms(tuple(map(composites.integrated, site.own)), output)
     body = expand(seen.sites.body, Site, lambda other: own if other is site else ())
-    body = expand(expand(body, Term, lambda _: ()), Statement, composites.split)
+    body = expand(without_terms(body), Statement, composites.split)
     read = seen.flow.sources(*prune(body, [output.name]), stop=seen.known.unknown | seen.structure)
     return read.isdisjoint(seen.outcomes)
 
@@ -184,9 +189,8 @@ def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool =
     data = _slotted(seen, outcome)
     parameters: tuple[Declaration, ...] = ()
     if whole:
-        data += tuple(
-            Declaration(Type("int", dims=table[:1]), PROBE + e) for e in ("first", "last")
-        )
+        ends = Type("int", dims=table[:1])
+        data += (Declaration(ends, f"{PROBE}first"), Declaration(ends, f"{PROBE}last"))
     else:
         parameters = (reals(f"{PROBE}values", table),)
     output = reals(f"{PROBE}log_density", table, zero=True)
@@ -200,9 +204,7 @@ def sums(flat: Flat, count: int, amounts: Callable[[Term], Mapping[int, Expr]]) 
 
     def add(term: Term) -> Body:
         each = amounts(term).items()
-        return tuple(
-            s for k, v in each for s in add_to(at(f"{PROBE}sums", [Literal(str(k + 1))]), v)
-        )
+        return tuple(s for k, v in each for s in add_to(at(output.name, [literal(k + 1)]), v))
 
-    output = reals(f"{PROBE}sums", [Literal(str(count))], zero=True)
+    output = reals(f"{PROBE}sums", [literal(count)], zero=True)
     return program(flat, "totals of some terms", [output], expand(flat.body, Term, add))

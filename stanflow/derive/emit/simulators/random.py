@@ -98,17 +98,6 @@ functions {{
     return value;
   }}
 }}"""
-# P(k) / P(k - 1). A density at a count that is not known beforehand slows stanli a hundredfold.
-RATIOS = {
-    "beta_binomial": "(n - k + 1) / k * (a + k - 1) / (b + n - k)",
-    "binomial": "(n - k + 1) / k * p / (1 - p)",
-    "binomial_logit": "(n - k + 1) / k * exp(eta)",
-    "neg_binomial": "(a + k - 1) / k / (1 + b)",
-    "neg_binomial_2": "(phi + k - 1) / k * mu / (mu + phi)",
-    "neg_binomial_2_log": "(phi + k - 1) / k * inv_logit(eta - log(phi))",
-    "poisson": "rate / k",
-    "poisson_log": "exp(eta) / k",
-}
 
 
 def intersect(first: Slice | None, second: Slice | None) -> Slice:
@@ -169,9 +158,7 @@ class Sampler:
                 signature = ", ".join(
                     f"{to_stan(a.type).replace(', ', ',')} {a.name}" for a in function.arguments[1:]
                 )
-                has_cdf = all(
-                    self.scope.overloads(f"{density.family}_{e}") for e in ("lcdf", "lccdf")
-                )
+                has_cdf = all(self.scope.overloads(density.family + e) for e in ("_lcdf", "_lccdf"))
                 return Family(density.family, signature, discrete=ending == "lpmf", has_cdf=has_cdf)
         return FAMILIES.get(density.family)
 
@@ -239,7 +226,7 @@ class Sampler:
         return self._filled(family, family.draw, args, variate)
 
     def _filled(self, family: Family, template: str, args: Sequence[Expr], variate: Expr) -> Expr:
-        values = dict(zip((name for _, name in family.arguments), args, strict=True))
+        values = family.bind(args)
         if family.rank:
             values |= {"size": length(self.scope, variate), "trials": Call("sum", (variate,))}
         return substitute(mark_helpers(expr(template)), values)
@@ -255,7 +242,7 @@ class Sampler:
             if family.name == "discrete_range":
                 ends = (window.lower or least or ZERO, window.upper or most or ZERO)
                 return self._filled(family, family.mean, ends, density.variate)
-            if family.discrete and (family.name in RATIOS or window.upper or most):
+            if family.discrete and (family.ratio or window.upper or most):
                 return self._within(family, density, window)
             if closed := truncated_mean(density, window):
                 return closed
@@ -276,7 +263,7 @@ class Sampler:
         call = Call(family.density, (density.variate, *args))
         if family.discrete:
             whole = _drops_zero(family, window)
-            ratio = RATIOS.get(family.name) if family is FAMILIES.get(family.name) else None
+            ratio = family.ratio
             at_next = family.fill(f"log_p + log({ratio})", args) if ratio else call
             parts = {
                 "first": to_stan(least or ZERO),
@@ -286,9 +273,8 @@ class Sampler:
             }
             parts["kind"] = "real" if ratio else "int"
             if self.means:
-                return parse(_COUNT_MEAN.format(signature=", ".join(signature), **parts)).functions[
-                    0
-                ]
+                text = _COUNT_MEAN.format(signature=", ".join(signature), **parts)
+                return parse(text).functions[0]
             invert = _COUNT.format(
                 mass=to_stan(self.log_mass(density, window) if whole else log_mass(call, ends)),
                 mend="" if whole else _SUM_AGAIN.format(**parts) if ratio else _GIVE_UP,

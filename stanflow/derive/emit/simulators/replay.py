@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 from stanflow.derive.emit.simulators.forward import in_step
 from stanflow.derive.emit.simulators.freeze import for_simulated_outcomes
 from stanflow.derive.result import Outcome
+from stanflow.derive.syntax.build import literal
 from stanflow.derive.syntax.flow import all_written, as_locals
 from stanflow.derive.syntax.scope import Scope, plain
 from stanflow.language import parse, to_stan
-from stanflow.language.tree import Assignment, Declaration, Literal, Variable
+from stanflow.language.tree import Assignment, Declaration, Variable
 from stanflow.language.walk import find, rewrite
 
 
@@ -43,11 +44,10 @@ def replay(
     inputs = {outcome.name: outcome.name for outcome in outcomes}
     for name in [name for name in inputs if name not in scope.data]:
         inputs[name] = scope.fresh(f"{name}_simulated")
-        declared = plain(scope.declarations[name].type)
-        sizes, dims = tuple(Literal(str(n)) for n in shapes[name]), len(declared.dims)
-        data.append(
-            Declaration(replace(declared, dims=sizes[:dims], sizes=sizes[dims:]), inputs[name])
-        )
+        declared = plain(scope.type_of(name))
+        sizes, dims = tuple(literal(n) for n in shapes[name]), len(declared.dims)
+        declared = replace(declared, dims=sizes[:dims], sizes=sizes[dims:])
+        data.append(Declaration(declared, inputs[name]))
         last = max(k for k, statement in enumerate(setup) if name in all_written(statement))
         setup.insert(last + 1, Assignment(Variable(name), "=", Variable(inputs[name])))
     draws = tuple(rewrite(statement, in_step) for statement in program.generated_quantities)

@@ -11,8 +11,8 @@ It leaves out laws written by hand, and those of whole rows, which are inverted 
 from collections.abc import Iterator
 
 from stanflow.derive.distributions import FAMILIES, Density, density_of
-from stanflow.derive.emit.assemble import assemble, block, helper, source_line
-from stanflow.derive.emit.densities.log_densities import each_element, require_placed, twin
+from stanflow.derive.emit.assemble import block, computing, helper, source_line
+from stanflow.derive.emit.densities.log_densities import each_element, twin
 from stanflow.derive.emit.simulators.composites import Composites
 from stanflow.derive.emit.simulators.random import Sampler, mean_through, no_mean
 from stanflow.derive.normalize.scalarise import without_glm
@@ -22,22 +22,12 @@ from stanflow.derive.recognize.sites.grouping import OWN_GENERATOR
 from stanflow.derive.recognize.sites.laws import Site
 from stanflow.derive.recognize.terms.variates import DRAW, is_linear, parts
 from stanflow.derive.result import RefusedError
-from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, reals
-from stanflow.derive.syntax.elements import length, select
-from stanflow.derive.syntax.flow import expand, indices_of, prune, root
-from stanflow.derive.syntax.scope import INT, shape
-from stanflow.derive.term import Term
-from stanflow.language.tree import (
-    Assignment,
-    Call,
-    Declaration,
-    Expr,
-    Literal,
-    Span,
-    Statement,
-    Type,
-    Variable,
-)
+from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, literal, reals
+from stanflow.derive.syntax.elements import lengths, select
+from stanflow.derive.syntax.flow import expand, indices_of, root
+from stanflow.derive.syntax.scope import INT, Kind
+from stanflow.derive.term import Term, without_terms
+from stanflow.language.tree import Assignment, Call, Declaration, Expr, Span, Statement, Variable
 from stanflow.language.walk import find, walk
 
 
@@ -47,10 +37,7 @@ def replicates(seen: Recognized, prefix: str, *, means: bool = False) -> str:
     if not means:
         body = _vectorised(seen, prefix) or body
     purpose = "the expected value of each outcome" if means else "new outcomes"
-    quantities = (*outputs, *block(prune(body, [output.name for output in outputs])))
-    return assemble(
-        seen.flat, purpose, writer.sampler.functions.values(), generated_quantities=quantities
-    )
+    return computing(seen.flat, purpose, outputs, body, writer.sampler.functions.values())
 
 
 def _vectorised(seen: Recognized, prefix: str) -> Body | None:
@@ -71,10 +58,8 @@ def _vectorised(seen: Recognized, prefix: str) -> Body | None:
         if scope.rank(density.variate) != 1 or not any(map(scope.rank, density.args)):
             return None
         draw = Call(f"{family.name}_rng", density.args)
-        draws[id(term)] = (
-            source_line(term),
-            Assignment(twin(density.variate, prefix, "rep"), "=", draw),
-        )
+        replicate = twin(density.variate, prefix, "rep")
+        draws[id(term)] = source_line(term), Assignment(replicate, "=", draw)
     return expand(seen.roles.flat.body, Term, lambda term: draws.get(id(term), ()))
 
 
@@ -100,22 +85,21 @@ class Writer:
             if term.owner is None and not seen.is_jacobian(term):
                 why = "cannot tell which one observation this term describes"
                 raise RefusedError(term.span, why, OWN_GENERATOR)
-        require_placed(seen)
+        if seen.score_refusal:
+            raise seen.score_refusal.error()
         outputs = []
         for y in seen.outcomes:
             if variate := seen.coarsened(y):
-                raise RefusedError(
-                    variate.span,
-                    f"the model describes only a count or a test of '{y}', not its values",
-                    "compute the left side beforehand, and pass it in as data",
-                )
+                why = f"the model describes only a count or a test of '{y}', not its values"
+                remedy = "compute the left side beforehand, and pass it in as data"
+                raise RefusedError(variate.span, why, remedy)
             if refusal := seen.masses[y].undrawn:
-                raise RefusedError(refusal.span, refusal.reason, refusal.remedy)
-            sizes = shape(self.scope.declarations[y].type)
+                raise refusal.error()
+            sizes = self.scope.shape_of(y)
             outputs.append(reals(f"{prefix}{y}_rep", sizes))
             if seen.transform_of(y):
                 outputs.append(reals(f"{prefix}{y}_scaled", sizes))
-        body = expand(expand(seen.sites.body, Site, self._site), Term, lambda _: ())
+        body = without_terms(expand(seen.sites.body, Site, self._site))
         return outputs, expand(body, Statement, self.composites.split)
 
     def keep(self, place: Expr, value: Expr) -> Statement:
@@ -149,9 +133,8 @@ class Writer:
                     mass, value = self.composites.family(family, span)
                 whole = density if mass == ZERO and not family.truncation else None
                 return source_line(site), *self._store(density.variate, value, span, whole)
-        densities = map(
-            density_of, walk([self.seen.known.feeding(t.value) for t in find(Term, site)])
-        )
+        values = [self.seen.known.feeding(term.value) for term in find(Term, site)]
+        densities = map(density_of, walk(values))
         if means and any(density and density.family == "von_mises" for density in densities):
             raise no_mean(span, "a mixture of angles")
         draw = self.scope.add(reals(self.scope.fresh("drawn")))
@@ -165,13 +148,10 @@ class Writer:
         scope = self.scope
         if not (rank := scope.rank(variate)):
             return tuple(self._store_one(variate, value, span, law))
-        sizes = tuple(length(scope, variate, axis) for axis in range(rank))
-        kind = scope.kind(value) if scope.rank(value) else None
-        declared = Type(("vector", "matrix")[rank - 1], sizes)
-        if kind and (kind.dims or kind.base == "row_vector"):
-            declared = Type(
-                kind.base.replace("int", "real"), sizes[kind.dims :], sizes[: kind.dims]
-            )
+        kind = scope.kind(value)
+        if not (kind.dims or kind.base == "row_vector"):
+            kind = Kind(("vector", "matrix")[rank - 1])
+        declared = Kind(kind.base.replace("int", "real"), kind.dims).sized(lengths(scope, variate))
         held = scope.add(Declaration(declared, scope.fresh("drawn"), value))
 
         def one(indices: list[Expr], element: Expr | None = None) -> Body:
@@ -179,7 +159,7 @@ class Writer:
             return tuple(self._store_one(element, at(held.name, indices), span, law))
 
         listed = enumerate(parts(self.seen.references.meaning(variate)), 1)
-        each = [s for k, element in listed for s in one([Literal(str(k))], element)]
+        each = [s for k, element in listed for s in one([literal(k)], element)]
         return block((held, *(each or each_element(scope, variate, one))))
 
     def _store_one(

@@ -17,7 +17,7 @@ from stanflow.derive.recognize.sites import laws
 from stanflow.derive.recognize.sites.laws import CANDIDATE, Site
 from stanflow.derive.recognize.sites.mixtures import Mixtures
 from stanflow.derive.recognize.sites.weights import unweighted
-from stanflow.derive.recognize.terms.gather import commute, outer_writes
+from stanflow.derive.recognize.terms.gather import commute
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.recognize.terms.variates import DRAW, places
 from stanflow.derive.result import Refusal
@@ -31,13 +31,14 @@ from stanflow.derive.syntax.flow import (
     located,
     loops,
     map_bodies,
+    outer_writes,
     prune,
     reads,
     root,
 )
 from stanflow.derive.syntax.scope import INT
 from stanflow.derive.tails import log_chance
-from stanflow.derive.term import Term
+from stanflow.derive.term import Term, without_terms
 from stanflow.language.tree import (
     Assignment,
     Declaration,
@@ -113,9 +114,7 @@ class Sites:
         tests = [branch.condition for branch in branches]
         if len(set(tests)) < len(tests):
             return False
-        censors = any(
-            log_chance(term.value) and not term.negative for term in self._terms(branches)
-        )
+        censors = any(term.chance for term in self._terms(branches))
         return not (reads(tests) & self.seen.tainted or self.seen.known.varies(*tests) or censors)
 
     def _site(self, owner: Expr, members: Body, path: Path, earlier: Body) -> Site:
@@ -128,11 +127,8 @@ class Sites:
         own = prune(own, outer_writes(own), lambda statement: isinstance(statement, Term))
         law = self._law(owner, own, path, earlier)
         described = [v for term in terms for v in self.mixtures.described(term.value)]
-        variate = (
-            owner
-            if isinstance(law, laws.ByHand)
-            else next(iter(self._scales(described, owner)), owner)
-        )
+        scales = self._scales(described, owner)
+        variate = scales[0] if scales and not isinstance(law, laws.ByHand) else owner
         branches = (s for s in (*path, *find(If, members)) if isinstance(s, If))
         tests = [s.condition for s in branches if all(map(self._terms, bodies(s)))]
         flagged = bool(seen.known.data(*tests, containers=True).difference(seen.outcomes))
@@ -140,7 +136,7 @@ class Sites:
         by_hand = law if isinstance(law, laws.ByHand) else None
         if users and not isinstance(law, laws.Censored):
             by_hand = self._by_hand(owner, own, path, earlier)
-        if by_hand and len(scales := self._scales(described, owner)) == 1:
+        if by_hand and len(scales) == 1:
             by_hand = self._with_jacobian(by_hand, scales[0], owner)
         trials = isinstance(law, laws.Family) and self._reads_itself(
             owner, [*law.density.args[:1]], path
@@ -166,24 +162,20 @@ class Sites:
         if family := self._family(owner, own, path):
             return family
         if seen.coarsened(str(root(owner))):
-            return self._opaque(
-                terms, f"the model describes only a count or a test of '{root(owner)}'"
-            )
+            return _opaque(terms, f"the model describes only a count or a test of '{root(owner)}'")
         if self.scope.rank(owner):
-            declared = self.scope.declarations[str(root(owner))].type
+            declared = self.scope.type_of(str(root(owner)))
             bounded = declared.name == "int" and declared.lower and declared.upper
             if bounded and isinstance(owner, Index) and root(owner) in self.scope.data:
                 return laws.Row()
-            return self._opaque(terms, f"several terms describe a whole row of '{root(owner)}'")
+            return _opaque(terms, f"several terms describe a whole row of '{root(owner)}'")
         if outer_writes(own):
-            return self._opaque(terms, "the terms of one observation also change other variables")
+            return _opaque(terms, "the terms of one observation also change other variables")
         return (
             self._censored(owner, own, path)
             or self._composite(owner, own, path)
             or self._by_hand(owner, own, path, earlier)
-            or self._opaque(
-                terms, "this term is not a density, a mixture or a hurdle that is known"
-            )
+            or _opaque(terms, "this term is not a density, a mixture or a hurdle that is known")
         )
 
     def _reads_itself(self, owner: Expr, values: list[Expr], path: Path) -> bool:
@@ -244,9 +236,8 @@ class Sites:
         values = [value for statement, _ in located(rest) for value in header(statement)]
         described = [v for term in find(Term, rest) for v in self.mixtures.described(term.value)]
         scales = self._scales(described, owner)
-        if scales and (
-            len(scales) > 1 or rest is not own or any(map(self.seen.is_bare, described))
-        ):
+        mixed = len(scales) > 1 or rest is not own
+        if scales and (mixed or any(map(self.seen.is_bare, described))):
             return None
         drawn = all(
             self._is_drawn(density)
@@ -272,19 +263,14 @@ class Sites:
                 return rewrite(meaning, rule) if meaning != node else None
             return None
 
-        settings = expand(tuple(s for s in earlier if not isinstance(s, Site)), Term, lambda _: ())
+        settings = without_terms(tuple(s for s in earlier if not isinstance(s, Site)))
         local = {d.name for d in find(Declaration, settings) if loops(path)}
         given = self.scope.declarations.keys() - (local & seen.tainted)
         terms = tuple(rewrite(statement, rule) for statement in own)
         body = (*(rewrite(s, rule) for s in prune(settings, reads(terms), given=given)), *terms)
         inside = all_written(body)
-        others = [
-            p
-            for s, _ in located(body)
-            for v in header(s)
-            for p in places(v)
-            if root(p) not in inside
-        ]
+        values = (value for statement, _ in located(body) for value in header(statement))
+        others = [place for value in values for place in places(value) if root(place) not in inside]
         if outer_writes(body) or CANDIDATE.name not in names(body):
             return None
         return None if self._mentions(owner, others, path) else laws.ByHand(body)
@@ -294,8 +280,9 @@ class Sites:
         found = (r for value in computed for r in self.seen.references.within(value, path))
         return owner in map(self.seen.unit, found)
 
-    def _opaque(self, terms: list[Term], why: str) -> laws.Opaque:
-        return laws.Opaque(Refusal(terms[0].span, why, OWN_GENERATOR))
+
+def _opaque(terms: list[Term], why: str) -> laws.Opaque:
+    return laws.Opaque(Refusal(terms[0].span, why, OWN_GENERATOR))
 
 
 def is_named(seen: Observations, terms: list[Term]) -> bool:
@@ -305,5 +292,5 @@ def is_named(seen: Observations, terms: list[Term]) -> bool:
         bare = rewrite(values.pop(), lambda node: ZERO if density_of(node) else None)
         for name in reads([bare], by_value=True) - read - seen.structure:
             read.add(name)
-            values += (definition.value for definition in seen.flow.definitions.get(name, ()))
+            values += seen.flow.assigned_to(name)
     return read.isdisjoint(seen.outcomes)

@@ -50,7 +50,7 @@ def _is_log_density(seen: Observations, value: Expr) -> bool:
         elif name := root(node):
             if name in seen.known.holders and name not in visited:
                 visited.add(name)
-                stack += (definition.value for definition in seen.flow.definitions.get(name, ()))
+                stack += seen.flow.assigned_to(name)
         elif not isinstance(node, Call) or node.name.startswith(_ON_LOG_SCALE):
             stack += (child for child in children(node) if isinstance(child, Expr))
     return False

@@ -8,7 +8,7 @@ from stanflow.derive.syntax.flow import Flow, all_written, reads
 from stanflow.derive.syntax.meanings import Meanings
 from stanflow.derive.syntax.scope import Scope, shape
 from stanflow.derive.term import Term
-from stanflow.language.tree import Expr, Node, Variable
+from stanflow.language.tree import Expr, Node
 from stanflow.language.walk import names
 
 
@@ -34,12 +34,14 @@ class Dependence:
         A running total, which fills a container while it is still being summed, is none.
         """
         scope = self.scope
-        tables = {name for name in (*scope.data, *scope.transformed_data) if self._rank(name)}
+        tables = {
+            name for name in (*scope.data, *scope.transformed_data) if self.scope.rank_of(name)
+        }
         found = self.flow.dependants(tables, by_value=True)
         found = found & set(scope.transformed_data) - tables
         for written in map(all_written, self.setup):
             for table in written & tables:
-                values = (definition.value for definition in self.flow.definitions.get(table, ()))
+                values = self.flow.assigned_to(table)
                 found -= written & self.flow.sources(*values, by_value=True, stop=found - written)
         return found
 
@@ -48,21 +50,13 @@ class Dependence:
         """The data that give other variables their sizes."""
         declared = (self.scope.declarations[n] for n in (*self.scope.data, *self.scope.parameters))
         found = names(size for declaration in declared for size in shape(declaration.type))
-        return {name for name in found if name in self.scope.data and not self._rank(name)}
+        return {name for name in found if name in self.scope.data and not self.scope.rank_of(name)}
 
     @cached_property
     def holders(self) -> set[str]:
         """The variables that depend on parameters and hold log densities."""
-        definitions = self.flow.definitions
-        own = (
-            name
-            for name in self.unknown & definitions.keys()
-            if any(variates(self.scope, [definition.value for definition in definitions[name]]))
-        )
+        own = (n for n in self.unknown if any(variates(self.scope, self.flow.assigned_to(n))))
         return self.flow.dependants(own, by_value=True)
-
-    def _rank(self, name: str) -> int:
-        return self.scope.rank(Variable(name))
 
     def varies(self, *values: Node) -> bool:
         return not reads(values).isdisjoint(self.unknown)
@@ -74,13 +68,12 @@ class Dependence:
         """The data whose own values, not their summaries or sizes, enter `values`."""
         found = self.flow.sources(*values, by_value=True, stop=self.summaries)
         found = found.intersection(self.scope.data) - self.sizes
-        return {name for name in found if not containers or self._rank(name)}
+        return {name for name in found if not containers or self.scope.rank_of(name)}
 
     def feeding(self, value: Expr) -> list[Expr]:
         """`value`, and all that the model assigns to the variables that it reads."""
         sources = self.flow.sources(value, by_value=True) & self.unknown
-        defined = (d.value for name in sorted(sources) for d in self.flow.definitions.get(name, ()))
-        return [value, *defined]
+        return [value, *(v for name in sorted(sources) for v in self.flow.assigned_to(name))]
 
     def variates(self, term: Term) -> list[Expr]:
         """What a term is a density of, through the variables that it reads."""

@@ -14,10 +14,10 @@ from collections import defaultdict
 from dataclasses import replace
 
 from stanflow.derive.syntax.build import ONE, Body, expr
-from stanflow.derive.syntax.flow import all_written, expand, map_bodies, root
+from stanflow.derive.syntax.flow import all_written, expand, map_bodies, outer_writes, root
 from stanflow.derive.term import Term
 from stanflow.language.tree import Declaration, Expr, For, Jump, Statement, Variable
-from stanflow.language.walk import Nodes, find, names, substitute
+from stanflow.language.walk import find, names, substitute
 
 
 def gathered(body: Body) -> Body:
@@ -32,11 +32,6 @@ def gathered(body: Body) -> Body:
     return tuple(map_bodies(statement, gathered) for statement in statements.values())
 
 
-def outer_writes(nodes: Nodes) -> set[str]:
-    """The variables that statements write and that outlive them."""
-    return all_written(nodes) - {declaration.name for declaration in find(Declaration, nodes)}
-
-
 def commute(first: Statement, others: Body) -> bool:
     """Whether a statement does the same before and after some others."""
     written = {first.name} if isinstance(first, Declaration) else outer_writes(first)
@@ -44,7 +39,7 @@ def commute(first: Statement, others: Body) -> bool:
 
 
 def _owners(statement: Statement, outcome: str) -> set[Expr]:
-    return {t.owner for t in find(Term, statement) if t.owner and root(t.owner) == outcome}
+    return {t.owner for t in find(Term, statement) if t.owner and t.outcome == outcome}
 
 
 def _homeless(statement: Statement, outcome: str) -> list[Term]:
@@ -59,12 +54,12 @@ def _gather(statements: dict[int, Statement], outcome: str) -> None:
     inner |= all_written([statements[k] for k in owned])
     if len(every) == 1 and not names(every) & inner:
         (owner,) = every
+
+        def adopt(term: Term) -> Body:
+            return (replace(term, owner=owner) if _homeless(term, outcome) else term,)
+
         for k in strays:
-            (statements[k],) = expand(
-                (statements[k],),
-                Term,
-                lambda t: (replace(t, owner=owner) if _homeless(t, outcome) else t,),
-            )
+            (statements[k],) = expand((statements[k],), Term, adopt)
         return
     loops: list[int] = []
     for k in [*owned, *(k for k in strays if k not in owned)]:
@@ -85,9 +80,8 @@ def _fuse(statements: dict[int, Statement], home: int, k: int, outcome: str) -> 
     crossed = tuple(s for j, s in statements.items() if first < j <= last)
     if not isinstance(loop, For) or any(find(Jump, (loop, other))):
         return None
-    if not commute(statements[first], crossed) or loop.variable in {
-        f.variable for f in find(For, other) if f is not other
-    }:
+    nested = {inner.variable for inner in find(For, other) if inner is not other}
+    if not commute(statements[first], crossed) or loop.variable in nested:
         return None
     if isinstance(other, For) and (other.lower, other.upper) == (loop.lower, loop.upper):
         body = tuple(substitute(s, {other.variable: Variable(loop.variable)}) for s in other.body)

@@ -4,7 +4,7 @@ for (n in 2:N)
   y[n] ~ normal(b * y[n - 1], s);       belongs to y[n]; y feeds other terms
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stanflow.derive.distributions import CONDITIONALS
@@ -16,14 +16,16 @@ from stanflow.derive.recognize.terms.variates import DRAW, Transform
 from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.build import Body, at
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import Flow, Path, expand, guards, header, located, loops, root
+from stanflow.derive.syntax.flow import Flow, Path, counters_of, guards, header, loops, root
 from stanflow.derive.syntax.scope import INT, Scope
 from stanflow.derive.tails import log_chance
-from stanflow.derive.term import Role, Term
-from stanflow.language.tree import Binary, Expr, For, If, Span, Variable
+from stanflow.derive.term import Role, Term, located_terms
+from stanflow.language.tree import Binary, Expr, If, Span, Variable
 from stanflow.language.walk import find, names
 
 type Located = tuple[Term, Path]
+
+_SPLIT_IT = "write it as one term for each observation, or define `log_lik` in generated quantities"
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,9 @@ class Observations:
         self.feeding: set[str] = set()
         self.conditional: set[str] = set()
         self._transforms: dict[str, Expr | None] = {}
-        self._read(_each_term(self.roles.flat, self._scalar))
+        self._read(self.roles.flat.expand(Term, self._scalar))
         owners = self._find_owners()
-        marked = _each_term(self.flat, lambda t: (replace(t, owner=owners.get(id(t))),))
+        marked = self.flat.expand(Term, lambda t: (replace(t, owner=owners.get(id(t))),))
         self._read(marked.map(gathered))
 
     def _scalar(self, term: Term) -> Body:
@@ -65,17 +67,15 @@ class Observations:
         self.flow: Flow = self.known.flow
         self.references = References(self.known, self.outcomes)
         self.tainted, self.structure = self.references.tainted, self.references.structure
-        every = located(flat.body)
-        self.terms: list[Located] = [
-            (s, path) for s, path in every if isinstance(s, Term) and s.is_likelihood
-        ]
+        self.terms = [(t, path) for t, path in located_terms(flat.body) if t.is_likelihood]
         self._describing: dict[str, list[Expr]] = {name: [] for name in self.outcomes}
         for term, _ in self.terms:
             for name in self.flow.sources(term.value, by_value=True).intersection(self.outcomes):
                 self._describing[name] += self.described_by(term, name)
 
-    def rank(self, outcome: str) -> int:
-        return self.scope.rank(Variable(outcome))
+    def terms_of(self, outcome: str) -> list[Term]:
+        """The terms of the likelihood that belong to an observation of `outcome`."""
+        return [term for term, _ in self.terms if term.outcome == outcome]
 
     def transform(self, variate: Expr) -> Transform | None:
         return self.references.transform(variate)
@@ -126,7 +126,7 @@ class Observations:
 
     def unit(self, reference: Reference) -> Expr:
         """The observation that holds an element, or as much of its index as is known."""
-        kept = self.rank(reference.name) - self.unit_ranks[reference.name]
+        kept = self.scope.rank_of(reference.name) - self.unit_ranks[reference.name]
         return at(reference.name, reference.indices[:kept])
 
     def _own(self, term: Term, path: Path) -> set[Reference]:
@@ -135,7 +135,7 @@ class Observations:
         read = list(references.within(term.value, path))
         tests = [test for s in path if isinstance(s, If) for test in header(s)]
         within = term.within if term.within and not self.scope.rank(term.within) else None
-        chance = None if term.negative else log_chance(term.value)
+        chance = term.chance
         end = chance and (chance.window.lower or chance.density.variate)
         for found in (
             (r for r in references.described(within, path) if r.described) if within else (),
@@ -160,21 +160,22 @@ class Observations:
         terms = [(term, path) for term, path in self.terms if not term.completes]
         own = {id(term): self._own(term, path) for term, path in terms}
         for term in (term for term, _ in terms if self.is_constant(term)):
-            own[id(term)] = {r for r in own[id(term)] if r.indices or not self.rank(r.name)}
+            own[id(term)] = {
+                r for r in own[id(term)] if r.indices or not self.scope.rank_of(r.name)
+            }
         for reference in (reference for found in own.values() for reference in found):
-            spare = self.rank(reference.name) - len(reference.indices)
+            spare = self.scope.rank_of(reference.name) - len(reference.indices)
             self.unit_ranks[reference.name] = max(self.unit_ranks[reference.name], spare)
         units = {key: set(map(self.unit, found)) for key, found in own.items()}
         lagging = {id(t): units.pop(id(t)) for t, _ in terms if self._reads_lags(t, own[id(t)])}
         units |= {key: set() for key in lagging}
         owners: dict[int, Expr] = {}
         for term, path in terms:
-            found = (
-                units[id(term)] or _beside(term, path, terms, units) or lagging.get(id(term), set())
-            )
+            found = units[id(term)] or _beside(term, path, terms, units)
+            found = found or lagging.get(id(term), set())
             if len(found) == 1:
                 owners[id(term)] = owner = next(iter(found))
-                if isinstance(owner, Variable) and self.rank(owner.name):
+                if isinstance(owner, Variable) and self.scope.rank_of(owner.name):
                     self._whole(term, owner)
             elif not self.is_jacobian(term):
                 self._refuse(term, "cannot tell which one observation this term belongs to")
@@ -190,13 +191,8 @@ class Observations:
     def _whole(self, term: Term, owner: Variable) -> None:
         """One joint normal or Student-t density has a conditional for each element."""
         density, alone = term.density, len(self._describing[owner.name]) == 1
-        if (
-            density
-            and density.family in CONDITIONALS
-            and density.variate == owner
-            and alone
-            and not term.weight
-        ):
+        has_conditionals = density and density.family in CONDITIONALS and density.variate == owner
+        if has_conditionals and alone and not term.weight:
             self.conditional.add(owner.name)
         else:
             self._refuse(term, f"all of '{owner.name}' has one joint density")
@@ -208,16 +204,8 @@ class Observations:
                     yield reference.name
 
     def _refuse(self, term: Term, why: str) -> None:
-        self.joint = self.joint or Refusal(
-            term.span,
-            f"the likelihood has a total, but no term for each observation: {why}",
-            "write it as one term for each observation, or define `log_lik` in generated "
-            "quantities",
-        )
-
-
-def _each_term(flat: Flat, change: Callable[[Term], Body]) -> Flat:
-    return flat.map(lambda body: expand(body, Term, change))
+        reason = f"the likelihood has a total, but no term for each observation: {why}"
+        self.joint = self.joint or Refusal(term.span, reason, _SPLIT_IT)
 
 
 def _without_lags(read: list[Reference]) -> list[Reference]:
@@ -233,19 +221,19 @@ def _with_shares(flat: Flat) -> Roles:
     def mark(term: Term) -> Body:
         return (replace(term, share=shares[term.span] if term.role == Role.PRIOR else None),)
 
-    flat = _each_term(flat, mark)
+    flat = flat.expand(Term, mark)
     return Roles(flat, Dependence(flat), tuple(shares))
 
 
 def _beside(term: Term, path: Path, terms: list[Located], units: dict[int, set[Expr]]) -> set[Expr]:
     """The observations of the nearest terms, going no further out than the loop around `term`."""
-    counters = {loop.variable for loop in path if isinstance(loop, For)}
+    counters = counters_of(path)
     for depth in range(len(path), -1, -1):
         near = [(t, p) for t, p in terms if list(map(id, p[:depth])) == list(map(id, path[:depth]))]
         for group in ([(t, p) for t, p in near if t.span == term.span], near):
             found: set[Expr] = set()
             for other, where in group:
-                inner = {loop.variable for loop in where if isinstance(loop, For)} - counters
+                inner = counters_of(where) - counters
                 found |= {ANY if names(unit) & inner else unit for unit in units[id(other)]}
             if found:
                 return set() if ANY in found else found

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from stanflow.derive.recognize.terms.dependence import Dependence
 from stanflow.derive.recognize.terms.variates import invert, parts, places
 from stanflow.derive.result import RefusedError
+from stanflow.derive.syntax.build import placeholders
 from stanflow.derive.syntax.elements import select
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import Path, is_check, located, prune, reads, root
-from stanflow.derive.tails import log_chance
-from stanflow.derive.term import Role, Term
+from stanflow.derive.syntax.flow import Path, is_check, prune, reads, root
+from stanflow.derive.term import Role, Term, located_terms
 from stanflow.language.tree import Binary, Expr, Variable
 from stanflow.language.walk import find
 
@@ -33,7 +33,7 @@ class UndecidedError(RefusedError):
 
 def live_terms(flat: Flat) -> list[tuple[Term, Path]]:
     live = prune(flat.body, keep=lambda s: isinstance(s, Term) or is_check(s))
-    return [(s, path) for s, path in located(live) if isinstance(s, Term)]
+    return located_terms(live)
 
 
 def find_outcomes(flat: Flat, known: Dependence, chosen: Sequence[str] | None) -> tuple[str, ...]:
@@ -42,17 +42,13 @@ def find_outcomes(flat: Flat, known: Dependence, chosen: Sequence[str] | None) -
     found = list(_evident(known, terms) if chosen is None else chosen)
     for declaration in filter(None, map(flat.scope.declarations.get, found)):
         if declaration.type.slots or "complex" in declaration.type.name:
-            raise RefusedError(
-                declaration.span,
-                f"the outcome '{declaration.name}' is a tuple or complex",
-                "pass its parts in as variables of their own",
-            )
-    for chance in (log_chance(term.value) for term, _ in terms if not term.negative):
+            why = f"the outcome '{declaration.name}' is a tuple or complex"
+            raise RefusedError(declaration.span, why, "pass its parts in as variables of their own")
+    for chance in (term.chance for term, _ in terms):
         if chance and chance.window.lower and chance.window.upper:
             lower, upper = root(chance.window.lower), root(chance.window.upper)
-            found = [
-                name for name in found if name != upper or lower == upper or lower not in found
-            ]
+            if lower != upper and lower in found:
+                found = [name for name in found if name != upper]
     return tuple(found)
 
 
@@ -70,10 +66,10 @@ def _evident(known: Dependence, terms: list[tuple[Term, Path]]) -> tuple[str, ..
             else:
                 _require_no_ratio(known, variate, term)
     for term, path in terms:
-        chance = None if term.negative else log_chance(term.value)
+        chance = term.chance
         if chance and not (path and id(path[0]) in described):
             end = chance.window.lower or chance.density.variate
-            tables = [n for n in reads([end], by_value=True) if known.scope.rank(Variable(n))]
+            tables = [n for n in reads([end], by_value=True) if known.scope.rank_of(n)]
             if len(tables) == 1 and not known.varies(end):
                 found[tables[0]] = None
     if not found:
@@ -84,7 +80,7 @@ def _evident(known: Dependence, terms: list[tuple[Term, Path]]) -> tuple[str, ..
 def _outcomes_in(known: Dependence, variate: Expr, term: Term) -> Iterator[str]:
     """The variables that a variate with no parameter in it stands for."""
     scope, computed = known.scope, known.flow.definitions.keys() - known.summaries
-    one = select(scope, variate, [Variable(f"<{k}>") for k in range(scope.rank(variate) - 1)])
+    one = select(scope, variate, placeholders(scope.rank(variate) - 1))
     if items := parts(known.meanings.of(one, computed)):
         for item in items:
             yield from _outcomes_in(known, item, term)
@@ -109,7 +105,7 @@ def _restates(known: Dependence, name: str, others: set[str]) -> bool:
     """Whether a variable is computed from other outcomes alone, as `z[n] = y[n] == 0` is."""
     sources = known.flow.sources(Variable(name), stop=others) - {name}
     given = {n for n in sources if n in others or n in known.scope.data}
-    tables = {n for n in given if known.scope.rank(Variable(n))}
+    tables = {n for n in given if known.scope.rank_of(n)}
     return bool(tables) and tables <= others
 
 

@@ -12,11 +12,12 @@ from stanflow.derive.recognize.terms.variates import (
     places,
     variates,
 )
-from stanflow.derive.syntax.build import ONE, number
+from stanflow.derive.syntax.build import ONE, number, placeholders
 from stanflow.derive.syntax.elements import select
 from stanflow.derive.syntax.flow import (
     Definition,
     Path,
+    declared_in,
     header,
     indices_of,
     located,
@@ -25,16 +26,7 @@ from stanflow.derive.syntax.flow import (
     root,
 )
 from stanflow.derive.syntax.scope import shape
-from stanflow.language.tree import (
-    Assignment,
-    Binary,
-    Declaration,
-    Expr,
-    For,
-    Index,
-    Statement,
-    Variable,
-)
+from stanflow.language.tree import Assignment, Binary, Expr, For, Index, Statement, Variable
 from stanflow.language.walk import find, names, substitute
 
 ANY = Variable("<any>")
@@ -56,7 +48,7 @@ class References:
     def __init__(self, known: Dependence, outcomes: Sequence[str]) -> None:
         self.known, self.scope, self.flow = known, known.scope, known.flow
         self.outcomes = set(outcomes)
-        declared = (self.scope.declarations[name].type for name in self.scope.parameters)
+        declared = (self.scope.type_of(name) for name in self.scope.parameters)
         self.structure = names(map(shape, declared)) - self.outcomes
         self.tainted = self.flow.dependants(outcomes, stop=self.structure)
         self._computed = self.tainted - self.outcomes - known.summaries
@@ -101,14 +93,14 @@ class References:
 
     def elements(self, variate: Expr) -> Sequence[Expr]:
         """A variate's elements if it lists them, and otherwise one that stands for them all."""
-        axes = [Variable(f"<{k}>") for k in range(self.scope.rank(variate))]
+        axes = placeholders(self.scope.rank(variate))
         listed = parts(self.meaning(variate)) if len(axes) == 1 else ()
         return listed or [select(self.scope, variate, axes)]
 
     def described(self, variate: Expr, site: Path) -> Iterator[Reference]:
         """The outcome that a variate is; a vector that is no row counts at its first element."""
         variate = next(iter(parts(self.meaning(variate))), variate)
-        axes = [Variable(f"<{k}>") for k in range(self.scope.rank(variate))]
+        axes = placeholders(self.scope.rank(variate))
         if transform := self.transform(select(self.scope, variate, axes)):
             indices = indices_of(transform.place)
             if axes and list(indices[-len(axes) :]) == axes:
@@ -117,15 +109,13 @@ class References:
             own = tuple(substitute(index, first) for index in indices)
             yield Reference(str(root(transform.place)), own, True)
             if not reads([transform.inverse]).isdisjoint(self._computed | self.outcomes):
-                yield from self.within(
-                    substitute(transform.inverse, dict.fromkeys(first, ANY)), site
-                )
+                anywhere = substitute(transform.inverse, dict.fromkeys(first, ANY))
+                yield from self.within(anywhere, site)
         elif self.known.varies(variate):
             for place in places(self.meaning(variate)):
                 for name in self.flow.sources(place, by_value=True) & self.outcomes:
-                    yield Reference(
-                        name, indices_of(place) if root(place) == name else (ANY,), True
-                    )
+                    indices = indices_of(place) if root(place) == name else (ANY,)
+                    yield Reference(name, indices, True)
         else:
             yield from (replace(found, described=True) for found in self.within(variate, site))
 
@@ -154,9 +144,8 @@ class References:
                 else:
                     visited.add(place)
                     for definition in self.flow.definitions[name]:
-                        stack += (
-                            (v, through | {name}) for v in self._as_read(definition, place, site)
-                        )
+                        values = self._as_read(definition, place, site)
+                        stack += ((v, through | {name}) for v in values)
 
     def _as_read(self, definition: Definition, place: Expr, site: Path) -> list[Expr]:
         """A definition's value and conditions, with its loop counters as `place` has them."""
@@ -167,7 +156,7 @@ class References:
         for index, read in zip(written, wanted, strict=False):
             if isinstance(index, Variable) and index.name in counters:
                 counters[index.name] = read if self.scope.is_single(read) else ANY
-        local = {declaration.name for declaration in find(Declaration, own[:1])}
+        local = declared_in(own[:1])
         value = substitute(self.known.meanings.of(definition.value, local), counters)
         if all(map(self.scope.is_single, written)):
             value = select(self.scope, value, wanted[len(written) :])

@@ -18,7 +18,7 @@ from stanflow.derive.recognize.terms.outcomes import live_terms
 from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import Body, number
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import Path, expand, guards, header, loops, reads
+from stanflow.derive.syntax.flow import Path, counters_of, guards, header, reads
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Role, Term
 from stanflow.language.tree import Binary, Call, Expr, If, Node, Span, Unary, Variable
@@ -28,7 +28,7 @@ from stanflow.language.walk import find
 def assign_roles(flat: Flat, known: Dependence, outcomes: Sequence[str]) -> Flat:
     """The program with a key on each term, and a role on those that have one by their form."""
     keys = count(1)
-    flat = flat.map(lambda body: expand(body, Term, lambda t: (replace(t, key=next(keys)),)))
+    flat = flat.expand(Term, lambda t: (replace(t, key=next(keys)),))
     terms = live_terms(flat)
     forms = _Forms(known, terms, set(outcomes))
     roles = {term.key: forms.role(term, path) for term, path in terms}
@@ -49,7 +49,7 @@ def assign_roles(flat: Flat, known: Dependence, outcomes: Sequence[str]) -> Flat
         presumed = term.presumed or (Role.LIKELIHOOD if term.key in flagged else None)
         return (replace(term, role=roles[term.key], presumed=presumed),)
 
-    return flat.map(lambda body: expand(body, Term, mark))
+    return flat.expand(Term, mark)
 
 
 class _Forms:
@@ -59,7 +59,7 @@ class _Forms:
         self.known, self.outcomes = known, outcomes
         flow, scope = known.flow, known.scope
         made_of = flow.sources(*map(Variable, outcomes), by_value=True).intersection(scope.data)
-        self.observed = outcomes | {name for name in made_of if scope.rank(Variable(name))}
+        self.observed = outcomes | {name for name in made_of if scope.rank_of(name)}
         self.named = {term.key: self._by_variate(term) for term, _ in terms}
         self.laws: dict[Role | None, list[object]] = {role: [] for role in (*Role, None)}
         self.described: set[str] = set()
@@ -117,9 +117,8 @@ class _Forms:
                 case Call("sum", (inner,)) | Unary("-", inner) | Binary("/" | "./", inner, _):
                     value = inner
                 case Binary("*" | ".*", left, right):
-                    return any(
-                        self._is_penalty(replace(term, value=v)) for v in (left, right)
-                    ) and (not self._reads_values(term))
+                    sides = (replace(term, value=side) for side in (left, right))
+                    return any(map(self._is_penalty, sides)) and not self._reads_values(term)
                 case _:
                     return False
 
@@ -132,7 +131,7 @@ class _Forms:
 
     def is_flagged(self, path: Path) -> bool:
         """Whether a column picks the branch of a term, along with the observation's density."""
-        counters = {getattr(loop, "variable", "") for loop in loops(path)}
+        counters = counters_of(path)
         return any(
             isinstance(around, If)
             and reads(header(around)) & counters
@@ -147,9 +146,8 @@ class _Forms:
             tested = self.known.flow.sources(around.condition, stop=self.known.summaries)
             sides = (around.then, around.otherwise)
             own, other = sides if term in find(Term, around.then) else sides[::-1]
-            if tested & self.outcomes and (
-                self._describes_data(own) or not self._describes_data(other)
-            ):
+            stands_in = self._describes_data(other) and not self._describes_data(own)
+            if tested & self.outcomes and not stands_in:
                 raise RefusedError(
                     term.span,
                     "a statement about a parameter is chosen by an outcome, so it is both prior "
@@ -166,7 +164,7 @@ def _require_no_statistic(known: Dependence, term: Term, rows: set[str]) -> None
     scope = known.scope
     for variate in filter(known.varies, known.variates(term)):
         data = known.flow.sources(variate, by_value=True).intersection(scope.data)
-        summarised = {name for name in data if scope.rank(Variable(name))} - known.data(variate)
+        summarised = {name for name in data if scope.rank_of(name)} - known.data(variate)
         for name in sorted(summarised - rows):
             raise RefusedError(
                 term.span,

@@ -7,7 +7,7 @@ from typing import cast
 from stanflow.derive.distributions import density_of
 from stanflow.derive.syntax.build import ZERO, expr, total
 from stanflow.derive.syntax.flow import Flow, indices_of, reads, root
-from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope
+from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope, is_size_call
 from stanflow.language.tree import Binary, Call, Collection, Expr, Index, Node, Unary, Variable
 from stanflow.language.walk import Nodes, children, find, rewrite, substitute, walk
 
@@ -64,7 +64,7 @@ def places(value: Node) -> Iterator[Expr]:
         if isinstance(node, Index | Variable) and root(node):
             yield node
             stack += indices_of(node)
-        elif not (isinstance(node, Call) and node.name in SIZE_FUNCTIONS):
+        elif not (is_size_call(node)):
             stack += children(node)
 
 
