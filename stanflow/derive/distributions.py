@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stanflow.derive.syntax.build import expr
+from stanflow.derive.syntax.build import ZERO, expr
 from stanflow.language.tree import Call, Expr
+from stanflow.language.walk import rewrite
 
 _RANKS = {"int": 0, "real": 0, "vector": 1, "matrix": 2}
 _SUFFIX = re.compile(r"(\w+?)_(lu?p[dm]f|lcdf|lccdf)")
@@ -13,12 +14,17 @@ _SUFFIX = re.compile(r"(\w+?)_(lu?p[dm]f|lcdf|lccdf)")
 
 @dataclass(frozen=True)
 class Family:
-    """A distribution. The templates are Stan expressions in the names of its arguments.
+    """One of Stan's distributions. Its templates are Stan expressions in its arguments' names.
 
-    `draw` uses only generators that both engines have. Besides the arguments it may name `size`
-    (the variate's length) and `trials` (its sum), and call a function of `generators.stan`.
+    `support` is written `lower:upper`. `draw` uses only generators that both engines have. It may
+    also name `size` (the variate's length) and `trials` (its sum), and call a function of
+    `generators.stan`.
+
     `most` is the number of trials or of categories; there, `size` is the last argument's length.
     `log_total` is the log of the density's integral, where that is not one.
+
+    `ratio` is P(k) / P(k - 1) for a count. Sums over counts use it, because evaluating a mass
+    function at a count that is not known beforehand slows stanli a hundredfold.
     """
 
     name: str
@@ -66,7 +72,7 @@ def _counts(*row: str | None, has_cdf: bool = True, ratio: str | None = None) ->
 
 
 def _categories(name: str, signature: str, most: str, draw: str | None = None) -> Family:
-    """Codes have no mean. What is expected of them is the probability of each."""
+    """A categorical family. It has no mean; each category's probability is predicted instead."""
     return replace(_counts(name, signature, "1:", "not_a_number()", draw, has_cdf=False), most=most)
 
 
@@ -242,6 +248,11 @@ def density_of(value: object) -> Density | None:
     return None
 
 
+def without_densities(value: Expr) -> Expr:
+    """`value` with zero in place of each log density and log tail probability."""
+    return rewrite(value, lambda node: ZERO if density_of(node) else None)
+
+
 def with_cdf(density: Density) -> Density:
     """The same distribution, from a family that has a distribution function if there is one."""
     if density.family not in _UNLINKED:
@@ -253,5 +264,5 @@ def with_cdf(density: Density) -> Density:
 
 def is_discrete(family: str) -> bool:
     """Whether one of Stan's own distributions has a mass function."""
-    known = FAMILIES.get(GLMS[family][0] if family in GLMS else family)
-    return known is not None and known.discrete
+    plain = FAMILIES.get(GLMS[family][0] if family in GLMS else family)
+    return plain is not None and plain.discrete

@@ -1,4 +1,4 @@
-"""What a reader of the program would say of its outcomes and priors."""
+"""Summaries of a program's outcomes and priors, and warnings about missing Jacobians."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.recognize.terms.variates import is_linear
 from stanflow.derive.result import Outcome, Prior, Refusal
 from stanflow.derive.syntax.build import ONE, ZERO, at
-from stanflow.derive.syntax.flow import reads, root
+from stanflow.derive.syntax.flow import reads
 from stanflow.derive.syntax.scope import shape
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Term
@@ -23,80 +23,87 @@ from stanflow.language.tree import Binary, Call, For, Jump, Node, Variable
 from stanflow.language.walk import find, walk
 
 
-def outcomes(seen: Recognized) -> Iterator[Outcome]:
-    scope, known, flow = seen.scope, seen.known, seen.flow
-    priors = [t for t in find(Term, seen.flat.body) if not t.is_likelihood]
+def outcomes(model: Recognized) -> Iterator[Outcome]:
+    scope, dependence, flow = model.scope, model.known, model.flow
+    priors = [t for t in find(Term, model.flat.body) if not t.is_likelihood]
     declared = [scope.type_of(name) for name in scope.parameters]
     limits = [v for t in declared for v in (*shape(t), t.lower, t.upper) if v]
-    unlike = _censored_unlike(seen)
-    bounding, scaling = flow.sources(*limits), flow.sources(*priors, stop=seen.structure)
-    for name in seen.outcomes:
-        terms = clauses.terms_of(seen, name)
+    censored = _censored_outcomes(model)
+    bounding, scaling = flow.sources(*limits), flow.sources(*priors, stop=model.parameter_sizes)
+    for name in model.outcomes:
+        terms = clauses.terms_of(model, name)
         calls = [
             (node, density)
             for term in terms
-            for node in find(Call, known.feeding(without_glm(term).value))
-            if (density := density_of(node)) and (seen.is_observed(density.variate) or term.tail)
+            for node in find(Call, dependence.feeding(without_glm(term).value))
+            if (density := density_of(node)) and (model.is_observed(density.variate) or term.tail)
         ]
         is_int = scope.kind(Variable(name)).base == "int"
         feeds = {
-            "likelihood": name in seen.feeding,
-            "bound": name in bounding | seen.restricting,
+            "likelihood": name in model.conditioned_on,
+            "bound": name in bounding | model.restricting,
             "prior": name in scaling,
-            "scale": bool(history.in_transform(seen, name)),
-            "trials": any(site.sets_trials for site in seen.sites.of[name]),
+            "scale": bool(history.in_transform(model, name)),
+            "trials": any(site.sets_trials for site in model.sites.of[name]),
         }
-        transform = seen.transform_of(name)
+        transform = model.transform_of(name)
         yield Outcome(
             name,
             scope.declarations[name],
             terms[0].span,
             tuple(dict.fromkeys(density.family for _, density in calls)),
-            seen.masses[name].whole
+            model.masses[name].whole
             or (is_int and not any(node.name.endswith("_lpdf") for node, _ in calls)),
-            0 if name in seen.conditional else seen.unit_ranks[name],
+            0 if name in model.conditional else model.unit_ranks[name],
             clauses.written(transform) if transform else None,
-            clauses.predictors(seen, name, terms),
+            clauses.predictors(model, name, terms),
             frozenset(where for where, does in feeds.items() if does),
-            any(weight_of(seen, term) and not seen.is_constant(term) for term in terms),
-            name in unlike,
-            _is_regular(seen, name),
-            tuple(clauses.clauses(seen, name)),
+            any(weight_of(model, term) and not model.is_constant(term) for term in terms),
+            name in censored,
+            _is_regular(model, name),
+            tuple(clauses.clauses(model, name)),
             frozenset(flow.sources(Variable(name), by_value=True)),
-            name in seen.conditional,
-            seen.masses[name].vouched,
+            name in model.conditional,
+            model.masses[name].vouched,
         )
 
 
-def _censored_unlike(seen: Recognized) -> set[str]:
-    """The outcomes whose censoring is not known for every row, or kept in another variable."""
-    unlike = {name for name, mass in seen.masses.items() if mass.has_tails}
-    apart: set[str] = set()
+def _censored_outcomes(model: Recognized) -> set[str]:
+    """The outcomes whose replicates cannot be censored in the way that the data are.
+
+    Either the censoring is not known for every row, or another variable holds the censored rows.
+    """
+    censored = {name for name, mass in model.masses.items() if mass.has_tails}
+    tail_families: set[str] = set()
 
     def has_tail(term: Term) -> bool:
-        chances = filter(None, map(log_chance, find(Call, seen.known.feeding(term.value))))
-        data = any(not seen.known.varies(chance.window) for chance in chances)
+        chances = filter(None, map(log_chance, find(Call, model.known.feeding(term.value))))
+        data = any(not model.known.varies(chance.window) for chance in chances)
         return data and term.is_likelihood and not (term.negative or term.completes)
 
-    for name, sites in seen.sites.of.items():
+    for name, sites in model.sites.of.items():
         for site in sites:
+            terms = find(Term, site.unweighted)
             if isinstance(site.law, laws.Censored):
-                unlike.add(name)
-                if not any(term.density for term in find(Term, site.own)):
-                    apart.add(site.law.family.density.family)
-            elif not seen.masses[name].is_checked and any(map(has_tail, find(Term, site.own))):
-                unlike.add(name)
-    if imputed(seen) or any(term.owner is None and has_tail(term) for term, _ in seen.terms):
-        return set(seen.outcomes)
-    beside = (t for t, _ in seen.terms if t.owner and t.density and t.density.family in apart)
-    return unlike | {str(root(term.owner)) for term in beside if term.owner}
+                censored.add(name)
+                if not any(term.density for term in terms):
+                    tail_families.add(site.law.family.density.family)
+            elif not model.masses[name].is_checked and any(map(has_tail, terms)):
+                censored.add(name)
+    if imputed(model) or any(term.owner is None and has_tail(term) for term, _ in model.terms):
+        return set(model.outcomes)
+    events = (t for t, _ in model.terms if t.density and t.density.family in tail_families)
+    return censored | {term.outcome for term in events if term.outcome}
 
 
-def _is_regular(seen: Recognized, name: str) -> bool:
-    terms = [(t, path) for t, path in seen.terms if t.outcome == name]
-    if len(terms) != 1 or name not in seen.scope.data or seen.joint or seen.masses[name].has_tails:
+def _is_regular(model: Recognized, name: str) -> bool:
+    """Whether every element of an outcome gets exactly one unweighted density."""
+    terms = [(t, path) for t, path in model.terms if t.outcome == name]
+    if len(terms) != 1 or name not in model.scope.data:
         return False
-    if name in seen.conditional:
+    if model.joint or model.masses[name].has_tails:
+        return False
+    if name in model.conditional:
         return not terms[0][1]
     term, path = terms[0]
     loops = [loop for loop in path if isinstance(loop, For) and loop.lower == ONE]
@@ -106,23 +113,23 @@ def _is_regular(seen: Recognized, name: str) -> bool:
         and term.density is not None
         and term.weight is None
         and term.density.variate == at(name, (Variable(loop.variable) for loop in loops))
-        and tuple(loop.upper for loop in loops) == seen.scope.shape_of(name)
+        and tuple(loop.upper for loop in loops) == model.scope.shape_of(name)
     )
 
 
-def priors(seen: Observations) -> Iterator[Prior]:
-    known, body = seen.roles.dependence, seen.roles.flat.body
-    for share, span in enumerate(seen.roles.shares):
+def priors(model: Observations) -> Iterator[Prior]:
+    dependence, body = model.roles.dependence, model.roles.flat.body
+    for share, span in enumerate(model.roles.shares):
         terms = [term for term in find(Term, body) if term.share == share]
-        described = [v for term in terms for v in known.variates(term) if known.varies(v)]
-        own = known.parameters(*(described or terms))
-        others = known.parameters(*terms) - own
+        described = [v for term in terms for v in dependence.variates(term) if dependence.varies(v)]
+        drawn = dependence.parameters(*(described or terms))
+        others = dependence.parameters(*terms) - drawn
         density = next((term.density for term in terms if term.density), None)
         standard = density is not None and density.args[-2:] in ((), (ZERO, ONE))
-        raw = standard and any(_is_scaled(seen, name) for name in own)
-        ordered = [tuple(n for n in seen.scope.parameters if n in group) for group in (own, others)]
+        raw = standard and any(_is_scaled(model, name) for name in drawn)
+        left, right = (tuple(n for n in model.scope.parameters if n in s) for s in (drawn, others))
         family = density.family if density else None
-        yield Prior(span, _text(terms), ordered[0], family, ordered[1], not others and not raw)
+        yield Prior(span, _text(terms), left, family, right, not others and not raw)
 
 
 def _text(terms: list[Term]) -> str:
@@ -138,34 +145,37 @@ def _text(terms: list[Term]) -> str:
     return "; ".join(" ".join(part.split()) for part in parts)
 
 
-def _is_scaled(seen: Observations, name: str) -> bool:
+def _is_scaled(model: Observations, name: str) -> bool:
     """Whether a container is multiplied by a positive parameter, as raw group effects are."""
-    scope, known = seen.scope, seen.known
+    scope, dependence = model.scope, model.known
     if not scope.rank_of(name):
         return False
     positive = {n for n in scope.parameters if scope.type_of(n).lower and n != name}
-    for node in walk([seen.flat.body, seen.flat.program.parameters]):
+    for node in walk([model.flat.body, model.flat.program.parameters]):
         sides: list[Node] = []
         if isinstance(node, Binary) and node.op in ("*", ".*"):
             sides = [node.left, node.right]
         elif isinstance(node, Call) and not density_of(node) and scope.overloads(node.name):
             sides = list(node.args)
         for k, side in enumerate(sides):
-            if name in reads([side]) and known.parameters(*sides[:k], *sides[k + 1 :]) & positive:
+            others = (*sides[:k], *sides[k + 1 :])
+            if name in reads([side]) and dependence.parameters(*others) & positive:
                 return True
     return False
 
 
-def warnings(seen: Observations) -> Iterator[Refusal]:
-    """Densities of nonlinear functions of parameters that nothing adjusts."""
-    known = seen.roles.dependence
-    terms = [t for t in find(Term, seen.roles.flat.body) if not t.is_likelihood]
-    adjusted = known.parameters(*(term for term in terms if not known.variates(term)))
+def warnings(model: Observations) -> Iterator[Refusal]:
+    """Warn of each density of a nonlinear function of a parameter that has no Jacobian term."""
+    dependence = model.roles.dependence
+    terms = [t for t in find(Term, model.roles.flat.body) if not t.is_likelihood]
+    adjusted = dependence.parameters(*(term for term in terms if not dependence.variates(term)))
     for term in terms:
         variate = term.within or (term.density.variate if term.density else None)
-        if variate is None or not known.varies(variate) or known.parameters(variate) & adjusted:
+        if variate is None or not dependence.varies(variate):
             continue
-        if not all(is_linear(value, known.unknown) for value in known.feeding(variate)):
+        if dependence.parameters(variate) & adjusted:
+            continue
+        if not all(is_linear(value, dependence.varying) for value in dependence.feeding(variate)):
             yield Refusal(
                 term.span,
                 f"`{to_stan(variate)}` is a nonlinear function of a parameter and no Jacobian is "

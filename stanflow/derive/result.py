@@ -20,7 +20,7 @@ class Refusal:
 
 
 class RefusedError(Exception):
-    """Carries a refusal out of the depths of a derivation."""
+    """Raised by a pass that cannot go on. The caller keeps its `refusal` as the result."""
 
     def __init__(self, span: Span, reason: str, remedy: str) -> None:
         super().__init__(reason)
@@ -28,7 +28,7 @@ class RefusedError(Exception):
 
 
 class Reading(Enum):
-    """A code picks an element, as in `p[y]`; an amount enters arithmetic."""
+    """How a term uses an integer: as a code that indexes, as in `p[y]`, or as an amount."""
 
     CODE = auto()
     AMOUNT = auto()
@@ -36,11 +36,12 @@ class Reading(Enum):
 
 @dataclass(frozen=True)
 class Clause:
-    """One density that the program may give an outcome; the data decide whether it does.
+    """One density that the program may give an outcome, depending on the data.
 
-    `family` is None for a term written by hand. `built_on` are Stan's own distributions behind it.
-    It is a density of the bare outcome if `of_outcome`, and otherwise of a test or a `transform`.
-    `readings` are its ways of using the outcome, and `ordered` the ordered vectors that it reads.
+    `family` is None for a term written by hand. `built_on` lists the built-in distributions that it
+    uses. `of_outcome` is true if its variate is the outcome itself, and false if that is a test or
+    a `transform` of it. `readings` says how it uses the outcome, and `ordered` names the ordered
+    vectors that it reads.
     """
 
     span: Span
@@ -57,20 +58,21 @@ class Clause:
 class Outcome:
     """A data variable that the likelihood describes.
 
-    `unit_rank` counts the trailing axes that make up one observation: 1 for rows under a
-    multivariate density. `transform` is the variate as written where it is not the bare
-    variable, such as `log(y)`. `feeds` says where else its values go: "likelihood" (another
-    observation's term), "bound" (a parameter's bounds or size), "prior", and its own "trials" or
-    "scale" (a transform that standardises it).
-    `censored` means that its replicates are not censored as the data are, so the two must not be
-    compared. `regular` means that every element has one plain density. `made_of` are the variables
-    that it is computed from, itself included. `joint` means that one density describes all of it.
-    Each element's term is then its conditional, given the others, and those do not add up to the
-    total.
-    `vouched` says why each observation's law adds up to one.
+    The attributes hold for any data. `quantities.kinds` narrows them to the `clauses` that the data
+    at hand reach.
 
-    These hold for the program, whatever its data: `inference.kinds` narrows them to the `clauses`
-    that the data reach.
+    - `unit_rank`: how many trailing axes make up one observation, such as 1 for the rows under a
+      multivariate density.
+    - `transform`: the variate as written, such as `log(y)`, if it is not the variable itself.
+    - `feeds`: where else its values are used. "likelihood" is another observation's term, "bound" a
+      parameter's bounds or size, "prior" a prior, "trials" its own number of trials, and "scale" a
+      transform that standardises it.
+    - `censored`: its replicates are not censored as the data are, so the two must not be compared.
+    - `regular`: every element has one plain density.
+    - `made_of`: the variables that it is computed from, itself included.
+    - `joint`: one density describes all of it. Each element's term is then its conditional density
+      given the others, and these terms do not add up to the total.
+    - `vouched`: why each observation's distribution is known to be normalised.
     """
 
     name: str
@@ -130,9 +132,9 @@ class Prior:
 
 @dataclass(frozen=True)
 class HandWritten:
-    """The programs through which an outcome's laws written by hand are drawn; see `probes`.
+    """The programs that draw an outcome whose density is written by hand; see `probes`.
 
-    If a flag censors some rows, `tails` gives each row's tail on that `side`.
+    If a flag censors some rows, `tails` gives each row's tail probability on that `side`.
     """
 
     outcome: str
@@ -144,12 +146,12 @@ class HandWritten:
 
 @dataclass(frozen=True)
 class Derivation:
-    """Each program is Stan text, or the refusal to derive it.
+    """The facts about a program, and each derived program as Stan text or as a refusal.
 
-    Where `prior_draws` cannot draw every parameter forward, NUTS runs `prior_sampled` for those
-    that it cannot, and `prior_rest` draws the others from those. Outcomes `by_rows` are drawn
-    by listing each row's values. `unnormalised` says why the total
-    log-likelihood may not be a density of the outcomes, as the evidence needs.
+    If `prior_draws` cannot draw every parameter forward, NUTS samples the others with
+    `prior_sampled`, and `prior_rest` draws the rest given those. The outcomes in `by_rows` are
+    drawn by enumerating each row's values. `unnormalised` says why the likelihood may not be a
+    normalised density of the outcomes, which the marginal likelihood needs.
     """
 
     outcomes: tuple[Outcome, ...]

@@ -9,7 +9,10 @@ from stanflow.language.tree import Binary, Call, Expr, Slice
 
 @dataclass(frozen=True)
 class Range:
-    """Above `window.lower` and up to `window.upper`. The variate of `density` is one of those."""
+    """The values above `window.lower` and up to `window.upper`, under one distribution.
+
+    The variate of `density` is one of those two ends.
+    """
 
     density: Density
     window: Slice
@@ -20,7 +23,11 @@ class Range:
 
 
 def log_chance(value: Expr) -> Range | None:
-    """As `normal_lccdf(a | mu, s)`, `log1m(Phi((a - mu) / s))` or a difference of two such."""
+    """The range whose log probability `value` is, if there is one.
+
+    Examples are `normal_lccdf(a | mu, s)`, `log1m(Phi((a - mu) / s))` and a difference of two
+    tails.
+    """
     if tail := density_of(value):
         ends = {"lcdf": Slice(None, tail.variate), "lccdf": Slice(tail.variate, None)}
         return Range(tail, ends[tail.kind]) if tail.kind in ends else None
@@ -51,10 +58,10 @@ def _chance(value: Expr) -> Range | None:
     return None
 
 
-def _complement(found: Range | None) -> Range | None:
-    if found is None or found.is_interval:
+def _complement(chance: Range | None) -> Range | None:
+    if chance is None or chance.is_interval:
         return None
-    return replace(found, window=Slice(found.window.upper, found.window.lower))
+    return replace(chance, window=Slice(chance.window.upper, chance.window.lower))
 
 
 def _difference(more: Range | None, less: Range | None) -> Range | None:

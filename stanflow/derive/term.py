@@ -17,13 +17,15 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Term(Statement):
-    """`target += weight * value`, or minus that. Its span is the user's statement.
+    """`target += weight * value`, or its negative. The span is that of the user's statement.
 
-    `within` is the variate of the user's density whose body the term comes from, and `key` tells
-    the term, and its elements, from all others. One with no `role` is loose: its value will place
-    it, and failing that it has the `presumed` role, if any. `share` is a prior's place among the
-    priors, and `owner` the observation that a term of the likelihood belongs to. It `completes` an
-    outcome if it is what that law lacks in order to add up to one.
+    - `within`: the variate of the user's density function, if the term comes from its body.
+    - `key`: identifies the term. The terms for its elements share the key.
+    - `role`: prior or likelihood. A term with no role yet is called loose. `measure.placing`
+      decides its role by its value, and falls back on the `presumed` role, if there is one.
+    - `share`: the position of a prior's statement among the priors.
+    - `owner`: the observation, such as `y[n]`, that a term of the likelihood belongs to.
+    - `completes`: the outcome whose distribution needs this term in order to be normalised.
     """
 
     value: Expr
@@ -40,7 +42,7 @@ class Term(Statement):
 
     @property
     def call(self) -> Density | None:
-        """The density or tail probability that the value is."""
+        """The call of a log density or log tail probability, if the value is one."""
         return density_of(self.value)
 
     @property
@@ -70,7 +72,10 @@ class Term(Statement):
         return self.role == Role.LIKELIHOOD
 
     def amount(self, *, bounded: bool = False) -> Expr:
-        """All that the term adds. A truncated one must be scalar; `bounded` tests its limits."""
+        """What the term adds to the target, with its sign, weight and truncation.
+
+        A truncated term must be scalar. With `bounded`, it is minus infinity outside its limits.
+        """
         value = self.value
         if self.truncation and isinstance(density := value, Call):
             value = total([density, negate(log_mass(density, self.truncation))])

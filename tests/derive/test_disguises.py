@@ -22,11 +22,34 @@ EACH = "for (n in 1:N)"
 
 
 def model(statements, parameters="", functions="", data=DATA, transformed="", **options):
-    code = f"""functions {{ {functions} }}
-    data {{ int N; vector[N] x; vector[N] y; vector[N] w; array[N] int f; array[N] int k; }}
-    parameters {{ real a; real<lower=0> s; real<lower=0, upper=1> p; {parameters} }}
-    transformed parameters {{ {transformed} }}
-    model {{ a ~ std_normal(); s ~ lognormal(0, 0.3); p ~ beta(2, 2); {statements} }}"""
+    code = f"""
+        functions {{
+          {functions}
+        }}
+        data {{
+          int N;
+          vector[N] x;
+          vector[N] y;
+          vector[N] w;
+          array[N] int f;
+          array[N] int k;
+        }}
+        parameters {{
+          real a;
+          real<lower=0> s;
+          real<lower=0, upper=1> p;
+          {parameters}
+        }}
+        transformed parameters {{
+          {transformed}
+        }}
+        model {{
+          a ~ std_normal();
+          s ~ lognormal(0, 0.3);
+          p ~ beta(2, 2);
+          {statements}
+        }}
+    """
     return sf.Model.from_code(code, data, engine="stanli", **options)
 
 
@@ -36,7 +59,16 @@ def fit(statements, **options):
 
 def test_a_mediator_that_picks_a_branch_is_averaged_over():
     fitted = fit(
-        f"f ~ bernoulli_logit(a * x); {EACH} if (f[n]) y[n] ~ normal(p, s); else y[n] ~ normal(5, s);"
+        """
+        f ~ bernoulli_logit(a * x);
+        for (n in 1:N) {
+          if (f[n]) {
+            y[n] ~ normal(p, s);
+          } else {
+            y[n] ~ normal(5, s);
+          }
+        }
+        """
     )
     a, p = (fitted.posterior[name].values[..., None] for name in "ap")
     chance = expit(a * [2, -2])
@@ -45,14 +77,24 @@ def test_a_mediator_that_picks_a_branch_is_averaged_over():
 
 
 def test_a_limit_that_was_constant_in_the_fit_follows_its_column():
-    fitted = fit(f"y ~ normal(a, s); {EACH} target += -log(Phi((a - w[n]) / s));")
+    fitted = fit("""
+        y ~ normal(a, s);
+        for (n in 1:N) {
+          target += -log(Phi((a - w[n]) / s));
+        }
+    """)
     a, s = (fitted.posterior[name].values[..., None] for name in "as")
     true = stats.truncnorm.mean(([1.5, 0] - a) / s, np.inf, a, s)
     np.testing.assert_allclose(fitted.predict({"w": [1.5, 0]}, expected=True)["y"], true, rtol=1e-6)
 
 
 def test_a_range_that_suited_the_fit_by_coincidence_is_not_used_at_new_rows():
-    statements = f"k ~ poisson(s); {EACH} target += -log1m(poisson_cdf(2 * f[n] - 2 | s));"
+    statements = """
+        k ~ poisson(s);
+        for (n in 1:N) {
+          target += -log1m(poisson_cdf(2 * f[n] - 2 | s));
+        }
+    """
     fitted = fit(statements, data=DATA | {"f": [1] * 8})
     assert fitted.predict({"f": [1, 1]})["k"].min() == 1
     with pytest.raises(sf.NotDerivableError, match="new rows"):
@@ -62,7 +104,10 @@ def test_a_range_that_suited_the_fit_by_coincidence_is_not_used_at_new_rows():
 @pytest.mark.parametrize(
     "statements",
     [
-        "y ~ normal(a + p * x, s); x ~ normal(0.9 * y, s);",
+        """
+        y ~ normal(a + p * x, s);
+        x ~ normal(0.9 * y, s);
+        """,
         "y ~ normal(a + p * y[{2, 1, 4, 3, 6, 5, 8, 7}], s);",
         "for (n in 2:N - 1) f[n] ~ bernoulli_logit(a + p * (f[n - 1] + f[n + 1]));",
     ],
@@ -83,11 +128,27 @@ def test_a_series_in_either_direction_has_no_cycle(lag, rows):
 @pytest.mark.parametrize(
     ("statements", "parameters"),
     [
-        ("k ~ poisson(s); target += -4 * log1m_exp(-s);", ""),
-        ("y ~ exponential(s); target += -3 * s * 2.5;", ""),
+        (
+            """
+            k ~ poisson(s);
+            target += -4 * log1m_exp(-s);
+            """,
+            "",
+        ),
+        (
+            """
+            y ~ exponential(s);
+            target += -3 * s * 2.5;
+            """,
+            "",
+        ),
         ("z ~ normal((2 * to_vector(f) - 1) * a, 1);", "vector<lower=0>[N] z;"),
         (
-            "y ~ normal(a, s); (z - a) / s ~ std_normal(); target += -3 * log(s);",
+            """
+            y ~ normal(a, s);
+            (z - a) / s ~ std_normal();
+            target += -3 * log(s);
+            """,
             "vector<lower=2.5>[3] z;",
         ),
         ("a ~ normal(y, 1 + w);", ""),
@@ -99,7 +160,10 @@ def test_what_may_be_likelihood_is_not_drawn_as_prior(statements, parameters):
 
 
 def test_a_comment_settles_it():
-    drawn = model("y ~ normal(a, s); target += -a^4; // @prior\n").prior_predictive(draws=4000)
+    drawn = model("""
+        y ~ normal(a, s);
+        target += -a^4; // @prior
+    """).prior_predictive(draws=4000)
     total = stats.norm.expect(lambda a: np.exp(-(a**4)))
     true = stats.norm.expect(lambda a: a**2 * np.exp(-(a**4))) / total
     squares = drawn["prior"]["a"].values ** 2
@@ -107,22 +171,39 @@ def test_a_comment_settles_it():
 
 
 def test_a_generator_of_the_users_must_match_the_density():
-    functions = """real bell_lpdf(real y, real m, real s) { return normal_lpdf(y | m, s); }
-    real bell_rng(real m, real s) { return normal_rng(m, 1.5 * s); }"""
+    functions = """
+        real bell_lpdf(real y, real m, real s) {
+          return normal_lpdf(y | m, s);
+        }
+        real bell_rng(real m, real s) {
+          return normal_rng(m, 1.5 * s);
+        }
+    """
     with pytest.raises(sf.NotDerivableError, match="failed verification"):
         fit(f"{EACH} y[n] ~ bell(a, s);", functions=functions).posterior_predictive()
 
 
 def test_a_density_of_a_whole_vector_by_hand_has_no_evidence():
-    functions = "real bell_lpdf(vector y, real m) { return -dot_self(y - m) / 2; }"
+    functions = """
+        real bell_lpdf(vector y, real m) {
+          return -dot_self(y - m) / 2;
+        }
+    """
     with pytest.raises(sf.NotDerivableError, match="constants"):
         fit("y ~ bell(a);", functions=functions).evidence()
 
 
 def test_a_cured_share_keeps_its_terms():
     fitted = fit(
-        f"{EACH} if (f[n]) target += log1m(p) + exponential_lpdf(y[n] | s);"
-        " else target += log_sum_exp(log(p), log1m(p) + exponential_lccdf(y[n] | s));"
+        """
+        for (n in 1:N) {
+          if (f[n]) {
+            target += log1m(p) + exponential_lpdf(y[n] | s);
+          } else {
+            target += log_sum_exp(log(p), log1m(p) + exponential_lccdf(y[n] | s));
+          }
+        }
+        """
     )
     p, s = (fitted.posterior[name].values[..., None] for name in "ps")
     waiting = (1 - p) * np.exp(-s * DATA["y"])
@@ -154,7 +235,17 @@ def test_the_evidence_of_a_standardised_outcome_says_that_it_uses_the_data_twice
     [
         ("vector<lower=0>[N] z = y - p;", "z ~ lognormal(a, s);"),
         ("real<upper=min(y)> t = p;", "y - t ~ lognormal(a, s);"),
-        ("", f'{EACH} if (y[n] < p) reject("below"); y - p ~ lognormal(a, s);'),
+        (
+            "",
+            """
+            for (n in 1:N) {
+              if (y[n] < p) {
+                reject("below");
+              }
+            }
+            y - p ~ lognormal(a, s);
+            """,
+        ),
     ],
 )
 def test_a_constraint_that_reads_the_outcome_is_a_bound_on_the_prior(transformed, statements):
@@ -166,7 +257,13 @@ def test_a_constraint_that_reads_the_outcome_is_a_bound_on_the_prior(transformed
 
 
 def test_a_constraint_that_cannot_bind_is_none():
-    scale = "vector<lower=0>[N] v; v[1] = s; for (n in 2:N) v[n] = sqrt(s + p * square(y[n - 1]));"
+    scale = """
+        vector<lower=0>[N] v;
+        v[1] = s;
+        for (n in 2:N) {
+          v[n] = sqrt(s + p * square(y[n - 1]));
+        }
+    """
     (outcome,) = model("y ~ normal(a, v);", transformed=scale).problem.outcomes
     assert outcome.feeds == {"likelihood"}
 
@@ -174,8 +271,20 @@ def test_a_constraint_that_cannot_bind_is_none():
 @pytest.mark.parametrize(
     ("statements", "sd"),
     [
-        ("x ~ normal(3 * a, 1); y ~ normal(mean(x), 0.1);", np.sqrt(9 + 1 / 8 + 0.01)),
-        ("y[1:2] ~ normal(0, 3); y[3:] ~ normal(mean(y[1:2]), 0.1);", np.sqrt(4.5 + 0.01)),
+        (
+            """
+            x ~ normal(3 * a, 1);
+            y ~ normal(mean(x), 0.1);
+            """,
+            np.sqrt(9 + 1 / 8 + 0.01),
+        ),
+        (
+            """
+            y[1:2] ~ normal(0, 3);
+            y[3:] ~ normal(mean(y[1:2]), 0.1);
+            """,
+            np.sqrt(4.5 + 0.01),
+        ),
     ],
 )
 def test_a_summary_that_later_values_can_wait_for_follows_the_simulation(statements, sd):
@@ -187,16 +296,36 @@ def test_a_summary_that_later_values_can_wait_for_follows_the_simulation(stateme
     "step", ["(k[n] == 1)", "(k[n] > 0 && k[n] < 2)", "{0, 1}[min(k[n], 1) + 1]"]
 )
 def test_a_step_in_a_drawn_mediator_has_no_expected_value_at_its_mean(step):
-    fitted = fit(f"k ~ poisson(exp(1 + a * x)); {EACH} y[n] ~ normal(p + 5 * {step}, s);")
+    fitted = fit(f"""
+        k ~ poisson(exp(1 + a * x));
+        for (n in 1:N) {{
+          y[n] ~ normal(p + 5 * {step}, s);
+        }}
+    """)
     with pytest.raises(sf.NotDerivableError, match="not linear"):
         fitted.predict({"x": [0.1]}, expected=True)
 
 
 def test_a_setting_cannot_change_a_summary_of_the_fitted_rows():
-    code = """data { int N; vector[N] x; vector[N] y; real price; real extra; }
-    transformed data { vector[N] cost = price * x; }
-    parameters { real b; }
-    model { b ~ std_normal(); y ~ normal(b * (cost - mean(cost)) + extra, 1); }"""
+    code = """
+        data {
+          int N;
+          vector[N] x;
+          vector[N] y;
+          real price;
+          real extra;
+        }
+        transformed data {
+          vector[N] cost = price * x;
+        }
+        parameters {
+          real b;
+        }
+        model {
+          b ~ std_normal();
+          y ~ normal(b * (cost - mean(cost)) + extra, 1);
+        }
+    """
     data = {"x": X, "y": DATA["y"], "price": 1, "extra": 0}
     fitted = sf.Model.from_code(code, data, engine="stanli").fit(draws=50)
     means = fitted.predict({"x": [2.0], "extra": 3}, expected=True)["y"][..., 0]
@@ -206,9 +335,22 @@ def test_a_setting_cannot_change_a_summary_of_the_fitted_rows():
 
 
 def test_an_unseen_group_is_not_drawn_past_a_bound_that_pulls_on_it():
-    code = """data { int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; }
-    parameters { vector[J] u; vector<lower=0>[J] v; }
-    model { u ~ normal(0, 2); v ~ normal(u, 1)%s; y ~ normal(v[g], 1); }"""
+    code = """
+        data {
+          int N, J;
+          array[N] int<lower=1, upper=J> g;
+          vector[N] y;
+        }
+        parameters {
+          vector[J] u;
+          vector<lower=0>[J] v;
+        }
+        model {
+          u ~ normal(0, 2);
+          v ~ normal(u, 1)%s;
+          y ~ normal(v[g], 1);
+        }
+    """
     data = {"g": list("aabbccdd"), "y": DATA["y"]}
     pulled, cut = (sf.Model.from_code(code % t, data, engine="stanli") for t in ("", " T[0, ]"))
     with pytest.raises(sf.NotDerivableError, match="bounds pull"):
@@ -224,7 +366,13 @@ def test_an_unseen_group_is_not_drawn_past_a_bound_that_pulls_on_it():
         ("real u;", "target += log(exp(normal_lpdf(u | 0, 1)) + exp(normal_lpdf(u | 20, 1)));"),
         ("real u;", "abs(u - 5) ~ normal(5, 0.5);"),
         ("vector[4] u;", "target += log_sum_exp(normal_lpdf(u | 0, 1), normal_lpdf(u | 12, 1));"),
-        ("real u;", "u ~ std_normal(); target += log1p_exp(7 * u - 24.5); // @prior\n"),
+        (
+            "real u;",
+            """
+            u ~ std_normal();
+            target += log1p_exp(7 * u - 24.5); // @prior
+            """,
+        ),
     ],
 )
 def test_prior_draws_that_miss_a_mode_are_not_trusted(parameters, prior):
@@ -236,8 +384,19 @@ def test_prior_draws_that_miss_a_mode_are_not_trusted(parameters, prior):
 @pytest.mark.parametrize(
     "statements",
     [
-        f"{EACH} if (k[n] == 5) target += poisson_lccdf(4 | exp(a * x[n])); else k[n] ~ poisson(exp(a * x[n]));",
-        "(y - a * x) / s ~ std_normal(); target += -N * log(s);",
+        """
+        for (n in 1:N) {
+          if (k[n] == 5) {
+            target += poisson_lccdf(4 | exp(a * x[n]));
+          } else {
+            k[n] ~ poisson(exp(a * x[n]));
+          }
+        }
+        """,
+        """
+        (y - a * x) / s ~ std_normal();
+        target += -N * log(s);
+        """,
     ],
 )
 def test_a_law_that_is_inverted_reads_its_predictors_from_the_new_rows(statements):
@@ -249,9 +408,11 @@ def test_a_law_that_is_inverted_reads_its_predictors_from_the_new_rows(statement
     np.testing.assert_allclose(means, true, atol=1e-4)
 
 
-HAZARD = """real hazard_lpdf(real t, int event, real eta, real shape) {
-  return event * (log(shape) + (shape - 1) * log(t) + eta) - exp(eta) * t^shape;
-}"""
+HAZARD = """
+    real hazard_lpdf(real t, int event, real eta, real shape) {
+      return event * (log(shape) + (shape - 1) * log(t) + eta) - exp(eta) * t^shape;
+    }
+"""
 
 
 def test_a_few_censored_rows_are_found_inside_a_density_of_ones_own():
@@ -281,19 +442,35 @@ def test_each_row_that_is_inverted_must_add_up_to_one():
     ("start", "row"), [("y[1]", 1), ("mean(head(y, 2))", 1), ("y[6]", 6), ("y[N]", 8)]
 )
 def test_a_series_that_starts_at_one_of_its_own_values_is_refused(start, row):
-    fitted = fit(f"real at = {start}; {EACH} {{ y[n] ~ normal(at, s); at += p * (y[n] - at); }}")
+    fitted = fit(f"""
+        real at = {start};
+        for (n in 1:N) {{
+          y[n] ~ normal(at, s);
+          at += p * (y[n] - at);
+        }}
+    """)
     with pytest.raises(sf.NotDerivableError, match=f"observation {row} reads its own value"):
         fitted.log_likelihood()
 
 
-CHECKED = 'real checked(real v) { if (v > 0.5) reject("too large"); return v; }'
+CHECKED = """
+    real checked(real v) {
+      if (v > 0.5) {
+        reject("too large");
+      }
+      return v;
+    }
+"""
 
 
 @pytest.mark.parametrize(
     "statements",
     [
         "y ~ normal(checked(a), s);",
-        "real m = 2 * checked(a); y ~ normal(m, s);",
+        """
+        real m = 2 * checked(a);
+        y ~ normal(m, s);
+        """,
         "y ~ normal(N > 0 && checked(a) < 9 ? a : checked(-a), s);",
     ],
 )
@@ -319,7 +496,10 @@ def test_a_summary_as_a_truncation_point_leaves_no_evidence():
 
 @pytest.mark.parametrize("part", ["head(y, 4)", "segment(y, 1, 4)"])
 def test_a_baseline_follows_the_draws_however_it_is_cut(part):
-    made = model(f"y[1:4] ~ normal(a, 1); y[5:N] ~ normal(mean({part}), 1);").prior_predictive()
+    made = model(f"""
+        y[1:4] ~ normal(a, 1);
+        y[5:N] ~ normal(mean({part}), 1);
+    """).prior_predictive()
     last = made["prior_predictive"]["y"].values[..., -1].ravel()
     assert stats.kstest(last, stats.norm(0, 1.5).cdf).pvalue > 1e-3
 
@@ -328,10 +508,24 @@ def test_a_baseline_follows_the_draws_however_it_is_cut(part):
     ("bound", "check"), [("<lower=0>", ""), ("", 'if (min(rate) < 0) reject("negative");')]
 )
 def test_an_unseen_group_is_not_drawn_past_a_constraint_made_elsewhere(bound, check):
-    code = f"""data {{ int N, J; array[N] int<lower=1, upper=J> g; vector[N] y; }}
-    parameters {{ vector[J] v; }}
-    transformed parameters {{ vector{bound}[J] rate = 0.5 + v; }}
-    model {{ v ~ std_normal(); {check} y ~ normal(rate[g], 1); }}"""
+    code = f"""
+        data {{
+          int N, J;
+          array[N] int<lower=1, upper=J> g;
+          vector[N] y;
+        }}
+        parameters {{
+          vector[J] v;
+        }}
+        transformed parameters {{
+          vector{bound}[J] rate = 0.5 + v;
+        }}
+        model {{
+          v ~ std_normal();
+          {check}
+          y ~ normal(rate[g], 1);
+        }}
+    """
     data = {"g": list("aaaabbbb"), "y": DATA["y"]}
     fitted = sf.Model.from_code(code, data, engine="stanli").fit(draws=50)
     with pytest.raises(sf.NotDerivableError, match="constraint cuts its range"):
@@ -357,11 +551,16 @@ def test_a_difference_describes_its_latest_element(statements):
 
 
 def test_a_mean_is_whole_or_refused_where_a_latent_sum_is_cut_short():
-    statements = f"""{EACH} {{
-      vector[20] lp;
-      for (m in 0:19) lp[m + 1] = poisson_log_lpmf(m | 0.2 * a * x[n]) + binomial_lpmf(k[n] | 5, 1 - 0.99 * (1 - p)^m);
-      target += log_sum_exp(lp);
-    }}"""
+    statements = """
+        for (n in 1:N) {
+          vector[20] lp;
+          for (m in 0:19) {
+            lp[m + 1] = poisson_log_lpmf(m | 0.2 * a * x[n])
+                + binomial_lpmf(k[n] | 5, 1 - 0.99 * (1 - p)^m);
+          }
+          target += log_sum_exp(lp);
+        }
+    """
     fitted = fit(statements)
     a, p = (fitted.posterior[name].values[..., None] for name in "ap")
     x = 5 * np.log(4) / a.max()  # at most four are expected, and 1e-8 of the mass is cut off

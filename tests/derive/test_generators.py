@@ -96,7 +96,15 @@ def test_every_family_is_tested():
 
 def one_statement(statement, values):
     kind = "int" if np.issubdtype(values.dtype, np.integer) else "real"
-    code = f"data {{ int N; array[N] {kind} y; }} model {{ {statement} }}"
+    code = f"""
+        data {{
+          int N;
+          array[N] {kind} y;
+        }}
+        model {{
+          {statement}
+        }}
+    """
     return derived.problem(code, {"y": values})
 
 
@@ -179,15 +187,32 @@ def test_the_ratio_of_neighbouring_probabilities_is_the_densitys(name):
     args = [parse_expression(text) for text in UNIVARIATE[name].split(",")]
     ratio = to_stan(family.fill(family.ratio, args))
     steps = f"{name}_lpmf(j | {UNIVARIATE[name]}) - {name}_lpmf(j - 1 | {UNIVARIATE[name]})"
-    code = f"""generated quantities {{ vector[3] ours, stans;
-        for (j in 1:3) {{ real k = j; ours[j] = {ratio}; stans[j] = exp({steps}); }} }}"""
+    code = f"""
+        generated quantities {{
+          vector[3] ours, stans;
+          for (j in 1:3) {{
+            real k = j;
+            ours[j] = {ratio};
+            stans[j] = exp({steps});
+          }}
+        }}
+    """
     values = Evaluator(code, {}, fallback=False).generate({}, draws=1).values
     np.testing.assert_allclose(values["ours"], values["stans"], rtol=1e-12)
 
 
 def joint(declaration, statement, y):
-    code = f"""data {{ vector[3] mu; matrix[3, 3] S; matrix[3, 3] L; {declaration} y; }}
-    model {{ {statement} }}"""
+    code = f"""
+        data {{
+          vector[3] mu;
+          matrix[3, 3] S;
+          matrix[3, 3] L;
+          {declaration} y;
+        }}
+        model {{
+          {statement}
+        }}
+    """
     return derived.problem(code, {"mu": MU, "S": S, "L": L, "y": y})
 
 
@@ -246,8 +271,14 @@ def test_a_truncated_count_with_a_heavy_tail_has_no_mean_by_summing():
 
 def test_lkj_cov_is_drawn_from_stans_density_which_has_no_jacobian():
     """From (sds, correlations) to a covariance matrix the Jacobian is the product of 2 sd^K."""
-    code = """parameters { cov_matrix[3] S; }
-    model { S ~ lkj_cov(rep_vector(0, 3), rep_vector(0.7, 3), 2); }"""
+    code = """
+        parameters {
+          cov_matrix[3] S;
+        }
+        model {
+          S ~ lkj_cov(rep_vector(0, 3), rep_vector(0.7, 3), 2);
+        }
+    """
     problem = derived.problem(code)
     drawn = draw_prior(problem, 4000, seed=1).values
     sds = np.sqrt(np.diagonal(drawn["S"], axis1=1, axis2=2))
@@ -270,8 +301,20 @@ def test_lkj_cov_is_drawn_from_stans_density_which_has_no_jacobian():
     ],
 )
 def test_prior_draws_of_a_joint_family_have_no_mean_score_under_stans_own_density(declared, law):
-    code = f"""data {{ matrix[3, 3] S; matrix[3, 3] L; }} parameters {{ real m; {declared} X; }}
-    model {{ m ~ normal(0, 0.2); X ~ {law}; }}"""
+    code = f"""
+        data {{
+          matrix[3, 3] S;
+          matrix[3, 3] L;
+        }}
+        parameters {{
+          real m;
+          {declared} X;
+        }}
+        model {{
+          m ~ normal(0, 0.2);
+          X ~ {law};
+        }}
+    """
     problem = derived.problem(code, {"S": S, "L": L})
     prior, evaluator = draw_prior(problem, 2000, seed=1), problem.evaluator()
     points = evaluator.unconstrain(prior.values)

@@ -24,7 +24,17 @@ LAWS = {
 
 
 def mean_of(statement):
-    code = f"data {{ real y; }} parameters {{ real<lower=0> a; }} model {{ {statement} }}"
+    code = f"""
+        data {{
+          real y;
+        }}
+        parameters {{
+          real<lower=0> a;
+        }}
+        model {{
+          {statement}
+        }}
+    """
     problem = derived.problem(code, {"y": 0.5}, outcomes=["y"])
     return expectation.expected(problem, derived.repeated({"a": 1.5}, 1))["y"][0]
 
@@ -54,12 +64,19 @@ def test_a_student_t_between_two_ends_has_a_mean_however_heavy_its_tails(nu):
 
 def test_a_draw_with_no_mean_is_counted_and_warned_of():
     code = """
-    data { int N; vector[N] x; vector[N] y; }
-    parameters { real<lower=0> nu; }
-    model {
-      nu ~ exponential(0.5);
-      y ~ student_t(nu, x, 1);
-    }"""
+        data {
+          int N;
+          vector[N] x;
+          vector[N] y;
+        }
+        parameters {
+          real<lower=0> nu;
+        }
+        model {
+          nu ~ exponential(0.5);
+          y ~ student_t(nu, x, 1);
+        }
+    """
     data = {"x": np.zeros(6), "y": [-1.2, 7.5, -0.3, 0.1, -6, 0.6]}
     fit = sf.Model.from_code(code, data, engine="stanli").fit(draws=200, progress=False)
     with pytest.warns(UserWarning, match="'y' has no finite mean"):

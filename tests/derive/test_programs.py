@@ -56,9 +56,27 @@ def test_the_jacobian_of_the_outcome_is_counted_once(name):
 @pytest.mark.parametrize(
     "model",
     [
-        "{ if (flag[n] == 0) y[n] ~ exponential(s); if (flag[n]) target += exponential_lccdf(y[n] | s); }",
-        "target += (1 - flag[n]) * exponential_lpdf(y[n] | s) + flag[n] * exponential_lccdf(y[n] | s);",
-        "if (flag[n]) target += log(p) + exponential_lccdf(y[n] | s); else y[n] ~ exponential(s);",
+        """
+        {
+          if (flag[n] == 0) {
+            y[n] ~ exponential(s);
+          }
+          if (flag[n]) {
+            target += exponential_lccdf(y[n] | s);
+          }
+        }
+        """,
+        """
+        target += (1 - flag[n]) * exponential_lpdf(y[n] | s)
+            + flag[n] * exponential_lccdf(y[n] | s);
+        """,
+        """
+        if (flag[n]) {
+          target += log(p) + exponential_lccdf(y[n] | s);
+        } else {
+          y[n] ~ exponential(s);
+        }
+        """,
     ],
 )
 def test_censoring_is_noticed_however_it_is_written(model):

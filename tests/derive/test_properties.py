@@ -19,10 +19,23 @@ LIKELIHOODS = [
     "y ~ normal(MEAN, s);",
     "y ~ student_t(4, MEAN, s) T[-9, ];",
     "target += 0.5 * logistic_lupdf(y | MEAN, s);",
-    "{ vector[N] mu = MEAN; for (n in 1:N) if (g[n] > 1) y[n] ~ gumbel(mu[n], s); }",
+    """
+    {
+      vector[N] mu = MEAN;
+      for (n in 1:N) {
+        if (g[n] > 1) {
+          y[n] ~ gumbel(mu[n], s);
+        }
+      }
+    }
+    """,
     "y[2:] ~ cauchy((MEAN)[2:] + b * y[:N - 1], s);",
     "asinh(y) ~ normal(MEAN, s);",
-    "for (n in 1:N) target += log_mix(0.2, normal_lpdf(y[n] | (MEAN)[n], s), std_normal_lpdf(y[n]));",
+    """
+    for (n in 1:N) {
+      target += log_mix(0.2, normal_lpdf(y[n] | (MEAN)[n], s), std_normal_lpdf(y[n]));
+    }
+    """,
     "k ~ poisson_log(MEAN);",
     "for (v in k) v ~ neg_binomial_2_log(a, s);",
     "m[:, 2] ~ normal(a * x, s);",
@@ -46,9 +59,25 @@ def test_generated_programs_verify(seed):
     statements += choose.sample(PRIORS, 4)
     choose.shuffle(statements)
     shift = choose.choice(["", "<offset=a, multiplier=s>", "<lower=-15, upper=s + 9>"])
-    code = f"""data {{ int N; vector[N] x; vector[N] y; array[N] int k; array[N] int g; matrix[N, 2] m; }}
-    parameters {{ real a; real b; real<lower=0> s; vector{shift}[2] u; }}
-    model {{ {" ".join(statements)} }}"""
+    code = f"""
+        data {{
+          int N;
+          vector[N] x;
+          vector[N] y;
+          array[N] int k;
+          array[N] int g;
+          matrix[N, 2] m;
+        }}
+        parameters {{
+          real a;
+          real b;
+          real<lower=0> s;
+          vector{shift}[2] u;
+        }}
+        model {{
+          {" ".join(statements)}
+        }}
+    """
     data = {"x": rng.normal(size=5), "y": rng.normal(size=5), "m": rng.normal(size=(5, 2))}
     problem = derived.problem(code, data | {"k": rng.poisson(2, 5), "g": [1, 2, 2, 1, 2]})
     point = {"a": rng.normal(), "b": rng.normal(), "s": rng.gamma(3), "u": rng.normal(size=2)}

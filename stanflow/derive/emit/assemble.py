@@ -49,12 +49,12 @@ def _generators() -> dict[str, Function]:
 
 
 def helper(name: str, *args: Expr) -> Call:
-    """A call of a function of `generators.stan`, which no function of the user's can capture."""
+    """A call of a function of `generators.stan`, under a name that cannot clash with the user's."""
     return Call(f"<{name}>", args)
 
 
 def mark_helpers[N: Node](node: N) -> N:
-    """A template whose calls of `generators.stan` are told from the user's functions."""
+    """Rename a template's calls of `generators.stan` in the way that `helper` does."""
 
     def rule(inner: Node) -> Node | None:
         if isinstance(inner, Call | Function) and inner.name in _generators():
@@ -93,7 +93,7 @@ def exposed(flat: Flat, body: Body) -> Body:
 
 
 def unshifted(declarations: Iterable[Declaration]) -> tuple[Declaration, ...]:
-    """`offset` and `multiplier` guide the sampler and change no distribution."""
+    """Drop `offset` and `multiplier`, which guide the sampler and change no distribution."""
     return tuple(
         replace(d, type=replace(d.type, offset=None, multiplier=None)) for d in declarations
     )
@@ -135,7 +135,7 @@ def computing(
 
 
 def _tidy(body: Body) -> Body:
-    """Without braces that hide no variable."""
+    """Remove the braces of blocks that declare no variable."""
     result: list[Statement] = []
     for statement in (map_bodies(statement, _tidy) for statement in body):
         if isinstance(statement, Block) and not _declares(statement.body):

@@ -1,1 +1,1 @@
-"""What only values can tell: whether a law adds up to one, and where a loose term belongs."""
+"""Runs the model to learn whether each distribution is normalised, and each loose term's role."""

@@ -1,4 +1,4 @@
-"""Laws written by hand, evaluated at values of our choosing."""
+"""Evaluates densities that are written by hand at values other than the observed ones."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -74,7 +74,7 @@ class Candidates:
         return Block(self, way, first.astype(int), last.astype(int), width)
 
     def sweep(self, lower: Array, upper: Array, centre: int, reach: int) -> Iterator["Block"]:
-        """Blocks of whole numbers within the ends, going out from `centre` by turns up and down."""
+        """Blocks of integers between the bounds, going out from `centre` on alternate sides."""
         start, done, width = np.clip(centre, lower, upper), 0, 16
         while done < reach:
             for way, near in ((1, start + done), (-1, start - done - 1)):
@@ -92,8 +92,8 @@ class Block:
     def __init__(self, source: Candidates, way: int, first: Array, last: Array, width: int) -> None:
         self.way, self.values = way, first[:, None] + np.arange(width)
         self._inside = self.values <= last[:, None]
-        known = (width, first.tobytes(), last.tobytes())
-        self._run = partial(source._run, known, width, first=first, last=last)
+        key = (width, first.tobytes(), last.tobytes())
+        self._run = partial(source._run, key, width, first=first, last=last)
 
     def log_masses(self, draws: Draws) -> Array:
         """`(draws, rows, width)`; NaN at the draws that Stan rejects."""

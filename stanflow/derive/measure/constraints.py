@@ -21,20 +21,20 @@ _BROKEN = Variable(f"{probes.PROBE}broken")
 _NOT_NEGATIVE = ("simplex", "positive_ordered")
 
 
-def restricting(seen: Observations, probe: Probe) -> set[str]:
-    return {y for y in seen.outcomes if _restricts(seen, y, probe)}
+def restricting(model: Observations, probe: Probe) -> set[str]:
+    return {y for y in model.outcomes if _restricts(model, y, probe)}
 
 
-def _restricts(seen: Observations, outcome: str, probe: Probe) -> bool:
+def _restricts(model: Observations, outcome: str, probe: Probe) -> bool:
     def joins(*nodes: Node) -> bool:
-        read = seen.flow.sources(*nodes, stop=seen.structure)
-        return outcome in read and seen.known.varies(*nodes)
+        read = model.flow.sources(*nodes, stop=model.parameter_sizes)
+        return outcome in read and model.known.varies(*nodes)
 
-    flat, count = seen.flat, add_to(_BROKEN, ONE)
+    flat, count = model.flat, add_to(_BROKEN, ONE)
     checks = {id(s) for s, path in located(flat.body) if is_check(s) and joins(s, *guards(path))}
     tests: Body = ()
-    for name in seen.scope.transformed:
-        declared = seen.scope.type_of(name)
+    for name in model.scope.transformed:
+        declared = model.scope.type_of(name)
         ends = Slice(declared.lower, declared.upper)
         if declared.name in _NOT_NEGATIVE:
             ends = Slice(ZERO, None)
@@ -43,9 +43,9 @@ def _restricts(seen: Observations, outcome: str, probe: Probe) -> bool:
         if declared.name not in (plain(declared).name, "ordered", *_NOT_NEGATIVE):
             return True  # no test of ours shows that such a type never binds
         if ends.lower or ends.upper:
-            tests += _bounds_broken(seen, Variable(name), ends, count)
+            tests += _bounds_broken(model, Variable(name), ends, count)
         if "ordered" in declared.name:
-            tests += _order_broken(seen, Variable(name), count)
+            tests += _order_broken(model, Variable(name), count)
     if not (checks or tests):
         return False
     body = (*as_locals(flat.transformed), *tests, *flat.model)
@@ -58,20 +58,20 @@ def _restricts(seen: Observations, outcome: str, probe: Probe) -> bool:
         return True
 
 
-def _bounds_broken(seen: Observations, value: Variable, ends: Slice, count: Body) -> Body:
-    scope = seen.scope
+def _bounds_broken(model: Observations, value: Variable, ends: Slice, count: Body) -> Body:
+    scope = model.scope
 
     def test(indices: list[Expr]) -> Body:
-        own = bounds_at(scope, ends, indices)
-        return (If(outside(select(scope, value, indices), own), count),)
+        bounds = bounds_at(scope, ends, indices)
+        return (If(outside(select(scope, value, indices), bounds), count),)
 
     return each_element(scope, value, test)
 
 
-def _order_broken(seen: Observations, value: Variable, count: Body) -> Body:
+def _order_broken(model: Observations, value: Variable, count: Body) -> Body:
     def test(indices: list[Expr]) -> Body:
         previous = [*indices[:-1], expr("max(1, k - 1)", k=indices[-1])]
-        now, before = (select(seen.scope, value, place) for place in (indices, previous))
+        now, before = (select(model.scope, value, place) for place in (indices, previous))
         return (If(expr("a < b", a=now, b=before), count),)
 
-    return each_element(seen.scope, value, test)
+    return each_element(model.scope, value, test)

@@ -23,8 +23,8 @@ def find_flag(
     survey: Survey, support: Slice, rows: Array, tails: Array, keys: tuple[int, ...]
 ) -> Flag | None:
     """The column that tells the `tails` among some rows from the events, if there is one."""
-    seen, censored = survey.seen, rows[tails]
-    columns = _possible_flags(seen, survey.outcome)
+    model, censored = survey.model, rows[tails]
+    columns = _possible_flags(model, survey.outcome)
     values = survey.surveyed(map(Variable, columns)) if columns else {}
     size = np.abs(survey.observed[censored])
     step = np.ones_like(size) if survey.whole else _STEP * (size + _STEP)
@@ -32,7 +32,7 @@ def find_flag(
         column = values[f"value_{k}"][0]
         if not (codes := _codes(column, censored, rows[~tails])):
             continue
-        twin = Survey(seen.given({name: codes[0]}), survey.outcome, survey.probe)
+        twin = Survey(model.given({name: codes[0]}), survey.outcome, survey.probe)
         twin.whole, events = survey.whole, np.flatnonzero(column == codes[0])
         if not (measured := twin.within(support, rows)) or twin.tails(measured, keys).any():
             continue
@@ -45,26 +45,27 @@ def find_flag(
     return None
 
 
-def _possible_flags(seen: Recognized, outcome: str) -> list[str]:
+def _possible_flags(model: Recognized, outcome: str) -> list[str]:
     """The columns that this outcome's terms read, and that nothing else in the model does."""
-    scope = seen.scope
-    if outcome in seen.feeding or seen.transform_of(outcome):
+    scope = model.scope
+    if outcome in model.conditioned_on or model.transform_of(outcome):
         return []
-    own, others = set[str](), names(declared.type for declared in seen.flat.program.data)
-    others |= seen.flow.sources(*seen.flat.program.parameters, *map(Variable, seen.outcomes))
-    for term, path in located_terms(seen.flat.body):
-        (own if term.outcome == outcome else others).update(seen.flow.sources(term, *guards(path)))
+    by_outcome, others = set[str](), names(declared.type for declared in model.flat.program.data)
+    others |= model.flow.sources(*model.flat.program.parameters, *map(Variable, model.outcomes))
+    for term, path in located_terms(model.flat.body):
+        read = model.flow.sources(term, *guards(path))
+        (by_outcome if term.outcome == outcome else others).update(read)
     sizes = scope.shape_of(outcome)
     columns = (name for name in scope.data if scope.shape_of(name) == sizes)
-    return [name for name in columns if name in own - others and len(sizes) == 1]
+    return [name for name in columns if name in by_outcome - others and len(sizes) == 1]
 
 
 def _codes(column: Array, censored: Array, events: Array) -> tuple[int, int] | None:
     """The value in some rows of `events` and that in `censored` ones, if there are no others."""
     event, other = np.unique(column[events]), np.unique(column[censored])
     if len(event) == len(other) == 1 and event != other:
-        found = int(event[0]), int(other[0])
-        return found if np.isin(column, found).all() else None
+        codes = int(event[0]), int(other[0])
+        return codes if np.isin(column, codes).all() else None
     return None
 
 
@@ -74,9 +75,9 @@ def _side_of(log_tails: Array, log_cells: Array) -> int | None:
     `log_tails` has a last axis for a step below the value, the value and a step above it. One of
     the two steps is enough, since a hazard may jump there, and a count's tail may include it.
     """
-    own = log_tails[..., 1:2]
-    falls = -np.diff(np.exp(log_tails - own), axis=-1)
-    cells = np.exp(log_cells[..., None] - own)
+    at_value = log_tails[..., 1:2]
+    falls = -np.diff(np.exp(log_tails - at_value), axis=-1)
+    cells = np.exp(log_cells[..., None] - at_value)
     for side in (1, -1):
         if np.isclose(side * falls, cells, rtol=_TOLERANCE, atol=1e-13).any(axis=-1).all():
             return side

@@ -1,4 +1,4 @@
-"""The certificate of a log-likelihood: each observation's law sums or integrates to one.
+"""Checks that each observation's distribution sums or integrates to one.
 
 It is known for one of Stan's families. For any other law it is measured at a few values of the
 parameters: from its structure in every row, or by summing or quadrature in a sample of rows.
@@ -18,7 +18,7 @@ from stanflow.derive.measure.flags import find_flag
 from stanflow.derive.measure.survey import EXACT, Measured, Survey
 from stanflow.derive.recognize.recognized import Mass
 from stanflow.derive.recognize.sites import laws
-from stanflow.derive.recognize.sites.grouping import OWN_GENERATOR, is_named
+from stanflow.derive.recognize.sites.grouping import DEFINE_RNG, is_named
 from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.flow import calls
 from stanflow.derive.term import Term
@@ -30,12 +30,14 @@ _NORMALISE = "include every constant, weight and truncation, or define `log_lik`
 
 
 def subsets(keys: Collection[int]) -> Iterator[tuple[int, ...]]:
-    """The largest first, if there are few enough to try them all."""
+    """The non-empty subsets of `keys`: the largest first if all can be tried, else the smallest."""
     sizes = range(len(keys), 0, -1) if 2 ** len(keys) <= _MOST_SUBSETS else range(1, len(keys))
     return islice((s for size in sizes for s in combinations(keys, size)), _MOST_SUBSETS)
 
 
 class Measurer(Survey):
+    """Finds the support and the loose terms with which an outcome's laws add up to one."""
+
     @property
     def _is_known(self) -> bool:
         named = (laws.Family, laws.Censored)
@@ -43,16 +45,16 @@ class Measurer(Survey):
         return plain and not self.completing
 
     def still_holds(self) -> bool:
-        """Whether the mass that was found on other data is that of the probe's data too."""
-        mass, keys = self.seen.masses[self.outcome], tuple(self.completing)
+        """Whether the result that was found on other data also holds for the probe's data."""
+        mass, keys = self.model.masses[self.outcome], tuple(self.completing)
         if self._is_known or not mass.is_checked:
             return True
         self.whole = mass.whole
         with suppress(UnmeasuredError), np.errstate(all="ignore"):
             sample = self.within(mass.support, self.sample)
             if sample is not None and self.holds(sample, keys).all():
-                found = self._confirmed(mass.support, sample, keys)
-                return found is not None and (mass.has_tails or not found.has_tails)
+                confirmed = self._confirmed(mass.support, sample, keys)
+                return confirmed is not None and (mass.has_tails or not confirmed.has_tails)
         return False
 
     def measure(self) -> tuple[Mass, tuple[int, ...]]:
@@ -61,17 +63,17 @@ class Measurer(Survey):
             return Mass("it is one of Stan's distributions"), ()
         opaque = [site for site in self.sites if isinstance(site.law, laws.Row | laws.Opaque)]
         with suppress(UnmeasuredError), np.errstate(all="ignore"):
-            if all(probes.is_integrable(self.seen, site) for site in opaque):
+            if all(probes.is_integrable(self.model, site) for site in opaque):
                 return self._on_either_scale()
         why = f"cannot check that the probabilities of '{self.outcome}' add up to 1"
-        refusal = Refusal(self.sites[0].span, why, f"use Stan's densities, or {OWN_GENERATOR}")
-        if is_named(self.seen, [term for term in self.terms if not term.completes]):
+        refusal = Refusal(self.sites[0].span, why, f"use Stan's densities, or {DEFINE_RNG}")
+        if is_named(self.model, [term for term in self.terms if not term.completes]):
             vouched = "it is built of named densities; its total is not checked"
             return Mass(vouched, undrawn=None if opaque else refusal, is_checked=False), ()
-        return Mass(refusal=refusal, undrawn=refusal, steady=False), ()
+        return Mass(refusal=refusal, undrawn=refusal, fixed_total=False), ()
 
     def _on_either_scale(self) -> tuple[Mass, tuple[int, ...]]:
-        """Counts may be declared as reals. A law by hand that is no density is then summed.
+        """Try a density written by hand as an integral and as a sum, since counts may be reals.
 
         Integrals take longest, so those over narrower supports come last.
         """
@@ -84,24 +86,27 @@ class Measurer(Survey):
         failed = []
         for self.whole, supports in ((False, 1), (True, _MOST_SUPPORTS), (False, _MOST_SUPPORTS)):
             with suppress(UnmeasuredError):
-                if not (found := self._search(supports))[0].refusal:
-                    return found
-                failed.append(found)
+                if not (result := self._search(supports))[0].refusal:
+                    return result
+                failed.append(result)
         if not failed:
             raise UnmeasuredError
         return failed[-1]
 
     def _search(self, supports: int) -> tuple[Mass, tuple[int, ...]]:
-        """The more loose terms make the laws add up to one, the better. Integrals are slow, so
-        for them any will do."""
+        """Try up to `supports` supports, for the one that is normalised with the most loose terms.
+
+        Integrals are slow, so for them the search stops at the first that uses any loose term.
+        """
         tried: list[tuple[Slice, Measured]] = []
         best: tuple[Mass, tuple[int, ...]] | None = None
-        enough = min(1, len(self.felt)) if self.by_hand and not self.whole else len(self.felt)
+        loose = len(self.detectable)
+        enough = min(1, loose) if self.by_hand and not self.whole else loose
         for support in islice(self.supports(), supports):
             if (sample := self.within(support, self.sample)) is None:
                 continue
             tried.append((support, sample))
-            for keys in (*subsets(self.felt), ()):
+            for keys in (*subsets(self.detectable), ()):
                 better = (not best or len(keys) > len(best[1])) and self.holds(sample, keys).all()
                 if better and (mass := self._confirmed(support, sample, keys)):
                     best = mass, keys
@@ -111,16 +116,16 @@ class Measurer(Survey):
             return best
         if not tried:
             raise UnmeasuredError
-        for (_, sample), keys in product(tried, (*subsets(self.felt), ())):
+        for (_, sample), keys in product(tried, (*subsets(self.detectable), ())):
             gap = sample.mass + self.shares(sample.rows, keys)
             is_comparable = len(gap) > 1 and np.isfinite(gap).all()
             if is_comparable and np.ptp(gap, axis=0).max() < self.tolerance:
-                return self._failed(sample, keys, steady=True), keys
-        failed = [self._failed(sample, (), steady=False) for _, sample in tried]
+                return self._failed(sample, keys, fixed_total=True), keys
+        failed = [self._failed(sample, (), fixed_total=False) for _, sample in tried]
         return next((mass for mass in failed if not mass.refusal), failed[0]), ()
 
     def _confirmed(self, support: Slice, sample: Measured, keys: tuple[int, ...]) -> Mass | None:
-        """What holds in the sample must hold in every row whose structure gives its mass."""
+        """The mass, if the sample's result also holds in each row whose mass has a closed form."""
         rest = np.setdiff1d(np.flatnonzero(self.site >= 0), sample.rows)
         if len(rest := rest[~self.has(lambda site: site.by_hand)[rest]]):
             others = self.within(support, rest)
@@ -137,19 +142,19 @@ class Measurer(Survey):
         mass = Mass(vouched, support, undrawn=undrawn, whole=self.whole)
         return replace(mass, has_tails=bool(tails.any()), flag=flag)
 
-    def _failed(self, sample: Measured, keys: tuple[int, ...], *, steady: bool) -> Mass:
+    def _failed(self, sample: Measured, keys: tuple[int, ...], *, fixed_total: bool) -> Mass:
         wrong = np.flatnonzero(~self.holds(sample, keys))
         wrong = wrong if len(wrong) else np.arange(len(sample.rows))
         gap = (sample.mass + self.shares(sample.rows, keys))[:, wrong]
         site = self.sites[self.site[sample.rows[wrong[0]]]]
         worst = gap[np.nan_to_num(np.abs(gap[:, 0]), nan=-1).argmax(), 0]
-        found = f"{np.exp(worst):.6g}" if abs(worst) < 20 else "something else"
-        why = f"the probabilities of an observation of '{self.outcome}' add up to {found}, not to 1"
+        total = f"{np.exp(worst):.6g}" if abs(worst) < 20 else "something else"
+        why = f"the probabilities of an observation of '{self.outcome}' add up to {total}, not to 1"
         refusal = Refusal(site.span, why, _NORMALISE)
         # A flag that picks the law may be observed too, and then each side holds only a share.
-        flagged = self.has(lambda s: s.flagged and is_named(self.seen, list(find(Term, s.own))))
+        flagged = self.has(lambda s: s.flagged and is_named(self.model, find(Term, s.unweighted)))
         exceeds_one = np.any(np.fmin(gap, sample.height[:, wrong]) > EXACT)
         if flagged[sample.rows[wrong]].all() and not exceeds_one:
             vouched = "it is built of named densities, chosen by an observed flag"
             return Mass(vouched, undrawn=refusal, is_checked=False)
-        return Mass(refusal=refusal, undrawn=refusal, steady=steady)
+        return Mass(refusal=refusal, undrawn=refusal, fixed_total=fixed_total)

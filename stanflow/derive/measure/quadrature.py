@@ -51,7 +51,7 @@ class Support:
 
 @dataclass(frozen=True)
 class Table:
-    """Densities, as `logs` of the mass for each step along `grid`, and masses at the two ends."""
+    """Densities: `logs` has the log mass of each step of `grid`, and `atoms` of each end."""
 
     support: Support
     centre: Array
@@ -65,7 +65,11 @@ class Table:
         return np.asarray(np.logaddexp.reduce(np.concatenate([self.logs, self.atoms], -1), -1))
 
     def mean(self) -> Array:
-        """NaN where the far nodes still count, as in a heavy tail, or half the nodes disagree."""
+        """Each density's mean, or NaN if the integral has not converged.
+
+        That shows as weight in the outermost nodes, or as a different result from half of the
+        nodes.
+        """
         values = self.support.values(self.centre + self.scale * np.sinh(self.grid))[0]
         ends = np.concatenate([self.support.lower, self.support.upper], -1)
         atoms, inside = (np.exp(x - self.log_mass[..., None]) for x in (self.atoms, self.logs))
@@ -118,10 +122,10 @@ def invert_tail(log_tail: LogDensity, support: Support, chances: Array, side: in
     position = np.zeros((*chances.shape, 1))
     for halvings in range(1, _HALVINGS + 1):
         values = support.values(np.sinh(position))[0]
-        found = np.exp(log_tail(values))
-        way = np.where(found > chances[..., None], side, -side)
+        tail = np.exp(log_tail(values))
+        way = np.where(tail > chances[..., None], side, -side)
         position += way * support.reach / 2**halvings
-    return np.where(np.abs(found[..., 0] - chances) < _TAIL_TOLERANCE, values[..., 0], np.nan)
+    return np.where(np.abs(tail[..., 0] - chances) < _TAIL_TOLERANCE, values[..., 0], np.nan)
 
 
 def _peak(on_line: LogDensity, line: Array) -> tuple[Array, Array]:
@@ -134,8 +138,8 @@ def _peak(on_line: LogDensity, line: Array) -> tuple[Array, Array]:
         line, logs = np.take_along_axis(line, near, -1), np.take_along_axis(logs, near, -1)
         fall = logs[..., 1:2] - logs[..., ::2].mean(-1, keepdims=True)
         gap = (line[..., 2:] - line[..., :1]) / 2
-        found = np.isnan(scale) & ~(fall > 2)
-        scale = np.where(found, gap / np.sqrt(2 * np.fmax(fall, 0.005)), scale)
+        resolved = np.isnan(scale) & ~(fall > 2)
+        scale = np.where(resolved, gap / np.sqrt(2 * np.fmax(fall, 0.005)), scale)
         if not np.isnan(scale).any():
             break
         inner = line[..., :1] + 2 * gap * np.linspace(0, 1, _ZOOM_NODES)

@@ -1,6 +1,6 @@
-"""What the terms of one outcome are worth: in each row, and summed or integrated over a support.
+"""Evaluates the terms of one outcome in each row, and sums or integrates them over a support.
 
-Arrays have the probe's points first, and then the rows.
+The first axis of an array is the probe's parameter values, or points, and the second is the rows.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +32,11 @@ _ROWS_OF_A_KIND, _MOST_ROWS, _MOST_FLAGS = 5, 30, 4
 
 @dataclass(frozen=True)
 class Measured:
-    """By point and row: the log mass, and the log of the limit that a tail falls from, or NaN."""
+    """The results for some `rows`, by point and row.
+
+    `mass` is the log of the total. `height` is the log of the limit of a monotone function, which
+    is 0 for a tail probability; it is NaN for other functions.
+    """
 
     rows: Array
     mass: Array
@@ -40,14 +44,18 @@ class Measured:
 
 
 class Survey:
-    """`keys` are always some of the loose terms that may be `completing` the outcome's laws."""
+    """The values of one outcome's terms at the probe's points.
 
-    def __init__(self, seen: Recognized, outcome: str, probe: Probe) -> None:
-        self.seen, self.outcome, self.probe = seen, outcome, probe
-        self.sites = seen.sites.of[outcome]
-        self.terms = seen.terms_of(outcome)
+    `completing` has the keys of the loose terms that its laws may need in order to be normalised.
+    An argument called `keys` is a subset of those.
+    """
+
+    def __init__(self, model: Recognized, outcome: str, probe: Probe) -> None:
+        self.model, self.outcome, self.probe = model, outcome, probe
+        self.sites = model.sites.of[outcome]
+        self.terms = model.terms_of(outcome)
         self.completing = sorted({term.key for term in self.terms if term.completes})
-        self.whole = self.is_integer = seen.scope.kind(Variable(outcome)).base == "int"
+        self.whole = self.is_integer = model.scope.kind(Variable(outcome)).base == "int"
         self.by_hand = any(site.by_hand for site in self.sites)
         self.tolerance = QUADRATURE if self.by_hand and not self.is_integer else EXACT
 
@@ -61,7 +69,7 @@ class Survey:
 
     def around(self, rows: Array, step: Array, keys: tuple[int, ...]) -> Array:
         """The terms of some rows a step below their values, at them, and a step above them."""
-        code = probes.candidates(self.seen, self.outcome, whole=self.whole)
+        code = probes.candidates(self.model, self.outcome, whole=self.whole)
         candidates, points = Candidates(self.probe, code, self._shape, rows), self.probe.points()
         values = self.observed[rows, None] + step[:, None] * np.arange(-1, 2)
         shares = self.shares(rows, keys)[..., None]
@@ -81,7 +89,7 @@ class Survey:
         return self.shares(rows, {*keys, *(t.key for t in self.terms if not t.completes)})
 
     def tails(self, measured: Measured, keys: tuple[int, ...]) -> Array:
-        """The rows that are no densities."""
+        """For each row, whether it fails to be a normalised density."""
         return ~self.holds(replace(measured, height=np.full_like(measured.height, np.nan)), keys)
 
     def holds(self, measured: Measured, keys: tuple[int, ...]) -> Array:
@@ -92,20 +100,20 @@ class Survey:
         # A sweep of whole numbers does not reach back to where their tail is 1.
         is_tail = (height <= allowed) & (self.whole | (height >= -allowed))
         gap, enough = measured.mass + shares, min(2, len(shares))
-        known = np.isfinite(shares) & ~np.isnan(gap)
-        is_density = ((np.abs(gap) <= allowed) | ~known).all(0) & (known.sum(0) >= enough)
+        usable = np.isfinite(shares) & ~np.isnan(gap)
+        is_density = ((np.abs(gap) <= allowed) | ~usable).all(0) & (usable.sum(0) >= enough)
         return np.asarray(is_density | (is_tail.all(0) & self._may_be_tail[measured.rows]))
 
     @cached_property
     def _may_be_tail(self) -> Array:
         """Only a law that reads another column can be a density in one row, a tail in the next."""
-        paths = (path for term, path in self.seen.terms if term.outcome == self.outcome)
+        paths = (path for term, path in self.model.terms if term.outcome == self.outcome)
         tests = [test for path in paths for test in guards(path)]
-        others = self.seen.known.data(*self.terms, *tests, containers=True)
+        others = self.model.known.data(*self.terms, *tests, containers=True)
         return self.has(lambda site: site.by_hand and (others - {self.outcome} or self.names_tails))
 
     @cached_property
-    def felt(self) -> list[int]:
+    def detectable(self) -> list[int]:
         """The loose terms that are large enough, at these points, for a match to mean anything."""
         sizes = {key: np.abs(self._survey[f"term_{key}"]) for key in self.completing}
         return [key for key, size in sizes.items() if np.any(size > 20 * self.tolerance)]
@@ -113,15 +121,16 @@ class Survey:
     @cached_property
     def _limits(self) -> list[Expr]:
         """What may be an end of the support: the declared bounds, and constants that terms read."""
-        scope, own = self.seen.scope, self.seen.scope.type_of(self.outcome)
-        nodes = [*self.terms, *(statement for site in self.sites for statement in site.own)]
+        scope, declared = self.model.scope, self.model.scope.type_of(self.outcome)
+        nodes = [*self.terms, *(statement for site in self.sites for statement in site.unweighted)]
         read = [v for v in find(Variable, nodes) if scope.is_constant(v.name)]
-        alike = [v for v in read if scope.shape_of(v.name) in ((), shape(own))]
+        alike = [v for v in read if scope.shape_of(v.name) in ((), shape(declared))]
         numbers = [n for n in find(Literal, nodes) if number(n) and not self.is_integer]
-        constants = (v for v in alike if v.name not in self.seen.tainted)
-        found = [own.lower, own.upper, *constants, ZERO, ONE, *numbers, *map(negate, numbers)]
+        constants = (v for v in alike if v.name not in self.model.from_outcomes)
+        candidates = [declared.lower, declared.upper, *constants, ZERO, ONE]
+        candidates += [*numbers, *map(negate, numbers)]
         kinds = ("int",) if self.is_integer else ("int", "real", "vector", "row_vector", "matrix")
-        ends = filter(None, dict.fromkeys(found))
+        ends = filter(None, dict.fromkeys(candidates))
         return [v for v in ends if scope.kind(v).base in kinds and (root(v) or not scope.rank(v))]
 
     @cached_property
@@ -130,12 +139,12 @@ class Survey:
 
     def surveyed(self, values: Iterable[Expr]) -> dict[str, Array]:
         """Each output with the points first, and the observations flat."""
-        code = probes.survey(self.seen, self.outcome, values)
-        made = self.probe.build(code, {})(self.probe.points())
-        if f"{PROBE}site" not in made or np.isnan(made[f"{PROBE}site"]).any():
+        code = probes.survey(self.model, self.outcome, values)
+        outputs = self.probe.build(code, {})(self.probe.points())
+        if f"{PROBE}site" not in outputs or np.isnan(outputs[f"{PROBE}site"]).any():
             raise UnmeasuredError
-        self._shape = made[f"{PROBE}site"].shape[1:]
-        return {name.removeprefix(PROBE): v.reshape(len(v), -1) for name, v in made.items()}
+        self._shape = outputs[f"{PROBE}site"].shape[1:]
+        return {name.removeprefix(PROBE): v.reshape(len(v), -1) for name, v in outputs.items()}
 
     @cached_property
     def site(self) -> Array:
@@ -163,9 +172,9 @@ class Survey:
     @cached_property
     def _columns(self) -> list[Array]:
         """The other columns that a law by hand reads; those of integers first."""
-        scope = self.seen.scope
+        scope = self.model.scope
         sizes = scope.shape_of(self.outcome)
-        read = self.seen.known.data(*self.terms, containers=True) - {self.outcome}
+        read = self.model.known.data(*self.terms, containers=True) - {self.outcome}
         alike = [Variable(n) for n in sorted(read) if scope.shape_of(n) == sizes]
         if not (self.by_hand and alike):
             return []
@@ -175,14 +184,17 @@ class Survey:
         return [column for column in columns if len(column) == len(self.site)]
 
     def supports(self) -> Iterator[Slice]:
-        """Declared bounds do not cut a family, but a law by hand has no other word on its range."""
-        declared = self.seen.scope.type_of(self.outcome)
-        known = [end if end in self._limits else None for end in (declared.lower, declared.upper)]
-        first = Slice(*known) if self.by_hand else Slice(None, None)
+        """The supports to try, the most plausible first.
+
+        The declared bounds come first only for a law by hand. They do not truncate a named family.
+        """
+        declared = self.model.scope.type_of(self.outcome)
+        bounds = [end if end in self._limits else None for end in (declared.lower, declared.upper)]
+        first = Slice(*bounds) if self.by_hand else Slice(None, None)
         yield first
         observed, modelled = self.observed, self.site >= 0
         is_elementwise = len(observed) == len(modelled)
-        if not is_elementwise or self.seen.transform_of(self.outcome) or not modelled.any():
+        if not is_elementwise or self.model.transform_of(self.outcome) or not modelled.any():
             return
         gaps = {end: (observed - self._value(end))[modelled] for end in self._limits}
         lower = [first.lower, *(end for end, gap in gaps.items() if np.all(gap >= 0))]
@@ -204,13 +216,13 @@ class Survey:
 
     def within(self, support: Slice, rows: Array) -> Measured | None:
         """The mass of some rows on a support; None if a family cannot be cut there."""
-        seen, points = copy(self.seen), self.probe.points()
-        seen.masses = seen.masses | {self.outcome: Mass(support=support)}
+        model, points = copy(self.model), self.probe.points()
+        model.masses = model.masses | {self.outcome: Mass(support=support)}
         mass = np.zeros((len(self._survey["site"]), len(rows)))
         height, by_hand = np.full_like(mass, np.nan), self.has(lambda site: site.by_hand)[rows]
         if not by_hand.all():
             try:
-                code = probes.masses(seen, self.outcome)
+                code = probes.masses(model, self.outcome)
                 run = self.probe.build(code, slotted(self._shape, rows))
             except RefusedError:
                 return None
@@ -221,7 +233,7 @@ class Survey:
                 np.where(bool(end), self._value(end or ZERO), far)[rows[by_hand]]
                 for end, far in ends
             )
-            code = probes.candidates(seen, self.outcome, whole=self.whole)
+            code = probes.candidates(model, self.outcome, whole=self.whole)
             candidates = Candidates(self.probe, code, self._shape, rows[by_hand])
             if self.whole:
                 lower, upper = np.ceil(lower), np.floor(upper)
@@ -234,7 +246,10 @@ class Survey:
 def _integrated(
     candidates: Candidates, count: int, lower: Array, upper: Array, special: list[Array]
 ) -> tuple[Array, Array]:
-    """A support is wrong, as if of infinite mass, if a `special` value inside it is an atom."""
+    """The log mass and height by quadrature.
+
+    A point mass at one of the `special` values inside the support makes the mass infinite.
+    """
     log_density = partial(candidates.at_reals, candidates.probe.points(), count)
     support = quadrature.Support(lower[:, None], upper[:, None])
     table = quadrature.tabulate(log_density, support, reach=13, nodes=1601)
@@ -244,7 +259,10 @@ def _integrated(
 
 
 def _summed(candidates: Candidates, count: int, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """The sum goes on each way until a block adds nothing. It is NaN if that never comes."""
+    """The log mass and height by summation.
+
+    Each direction is summed until a block adds nothing. The mass is NaN if that never happens.
+    """
     total = np.full((count, len(lower)), -np.inf)
     height, growing = np.full_like(total, np.nan), dict[int, Array]()
     for block in candidates.sweep(lower, upper, centre=0, reach=4000):

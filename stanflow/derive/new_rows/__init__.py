@@ -1,1 +1,1 @@
-"""The same model on other rows, with what it learned from the fitted ones held fixed."""
+"""Rewrites a model to run on new rows, with summaries of the fitted data held fixed."""

@@ -1,4 +1,4 @@
-"""The size along each axis of an expression, in the words of the program's declarations."""
+"""The size of each axis of an expression, in terms of the program's declared sizes."""
 
 from stanflow.derive.syntax.build import ONE, total
 from stanflow.derive.syntax.scope import SIZE_FUNCTIONS, Scope, is_elementwise
@@ -32,7 +32,7 @@ _ONE_AXIS_OF_FIRST = {
 
 
 def declare(scope: Scope, statement: Statement) -> None:
-    """Teach `scope` the variable that a statement brings in, whose name may have had other uses."""
+    """Record in `scope` the variable that a statement introduces, replacing any of that name."""
     match statement:
         case Declaration():
             scope.add(statement)
@@ -46,9 +46,9 @@ def declare(scope: Scope, statement: Statement) -> None:
 
 def typed(base: str, sizes: Axes) -> Type:
     """A type with these axes; the name `<unknown>` stands for a size that is not known."""
-    known = tuple(size or UNKNOWN_SIZE for size in sizes)
-    dims = len(known) - ("vector" in base) - 2 * ("matrix" in base)
-    return Type(base, known[dims:], known[:dims])
+    named = tuple(size or UNKNOWN_SIZE for size in sizes)
+    dims = len(named) - ("vector" in base) - 2 * ("matrix" in base)
+    return Type(base, named[dims:], named[:dims])
 
 
 def stated_sizes(call: Call) -> tuple[Expr, ...]:
@@ -75,10 +75,10 @@ def measured(scope: Scope, call: Call) -> Axes:
 
 
 def axes(scope: Scope, value: Expr) -> Axes:
-    """None stands for a size that is not known."""
+    """The size of each axis of `value`, with None for a size that is not known."""
     rank = scope.rank(value)
-    found = _axes(scope, value) if rank else ()
-    return found if len(found) == rank else (None,) * rank
+    sizes = _axes(scope, value) if rank else ()
+    return sizes if len(sizes) == rank else (None,) * rank
 
 
 def _axes(scope: Scope, value: Expr) -> Axes:

@@ -38,7 +38,10 @@ from stanflow.language.walk import find, map_children, names, rewrite, substitut
 
 @dataclass(frozen=True)
 class Named:
-    """The `program` declares the `sizes`. `indexes` says which each index variable points into."""
+    """A program whose literal sizes have become data.
+
+    `sizes` has their values, and `indexes` the size that each index variable points into.
+    """
 
     program: Program
     sizes: dict[str, int]
@@ -46,7 +49,7 @@ class Named:
 
 
 def with_named_sizes(program: Program, outcome: str, data: Mapping[str, Any]) -> Named:
-    """Only the length of the `outcome`, and those that data index, get names."""
+    """Name the length of `outcome`, and the sizes that the data index. Other numbers stay."""
     program = replace(program, generated_quantities=())
     marked, numbers, written = _marked(program, _constants(program, data))
     ties = _Ties(marked, numbers)
@@ -68,14 +71,14 @@ def with_named_sizes(program: Program, outcome: str, data: Mapping[str, Any]) ->
 
 
 def _constants(program: Program, data: Mapping[str, Any]) -> dict[Expr, Literal]:
-    """The integers that are as good as numbers, since no data or parameter has them in its type."""
+    """The integer constants that may count as literals: no data or parameter type uses them."""
     values = {
         d.name: data[d.name] for d in program.data if d.type.name == "int" and not d.type.dims
     }
     changed = all_written(find(Assignment, program.transformed_data))
-    for own in program.transformed_data:
-        if isinstance(own, Declaration) and isinstance(own.value, Literal):
-            values |= {own.name: own.value.text} if own.name not in changed else {}
+    for s in program.transformed_data:
+        if isinstance(s, Declaration) and isinstance(s.value, Literal) and s.name not in changed:
+            values[s.name] = s.value.text
     typed = names(d.type for d in (*program.data, *program.parameters))
     return {Variable(name): literal(v) for name, v in values.items() if name not in typed}
 
@@ -83,7 +86,10 @@ def _constants(program: Program, data: Mapping[str, Any]) -> dict[Expr, Literal]
 def _marked(
     program: Program, constants: Mapping[Expr, Literal]
 ) -> tuple[Program, dict[str, Literal], dict[str, Expr]]:
-    """Each number that may be a size becomes a mark, which has its value and its spelling."""
+    """Replace each number that may be a size by a placeholder variable, called a mark.
+
+    Returns the program, each mark's value, and the expression that each mark replaced.
+    """
     numbers: dict[str, Literal] = {}
     written: dict[str, Expr] = {}
 
@@ -114,7 +120,7 @@ def _marked(
 
 
 class _Ties:
-    """Which marks stand for one size. `indexed` has the size that each index picks from."""
+    """Groups the marks that stand for the same size. `indexed` has the size behind each index."""
 
     def __init__(self, program: Program, numbers: dict[str, Literal]) -> None:
         self.program, self.numbers, self.scope = program, numbers, Scope(program)
@@ -130,8 +136,8 @@ class _Ties:
 
     def of(self, size: Expr | None) -> str | None:
         """The mark that stands for all that are tied to `size`."""
-        if isinstance(size, Call) and len(found := measured(self.scope, size)) == 1:
-            return self.of(found[0])
+        if isinstance(size, Call) and len(sizes := measured(self.scope, size)) == 1:
+            return self.of(sizes[0])
         if not isinstance(size, Variable) or size.name not in self.parent:
             return None
         mark = size.name
@@ -195,7 +201,7 @@ class _Ties:
             self._tie((self.indexed.setdefault(name, size), upper), (size, size))
 
     def _density(self, family: str, variate: Expr, args: tuple[Expr, ...]) -> None:
-        """An argument goes with the variate if it has an element for each of the variate's."""
+        """Tie the variate's size to that of each argument that is vectorised along with it."""
         rank = self.scope.rank
         if family.startswith(("multi", "dirichlet", "categorical")):
             alike = [a for a in args if self.scope.kind(a).dims == self.scope.kind(variate).dims]

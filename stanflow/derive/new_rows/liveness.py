@@ -1,8 +1,11 @@
-"""Which values of a program change with the new rows, and which have a fitted value.
+"""Tracks which values change with the new rows, and which have a value in the fitted data.
 
-real m = mean(x);                       has no live axis: a summary
-vector[N] z = x - m;                    live, and has a fitted twin
-vector[N] mu = b * z;                   live, and loose: it reads a parameter
+A variable is *live* if it changes with the new rows. Its *twin* is its value on the fitted rows. A
+*loose* variable has no twin.
+
+real m = mean(x);                       not live: it is a summary
+vector[N] z = x - m;                    live, and has a twin
+vector[N] mu = b * z;                   live, and loose because it reads a parameter
 """
 
 from collections.abc import Iterable
@@ -26,27 +29,28 @@ from stanflow.language.walk import Nodes, children, find, names, walk
 
 
 def counts_in(users: Nodes, body: Nodes) -> set[str]:
-    """What gives sizes or ends loops in `users`, and what `body` computes that from."""
-    found: set[str] = set()
+    """The variables that set sizes or loop bounds in `users`, and their inputs in `body`."""
+    counts: set[str] = set()
     for node in walk(users):
         match node:
             case Type():
-                found |= names(shape(node))
+                counts |= names(shape(node))
             case For(_, lower, upper) | Slice(lower, upper):
-                found |= names((lower, upper))
+                counts |= names((lower, upper))
             case Call():
-                found |= names(stated_sizes(node))
+                counts |= names(stated_sizes(node))
     stores = [node for node in walk(body) if isinstance(node, Assignment | Declaration)]
-    while more := names(s.value for s in stores if written(s) & found) - found:
-        found |= more
-    return found
+    while more := names(s.value for s in stores if written(s) & counts) - counts:
+        counts |= more
+    return counts
 
 
 class Liveness:
-    """`follows` gives, for each live size, the sizes of rows or groups that it changes with.
+    """The live and the loose variables at one point of a program.
 
-    `counts` may become live. What is `loose` has no fitted value: it depends on a parameter, or on
-    the turn of a loop over new rows.
+    `follows` maps each live size to the sizes of rows or groups that it changes with. `counts` are
+    the integers that may become live. A variable in `loose` depends on a parameter, or on the
+    counter of a loop over new rows.
     """
 
     def __init__(self, scope: Scope, rows: str, follows: dict[str, set[str]]) -> None:
@@ -90,13 +94,13 @@ class Liveness:
         return name in self.counts and self.scope.kind(Variable(name)) == INT
 
     def forget(self, introduced: set[str]) -> None:
-        """A name may have had another use before."""
+        """Forget any earlier variables that had these names."""
         self.loose -= introduced
         for name in introduced:
             self.follows.pop(name, None)
 
-    def loosen(self, statement: Statement) -> None:
-        """What a compound statement makes loose on one turn is loose on all."""
+    def mark_loose(self, statement: Statement) -> None:
+        """Mark what a compound statement makes loose in any iteration as loose in all of them."""
         inner = list(located((statement,)))
         self.loose -= {name for s, _ in inner for name in introduced_by(s)}
         while True:

@@ -1,4 +1,4 @@
-"""A program that runs on new rows and on the fitted ones side by side, and learns from the latter.
+"""Rewrites a program to compute on new rows, and to take its summaries from the fitted rows.
 
     vector[N] z = x;                vector[N] z = x;
     z -= mean(z);                   vector[N_fitted] z_fitted = x_fitted;
@@ -7,9 +7,10 @@
                                     for (n in 1:N_fitted) total_fitted[g_fitted[n]] += x_fitted[n];
                                     total[1:J_fitted] = total_fitted;
 
-Every variable has a fitted twin, kept where it is needed. A *live* size is one that the new rows
-change: theirs, one that unseen groups add to, or a count of some rows. What has no live axis is a
-summary, and is computed from the twins. Along an axis of groups, the known ones are.
+Every variable has a *twin* that holds its value on the fitted rows; unused twins are dropped. A
+size is *live* if the new rows change it: the number of rows, a number of groups that gains unseen
+ones, or a count of some rows. A value with no live axis is a summary, and is computed from the
+twins. In a variable with an axis of groups, so are the elements of the known groups.
 """
 
 from collections.abc import Collection, Iterator
@@ -57,10 +58,11 @@ from stanflow.language.walk import Nodes, find, map_children, names, rewrite
 
 @dataclass(frozen=True)
 class Lockstep:
-    """`copies` names the fitted twin of each variable of the data that takes new values.
+    """The rewritten program, and what it needs of the data.
 
-    The groups of the `summarised` sizes have values that are computed from their rows. The
-    fitted side is `learned_from` some data that have no twin, and so must keep their values.
+    `copies` names the fitted twin of each data variable that takes new values. `summarised` are the
+    sizes whose groups have values computed from their rows. `learned_from` are the data that have
+    no twin but enter the twins' values, and so must not change.
     """
 
     program: Program
@@ -98,16 +100,16 @@ def in_lockstep(program: Program, rows: str, groups: Collection[str] = ()) -> Lo
 
 
 def _fitted_side(body: Body, twins: set[str]) -> set[str]:
-    """All that the twins are made from, or that a function takes along with one."""
+    """The variables that the twins are computed from, or that a function takes with a twin."""
     calls = (call for call in find(Call, body) if names(call) & twins and not density_of(call))
-    inner = [call for call in calls if not any(names(own) & twins for own in find(Call, call.args))]
+    inner = [call for call in calls if not any(names(arg) & twins for arg in find(Call, call.args))]
     return Flow(body).sources(*map(Variable, twins), *inner)
 
 
 class _Writer(Liveness):
-    """Rewrites the statements of a program, or of one function, in their order.
+    """Rewrites the statements of a program, or of one function, in order.
 
-    A loop over new rows runs `apart` from its twin.
+    `apart` is true inside a loop over new rows, whose twin is written as a separate loop.
     """
 
     def __init__(
@@ -129,7 +131,7 @@ class _Writer(Liveness):
         return name in self.twins and self.is_live(name)
 
     def _live[N: Node](self, node: N) -> N:
-        """The same on the new rows, with its summaries those of the fitted ones."""
+        """`node` evaluated on the new rows, with its summaries taken from the fitted rows."""
         return rewrite(node, self._summary)
 
     def _summary(self, node: Node) -> Node | None:
@@ -159,14 +161,14 @@ class _Writer(Liveness):
         return self._fitted(value) if is_summary else self._live(value)
 
     def _increment(self, value: Expr) -> Expr:
-        """Outside a density, a sum over the rows is a sum of their terms, and no summary."""
-        own = isinstance(value, Call) and (density_of(value) or self.scope.function(value))
-        if own or self.scope.rank(value):
+        """Rewrite what is added to the target, where a sum over rows is not a summary."""
+        is_term = isinstance(value, Call) and (density_of(value) or self.scope.function(value))
+        if is_term or self.scope.rank(value):
             return self._live(value)
         return map_children(value, self._increment)
 
     def _call(self, call: Call) -> Call:
-        """A function that takes summaries of its arguments gets their twins too."""
+        """Call a copy of a function that summarises its arguments, passing their twins as well."""
         function, live = self.scope.function(call), map_children(call, self._live)
         assert function is not None and function.body is not None
         if function.name in self.callers:
@@ -184,7 +186,7 @@ class _Writer(Liveness):
             marks = tuple(Variable(f"<{name} {axis}>") for axis in range(len(sizes)))
             scope.add(Declaration(typed(kind_of(argument.type).base, marks), name))
             along = zip(marks, map(self.changes_with, sizes), strict=True)
-            inner.follows |= {mark.name: found for mark, found in along if found}
+            inner.follows |= {mark.name: size_names for mark, size_names in along if size_names}
             if self.is_size(value) and self.changes_with(value):
                 inner.follows[name] = self.changes_with(value)
             if not self.has_twin(value) or (density_of(call) and value is call.args[0]):
@@ -210,7 +212,7 @@ class _Writer(Liveness):
         return tuple(new for statement in body for new in self._statement(statement))
 
     def needed(self, body: Body, later: Nodes = ()) -> Body:
-        """Without the twins that neither `body` nor the `later` statements read."""
+        """`body` without the twins that neither it nor the `later` statements read."""
         twins = set(self.twins.values())
         return prune(body, names(later) & twins, lambda s: not written(s) & twins)
 
@@ -232,7 +234,7 @@ class _Writer(Liveness):
             case Declaration() | Assignment():
                 yield from self._store(statement)
             case Increment(_, value) if not self.apart:
-                # A constant that was summed over the fitted rows is no part of a new row's law.
+                # Drop a constant that was summed over the fitted rows: it belongs to no new row.
                 if not (names(value) and self.has_twin(value)) or self.changes_with(value):
                     yield replace(statement, value=self._increment(value))
             case Tilde(truncation=Slice() as ends):
@@ -249,16 +251,16 @@ class _Writer(Liveness):
             live = None
         elif self.is_count(name):
             live = value
-            if found := self.changes_with(value):
-                self.follows[name] = found
+            if sizes := self.changes_with(value):
+                self.follows[name] = sizes
         elif self.apart or not self.has_twin(statement) or any(map(self.is_live, targets)):
             live = self._live(value)
         else:
             live = self._fitted(value)
         if not self.has_twin(statement) or (self.apart and self.is_live(name)):
             self.loose |= targets
-        own = self.bounded(statement) if isinstance(statement, Declaration) else statement
-        yield replace(own, value=live)  # type: ignore[arg-type]
+        bounded = self.bounded(statement) if isinstance(statement, Declaration) else statement
+        yield replace(bounded, value=live)  # type: ignore[arg-type]
         twin = self._twin(statement)
         if not self.apart:
             yield from twin
@@ -276,22 +278,22 @@ class _Writer(Liveness):
             case Assignment() if not written(statement) & self.loose:
                 return (rename(statement, self.twins),)
             case _ if bodies(statement) or isinstance(statement, Jump):
-                own = map_bodies(statement, lambda b: tuple(t for s in b for t in self._twin(s)))
-                return (rename(own, self.twins),)
+                copied = map_bodies(statement, lambda b: tuple(t for s in b for t in self._twin(s)))
+                return (rename(copied, self.twins),)
         return ()
 
     def _known_groups(self, name: str, *, of_rows: bool) -> Body:
-        """Along its axes of groups, a variable takes the fitted values of the known ones."""
+        """Copy the fitted values of a group-level variable into the known groups' elements."""
         along = self.changes_with(Variable(name))
         if not along or self.rows in along or name in self.loose or name in self.follows:
             return ()
         self.summarised |= along if of_rows else set()
         sizes = self.scope.shape_of(name)
-        known = (Slice(ONE, rename(size, self.twins)) for size in sizes)
-        return (Assignment(at(name, known), "=", Variable(self.twins[name])),)
+        fitted = (Slice(ONE, rename(size, self.twins)) for size in sizes)
+        return (Assignment(at(name, fitted), "=", Variable(self.twins[name])),)
 
     def _compound(self, statement: Statement) -> Iterator[Statement]:
-        self.loosen(statement)
+        self.mark_loose(statement)
         if isinstance(statement, If):
             test = statement.condition
             only_checks = all(map(is_check, statement.then + statement.otherwise))
@@ -309,10 +311,10 @@ class _Writer(Liveness):
             isinstance(statement, For)
             and self.rows in self.along(find(Variable, statement)) - along
         ):
-            known = self._fitted(statement.upper)
+            fitted = self._fitted(statement.upper)
             self.summarised |= along
-            yield map_bodies(replace(statement, upper=known), self.body)
-            yield from self._apart(replace(statement, lower=Binary("+", known, ONE)), twin=False)
+            yield map_bodies(replace(statement, upper=fitted), self.body)
+            yield from self._apart(replace(statement, lower=Binary("+", fitted, ONE)), twin=False)
         else:
             yield from self._apart(statement, twin=True)
 

@@ -1,1 +1,1 @@
-"""A program rewritten, with the same log density, into few and plain forms."""
+"""Passes that rewrite a program into a few plain forms, and keep its log density."""

@@ -1,4 +1,4 @@
-"""A variable that only takes terms to the target, as brms's `lprior` does, gives way to them.
+"""Removes variables that only collect terms for the target, as brms's `lprior` does.
 
 real lprior = 0;
 lprior += normal_lpdf(a | 0, 1);            target += normal_lpdf(a | 0, 1);
@@ -39,40 +39,43 @@ from stanflow.language.walk import find, names
 type Split = Callable[[Expr, Term], Body]
 
 
-def without_couriers(flat: Flat, split: Split) -> Flat:
-    """Drop each local that is only ever set to a value, and added by the very next statement."""
-    couriers: set[str] = set()
+def without_temporaries(flat: Flat, split: Split) -> Flat:
+    """Drop each local variable that the statement after each assignment adds to the target."""
+    temporaries: set[str] = set()
 
-    def handed_over(body: Body) -> Body:
+    def inlined(body: Body) -> Body:
         result: list[Statement] = []
         for statement in body:
             match result[-1:], statement:
                 case [Assignment(Variable(name), "=", value) as last], Term(Variable(added)) if (
-                    name == added and name in couriers
+                    name == added and name in temporaries
                 ):
                     result[-1:] = split(value, replace(statement, span=last.span))
                 case _:
-                    result.append(map_bodies(statement, handed_over))
+                    result.append(map_bodies(statement, inlined))
         return tuple(result)
 
     values = (term.value for term in find(Term, flat.model))
-    couriers |= {value.name for value in values if isinstance(value, Variable)}
-    couriers -= names(handed_over(flat.model)) | names(flat.transformed)
-    return replace(flat, model=handed_over(flat.model)) if couriers else flat
+    temporaries |= {value.name for value in values if isinstance(value, Variable)}
+    temporaries -= names(inlined(flat.model)) | names(flat.transformed)
+    return replace(flat, model=inlined(flat.model)) if temporaries else flat
 
 
 def without_collectors(flat: Flat, split: Split) -> Flat:
-    """`split(value, like)` gives the terms of a value that is added to the target."""
+    """Drop each variable that sums terms and is then added to the target.
+
+    `split(value, like)` gives the terms of a value, with the sign and weight of the term `like`.
+    """
     everything = list(located(flat.body))
     for term, path in everything:
         match term:
             case Term(Variable(name) | Call("sum", (Variable(name),))):
                 if _collects(name, term, path, everything):
-                    return without_collectors(_dissolve(flat, name, term, split), split)
+                    return without_collectors(_add_directly(flat, name, term, split), split)
     return flat
 
 
-def _dissolve(flat: Flat, name: str, term: Term, split: Split) -> Flat:
+def _add_directly(flat: Flat, name: str, term: Term, split: Split) -> Flat:
     def change(statement: Statement) -> Body:
         if statement is term:
             return ()
@@ -89,6 +92,7 @@ def _dissolve(flat: Flat, name: str, term: Term, split: Split) -> Flat:
 
 
 def _collects(name: str, term: Term, path: Path, everything: list[tuple[Statement, Path]]) -> bool:
+    """Whether the variable `name` does nothing but accumulate what `term` adds to the target."""
     writes = [(s, p) for s, p in everything if name in written(s)]
     if not writes or not isinstance(writes[0][0], Declaration):
         return False

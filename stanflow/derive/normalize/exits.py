@@ -1,4 +1,4 @@
-"""Early `return` and `continue` as plain branches, so that a body can be written out.
+"""Rewrites an early `return` or `continue` as a branch, so that the body can be inlined.
 
 if (k == 0) return log(p);              if (k == 0) return log(p);
 return log1m(p);                        else return log1m(p);

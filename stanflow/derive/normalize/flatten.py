@@ -1,4 +1,4 @@
-"""Reading a program into terms. Functions that add to the target are written out where called.
+"""Splits a program into terms, and inlines the functions that add to the target.
 
     y ~ normal(mu, s);                      target += normal_lpdf(y | mu, s);
     target += w * (bell_lpdf(a | s) - c);   target += w * normal_lpdf(a | 0, s);
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from stanflow.derive.distributions import FAMILIES, GLMS, density_of, is_discrete
-from stanflow.derive.normalize.collectors import without_collectors, without_couriers
+from stanflow.derive.normalize.collectors import without_collectors, without_temporaries
 from stanflow.derive.normalize.exits import exits_last, returns_last, without_last
 from stanflow.derive.normalize.formulas import written_out
 from stanflow.derive.normalize.summaries import name_summaries
@@ -62,7 +62,7 @@ from stanflow.language.walk import (
 
 @dataclass(frozen=True)
 class _Frame:
-    """Where statements are being read: the names in force, and what a `return` stands for."""
+    """What each name refers to at a statement, and where a `return` sends its value."""
 
     values: dict[str, Expr] = field(default_factory=dict)
     counters: frozenset[str] = frozenset()
@@ -93,7 +93,7 @@ def flatten(program: Program) -> Flat:
     def split(value: Expr, like: Term) -> Body:
         return reader.terms(value, like, _Frame(counters=counters, span=like.span))
 
-    flat = without_collectors(without_couriers(flat, split), split)
+    flat = without_collectors(without_temporaries(flat, split), split)
     flat = flat.map(lambda body: versioned(flat.scope, body))
     setup = versioned(flat.scope, flat.setup)
     flat.scope.transformed_data = tuple(s.name for s in setup if isinstance(s, Declaration))
@@ -101,7 +101,7 @@ def flatten(program: Program) -> Flat:
 
 
 def _with_constants(node: Node) -> Node | None:
-    """`_lupdf` and `_lupmf` drop constants; their twins keep them."""
+    """Replace `_lupdf` and `_lupmf` by `_lpdf` and `_lpmf`, which keep the constants."""
     if isinstance(node, Call | Variable) and re.search(r"_lup[dm]f$", node.name):
         name = node.name[:-4] + node.name[-3:]
         return map_children(replace(node, name=name), lambda n: rewrite(n, _with_constants))
@@ -115,7 +115,7 @@ class _Reader:
         self.finds_rejections = False
 
     def top(self, body: Body) -> Body:
-        """A block whose own variables keep their names."""
+        """Read a program block, whose top-level variables keep their names."""
         declared = (s.name for s in body if isinstance(s, Declaration))
         return self.read(body, _Frame({name: Variable(name) for name in declared}), top=True)
 
@@ -133,7 +133,7 @@ class _Reader:
         return tuple(result)
 
     def _rejections(self, value: Node, frame: _Frame) -> Body:
-        """The `reject` statements that an expression meets in the user's functions, written out."""
+        """The `reject` statements, inlined, of the user's functions that an expression calls."""
         if not any(map(_rejects, self._reached(value))):
             return ()
         if isinstance(value, Binary) and value.op in ("&&", "||"):
@@ -142,13 +142,13 @@ class _Reader:
         if isinstance(value, Conditional):
             test, *branches = (self._rejections(part, frame) for part in children(value))
             return *test, *[If(value.condition, *branches)] * any(branches)
-        found = tuple(s for part in children(value) for s in self._rejections(part, frame))
+        checks = tuple(s for part in children(value) for s in self._rejections(part, frame))
         if not isinstance(value, Call) or density_of(value) or _adds_to_target(value):
-            return found
+            return checks
         is_fixed = all(self.scope.is_constant(n) or n in self.counters for n in names(value))
         if is_fixed or self.scope.kind(value).base == "void":
-            return found
-        return *found, *prune(self._inline(value, frame, None) or (), keep=is_check)
+            return checks
+        return *checks, *prune(self._inline(value, frame, None) or (), keep=is_check)
 
     def _declaration(self, declaration: Declaration, frame: _Frame) -> Iterator[Statement]:
         name = declaration.name
@@ -203,11 +203,12 @@ class _Reader:
         return (replace(statement, span=base.span),)
 
     def _density_name(self, family: str, variate: Expr) -> str:
-        """The function behind `~`. One of Stan's that is not known here goes by its variate."""
+        """The function that `~` calls. An unknown family goes by the variate's type."""
         if self.scope.overloads(f"{family}_lpmf") or is_discrete(family):
             return f"{family}_lpmf"
-        known = self.scope.overloads(f"{family}_lpdf") or family in FAMILIES or family in GLMS
-        return family + ("_lpdf" if known or self.scope.kind(variate).base != "int" else "_lpmf")
+        if self.scope.overloads(f"{family}_lpdf") or family in FAMILIES or family in GLMS:
+            return f"{family}_lpdf"
+        return family + ("_lpmf" if self.scope.kind(variate).base == "int" else "_lpdf")
 
     def _compound(self, statement: Statement, frame: _Frame) -> Body:
         statement = map_children(
@@ -288,12 +289,12 @@ class _Reader:
 
     def _reached(self, nodes: Nodes) -> list[Node]:
         """`nodes` and the bodies of all the user's functions that they lead to."""
-        found, visited = list(walk(nodes)), set()
-        for node in found:
+        reached, visited = list(walk(nodes)), set()
+        for node in reached:
             if isinstance(node, Call | Variable) and node.name not in visited:
                 visited.add(node.name)
-                found += walk(function.body for function in self.scope.overloads(node.name))
-        return found
+                reached += walk(function.body for function in self.scope.overloads(node.name))
+        return reached
 
     def _has_density(self, nodes: Nodes) -> bool:
         return any(map(density_of, self._reached(nodes)))

@@ -1,4 +1,4 @@
-"""Writing out the user's functions that only return a formula, so that it can be inverted.
+"""Inlines the user's functions that only return a formula, so that it can be inverted.
 
 vector[N] z = standardised(y);          vector[N] z = (y - mean(y)) / sd(y);
 """
@@ -20,15 +20,15 @@ def written_out(scope: Scope, statement: Statement) -> Statement:
 
 
 def _formula(scope: Scope, call: Call) -> Expr | None:
-    """There is none if a value would change its type, or a random number be drawn anew."""
+    """The inlined call, unless that would change a type or repeat a random draw."""
     function = scope.function(call)
     if function is None or calls_rng(call):
         return None
     match function.body:
         case (Return(Expr() as value),):
-            given = dict(zip((own.name for own in function.arguments), call.args, strict=True))
+            given = {a.name: arg for a, arg in zip(function.arguments, call.args, strict=True)}
             written = substitute(value, given)
-            declared = [*(own.type for own in function.arguments), function.returns]
+            declared = [*(argument.type for argument in function.arguments), function.returns]
             if [*map(scope.kind, (*call.args, written))] == [*map(kind_of, declared)]:
                 return written
     return None

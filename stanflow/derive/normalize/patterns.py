@@ -40,13 +40,13 @@ from stanflow.language.walk import children, find, names, rewrite
 def simplify(flat: Flat) -> Flat:
     flat = split_pieces(flat)
     meanings = Meanings(flat.scope, flow := Flow(flat.setup + flat.body))
-    flat = flat.expand(Term, lambda term: _unflag(meanings, term))
+    flat = flat.expand(Term, lambda term: _weight_as_condition(meanings, term))
     censored = {term.tail.law for term in find(Term, flat.body) if term.tail}
     unknown = flow.dependants(flat.scope.parameters)
-    return _count_censored(flat.map(lambda body: _fold(flat.scope, unknown, censored, body)))
+    return _count_censored(flat.map(lambda body: _truncate(flat.scope, unknown, censored, body)))
 
 
-def _unflag(meanings: Meanings, term: Term) -> Body:
+def _weight_as_condition(meanings: Meanings, term: Term) -> Body:
     """A weight that can only be 0 or 1 is a condition."""
     match term.weight:
         case Binary("-", one, flag) if one == ONE:
@@ -69,12 +69,13 @@ def _unflag(meanings: Meanings, term: Term) -> Body:
     return (If(expr(test, flag=flag), (replace(term, weight=None),), span=term.span),)
 
 
-def _fold(scope: Scope, unknown: set[str], censored: Container[object], body: Body) -> Body:
-    """A density of data, less its own tail probability, is that density truncated.
+def _truncate(scope: Scope, unknown: set[str], censored: Container[object], body: Body) -> Body:
+    """Rewrite a density of data minus its log tail probability as a truncated density.
 
-    Only Stan's log tails give the very same number, so other spellings are left to their values.
+    Only `_lcdf` and `_lccdf` give exactly the same number. Other spellings of a tail are left for
+    `measure` to recognize by their values.
     """
-    result = [map_bodies(s, lambda inner: _fold(scope, unknown, censored, inner)) for s in body]
+    result = [map_bodies(s, lambda inner: _truncate(scope, unknown, censored, inner)) for s in body]
     for term in [s for s in result if isinstance(s, Term) and s.negative and not s.presumed]:
         chance = log_chance(term.value)
         exact = term.call or all(map(density_of, children(term.value)))
@@ -90,7 +91,7 @@ def _fold(scope: Scope, unknown: set[str], censored: Container[object], body: Bo
                 density
                 and density.law == tail.law
                 and reads([density.variate]).isdisjoint(unknown)
-                and _as_often(scope, plain, density, term, tail)
+                and _counts_match(scope, plain, density, term, tail)
             ):
                 assert isinstance(plain.value, Call)
                 if window.lower and plain.value.name.endswith("_lpmf"):
@@ -101,7 +102,7 @@ def _fold(scope: Scope, unknown: set[str], censored: Container[object], body: Bo
     return tuple(result)
 
 
-def _as_often(scope: Scope, term: Term, density: Density, other: Term, tail: Density) -> bool:
+def _counts_match(scope: Scope, term: Term, density: Density, other: Term, tail: Density) -> bool:
     """Whether `other` subtracts one tail probability for each element of the density."""
     if scope.rank(tail.variate):
         return other.call is not None and other.weight == term.weight

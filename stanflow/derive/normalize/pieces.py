@@ -1,4 +1,4 @@
-"""A density of a vector that is put together piece by piece, as densities of the pieces.
+"""Splits the density of a vector that is assigned piece by piece into one for each piece.
 
     err[1] = y[1] - mu;                     for (n in 1:T)
     for (t in 2:T) err[t] = y[t] - nu[t];     if (n >= 2 && n <= T) y[n] - nu[n] ~ normal(0, s);
@@ -62,8 +62,8 @@ def split_pieces(flat: Flat) -> Flat:
             piece = _piece(flow, meanings, definition, each.density.variate)
             if piece is None:
                 return (term,)
-            own = _with_variate(each, piece[1])
-            chosen = (If(piece[0], (own,), chosen, span=term.span),)
+            piece_term = _with_variate(each, piece[1])
+            chosen = (If(piece[0], (piece_term,), chosen, span=term.span),)
         return expand(scalar, Term, lambda _: chosen)
 
     return flat.expand(Term, by_piece)
@@ -77,7 +77,7 @@ def _with_variate(term: Term, variate: Expr) -> Term:
 def _piece(
     flow: Flow, meanings: Meanings, definition: Definition, element: Expr
 ) -> tuple[Expr, Expr] | None:
-    """The test that a definition gives `element` its value, and that value."""
+    """The condition under which `definition` assigns `element`, and the value that it assigns."""
     scope, name = meanings.scope, str(root(element))
     around = definition.path[len(flow.declared_at[name]) :]
     if definition.op != "=" or scope.rank(definition.target) or scope.rank(element):
@@ -91,8 +91,8 @@ def _piece(
             counters = {statement.variable: index}
         elif isinstance(statement, If):
             taken = definition.is_in(statement.then)
-            own = substitute(meanings.of(statement.condition, local), counters)
-            test = expr("a && b" if taken else "a && !b", a=test, b=own)
+            condition = substitute(meanings.of(statement.condition, local), counters)
+            test = expr("a && b" if taken else "a && !b", a=test, b=condition)
         else:
             return None
     value = substitute(meanings.of(definition.value, local), counters)
@@ -102,7 +102,7 @@ def _piece(
 
 
 def _split_missing(flat: Flat) -> Flat:
-    """Give each element of a vector filled from data and parameters the term of its source."""
+    """Split the density of a vector that mixes observed data with missing-value parameters."""
     for term in find(Term, flat.body):
         name = root(term.density.variate) if term.density else None
         if name and (sources := _copied_from(flat, name)):
@@ -129,7 +129,10 @@ def _copied_from(flat: Flat, name: str) -> tuple[str, str] | None:
 
 
 def _trace(flat: Flat, name: str, data: str, unknown: str) -> Flat:
-    """Follow each copy into `name` with the row it came from, negative for a parameter's."""
+    """Record which row each element of `name` is copied from, and give that row the term.
+
+    Rows of `data` have positive numbers, and those of the parameter `unknown` have negative ones.
+    """
     scope, setup = flat.scope, list(flat.setup)
     origin = scope.fresh(f"{name}_origin")
     numbers = {}

@@ -1,4 +1,4 @@
-"""Counts and selections made in `transformed data`, read as the rows that they stand for.
+"""Rewrites counts and selections from `transformed data` as loops over the rows.
 
 for (n in 1:N)
   if (y[n] > 0) { C += 1; kept[C] = n; }
@@ -48,7 +48,7 @@ _ROW = Variable("<row>")
 
 @dataclass(frozen=True)
 class _Rows:
-    """Those of `size` rows that pass a `test`, each with a `value`. Both are written in `_ROW`."""
+    """The rows out of `size` that pass `test`, each with a `value`. `_ROW` is the row's index."""
 
     size: Expr
     test: Expr | None
@@ -56,7 +56,7 @@ class _Rows:
 
 
 def by_rows(flat: Flat) -> Flat:
-    """Refused where that changes nothing."""
+    """Rewrite the program's counts and selections. Raises `RefusedError` if it has none."""
     read = flat.map(_Tallies(flat).read)
     if set(map(id, find(Term, read.body))) <= set(map(id, find(Term, flat.body))):
         raise RefusedError(Span(), "the model reads no count or selection", "")
@@ -67,8 +67,8 @@ class _Tallies:
     def __init__(self, flat: Flat) -> None:
         self.scope, self.flow = flat.scope, Flow(flat.setup + flat.body)
         self.meanings = Meanings(self.scope, self.flow)
-        found = {name: self._selection(name) for name in self.scope.transformed_data}
-        self.selections = {name: rows for name, rows in found.items() if rows}
+        selections = {name: self._selection(name) for name in self.scope.transformed_data}
+        self.selections = {name: rows for name, rows in selections.items() if rows}
         self.selected = self.flow.dependants(self.selections)
 
     def read(self, body: Body) -> Body:
@@ -100,7 +100,7 @@ class _Tallies:
         return None
 
     def _over_rows(self, loop: For) -> For | None:
-        """A loop through one selection, or one that only repeats its terms a counted number."""
+        """Rewrite a loop over one selection, or one that repeats its terms for each counted row."""
         if loop.lower != ONE or not any(find(Term, loop)) or any(find(Jump, loop)):
             return None
         turn, used = Variable(loop.variable), dict[str, _Rows]()
@@ -146,7 +146,7 @@ class _Tallies:
         return None
 
     def _selection(self, name: str) -> _Rows | None:
-        """The rows whose values fill an array in turn, at a cursor that moves on by one."""
+        """The rows that are copied into an array at a position that advances by one each time."""
         match self.flow.definitions.get(name):
             case [Definition(op="=") as fill] if len(indices_of(fill.target)) == 1:
                 (cursor,) = indices_of(fill.target)
@@ -171,7 +171,7 @@ class _Tallies:
         return None
 
     def _rows(self, definition: Definition, value: Expr) -> _Rows | None:
-        """The turns of one loop in which a definition is reached."""
+        """The iterations of a loop in which `definition` runs."""
         loop, *branches = definition.path or (None,)
         if not isinstance(loop, For) or loop.lower != ONE or any(find(Jump, loop)):
             return None

@@ -8,8 +8,8 @@
     }                                         err = err_2;
                                             }
 
-The last version keeps the name. What a loop carries round, or a branch chooses, is left with
-several definitions, and no later pass writes such a variable out.
+The last version keeps the name. A variable that passes from one iteration to the next, or that a
+branch assigns, keeps several definitions, and no later pass substitutes it.
 """
 
 from collections import Counter
@@ -41,7 +41,7 @@ _EARLIER = "<earlier>"
 
 
 def versioned(scope: Scope, body: Body) -> Body:
-    """`body` with its versions, whose declarations `scope` learns."""
+    """`body` with a new variable for each reassignment. These are declared in `scope` too."""
     writes = Counter(name for node in walk(body) if _assigns(node) for name in written(node))
     return _Versions(scope, writes, {}).read(body)
 
@@ -55,7 +55,7 @@ class _Versions:
 
     def __init__(self, scope: Scope, writes: Counter[str], types: dict[str, Type]) -> None:
         self.scope, self.writes, self.types = scope, writes, dict(types)
-        self.own: set[str] = set()
+        self.locals: set[str] = set()
         self.has_value: set[str] = set()
         self.was_read: set[str] = set()
         self.current: dict[str, Variable] = {}
@@ -70,15 +70,15 @@ class _Versions:
                 name
                 for name in assigned
                 if name in self.has_value
-                or (name not in self.own and not leaves_early and last_read.get(name, k) > k)
+                or (name not in self.locals and not leaves_early and last_read.get(name, k) > k)
             )
             result += self._statement(statement, renewed)
             self.was_read |= names(statement) - assigned
-            self.has_value |= {name for name in assigned if name in self.own}
+            self.has_value |= {name for name in assigned if name in self.locals}
         return self._closed(result)
 
     def _chosen(self, statement: Statement) -> Statement:
-        """A branch that only picks a whole number, such as an indicator, as one assignment."""
+        """Rewrite an `if` that only picks an integer, such as an indicator, as one assignment."""
         match statement:
             case If(test, (Assignment(target, "=", then),), (Assignment(other, "=", otherwise),)):
                 pass
@@ -94,7 +94,7 @@ class _Versions:
         match statement:
             case Declaration(_, name, value):
                 statement = substitute(statement, self.current)
-                self.own.add(name)
+                self.locals.add(name)
                 self.has_value |= {name} if value else set()
                 has_fixed_size = all(self.writes[n] < 2 for n in names(shape(statement.type)))
                 if has_fixed_size and not statement.type.slots:
@@ -109,10 +109,10 @@ class _Versions:
         for name in renewed:
             if _overwrites((statement,), name):
                 yield self._renew(name)
-            elif name in self.own and name in self.was_read and not shape(self.types[name]):
+            elif name in self.locals and name in self.was_read and not shape(self.types[name]):
                 before = self.current.get(name, Variable(name))
                 yield replace(self._renew(name), value=before)
-        for name in sorted(all_written(statement) & self.own & self.types.keys()):
+        for name in sorted(all_written(statement) & self.locals & self.types.keys()):
             if isinstance(statement, For) and self._maps_over(statement, name):
                 earlier = self.current.get(name, Variable(name)) if name in renewed else None
                 if earlier:
@@ -130,13 +130,13 @@ class _Versions:
         statement = substitute(statement, self.current)
         if isinstance(statement, While):
             return statement
-        seen = {name: self.types[name] for name in all_written(statement) & self.types.keys()}
+        types = {name: self.types[name] for name in all_written(statement) & self.types.keys()}
         return map_bodies(
-            statement, lambda body: _Versions(self.scope, self.writes, seen).read(body)
+            statement, lambda body: _Versions(self.scope, self.writes, types).read(body)
         )
 
     def _maps_over(self, loop: For, name: str) -> bool:
-        """Whether each turn of a loop touches its own element of a variable, and no other."""
+        """Whether each iteration of a loop touches its own element of a variable, and no other."""
         if self.writes[name] < 2 or (loop.lower, (loop.upper,)) != (ONE, shape(self.types[name])):
             return False
         element = at(name, [Variable(loop.variable)])
@@ -144,7 +144,7 @@ class _Versions:
         return name not in names(rest) and not any(find(Jump, loop))
 
     def _by_element(self, loop: For, name: str, before: Expr | None) -> For:
-        """The loop with a scalar for the element, which starts from that of the earlier version."""
+        """Rewrite the loop to work on a scalar, which starts from the earlier version's element."""
         counter = Variable(loop.variable)
         element, scalar = at(name, [counter]), Variable(self.scope.fresh(f"{name}_{counter.name}"))
         body = tuple(rewrite(s, lambda n: scalar if n == element else None) for s in loop.body)
@@ -158,9 +158,9 @@ class _Versions:
         return replace(loop, body=(declared, *body, stored))
 
     def _closed(self, result: list[Statement]) -> Body:
-        """Each variable's own name goes to its last version, or takes that version's value."""
+        """Give each local's name to its last version, and copy back the outer variables."""
         last = {n: version.name for n, version in self.current.items() if n in self.types}
-        swaps = {a: b for n in last.keys() & self.own for a, b in ((n, last[n]), (last[n], n))}
+        swaps = {a: b for n in last.keys() & self.locals for a, b in ((n, last[n]), (last[n], n))}
         first = {s.name: s for s in result if isinstance(s, Declaration)}
         closed: list[Statement] = []
         for statement in result:
@@ -170,7 +170,7 @@ class _Versions:
             closed.append(rename(statement, swaps) if swaps else statement)
             if isinstance(declared := closed[-1], Declaration):
                 self.scope.add(declared)
-        outer = sorted(last.keys() - self.own)
+        outer = sorted(last.keys() - self.locals)
         return *closed, *(Assignment(Variable(name), "=", Variable(last[name])) for name in outer)
 
 

@@ -1,1 +1,5 @@
-"""What the terms of a plain program mean: outcomes, roles, sites and their laws."""
+"""Finds a program's outcomes, each term's role, and each observation's distribution.
+
+The *law* of an observation is its distribution, as one of the classes in `sites.laws`. A *site* is
+the group of statements that give one observation its law.
+"""

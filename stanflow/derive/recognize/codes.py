@@ -1,4 +1,4 @@
-"""Whether a law that is written by hand reads a whole number as a code or as an amount."""
+"""Whether a density written by hand uses an integer outcome as a category or as an amount."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,9 +13,10 @@ from stanflow.language.walk import children
 def readings(
     scope: Scope, node: Node, is_value: Callable[[Node], bool], within: tuple[str, ...] = ()
 ) -> Iterator[Reading]:
-    """How `node` reads a value, also in the user's functions, of which it is inside `within`.
+    """Each way in which `node` uses the value that `is_value` picks out.
 
-    A test of the value, or an index that is computed from it, suits a code and an amount alike.
+    Calls of the user's functions are followed; `within` are those already entered. A comparison of
+    the value, or an index computed from it, fits both readings and yields neither.
     """
     match node:
         case _ if is_value(node):
@@ -29,11 +30,11 @@ def readings(
             others = []
         case Call(name, args) if name not in within and scope.overloads(name):
             for function in scope.overloads(name):
-                for given, own in zip(args, function.arguments, strict=False):
+                for given, formal in zip(args, function.arguments, strict=False):
                     if is_value(given):
-                        is_own = partial(eq, Variable(own.name))
+                        is_formal = partial(eq, Variable(formal.name))
                         for statement in function.body or ():
-                            yield from readings(scope, statement, is_own, (*within, name))
+                            yield from readings(scope, statement, is_formal, (*within, name))
             others = [argument for argument in args if not is_value(argument)]
         case _:
             others = list(children(node))

@@ -1,73 +1,74 @@
-"""Which numbers made from the outcomes keep their observed values while a series is simulated.
+"""Which summaries of an outcome keep their observed values while a series is simulated.
 
 real centre = mean(y);                  // held, if the terms of `y` itself or a prior read it
-real baseline = mean(y[1:5]);           // follows: the later values can wait for it
-real first = y[1];                      // follows: one element
+real baseline = mean(y[1:5]);           // recomputed: only later values need it
+real first = y[1];                      // recomputed: one element
 for (t in 1:T) {
   left[t] = M - gone;
-  gone += y[t];                         // follows: it is read while it is being summed
+  gone += y[t];                         // recomputed: it is read while it is being summed
 }
 """
 
 from stanflow.derive.recognize.terms.observations import Observations
-from stanflow.derive.recognize.terms.variates import places
+from stanflow.derive.recognize.terms.variates import accesses
 from stanflow.derive.syntax.flow import Definition, guards, indices_of, reads, root
 from stanflow.derive.term import Term
 from stanflow.language.tree import Call, For, Index, Node, Slice, Variable
 from stanflow.language.walk import find, rewrite
 
 
-def held_summaries(seen: Observations) -> set[str]:
-    """Those that no order of drawing could wait for, and the numbers made of them alone."""
-    summaries, flow = seen.known.summaries & seen.tainted, seen.flow
+def held_summaries(model: Observations) -> set[str]:
+    """The summaries that are needed before their inputs are drawn, and what only they determine."""
+    summaries, flow = model.known.summaries & model.from_outcomes, model.flow
     if not summaries:
         return set()
-    priors = (term for term in find(Term, seen.flat.body) if not term.is_likelihood)
-    held = (summaries & flow.sources(*priors)).union(*(_circular(seen, y) for y in seen.outcomes))
+    priors = (term for term in find(Term, model.flat.body) if not term.is_likelihood)
+    held = summaries & flow.sources(*priors)
+    held.update(*(_self_summaries(model, y) for y in model.outcomes))
     for name in (name for name in flow.definitions if name in summaries):
-        inputs = reads(flow.assigned_to(name)) & seen.tainted
+        inputs = reads(flow.assigned_to(name)) & model.from_outcomes
         if inputs & held and inputs <= held | {name}:
             held.add(name)
     return held
 
 
-def in_transform(seen: Observations, outcome: str) -> set[str]:
+def in_transform(model: Observations, outcome: str) -> set[str]:
     """The summaries of an outcome by which it is standardised."""
-    transform = seen.transform_of(outcome)
-    return seen.flow.sources(transform) & _circular(seen, outcome) if transform else set()
+    transform = model.transform_of(outcome)
+    return model.flow.sources(transform) & _self_summaries(model, outcome) if transform else set()
 
 
-def plugged_in(seen: Observations, outcome: str) -> set[str]:
-    """The summaries of an outcome that stand in its own distribution, as estimates would."""
-    return _circular(seen, outcome) - in_transform(seen, outcome)
+def plugged_in(model: Observations, outcome: str) -> set[str]:
+    """The summaries of an outcome that its own distribution uses as plug-in estimates."""
+    return _self_summaries(model, outcome) - in_transform(model, outcome)
 
 
-def _circular(seen: Observations, outcome: str) -> set[str]:
+def _self_summaries(model: Observations, outcome: str) -> set[str]:
     """The summaries of all an outcome's values that its own terms read."""
-    summaries, flow = seen.known.summaries & seen.tainted, seen.flow
-    own = (
+    summaries, flow = model.known.summaries & model.from_outcomes, model.flow
+    inputs = (
         (term, *guards(path))
-        for term, path in (seen.terms if summaries else ())
-        if not ((term.owner and root(term.owner) != outcome) or seen.is_jacobian(term))
+        for term, path in (model.terms if summaries else ())
+        if not ((term.owner and root(term.owner) != outcome) or model.is_jacobian(term))
     )
-    read = flow.sources(*(node for nodes in own for node in nodes), stop=seen.outcomes)
+    read = flow.sources(*(node for nodes in inputs for node in nodes), stop=model.outcomes)
     return {
         name
         for name in summaries & read
-        if any(_pools(seen, definition, outcome) for definition in flow.definitions[name])
+        if any(_reads_all_rows(model, definition, outcome) for definition in flow.definitions[name])
     }
 
 
-def _pools(seen: Observations, definition: Definition, outcome: str) -> bool:
-    """Whether a value reads a whole variable that is made from the outcome, and is as long."""
-    scope = seen.scope
+def _reads_all_rows(model: Observations, definition: Definition, outcome: str) -> bool:
+    """Whether a definition reads all rows of the outcome, or of a variable computed from it."""
+    scope = model.scope
     sizes = scope.shape_of(outcome)[:1]
     turns = {
         Variable(s.variable) for s in definition.path if isinstance(s, For) and (s.upper,) == sizes
     }
-    for place in places(rewrite(definition.value, _as_slice)):
+    for place in accesses(rewrite(definition.value, _as_slice)):
         name = str(root(place))
-        if outcome in seen.flow.sources(Variable(name)) and scope.rank_of(name):
+        if outcome in model.flow.sources(Variable(name)) and scope.rank_of(name):
             is_whole = place == Variable(name) or set(indices_of(place)) & turns
             if is_whole and scope.shape_of(name)[:1] == sizes:
                 return True

@@ -1,4 +1,4 @@
-"""Statements about parameters that may be a likelihood in disguise."""
+"""Finds statements about parameters that look like priors but may be part of the likelihood."""
 
 from collections import Counter
 
@@ -12,42 +12,46 @@ from stanflow.language.tree import Declaration, Expr, Variable
 from stanflow.language.walk import find
 
 
-def imputed(seen: Observations) -> Declaration | None:
+def imputed(model: Observations) -> Declaration | None:
     """A parameter that may stand for censored data.
 
     Its density depends on other parameters and is not renormalised over its range, so it integrates
     to the probability of that range. That is taken for a likelihood if no other density reads the
     parameter, if the data give its limit, or if observed values share its distribution.
     """
-    known, terms = seen.known, [without_glm(term) for term in find(Term, seen.flat.body)]
-    given = [t for t in terms if t.is_likelihood or (not t.density and known.variates(t))]
-    read = known.parameters(*given, *(a for t in terms if t.density for a in t.density.args))
-    observed = {_distribution(seen, t.density) for t in terms if t.is_likelihood and t.density}
+    dependence, terms = model.known, [without_glm(term) for term in find(Term, model.flat.body)]
+    given = [t for t in terms if t.is_likelihood or (not t.density and dependence.variates(t))]
+    read = dependence.parameters(*given, *(a for t in terms if t.density for a in t.density.args))
+    observed = {_distribution(model, t.density) for t in terms if t.is_likelihood and t.density}
     for term in terms:
         density = term.density
         if term.is_likelihood or term.presumed == Role.PRIOR or term.truncation or not density:
             continue
-        for name in sorted(known.parameters(density.variate) - seen.empty):
-            declaration = seen.scope.declarations[name]
-            sources = known.flow.sources(term, declaration.type).intersection(seen.scope.data)
-            if known.parameters(term) == {name} or not (
-                seen.outcomes or any(map(seen.scope.rank_of, sources))
+        for name in sorted(dependence.parameters(density.variate) - model.empty):
+            declaration = model.scope.declarations[name]
+            sources = dependence.flow.sources(term, declaration.type).intersection(model.scope.data)
+            if dependence.parameters(term) == {name} or not (
+                model.outcomes or any(map(model.scope.rank_of, sources))
             ):
                 continue
             ends = _declared_ends(declaration, density)
-            bent = not all(is_linear(v, known.unknown) for v in known.feeding(density.variate))
-            limits = ends + _transformed_ends(seen, name)
-            like_data = known.data(density.variate) or _distribution(seen, density) in observed
-            if (name not in read and (ends or bent)) or known.data(*limits):
+            bent = not all(
+                is_linear(v, dependence.varying) for v in dependence.feeding(density.variate)
+            )
+            limits = ends + _transformed_ends(model, name)
+            like_data = (
+                dependence.data(density.variate) or _distribution(model, density) in observed
+            )
+            if (name not in read and (ends or bent)) or dependence.data(*limits):
                 return declaration
             if limits and like_data and not bent:
                 return declaration
     return None
 
 
-def _distribution(seen: Observations, density: Density) -> tuple[str, frozenset[str]]:
+def _distribution(model: Observations, density: Density) -> tuple[str, frozenset[str]]:
     """Its family, and the parameters that its arguments read."""
-    return density.family, frozenset(seen.known.parameters(*density.args))
+    return density.family, frozenset(model.known.parameters(*density.args))
 
 
 def _declared_ends(declaration: Declaration, density: Density) -> list[Expr]:
@@ -59,29 +63,29 @@ def _declared_ends(declaration: Declaration, density: Density) -> list[Expr]:
     return [end for end in ends if end]
 
 
-def _transformed_ends(seen: Observations, parameter: str) -> list[Expr]:
+def _transformed_ends(model: Observations, parameter: str) -> list[Expr]:
     """The bounds of the transformed parameters that are linear in this parameter and no other."""
-    known, ends = seen.known, []
-    for name in seen.scope.transformed:
-        if known.parameters(Variable(name)) == {parameter} and all(
-            is_linear(value, known.unknown) for value in known.feeding(Variable(name))
+    dependence, ends = model.known, []
+    for name in model.scope.transformed:
+        if dependence.parameters(Variable(name)) == {parameter} and all(
+            is_linear(value, dependence.varying) for value in dependence.feeding(Variable(name))
         ):
-            ends += [seen.scope.declarations[name].type.lower]
-            ends += [seen.scope.declarations[name].type.upper]
+            ends += [model.scope.declarations[name].type.lower]
+            ends += [model.scope.declarations[name].type.upper]
     return [end for end in ends if end]
 
 
-def measured(seen: Observations) -> Term | None:
+def measured(model: Observations) -> Term | None:
     """A second density of a parameter that is centred on a column, as in `a ~ normal(y, se)`.
 
     It has the value of `y ~ normal(a, se)`, so its form does not show it to be a prior.
     """
-    known = seen.roles.dependence
-    priors = [(t, t.density) for t in find(Term, seen.roles.flat.body) if not t.is_likelihood]
+    dependence = model.roles.dependence
+    priors = [(t, t.density) for t in find(Term, model.roles.flat.body) if not t.is_likelihood]
     times = Counter(density.variate for _, density in priors if density)
     for term, density in priors:
         if not density or times[density.variate] < 2 or term.presumed:
             continue
-        if known.data(*density.args, containers=True) and not known.varies(*density.args):
+        if dependence.data(*density.args, containers=True) and not dependence.varies(*density.args):
             return term
     return None

@@ -20,17 +20,19 @@ def is_bounded(declared: Type) -> bool:
     return finite or declared.name in COMPACT
 
 
-def flat_parameters(seen: Observations) -> tuple[str, ...]:
+def flat_parameters(model: Observations) -> tuple[str, ...]:
     """The parameters that no term of the prior describes."""
-    known = seen.known
-    terms = [t for t, _ in located(seen.flat.body) if isinstance(t, Term) and not t.is_likelihood]
-    described = [[v for v in known.variates(t) if known.varies(v)] or [t.value] for t in terms]
-    reached = known.parameters(*(value for values in described for value in values))
-    return tuple(name for name in seen.scope.parameters if name not in reached | seen.empty)
+    dependence = model.known
+    terms = [t for t, _ in located(model.flat.body) if isinstance(t, Term) and not t.is_likelihood]
+    described = [
+        [v for v in dependence.variates(t) if dependence.varies(v)] or [t.value] for t in terms
+    ]
+    reached = dependence.parameters(*(value for values in described for value in values))
+    return tuple(name for name in model.scope.parameters if name not in reached | model.empty)
 
 
-def require_proper(seen: Observations) -> None:
-    if declaration := imputed(seen):
+def require_proper(model: Observations) -> None:
+    if declaration := imputed(model):
         raise RefusedError(
             declaration.span,
             f"the bounds of '{declaration.name}' suggest censored data. Its statement is then "
@@ -38,14 +40,14 @@ def require_proper(seen: Observations) -> None:
             "integrate it out, with a term such as `target += normal_lccdf(limit | mu, sigma);`. "
             "If it is no datum, follow its statement with `// @prior`",
         )
-    if term := measured(seen):
+    if term := measured(model):
         raise RefusedError(
             term.span,
             "this second density of a parameter reads a column of data, so it may be a likelihood",
             "put the observed variable on the left of `~`, or follow this with `// @prior`",
         )
-    declarations = seen.scope.declarations
-    improper = [n for n in flat_parameters(seen) if not is_bounded(declarations[n].type)]
+    declarations = model.scope.declarations
+    improper = [n for n in flat_parameters(model) if not is_bounded(declarations[n].type)]
     if improper:
         listed = ", ".join(f"'{name}'" for name in improper)
         raise RefusedError(

@@ -1,4 +1,4 @@
-"""All that is known of a program, which is all that the emitters read."""
+"""`Recognized`, which holds all that the emitters need to know of a program."""
 
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
@@ -18,7 +18,11 @@ from stanflow.language.tree import Expr, Slice, Variable
 
 @dataclass(frozen=True)
 class Flag:
-    """`column` holds `event`, or else `censored` where a row gives its tail on one `side`."""
+    """A censoring indicator in the data.
+
+    `column` equals `event` in observed rows, and `censored` in rows that add a tail probability.
+    `side` is 1 for right censoring and -1 for left censoring.
+    """
 
     column: str
     event: int
@@ -28,20 +32,23 @@ class Flag:
 
 @dataclass(frozen=True)
 class Mass:
-    """What is known of the total probability of an outcome's laws.
+    """What is known of the total probability of an outcome's distributions.
 
-    They add up to one over `support`, for the reason in `vouched`. A `refusal` withholds the
-    log-likelihood, and `undrawn` the replicates. The total is `steady` if it is the same at all
-    parameters, so that the laws lack no term that depends on them. `has_tails` means that some
-    rows give the probability of a tail, and a `flag` may say which. A total that no identity
-    reaches is not `is_checked`. `whole` means that it is a sum over whole numbers.
+    - `vouched`: why they are known to sum or integrate to one over `support`.
+    - `refusal`: why the pointwise log-likelihood is withheld.
+    - `undrawn`: why the replicates are withheld.
+    - `fixed_total`: the total does not change with the parameters, so no term that depends on them
+      is missing.
+    - `has_tails`: some rows give a tail probability. The `flag`, if any, says which.
+    - `is_checked`: false if there was no way to compute the total.
+    - `whole`: the total is a sum over integers, not an integral.
     """
 
     vouched: str = ""
     support: Slice = OPEN
     refusal: Refusal | None = None
     undrawn: Refusal | None = None
-    steady: bool = True
+    fixed_total: bool = True
     has_tails: bool = False
     is_checked: bool = True
     whole: bool = False
@@ -49,8 +56,11 @@ class Mass:
 
 
 class Recognized(Observations):
-    """`measure/` fills in the rest: the `masses`, `unplaced` if a constant may belong to the
-    likelihood, and the outcomes that are `restricting` the parameters through a constraint.
+    """A program with its observations grouped into `sites`.
+
+    `measure` fills in three attributes. `masses` has each outcome's total probability. `unplaced`
+    is set if a constant term may belong to the likelihood. `restricting` are the outcomes that
+    limit the parameters through a constraint.
     """
 
     def __init__(self, flat: Flat, outcomes: Sequence[str], empty: Collection[str] = ()) -> None:
@@ -68,21 +78,21 @@ class Recognized(Observations):
 
     @property
     def is_scored(self) -> bool:
-        """Whether each observation has a term of its own, whose law adds up to one."""
+        """Whether each observation has its own term, and that term is a normalised density."""
         return not (self.joint or self.score_refusal)
 
     @property
     def is_understood(self) -> bool:
-        """Whether, besides, each law can be drawn from, and no two outcomes are parts of one."""
+        """Whether it is scored, each distribution can be drawn from, and no outcomes share data."""
         sources = (self.flow.sources(Variable(y)) & {*self.scope.data} for y in self.outcomes)
-        tables = [name for own in sources for name in own if self.scope.rank_of(name)]
+        tables = [name for group in sources for name in group if self.scope.rank_of(name)]
         if len(set(tables)) < len(tables):
             return False
         opaque = (isinstance(s.law, Opaque) for sites in self.sites.of.values() for s in sites)
         return self.is_scored and not (any(opaque) or any(m.undrawn for m in self.masses.values()))
 
     def uncensored(self) -> "Recognized":
-        """The same program with every row an event."""
+        """The same program with its censoring indicators set to say that every row is observed."""
         return self.given({m.flag.column: m.flag.event for m in self.masses.values() if m.flag})
 
     def given(self, codes: Mapping[str, int]) -> "Recognized":
@@ -90,11 +100,11 @@ class Recognized(Observations):
         twin = copy(self)
         twin.masses = dict(self.masses)
         for column, code in codes.items():
-            own, program = self.scope.declarations[column], twin.flat.program
-            repeat = "rep_array" if own.type.dims else f"rep_{plain(own.type).name}"
-            values = expr(f"{repeat}({code}, n)", n=shape(own.type)[0])
+            declared, program = self.scope.declarations[column], twin.flat.program
+            repeat = "rep_array" if declared.type.dims else f"rep_{plain(declared.type).name}"
+            values = expr(f"{repeat}({code}, n)", n=shape(declared.type)[0])
             program = replace(program, data=tuple(d for d in program.data if d.name != column))
-            setup = (replace(own, type=plain(own.type), value=values), *twin.flat.setup)
+            setup = (replace(declared, type=plain(declared.type), value=values), *twin.flat.setup)
             twin.flat = replace(twin.flat, program=program, setup=setup)
         return twin
 

@@ -97,10 +97,10 @@ def reals(name: str, shape: Iterable[Expr] = (), *, zero: bool = False) -> Decla
 
 
 def tally(name: str, shape: Iterable[Expr] = (), start: Expr = ZERO) -> Declaration:
-    """Reals that will depend on the data alone.
+    """An array of reals whose values will depend on the data alone.
 
-    stanli works such an array out beforehand, in a time that is quadratic in its length, unless it
-    starts from a value that it cannot foresee.
+    stanli would precompute such an array, in time quadratic in its length. Multiplying the starting
+    value by a random number prevents that.
     """
     return filled(name, tuple(shape), expr("start * uniform_rng(0, 1)", start=start))
 

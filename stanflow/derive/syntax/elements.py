@@ -60,7 +60,7 @@ def _operands(scope: Scope, value: Expr) -> tuple[Expr, ...]:
 
 
 def element(scope: Scope, value: Expr, i: Expr, hoist: Hoist = _keep) -> Expr:
-    """`value[i]`, or a scalar itself. `hoist` names the parts that are costly to repeat."""
+    """`value[i]`, or `value` if it is a scalar. `hoist` gives a costly part its own variable."""
     if not scope.rank(value):
         return hoist(value) if any(find(Call, value)) else value
     value = _as_operators(value)

@@ -1,4 +1,4 @@
-"""A program as plain statements and terms, every variable named once."""
+"""A program as plain statements and terms, in which every variable has a unique name."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace

@@ -77,7 +77,7 @@ def header(statement: Statement) -> list[Expr]:
 
 
 def guards(path: Path) -> list[Expr]:
-    """All that decides whether, and how often, a statement at `path` runs."""
+    """The conditions and loop bounds that decide whether a statement at `path` runs."""
     deciding = [value for statement in path for value in header(statement)]
     return deciding + [value for loop in loops(path) for value in _exits(loop)]
 
@@ -139,11 +139,11 @@ def calls_rng(nodes: Nodes) -> bool:
 
 def reads(values: Iterable[Node], *, by_value: bool = False) -> set[str]:
     """The variables whose contents matter; `by_value` also leaves out those that only index."""
-    found, stack = set(), list(values)
+    read, stack = set(), list(values)
     while stack:
         match node := stack.pop():
             case Variable(name):
-                found.add(name)
+                read.add(name)
             case Call(name, _) if name in SIZE_FUNCTIONS:
                 pass
             case Call(name, (first, *_)) if by_value and name in _RESHAPING:
@@ -152,7 +152,7 @@ def reads(values: Iterable[Node], *, by_value: bool = False) -> set[str]:
                 stack.append(base)
             case _:
                 stack += children(node)
-    return found
+    return read
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,10 @@ class Definition:
 
 
 class Flow:
-    """Dependence between whole variables. Versions have given most of them one definition."""
+    """The dependence between variables, each taken as a whole.
+
+    After `normalize.versions`, most variables have a single definition.
+    """
 
     def __init__(self, body: Body) -> None:
         self.body = body
@@ -218,14 +221,14 @@ class Flow:
         return _reached(set(start), edges, ())
 
 
-def _reached(found: set[str], edges: dict[str, set[str]], stop: Collection[str]) -> set[str]:
-    stack = list(found)
+def _reached(reached: set[str], edges: dict[str, set[str]], stop: Collection[str]) -> set[str]:
+    stack = list(reached)
     while stack:
         if (name := stack.pop()) not in stop:
-            new = edges.get(name, set()) - found
-            found |= new
+            new = edges.get(name, set()) - reached
+            reached |= new
             stack += new
-    return found
+    return reached
 
 
 def is_check(statement: Statement) -> bool:
@@ -240,7 +243,7 @@ def prune(
     *,
     given: Collection[str] = (),
 ) -> Body:
-    """Only the statements that `keep` picks, and those that they or `wanted` variables need.
+    """Keep the statements that `keep` picks, and all that they or the `wanted` variables need.
 
     The variables in `given` already have their values.
     """
@@ -248,16 +251,16 @@ def prune(
     needs: dict[str, set[str]] = defaultdict(set)
     start, around = set(wanted), list[str]()
     for k, (statement, path) in enumerate(located(body)):
-        own, around = str(k), around[: len(path)]
-        needs[own] = {*around[-1:], *written(statement)}
-        needs[own] |= names(header(statement) if bodies(statement) else statement)
+        key, around = str(k), around[: len(path)]
+        needs[key] = {*around[-1:], *written(statement)}
+        needs[key] |= names(header(statement) if bodies(statement) else statement)
         for name in written(statement):
-            needs[name].add(own)
+            needs[name].add(key)
         if isinstance(statement, Jump):
-            needs[around[max(j for j, s in enumerate(path) if loops((s,)))]].add(own)
+            needs[around[max(j for j, s in enumerate(path) if loops((s,)))]].add(key)
         if not bodies(statement) and keep(statement):
-            start.add(own)
-        around.append(own)
+            start.add(key)
+        around.append(key)
     needed, numbers = _reached(start, needs, given), map(str, count())
 
     def kept(statements: Body) -> Body:

@@ -5,8 +5,9 @@
       z[n] = centred / c;                   z[k] means (y[k] - m) / c
     }
 
-A variable has a meaning if one assignment gives each element its value, and nothing that it reads
-is written again while the variable can be read. All others are opaque.
+The substituted definition is called the variable's *meaning*. It has one if a single assignment
+gives each element its value, and nothing that the assignment reads changes while the variable is
+in use. Other variables are left as they are.
 """
 
 from collections.abc import Container
@@ -34,13 +35,15 @@ _MOST_NODES = 2000
 
 
 class Meanings:
+    """Substitutes the definitions of variables into expressions."""
+
     def __init__(self, scope: Scope, flow: Flow) -> None:
         self.scope, self.flow = scope, flow
         statements = [statement for statement, _ in located(flow.body)]
         self._order = {id(statement): k for k, statement in enumerate(statements)}
         self._last_read: dict[str, int] = {}
         for body in (flow.body, *(body for statement in statements for body in bodies(statement))):
-            # What is handed on to the next turn of a loop is written after every read in this one.
+            # The assignments that end a loop body are for the next iteration, and follow all reads.
             reading = dropwhile(lambda s: isinstance(s, Assignment), reversed(body))
             last = [s for s, _ in located(tuple(islice(reading, 1)))][-1:]
             end = len(statements) if body is flow.body or not last else self._order[id(last[0])]
@@ -81,7 +84,7 @@ class Meanings:
         return self._known[name]
 
     def _find(self, name: str) -> Definition | None:
-        """A variable's one definition, without the variables that are local to its loops."""
+        """A variable's only definition, with the local variables of its loops substituted."""
         flow, definitions = self.flow, self.flow.definitions.get(name, [])
         if len(definitions) != 1 or definitions[0].op != "=" or name not in flow.declared_at:
             return None

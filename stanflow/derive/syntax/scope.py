@@ -195,7 +195,7 @@ class Scope:
         return not isinstance(index, Slice) and self.rank(index) == 0
 
     def kind(self, value: Expr) -> Kind:
-        """The type of an expression. A variable with no declaration counts a loop."""
+        """The type of an expression. A variable with no declaration is a loop counter."""
         if not isinstance(value, Binary):
             return self._kind(value)
         if id(value) not in self._kinds:

@@ -24,7 +24,9 @@ class Choices(random.Random):
 
 
 class Draft:
-    """`model` and `rng` choose the model, which `SPELLINGS` seeds in a row share; `style` spells it.
+    """`model` and `rng` choose the model, and `style` chooses how it is spelled.
+
+    `SPELLINGS` seeds in a row share one model.
 
     Terms are Stan text for row `n`, with `.*` and `./` wherever a vector may need them.
     """

@@ -45,7 +45,8 @@ FAMILIES = {
         stats.laplace, "", ("-abs({y} - {0}) ./ {1}; -log({1}); -log(2)",)),
     "lognormal": Family(
         lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu)), "lower=0",
-        (f"-0.5 * square((log({{y}}) - {{0}}) ./ {{1}}); -log({{y}}); -log({{1}}); {ROOT_TWO_PI[0]}",)),
+        (f"-0.5 * square((log({{y}}) - {{0}}) ./ {{1}}); -log({{y}}); -log({{1}}); "
+         f"{ROOT_TWO_PI[0]}",)),
     "exponential": Family(
         lambda rate: stats.expon(scale=1 / rate), "lower=0",
         ("-{0} .* {y}; log({0})",), ("-{0} .* {y}",), ("log1m_exp(-{0} .* {y})",)),

@@ -249,7 +249,8 @@ def mixture(draft):
         f"log_sum_exp({total([first, one])}, {total([second, two])})",
         f"log({weight} * exp({one}) + {other} * exp({two}))",
         f"real lp1 = {one};\nreal lp2 = {two};\nlog_mix({weight}, lp1, lp2)",
-        f"vector[2] lps;\nlps[1] = {total([first, one])};\nlps[2] = {total([second, two])};\nlog_sum_exp(lps)",
+        f"vector[2] lps;\nlps[1] = {total([first, one])};\n"
+        f"lps[2] = {total([second, two])};\nlog_sum_exp(lps)",
     ]
     if weight == "w[1]":
         steps = loop([f"lps[k] += {kth};"], "k in 1:2")
@@ -326,8 +327,10 @@ def hurdle(draft):
 # What a transform is written as, the bounds of y, the log Jacobian, and those of `Transformed`.
 TRANSFORMS = {
     "log": ("log({})", "lower=0", "-log(y[n])", np.log, np.exp, lambda y: 1 / y),
-    "log10": ("log10({})", "lower=0", "-log(y[n] * log(10))", np.log10, lambda z: 10**z, lambda y: 1 / (y * np.log(10))),
-    "logit": ("logit({})", "lower=0, upper=1", "-log(y[n]) - log1m(y[n])", special.logit, special.expit, lambda y: 1 / (y * (1 - y))),
+    "log10": ("log10({})", "lower=0", "-log(y[n] * log(10))",
+              np.log10, lambda z: 10**z, lambda y: 1 / (y * np.log(10))),
+    "logit": ("logit({})", "lower=0, upper=1", "-log(y[n]) - log1m(y[n])",
+              special.logit, special.expit, lambda y: 1 / (y * (1 - y))),
     "scaled": ("{} / 100", "", "-log(100)", lambda y: y / 100, lambda z: z * 100, lambda y: 0.01),
 }  # fmt: skip
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stanflow.derive.distributions import FAMILIES, Density, density_of
 from stanflow.derive.emit.assemble import computing
-from stanflow.derive.emit.densities.log_densities import twin, units
+from stanflow.derive.emit.densities.log_densities import output_at, units
 from stanflow.derive.normalize.scalarise import without_glm
 from stanflow.derive.recognize.codes import readings
 from stanflow.derive.recognize.recognized import Recognized
@@ -36,8 +36,8 @@ type Tests = tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
-class _Place:
-    """A density on its way into `term`: it counts where `statement` runs and `tests` hold.
+class _Occurrence:
+    """A density that enters `term` whenever `statement` runs and all `tests` hold.
 
     `density` is None for a term that is written by hand.
     """
@@ -48,19 +48,19 @@ class _Place:
     density: Density | None
 
 
-def terms_of(seen: Observations, outcome: str) -> list[Term]:
+def terms_of(model: Observations, outcome: str) -> list[Term]:
     """An outcome's own terms, or else those that read it."""
-    terms = [term for term, _ in seen.terms if not term.completes]
-    own = [term for term in terms if term.outcome == outcome]
-    return own or [term for term in terms if outcome in seen.flow.sources(term)] or terms[:1]
+    terms = [term for term, _ in model.terms if not term.completes]
+    owned = [term for term in terms if term.outcome == outcome]
+    return owned or [term for term in terms if outcome in model.flow.sources(term)] or terms[:1]
 
 
-def predictors(seen: Recognized, outcome: str, terms: list[Term]) -> tuple[str, ...]:
-    """The containers of data that `terms` read, but for the outcome's own and its flag."""
-    read = seen.flow.sources(*terms, stop=seen.known.summaries)
-    flag = seen.masses[outcome].flag
-    read -= seen.flow.sources(Variable(outcome)) | {flag and flag.column}
-    return tuple(n for n in seen.scope.data if n in read and seen.scope.rank_of(n))
+def predictors(model: Recognized, outcome: str, terms: list[Term]) -> tuple[str, ...]:
+    """The containers of data that `terms` read, other than the outcome and its censoring flag."""
+    read = model.flow.sources(*terms, stop=model.known.summaries)
+    flag = model.masses[outcome].flag
+    read -= model.flow.sources(Variable(outcome)) | {flag and flag.column}
+    return tuple(n for n in model.scope.data if n in read and model.scope.rank_of(n))
 
 
 def written(variate: Expr) -> str:
@@ -72,83 +72,86 @@ def written(variate: Expr) -> str:
     return to_stan(rewrite(variate, rule))
 
 
-def clauses(seen: Recognized, outcome: str) -> Iterator[Clause]:
-    for place in _places(seen, outcome):
-        read, density = predictors(seen, outcome, [place.term]), place.density
-        used, ordered = _readings(seen, outcome, place.term), _ordered(seen, place.term)
+def clauses(model: Recognized, outcome: str) -> Iterator[Clause]:
+    for occurrence in _occurrences(model, outcome):
+        read, density = predictors(model, outcome, [occurrence.term]), occurrence.density
+        used, ordered = _readings(model, outcome, occurrence.term), _ordered(model, occurrence.term)
         if density is None:
-            yield Clause(place.term.span, read, readings=used, ordered=ordered)
+            yield Clause(occurrence.term.span, read, readings=used, ordered=ordered)
             continue
-        transform, variate = seen.transform(density.variate), None
-        if transform and transform.inverse != DRAW and not seen.known.varies(density.variate):
-            variate = written(seen.references.meaning(density.variate))
-        built_on, bare = _built_on(seen, density), seen.is_bare(density.variate)
-        span, of_outcome = place.term.span, bare or density.kind != "density"
+        transform, variate = model.transform(density.variate), None
+        if transform and transform.inverse != DRAW and not model.known.varies(density.variate):
+            variate = written(model.references.meaning(density.variate))
+        built_on, bare = _built_on(model, density), model.is_bare(density.variate)
+        span, of_outcome = occurrence.term.span, bare or density.kind != "density"
         yield Clause(span, read, density.family, built_on, of_outcome, variate, used, ordered)
 
 
-def _readings(seen: Observations, outcome: str, term: Term) -> frozenset[Reading]:
+def _readings(model: Observations, outcome: str, term: Term) -> frozenset[Reading]:
     def is_outcome(node: Node) -> bool:
         return isinstance(node, Index | Variable) and root(node) == outcome
 
-    values = seen.known.feeding(term.value)
-    return frozenset(r for value in values for r in readings(seen.scope, value, is_outcome))
+    values = model.known.feeding(term.value)
+    return frozenset(r for value in values for r in readings(model.scope, value, is_outcome))
 
 
-def _ordered(seen: Observations, term: Term) -> tuple[str, ...]:
-    read, scope = seen.flow.sources(term), seen.scope
+def _ordered(model: Observations, term: Term) -> tuple[str, ...]:
+    read, scope = model.flow.sources(term), model.scope
     return tuple(n for n in scope.parameters if n in read and "ordered" in scope.type_of(n).name)
 
 
-def in_force(seen: Observations, prefix: str) -> str:
-    """Marks the clauses that the data reach. One that parameters may switch on always counts."""
+def in_force(model: Observations, prefix: str) -> str:
+    """A program that marks the clauses that the data reach.
+
+    A clause whose condition depends on parameters is always marked.
+    """
     outputs: list[Declaration] = []
     always: list[Statement] = []
     marks: dict[int, Body] = {}
-    paths = {id(statement): path for statement, path in located(seen.flat.body)}
-    for y in seen.outcomes:
-        places = _places(seen, y)
-        outputs.append(tally(f"{prefix}{y}_in_force", [literal(len(places))]))
-        outputs.append(tally(f"{prefix}{y}_most", units(seen, y), UNKNOWN))
-        for k, place in enumerate(places, 1):
+    paths = {id(statement): path for statement, path in located(model.flat.body)}
+    for y in model.outcomes:
+        occurrences = _occurrences(model, y)
+        outputs.append(tally(f"{prefix}{y}_in_force", [literal(len(occurrences))]))
+        outputs.append(tally(f"{prefix}{y}_most", units(model, y), UNKNOWN))
+        for k, occurrence in enumerate(occurrences, 1):
             body: Body = (Assignment(at(f"{prefix}{y}_in_force", [literal(k)]), "=", ONE),)
-            if seen.known.varies(*guards(paths[id(place.statement)])):
+            if model.known.varies(*guards(paths[id(occurrence.statement)])):
                 always += body
-            body += _most(seen, place, prefix)
-            for test in reversed(place.tests):
-                body = body if seen.known.varies(test) else (If(test, body),)
-            marks[id(place.statement)] = marks.get(id(place.statement), ()) + body
+            body += _record_maximum(model, occurrence, prefix)
+            for test in reversed(occurrence.tests):
+                body = body if model.known.varies(test) else (If(test, body),)
+            marks[id(occurrence.statement)] = marks.get(id(occurrence.statement), ()) + body
 
     def marked(statement: Statement) -> Body:
-        own = () if isinstance(statement, Term) else (statement,)
-        inner = (map_bodies(s, lambda body: expand(body, Statement, marked)) for s in own)
+        kept = () if isinstance(statement, Term) else (statement,)
+        inner = (map_bodies(s, lambda body: expand(body, Statement, marked)) for s in kept)
         return *marks.get(id(statement), ()), *inner
 
-    body = (*always, *expand(seen.flat.body, Statement, marked))
+    body = (*always, *expand(model.flat.body, Statement, marked))
     purpose = "which densities these data reach, and each observation's trials or categories"
-    return computing(seen.flat, purpose, outputs, body)
+    return computing(model.flat, purpose, outputs, body)
 
 
-def _places(seen: Observations, outcome: str) -> list[_Place]:
+def _occurrences(model: Observations, outcome: str) -> list[_Occurrence]:
     holders = {
         id(statement.value): statement
-        for statement, _ in located(seen.flat.body)
+        for statement, _ in located(model.flat.body)
         if isinstance(statement, Assignment | Declaration)
     }
-    places = []
-    terms = terms_of(seen, outcome)
-    for term in [term for term in terms if not seen.is_constant(term)] or terms:
-        own, *fed = seen.known.feeding(without_glm(term).value)
+    result = []
+    terms = terms_of(model, outcome)
+    for term in [term for term in terms if not model.is_constant(term)] or terms:
+        direct, *fed = model.known.feeding(without_glm(term).value)
         weighed = (expr("w != 0", w=term.weight),) if term.weight else ()
-        values = [(term, own, weighed), *((holders[id(value)], value, ()) for value in fed)]
-        found = [
-            _Place(term, statement, tests, density)
+        values = [(term, direct, weighed), *((holders[id(value)], value, ()) for value in fed)]
+        occurrences = [
+            _Occurrence(term, statement, tests, density)
             for statement, value, outer in values
             for density, tests in _densities(value, outer)
-            if seen.is_observed(density.variate) or term.tail
+            if model.is_observed(density.variate) or term.tail
         ]
-        places += found or [_Place(term, term, weighed, None)]
-    return places
+        result += occurrences or [_Occurrence(term, term, weighed, None)]
+    return result
 
 
 def _densities(node: Node, tests: Tests) -> Iterator[tuple[Density, Tests]]:
@@ -163,10 +166,10 @@ def _densities(node: Node, tests: Tests) -> Iterator[tuple[Density, Tests]]:
         yield from _densities(child, tests)
 
 
-def _built_on(seen: Observations, density: Density) -> tuple[str, ...]:
+def _built_on(model: Observations, density: Density) -> tuple[str, ...]:
     """Stan's own distributions behind a density: itself, or those that a user's function calls."""
     functions = [
-        f for end in ("lpdf", "lpmf") for f in seen.scope.overloads(f"{density.family}_{end}")
+        f for end in ("lpdf", "lpmf") for f in model.scope.overloads(f"{density.family}_{end}")
     ]
     if not functions:
         return (density.family,) if density.family in FAMILIES else ()
@@ -178,22 +181,22 @@ def _built_on(seen: Observations, density: Density) -> tuple[str, ...]:
     )
 
 
-def _most(seen: Observations, place: _Place, prefix: str) -> Body:
+def _record_maximum(model: Observations, occurrence: _Occurrence, prefix: str) -> Body:
     """Record an observation's number of trials, or of categories."""
-    owner, statement = place.term.owner, place.statement
+    owner, statement = occurrence.term.owner, occurrence.statement
     if isinstance(statement, Term):  # `binomial_lpmf(0 | n, p)` tells the trials too
         densities = [d for d, _ in _densities(without_glm(statement).value, ())]
     else:
-        densities = [place.density] if place.density else []
-        transform = place.density and seen.transform(place.density.variate)
+        densities = [occurrence.density] if occurrence.density else []
+        transform = occurrence.density and model.transform(occurrence.density.variate)
         owner = transform.place if transform else None
     for density in densities:
         family = FAMILIES.get(density.family)
-        if owner and family and family.most and not seen.scope.overloads(family.density):
-            if seen.scope.rank(density.variate) or seen.scope.rank(owner):
+        if owner and family and family.most and not model.scope.overloads(family.density):
+            if model.scope.rank(density.variate) or model.scope.rank(owner):
                 continue
             last = density.args[-1]
-            size = {"size": length(seen.scope, last)} if seen.scope.rank(last) else {}
+            size = {"size": length(model.scope, last)} if model.scope.rank(last) else {}
             most = family.fill(family.most, density.args, **size)
-            return (Assignment(twin(owner, prefix, "most"), "=", most),)
+            return (Assignment(output_at(owner, prefix, "most"), "=", most),)
     return ()

@@ -37,17 +37,17 @@ def each_element(scope: Scope, value: Expr, do: Callable[[list[Expr]], Body]) ->
     return body
 
 
-def amounts(seen: Observations, term: Term, use: Callable[[Expr], Body]) -> Body:
-    """`use` of what a term adds, element by element where it is truncated."""
+def amounts(model: Observations, term: Term, use: Callable[[Expr], Body]) -> Body:
+    """Apply `use` to what a term adds. A truncated term is taken element by element."""
     if not term.truncation:
         return use(term.amount())
-    bounded = not term.is_likelihood or seen.known.varies(term.truncation)
-    return expand(scalarise(seen.scope, term), Term, lambda t: use(t.amount(bounded=bounded)))
+    bounded = not term.is_likelihood or model.known.varies(term.truncation)
+    return expand(scalarise(model.scope, term), Term, lambda t: use(t.amount(bounded=bounded)))
 
 
-def _dropped(seen: Observations) -> set[int]:
-    """The keys of terms that are the Jacobian of all observations at once, which is derived."""
-    return {term.key for term, _ in seen.terms if term.owner is None and seen.is_jacobian(term)}
+def _dropped(model: Observations) -> set[int]:
+    """The keys of the user's Jacobian terms for a whole outcome, which a derived one replaces."""
+    return {term.key for term, _ in model.terms if term.owner is None and model.is_jacobian(term)}
 
 
 def jacobian(flat: Flat) -> str:
@@ -55,17 +55,17 @@ def jacobian(flat: Flat) -> str:
     return assemble(flat, purpose, parameters=flat.program.parameters)
 
 
-def totals(seen: Observations, prefix: str) -> str:
-    flat, count = seen.roles.flat, literal(max(1, len(seen.roles.shares)))
+def totals(model: Observations, prefix: str) -> str:
+    flat, count = model.roles.flat, literal(max(1, len(model.roles.shares)))
     prior, likelihood = f"{prefix}log_prior", f"{prefix}log_lik"
-    dropped = _dropped(seen)
+    dropped = _dropped(model)
 
     def add(term: Term) -> Body:
         share = literal((term.share or 0) + 1)
         target = Variable(likelihood) if term.is_likelihood else at(prior, [share])
         if term.key in dropped:
             return ()
-        return source_line(term), *amounts(seen, term, lambda amount: add_to(target, amount))
+        return source_line(term), *amounts(model, term, lambda amount: add_to(target, amount))
 
     body = prune(expand(flat.body, Term, add), [prior, likelihood], is_check)
     outputs = (reals(prior, [count], zero=True), reals(likelihood, zero=True))
@@ -73,110 +73,111 @@ def totals(seen: Observations, prefix: str) -> str:
     return assemble(flat, purpose, generated_quantities=(*outputs, *block(body)))
 
 
-def units(seen: Observations, outcome: str) -> tuple[Expr, ...]:
+def units(model: Observations, outcome: str) -> tuple[Expr, ...]:
     """The shape of an outcome's log-likelihood."""
-    sizes = seen.scope.shape_of(outcome)
-    return sizes[: len(sizes) - seen.unit_ranks[outcome]]
+    sizes = model.scope.shape_of(outcome)
+    return sizes[: len(sizes) - model.unit_ranks[outcome]]
 
 
-def twin(place: Expr, prefix: str, ending: str) -> Expr:
+def output_at(place: Expr, prefix: str, ending: str) -> Expr:
     """The same element of the output that goes with a variable: `y_rep[n]` for `y[n]`."""
     return at(f"{prefix}{root(place)}_{ending}", indices_of(place))
 
 
-def _require_factored(seen: Recognized) -> None:
+def _require_factored(model: Recognized) -> None:
     """Refuse a likelihood that has no normalised term for each observation."""
-    if refusal := seen.joint or seen.score_refusal:
+    if refusal := model.joint or model.score_refusal:
         raise refusal.error()
 
 
-def pointwise(seen: Recognized, prefix: str) -> str:
-    _require_factored(seen)
+def pointwise(model: Recognized, prefix: str) -> str:
+    _require_factored(model)
 
     def add(term: Term) -> Body:
         if term.owner is None:
             return ()
-        target = twin(term.owner, prefix, "log_lik")
-        if root(term.owner) in seen.conditional:
+        target = output_at(term.owner, prefix, "log_lik")
+        if root(term.owner) in model.conditional:
             if not term.density:
                 why = "a joint density is scored by its conditionals only if it stands alone"
                 raise RefusedError(term.span, why, "define `log_lik` in generated quantities")
             return source_line(term), Assignment(target, "=", conditionals(term.density))
-        return source_line(term), *amounts(seen, term, lambda amount: add_to(target, amount))
+        return source_line(term), *amounts(model, term, lambda amount: add_to(target, amount))
 
     outputs = []
-    for y in seen.outcomes:
-        sizes = seen.scope.shape_of(y) if y in seen.conditional else units(seen, y)
+    for y in model.outcomes:
+        sizes = model.scope.shape_of(y) if y in model.conditional else units(model, y)
         outputs.append(reals(f"{prefix}{y}_log_lik", sizes, zero=True))
     purpose = "the log-likelihood of each observation, with its constants"
-    return computing(seen.flat, purpose, outputs, expand(seen.flat.body, Term, add))
+    return computing(model.flat, purpose, outputs, expand(model.flat.body, Term, add))
 
 
 def _sampled(
-    seen: Observations, flat: Flat, guard: Callable[[Term], Expr | None]
+    model: Observations, flat: Flat, guard: Callable[[Term], Expr | None]
 ) -> dict[str, Body]:
     """Blocks in which each term counts if its `guard` holds. The constraints stay in force."""
-    gathered = Variable(seen.scope.fresh("log_density_so_far"))
+    gathered = Variable(model.scope.fresh("log_density_so_far"))
 
     def adding(use: Callable[[Expr], Body]) -> Callable[[Term], Body]:
         def add(term: Term) -> Body:
             test = guard(term)
             if test == ZERO:
                 return ()
-            body = amounts(seen, term, use)
+            body = amounts(model, term, use)
             return (If(test, body),) if test else body
 
         return add
 
     transformed = expand(flat.transformed, Term, adding(lambda a: add_to(gathered, a)))
     transformed = exposed(flat, transformed)
-    model = expand(flat.model, Term, adding(lambda a: (Increment("target", a),)))
+    model_block = expand(flat.model, Term, adding(lambda a: (Increment("target", a),)))
     if any(find(Term, flat.transformed)):
         transformed = (reals(gathered.name, zero=True), *transformed)
-        model = (Increment("target", gathered), *model)
-    model = prune(model, keep=lambda s: isinstance(s, Increment) or is_check(s))
-    return {"transformed_parameters": transformed, "model": model}
+        model_block = (Increment("target", gathered), *model_block)
+    model_block = prune(model_block, keep=lambda s: isinstance(s, Increment) or is_check(s))
+    return {"transformed_parameters": transformed, "model": model_block}
 
 
-def prior_only(seen: Observations) -> str:
-    flat = seen.roles.flat
-    blocks = _sampled(seen, flat, lambda term: ZERO if term.is_likelihood else None)
+def prior_only(model: Observations) -> str:
+    flat = model.roles.flat
+    blocks = _sampled(model, flat, lambda term: ZERO if term.is_likelihood else None)
     return assemble(flat, "the model without its likelihood", (), **blocks)
 
 
-def prior_of(seen: Observations, parameters: Collection[str]) -> str:
+def prior_of(model: Observations, parameters: Collection[str]) -> str:
     """The prior of some parameters, which must not depend on the others."""
-    flat, known = seen.roles.flat, seen.roles.dependence
-    others = set(seen.scope.parameters) - set(parameters)
+    flat, dependence = model.roles.flat, model.roles.dependence
+    others = set(model.scope.parameters) - set(parameters)
 
     def dropped(term: Term) -> Expr | None:
-        return ZERO if term.is_likelihood or known.parameters(term) & others else None
+        return ZERO if term.is_likelihood or dependence.parameters(term) & others else None
 
-    body = tuple(s for part in _sampled(seen, flat, dropped).values() for s in part)
-    model = prune(as_locals(body), keep=lambda statement: isinstance(statement, Increment))
-    if names(model) & others:
+    body = tuple(s for part in _sampled(model, flat, dropped).values() for s in part)
+    model_block = prune(as_locals(body), keep=lambda statement: isinstance(statement, Increment))
+    if names(model_block) & others:
         raise RefusedError(flat.program.parameters[0].span, "the prior does not split", "")
     declared = unshifted(d for d in flat.program.parameters if d.name in parameters)
-    return assemble(flat, "the part of the prior that is sampled", parameters=declared, model=model)
+    purpose = "the part of the prior that is sampled"
+    return assemble(flat, purpose, parameters=declared, model=model_block)
 
 
-def masked(seen: Recognized, prefix: str) -> str:
-    _require_factored(seen)
-    flat = seen.flat
+def masked(model: Recognized, prefix: str) -> str:
+    _require_factored(model)
+    flat = model.flat
 
     def kept(term: Term) -> Expr | None:
-        return twin(term.owner, prefix, "keep") if term.owner else None
+        return output_at(term.owner, prefix, "keep") if term.owner else None
 
     masks = []
-    for y in seen.outcomes:
+    for y in model.outcomes:
         cannot = f"cannot leave out observations of '{y}', which"
-        if y in seen.conditional:
+        if y in model.conditional:
             remedy = "use LOO, which scores each by its conditional"
-            raise RefusedError(seen.sites.of[y][0].span, f"{cannot} has one joint density", remedy)
-        if y not in seen.scope.data:
-            span = seen.scope.declarations[y].span
+            raise RefusedError(model.sites.of[y][0].span, f"{cannot} has one joint density", remedy)
+        if y not in model.scope.data:
+            span = model.scope.declarations[y].span
             raise RefusedError(span, f"{cannot} is computed from the data", "pass it in as data")
-        masks.append(Declaration(Type("int", dims=units(seen, y)), f"{prefix}{y}_keep"))
-    blocks = _sampled(seen, flat, kept) | {"parameters": flat.program.parameters}
+        masks.append(Declaration(Type("int", dims=units(model, y)), f"{prefix}{y}_keep"))
+    blocks = _sampled(model, flat, kept) | {"parameters": flat.program.parameters}
     blocks["data"] = (*flat.program.data, *masks)
     return assemble(flat, "the model with some observations left out", (), **blocks)

@@ -2,9 +2,9 @@
 
 Each parameter is drawn from its own statement, within its declared bounds. `log_weight` is the
 log of the prior's density over the density drawn from: the mass that bounds leave, the size of
-a flat range, and any other term. A state that reads its own elements is also weighed by its density
-over the one that it was drawn from, so a value read too early cannot bias it. The caller accepts
-draws in proportion to that weight.
+a flat range, and any other term. For a state that depends on its own earlier elements, the weight
+includes its final density over the one that it was drawn from, so a stale value cannot bias it. The
+caller accepts draws in proportion to the weight.
 
     theta ~ normal(0, tau);                 tau = exponential_rng(1);
     tau ~ exponential(1);                   for (n in 1:J) theta[n] = normal_rng(0, tau);
@@ -15,7 +15,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from stanflow.derive.emit.assemble import assemble, block, computing, exposed, unshifted
-from stanflow.derive.emit.densities.log_densities import amounts, each_element, twin
+from stanflow.derive.emit.densities.log_densities import amounts, each_element, output_at
 from stanflow.derive.emit.priors.parameters import ParameterDraws, not_forward
 from stanflow.derive.emit.priors.proposals import components, with_walks
 from stanflow.derive.emit.priors.refresh import refreshed
@@ -41,7 +41,7 @@ from stanflow.language.tree import Declaration, Expr, Variable
 from stanflow.language.walk import find, names
 
 _FREE = {"real", "vector", "row_vector", "matrix", "ordered", "positive_ordered"}
-_OWN_FAMILIES = {
+_FAMILIES_BY_TYPE = {
     "simplex": {"dirichlet"},
     "corr_matrix": {"lkj_corr"},
     "cholesky_factor_corr": {"lkj_corr_cholesky"},
@@ -55,34 +55,31 @@ MEASURED = _FREE | {"simplex"}
 
 def _inputs(term: Term) -> list[Expr]:
     """What a draw that stands for a term reads."""
-    found = [value for weight, density in components(term) for value in (weight, *density.args)]
-    return [*found, *filter(None, [term.truncation])]
+    inputs = [value for weight, density in components(term) for value in (weight, *density.args)]
+    return [*inputs, *filter(None, [term.truncation])]
 
 
 class ForwardPrior:
     """Draws the parameters in `drawn`, or all of them; the others are given."""
 
     def __init__(
-        self, seen: Observations, prefix: str, drawn: Collection[str] | None = None
+        self, model: Observations, prefix: str, drawn: Collection[str] | None = None
     ) -> None:
-        self.seen, self.scope, self.prefix = seen, seen.scope, prefix
+        self.model, self.scope, self.prefix = model, model.scope, prefix
         self.weight = Variable(f"{prefix}log_weight")
-        self.draws = ParameterDraws(seen.scope, self.weight)
+        self.draws = ParameterDraws(model.scope, self.weight)
         self.drawn = [n for n in self.scope.parameters if drawn is None or n in drawn]
-        flat = seen.roles.flat
-        self.transformed, self.model = (
-            expand(body, Term, lambda t: () if t.is_likelihood else scalarise(self.scope, t))
-            for body in (flat.transformed, with_walks(self.scope, flat.model))
-        )
-        self.body = self.transformed + self.model
-        self.known = Dependence(replace(flat, transformed=self.transformed, model=self.model))
+        flat = model.roles.flat
+        flat = replace(flat, model=with_walks(self.scope, flat.model))
+        prior = flat.expand(Term, lambda t: () if t.is_likelihood else scalarise(self.scope, t))
+        self.prior, self.body, self.dependence = prior, prior.body, Dependence(prior)
         self.terms: dict[str, list[tuple[Term, Path]]] = {name: [] for name in self.drawn}
         for term, path in located_terms(self.body):
             if (name := self._draws(term, path)) in self.terms:
                 self.terms[str(name)].append((term, path))
         drawing = [term for terms in self.terms.values() for term, _ in terms]
         self.used = set(map(id, drawing))
-        self.needs = {id(term): self.known.parameters(*_inputs(term)) for term in drawing}
+        self.needs = {id(term): self.dependence.parameters(*_inputs(term)) for term in drawing}
         self.groups = self._groups()
         self.recursive = {
             id(term)
@@ -95,7 +92,7 @@ class ForwardPrior:
     def _draws(self, term: Term, path: Path) -> str | None:
         """The parameter that a term is a density of, if a draw from it can stand for the term."""
         densities = [density for _, density in components(term)]
-        if not densities or term.weight or self.known.varies(*guards(path)):
+        if not densities or term.weight or self.dependence.varies(*guards(path)):
             return None
         # The von Mises density is periodic, so bounds do not cut it.
         if any(d.family == "von_mises" or not self.draws.sampler.family(d) for d in densities):
@@ -110,9 +107,9 @@ class ForwardPrior:
                 return None
         declared = self.scope.type_of(name)
         if declared.name in _FREE:
-            on_simplex = density.family in {f for t in _OWN_FAMILIES.values() for f in t}
+            on_simplex = density.family in {f for t in _FAMILIES_BY_TYPE.values() for f in t}
             return None if on_simplex and self.scope.rank(density.variate) else name
-        return name if density.family in _OWN_FAMILIES.get(declared.name, ()) else None
+        return name if density.family in _FAMILIES_BY_TYPE.get(declared.name, ()) else None
 
     def _shared_arguments(self, name: str) -> tuple[Expr, ...] | None:
         """The arguments of a parameter's one statement, if they are the same for every element."""
@@ -123,9 +120,9 @@ class ForwardPrior:
             return None
         variate, args = term.density.variate, term.density.args
         last = names(indices_of(variate)[-1:])
-        sources = self.known.flow.sources(*args, *filter(None, [term.truncation]))
+        sources = self.dependence.flow.sources(*args, *filter(None, [term.truncation]))
         loop = next(reversed(loops(path)), None)
-        definitions = self.known.flow.definitions
+        definitions = self.dependence.flow.definitions
         inner = {
             n for n in sources for d in definitions.get(n, ()) if any(s is loop for s in d.path)
         }
@@ -155,13 +152,14 @@ class ForwardPrior:
         """The drawn parameters, each after those that it reads, or with those that read it too."""
         needs = {}
         for name, terms in self.terms.items():
-            found = self._limits(name).union(*(self.needs[id(term)] for term, _ in terms))
-            needs[name] = sorted(found & self.terms.keys())
+            read = self._limits(name).union(*(self.needs[id(term)] for term, _ in terms))
+            needs[name] = sorted(read & self.terms.keys())
         group: dict[str, tuple[str, ...]] = {name: (name,) for name in needs}
         while True:
             graph: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
-            for name, own in group.items():
-                graph.setdefault(own, []).extend(group[n] for n in needs[name] if group[n] != own)
+            for name, members in group.items():
+                earlier = (group[n] for n in needs[name] if group[n] != members)
+                graph.setdefault(members, []).extend(earlier)
             try:
                 return list(TopologicalSorter(graph).static_order())
             except CycleError as error:
@@ -171,14 +169,14 @@ class ForwardPrior:
     def _limits(self, name: str) -> set[str]:
         """The parameters in a parameter's bounds."""
         declared = self.scope.type_of(name)
-        return self.known.parameters(*filter(None, (declared.lower, declared.upper)))
+        return self.dependence.parameters(*filter(None, (declared.lower, declared.upper)))
 
     def order(self) -> list[str]:
         return [name for group in self.groups for name in group]
 
     def _group(self, group: tuple[str, ...], slicer: Slicer) -> Body:
-        """Elements that read no others are drawn first, wherever their statements stand."""
-        declarations = [self.scope.declarations[n] for n in group if n not in self.seen.empty]
+        """Draw a group of parameters. The elements that read no others in it are drawn first."""
+        declarations = [self.scope.declarations[n] for n in group if n not in self.model.empty]
         if len(group) > 1 and any(
             not self.terms[d.name] or not self._limits(d.name).isdisjoint(group)
             for d in declarations
@@ -191,26 +189,26 @@ class ForwardPrior:
         result = *shared, *block(expand(body, Term, self.draws.draw))
         if states := [site for site in sites if id(site[0]) in self.recursive]:
             shared, body = slicer.needed(states, group)
-            stale = all_written(body) & self.known.flow.dependants(group)
+            stale = all_written(body) & self.dependence.flow.dependants(group)
             body = expand(refreshed(self.scope, body, stale), Term, self.draws.draw_state)
             result = *result, *shared, *block(body)
         return *result, *(s for declaration in declarations for s in self._finish(declaration))
 
     def entangled(self) -> set[str]:
-        """The parameters of the terms that no draw stands for, and all that those depend on."""
+        """The parameters of the terms that cannot be drawn forward, and all that they depend on."""
         others = [term for term in find(Term, self.body) if id(term) not in self.used]
-        found = self.known.parameters(*others)
-        waiting = list(found)
+        entangled = self.dependence.parameters(*others)
+        waiting = list(entangled)
         while waiting:
             name = waiting.pop()
             terms = (term for term, _ in self.terms[name])
-            more = self.known.parameters(*terms, self.scope.type_of(name)) - found
-            found |= more
+            more = self.dependence.parameters(*terms, self.scope.type_of(name)) - entangled
+            entangled |= more
             waiting += more
-        return found
+        return entangled
 
     def program(self, *, transformed_too: bool = True) -> str:
-        flat = self.seen.flat
+        flat = self.model.flat
         slicer = Slicer(self.body)
         draws = block(tuple(s for group in self.groups for s in self._group(group, slicer)))
         given = [d for d in flat.program.parameters if d.name not in self.drawn]
@@ -218,16 +216,16 @@ class ForwardPrior:
         def weigh(term: Term) -> Body:
             if id(term) in self.used and id(term) not in self.recursive:
                 return ()
-            if given and self.known.parameters(term).isdisjoint(self.terms):
+            if given and self.dependence.parameters(term).isdisjoint(self.terms):
                 return ()
-            return amounts(self.seen, term, lambda amount: add_to(self.weight, amount))
+            return amounts(self.model, term, lambda amount: add_to(self.weight, amount))
 
-        transformed = expand(self.transformed, Term, weigh)
-        model = prune(expand(self.model, Term, weigh), [self.weight.name], is_check)
+        transformed = expand(self.prior.transformed, Term, weigh)
+        model_block = prune(expand(self.prior.model, Term, weigh), [self.weight.name], is_check)
         declared = unshifted(d for d in flat.program.parameters if d.name in self.drawn)
-        rest: Body = (*exposed(flat, transformed), *block(model))
+        rest: Body = (*exposed(flat, transformed), *block(model_block))
         if not transformed_too:
-            rest = block(prune((*transformed, *model), [self.weight.name]))
+            rest = block(prune((*transformed, *model_block), [self.weight.name]))
         return assemble(
             flat,
             "draws from the prior, to be accepted in proportion to exp(log_weight)",
@@ -237,13 +235,13 @@ class ForwardPrior:
         )
 
     def is_exchangeable(self) -> bool:
-        """Whether each drawn element is free of its fellows, and of all but its own term.
+        """Whether each drawn element is independent of the others and appears in one term only.
 
-        It may depend on another drawn parameter, as a room's effect does on its school's.
+        It may depend on another drawn parameter, as a classroom's effect does on its school's.
         """
         for term in find(Term, self.body):
             is_free = id(term) in self.used and id(term) not in self.recursive
-            if not (is_free or self.known.parameters(term).isdisjoint(self.terms)):
+            if not (is_free or self.dependence.parameters(term).isdisjoint(self.terms)):
                 return False
         kinds = {self.scope.type_of(name).name for name in self.drawn}
         return all(self.terms.values()) and kinds <= {"real", "vector", "row_vector", "matrix"}
@@ -255,11 +253,12 @@ class ForwardPrior:
             if id(term) not in self.used:
                 return ()
             variate = components(term)[0][1].variate
-            return each_element(
-                self.scope,
-                variate,
-                lambda i: add_to(twin(self.draws.place(variate, i), self.prefix, "count"), ONE),
-            )
+
+            def once(indices: list[Expr]) -> Body:
+                element = self.draws.place(variate, indices)
+                return add_to(output_at(element, self.prefix, "count"), ONE)
+
+            return each_element(self.scope, variate, once)
 
         outputs = [
             tally(f"{self.prefix}{name}_count", self.scope.shape_of(name))
@@ -267,4 +266,4 @@ class ForwardPrior:
             if terms
         ]
         purpose = "how many prior statements draw each element"
-        return computing(self.seen.flat, purpose, outputs, expand(self.body, Term, count))
+        return computing(self.model.flat, purpose, outputs, expand(self.body, Term, count))

@@ -1,4 +1,4 @@
-"""Statements that draw the elements of one parameter, and weigh them for what they leave out.
+"""Statements that draw one parameter from its prior, and add the draw's importance weight.
 
 real<lower=0> tau;                      tau = normal_lower_rng(0, 1, 0);
 tau ~ normal(0, 1);                     log_weight += normal_lccdf(0 | 0, 1);
@@ -73,11 +73,12 @@ class ParameterDraws:
     def _within_bounds(self, density: Density, term: Term) -> tuple[Expr, Expr]:
         """A draw of a scalar, and the log of the mass that its declared bounds leave."""
         sampler = self.sampler
-        own = sampler.cut(density, term.truncation)
+        truncation = sampler.cut(density, term.truncation)
         window = sampler.cut(density, intersect(term.truncation, self._bounds(density.variate)))
-        if window == own or not sampler.can_truncate(density, window):
-            return sampler.value(density, own, term.span), ZERO
-        weight = total([sampler.log_mass(density, window), negate(sampler.log_mass(density, own))])
+        if window == truncation or not sampler.can_truncate(density, window):
+            return sampler.value(density, truncation, term.span), ZERO
+        inside, whole = (sampler.log_mass(density, ends) for ends in (window, truncation))
+        weight = total([inside, negate(whole)])
         return sampler.value(density, window, term.span), weight
 
     def _draw_mixture(self, term: Term) -> Body:
@@ -92,7 +93,10 @@ class ParameterDraws:
         return source_line(term), *drawn
 
     def draw_state(self, term: Term) -> Body:
-        """A draw that takes its density off the weight, which gets the final one instead."""
+        """Draw a state and subtract its proposal density from the log weight.
+
+        Its density at the final values is added later.
+        """
         return *self.draw(term), *add_to(self.weight, negate(term.amount()))
 
     def flat(self, declaration: Declaration) -> Body:

@@ -1,4 +1,4 @@
-"""Terms of the prior, read as laws of a bare parameter that it can be drawn from.
+"""Rewrites prior terms as distributions of a parameter itself, so that it can be drawn.
 
 x[t] - x[t - 1] ~ normal(0, s);         x[t] ~ normal(x[t - 1], s);
 target += log_mix(p, a, b);             a with weight log(p), or b with weight log1m(p)
@@ -28,13 +28,13 @@ def components(term: Term) -> list[tuple[Expr, Density]]:
             parts = [_summands(first), _summands(second)]
         case _:
             return []
-    found = []
+    mixed = []
     for part in parts:
         densities = [density for density in map(density_of, part) if density]
         if term.negative or len(densities) != 1 or densities[0].kind != "density":
             return []
-        found.append((total(value for value in part if not density_of(value)), densities[0]))
-    return found if found[0][1].variate == found[1][1].variate else []
+        mixed.append((total(value for value in part if not density_of(value)), densities[0]))
+    return mixed if mixed[0][1].variate == mixed[1][1].variate else []
 
 
 def _summands(value: Expr) -> list[Expr]:
@@ -45,9 +45,9 @@ def _summands(value: Expr) -> list[Expr]:
 
 
 def with_walks(scope: Scope, body: Body) -> Body:
-    """Densities of a series' differences as those of its elements, if its start has its own.
+    """Rewrite a density of a series' differences as a random walk, if its start has a prior.
 
-    A parameter that already has a statement for all of it is left as it is.
+    A parameter that already has a statement for all of its elements is left as it is.
     """
     plain = [t.density.variate for t in find(Term, body) if t.density]
 

@@ -1,4 +1,4 @@
-"""What is computed from a state beforehand is computed again, just before each draw reads it.
+"""Recomputes what depends on earlier states just before the draw that reads it.
 
     for (t in 2:T)                          for (t in 2:T) mu[t] = fmax(x[t - 1], 0);
       mu[t] = fmax(x[t - 1], 0);            for (n in 1:T) {
@@ -6,7 +6,7 @@
       x[n] ~ normal(mu[n], s);                x[n] ~ normal(mu[n], s);
                                             }
 
-This only makes for good proposals. The weight of a draw corrects whatever it still read too early.
+This only improves the proposal. The importance weight corrects for any value that is still stale.
 """
 
 from collections import defaultdict
@@ -15,7 +15,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from stanflow.derive.emit.densities.log_densities import each_element
-from stanflow.derive.recognize.terms.variates import places
+from stanflow.derive.recognize.terms.variates import accesses
 from stanflow.derive.syntax.build import Body, expr
 from stanflow.derive.syntax.elements import length, select
 from stanflow.derive.syntax.flow import (
@@ -54,7 +54,7 @@ _MOST_TURNS = 60
 
 
 def refreshed(scope: Scope, body: Body, stale: set[str]) -> Body:
-    """`body`, whose terms draw a state from which the variables `stale` are computed."""
+    """`body` with the variables in `stale` recomputed from the states that its terms draw."""
     body = expand(body, Declaration, lambda s: _by_element(scope, s, stale))
     body = expand(body, Assignment, lambda s: _by_element(scope, s, stale))
     return _Refresher(scope, body, stale).drawing(body, ())
@@ -134,38 +134,39 @@ class _Refresher:
         return tuple(result)
 
     def _before(self, reader: Statement, site: Path, position: int) -> Body:
-        """The turns, of statements before `position`, that wrote what `reader` reads."""
+        """Repeat the iterations before `position` that wrote what `reader` reads."""
         values = [reader.value] if isinstance(reader, Assignment) else header(reader)
         drawn = [loop for loop in loops(site) if any(find(Term, loop))]
         turns: list[Statement] = []
-        for place in (place for value in values for place in places(value)):
+        for place in (place for value in values for place in accesses(value)):
             writes = self.writes.get(str(root(place)), [])
             shared = {
                 sum(s is t for s, t in zip(loops(path), loops(site), strict=False))
                 for _, path in writes
             }
-            # A variable that the drawing loop itself writes, or carries round, is in step.
-            carried = len(shared) > 1 or (drawn and shared and max(shared) >= len(drawn))
-            if not carried and all(self.position[id(write)] < position for write, _ in writes):
+            # A variable that the drawing loop writes or carries forward is already up to date.
+            is_current = len(shared) > 1 or (drawn and shared and max(shared) >= len(drawn))
+            if not is_current and all(self.position[id(write)] < position for write, _ in writes):
                 turns += (t for write in writes for t in self._turn(*write, place, site))
         return tuple(dict.fromkeys(turns))
 
     def _turn(self, write: Assignment, path: Path, place: Expr, site: Path) -> Iterator[Statement]:
-        """`write` and what it needs of its own loops, at the turn that writes `place`."""
-        own = tuple(s for s in path if not any(s is around for around in site))
-        outer = own[0] if own else write
+        """`write` and what it needs of its own loops, at the iteration that writes `place`."""
+        around = tuple(s for s in path if not any(s is outer for outer in site))
+        outer = around[0] if around else write
         single = takewhile(self.scope.is_single, indices_of(place))
         pairs = list(zip(indices_of(write.target), single, strict=False))
-        counters = counters_of(own)
+        counters = counters_of(around)
         at = {
             id(loop): value
-            for loop in own
+            for loop in around
             for index, read in pairs
             if isinstance(loop, For) and names(index) & counters == {loop.variable}
             if (value := _solved(index, loop.variable, read))
         }
         self.turns_left -= 1
-        unsolved = id(loops(own)[0]) not in at if loops(own) else self.scope.rank(write.target)
+        nested = loops(around)
+        unsolved = id(nested[0]) not in at if nested else self.scope.rank(write.target)
         if unsolved or self.turns_left < 0 or any(find(Jump, outer)):
             return
 
@@ -191,6 +192,6 @@ class _Refresher:
             return tuple(result)
 
         turn = once((outer,), {})
-        for index, read in [] if loops(own) else pairs:
+        for index, read in [] if nested else pairs:
             turn = (If(Binary("==", index, read), turn),)
         yield from turn

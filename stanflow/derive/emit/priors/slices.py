@@ -33,21 +33,21 @@ class Slicer:
     def needed(
         self, sites: Sequence[tuple[Term, Path]], drawn: Collection[str]
     ) -> tuple[Body, Body]:
-        """The statements that later slices can share, and the rest, with only these terms.
+        """The statements that compute these terms: those that later slices can share, and the rest.
 
         All parameters that the terms read, other than `drawn`, must have their values already.
         """
-        own = {id(term) for term, _ in sites}
-        found: dict[int, Body] = {}
+        wanted = {id(term) for term, _ in sites}
+        sliced: dict[int, Body] = {}
         waiting = [self.position[id(path[0] if path else term)] for term, path in sites]
         met = set(self.shared)
         while waiting:
-            if (k := waiting.pop()) not in found:
-                found[k] = expand((self.body[k],), Term, lambda t: (t,) if id(t) in own else ())
-                new = (names(found[k]) | all_written(found[k])) - met
+            if (k := waiting.pop()) not in sliced:
+                sliced[k] = expand((self.body[k],), Term, lambda t: (t,) if id(t) in wanted else ())
+                new = (names(sliced[k]) | all_written(sliced[k])) - met
                 met |= new
                 waiting += (writer for name in new for writer in self.writers.get(name, ()))
-        body = tuple(statement for k in sorted(found) for statement in found[k])
+        body = tuple(statement for k in sorted(sliced) for statement in sliced[k])
         body = prune(body, keep=lambda statement: isinstance(statement, Term), given=self.shared)
         declared: dict[str, Declaration] = {}
         common: list[Statement] = []

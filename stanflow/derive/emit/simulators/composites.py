@@ -16,7 +16,7 @@ from stanflow.derive.emit.simulators.random import Sampler, intersect
 from stanflow.derive.normalize.scalarise import vectorised
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.sites import laws
-from stanflow.derive.recognize.sites.grouping import OWN_GENERATOR
+from stanflow.derive.recognize.sites.grouping import DEFINE_RNG
 from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import OPEN, ZERO, Body, add_to, at, expr, negate, reals, total
 from stanflow.derive.syntax.elements import length
@@ -42,11 +42,11 @@ from stanflow.language.walk import rewrite
 
 
 class Composites:
-    """Without `draws`, only the masses are written."""
+    """Writes the log mass of a composite law, and a draw from it unless `draws` is false."""
 
-    def __init__(self, seen: Recognized, sampler: Sampler, *, draws: bool = True) -> None:
-        self.seen, self.scope, self.sampler, self.draws = seen, seen.scope, sampler, draws
-        self.mixtures = seen.sites.mixtures
+    def __init__(self, model: Recognized, sampler: Sampler, *, draws: bool = True) -> None:
+        self.model, self.scope, self.sampler, self.draws = model, model.scope, sampler, draws
+        self.mixtures = model.sites.mixtures
         readable = filter(self.mixtures.is_readable, sorted(self.mixtures.holders))
         self.twins = {name: self.scope.fresh(f"{name}_draw") for name in readable}
         for name, twin in self.twins.items():
@@ -55,8 +55,9 @@ class Composites:
     def family(self, law: laws.Family, span: Span, window: Slice = OPEN) -> tuple[Expr, Expr]:
         """The log mass that a family has within `window` and the support, and a draw from there."""
         sampler, density = self.sampler, law.density
-        if self.seen.is_bare(density.variate) and (own := self.seen.transform(density.variate)):
-            window = intersect(window, self.seen.support(own.place))
+        transform = self.model.transform(density.variate)
+        if transform and self.model.is_bare(density.variate):
+            window = intersect(window, self.model.support(transform.place))
         else:
             window = OPEN
         inner = sampler.cut(density, intersect(window, law.truncation))
@@ -65,7 +66,7 @@ class Composites:
             density = with_cdf(density)
             if not sampler.can_truncate(density, inner):
                 why = f"'{density.family}' has no distribution function to cut it by"
-                raise RefusedError(span, why, OWN_GENERATOR)
+                raise RefusedError(span, why, DEFINE_RNG)
         draw = sampler.value(density, inner, span) if self.draws else ZERO
         if inner == outer:
             return ZERO, draw
@@ -87,7 +88,7 @@ class Composites:
                 return masses, draws
             case laws.Stored(place):
                 if window != OPEN:
-                    raise RefusedError(span, "a stored density cannot be cut here", OWN_GENERATOR)
+                    raise RefusedError(span, "a stored density cannot be cut here", DEFINE_RNG)
                 twin = at(self.twins[str(root(place))], indices_of(place))
                 return self._listed(place), self._listed(twin)
             case laws.Mixture(components):
@@ -115,7 +116,7 @@ class Composites:
         return *add_to(mass, log_mass), *self._drawing(Assignment(draw, "=", value))
 
     def _drawing(self, statement: Statement) -> Body:
-        """The draws to pick from get a variable: stanli would make them anew at each reading."""
+        """Store the draws that `pick_rng` picks from, or stanli would redraw them at each read."""
         held: list[Statement] = []
 
         def hold(node: Node) -> Node | None:
@@ -125,8 +126,9 @@ class Composites:
             if not calls_rng(draws):
                 return None
             kind = Type("vector", (length(self.scope, masses),))
-            held.append(own := self.scope.add(Declaration(kind, self.scope.fresh("draws"), draws)))
-            return replace(node, args=(masses, Variable(own.name)))
+            declared = self.scope.add(Declaration(kind, self.scope.fresh("draws"), draws))
+            held.append(declared)
+            return replace(node, args=(masses, Variable(declared.name)))
 
         statement = rewrite(statement, hold)
         return *held, statement
@@ -151,9 +153,9 @@ class Composites:
         def rule(inner: Node) -> Node | None:
             density = density_of(inner)
             if density and density.kind == "density":
-                elements = self.seen.references.elements(density.variate)
+                elements = self.model.references.elements(density.variate)
                 repeats = vectorised(self.scope, density) and not self.scope.rank(density.variate)
-                if all(map(self.seen.is_bare, elements)) and not repeats:
+                if all(map(self.model.is_bare, elements)) and not repeats:
                     return expr("0.0")
             return None
 
@@ -166,8 +168,8 @@ class Composites:
             yield replace(statement, name=self.twins[statement.name], value=None)
             if statement.value is None:
                 return
-            own = Variable(statement.name)
-            statement = Assignment(own, "=", statement.value, span=statement.span)
+            target = Variable(statement.name)
+            statement = Assignment(target, "=", statement.value, span=statement.span)
         if not isinstance(statement, Assignment | Declaration):
             yield map_bodies(statement, lambda body: expand(body, Statement, self.split))
         elif isinstance(statement, Declaration) or root(statement.target) not in self.twins:

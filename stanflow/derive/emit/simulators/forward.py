@@ -1,4 +1,4 @@
-"""The program that draws outcomes which feed later ones.
+"""The program that simulates outcomes which depend on earlier outcomes, as in a time series.
 
     transformed data {                      parameters { array[T] real y_start; real y_most; }
       left[1] = M;                          generated quantities {
@@ -13,7 +13,7 @@
                                               }
                                             }
 
-Passing the result in again, with the same seed, settles on a forward simulation.
+Feeding the output back in as `y_start`, with the same seed, converges to a forward simulation.
 """
 
 from collections.abc import Collection, Sequence
@@ -48,23 +48,23 @@ def limit_name(prefix: str, outcomes: Sequence[str]) -> str:
     return f"{prefix}{outcomes[0]}_most"
 
 
-def forward(seen: Recognized, prefix: str) -> str:
-    scope, flat = seen.scope, seen.flat
-    if not seen.feeding:
-        return replicates(seen, prefix)
-    fixed = held_summaries(seen) | seen.structure | set(seen.outcomes)
-    computed = seen.tainted - fixed
+def forward(model: Recognized, prefix: str) -> str:
+    scope, flat = model.scope, model.flat
+    if not model.conditioned_on:
+        return replicates(model, prefix)
+    fixed = held_summaries(model) | model.parameter_sizes | set(model.outcomes)
+    computed = model.from_outcomes - fixed
     given = set(scope.transformed_data) - computed - (_changing(flat.setup) - fixed)
     again = prune(flat.setup, computed, given=given)
     live = {
-        name: scope.fresh(f"{name}_now") for name in (*seen.outcomes, *sorted(all_written(again)))
+        name: scope.fresh(f"{name}_now") for name in (*model.outcomes, *sorted(all_written(again)))
     }
-    writer = Writer(seen, prefix, live=live)
+    writer = Writer(model, prefix, live=live)
     outputs, body = writer.write()
-    limit = reals(limit_name(prefix, seen.outcomes))
+    limit = reals(limit_name(prefix, model.outcomes))
     starts: list[Declaration] = []
     copies: list[Statement] = []
-    for y in seen.outcomes:
+    for y in model.outcomes:
         declared = plain(scope.type_of(y))
         start = reals(f"{prefix}{y}_start", shape(declared))
         starts.append(start)
@@ -77,7 +77,7 @@ def forward(seen: Recognized, prefix: str) -> str:
         zero = Binary("*", ZERO, Variable(limit.name))
         outputs.append(filled(f"{prefix}{y}_order", shape(declared), zero))
     if computed:  # otherwise every draw reads final values, and one pass is enough
-        orders = {f"{prefix}{y}_order" for y in seen.outcomes}
+        orders = {f"{prefix}{y}_order" for y in model.outcomes}
         body = _while_true(Binary("<", writer.steps, Variable(limit.name)), body, orders)
     body = tuple(rewrite(statement, in_step) for statement in body)
     renamed = tuple(rename(statement, live) for statement in (*again, *body))
@@ -90,11 +90,11 @@ def forward(seen: Recognized, prefix: str) -> str:
 
 def _changing(setup: Body) -> set[str]:
     """The variables that are read before they have their last value, as a counter is."""
-    read, found = set[str](), set[str]()
+    read, changing = set[str](), set[str]()
     for statement in setup:
         read |= reads([statement])
-        found |= all_written(statement) & read
-    return found
+        changing |= all_written(statement) & read
+    return changing
 
 
 def _while_true(test: Expr, body: Body, marks: Collection[str]) -> Body:
@@ -127,9 +127,10 @@ def _while_true(test: Expr, body: Body, marks: Collection[str]) -> Body:
 
 
 def in_step(node: Node) -> Node | None:
-    """A Bernoulli draw that uses a random number even at probability 0, as Stan's does not.
+    """Make a Bernoulli draw consume a random number even at probability 0, which Stan's does not.
 
-    Otherwise each such change shifts all later draws, and independent series settle one by one.
+    Otherwise a probability that becomes 0 shifts all later draws, and independent series converge
+    one after another instead of together.
     """
     match node:
         case Call("bernoulli_rng", (chance,)):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from stanflow.derive.normalize.summaries import SUMMARIES
-from stanflow.derive.recognize.terms.variates import places
+from stanflow.derive.recognize.terms.variates import accesses
 from stanflow.derive.result import Outcome, RefusedError
 from stanflow.derive.syntax.flow import Flow, all_written, indices_of, prune, reads, rename, root
 from stanflow.derive.syntax.scope import Scope, plain
@@ -34,7 +34,7 @@ def _freeze(
             return None
         whole = [
             place
-            for place in places(node)
+            for place in accesses(node)
             if root(place) in live
             and scope.rank(place)
             and not any(map(scope.is_single, indices_of(place)[:1]))

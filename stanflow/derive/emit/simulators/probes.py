@@ -1,7 +1,7 @@
-"""Small programs whose outputs say what an outcome's laws, and the loose terms, are worth.
+"""Small programs that evaluate an outcome's distributions and the loose terms, for `measure`.
 
-Those that take `slots` work on chosen observations: one with slot k fills row k of the output,
-and one with slot 0 is passed over. Every name that they add starts with `PROBE`.
+Those that take `slots` work on chosen observations: one with slot k fills row k of the output, and
+one with slot 0 is skipped. Every name that they add starts with `PROBE`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -55,33 +55,33 @@ def program(flat: Flat, purpose: str, outputs: list[Declaration], body: Body, **
     return computing(flat, purpose, outputs, without_terms(body))
 
 
-def _each_site(seen: Recognized, outcome: str, emit: Callable[[Site], Body]) -> Body:
-    return expand(seen.sites.body, Site, lambda s: emit(s) if root(s.owner) == outcome else ())
+def _each_site(model: Recognized, outcome: str, emit: Callable[[Site], Body]) -> Body:
+    return expand(model.sites.body, Site, lambda s: emit(s) if root(s.owner) == outcome else ())
 
 
 def _of(name: str, owner: Expr) -> Expr:
     return at(PROBE + name, indices_of(owner))
 
 
-def _slotted(seen: Recognized, outcome: str) -> Body:
-    slots = Declaration(Type("int", dims=units(seen, outcome)), SLOTS)
+def _slotted(model: Recognized, outcome: str) -> Body:
+    slots = Declaration(Type("int", dims=units(model, outcome)), SLOTS)
     return Declaration(Type("int"), ROWS), Declaration(Type("int"), WIDTH), slots
 
 
-def _share(seen: Recognized, term: Term) -> Expr:
+def _share(model: Recognized, term: Term) -> Expr:
     """What a term adds, less a weight that its whole statement has."""
-    others = (t for t, _ in seen.terms if term.weight and t.span == term.span and not t.completes)
-    shared = term.weight in [weight_of(seen, other) for other in others]
+    others = (t for t, _ in model.terms if term.weight and t.span == term.span and not t.completes)
+    shared = term.weight in [weight_of(model, other) for other in others]
     return (replace(term, weight=None) if shared else term).amount()
 
 
-def survey(seen: Recognized, outcome: str, values: Iterable[Expr]) -> str:
+def survey(model: Recognized, outcome: str, values: Iterable[Expr]) -> str:
     """For each observation, the number of its `site` and what each `term_KEY` adds to it.
 
     `value_K` is the K-th of the constant `values`.
     """
-    scope, sizes, sites = seen.scope, units(seen, outcome), seen.sites.of[outcome]
-    own = seen.terms_of(outcome)
+    scope, sizes, sites = model.scope, units(model, outcome), model.sites.of[outcome]
+    terms = model.terms_of(outcome)
 
     def number(site: Site) -> Body:
         k = next(k for k, other in enumerate(sites, 1) if other is site)
@@ -90,73 +90,73 @@ def survey(seen: Recognized, outcome: str, values: Iterable[Expr]) -> str:
     def add(term: Term) -> Body:
         if not term.owner or term.outcome != outcome:
             return ()
-        return add_to(_of(f"term_{term.key}", term.owner), _share(seen, term))
+        return add_to(_of(f"term_{term.key}", term.owner), _share(model, term))
 
     outputs = [tally(f"{PROBE}site", sizes)]
-    outputs += [reals(f"{PROBE}term_{k}", sizes, zero=True) for k in sorted({t.key for t in own})]
+    outputs += [reals(f"{PROBE}term_{k}", sizes, zero=True) for k in sorted({t.key for t in terms})]
     for k, value in enumerate(values):
         declared = plain(scope.type_of(str(root(value)))) if scope.rank(value) else Type("real")
         outputs.append(Declaration(declared, f"{PROBE}value_{k}", value))
-    body = expand(_each_site(seen, outcome, number), Term, add)
-    return program(seen.flat, f"the terms of each observation of {outcome}", outputs, body)
+    body = expand(_each_site(model, outcome, number), Term, add)
+    return program(model.flat, f"the terms of each observation of {outcome}", outputs, body)
 
 
-def masses(seen: Recognized, outcome: str) -> str:
+def masses(model: Recognized, outcome: str) -> str:
     """The `log_mass` of each law within the support, where its structure gives that."""
-    composites = Composites(seen, Sampler(seen.scope), draws=False)
+    composites = Composites(model, Sampler(model.scope), draws=False)
 
     def measure(site: Site) -> Body:
         slot = at(SLOTS, indices_of(site.owner))
-        output, unused = at(f"{PROBE}log_mass", [slot]), reals(seen.scope.fresh("drawn"))
+        output, unused = at(f"{PROBE}log_mass", [slot]), reals(model.scope.fresh("drawn"))
         match site.law:
             case _ if site.by_hand:
                 return ()
             case laws.ByHand() | laws.Row() | laws.Opaque():
-                body = add_terms(tuple(map(composites.integrated, site.own)), output)
+                body = add_terms(tuple(map(composites.integrated, site.unweighted)), output)
             case laws.Censored(law) | law:
                 body = composites.statements(law, site.span, output, Variable(unused.name))
         return (If(expr("slot > 0", slot=slot), (unused, *body)),)
 
     output = reals(f"{PROBE}log_mass", [Variable(ROWS)], zero=True)
-    body = expand(_each_site(seen, outcome, measure), Statement, composites.split)
+    body = expand(_each_site(model, outcome, measure), Statement, composites.split)
     purpose = f"the total probability of each observation of {outcome}"
-    return program(seen.flat, purpose, [output], body, data=_slotted(seen, outcome))
+    return program(model.flat, purpose, [output], body, data=_slotted(model, outcome))
 
 
-def is_integrable(seen: Recognized, site: Site) -> bool:
+def is_integrable(model: Recognized, site: Site) -> bool:
     """Whether a site reads its outcome in densities alone, each of which then integrates to one."""
-    composites = Composites(seen, Sampler(seen.scope), draws=False)
+    composites = Composites(model, Sampler(model.scope), draws=False)
     output = Variable(f"{PROBE}log_mass")
-    own = add_terms(tuple(map(composites.integrated, site.own)), output)
-    body = expand(seen.sites.body, Site, lambda other: own if other is site else ())
+    integrated = add_terms(tuple(map(composites.integrated, site.unweighted)), output)
+    body = expand(model.sites.body, Site, lambda other: integrated if other is site else ())
     body = expand(without_terms(body), Statement, composites.split)
-    read = seen.flow.sources(*prune(body, [output.name]), stop=seen.known.unknown | seen.structure)
-    return read.isdisjoint(seen.outcomes)
+    stop = model.known.varying | model.parameter_sizes
+    return model.flow.sources(*prune(body, [output.name]), stop=stop).isdisjoint(model.outcomes)
 
 
-def extents(seen: Recognized, outcome: str) -> str:
+def extents(model: Recognized, outcome: str) -> str:
     """The `lower` and `upper` ends of the support, for the observations with a law by hand."""
 
     def mark(site: Site) -> Body:
-        support = seen.support(site.owner)
+        support = model.support(site.owner)
         lower = support.lower or expr("negative_infinity()")
         upper = support.upper or expr("positive_infinity()")
         ends = {"a": _of("lower", site.owner), "b": _of("upper", site.owner)}
         marked = code("a = lower_end; b = upper_end;", lower_end=lower, upper_end=upper, **ends)
         return marked if isinstance(site.law, laws.ByHand) else ()
 
-    outputs = [tally(PROBE + end, units(seen, outcome), UNKNOWN) for end in ("lower", "upper")]
-    body = _each_site(seen, outcome, mark)
-    return program(seen.flat, f"where {outcome} has a law written by hand", outputs, body)
+    outputs = [tally(PROBE + end, units(model, outcome), UNKNOWN) for end in ("lower", "upper")]
+    body = _each_site(model, outcome, mark)
+    return program(model.flat, f"where {outcome} has a law written by hand", outputs, body)
 
 
-def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool = False) -> str:
+def candidates(model: Recognized, outcome: str, *, whole: bool, completed: bool = False) -> str:
     """The `log_density` of each law written by hand, at up to `width` other values.
 
     Numbers that are `whole` run from `first` to `last`, which are data. Real `values` are
     parameters. The terms that complete a law count only if it is to be `completed`.
     """
-    scope, table = seen.scope, (Variable(ROWS), Variable(WIDTH))
+    scope, table = model.scope, (Variable(ROWS), Variable(WIDTH))
     kind = Type("int" if scope.kind(Variable(outcome)).base == "int" else "real")
     k, value, log_p = (Variable(scope.fresh(stem)) for stem in ("k", "value", "log_p"))
 
@@ -183,10 +183,10 @@ def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool =
         if not (completed and term.completes == outcome and term.owner):
             return ()
         slot = at(SLOTS, indices_of(term.owner))
-        step = add_to(at(f"{PROBE}log_density", [slot, k]), _share(seen, term))
+        step = add_to(at(f"{PROBE}log_density", [slot, k]), _share(model, term))
         return (If(expr("slot > 0", slot=slot), (For(k.name, ONE, table[1], step),)),)
 
-    data = _slotted(seen, outcome)
+    data = _slotted(model, outcome)
     parameters: tuple[Declaration, ...] = ()
     if whole:
         ends = Type("int", dims=table[:1])
@@ -194,9 +194,9 @@ def candidates(seen: Recognized, outcome: str, *, whole: bool, completed: bool =
     else:
         parameters = (reals(f"{PROBE}values", table),)
     output = reals(f"{PROBE}log_density", table, zero=True)
-    body = expand(_each_site(seen, outcome, evaluate), Term, complete)
+    body = expand(_each_site(model, outcome, evaluate), Term, complete)
     purpose = f"the law of {outcome} at other values"
-    return program(seen.flat, purpose, [output], body, data=data, parameters=parameters)
+    return program(model.flat, purpose, [output], body, data=data, parameters=parameters)
 
 
 def sums(flat: Flat, count: int, amounts: Callable[[Term], Mapping[int, Expr]]) -> str:

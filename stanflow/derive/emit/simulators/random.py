@@ -250,11 +250,10 @@ class Sampler:
 
     def _truncated(self, family: Family, window: Slice) -> Function:
         """A function of the family's arguments and of the ends that `window` has."""
-        own = [f"arg_{name}" for _, name in family.arguments]
-        args = tuple(map(Variable, own))
+        args = tuple(Variable(f"arg_{name}") for _, name in family.arguments)
         kind = "int" if family.discrete else "real"
         ends = Slice(window.lower and Variable("low"), window.upper and Variable("high"))
-        signature = [f"{k} {name}" for (k, _), name in zip(family.arguments, own, strict=True)]
+        signature = [f"{type_} arg_{name}" for type_, name in family.arguments]
         signature += [f"{kind} {to_stan(end)}" for end in (ends.lower, ends.upper) if end]
         tests = ["value < low"] * bool(ends.lower) + ["value > high"] * bool(ends.upper)
         density = Density(family.name, "density", Variable("k"), args)

@@ -74,7 +74,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class PointMasses:
-    """Single values, each with the terms of its log probability, and a law within `window`."""
+    """Point masses, each a value with its log probability's terms, and a law within `window`."""
 
     points: tuple[tuple[Expr, Body], ...]
     rest: "Composite"
@@ -109,15 +109,16 @@ type Law = Composite | Censored | ByHand | Row | Opaque
 class Site(Statement):
     """The statements that describe one observation. Its span is that of their first term.
 
-    `own` are the same with its terms alone, less any weight that they share. `variate` is what its
-    densities describe. It is `flagged` if a column of the data picks between its terms and others.
-    `by_hand` is what to integrate, if only the program's own arithmetic says what the density is.
-    It `sets_trials` if its number of trials is made from the observation.
+    - `unweighted`: the statements with only this observation's terms, less any shared weight.
+    - `variate`: what its densities describe, such as `log(y[n])`.
+    - `flagged`: a data column chooses between its terms and others.
+    - `by_hand`: the statements to sum or integrate, if the density is the program's own arithmetic.
+    - `sets_trials`: its number of trials is computed from the observation.
     """
 
     owner: Expr
     statements: Body
-    own: Body
+    unweighted: Body
     law: Law
     variate: Expr
     flagged: bool = False

@@ -17,7 +17,7 @@ from stanflow.derive.distributions import density_of
 from stanflow.derive.normalize.scalarise import vectorised
 from stanflow.derive.recognize.sites import laws
 from stanflow.derive.recognize.terms.observations import Observations
-from stanflow.derive.recognize.terms.variates import places, variates
+from stanflow.derive.recognize.terms.variates import accesses, variates
 from stanflow.derive.syntax.build import ONE, ZERO, Body, expr, negate, number
 from stanflow.derive.syntax.flow import expand, map_bodies, reads, root
 from stanflow.derive.syntax.scope import INT
@@ -48,23 +48,23 @@ _OPERATIONS: dict[str, Callable[[float, float], float]] = {
 
 
 class Mixtures:
-    def __init__(self, seen: Observations) -> None:
-        self.seen, self.scope = seen, seen.scope
-        self.holders = {name for name in seen.known.holders if self.described(Variable(name))}
+    def __init__(self, model: Observations) -> None:
+        self.model, self.scope = model, model.scope
+        self.holders = {name for name in model.known.holders if self.described(Variable(name))}
 
     def described(self, value: Expr) -> list[Expr]:
         """The functions of outcomes that have densities in `value`, or in what it reads."""
-        found = variates(self.scope, self.seen.known.feeding(value))
-        return list(filter(self.seen.is_observed, found))
+        candidates = variates(self.scope, self.model.known.feeding(value))
+        return list(filter(self.model.is_observed, candidates))
 
     def holds_density(self, nodes: Nodes) -> bool:
-        own = any(map(self.seen.is_observed, variates(self.scope, nodes)))
-        return own or any(variable.name in self.holders for variable in find(Variable, nodes))
+        is_direct = any(map(self.model.is_observed, variates(self.scope, nodes)))
+        return is_direct or any(variable.name in self.holders for variable in find(Variable, nodes))
 
     def part(self, value: Expr) -> laws.Part | None:
-        """An expression that holds a density of the observation."""
+        """The law of an expression that contains a density of the observation."""
         if (density := density_of(value)) and density.kind == "density":
-            plain = self.seen.transform(density.variate) and not self.holds_density(density.args)
+            plain = self.model.transform(density.variate) and not self.holds_density(density.args)
             return laws.Family(density) if plain and not vectorised(self.scope, density) else None
         match value:
             case _ if (name := root(value)) in self.holders:
@@ -75,8 +75,8 @@ class Mixtures:
                 if op == "+" and not self.holds_density(left):
                     return _weighted(left, self.part(right))
             case Collection("[" | "{", items):
-                found = [law for item in items if (law := self.part(item))]
-                return laws.Components(tuple(found)) if len(found) == len(items) else None
+                parts = [law for item in items if (law := self.part(item))]
+                return laws.Components(tuple(parts)) if len(parts) == len(items) else None
             case Unary("'", operand) | Call("to_vector", (operand,)):
                 return self.part(operand)
             case Call("log_mix", (share, first, second)):
@@ -93,18 +93,18 @@ class Mixtures:
 
     def is_readable(self, name: str) -> bool:
         """Whether each element of a variable holds one law, times weights."""
-        definitions = self.seen.flow.definitions[name]
+        definitions = self.model.flow.definitions[name]
         holding = [d for d in definitions if self.holds_density(d.value)]
         added = [d for d in holding if d.op != "="]
         return (
             all(d.op in ("=", "+=", "-=") for d in definitions)
-            and name not in self.seen.flow.sources(*(d.value for d in holding))
+            and name not in self.model.flow.sources(*(d.value for d in holding))
             and (not added or (len(holding) == 1 and added[0].op == "+="))
             and all(self.part(definition.value) for definition in holding)
         )
 
     def composite(self, body: Body) -> laws.Composite | None:
-        """Statements that hold, on every path, one density of the observation."""
+        """The law of statements that add exactly one density of the observation on every path."""
         holding = [k for k, s in enumerate(body) if any(map(self.holds_density, _values(s)))]
         if len(holding) != 1:
             return None
@@ -121,7 +121,7 @@ class Mixtures:
         return laws.Steps(body[:k], law, body[k + 1 :]) if law and len(body) > 1 else law
 
     def point_masses(self, owner: Expr, body: Body) -> tuple[laws.PointMasses, Body] | None:
-        """Statements that treat one or two values apart: their law, and what runs for the rest."""
+        """The law of statements that single out one or two values, and what runs for others."""
         body = tuple(rewrite(s, lambda node: self._tested(node, owner)) for s in body)
         tests = [test for test in find(Binary, body) if _is_test(test, owner)]
         values = list(dict.fromkeys(test.right for test in tests))
@@ -132,8 +132,8 @@ class Mixtures:
         # Each value lies below the rest, or above it. A test by `==` does not say which.
         for sides in product((-1,) if discrete else (-1, 1), repeat=len(values)):
             side = dict(zip(values, sides, strict=True))
-            rest = self.composite(others := _settled(body, owner, side, None))
-            points = tuple((value, _settled(body, owner, side, value)) for value in values)
+            rest = self.composite(others := _specialised(body, owner, side, None))
+            points = tuple((value, _specialised(body, owner, side, value)) for value in values)
             if rest and (discrete or not any(self.holds_density(terms) for _, terms in points)):
                 ends = {side[t.right]: t.right for t in tests if t.op not in ("==", "!=")}
                 window = Slice(ONE, None) if discrete else Slice(ends.get(-1), ends.get(1))
@@ -141,22 +141,24 @@ class Mixtures:
         return None
 
     def _tested(self, node: Node, owner: Expr) -> Node | None:
-        """Each test of the observation as `owner <op> value`, and its indicators written out."""
-        seen = self.seen
+        """Rewrite each test of the observation as `owner <op> value`, inlining its indicators."""
+        model = self.model
 
         def inner(part: Node) -> Node:
             return rewrite(part, lambda below: self._tested(below, owner))
 
         if isinstance(node, Assignment):
             return map_children(node, lambda part: part if part is node.target else inner(part))
-        if isinstance(node, Index | Variable) and root(node) in seen.tainted - self.holders:
-            meaning = seen.references.meaning(node)
-            return inner(meaning) if meaning != node and owner in places(meaning) else node
+        if isinstance(node, Index | Variable) and root(node) in model.from_outcomes - self.holders:
+            meaning = model.references.meaning(node)
+            return inner(meaning) if meaning != node and owner in accesses(meaning) else node
         if not isinstance(node, If | Conditional | Unary | Binary):
             return None
-        match found := map_children(node, inner):
+        match changed := map_children(node, inner):
             case If(test) | Conditional(test) if test == owner:
-                return map_children(found, lambda n: Binary("!=", owner, ZERO) if n is test else n)
+                return map_children(
+                    changed, lambda n: Binary("!=", owner, ZERO) if n is test else n
+                )
             case Unary("!", operand) if operand == owner:
                 return Binary("==", owner, ZERO)
             case Binary(op, left, right) if op in _MIRRORED and owner in (left, right):
@@ -164,9 +166,9 @@ class Mixtures:
                 if self.scope.kind(owner) == INT and number(value) == 1 and op in ("<", ">="):
                     op, value = {"<": "<=", ">=": ">"}[op], ZERO
                 value = ZERO if number(value) == 0 else value
-                fixed = not (reads([value]) & seen.tainted - seen.known.summaries)
-                return Binary(op, owner, value) if fixed else found
-        return found
+                fixed = not (reads([value]) & model.from_outcomes - model.known.summaries)
+                return Binary(op, owner, value) if fixed else changed
+        return changed
 
 
 def _values(statement: Statement) -> Iterator[Expr]:
@@ -181,7 +183,7 @@ def _is_test(node: Node, owner: Expr) -> bool:
     return isinstance(node, Binary) and node.op in _MIRRORED and node.left == owner
 
 
-def _settled(body: Body, owner: Expr, side: dict[Expr, int], point: Expr | None) -> Body:
+def _specialised(body: Body, owner: Expr, side: dict[Expr, int], point: Expr | None) -> Body:
     """The statements that run if the observation is at `point`, or else at none of the points."""
 
     def rule(node: Node) -> Node | None:
@@ -192,14 +194,14 @@ def _settled(body: Body, owner: Expr, side: dict[Expr, int], point: Expr | None)
             return _truth(_OPERATIONS[node.op](beyond if node.right == point else -away, 0))
         if point and node == owner:
             return point
-        match found := map_children(node, lambda part: rewrite(part, rule)):
+        match changed := map_children(node, lambda part: rewrite(part, rule)):
             case Unary("!", Literal(text)):
                 return _truth(not float(text))
             case Binary(op, Literal(left), Literal(right)) if op in _OPERATIONS:
                 return _truth(_OPERATIONS[op](float(left), float(right)))
             case Conditional(Literal(text), then, otherwise):
                 return then if float(text) else otherwise
-        return found
+        return changed
 
     def taken(branch: If) -> Body:
         if (truth := number(branch.condition)) is None:

@@ -1,4 +1,4 @@
-"""What multiplies a log density, whether beside its call or after it was stored or summed.
+"""Finds the weight that multiplies a log density, even one that was first stored or summed.
 
 target += w[n] * normal_lpdf(y[n] | mu, s);     y[n] ~ normal(mu, s), with the weight w[n]
 """
@@ -16,41 +16,41 @@ from stanflow.language.walk import children, walk
 _ON_LOG_SCALE = ("sum", "log_sum_exp", "log_diff_exp", "log_mix", "to_")
 
 
-def weight_of(seen: Observations, term: Term) -> Expr | None:
-    """A likelihood term's weight, if it has one; `UNKNOWN` where no one factor is all of it."""
-    return None if term.completes else unweighted(seen, term)[1]
+def weight_of(model: Observations, term: Term) -> Expr | None:
+    """A likelihood term's weight, if it has one. It is `UNKNOWN` if it is not a single factor."""
+    return None if term.completes else unweighted(model, term)[1]
 
 
-def unweighted(seen: Observations, term: Term) -> tuple[Term, Expr | None]:
+def unweighted(model: Observations, term: Term) -> tuple[Term, Expr | None]:
     """A term without its weight, as far as that is known, and the weight."""
-    holds = not reads([term.value]).isdisjoint(seen.known.holders)
+    holds = not reads([term.value]).isdisjoint(model.known.holders)
     products = []
-    for node in walk(seen.known.feeding(term.value) if holds else term.value):
+    for node in walk(model.known.feeding(term.value) if holds else term.value):
         match node:
             case Binary("*" | ".*" | "/" | "./", a, b) | Call("dot_product", (a, b)):
-                if _is_log_density(seen, a) or _is_log_density(seen, b):
+                if _is_log_density(model, a) or _is_log_density(model, b):
                     products.append(node)
     if not products:
         return replace(term, weight=None), term.weight
     match term.value:
         case Binary(op, a, b) if products == [term.value] and not term.weight:
-            value, factor = (a, b) if _is_log_density(seen, a) else (b, a)
-            if not (seen.known.varies(factor) or seen.scope.rank(factor)):
+            value, factor = (a, b) if _is_log_density(model, a) else (b, a)
+            if not (model.known.varies(factor) or model.scope.rank(factor)):
                 return replace(term, value=value), expr("inv(x)", x=factor) if "/" in op else factor
     return term, UNKNOWN
 
 
-def _is_log_density(seen: Observations, value: Expr) -> bool:
+def _is_log_density(model: Observations, value: Expr) -> bool:
     stack, visited = [value], set()
     while stack:
         node = stack.pop()
         if density := density_of(node):
-            if not seen.known.varies(density.variate) or seen.is_observed(density.variate):
+            if not model.known.varies(density.variate) or model.is_observed(density.variate):
                 return True
         elif name := root(node):
-            if name in seen.known.holders and name not in visited:
+            if name in model.known.holders and name not in visited:
                 visited.add(name)
-                stack += seen.flow.assigned_to(name)
+                stack += model.flow.assigned_to(name)
         elif not isinstance(node, Call) or node.name.startswith(_ON_LOG_SCALE):
             stack += (child for child in children(node) if isinstance(child, Expr))
     return False

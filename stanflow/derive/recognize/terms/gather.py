@@ -6,8 +6,8 @@
     target += N * log(2);                     target += N * log(2) / N;
                                             }
 
-A term that `completes` an outcome gets the observation beside it as its owner. Written once for
-all observations, it is shared equally.
+A term that `completes` an outcome's law is assigned to the observation beside it. If it is written
+once for all observations, each gets an equal share.
 """
 
 from collections import defaultdict
@@ -27,7 +27,7 @@ def gathered(body: Body) -> Body:
         for term in find(Term, statement):
             if outcome := root(term.owner) if term.owner else term.completes:
                 holders[outcome][k] = None
-    for outcome in (outcome for outcome, places in holders.items() if len(places) > 1):
+    for outcome in (outcome for outcome, positions in holders.items() if len(positions) > 1):
         _gather(statements, outcome)
     return tuple(map_bodies(statement, gathered) for statement in statements.values())
 
@@ -42,13 +42,14 @@ def _owners(statement: Statement, outcome: str) -> set[Expr]:
     return {t.owner for t in find(Term, statement) if t.owner and t.outcome == outcome}
 
 
-def _homeless(statement: Statement, outcome: str) -> list[Term]:
+def _unowned(statement: Statement, outcome: str) -> list[Term]:
+    """The terms that complete the law of `outcome` and belong to no observation yet."""
     return [t for t in find(Term, statement) if t.completes == outcome and not t.owner]
 
 
 def _gather(statements: dict[int, Statement], outcome: str) -> None:
     owned = {k: owners for k, s in statements.items() if (owners := _owners(s, outcome))}
-    strays = [k for k, s in statements.items() if _homeless(s, outcome)]
+    strays = [k for k, s in statements.items() if _unowned(s, outcome)]
     every = {owner for owners in owned.values() for owner in owners}
     inner = {s.variable for k in owned for s in find(For, statements[k])}
     inner |= all_written([statements[k] for k in owned])
@@ -56,7 +57,7 @@ def _gather(statements: dict[int, Statement], outcome: str) -> None:
         (owner,) = every
 
         def adopt(term: Term) -> Body:
-            return (replace(term, owner=owner) if _homeless(term, outcome) else term,)
+            return (replace(term, owner=owner) if _unowned(term, outcome) else term,)
 
         for k in strays:
             (statements[k],) = expand((statements[k],), Term, adopt)
@@ -74,7 +75,10 @@ def _gather(statements: dict[int, Statement], outcome: str) -> None:
 
 
 def _fuse(statements: dict[int, Statement], home: int, k: int, outcome: str) -> int | None:
-    """Join a statement to the loop at `home`, in the place of the later of the two."""
+    """Merge statement `k` with the loop at `home`, and give the position of the result.
+
+    That is the later of the two positions, or None if they cannot be merged.
+    """
     loop, other = statements[home], statements[k]
     first, last = sorted((home, k))
     crossed = tuple(s for j, s in statements.items() if first < j <= last)
@@ -87,7 +91,7 @@ def _fuse(statements: dict[int, Statement], home: int, k: int, outcome: str) -> 
         body = tuple(substitute(s, {other.variable: Variable(loop.variable)}) for s in other.body)
         if not _alike(_owners(loop, outcome), _owners(replace(other, body=body), outcome), loop):
             return None
-    elif len(_homeless(other, outcome)) == len(list(find(Term, other))) and not outer_writes(other):
+    elif len(_unowned(other, outcome)) == len(list(find(Term, other))) and not outer_writes(other):
         turns = loop.upper if loop.lower == ONE else expr("b - a + 1", a=loop.lower, b=loop.upper)
         body = expand((other,), Term, lambda term: (_shared(term, turns),))
     else:
@@ -98,7 +102,7 @@ def _fuse(statements: dict[int, Statement], home: int, k: int, outcome: str) -> 
 
 
 def _alike(first: set[Expr], second: set[Expr], loop: For) -> bool:
-    """Whether two loops describe the same observations in each turn."""
+    """Whether two loops describe the same observations in each iteration."""
 
     def by_turn(owners: set[Expr]) -> set[Expr]:
         inner = names(owners) - {loop.variable}

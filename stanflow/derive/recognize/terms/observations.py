@@ -30,7 +30,7 @@ _SPLIT_IT = "write it as one term for each observation, or define `log_lik` in g
 
 @dataclass(frozen=True)
 class Roles:
-    """The program with its terms as written. `shares` are the statements of the prior."""
+    """The program with its terms still vectorised. `shares` locate the prior statements."""
 
     flat: Flat
     dependence: Dependence
@@ -40,9 +40,10 @@ class Roles:
 class Observations:
     """The model with its likelihood in scalar terms, each marked with its `owner`.
 
-    `empty` are the parameters that have no elements with the data at hand. `feeding` are the
-    outcomes whose values enter other observations' terms, and `joint` says why the likelihood has
-    no term for each observation, if so. Outcomes in `conditional` are scored element by element.
+    - `empty`: the parameters that have no elements with the data at hand.
+    - `conditioned_on`: the outcomes whose values enter the terms of other observations.
+    - `joint`: why the likelihood has no term for each observation, if that is so.
+    - `conditional`: the outcomes with one joint density, scored by each element's conditional.
     """
 
     def __init__(self, flat: Flat, outcomes: Sequence[str], empty: Collection[str] = ()) -> None:
@@ -51,7 +52,7 @@ class Observations:
         self.roles = _with_shares(flat)
         self.unit_ranks = dict.fromkeys(self.outcomes, 0)
         self.joint: Refusal | None = None
-        self.feeding: set[str] = set()
+        self.conditioned_on: set[str] = set()
         self.conditional: set[str] = set()
         self._transforms: dict[str, Expr | None] = {}
         self._read(self.roles.flat.expand(Term, self._scalar))
@@ -66,7 +67,8 @@ class Observations:
         self.flat, self.known = flat, Dependence(flat)
         self.flow: Flow = self.known.flow
         self.references = References(self.known, self.outcomes)
-        self.tainted, self.structure = self.references.tainted, self.references.structure
+        self.from_outcomes = self.references.from_outcomes
+        self.parameter_sizes = self.references.parameter_sizes
         self.terms = [(t, path) for t, path in located_terms(flat.body) if t.is_likelihood]
         self._describing: dict[str, list[Expr]] = {name: [] for name in self.outcomes}
         for term, _ in self.terms:
@@ -87,22 +89,22 @@ class Observations:
         return self.references.is_bare(variate)
 
     def described_by(self, term: Term, outcome: str) -> list[Expr]:
-        """One element of each variate in a term that is an outcome, or a function of it.
+        """One element of each variate in a term that is `outcome` or a function of it.
 
-        If the term holds a density of the bare outcome, that is its scale.
+        If the outcome itself is among them, its transforms are left out.
         """
-        found: list[Expr] = []
-        for variate in self.known.own_variates(term):
+        elements: list[Expr] = []
+        for variate in self.known.direct_variates(term):
             if outcome in self.flow.sources(variate, by_value=True, stop=self.known.summaries):
-                found += self.references.elements(variate)
-        found = [v for v in found if not (t := self.transform(v)) or root(t.place) == outcome]
-        return list(filter(self.is_bare, found)) or found
+                elements += self.references.elements(variate)
+        elements = [v for v in elements if not (t := self.transform(v)) or root(t.place) == outcome]
+        return list(filter(self.is_bare, elements)) or elements
 
     def coarsened(self, outcome: str) -> Expr | None:
         """What the model describes of an outcome, if that is only a count or a test of it."""
-        found = self._describing[outcome]
-        lossy = all(self.scope.kind(v) == INT and not self.transform(v) for v in found)
-        return found[0] if found and lossy else None
+        variates = self._describing[outcome]
+        lossy = all(self.scope.kind(v) == INT and not self.transform(v) for v in variates)
+        return variates[0] if variates and lossy else None
 
     def transform_of(self, outcome: str) -> Expr | None:
         """The function of an outcome that the model describes, unless it is the outcome itself."""
@@ -114,38 +116,39 @@ class Observations:
 
     def is_constant(self, term: Term) -> bool:
         """Whether a term has no parameter and no density, like a transform's Jacobian."""
-        return not (self.known.varies(term.amount()) or term.call or self.known.own_variates(term))
+        has_density = term.call or self.known.direct_variates(term)
+        return not (has_density or self.known.varies(term.amount()))
 
     def is_jacobian(self, term: Term) -> bool:
         """Whether a term adjusts for a transformed outcome; `Layout` has the exact Jacobian."""
         if term.completes or not self.is_constant(term):
             return False
         read = self.flow.sources(term.value).intersection(self.outcomes)
-        own = {str(root(term.owner))} if term.owner else read or self.outcomes
-        return all(map(self.transform_of, own))
+        outcomes = {str(root(term.owner))} if term.owner else read or self.outcomes
+        return all(map(self.transform_of, outcomes))
 
     def unit(self, reference: Reference) -> Expr:
         """The observation that holds an element, or as much of its index as is known."""
         kept = self.scope.rank_of(reference.name) - self.unit_ranks[reference.name]
         return at(reference.name, reference.indices[:kept])
 
-    def _own(self, term: Term, path: Path) -> set[Reference]:
-        """The observations that a term itself names, by the most telling evidence there is."""
+    def _named_observations(self, term: Term, path: Path) -> set[Reference]:
+        """The observations that a term refers to, by the strongest evidence that gives any."""
         references = self.references
         read = list(references.within(term.value, path))
         tests = [test for s in path if isinstance(s, If) for test in header(s)]
         within = term.within if term.within and not self.scope.rank(term.within) else None
         chance = term.chance
         end = chance and (chance.window.lower or chance.density.variate)
-        for found in (
+        for evidence in (
             (r for r in references.described(within, path) if r.described) if within else (),
             (reference for reference in read if reference.described),
             (r for r in references.described(end, path) if r.described) if end else (),
             _without_lags(read),
             (reference for test in tests for reference in references.within(test, path)),
         ):
-            if own := {self._known_part(reference) for reference in found}:
-                return own
+            if named := {self._known_part(reference) for reference in evidence}:
+                return named
         return set()
 
     def _known_part(self, reference: Reference) -> Reference:
@@ -158,38 +161,38 @@ class Observations:
 
     def _find_owners(self) -> dict[int, Expr]:
         terms = [(term, path) for term, path in self.terms if not term.completes]
-        own = {id(term): self._own(term, path) for term, path in terms}
+        named = {id(term): self._named_observations(term, path) for term, path in terms}
         for term in (term for term, _ in terms if self.is_constant(term)):
-            own[id(term)] = {
-                r for r in own[id(term)] if r.indices or not self.scope.rank_of(r.name)
+            named[id(term)] = {
+                r for r in named[id(term)] if r.indices or not self.scope.rank_of(r.name)
             }
-        for reference in (reference for found in own.values() for reference in found):
+        for reference in (reference for candidates in named.values() for reference in candidates):
             spare = self.scope.rank_of(reference.name) - len(reference.indices)
             self.unit_ranks[reference.name] = max(self.unit_ranks[reference.name], spare)
-        units = {key: set(map(self.unit, found)) for key, found in own.items()}
-        lagging = {id(t): units.pop(id(t)) for t, _ in terms if self._reads_lags(t, own[id(t)])}
+        units = {key: set(map(self.unit, candidates)) for key, candidates in named.items()}
+        lagging = {id(t): units.pop(id(t)) for t, _ in terms if self._reads_lags(t, named[id(t)])}
         units |= {key: set() for key in lagging}
         owners: dict[int, Expr] = {}
         for term, path in terms:
-            found = units[id(term)] or _beside(term, path, terms, units)
-            found = found or lagging.get(id(term), set())
-            if len(found) == 1:
-                owners[id(term)] = owner = next(iter(found))
+            candidates = units[id(term)] or _nearest(term, path, terms, units)
+            candidates = candidates or lagging.get(id(term), set())
+            if len(candidates) == 1:
+                owners[id(term)] = owner = next(iter(candidates))
                 if isinstance(owner, Variable) and self.scope.rank_of(owner.name):
-                    self._whole(term, owner)
+                    self._score_conditionally(term, owner)
             elif not self.is_jacobian(term):
                 self._refuse(term, "cannot tell which one observation this term belongs to")
             if not self.is_constant(term):
-                self.feeding.update(self._others(term, path, owners.get(id(term))))
+                self.conditioned_on.update(self._other_reads(term, path, owners.get(id(term))))
         return owners
 
-    def _reads_lags(self, term: Term, own: set[Reference]) -> bool:
-        """Whether arithmetic reads only lags, and so may belong to the observation beside it."""
-        lags = own and all(any(find(Binary, reference.indices)) for reference in own)
+    def _reads_lags(self, term: Term, named: set[Reference]) -> bool:
+        """Whether a term with no density reads only lags, and so may belong to a neighbour."""
+        lags = named and all(any(find(Binary, reference.indices)) for reference in named)
         return bool(lags) and not (self.known.variates(term) or log_chance(term.value))
 
-    def _whole(self, term: Term, owner: Variable) -> None:
-        """One joint normal or Student-t density has a conditional for each element."""
+    def _score_conditionally(self, term: Term, owner: Variable) -> None:
+        """Score a joint normal or Student-t density by its conditionals, and refuse any other."""
         density, alone = term.density, len(self._describing[owner.name]) == 1
         has_conditionals = density and density.family in CONDITIONALS and density.variate == owner
         if has_conditionals and alone and not term.weight:
@@ -197,7 +200,7 @@ class Observations:
         else:
             self._refuse(term, f"all of '{owner.name}' has one joint density")
 
-    def _others(self, term: Term, path: Path, owner: Expr | None) -> Iterator[str]:
+    def _other_reads(self, term: Term, path: Path, owner: Expr | None) -> Iterator[str]:
         for value in (term.value, *filter(None, [term.weight, term.truncation]), *guards(path)):
             for reference in self.references.within(value, path):
                 if self.unit(reference) != owner:
@@ -209,7 +212,7 @@ class Observations:
 
 
 def _without_lags(read: list[Reference]) -> list[Reference]:
-    """Arithmetic on `y[n]` and `y[n - 1]` is taken as a law of `y[n]`, which `measure/` tests."""
+    """Drop the lags: a term in `y[n]` and `y[n - 1]` belongs to `y[n]`. `measure` checks that."""
     latest = [reference for reference in read if not any(find(Binary, reference.indices))]
     return latest if latest and len({reference.name for reference in read}) == 1 else read
 
@@ -225,18 +228,20 @@ def _with_shares(flat: Flat) -> Roles:
     return Roles(flat, Dependence(flat), tuple(shares))
 
 
-def _beside(term: Term, path: Path, terms: list[Located], units: dict[int, set[Expr]]) -> set[Expr]:
+def _nearest(
+    term: Term, path: Path, terms: list[Located], units: dict[int, set[Expr]]
+) -> set[Expr]:
     """The observations of the nearest terms, going no further out than the loop around `term`."""
     counters = counters_of(path)
     for depth in range(len(path), -1, -1):
         near = [(t, p) for t, p in terms if list(map(id, p[:depth])) == list(map(id, path[:depth]))]
         for group in ([(t, p) for t, p in near if t.span == term.span], near):
-            found: set[Expr] = set()
+            nearby: set[Expr] = set()
             for other, where in group:
                 inner = counters_of(where) - counters
-                found |= {ANY if names(unit) & inner else unit for unit in units[id(other)]}
-            if found:
-                return set() if ANY in found else found
+                nearby |= {ANY if names(unit) & inner else unit for unit in units[id(other)]}
+            if nearby:
+                return set() if ANY in nearby else nearby
         if depth and loops(path[depth - 1 : depth]):
             break
     return set()

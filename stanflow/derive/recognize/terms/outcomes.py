@@ -6,7 +6,7 @@ log(y) ~ normal(b * x, s);              y is an outcome, and x is not
 from collections.abc import Iterator, Sequence
 
 from stanflow.derive.recognize.terms.dependence import Dependence
-from stanflow.derive.recognize.terms.variates import invert, parts, places
+from stanflow.derive.recognize.terms.variates import accesses, invert, parts
 from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import placeholders
 from stanflow.derive.syntax.elements import select
@@ -36,64 +36,70 @@ def live_terms(flat: Flat) -> list[tuple[Term, Path]]:
     return located_terms(live)
 
 
-def find_outcomes(flat: Flat, known: Dependence, chosen: Sequence[str] | None) -> tuple[str, ...]:
-    """The `chosen` outcomes or the evident ones. An interval goes by the name of its lower end."""
+def find_outcomes(
+    flat: Flat, dependence: Dependence, chosen: Sequence[str] | None
+) -> tuple[str, ...]:
+    """The `chosen` outcomes, or else those that the program's form shows.
+
+    An interval-censored outcome is named after the variable that holds its lower end.
+    """
     terms = [(term, path) for term, path in live_terms(flat) if term.presumed != Role.PRIOR]
-    found = list(_evident(known, terms) if chosen is None else chosen)
-    for declaration in filter(None, map(flat.scope.declarations.get, found)):
+    outcomes = list(_evident(dependence, terms) if chosen is None else chosen)
+    for declaration in filter(None, map(flat.scope.declarations.get, outcomes)):
         if declaration.type.slots or "complex" in declaration.type.name:
             why = f"the outcome '{declaration.name}' is a tuple or complex"
             raise RefusedError(declaration.span, why, "pass its parts in as variables of their own")
     for chance in (term.chance for term, _ in terms):
         if chance and chance.window.lower and chance.window.upper:
             lower, upper = root(chance.window.lower), root(chance.window.upper)
-            if lower != upper and lower in found:
-                found = [name for name in found if name != upper]
-    return tuple(found)
+            if lower != upper and lower in outcomes:
+                outcomes = [name for name in outcomes if name != upper]
+    return tuple(outcomes)
 
 
-def _evident(known: Dependence, terms: list[tuple[Term, Path]]) -> tuple[str, ...]:
-    found: dict[str, None] = {}
+def _evident(dependence: Dependence, terms: list[tuple[Term, Path]]) -> tuple[str, ...]:
+    outcomes: dict[str, None] = {}
     described = set()
     for term, path in terms:
-        for variate in known.variates(term):
-            if not known.varies(variate):
-                for name in _outcomes_in(known, variate, term):
-                    found[name] = None
+        for variate in dependence.variates(term):
+            if not dependence.varies(variate):
+                for name in _outcomes_in(dependence, variate, term):
+                    outcomes[name] = None
                     described.add(id(path[0]) if path else id(term))
-            elif mixed := known.data(variate, containers=True):
+            elif mixed := dependence.data(variate, containers=True):
                 raise UndecidedError(term, "the left side mixes {} with parameters", mixed)
             else:
-                _require_no_ratio(known, variate, term)
+                _require_no_ratio(dependence, variate, term)
     for term, path in terms:
         chance = term.chance
         if chance and not (path and id(path[0]) in described):
             end = chance.window.lower or chance.density.variate
-            tables = [n for n in reads([end], by_value=True) if known.scope.rank_of(n)]
-            if len(tables) == 1 and not known.varies(end):
-                found[tables[0]] = None
-    if not found:
-        _require_no_data(known, [term for term, _ in terms])
-    return tuple(name for name in found if not _restates(known, name, set(found) - {name}))
+            tables = [n for n in reads([end], by_value=True) if dependence.scope.rank_of(n)]
+            if len(tables) == 1 and not dependence.varies(end):
+                outcomes[tables[0]] = None
+    if not outcomes:
+        _require_no_data(dependence, [term for term, _ in terms])
+    return tuple(y for y in outcomes if not _restates(dependence, y, set(outcomes) - {y}))
 
 
-def _outcomes_in(known: Dependence, variate: Expr, term: Term) -> Iterator[str]:
+def _outcomes_in(dependence: Dependence, variate: Expr, term: Term) -> Iterator[str]:
     """The variables that a variate with no parameter in it stands for."""
-    scope, computed = known.scope, known.flow.definitions.keys() - known.summaries
+    scope, computed = dependence.scope, dependence.flow.definitions.keys() - dependence.summaries
     one = select(scope, variate, placeholders(scope.rank(variate) - 1))
-    if items := parts(known.meanings.of(one, computed)):
+    if items := parts(dependence.meanings.of(one, computed)):
         for item in items:
-            yield from _outcomes_in(known, item, term)
+            yield from _outcomes_in(dependence, item, term)
         return
     one = select(scope, one, [Variable("<last>")] * scope.rank(one))
-    meaning = known.meanings.of(one, computed)
-    candidates = known.data(variate, containers=True) or known.data(variate)
-    own = {place for place in places(meaning) if root(place) in candidates}
-    made = reads([one], by_value=True).intersection(scope.transformed_data) - known.summaries
-    if len(own) == len(candidates) == 1 and invert(scope, meaning, own.pop(), ()):
+    meaning = dependence.meanings.of(one, computed)
+    candidates = dependence.data(variate, containers=True) or dependence.data(variate)
+    accessed = {place for place in accesses(meaning) if root(place) in candidates}
+    derived = reads([one], by_value=True) & {*scope.transformed_data} - dependence.summaries
+    is_one_derived = len(derived) == 1 and not candidates & reads([one])
+    if len(accessed) == len(candidates) == 1 and invert(scope, meaning, accessed.pop(), ()):
         yield min(candidates)
-    elif root(one) in scope.transformed_data or (len(made) == 1 and not candidates & reads([one])):
-        yield root(one) or min(made)
+    elif root(one) in scope.transformed_data or is_one_derived:
+        yield root(one) or min(derived)
     elif len(candidates) > 1:
         why = f"cannot tell which of {', '.join(sorted(candidates))} is observed"
         raise RefusedError(term.span, why, NAME_OUTCOMES)
@@ -101,32 +107,36 @@ def _outcomes_in(known: Dependence, variate: Expr, term: Term) -> Iterator[str]:
         yield from candidates
 
 
-def _restates(known: Dependence, name: str, others: set[str]) -> bool:
+def _restates(dependence: Dependence, name: str, others: set[str]) -> bool:
     """Whether a variable is computed from other outcomes alone, as `z[n] = y[n] == 0` is."""
-    sources = known.flow.sources(Variable(name), stop=others) - {name}
-    given = {n for n in sources if n in others or n in known.scope.data}
-    tables = {n for n in given if known.scope.rank_of(n)}
+    sources = dependence.flow.sources(Variable(name), stop=others) - {name}
+    given = {n for n in sources if n in others or n in dependence.scope.data}
+    tables = {n for n in given if dependence.scope.rank_of(n)}
     return bool(tables) and tables <= others
 
 
-def _require_no_ratio(known: Dependence, variate: Expr, term: Term) -> None:
+def _require_no_ratio(dependence: Dependence, variate: Expr, term: Term) -> None:
     """A given statistic over a parameter, as in `S / s^2 ~ chi_square(n)`, may be observed."""
-    for ratio in find(Binary, known.feeding(variate)):
-        if ratio.op == "/" and known.varies(ratio.right) and (over := known.data(ratio.left)):
+    for ratio in find(Binary, dependence.feeding(variate)):
+        is_over_parameter = ratio.op == "/" and dependence.varies(ratio.right)
+        if is_over_parameter and (over := dependence.data(ratio.left)):
             raise UndecidedError(term, "the left side divides {} by a parameter", over)
 
 
-def _require_no_data(known: Dependence, terms: list[Term]) -> None:
-    """With no density of data, a term that joins data and parameters may be one written by hand."""
+def _require_no_data(dependence: Dependence, terms: list[Term]) -> None:
+    """Refuse a term that mixes data and parameters in a program with no density of data.
+
+    It may be a likelihood written by hand.
+    """
     undecided: list[Term] = []
     candidates: set[str] = set()
     for term in terms:
         bare = [] if term.call else [term.value]
-        for value in known.variates(term) or bare:
-            indices = known.flow.sources(*bare).intersection(known.scope.data) - known.sizes
-            if known.varies(value) and (data := known.data(value) | indices):
+        for value in dependence.variates(term) or bare:
+            indices = dependence.data_read(*bare)
+            if dependence.varies(value) and (data := dependence.data(value) | indices):
                 statement = (other for other in terms if other.span == term.span)
-                candidates |= data | known.data(*statement, containers=True)
+                candidates |= data | dependence.data(*statement, containers=True)
                 undecided.append(term)
     if undecided:
         raise UndecidedError(undecided[0], "no density describes {}", candidates)

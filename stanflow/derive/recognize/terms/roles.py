@@ -1,4 +1,4 @@
-"""The roles that a term's form settles. All other terms are left loose, for their values to place.
+"""Assigns the roles that a term's form decides. The other terms stay loose, for `measure`.
 
 a ~ normal(0, sd(y));                   prior: a density of parameters
 target += -0.5 * dot_self(u[i] - u[j]); prior: a sum of their squares
@@ -25,19 +25,19 @@ from stanflow.language.tree import Binary, Call, Expr, If, Node, Span, Unary, Va
 from stanflow.language.walk import find
 
 
-def assign_roles(flat: Flat, known: Dependence, outcomes: Sequence[str]) -> Flat:
+def assign_roles(flat: Flat, dependence: Dependence, outcomes: Sequence[str]) -> Flat:
     """The program with a key on each term, and a role on those that have one by their form."""
     keys = count(1)
     flat = flat.expand(Term, lambda t: (replace(t, key=next(keys)),))
     terms = live_terms(flat)
-    forms = _Forms(known, terms, set(outcomes))
+    forms = _Forms(dependence, terms, set(outcomes))
     roles = {term.key: forms.role(term, path) for term, path in terms}
     observing = [n for t, p in terms if roles[t.key] != Role.PRIOR for n in (t, *guards(p))]
-    rows = known.flow.sources(*observing, stop=known.summaries)
+    rows = dependence.flow.sources(*observing, stop=dependence.summaries)
     for term, _ in terms:
         if roles[term.key] == Role.PRIOR and not term.presumed:
-            _require_no_statistic(known, term, rows)
-    for name in sorted(set(outcomes) - known.flow.sources(*observing)):
+            _require_no_statistic(dependence, term, rows)
+    for name in sorted(set(outcomes) - dependence.flow.sources(*observing)):
         raise RefusedError(
             flat.scope.declarations[name].span if name in flat.scope.declarations else Span(),
             f"'{name}' is named as an outcome, but no term of the likelihood describes it",
@@ -54,10 +54,10 @@ def assign_roles(flat: Flat, known: Dependence, outcomes: Sequence[str]) -> Flat
 
 class _Forms:
     def __init__(
-        self, known: Dependence, terms: list[tuple[Term, Path]], outcomes: set[str]
+        self, dependence: Dependence, terms: list[tuple[Term, Path]], outcomes: set[str]
     ) -> None:
-        self.known, self.outcomes = known, outcomes
-        flow, scope = known.flow, known.scope
+        self.dependence, self.outcomes = dependence, outcomes
+        flow, scope = dependence.flow, dependence.scope
         made_of = flow.sources(*map(Variable, outcomes), by_value=True).intersection(scope.data)
         self.observed = outcomes | {name for name in made_of if scope.rank_of(name)}
         self.named = {term.key: self._by_variate(term) for term, _ in terms}
@@ -72,11 +72,11 @@ class _Forms:
                 self.laws[Role.LIKELIHOOD].append(chance.density.law)
 
     def _by_variate(self, term: Term) -> Role | None:
-        known, found = self.known, self.known.variates(term)
-        sources = known.flow.sources(*found, by_value=True, stop=known.summaries - self.outcomes)
-        if sources & self.outcomes:
+        dependence, variates = self.dependence, self.dependence.variates(term)
+        summaries = dependence.summaries - self.outcomes
+        if dependence.flow.sources(*variates, by_value=True, stop=summaries) & self.outcomes:
             return Role.LIKELIHOOD
-        return Role.PRIOR if known.varies(*found) else None
+        return Role.PRIOR if dependence.varies(*variates) else None
 
     def role(self, term: Term, path: Path) -> Role | None:
         named = self.named[term.key]
@@ -95,14 +95,18 @@ class _Forms:
         return Role.PRIOR if is_prior and not term.presumed else None
 
     def _changes_with_outcomes(self, *values: Node) -> bool:
-        """A mean or sd of data that already have a density may as well scale a prior."""
-        known = self.known
-        if not known.varies(*values):
-            return bool(known.flow.sources(*values) & self.observed)
-        scales = {n for n in known.summaries if known.scope.kind(Variable(n)).base == "real"}
+        """Whether `values` read an outcome.
+
+        A mean or sd of data that have a density elsewhere does not count, since it may scale a
+        prior.
+        """
+        dependence = self.dependence
+        if not dependence.varies(*values):
+            return bool(dependence.flow.sources(*values) & self.observed)
+        scales = {n for n in dependence.summaries if dependence.scope.type_of(n).name == "real"}
         return bool(
-            known.flow.sources(*values, stop=scales - self.outcomes) & self.observed
-            or known.flow.sources(*values) & (self.outcomes - self.described)
+            dependence.flow.sources(*values, stop=scales - self.outcomes) & self.observed
+            or dependence.flow.sources(*values) & (self.outcomes - self.described)
         )
 
     def _is_penalty(self, term: Term) -> bool:
@@ -111,7 +115,7 @@ class _Forms:
         while True:
             match value:
                 case Call("square" | "dot_self" | "squared_distance" | "quad_form", args):
-                    return self.known.varies(*args) and not self._reads_values(term)
+                    return self.dependence.varies(*args) and not self._reads_values(term)
                 case Call("pow", (base, power)) | Binary("^" | ".^", base, power):
                     value = Call("square" if number(power) == 2 else "", (base,))
                 case Call("sum", (inner,)) | Unary("-", inner) | Binary("/" | "./", inner, _):
@@ -123,30 +127,30 @@ class _Forms:
                     return False
 
     def _reads_values(self, term: Term) -> bool:
-        read = self.known.flow.sources(term, by_value=True)
-        return not read.isdisjoint(self.known.scope.data)
+        read = self.dependence.flow.sources(term, by_value=True)
+        return not read.isdisjoint(self.dependence.scope.data)
 
     def _describes_data(self, nodes: Node | Body) -> bool:
         return any(self.named.get(term.key) == Role.LIKELIHOOD for term in find(Term, nodes))
 
     def is_flagged(self, path: Path) -> bool:
-        """Whether a column picks the branch of a term, along with the observation's density."""
+        """Whether a data column chooses the branch at `path` and also an observation's density."""
         counters = counters_of(path)
         return any(
             isinstance(around, If)
             and reads(header(around)) & counters
-            and self.known.data(around.condition, containers=True)
+            and self.dependence.data(around.condition, containers=True)
             and self._describes_data(around)
             for around in path
         )
 
     def _require_not_chosen(self, term: Term, path: Path) -> None:
-        """An outcome may pick a prior statement only to stand in for a value that is missing."""
+        """Refuse a prior that an outcome switches on, unless it imputes a missing value."""
         for around in (s for s in path if isinstance(s, If)):
-            tested = self.known.flow.sources(around.condition, stop=self.known.summaries)
+            tested = self.dependence.flow.sources(around.condition, stop=self.dependence.summaries)
             sides = (around.then, around.otherwise)
-            own, other = sides if term in find(Term, around.then) else sides[::-1]
-            stands_in = self._describes_data(other) and not self._describes_data(own)
+            branch, other = sides if term in find(Term, around.then) else sides[::-1]
+            stands_in = self._describes_data(other) and not self._describes_data(branch)
             if tested & self.outcomes and not stands_in:
                 raise RefusedError(
                     term.span,
@@ -156,15 +160,16 @@ class _Forms:
                 )
 
 
-def _require_no_statistic(known: Dependence, term: Term, rows: set[str]) -> None:
-    """Refuse a seeming prior that may describe data, as `variance(y) / s^2 ~ ...` does.
+def _require_no_statistic(dependence: Dependence, term: Term, rows: set[str]) -> None:
+    """Refuse an apparent prior that may describe data, as `variance(y) / s^2 ~ ...` does.
 
-    A summary of `rows`, which the likelihood reads one by one, only scales a prior.
+    A summary of the variables in `rows` is allowed: the likelihood reads those row by row, so the
+    summary only scales a prior.
     """
-    scope = known.scope
-    for variate in filter(known.varies, known.variates(term)):
-        data = known.flow.sources(variate, by_value=True).intersection(scope.data)
-        summarised = {name for name in data if scope.rank_of(name)} - known.data(variate)
+    scope = dependence.scope
+    for variate in filter(dependence.varies, dependence.variates(term)):
+        data = dependence.flow.sources(variate, by_value=True).intersection(scope.data)
+        summarised = {name for name in data if scope.rank_of(name)} - dependence.data(variate)
         for name in sorted(summarised - rows):
             raise RefusedError(
                 term.span,

@@ -1,4 +1,4 @@
-"""What stands left of `~`: which data it is, and by what transform."""
+"""Analyses the left side of `~`: which data it reads, and through which transform."""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Transform:
         return substitute(self.inverse, {DRAW.name: value})
 
 
-def places(value: Node) -> Iterator[Expr]:
+def accesses(value: Node) -> Iterator[Expr]:
     """The variables that `value` reads, each with the indices that it reads them at."""
     stack = [value]
     while stack:
@@ -111,11 +111,11 @@ def invert(scope: Scope, value: Expr, place: Expr, unknown: Container[str]) -> T
             case Unary("-" | "+" as op, inner):
                 step = (f"{op}z", "0")
             case Binary("+" | "-" | "*" | "/" as op, left, right):
-                first = place in places(left)
+                first = place in accesses(left)
                 inner, constant = (left, right) if first else (right, left)
                 step = _OPERATIONS[f"x {op} c" if first else f"c {op} x"]
                 scales = op in "*/" and (scope.kind(value) == INT or varies(constant))
-                if place in places(constant) or scales or scope.rank(value):
+                if place in accesses(constant) or scales or scope.rank(value):
                     return None
             case _:
                 return None
