@@ -1,7 +1,7 @@
-"""The size along each axis of an expression, in the words of the program's declarations."""
+"""The size of each axis of an expression, in terms of the program's declared sizes."""
 
 from stanflow.derive.syntax.build import ONE, total
-from stanflow.derive.syntax.scope import SIZE_FUNCTIONS, Scope, is_elementwise, shape
+from stanflow.derive.syntax.scope import SIZE_FUNCTIONS, Scope, is_elementwise
 from stanflow.language.tree import (
     Binary,
     Call,
@@ -20,6 +20,7 @@ from stanflow.language.tree import (
 
 type Axes = tuple[Expr | None, ...]
 
+UNKNOWN_SIZE = Variable("<unknown>")
 _SAME_SHAPE = {
     *("cumulative_sum", "reverse", "sort_asc", "sort_desc", "softmax", "log_softmax"),
     *("to_vector", "to_row_vector", "to_array_1d", "to_array_2d", "to_matrix", "qr_thin_Q"),
@@ -31,7 +32,7 @@ _ONE_AXIS_OF_FIRST = {
 
 
 def declare(scope: Scope, statement: Statement) -> None:
-    """Teach `scope` the variable that a statement brings in, whose name may have had other uses."""
+    """Record in `scope` the variable that a statement introduces, replacing any of that name."""
     match statement:
         case Declaration():
             scope.add(statement)
@@ -45,12 +46,9 @@ def declare(scope: Scope, statement: Statement) -> None:
 
 def typed(base: str, sizes: Axes) -> Type:
     """A type with these axes; the name `<unknown>` stands for a size that is not known."""
-    known = tuple(size or UNKNOWN_SIZE for size in sizes)
-    dims = len(known) - ("vector" in base) - 2 * ("matrix" in base)
-    return Type(base, known[dims:], known[:dims])
-
-
-UNKNOWN_SIZE = Variable("<unknown>")
+    named = tuple(size or UNKNOWN_SIZE for size in sizes)
+    dims = len(named) - ("vector" in base) - 2 * ("matrix" in base)
+    return Type(base, named[dims:], named[:dims])
 
 
 def stated_sizes(call: Call) -> tuple[Expr, ...]:
@@ -77,19 +75,16 @@ def measured(scope: Scope, call: Call) -> Axes:
 
 
 def axes(scope: Scope, value: Expr) -> Axes:
-    """None stands for a size that is not known."""
+    """The size of each axis of `value`, with None for a size that is not known."""
     rank = scope.rank(value)
-    found = _axes(scope, value) if rank else ()
-    return found if len(found) == rank else (None,) * rank
+    sizes = _axes(scope, value) if rank else ()
+    return sizes if len(sizes) == rank else (None,) * rank
 
 
 def _axes(scope: Scope, value: Expr) -> Axes:
     match value:
         case Variable(name):
-            return tuple(
-                None if size == UNKNOWN_SIZE else size
-                for size in shape(scope.declarations[name].type)
-            )
+            return tuple(None if size == UNKNOWN_SIZE else size for size in scope.shape_of(name))
         case Index(base, indices):
             whole = axes(scope, base)
             picks = zip(indices, whole, strict=False)

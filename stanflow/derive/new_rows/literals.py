@@ -13,6 +13,7 @@ from typing import Any
 
 from stanflow.derive.distributions import density_of
 from stanflow.derive.new_rows.axes import Axes, axes, declare, measured, stated_sizes
+from stanflow.derive.syntax.build import literal
 from stanflow.derive.syntax.flow import all_written, header, located, root
 from stanflow.derive.syntax.scope import Scope, is_elementwise, shape
 from stanflow.language.tree import (
@@ -37,7 +38,10 @@ from stanflow.language.walk import find, map_children, names, rewrite, substitut
 
 @dataclass(frozen=True)
 class Named:
-    """The `program` declares the `sizes`. `indexes` says which each index variable points into."""
+    """A program whose literal sizes have become data.
+
+    `sizes` has their values, and `indexes` the size that each index variable points into.
+    """
 
     program: Program
     sizes: dict[str, int]
@@ -45,12 +49,12 @@ class Named:
 
 
 def with_named_sizes(program: Program, outcome: str, data: Mapping[str, Any]) -> Named:
-    """Only the length of the `outcome`, and those that data index, get names."""
+    """Name the length of `outcome`, and the sizes that the data index. Other numbers stay."""
     program = replace(program, generated_quantities=())
     marked, numbers, written = _marked(program, _constants(program, data))
     ties = _Ties(marked, numbers)
     given: dict[str, str] = {}
-    for first in shape(ties.scope.declarations[outcome].type)[:1]:
+    for first in ties.scope.shape_of(outcome)[:1]:
         if rows := ties.of(first):
             given = dict.fromkeys(ties.like_rows(rows), ties.scope.fresh("N"))
     indexes = {}
@@ -67,22 +71,25 @@ def with_named_sizes(program: Program, outcome: str, data: Mapping[str, Any]) ->
 
 
 def _constants(program: Program, data: Mapping[str, Any]) -> dict[Expr, Literal]:
-    """The integers that are as good as numbers, since no data or parameter has them in its type."""
+    """The integer constants that may count as literals: no data or parameter type uses them."""
     values = {
         d.name: data[d.name] for d in program.data if d.type.name == "int" and not d.type.dims
     }
     changed = all_written(find(Assignment, program.transformed_data))
-    for own in program.transformed_data:
-        if isinstance(own, Declaration) and isinstance(own.value, Literal):
-            values |= {own.name: own.value.text} if own.name not in changed else {}
+    for s in program.transformed_data:
+        if isinstance(s, Declaration) and isinstance(s.value, Literal) and s.name not in changed:
+            values[s.name] = s.value.text
     typed = names(d.type for d in (*program.data, *program.parameters))
-    return {Variable(name): Literal(str(v)) for name, v in values.items() if name not in typed}
+    return {Variable(name): literal(v) for name, v in values.items() if name not in typed}
 
 
 def _marked(
     program: Program, constants: Mapping[Expr, Literal]
 ) -> tuple[Program, dict[str, Literal], dict[str, Expr]]:
-    """Each number that may be a size becomes a mark, which has its value and its spelling."""
+    """Replace each number that may be a size by a placeholder variable, called a mark.
+
+    Returns the program, each mark's value, and the expression that each mark replaced.
+    """
     numbers: dict[str, Literal] = {}
     written: dict[str, Expr] = {}
 
@@ -113,7 +120,7 @@ def _marked(
 
 
 class _Ties:
-    """Which marks stand for one size. `indexed` has the size that each index picks from."""
+    """Groups the marks that stand for the same size. `indexed` has the size behind each index."""
 
     def __init__(self, program: Program, numbers: dict[str, Literal]) -> None:
         self.program, self.numbers, self.scope = program, numbers, Scope(program)
@@ -129,8 +136,8 @@ class _Ties:
 
     def of(self, size: Expr | None) -> str | None:
         """The mark that stands for all that are tied to `size`."""
-        if isinstance(size, Call) and len(found := measured(self.scope, size)) == 1:
-            return self.of(found[0])
+        if isinstance(size, Call) and len(sizes := measured(self.scope, size)) == 1:
+            return self.of(sizes[0])
         if not isinstance(size, Variable) or size.name not in self.parent:
             return None
         mark = size.name
@@ -152,9 +159,9 @@ class _Ties:
                 self.parent[one] = other
 
     def _alike(self, *values: Expr) -> None:
-        containers = [own for value in values if (own := axes(self.scope, value))]
-        for own in containers[1:]:
-            self._tie(containers[0], own)
+        containers = [sizes for value in values if (sizes := axes(self.scope, value))]
+        for sizes in containers[1:]:
+            self._tie(containers[0], sizes)
 
     def _statement(self, statement: Statement) -> None:
         match statement:
@@ -189,12 +196,12 @@ class _Ties:
             self._tie((index.upper,), (size,))
         elif isinstance(index, Variable) and index.name in self.counts:
             self._tie((self.counts[index.name],), (size,))
-        elif name in self.scope.data and self.scope.rank(Variable(name)):
-            upper = self.scope.declarations[name].type.upper
+        elif name in self.scope.data and self.scope.rank_of(name):
+            upper = self.scope.type_of(name).upper
             self._tie((self.indexed.setdefault(name, size), upper), (size, size))
 
     def _density(self, family: str, variate: Expr, args: tuple[Expr, ...]) -> None:
-        """An argument goes with the variate if it has an element for each of the variate's."""
+        """Tie the variate's size to that of each argument that is vectorised along with it."""
         rank = self.scope.rank
         if family.startswith(("multi", "dirichlet", "categorical")):
             alike = [a for a in args if self.scope.kind(a).dims == self.scope.kind(variate).dims]

@@ -1,4 +1,4 @@
-"""Early `return` and `continue` as plain branches, so that a body can be written out.
+"""Rewrites an early `return` or `continue` as a branch, so that the body can be inlined.
 
 if (k == 0) return log(p);              if (k == 0) return log(p);
 return log1m(p);                        else return log1m(p);
@@ -8,13 +8,7 @@ from dataclasses import replace
 
 from stanflow.derive.syntax.build import Body
 from stanflow.derive.syntax.flow import map_bodies
-from stanflow.language.tree import (
-    Block,
-    Function,
-    If,
-    Jump,
-    Return,
-)
+from stanflow.language.tree import Block, Function, If, Jump, Return
 from stanflow.language.walk import find
 
 

@@ -27,7 +27,7 @@ from stanflow.language.tree import (
     Variable,
     While,
 )
-from stanflow.language.walk import Nodes, children, names, rewrite, walk
+from stanflow.language.walk import Nodes, children, find, names, rewrite, walk
 
 type Path = tuple[Statement, ...]
 
@@ -43,9 +43,8 @@ def bodies(statement: Statement) -> tuple[Body, ...]:
 def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
     """The same compound statement around changed bodies."""
     if isinstance(statement, If):
-        return replace(
-            statement, then=change(statement.then), otherwise=change(statement.otherwise)
-        )
+        then, otherwise = map(change, bodies(statement))
+        return replace(statement, then=then, otherwise=otherwise)
     if isinstance(statement, For | ForEach | While | Block):
         return replace(statement, body=change(statement.body))
     return statement
@@ -78,7 +77,7 @@ def header(statement: Statement) -> list[Expr]:
 
 
 def guards(path: Path) -> list[Expr]:
-    """All that decides whether, and how often, a statement at `path` runs."""
+    """The conditions and loop bounds that decide whether a statement at `path` runs."""
     deciding = [value for statement in path for value in header(statement)]
     return deciding + [value for loop in loops(path) for value in _exits(loop)]
 
@@ -120,13 +119,31 @@ def all_written(nodes: Nodes) -> set[str]:
     return {name for node in walk(nodes) for name in written(node)}
 
 
+def declared_in(nodes: Nodes) -> set[str]:
+    return {declaration.name for declaration in find(Declaration, nodes)}
+
+
+def outer_writes(nodes: Nodes) -> set[str]:
+    """The variables that statements assign, other than those that they declare."""
+    return all_written(nodes) - declared_in(nodes)
+
+
+def counters_of(path: Iterable[Statement]) -> set[str]:
+    return {loop.variable for loop in path if isinstance(loop, For)}
+
+
+def calls_rng(nodes: Nodes) -> bool:
+    """Whether `nodes` draw a random number."""
+    return any(call.name.endswith("_rng") for call in find(Call, nodes))
+
+
 def reads(values: Iterable[Node], *, by_value: bool = False) -> set[str]:
     """The variables whose contents matter; `by_value` also leaves out those that only index."""
-    found, stack = set(), list(values)
+    read, stack = set(), list(values)
     while stack:
         match node := stack.pop():
             case Variable(name):
-                found.add(name)
+                read.add(name)
             case Call(name, _) if name in SIZE_FUNCTIONS:
                 pass
             case Call(name, (first, *_)) if by_value and name in _RESHAPING:
@@ -135,7 +152,7 @@ def reads(values: Iterable[Node], *, by_value: bool = False) -> set[str]:
                 stack.append(base)
             case _:
                 stack += children(node)
-    return found
+    return read
 
 
 @dataclass(frozen=True)
@@ -148,9 +165,15 @@ class Definition:
     path: Path
     statement: Statement
 
+    def is_in(self, body: Body) -> bool:
+        return any(statement is self.statement for statement in find(Statement, body))
+
 
 class Flow:
-    """Dependence between whole variables. Versions have given most of them one definition."""
+    """The dependence between variables, each taken as a whole.
+
+    After `normalize.versions`, most variables have a single definition.
+    """
 
     def __init__(self, body: Body) -> None:
         self.body = body
@@ -164,20 +187,21 @@ class Flow:
                 self.declared_at[statement.name] = path
             if not isinstance(statement, Assignment | Declaration) or statement.value is None:
                 continue
-            if isinstance(statement, Declaration):
-                defined = Definition(
-                    Variable(statement.name), "=", statement.value, path, statement
-                )
+            if isinstance(statement, Assignment):
+                target, op = statement.target, statement.op
             else:
-                defined = Definition(
-                    statement.target, statement.op, statement.value, path, statement
-                )
+                target, op = Variable(statement.name), "="
+            defined = Definition(target, op, statement.value, path, statement)
             if (around := id(path[-1]) if path else 0) not in deciding:
                 deciding[around] = reads(guards(path))
             for name in written(statement):
                 self.definitions.setdefault(name, []).append(defined)
                 self._all[name] |= reads([defined.target, defined.value]) | deciding[around]
                 self._values[name] |= reads([defined.value], by_value=True)
+
+    def assigned_to(self, name: str) -> list[Expr]:
+        """The values that a variable is given. Data and parameters have none."""
+        return [definition.value for definition in self.definitions.get(name, ())]
 
     def sources(
         self, *values: Node, by_value: bool = False, stop: Collection[str] = ()
@@ -197,14 +221,14 @@ class Flow:
         return _reached(set(start), edges, ())
 
 
-def _reached(found: set[str], edges: dict[str, set[str]], stop: Collection[str]) -> set[str]:
-    stack = list(found)
+def _reached(reached: set[str], edges: dict[str, set[str]], stop: Collection[str]) -> set[str]:
+    stack = list(reached)
     while stack:
         if (name := stack.pop()) not in stop:
-            new = edges.get(name, set()) - found
-            found |= new
+            new = edges.get(name, set()) - reached
+            reached |= new
             stack += new
-    return found
+    return reached
 
 
 def is_check(statement: Statement) -> bool:
@@ -219,7 +243,7 @@ def prune(
     *,
     given: Collection[str] = (),
 ) -> Body:
-    """Only the statements that `keep` picks, and those that they or `wanted` variables need.
+    """Keep the statements that `keep` picks, and all that they or the `wanted` variables need.
 
     The variables in `given` already have their values.
     """
@@ -227,16 +251,16 @@ def prune(
     needs: dict[str, set[str]] = defaultdict(set)
     start, around = set(wanted), list[str]()
     for k, (statement, path) in enumerate(located(body)):
-        own, around = str(k), around[: len(path)]
-        needs[own] = {*around[-1:], *written(statement)}
-        needs[own] |= names(header(statement) if bodies(statement) else statement)
+        key, around = str(k), around[: len(path)]
+        needs[key] = {*around[-1:], *written(statement)}
+        needs[key] |= names(header(statement) if bodies(statement) else statement)
         for name in written(statement):
-            needs[name].add(own)
+            needs[name].add(key)
         if isinstance(statement, Jump):
-            needs[around[max(j for j, s in enumerate(path) if loops((s,)))]].add(own)
+            needs[around[max(j for j, s in enumerate(path) if loops((s,)))]].add(key)
         if not bodies(statement) and keep(statement):
-            start.add(own)
-        around.append(own)
+            start.add(key)
+        around.append(key)
     needed, numbers = _reached(start, needs, given), map(str, count())
 
     def kept(statements: Body) -> Body:

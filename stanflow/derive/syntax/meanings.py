@@ -5,8 +5,9 @@
       z[n] = centred / c;                   z[k] means (y[k] - m) / c
     }
 
-A variable has a meaning if one assignment gives each element its value, and nothing that it reads
-is written again while the variable can be read. All others are opaque.
+The substituted definition is called the variable's *meaning*. It has one if a single assignment
+gives each element its value, and nothing that the assignment reads changes while the variable is
+in use. Other variables are left as they are.
 """
 
 from collections.abc import Container
@@ -15,19 +16,17 @@ from itertools import dropwhile, islice
 
 from stanflow.derive.syntax.build import expr
 from stanflow.derive.syntax.elements import select
-from stanflow.derive.syntax.flow import Definition, Flow, bodies, indices_of, located, root
-from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope
-from stanflow.language.tree import (
-    Assignment,
-    Binary,
-    Call,
-    Declaration,
-    Expr,
-    For,
-    Jump,
-    Node,
-    Variable,
+from stanflow.derive.syntax.flow import (
+    Definition,
+    Flow,
+    bodies,
+    declared_in,
+    indices_of,
+    located,
+    root,
 )
+from stanflow.derive.syntax.scope import INT, Scope, is_size_call
+from stanflow.language.tree import Assignment, Binary, Declaration, Expr, For, Jump, Node, Variable
 from stanflow.language.walk import find, map_children, names, rewrite, substitute, walk
 
 # Definitions that each read the one before twice would double at every step.
@@ -36,13 +35,15 @@ _MOST_NODES = 2000
 
 
 class Meanings:
+    """Substitutes the definitions of variables into expressions."""
+
     def __init__(self, scope: Scope, flow: Flow) -> None:
         self.scope, self.flow = scope, flow
         statements = [statement for statement, _ in located(flow.body)]
         self._order = {id(statement): k for k, statement in enumerate(statements)}
         self._last_read: dict[str, int] = {}
         for body in (flow.body, *(body for statement in statements for body in bodies(statement))):
-            # What is handed on to the next turn of a loop is written after every read in this one.
+            # The assignments that end a loop body are for the next iteration, and follow all reads.
             reading = dropwhile(lambda s: isinstance(s, Assignment), reversed(body))
             last = [s for s, _ in located(tuple(islice(reading, 1)))][-1:]
             end = len(statements) if body is flow.body or not last else self._order[id(last[0])]
@@ -53,7 +54,7 @@ class Meanings:
         """`value` with the variables in `through` written out, as far as they have meanings."""
 
         def rule(node: Node) -> Node | None:
-            if isinstance(node, Call) and node.name in SIZE_FUNCTIONS:
+            if is_size_call(node):
                 return node
             if isinstance(node, Binary) and node.op == "/" and self.scope.kind(node) != INT:
                 ratio = map_children(node, lambda part: rewrite(part, rule))
@@ -63,9 +64,8 @@ class Meanings:
                 return None
             definition = self._definition(name) if name in through else None
             written, wanted = indices_of(definition.target) if definition else (), indices_of(node)
-            if not definition or sum(map(self.scope.is_single, wanted[: len(written)])) < len(
-                written
-            ):
+            single = sum(map(self.scope.is_single, wanted[: len(written)]))
+            if not definition or single < len(written):
                 return node
             bound = {str(root(w)): index for w, index in zip(written, wanted, strict=False)}
             return select(self.scope, substitute(definition.value, bound), wanted[len(written) :])
@@ -84,7 +84,7 @@ class Meanings:
         return self._known[name]
 
     def _find(self, name: str) -> Definition | None:
-        """A variable's one definition, without the variables that are local to its loops."""
+        """A variable's only definition, with the local variables of its loops substituted."""
         flow, definitions = self.flow, self.flow.definitions.get(name, [])
         if len(definitions) != 1 or definitions[0].op != "=" or name not in flow.declared_at:
             return None
@@ -98,7 +98,7 @@ class Meanings:
             return None
         if any(find(Jump, around[:1])):
             return None
-        local = {declaration.name for declaration in find(Declaration, around[:1])}
+        local = declared_in(around[:1])
         value = self.of(definition.value, local) if local else definition.value
         first = self._order[id(around[0] if around else definition.statement)]
         for read in names(value):
