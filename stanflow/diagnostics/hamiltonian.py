@@ -50,9 +50,7 @@ def _divergences(
         return Finding("divergences", Verdict.PASS, "No divergences.", numbers={"count": 0})
     scales = {scale for hierarchy in hierarchies for scale in hierarchy.scales}
     parameters = {d.name for d in problem.program.parameters}
-    where = _divergence_cluster(tree, diverging, scales) or _divergence_cluster(
-        tree, diverging, parameters
-    )
+    where = _cluster(tree, diverging, scales) or _cluster(tree, diverging, parameters)
     message = f"{count:,} of {plural(diverging.size, 'draw')} diverged, so estimates may be biased."
     numbers: dict[str, object] = {"count": count, "draws": diverging.size}
     if where:
@@ -78,9 +76,7 @@ def _divergences(
     )
 
 
-def _divergence_cluster(
-    tree: xr.DataTree, diverging: Array, among: set[str]
-) -> tuple[str, str, str] | None:
+def _cluster(tree: xr.DataTree, diverging: Array, among: set[str]) -> tuple[str, str, str] | None:
     """Find the element whose divergent draws cluster most clearly at one end of its range.
 
     The result is the variable, the element, and "small" or "large"; or None if there is no cluster.

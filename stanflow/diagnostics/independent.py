@@ -3,17 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from stanflow.findings import (
-    Finding,
-    Verdict,
-)
-from stanflow.runs import (
-    AbcRun,
-    GridRun,
-    ImportanceRun,
-    NormalRun,
-    RejectionRun,
-)
+from stanflow.findings import Finding, Verdict
+from stanflow.runs import AbcRun, GridRun, ImportanceRun, NormalRun, RejectionRun
 from stanflow.samplers.independent import ROUNDING
 from stanflow.wording import listed, number, share
 

@@ -2,18 +2,11 @@
 
 import xarray as xr
 
-from stanflow.findings import (
-    Finding,
-    Verdict,
-)
+from stanflow.findings import Finding, Verdict
 from stanflow.inference import mode
 from stanflow.problem import Problem
 from stanflow.quantities.draws import parameters_of
-from stanflow.runs import (
-    ChainRun,
-    NormalRun,
-    NutsRun,
-)
+from stanflow.runs import ChainRun, NormalRun, NutsRun
 from stanflow.wording import share
 
 OTHER_MODES = 0.05

@@ -3,13 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from stanflow.findings import (
-    Finding,
-    Verdict,
-)
-from stanflow.runs import (
-    ChainRun,
-)
+from stanflow.findings import Finding, Verdict
+from stanflow.runs import ChainRun
 from stanflow.wording import number, share
 
 SCORE_LIMIT = 5.0

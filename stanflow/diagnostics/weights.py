@@ -14,9 +14,7 @@ from stanflow.findings import (
     pareto_k_limit,
 )
 from stanflow.quantities.draws import declared_name, element_names
-from stanflow.runs import (
-    WeightedRun,
-)
+from stanflow.runs import WeightedRun
 from stanflow.wording import listed, number, plural, share
 
 MONTE_CARLO_ERRORS = 2.0

@@ -52,7 +52,7 @@ def on_constrained_scale(program: Program, prefix: str) -> str:
         free.append(Declaration(Type(_FREE_TYPE[kind.name], kind.sizes, kind.dims), prefix + name))
         checked.append(Declaration(replace(kind, offset=None, multiplier=None), name))
         checked.extend(parse_statements(f"{name} = {prefix}{name};"))
-    return _with_parameters(program, tuple(free), checked)
+    return _rewritten(program, tuple(free), checked)
 
 
 def standardised(program: Program, prefix: str) -> str | None:
@@ -74,9 +74,7 @@ def standardised(program: Program, prefix: str) -> str | None:
         for d in program.parameters
     ]
     program = replace(program, data=(*program.data, *head.data))
-    return _with_parameters(
-        program, head.parameters, [*declared, *parse_statements(f"{{ {body} }}")]
-    )
+    return _rewritten(program, head.parameters, [*declared, *parse_statements(f"{{ {body} }}")])
 
 
 def _constraining(declaration: Declaration, p: str) -> str:
@@ -107,9 +105,7 @@ def _constraining(declaration: Declaration, p: str) -> str:
     return f"{code} {name} = {transform}_jacobian({name}, {', '.join(arguments)});"
 
 
-def _with_parameters(
-    program: Program, free: tuple[Declaration, ...], first: list[Statement]
-) -> str:
+def _rewritten(program: Program, free: tuple[Declaration, ...], first: list[Statement]) -> str:
     return to_stan(
         replace(
             program,

@@ -91,12 +91,12 @@ def correction(
     """
     if reference := trusted_reference(target):
         proposed, weighted = target.values(reference.proposed), reference
-    elif (
-        fallback and fallback[1].reliable and not (target.size <= mode.LARGEST and target.is_funnel)
-    ):
-        proposed, weighted = fallback
-    else:
+    elif fallback is None or not fallback[1].reliable:
         return {}
+    else:
+        proposed, weighted = fallback
+        if target.size <= mode.LARGEST and target.is_funnel:
+            return {}
     before, after = _moments(target, values, weights), _moments(target, proposed, weighted.weights)
     for name in target.evaluator.transformed:
         moments = after[name]

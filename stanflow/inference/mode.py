@@ -120,19 +120,15 @@ def climb(
             break
         diagonal = np.abs(np.diag(curvature))
         scale = np.where(diagonal > 1e-200, diagonal**-0.5, scale)
-        eigenvalues, axes = np.linalg.eigh(curvature * scale * scale[:, None])
+        curvatures, axes = np.linalg.eigh(curvature * scale * scale[:, None])
         axes = axes * scale[:, None]
-        step = axes @ (axes.T @ gradient / np.maximum(np.abs(eigenvalues), 1e-12))
+        step = axes @ (axes.T @ gradient / np.maximum(np.abs(curvatures), 1e-12))
         gain = float(gradient @ step)
         better = _line_search(evaluator, point, value, step) if gain > 1e-14 else None
         if better is not None:
             point = better
-        elif (
-            gain < 1e-4
-            and eigenvalues[0] > 1e-12
-            and _falls_all_around(evaluator, point, axes / np.sqrt(eigenvalues))
-        ):
-            return Mode(point, value, (axes / eigenvalues) @ axes.T)
+        elif gain < 1e-4 and curvatures[0] > 1e-12 and _is_peak(evaluator, point, axes, curvatures):
+            return Mode(point, value, (axes / curvatures) @ axes.T)
         elif iteration:
             break
     return Mode(point, evaluator.log_density(point))
@@ -162,9 +158,10 @@ def _line_search(evaluator: Evaluator, point: Array, value: float, step: Array) 
     return None
 
 
-def _falls_all_around(evaluator: Evaluator, point: Array, axes: Array) -> bool:
+def _is_peak(evaluator: Evaluator, point: Array, axes: Array, curvatures: Array) -> bool:
     """Whether the density is lower one sd away on every side, as it is not on a plateau."""
-    around = evaluator.log_densities(np.concatenate([point + axes.T, point - axes.T]))
+    offsets = (axes / np.sqrt(curvatures)).T
+    around = evaluator.log_densities(np.concatenate([point + offsets, point - offsets]))
     return bool((around < evaluator.log_density(point) - 0.01).all())
 
 

@@ -47,9 +47,8 @@ class Mixture:
     def draw(self, rng: Generator, count: int) -> Array:
         components = rng.choice(len(self.shares), count, p=self.shares)
         points = rng.standard_normal((count, self.centres.shape[1]))
-        points /= np.sqrt(
-            rng.chisquare(self.degrees_of_freedom, (count, 1)) / self.degrees_of_freedom
-        )
+        nu = self.degrees_of_freedom
+        points /= np.sqrt(rng.chisquare(nu, (count, 1)) / nu)
         for k, (centre, factor) in enumerate(zip(self.centres, self.factors, strict=True)):
             points[components == k] = centre + points[components == k] @ factor.T
         return points
@@ -77,11 +76,10 @@ def adapt(mixture: Mixture, evaluator: Evaluator, rng: Generator) -> Mixture:
         parts, proposed = mixture.log_parts(points), mixture.log_density(points)
         weights = weigh(points, evaluator.log_densities(points) - proposed).weights
         explained = weights * np.exp(parts - proposed) + 1e-100
+        components = zip(mixture.centres, mixture.factors, explained, strict=True)
         moved = [
             blend(centre, factor, points, mass / mass.sum(), mass.sum() ** 2 / np.sum(mass**2))
-            for centre, factor, mass in zip(
-                mixture.centres, mixture.factors, explained, strict=True
-            )
+            for centre, factor, mass in components
         ]
         shares = explained.sum(axis=1) + 0.02
         mixture = Mixture(shares / shares.sum(), *map(np.array, zip(*moved, strict=True)))

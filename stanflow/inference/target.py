@@ -142,9 +142,8 @@ class ConstrainedScale:
             )
             raise problem.error(Refusal(declaration.span, reason, remedy))
         prefix = coordinates.fresh_prefix(problem.source.text)
-        self.evaluator = problem.evaluator(
-            coordinates.on_constrained_scale(problem.program, prefix)
-        )
+        code = coordinates.on_constrained_scale(problem.program, prefix)
+        self.evaluator = problem.evaluator(code)
         self.size = self.evaluator.size
         self.indices: Draws = {}
         start = 0

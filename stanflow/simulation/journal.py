@@ -48,6 +48,4 @@ class Journal:
 
 
 def _key(trial: Trial) -> str:
-    return digest(
-        to_json({"truth": trial.truth, "outcomes": trial.outcomes, "seed": trial.seed}).encode()
-    )
+    return digest(to_json(asdict(trial)).encode())

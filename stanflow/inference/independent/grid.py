@@ -44,14 +44,9 @@ def fit(
     cells = math.prod(counts)
     # On a bound Stan may compute 0 * log(0), so the ends are evaluated just inside.
     inner = [np.clip(a, a[0] + _INSET * np.ptp(a), a[-1] - _INSET * np.ptp(a)) for a in axes]
-    log_density = np.concatenate(
-        [
-            scale.evaluator.log_densities(
-                _points_at(inner, np.arange(start, min(start + _BLOCK, cells)))
-            )
-            for start in range(0, cells, _BLOCK)
-        ]
-    )
+    blocks = (np.arange(start, min(start + _BLOCK, cells)) for start in range(0, cells, _BLOCK))
+    evaluate = scale.evaluator.log_densities
+    log_density = np.concatenate([evaluate(_points_at(inner, block)) for block in blocks])
     top = log_density.max()
     if not math.isfinite(top):
         where = "zero at every point" if top < 0 else "infinite at a point"
@@ -150,9 +145,8 @@ def _share_outside(target: Target, scale: ConstrainedScale, axes: list[Array]) -
     sampled = scale.convert(reference.proposed)
     half = np.array([axis[1] - axis[0] for axis in axes]) / 2
     low, high = np.array([axis[[0, -1]] for axis in axes]).T
-    return float(
-        reference.weights[((sampled < low - half) | (sampled > high + half)).any(axis=1)].sum()
-    )
+    beyond = ((sampled < low - half) | (sampled > high + half)).any(axis=1)
+    return float(reference.weights[beyond].sum())
 
 
 def _share_misplaced(

@@ -41,13 +41,8 @@ def resampled_fit(
 ) -> xr.DataTree:
     """The fit drawn from `values` by their smoothed weights."""
     weighted = weigh(np.arange(len(log_ratios)), log_ratios)
-    run = weighted_run(
-        ImportanceRun,
-        target,
-        weighted,
-        effective_draws=weighted.effective_size,
-        uncovered=uncovered,
-    )
+    size = weighted.effective_size
+    run = weighted_run(ImportanceRun, target, weighted, effective_draws=size, uncovered=uncovered)
     kept = take(values, weighted.resample(chains * draws, target.rng))
     groups = correction(target, values, weighted.weights, fallback=(values, weighted))
     return target.tree(kept, chains, run, groups=groups)

@@ -50,9 +50,8 @@ class Tuning:
         windows, scale, factor = steps // _WINDOW, self.scale, self.factor
         if self.acceptance is not None:
             # The last window of warm-up may be short, so the one before it makes up the length.
-            rate = np.concatenate([segment.accepted for segment in segments[-2:]])[-_WINDOW:].mean(
-                axis=0
-            )
+            accepted = np.concatenate([segment.accepted for segment in segments[-2:]])
+            rate = accepted[-_WINDOW:].mean(axis=0)
             scale = scale * np.exp(2 * (rate - self.acceptance) / np.sqrt(max(windows, 1)))
         if windows > 1 and windows in (warmup // _WINDOW * k // 4 for k in (1, 2, 3)):
             recent = np.concatenate([segment.positions for segment in segments])[steps // 2 :]
@@ -80,10 +79,8 @@ def sample(
     initial = initial_values(target, inits, length.chains)
     chains = []
     for start, rng in zip(space.points(initial), target.rng.spawn(length.chains), strict=True):
-        state, tuned = (
-            State(start, space.evaluator.log_density(start)),
-            tuning or Tuning(np.empty(0)),
-        )
+        state = State(start, space.evaluator.log_density(start))
+        tuned = tuning or Tuning(np.empty(0))
         segments: list[Segment] = []
         windows = np.diff([*range(0, length.warmup, _WINDOW), length.warmup])
         for count in (*windows, length.draws * length.thin):
@@ -144,15 +141,14 @@ def _share_unvisited(target: Target, points: Array) -> float:
 def initial_values(target: Target, inits: Any, chains: int, latent: Any = ()) -> Draws:
     """The user's starting values, and otherwise points scattered wider than the posterior."""
     radius, given = starts(inits, chains)
+    given_radius = radius if isinstance(inits, int | float) else None
     shapes = target.evaluator.parameters
     require_known("inits", (name for values in given for name in values), shapes, latent)
     initial = {name: np.empty((chains, *shape)) for name, shape in shapes.items()}
     for chain, values in enumerate(given):
         for _ in range(100):
             if not all(name in values for name in shapes):
-                point = _scattered_point(
-                    target, chain, radius if isinstance(inits, int | float) else None
-                )
+                point = _scattered_point(target, chain, given_radius)
                 for name, value in target.values(point[None]).items():
                     initial[name][chain] = value[0]
             for name in shapes.keys() & values.keys():

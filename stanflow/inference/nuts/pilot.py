@@ -85,10 +85,8 @@ class _Pilot:
             if modes.others_are_minor:
                 minor = ~modes.important
                 self.points[minor] = np.resize(self.points[~minor], self.points[minor].shape)
-                stretches, remark = (
-                    self._approach(),
-                    " A minor mode, of negligible mass, was left out.",
-                )
+                stretches = self._approach()
+                remark = " A minor mode, of negligible mass, was left out."
                 modes = mode_search.weigh_modes(self.problem, stretches[-1])
             if _disagreement(stretches[-1]) > MET:
                 return self._keep_apart(stretches[-4], stretches[-1], modes)
@@ -161,10 +159,8 @@ class _Pilot:
                 break
             if len(stretches) > 3 and mode_search.is_trapped(stretches[-4], stretches[-1]):
                 break
-            pairs = zip(
-                stretches[-1].points, self.explorer.gradients(stretches[-1].points), strict=True
-            )
-            chain_metrics = np.array([estimate(points, gradients) for points, gradients in pairs])
+            points = stretches[-1].points
+            chain_metrics = np.array(list(map(estimate, points, self.explorer.gradients(points))))
         return stretches
 
     def _keep_apart(self, before: Stretch, now: Stretch, modes: Modes) -> Tuned:
