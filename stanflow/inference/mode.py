@@ -7,12 +7,15 @@ standard deviation do. Newton's method does not depend on scale, so it finishes 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.engines import Evaluator
-from stanflow.samplers.kernels import Density
+
+if TYPE_CHECKING:
+    from stanflow.engines import Explorer
 
 LARGEST = 500
 """Above this many parameters no Hessian is formed, and no mode counts as found."""
@@ -73,7 +76,7 @@ def wide_gap(size: int) -> int:
     return 10 + size
 
 
-def can_start(density: Density, point: Array) -> bool:
+def can_start(density: "Evaluator | Explorer", point: Array) -> bool:
     """Whether the log density and its gradient are finite at `point`."""
     value, gradient = density.log_density_gradient(point)
     return math.isfinite(value) and bool(np.isfinite(gradient).all())
