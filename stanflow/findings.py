@@ -77,6 +77,15 @@ class Finding:
         return f"{self.verdict}: {self.message} {self.advice}".rstrip()
 
 
+def judge_rhat(r_hat: float) -> Verdict:
+    """FAIL if the chains disagree, WARNING if they have not quite mixed, NOT_CHECKED for NaN."""
+    if math.isnan(r_hat):
+        return Verdict.NOT_CHECKED
+    if r_hat > RHAT_FAIL:
+        return Verdict.FAIL
+    return Verdict.WARNING if r_hat > RHAT_LIMIT else Verdict.PASS
+
+
 def worst(findings: Iterable[Finding]) -> Verdict:
     """The gravest verdict among `findings`; none at all means that nothing was checked."""
     verdicts = (finding.verdict for finding in findings)

@@ -105,7 +105,7 @@ def _bind(
 
     from stanflow import binding
     from stanflow.binding.formula import column_or_formula
-    from stanflow.binding.table.tables import read_table
+    from stanflow.binding.table.reading import read_table
 
     if bind is not None and not isinstance(bind, Mapping):
         raise DataError("bind must map data variables to values, as in bind={'Y': 'rides'}.")

@@ -147,3 +147,9 @@ def run_of(tree: "xr.DataTree") -> MethodRun:
 def is_chain(tree: "xr.DataTree") -> bool:
     """Whether the draws are Markov chains, so that R-hat and ESS apply."""
     return tree.attrs["method"] in MCMC_METHODS
+
+
+def nuts_settings(tree: "xr.DataTree") -> Mapping[str, Any]:
+    """The settings that a refit inherits: the fit's if NUTS made it, and otherwise none."""
+    run = run_of(tree)
+    return run.settings if isinstance(run, NutsRun) else {}

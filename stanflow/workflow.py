@@ -42,8 +42,6 @@ def fit(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.Data
     from stanflow.inference import registry
 
     registry.checked(method, seed=seed, **settings)
-    kept = (settings.get("chains") or 4) * (settings.get("draws") or 1000)
-    engines.require_room_for_draws(problem.program, problem.data, kept)
     if method == "nuts" and (build := engines.prepare(problem.source.text, problem.engine)):
         for module in _REPORT_IMPORTS:
             if build.is_alive():

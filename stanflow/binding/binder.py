@@ -23,8 +23,8 @@ from stanflow.binding.record import Binding
 from stanflow.binding.review import review_design, unfed_error
 from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import encode, refuse_typos
+from stanflow.binding.table.reading import read_table
 from stanflow.binding.table.table import ReadOptions, Table
-from stanflow.binding.table.tables import read_table
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.wording import listing, plural, suggestion

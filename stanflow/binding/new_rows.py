@@ -35,7 +35,7 @@ def bind_new_rows(
         raise DataError(f"{error.problem} Fill them in or remove those rows.") from error
 
 
-def gives(fitted: Binding, name: str, table: Table) -> bool:
+def has_values_for(fitted: Binding, name: str, table: Table) -> bool:
     """Whether the new rows hold any value for a variable that they are allowed to leave out."""
     keys = [name] if name in table.values else fitted.feed(name).reads()
     present = bool(keys) and all(map(table.find, keys))

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from stanflow.fit import Fit
-    from stanflow.quantities.kinds import Circle, Law
+    from stanflow.quantities.circle import Circle
+    from stanflow.quantities.kinds import OutcomeLaw
 
 _ROWS_SHOWN = 30
 _ROWS_AT_ONCE = 100
@@ -58,7 +59,7 @@ def briefly(predictions: pd.DataFrame) -> str:
 
 
 def _probabilities(
-    drawn: xr.DataArray, chances: xr.DataArray | None, law: Law, share: float
+    drawn: xr.DataArray, chances: xr.DataArray | None, law: OutcomeLaw, share: float
 ) -> pd.DataFrame:
     """Tabulate each label's probability; without `chances`, its share of the new observations."""
     import numpy as np

@@ -12,12 +12,12 @@ from scipy.stats import gaussian_kde
 
 from stanflow.arrays import Array
 from stanflow.diagnostics.computation import Diagnosis, diagnose
-from stanflow.diagnostics.methods import is_chain
-from stanflow.diagnostics.summary import element_names, elements
+from stanflow.diagnostics.summary import elements
 from stanflow.errors import StanflowError
 from stanflow.inference import registry
 from stanflow.problem import Problem
-from stanflow.quantities.draws import info_of
+from stanflow.quantities.draws import element_names
+from stanflow.runs import AbcRun, ChainRun, RejectionRun, is_chain, run_of
 
 COLUMNS = ("ok", "mean_error", "sd_error", "ess", "seconds", "ess_per_second", "acceptance_rate")
 _REFERENCE_DRAWS = 5000
@@ -86,9 +86,17 @@ class Contest:
             errors = (estimates[["mean", "sd"]] - truth).abs().div(truth["sd"], axis=0).max()
             independent = (estimates["sd"] / estimates["mcse_mean"]) ** 2
             ess = (estimates["ess_bulk"] if is_chain(entry.tree) else independent).min()
-            rate = info_of(entry.tree).get("acceptance_rate", np.nan)
+            run = run_of(entry.tree)
+            rate = (
+                run.acceptance_rate if isinstance(run, ChainRun | RejectionRun | AbcRun) else None
+            )
             efficiency = ess, entry.seconds, ess / entry.seconds
-            rows[label] = (entry.diagnosis.ok, *errors, *efficiency, rate)
+            rows[label] = (
+                entry.diagnosis.ok,
+                *errors,
+                *efficiency,
+                np.nan if rate is None else rate,
+            )
         rows |= dict.fromkeys(self.refused, (False, *[np.nan] * (len(COLUMNS) - 1)))
         table = pd.DataFrame.from_dict(rows, orient="index", columns=COLUMNS)
         return table.rename_axis("method")
@@ -163,4 +171,4 @@ def _exact(problem: Problem, exact: Any) -> dict[str, Any]:
 
 def _enter(problem: Problem, method: str, settings: Mapping[str, Any]) -> Entry:
     tree = registry.run(problem, method, **settings)
-    return Entry(tree, diagnose(problem, tree), info_of(tree)["seconds"])
+    return Entry(tree, diagnose(problem, tree), run_of(tree).seconds or np.nan)

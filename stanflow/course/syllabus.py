@@ -1,12 +1,12 @@
 """Which examples there are, and the files that make up each."""
 
 import ast
-import difflib
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from stanflow.errors import StanflowError
+from stanflow.wording import closest
 
 CHAPTERS = {
     "Bayes' rule": ("hemophilia", "normal_update", "beta_binomial", "gamma_poisson", "births"),
@@ -37,7 +37,7 @@ def select(names: Sequence[str] | None) -> list[str]:
     asked = [names] if isinstance(names, str) else list(names or NAMES)
     for name in asked:
         if name not in NAMES:
-            close = difflib.get_close_matches(name, NAMES, n=1)
+            close = closest(name, NAMES)
             hint = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(NAMES)}."
             raise StanflowError(f"the course has no example {name!r}. {hint}")
     return [name for name in NAMES if name in asked]

@@ -17,6 +17,7 @@ from stanflow.derive.normalize.flatten import flatten
 from stanflow.derive.normalize.patterns import simplify
 from stanflow.derive.normalize.tallies import by_rows
 from stanflow.derive.recognize import history, propriety
+from stanflow.derive.recognize.feedback import frozen_values
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.sites import laws
 from stanflow.derive.recognize.sites.grouping import is_named
@@ -181,6 +182,7 @@ def _derive(program: Program, model: Recognized) -> Derivation:
             y for y, sites in model.sites.of.items() if any(s.law == laws.Row() for s in sites)
         ),
         unnormalised=_unnormalised(model),
+        frozen=frozen_values(model),
     )
 
 

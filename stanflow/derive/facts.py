@@ -24,7 +24,7 @@ from stanflow.language.walk import find, walk
 
 
 def outcomes(model: Recognized) -> Iterator[Outcome]:
-    scope, dependence, flow = model.scope, model.known, model.flow
+    scope, dependence, flow = model.scope, model.dependence, model.flow
     priors = [t for t in find(Term, model.flat.body) if not t.is_likelihood]
     declared = [scope.type_of(name) for name in scope.parameters]
     limits = [v for t in declared for v in (*shape(t), t.lower, t.upper) if v]
@@ -77,8 +77,8 @@ def _censored_outcomes(model: Recognized) -> set[str]:
     tail_families: set[str] = set()
 
     def has_tail(term: Term) -> bool:
-        chances = filter(None, map(log_chance, find(Call, model.known.feeding(term.value))))
-        data = any(not model.known.varies(chance.window) for chance in chances)
+        chances = filter(None, map(log_chance, find(Call, model.dependence.feeding(term.value))))
+        data = any(not model.dependence.varies(chance.window) for chance in chances)
         return data and term.is_likelihood and not (term.negative or term.completes)
 
     for name, sites in model.sites.of.items():
@@ -147,7 +147,7 @@ def _text(terms: list[Term]) -> str:
 
 def _is_scaled(model: Observations, name: str) -> bool:
     """Whether a container is multiplied by a positive parameter, as raw group effects are."""
-    scope, dependence = model.scope, model.known
+    scope, dependence = model.scope, model.dependence
     if not scope.rank_of(name):
         return False
     positive = {n for n in scope.parameters if scope.type_of(n).lower and n != name}

@@ -151,7 +151,8 @@ class Derivation:
     If `prior_draws` cannot draw every parameter forward, NUTS samples the others with
     `prior_sampled`, and `prior_rest` draws the rest given those. The outcomes in `by_rows` are
     drawn by enumerating each row's values. `unnormalised` says why the likelihood may not be a
-    normalised density of the outcomes, which the marginal likelihood needs.
+    normalised density of the outcomes, which the marginal likelihood needs. `frozen` says why
+    data simulated from the prior would still depend on the observed outcomes.
     """
 
     outcomes: tuple[Outcome, ...]
@@ -176,6 +177,7 @@ class Derivation:
     by_hand: tuple[HandWritten, ...] = ()
     by_rows: tuple[str, ...] = ()
     unnormalised: Refusal | None = None
+    frozen: Refusal | None = None
 
     def programs(self) -> dict[str, str | Refusal]:
         """The derived programs by name."""

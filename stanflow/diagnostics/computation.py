@@ -18,11 +18,11 @@ from stanflow.findings import (
     RHAT_SHARE,
     Finding,
     Verdict,
+    judge_rhat,
     worst,
 )
 from stanflow.language.tree import Declaration
 from stanflow.problem import Problem
-from stanflow.quantities.draws import judge_rhat
 from stanflow.runs import is_chain
 from stanflow.wording import at, listed, plural, share
 

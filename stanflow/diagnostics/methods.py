@@ -6,7 +6,6 @@ from stanflow import runs
 from stanflow.diagnostics import independent, modes, transitions, weights
 from stanflow.findings import Finding, Verdict
 from stanflow.problem import Problem
-from stanflow.runs import is_chain as is_chain
 
 
 def judge(problem: Problem, tree: xr.DataTree) -> list[Finding]:

@@ -15,8 +15,7 @@ from stanflow.arrays import Array
 from stanflow.diagnostics import convergence
 from stanflow.errors import StanflowError
 from stanflow.problem import Problem
-from stanflow.quantities.draws import SAMPLE_DIMS, declared_name
-from stanflow.quantities.draws import element_names as element_names
+from stanflow.quantities.draws import SAMPLE_DIMS, declared_name, element_names
 from stanflow.runs import ImportanceRun, is_chain, run_of
 
 ESTIMATES = ("mean", "sd", "median", "mode", "q25", "q75")

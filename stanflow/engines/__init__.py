@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from stanflow.engines.evaluator import Generated as Generated
     from stanflow.engines.health import doctor as doctor
     from stanflow.engines.health import setup as setup
-    from stanflow.engines.memory import require_room_for_draws as require_room_for_draws
+    from stanflow.engines.memory import require_memory_for_draws as require_memory_for_draws
     from stanflow.engines.run import Run as Run
     from stanflow.engines.run import Sampler as Sampler
     from stanflow.engines.sampling import prepare as prepare
@@ -33,7 +33,7 @@ _HOMES = {
     "evaluator": ("Evaluator", "Generated"),
     "health": ("doctor", "setup"),
     "workers.pool": ("dismiss_idle", "start_cmdstanpy", "start_stanli"),
-    "memory": ("require_room_for_draws",),
+    "memory": ("require_memory_for_draws",),
     "run": ("Run", "Sampler"),
     "sampling": ("prepare", "sample", "usable"),
     "stanli.explorer": ("Explorer", "Stretch"),

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stanflow.binding.data_block.conform import expected_shape
-from stanflow.binding.memory import BYTES_PER_VALUE, require_room
+from stanflow.binding.memory_limit import BYTES_PER_VALUE, require_memory
 from stanflow.language import tree
 
 _SAMPLER_COLUMNS = 7
 
 
-def require_room_for_draws(program: tree.Program, data: Mapping[str, Any], draws: int) -> None:
+def require_memory_for_draws(program: tree.Program, data: Mapping[str, Any], draws: int) -> None:
     """Refuse `draws` draws of all that `program` writes if they cannot be held."""
     written = (*program.parameters, *program.transformed_parameters, *program.generated_quantities)
     counts = sizes(written, data)
@@ -24,7 +24,7 @@ def require_room_for_draws(program: tree.Program, data: Mapping[str, Any], draws
             "draws. A variable declared inside the model block is not kept, and stanflow derives "
             "log_lik and y_rep without keeping them."
         )
-    require_room(BYTES_PER_VALUE * width * draws, f"{draws:,} draws of {width:,} values", advice)
+    require_memory(BYTES_PER_VALUE * width * draws, f"{draws:,} draws of {width:,} values", advice)
 
 
 def sizes(statements: Iterable[object], data: Mapping[str, Any]) -> dict[str, int]:

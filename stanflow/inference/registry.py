@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from difflib import get_close_matches
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from stanflow import engines
 from stanflow.errors import StanflowError
 from stanflow.runs import run_of
+from stanflow.wording import suggestion
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -57,6 +58,8 @@ SPELLINGS = {
 def run(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
     """Fit `problem` by `method`. A setting of None leaves the method's default."""
     settings = checked(method, seed=seed, **settings)
+    kept = settings.get("chains", 4) * settings.get("draws", 1000)
+    engines.require_memory_for_draws(problem.program, problem.data, kept)
     problem = problem.under_seed(settings["seed"])
     tree = _function(method)(problem, **settings)
     if method != "nuts":
@@ -92,7 +95,7 @@ def settings_of(method: str) -> dict[str, Any]:
 def _function(method: str) -> Callable[..., xr.DataTree]:
     if method not in NAMES:
         raise StanflowError(
-            f"unknown method {method!r}.{_suggest(method, NAMES)} "
+            f"unknown method {method!r}.{suggestion(str(method), NAMES)} "
             f"The methods are: {', '.join(NAMES)}"
         )
     function: Callable[..., xr.DataTree] = import_module(f"{__package__}.{_MODULES[method]}").fit
@@ -103,11 +106,6 @@ def _unknown_setting(method: str, name: str, known: dict[str, Any]) -> str:
     if SPELLINGS.get(name) in (*known, "seed"):
         return f"{name!r} is spelled {SPELLINGS[name]!r} in stanflow"
     return (
-        f"method {method!r} has no setting {name!r}.{_suggest(name, tuple(known))} "
+        f"method {method!r} has no setting {name!r}.{suggestion(name, known)} "
         f"Its settings are: {', '.join(known)}"
     )
-
-
-def _suggest(name: object, known: tuple[str, ...]) -> str:
-    close = get_close_matches(str(name).lower(), known, n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""

@@ -105,7 +105,7 @@ def _overall(result: Replicated, sides: dict[str, int]) -> Iterator[Misfit]:
     for name, outward in (("min", -1), ("max", 1), ("farthest", 1)):
         if sides.get(name) == outward:
             yield misfit(name, "Too extreme", measures.advise("extreme"))
-        elif sides.get(name) and measures.on_a_line:
+        elif sides.get(name) and measures.has_distances:
             yield _bounded(result, name)
         elif sides.get(name):
             yield misfit(name, "Too confined", measures.advise("shape"))

@@ -11,8 +11,8 @@ from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
 from stanflow.predictive.measures import Measures, measures_of
 from stanflow.problem import Problem
-from stanflow.quantities.kinds import Law, laws
-from stanflow.quantities.replicates.user_replicates import own_replicates
+from stanflow.quantities.kinds import OutcomeLaw, laws
+from stanflow.quantities.replicates.user_replicates import user_replicate_names
 from stanflow.quantities.terms import layout
 
 
@@ -82,7 +82,7 @@ class Observed:
 def observe(problem: Problem) -> list[Observed]:
     """Every outcome that has a modelled value."""
     derived = isinstance(problem.derivation.replicates, str)  # the user's `y_rep` is never scaled
-    if not derived and not own_replicates(problem):
+    if not derived and not user_replicate_names(problem):
         problem.require(problem.derivation.replicates)
     scaled = (law if derived else law.unscaled() for law in laws(problem).values())
     if not (outcomes := [observed for law in scaled if (observed := observe_law(problem, law))]):
@@ -90,7 +90,7 @@ def observe(problem: Problem) -> list[Observed]:
     return outcomes
 
 
-def observe_law(problem: Problem, law: Law) -> Observed | None:
+def observe_law(problem: Problem, law: OutcomeLaw) -> Observed | None:
     """One outcome on the scale of `law`, if it has a modelled value."""
     shape = layout(problem)[law.outcome.name]
     values = shape.scaled if law.outcome.transform else shape.observed

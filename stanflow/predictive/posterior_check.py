@@ -239,7 +239,7 @@ def _agreement(result: Replicated) -> tuple[str, str]:
     if observed.single:
         value = measures.name(observed.values[0])
         brief = f"{observed.quoted} = {value} is plausible under the fitted model"
-        if measures.on_a_line:
+        if measures.has_distances:
             low, high = map(number, result.intervals[[0, -1], 0])
             brief += f", which puts 90% of replicates from {low} to {high}"
         return brief, ""
@@ -250,7 +250,7 @@ def _agreement(result: Replicated) -> tuple[str, str]:
     )
     brief += f", overall and by {listed(named, 2)}" if named else ""
     brief += ", and from row to row" if result.neighbours else ""
-    if not measures.on_a_line:
+    if not measures.has_distances:
         return brief, ""
     some = len(result.sampled) < len(observed.values)
     values = f"{len(result.sampled):,} evenly spread values" if some else "the values"

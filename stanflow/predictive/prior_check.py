@@ -122,9 +122,11 @@ def _summarise(observed: Observed, y: Array) -> dict[tuple[str, str], Array]:
     """Each data set's quantiles, and its statistics on the "data" scale and on the "link" scale."""
     measures = observed.measures
     link, statistics = measures.link(y), measures.statistics
-    tested = [name for name in measures.foreseen if name != "sd" or not observed.single]
-    pictured = [name for name in measures.pictured if name == "mean" or not observed.single]
-    summary = {("data", name): statistics[name].of(y) for name in {*tested, *pictured}}
+    tested = [name for name in measures.prior_tested if name != "sd" or not observed.single]
+    prior_plotted = [
+        name for name in measures.prior_plotted if name == "mean" or not observed.single
+    ]
+    summary = {("data", name): statistics[name].of(y) for name in {*tested, *prior_plotted}}
     for name in tested:
         summary["link", name] = summary["data", name] if y is link else statistics[name].of(link)
     return summary | {_SAMPLE: _quantiles(y)}
@@ -179,7 +181,7 @@ def _judge(
     observed, measures = result.observed, result.observed.measures
     numbers = {"outcome": observed.outcome.name}
     wide, untested = None, ""
-    if not measures.has_chances:
+    if not measures.has_probabilities:
         wide = _too_wide(result, failed, tails)
     else:
         try:
@@ -202,7 +204,7 @@ def _judge(
             conflict = {**numbers, "conflict": True, "statistic": name, "p": p}
             return _blaming(culprit, Verdict.WARNING, message, "Check the units of", conflict)
     y = observed.values
-    if measures.on_a_line and (observed.single or not measures.has_chances):
+    if measures.has_distances and (observed.single or not measures.has_probabilities):
         data = f"the data run from {number(y.min())} to {number(y.max())}"
         data = f"it is {number(y[0])}" if observed.single else data
         allowed = f"{_range(result, failed)}, and {data}"
@@ -245,7 +247,7 @@ def _exceeds(ratio: float, tails: Tails) -> bool:
 def _too_wide(result: PriorReplicates, failed: float, tails: Tails) -> tuple[str, Array] | None:
     """If the priors are far wider than the data: a message, and how extreme each draw is."""
     measures, y = result.observed.measures, result.observed.values
-    if len(y) < _FEWEST_FOR_WIDTH or not measures.on_a_line:
+    if len(y) < _FEWEST_FOR_WIDTH or not measures.has_distances:
         return None
     data, sample = measures.link(y), measures.link(result.sample)
     data_width = measures.width(*np.quantile(data, [0.05, 0.95]))

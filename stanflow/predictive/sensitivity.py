@@ -14,7 +14,7 @@ from arviz_stats.base import array_stats
 
 from stanflow.arrays import Array, count
 from stanflow.derive.result import Prior
-from stanflow.diagnostics.summary import element_names, variables_of
+from stanflow.diagnostics.summary import variables_of
 from stanflow.diagnostics.trust import distrust
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import SENSITIVITY_LIMIT, Finding, Verdict, raise_warnings
@@ -22,7 +22,7 @@ from stanflow.options import MEASURED
 from stanflow.predictive.thresholds import FEWEST_PSIS_DRAWS
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import parameters_of
+from stanflow.quantities.draws import element_names, parameters_of
 from stanflow.wording import at, listed
 
 ALPHAS = (0.99, 1.01)

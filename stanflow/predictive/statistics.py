@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.quantities.kinds import Circle
+from stanflow.quantities.circle import Circle
 from stanflow.wording import number, share
 
 _TIE = 1e-12

@@ -1,7 +1,6 @@
 """Convert between plain arrays of draws and the labelled tree that every method returns."""
 
 import json
-import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 import xarray as xr
 
 from stanflow.arrays import Array, Draws
-from stanflow.findings import RHAT_FAIL, RHAT_LIMIT, Verdict
 from stanflow.problem import Problem
 from stanflow.runs import MethodRun
 
@@ -75,15 +73,6 @@ def element_names(name: str, variable: xr.DataArray) -> list[str]:
         for dim in variable.dims[2:]
     )
     return [element_name(name, index) for index in product(*labels)]
-
-
-def judge_rhat(r_hat: float) -> Verdict:
-    """FAIL if the chains disagree, WARNING if they have not quite mixed, NOT_CHECKED for NaN."""
-    if math.isnan(r_hat):
-        return Verdict.NOT_CHECKED
-    if r_hat > RHAT_FAIL:
-        return Verdict.FAIL
-    return Verdict.WARNING if r_hat > RHAT_LIMIT else Verdict.PASS
 
 
 def to_tree(

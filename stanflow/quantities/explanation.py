@@ -9,7 +9,7 @@ from stanflow.derive.result import Refusal
 from stanflow.errors import StanflowError
 from stanflow.problem import Problem
 from stanflow.quantities.certificates.results import IDENTITIES, Result
-from stanflow.quantities.kinds import Law, laws
+from stanflow.quantities.kinds import OutcomeLaw, laws
 
 # Each derived program's use, and the identity that a fit must meet before its result is given out.
 _USES = {
@@ -106,7 +106,7 @@ def _refused(refusal: Refusal) -> dict[str, Any]:
     return {"available": False, **where, "reason": refusal.reason, "remedy": refusal.remedy}
 
 
-def _outcome_record(law: Law) -> dict[str, Any]:
+def _outcome_record(law: OutcomeLaw) -> dict[str, Any]:
     return {
         "name": law.outcome.name,
         "line": law.outcome.span.line,
@@ -117,13 +117,13 @@ def _outcome_record(law: Law) -> dict[str, Any]:
     }
 
 
-def _outcome_line(law: Law) -> str:
+def _outcome_line(law: OutcomeLaw) -> str:
     outcome, families = law.outcome, ", ".join(law.outcome.families) or "a density written by hand"
     variate = outcome.transform or outcome.name
     return "; ".join([f"line {outcome.span.line}: {variate} ~ {families}", *_notes(law)])
 
 
-def _notes(law: Law) -> list[str]:
+def _notes(law: OutcomeLaw) -> list[str]:
     outcome = law.outcome
     notes = {
         "these data reach none of its terms": not law.spans,

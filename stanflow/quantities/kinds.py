@@ -16,8 +16,8 @@ from stanflow.errors import EngineError
 from stanflow.language.tree import Span
 from stanflow.problem import Problem
 from stanflow.quantities import terms
+from stanflow.quantities.circle import TURN, Circle
 
-TURN = 2 * np.pi
 _ROUNDING = 0.01  # of a turn: angles and their bounds are written as 3.14 or 6.2832
 
 
@@ -47,45 +47,8 @@ _FAMILIES = {
 _KIND_OF = {family: kind for kind, families in _FAMILIES.items() for family in families}
 
 
-@dataclass(frozen=True)
-class Circle:
-    """The interval on which angles are written. In degrees its `period` is 360."""
-
-    start: float
-    period: float
-
-    def wrap(self, angles: Array) -> Array:
-        """The same angles, written on this interval."""
-        return np.asarray(self.start + (angles - self.start) % self.period)
-
-    def turn(self, angles: Array) -> Array:
-        """Differences of angles, the short way round."""
-        return Circle(-self.period / 2, self.period).wrap(angles)
-
-    def resultant(self, angles: Array, axis: int | None = None) -> Array:
-        """The mean of the unit vectors, as a complex number."""
-        return np.asarray(self.vectors(angles).mean(axis=axis))
-
-    def vectors(self, angles: Array) -> Array:
-        """The angles as complex numbers of length 1."""
-        return np.asarray(np.exp(1j * (TURN / self.period) * angles))
-
-    def direction(self, resultant: Array) -> Array:
-        """The mean direction, which is the angle of the resultant."""
-        return self.wrap(np.angle(resultant) * self.period / TURN)
-
-    def sd(self, resultant: Array) -> Array:
-        """The circular standard deviation (Mardia and Jupp 2000, section 2.3)."""
-        length = np.clip(np.abs(resultant), np.finfo(float).tiny, 1)
-        return np.asarray(np.sqrt(np.abs(2 * np.log(length))) * self.period / TURN)
-
-    def near(self, angles: Array, centre: Array) -> Array:
-        """The same angles, written within half a turn of `centre`."""
-        return np.asarray(centre + self.turn(angles - centre))
-
-
 @dataclass(frozen=True, eq=False)
-class Law:
+class OutcomeLaw:
     """An outcome's kind on these data, with its categories, trials or range of angles.
 
     `outcome` keeps only the clauses that the data reach, and `spans` are their positions in the
@@ -108,7 +71,7 @@ class Law:
     def is_categorical(self) -> bool:
         return self.kind in (Kind.NOMINAL, Kind.ORDINAL)
 
-    def unscaled(self) -> "Law":
+    def unscaled(self) -> "OutcomeLaw":
         """The same for the outcome itself, where the model describes a transform of it."""
         if not self.outcome.transform:
             return self
@@ -117,10 +80,10 @@ class Law:
         return replace(self, outcome=outcome, kind=kind, labels=(), scaled_circle=self.circle)
 
 
-def laws(problem: Problem) -> dict[str, Law]:
+def laws(problem: Problem) -> dict[str, OutcomeLaw]:
     """The kind of each outcome, by name."""
 
-    def read() -> dict[str, Law]:
+    def read() -> dict[str, OutcomeLaw]:
         code = problem.derivation.in_force
         outputs: dict[str, Array] = {}
         if not (isinstance(code, Refusal) or all(map(_needs_no_data, problem.outcomes))):
@@ -137,7 +100,7 @@ def _needs_no_data(outcome: Outcome) -> bool:
     return outcome.regular and not counted
 
 
-def _law(problem: Problem, outcome: Outcome, outputs: dict[str, Array]) -> Law:
+def _law(problem: Problem, outcome: Outcome, outputs: dict[str, Array]) -> OutcomeLaw:
     """`outputs` say which clauses the data reach, and the largest value each element can take."""
     stem = problem.derivation.prefix + outcome.name
     reached = outputs.get(f"{stem}_in_force", np.ones(len(outcome.clauses)))
@@ -146,7 +109,7 @@ def _law(problem: Problem, outcome: Outcome, outputs: dict[str, Array]) -> Law:
     outcome = _narrowed(outcome, clauses) if clauses else outcome
     kind = min((_kind(problem, outcome, c) for c in _decisive(outcome)), key=list(Kind).index)
     largest = outputs.get(f"{stem}_most", np.array(np.nan))
-    law = Law(outcome, kind, spans)
+    law = OutcomeLaw(outcome, kind, spans)
     if kind == Kind.SUCCESSES:
         if not outputs or np.isnan(largest[terms.layout(problem)[outcome.name].modelled]).any():
             return replace(law, kind=Kind.COUNT)
@@ -233,7 +196,7 @@ def _recoding(problem: Problem, outcome: Outcome, transform: str | None) -> tupl
     return (int(steps.pop()), int(at[0] or 0)) if steps in ({1}, {-1}) else None
 
 
-def _with_categories(problem: Problem, law: Law, largest: Array) -> Law:
+def _with_categories(problem: Problem, law: OutcomeLaw, largest: Array) -> OutcomeLaw:
     """Label the categories from the table, or else by their codes.
 
     The outcome is ordinal if its distribution has a cutpoint between each pair of categories.
@@ -257,7 +220,7 @@ def _with_categories(problem: Problem, law: Law, largest: Array) -> Law:
     return replace(law, kind=Kind.ORDINAL if ranked else Kind.NOMINAL, labels=labels, codes=codes)
 
 
-def _on_circle(problem: Problem, law: Law) -> Law:
+def _on_circle(problem: Problem, law: OutcomeLaw) -> OutcomeLaw:
     outcome = law.outcome
     layout = terms.layout(problem)[outcome.name]
     angles, bounds = layout.observed[layout.modelled], _bounds(problem, outcome)

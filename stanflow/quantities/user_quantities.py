@@ -15,7 +15,7 @@ from stanflow.quantities import terms
 from stanflow.quantities.draws import parameters_of, stored_name
 from stanflow.quantities.kinds import laws
 from stanflow.quantities.replicates import simulate
-from stanflow.quantities.replicates.user_replicates import own_replicates
+from stanflow.quantities.replicates.user_replicates import user_replicate_names
 
 COMPARED_DRAWS = 40
 
@@ -90,7 +90,9 @@ def check_y_rep(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
 
     Two sign tests compare them, one for location and one for spread.
     """
-    names = {y: name for y, name in own_replicates(problem).items() if name in tree["posterior"]}
+    names = {
+        y: name for y, name in user_replicate_names(problem).items() if name in tree["posterior"]
+    }
     if not names or isinstance(problem.derivation.replicates, Refusal):
         return
     draws = parameters_of(problem, tree["posterior"])

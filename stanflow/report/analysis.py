@@ -10,7 +10,7 @@ import numpy as np
 
 from stanflow.findings import Finding, Verdict
 from stanflow.problem import Problem
-from stanflow.quantities.kinds import Law, laws
+from stanflow.quantities.kinds import OutcomeLaw, laws
 from stanflow.wording import listed, plural
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class Analysis:
         return replace(finding, verdict=verdict, message=f"From untrusted draws: {finding.message}")
 
 
-def _statements(problem: Problem, law: Law) -> list[str]:
+def _statements(problem: Problem, law: OutcomeLaw) -> list[str]:
     """The outcome's statements, as the user wrote them.
 
     If they also name a distribution that these data do not reach, only those that are reached are

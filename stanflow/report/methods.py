@@ -11,12 +11,12 @@ import pandas as pd
 import xarray as xr
 
 from stanflow.comparison.methods import Contest, joint_density
-from stanflow.diagnostics.methods import is_chain
 from stanflow.findings import APPROXIMATION_MEAN_SHIFT, Finding, Verdict
 from stanflow.problem import Problem
 from stanflow.report.pages import html
 from stanflow.report.pages.blocks import Block, Section, Table
 from stanflow.report.text import printable
+from stanflow.runs import is_chain
 from stanflow.wording import number, share
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Binding new rows from a DataFrame or a mapping, as a prediction does."""
 
 from stanflow.binding.new_rows import bind_new_rows
-from stanflow.binding.table.tables import read_table
+from stanflow.binding.table.reading import read_table
 
 
 def new_rows(fitted, program, rows, *, skip=(), new_levels=False):

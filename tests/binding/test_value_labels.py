@@ -8,7 +8,7 @@ import pyreadstat
 import pytest
 
 from stanflow.binding import bind
-from stanflow.binding.table.tables import read_table
+from stanflow.binding.table.reading import read_table
 from stanflow.errors import DataError
 from stanflow.language import parse
 

@@ -6,8 +6,8 @@ import pytest
 from inference.method_models import coin, verdicts
 
 from stanflow import runs
+from stanflow.findings import judge_rhat
 from stanflow.inference.registry import NAMES
-from stanflow.quantities.draws import judge_rhat
 
 
 @pytest.mark.parametrize("method", NAMES)

@@ -723,3 +723,64 @@ def test_censored_values_that_another_density_reads_are_no_prior(declared, trans
     with pytest.raises(sf.NotDerivableError, match="censored data"):
         prior("")
     assert "x_low" in prior("// @prior")
+
+
+BESIDE_Y = """
+data {
+  int N;
+  real estimate;
+  vector[N] y;
+  vector[N] pre;
+  vector[N] post;
+}
+transformed data {
+  vector[N] gain = post - pre;
+}
+parameters {
+  real a;
+  vector[N] v;
+}
+model {
+  a ~ normal(0, 1);
+  STATEMENTS
+}"""
+
+
+def beside_y(*statements):
+    data = {"estimate": 1.0, "y": [0.3, 1.1, 9], "pre": [0, 1, 0.5], "post": [1, 2, 3]}
+    code = BESIDE_Y.replace("STATEMENTS", "\n  ".join(statements))
+    return sf.Model.from_code(code, data, engine="stanli")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "estimate - a ~ normal(0, 0.3);",
+        "(estimate - a) / 0.3 ~ std_normal();",
+        "a ~ normal(estimate, 0.3);",
+        "7 ~ binomial_logit(10, a);",
+    ],
+)
+def test_a_single_measurement_is_not_taken_for_a_prior(statement):
+    model = beside_y("v ~ std_normal();", "y ~ normal(v, 1);", statement)
+    with pytest.raises(sf.NotDerivableError, match="may be a likelihood"):
+        model.prior_predictive()
+
+
+@pytest.mark.parametrize(
+    ("statements", "why"),
+    [
+        (["y ~ normal(a, 1);", "v ~ normal(y, 1);"], "reads the outcome 'y'"),
+        (["v ~ std_normal();", "gain ~ normal(a, 1);", "y ~ normal(post, 1);"], "reads 'post'"),
+        (["v ~ std_normal();", "gain ~ normal(a + pre .* post, 1);"], "reads 'post'"),
+    ],
+)
+def test_no_data_are_simulated_that_would_follow_the_observed_ones(statements, why):
+    with pytest.warns(UserWarning, match=why):
+        assert "prior_predictive" not in beside_y(*statements).prior_predictive().children
+
+
+def test_a_change_from_a_baseline_may_depend_on_that_baseline():
+    tree = beside_y("v ~ std_normal();", "gain ~ normal(a + pre, 1);").prior_predictive(draws=4000)
+    means = tree["prior_predictive"]["gain"].mean(("chain", "draw"))
+    np.testing.assert_allclose(means, [0, 1, 0.5], atol=4 * np.sqrt(2 / 4000))

@@ -135,7 +135,7 @@ def test_centred_eight_schools_exits_3_and_points_at_the_line(tmp_path):
     )
     words = " ".join(done.stdout.split())
     assert done.returncode == 3
-    assert "Line 6 is a centred hierarchy" in words
+    assert "Line 14 is a centred hierarchy" in words
     assert "`<offset=mu, multiplier=tau>`" in words
     assert "do not rely on these estimates" in words
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")

@@ -9,7 +9,7 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.binding.data_block.declarations import extents, must_be_finite
 from stanflow.binding.data_block.expressions import evaluate
-from stanflow.binding.memory import BYTES_PER_VALUE, require_room
+from stanflow.binding.memory_limit import BYTES_PER_VALUE, require_memory
 from stanflow.binding.table.columns import Column
 from stanflow.errors import DataError
 from stanflow.language import to_stan, tree
@@ -111,7 +111,7 @@ def _reshape(
     if len(known) == len(shape):
         if values.ndim == 0:
             what = f"`{written(declaration)}`, with {_describe_shape(shape)},"
-            require_room(BYTES_PER_VALUE * math.prod(known), what, "Check its size.")
+            require_memory(BYTES_PER_VALUE * math.prod(known), what, "Check its size.")
             return np.full(known, values)
         if values.size == 0 and 0 in known and values.shape in (shape[: values.ndim], (0,)):
             return values.reshape(known)  # JSON loses the axes that follow an empty one.

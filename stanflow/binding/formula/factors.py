@@ -19,7 +19,7 @@ from stanflow.binding.formula.arithmetic import (
     spell,
 )
 from stanflow.binding.formula.vocabulary import CONNECTIVES, CONSTANTS, FUNCTIONS, function_of
-from stanflow.binding.memory import BYTES_PER_VALUE, require_room
+from stanflow.binding.memory_limit import BYTES_PER_VALUE, require_memory
 from stanflow.binding.table.columns import Column, label
 from stanflow.binding.table.levels import encode, find_levels
 from stanflow.binding.table.table import Table
@@ -41,7 +41,7 @@ class Coding:
 
 
 def require_matrix_fits(term: str, rows: int, columns: int) -> None:
-    require_room(
+    require_memory(
         BYTES_PER_VALUE * rows * columns,
         f"with {term!r}, the formula's {rows:,} rows and {columns:,} columns",
         "Each label gets a column: leave that term out, or give it to the program as a group.",

@@ -21,7 +21,7 @@ from stanflow.predictive.replicates.streaming import one_per_draw, replicate_bat
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import parameters_of
-from stanflow.quantities.kinds import Kind, Law, laws
+from stanflow.quantities.kinds import Kind, OutcomeLaw, laws
 
 type Batches = Callable[[bool], Iterator[Array]]
 
@@ -100,15 +100,15 @@ def _errors(problem: Problem, draws: Draws, seed: int) -> Array:
         for batch in replicate_batches(problem, draws, total, seed=seed, scaled=False, means=means):
             yield batch[name][:, kept]
 
-    for name, at in scored(problem):
+    for name, _ in scored(problem):
         law, layout = laws(problem)[name], layouts[name]
-        kept = np.repeat(np.isin(np.arange(layout.sites.size), at), _width(layout))
+        kept = np.repeat(np.ravel(layout.counted), _width(layout))
         observed = np.ravel(layout.observed)[kept]
         errors.append(_errors_of(law, observed, partial(batches, name, kept), total))
     return np.concatenate(errors)
 
 
-def _errors_of(law: Law, observed: Array, batches: Batches, total: int) -> Array:
+def _errors_of(law: OutcomeLaw, observed: Array, batches: Batches, total: int) -> Array:
     def average(function: Callable[[Array], Any], means: bool = False) -> Array:
         return np.asarray(sum(np.sum(function(y), axis=-2) for y in batches(means)) / total)
 

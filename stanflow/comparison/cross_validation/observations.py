@@ -27,11 +27,7 @@ _BATCH_TERMS = 300_000  # few enough to stay in the processor's cache
 
 def scored(problem: Problem) -> list[tuple[str, Array]]:
     """Each outcome with the flat positions of its observations, leaving out rows of weight 0."""
-    layouts = terms.layout(problem)
-    return [
-        (name, at[np.ravel(layouts[name].weight)[at] != 0])
-        for name, at in terms.observations(problem)
-    ]
+    return [(name, np.flatnonzero(each.counted)) for name, each in terms.layout(problem).items()]
 
 
 @dataclass(frozen=True)
@@ -57,8 +53,8 @@ class Observations:
     def columns(self) -> Array:
         """The position of each observation among all that have a term, of any weight."""
         parts = terms.observations(self.problem)
-        weights = [np.ravel(self.layouts[name].weight)[at] for name, at in parts]
-        return np.flatnonzero(np.concatenate(weights))
+        counted = [np.ravel(self.layouts[name].counted)[at] for name, at in parts]
+        return np.flatnonzero(np.concatenate(counted))
 
     def masked(self, held: Array) -> tuple[str, dict[str, Any]]:
         """The program and data that leave out the observations `held`."""
@@ -210,7 +206,7 @@ class Observations:
                 "and its score is that weighted term, not a log density."
             )
             layout = self.layouts[outcome.name]
-            if idle := np.sum(layout.modelled & (layout.weight == 0)):
+            if idle := np.sum(layout.modelled & ~layout.counted):
                 yield (
                     f"{name} has {wording.plural(int(idle), 'row')} of weight 0, left out of the "
                     "scores and of their standard error."

@@ -20,7 +20,8 @@ from stanflow.findings import Finding, Verdict
 from stanflow.inference import registry
 from stanflow.language import Source
 from stanflow.problem import DEFAULT_SEED, Problem
-from stanflow.quantities.draws import info_of, parameters_of
+from stanflow.quantities.draws import parameters_of
+from stanflow.runs import nuts_settings
 
 type Score = Callable[[Observations, Draws, Array], Array]
 
@@ -84,7 +85,7 @@ def refit_scores(
     """
     problem = observed.problem
     code = problem.require(problem.derivation.masked)
-    earlier = info_of(tree).get("settings", {}) if tree.attrs["method"] == "nuts" else {}
+    earlier = nuts_settings(tree)
     chosen = {name: earlier[name] for name in _INHERITED if name in earlier}
     chosen |= registry.checked("nuts", **settings)
     progress = chosen.pop("progress", None)

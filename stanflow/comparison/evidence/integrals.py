@@ -12,7 +12,6 @@ from stanflow.arrays import Array, Draws, count, take
 from stanflow.comparison.evidence.bridge import Integral, bridge
 from stanflow.derive.result import Refusal
 from stanflow.diagnostics.computation import diagnose
-from stanflow.diagnostics.methods import is_chain
 from stanflow.engines import Evaluator
 from stanflow.engines.columns import to_json
 from stanflow.errors import NotDerivableError
@@ -22,8 +21,9 @@ from stanflow.language.tree import Type
 from stanflow.language.walk import find
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import info_of, parameters_of
+from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.prior.draw import PriorDraws, draw_prior
+from stanflow.runs import GridRun, is_chain, nuts_settings, run_of
 
 _FIRST_DRAWS = 4000
 _CHAINS = 4
@@ -79,13 +79,19 @@ def posterior_integral(
     if evaluator.size == 0:
         totals = terms.totals(problem, {})
         return Integral(float(totals.prior.sum() + totals.likelihood.sum()), 0.0), []
-    info = info_of(tree)
-    if info.get("log_integral_error", math.inf) <= mcse and diagnose(problem, tree).ok:
+    run = run_of(tree)
+    error = run.log_integral_error if isinstance(run, GridRun) else None
+    if (
+        isinstance(run, GridRun)
+        and error is not None
+        and error <= mcse
+        and diagnose(problem, tree).ok
+    ):
         points = evaluator.unconstrain(parameters_of(problem, tree.children["posterior"]))
         constant = _constants(problem, evaluator, points, likelihood=True)
         message = "It is a sum over the grid, with the grid's error."
         note = Finding("evidence", Verdict.NOTE, message)
-        return Integral(info["log_integral"] + constant, info["log_integral_error"]), [note]
+        return Integral(run.log_integral + constant, error), [note]
     notes = []
     draws, level = _FIRST_DRAWS, 0
     reason = "" if is_chain(tree) else f"Draws by {tree.attrs['method']} are not exact enough"
@@ -141,7 +147,7 @@ def _refit(
     A higher `level` raises `adapt_delta`.
     """
     posterior = tree.children["posterior"]
-    earlier = info_of(tree).get("settings", {}) if tree.attrs["method"] == "nuts" else {}
+    earlier = nuts_settings(tree)
     settings = {name: earlier.get(name) for name in ("adapt_delta", "max_treedepth")}
     if least := _ADAPT_DELTAS[level]:
         settings["adapt_delta"] = max(settings["adapt_delta"] or 0, least)

@@ -28,7 +28,7 @@ def restricting(model: Observations, probe: Probe) -> set[str]:
 def _restricts(model: Observations, outcome: str, probe: Probe) -> bool:
     def joins(*nodes: Node) -> bool:
         read = model.flow.sources(*nodes, stop=model.parameter_sizes)
-        return outcome in read and model.known.varies(*nodes)
+        return outcome in read and model.dependence.varies(*nodes)
 
     flat, count = model.flat, add_to(_BROKEN, ONE)
     checks = {id(s) for s, path in located(flat.body) if is_check(s) and joins(s, *guards(path))}

@@ -42,9 +42,9 @@ def place(flat: Flat, outcomes: Sequence[str], empty: Collection[str], probe: Pr
     completes: dict[int, str] = {}
     masses, doubtful = dict[str, Mass](), set[int]()
     for y in outcomes:
-        law_reads = model.known.parameters(*model.sites.of[y]) if loose else set()
+        law_reads = model.dependence.parameters(*model.sites.of[y]) if loose else set()
         free = (key for key in loose if key not in completes)
-        tried = {key: y for key in free if model.known.parameters(loose[key][0]) <= law_reads}
+        tried = {key: y for key in free if model.dependence.parameters(loose[key][0]) <= law_reads}
         trial = Recognized(_assigned(flat, {}, tried), outcomes, empty) if tried else model
         masses[y], keys = Measurer(trial, y, probe).measure()
         if tried and not keys:
@@ -66,7 +66,7 @@ def place(flat: Flat, outcomes: Sequence[str], empty: Collection[str], probe: Pr
         roles[key] = Role.PRIOR
         if key in doubtful or not _is_prior(model, masses, term, path):
             unplaced = unplaced or _unplaced(model, term)
-            if model.known.varies(term, *guards(path)):
+            if model.dependence.varies(term, *guards(path)):
                 raise _unplaced(model, term).error()
     placed = Recognized(_assigned(flat, roles, completes), outcomes, empty)
     added = (role for key, role in roles.items() if key not in completes)
@@ -127,7 +127,7 @@ def _adjustments(model: Recognized, term: Term) -> list[Expr]:
     if term.is_likelihood:
         transform = model.transform(density.variate)
         return [transform.log_jacobian] if transform and transform.inverse != DRAW else []
-    meaning = model.known.meanings.of(density.variate, model.known.varying)
+    meaning = model.dependence.meanings.of(density.variate, model.dependence.varying)
     accessed = [place for place in accesses(meaning) if root(place) in scope.parameters]
     if accessed != [meaning]:
         return [t.log_jacobian for place in accessed if (t := invert(scope, meaning, place, ()))]
@@ -141,7 +141,7 @@ def _adjustments(model: Recognized, term: Term) -> list[Expr]:
 
 def _is_prior(model: Recognized, masses: Mapping[str, Mass], term: Term, path: Path) -> bool:
     """Whether a loose term is safely part of the prior, by rule 4 of this module."""
-    dependence, scope = model.known, model.scope
+    dependence, scope = model.dependence, model.scope
     priors = [t for t in find(Term, model.flat.body) if t.role == Role.PRIOR]
     declared = [scope.type_of(name) for name in scope.parameters]
     rows = names(scope.shape_of(name) for name in model.outcomes)
@@ -178,7 +178,7 @@ def _is_log_of_parameter(term: Term) -> bool:
 
 
 def _unplaced(model: Recognized, term: Term) -> Refusal:
-    unnamed = model.known.data(term, containers=True) - set(model.outcomes)
+    unnamed = model.dependence.data(term, containers=True) - set(model.outcomes)
     return Refusal(
         term.span,
         "cannot tell whether this term is part of the prior or of the likelihood",

@@ -109,7 +109,7 @@ class Survey:
         """Only a law that reads another column can be a density in one row, a tail in the next."""
         paths = (path for term, path in self.model.terms if term.outcome == self.outcome)
         tests = [test for path in paths for test in guards(path)]
-        others = self.model.known.data(*self.terms, *tests, containers=True)
+        others = self.model.dependence.data(*self.terms, *tests, containers=True)
         return self.has(lambda site: site.by_hand and (others - {self.outcome} or self.names_tails))
 
     @cached_property
@@ -174,7 +174,7 @@ class Survey:
         """The other columns that a law by hand reads; those of integers first."""
         scope = self.model.scope
         sizes = scope.shape_of(self.outcome)
-        read = self.model.known.data(*self.terms, containers=True) - {self.outcome}
+        read = self.model.dependence.data(*self.terms, containers=True) - {self.outcome}
         alike = [Variable(n) for n in sorted(read) if scope.shape_of(n) == sizes]
         if not (self.by_hand and alike):
             return []

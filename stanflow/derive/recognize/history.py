@@ -19,7 +19,7 @@ from stanflow.language.walk import find, rewrite
 
 def held_summaries(model: Observations) -> set[str]:
     """The summaries that are needed before their inputs are drawn, and what only they determine."""
-    summaries, flow = model.known.summaries & model.from_outcomes, model.flow
+    summaries, flow = model.dependence.summaries & model.from_outcomes, model.flow
     if not summaries:
         return set()
     priors = (term for term in find(Term, model.flat.body) if not term.is_likelihood)
@@ -45,7 +45,7 @@ def plugged_in(model: Observations, outcome: str) -> set[str]:
 
 def _self_summaries(model: Observations, outcome: str) -> set[str]:
     """The summaries of all an outcome's values that its own terms read."""
-    summaries, flow = model.known.summaries & model.from_outcomes, model.flow
+    summaries, flow = model.dependence.summaries & model.from_outcomes, model.flow
     inputs = (
         (term, *guards(path))
         for term, path in (model.terms if summaries else ())

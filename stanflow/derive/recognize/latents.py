@@ -7,9 +7,9 @@ from stanflow.derive.normalize.scalarise import without_glm
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.recognize.terms.variates import is_linear
 from stanflow.derive.syntax.flow import root
-from stanflow.derive.term import Role, Term
-from stanflow.language.tree import Declaration, Expr, Variable
-from stanflow.language.walk import find
+from stanflow.derive.term import Role, Term, located_terms
+from stanflow.language.tree import Declaration, Expr, If, Variable
+from stanflow.language.walk import children, find, walk
 
 
 def imputed(model: Observations) -> Declaration | None:
@@ -19,7 +19,10 @@ def imputed(model: Observations) -> Declaration | None:
     to the probability of that range. That is taken for a likelihood if no other density reads the
     parameter, if the data give its limit, or if observed values share its distribution.
     """
-    dependence, terms = model.known, [without_glm(term) for term in find(Term, model.flat.body)]
+    dependence, terms = (
+        model.dependence,
+        [without_glm(term) for term in find(Term, model.flat.body)],
+    )
     given = [t for t in terms if t.is_likelihood or (not t.density and dependence.variates(t))]
     read = dependence.parameters(*given, *(a for t in terms if t.density for a in t.density.args))
     observed = {_distribution(model, t.density) for t in terms if t.is_likelihood and t.density}
@@ -51,7 +54,7 @@ def imputed(model: Observations) -> Declaration | None:
 
 def _distribution(model: Observations, density: Density) -> tuple[str, frozenset[str]]:
     """Its family, and the parameters that its arguments read."""
-    return density.family, frozenset(model.known.parameters(*density.args))
+    return density.family, frozenset(model.dependence.parameters(*density.args))
 
 
 def _declared_ends(declaration: Declaration, density: Density) -> list[Expr]:
@@ -65,7 +68,7 @@ def _declared_ends(declaration: Declaration, density: Density) -> list[Expr]:
 
 def _transformed_ends(model: Observations, parameter: str) -> list[Expr]:
     """The bounds of the transformed parameters that are linear in this parameter and no other."""
-    dependence, ends = model.known, []
+    dependence, ends = model.dependence, []
     for name in model.scope.transformed:
         if dependence.parameters(Variable(name)) == {parameter} and all(
             is_linear(value, dependence.varying) for value in dependence.feeding(Variable(name))
@@ -76,16 +79,28 @@ def _transformed_ends(model: Observations, parameter: str) -> list[Expr]:
 
 
 def measured(model: Observations) -> Term | None:
-    """A second density of a parameter that is centred on a column, as in `a ~ normal(y, se)`.
+    """A density among the priors that may be the likelihood of a single measurement.
 
-    It has the value of `y ~ normal(a, se)`, so its form does not show it to be a prior.
+    Its left side is a constant, as in `7 ~ binomial(10, p)`. Or it is a second density of a
+    parameter and reads data, as `a ~ normal(y, se)` and `y - a ~ normal(0, se)` do: those have the
+    value of `y ~ normal(a, se)`.
     """
     dependence = model.roles.dependence
-    priors = [(t, t.density) for t in find(Term, model.roles.flat.body) if not t.is_likelihood]
-    times = Counter(density.variate for _, density in priors if density)
-    for term, density in priors:
-        if not density or times[density.variate] < 2 or term.presumed:
-            continue
-        if dependence.data(*density.args, containers=True) and not dependence.varies(*density.args):
+    priors = [
+        (term, term.density, any(isinstance(around, If) for around in path))
+        for term, path in located_terms(model.roles.flat.body)
+        if term.density and not term.is_likelihood
+    ]
+    times = Counter(density.variate for _, density, _ in priors)
+    always = Counter(density.variate for _, density, in_branch in priors if not in_branch)
+    for term, density, _ in (prior for prior in priors if not prior[0].presumed):
+        variate, has_unknowns = density.variate, dependence.varies(*density.args)
+        if has_unknowns and not dependence.varies(variate):
+            return term
+        reads_a_column = times[variate] > 1 and dependence.data(*density.args, containers=True)
+        reads_data = always[variate] > 1 and dependence.data(*density.args)
+        if (reads_a_column or reads_data) and not has_unknowns:
+            return term
+        if dependence.data(variate) and any(always[part] for part in walk(children(variate))):
             return term
     return None

@@ -22,7 +22,7 @@ def is_bounded(declared: Type) -> bool:
 
 def flat_parameters(model: Observations) -> tuple[str, ...]:
     """The parameters that no term of the prior describes."""
-    dependence = model.known
+    dependence = model.dependence
     terms = [t for t, _ in located(model.flat.body) if isinstance(t, Term) and not t.is_likelihood]
     described = [
         [v for v in dependence.variates(t) if dependence.varies(v)] or [t.value] for t in terms
@@ -43,8 +43,9 @@ def require_proper(model: Observations) -> None:
     if term := measured(model):
         raise RefusedError(
             term.span,
-            "this second density of a parameter reads a column of data, so it may be a likelihood",
-            "put the observed variable on the left of `~`, or follow this with `// @prior`",
+            "this may be a likelihood: it describes a constant, or reads data in a second density "
+            "of a parameter",
+            "put a data variable alone on the left of `~`, or follow this with `// @prior`",
         )
     declarations = model.scope.declarations
     improper = [n for n in flat_parameters(model) if not is_bounded(declarations[n].type)]

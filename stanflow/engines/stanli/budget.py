@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from stanflow.binding.memory import capacity
+from stanflow.binding.memory_limit import memory_limit_bytes
 from stanflow.derive.syntax.flow import root
 from stanflow.engines.stanli.clearance.analysis import integer_arrays, per_draw
 from stanflow.engines.workers.worker import TICK, Worker
@@ -59,7 +59,7 @@ class Budget:
                     raise OverBudgetError(f"it took over {seconds:.0f} seconds")
                 if grown > memory:
                     where = _growing_loop(self.code)
-                    if self.fallback or where or grown > capacity() / 2:
+                    if self.fallback or where or grown > memory_limit_bytes() / 2:
                         raise OverBudgetError(f"it took {grown / 1e9:.1f} GB of memory{where}")
 
         return check

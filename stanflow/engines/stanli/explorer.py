@@ -9,7 +9,7 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.engines.columns import split, width
-from stanflow.engines.memory import require_room_for_draws, sizes
+from stanflow.engines.memory import require_memory_for_draws, sizes
 from stanflow.engines.run import Sampler
 from stanflow.engines.stanli.hosted import Hosted, Inputs, for_transforms
 from stanflow.engines.stanli.nuts import Nuts
@@ -31,7 +31,7 @@ class Stretch:
     step_size: Array
 
     @property
-    def heights(self) -> Array:
+    def mean_log_densities(self) -> Array:
         """Each chain's mean log density."""
         return np.asarray(self.log_density.mean(axis=1))
 
@@ -48,7 +48,7 @@ class Explorer:
         if "unit_vector" in to_stan(program.parameters):
             raise EngineError("a unit vector's draws hide the length that the sampler moves along")
         program, inputs = replace(program, generated_quantities=()), Inputs(data, seed, True)
-        require_room_for_draws(program, data, _KEPT_DRAWS)
+        require_memory_for_draws(program, data, _KEPT_DRAWS)
         self._model = Hosted(Nuts, to_stan(program), inputs)
         self.size, notice = self._model.call(Nuts.describe)
         if notice:

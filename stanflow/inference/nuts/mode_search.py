@@ -49,14 +49,19 @@ def distant_start(explorer: Explorer, now: Stretch, rng: np.random.Generator) ->
     candidates = points.mean(axis=0) + offsets * points.std(axis=0)
     heights = explorer.log_densities_and_gradients(candidates)[0]
     best = np.nan_to_num(heights, nan=-np.inf).argmax()
-    high = heights[best] > now.heights.max() - gap
+    high = heights[best] > now.mean_log_densities.max() - gap
     return candidates[best] if high and mode.can_start(explorer, candidates[best]) else None
 
 
 def is_trapped(before: Stretch, now: Stretch) -> bool:
     """Whether a chain whose log density is far below the best chain's has stopped climbing."""
-    below, gap = now.heights.max() - now.heights, mode.wide_gap(now.points.shape[-1])
-    return bool(np.any((below > gap) & (now.heights - before.heights < 0.02 * below)))
+    below, gap = (
+        now.mean_log_densities.max() - now.mean_log_densities,
+        mode.wide_gap(now.points.shape[-1]),
+    )
+    return bool(
+        np.any((below > gap) & (now.mean_log_densities - before.mean_log_densities < 0.02 * below))
+    )
 
 
 def weigh_modes(problem: Problem, now: Stretch) -> Modes:
@@ -67,7 +72,7 @@ def weigh_modes(problem: Problem, now: Stretch) -> Modes:
     minor, because it shows that the search is hard.
     """
     size = now.points.shape[-1]
-    high = now.heights >= now.heights.max() - mode.wide_gap(size)
+    high = now.mean_log_densities >= now.mean_log_densities.max() - mode.wide_gap(size)
     if size > DENSE_LIMIT or separation(now.points).max() <= MET:
         return Modes(high)
     evaluator, peaks = problem.evaluator(), []

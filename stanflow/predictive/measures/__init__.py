@@ -7,7 +7,7 @@ from stanflow.predictive.measures.amounts import Binary, Counts, Fractions, Succ
 from stanflow.predictive.measures.angles import Angles
 from stanflow.predictive.measures.base import Measures
 from stanflow.predictive.measures.categories import Composition, Nominal, Ordinal
-from stanflow.quantities.kinds import Kind, Law
+from stanflow.quantities.kinds import Kind, OutcomeLaw
 
 __all__ = ["Measures", "has_order", "measures_of"]
 
@@ -24,12 +24,12 @@ _MEASURES: dict[Kind, type[Measures]] = {
 }
 
 
-def has_order(law: Law) -> bool:
+def has_order(law: OutcomeLaw) -> bool:
     """Whether the outcome's values can be ranked among their replicates."""
     return _MEASURES[law.kind].has_order
 
 
-def measures_of(law: Law, values: Array, kept: Array) -> Measures:
+def measures_of(law: OutcomeLaw, values: Array, kept: Array) -> Measures:
     """The measures of the values at the flat indices `kept`. They must be on the law's scale."""
     data = np.asarray(values, float).ravel()[kept]
     data = data.reshape(-1, len(law.labels)) if law.kind == Kind.COMPOSITION else data

@@ -9,7 +9,7 @@ from scipy.special import logit
 from stanflow.arrays import Array
 from stanflow.predictive.measures.base import Average, Measures
 from stanflow.predictive.statistics import BASIC_STATISTICS, Statistic
-from stanflow.quantities.kinds import Law
+from stanflow.quantities.kinds import OutcomeLaw
 from stanflow.wording import share
 
 
@@ -53,15 +53,15 @@ class Fractions(Measures):
 class Successes(Counts):
     """Binomial counts. If the trials differ between rows, each row is measured as a proportion."""
 
-    has_chances = True
+    has_probabilities = True
     resemblance = "rate, spread and extremes"
-    pictured: tuple[str, ...] = ("mean",)
+    prior_plotted: tuple[str, ...] = ("mean",)
     advice: ClassVar = Counts.advice | {
         "less spread": "Check the numbers of trials, and look for rows that repeat others",
         "extreme": "Check the extreme rows; if they are right, try `beta_binomial` or a mixture",
     }
 
-    def __init__(self, law: Law, data: Array, trials: Array | float = 1.0) -> None:
+    def __init__(self, law: OutcomeLaw, data: Array, trials: Array | float = 1.0) -> None:
         super().__init__(law, data, trials)
         self.whole = not np.ptp(trials)
         self.unit = "value" if self.whole else "proportion"
@@ -108,8 +108,8 @@ class Successes(Counts):
 class Binary(Successes):
     """Outcomes of 0 or 1, which have only a rate to check."""
 
-    posterior_tested = foreseen = ("mean",)
-    on_a_line = has_spread = False
+    posterior_tested = prior_tested = ("mean",)
+    has_distances = has_spread = False
     resemblance = "its rate"
     advice: ClassVar = Measures.advice | {
         "serial": "Add a latent trend, or the previous outcome as a predictor,"

@@ -9,7 +9,7 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.predictive.measures.base import Average, Measures
 from stanflow.predictive.statistics import Statistic
-from stanflow.quantities.kinds import Circle
+from stanflow.quantities.circle import Circle
 from stanflow.wording import number
 
 _SECTORS = 16
@@ -19,8 +19,8 @@ class Angles(Measures):
     """Nothing here depends on where the circle is cut, so rotating the angles does not matter."""
 
     posterior_tested = ("mean", "sd", "skew", "farthest")
-    pictured = ("mean", "sd")
-    on_a_line = False
+    prior_plotted = ("mean", "sd")
+    has_distances = False
     resemblance = "direction, spread and shape"
     advice: ClassVar = Measures.advice | {
         "mean": "Look for a prior on the direction that is too tight, or bounds that cut it off,",

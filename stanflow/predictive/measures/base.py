@@ -14,7 +14,7 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.predictive import histogram
 from stanflow.predictive.statistics import BASIC_STATISTICS, Statistic
-from stanflow.quantities.kinds import Law
+from stanflow.quantities.kinds import OutcomeLaw
 from stanflow.wording import number
 
 type Average = Callable[[Array], Array]
@@ -38,17 +38,17 @@ class Measures:
 
     posterior_tested: tuple[str, ...] = ("mean", "sd", "skew", "min", "max")
     """The statistics that the posterior check tests."""
-    foreseen: tuple[str, ...] = ("mean", "sd")
+    prior_tested: tuple[str, ...] = ("mean", "sd")
     """The statistics that the prior check tests."""
-    pictured: tuple[str, ...] = ("mean", "max")
+    prior_plotted: tuple[str, ...] = ("mean", "max")
     """The statistics that the prior check plots."""
-    on_a_line = True
+    has_distances = True
     """Whether values have distances, and so intervals, extremes and errors."""
     has_order = True
     """Whether a value can be ranked within its predictive distribution."""
     has_spread = True
     """Whether the values have an sd worth checking apart from their mean."""
-    has_chances = False
+    has_probabilities = False
     """Whether the expected value, over `trials`, is a probability."""
     whole = False
     """Whether the plotted values are integers."""
@@ -68,7 +68,7 @@ class Measures:
         "serial": "Give the errors an autoregression, or add a latent trend,",
     }
 
-    def __init__(self, law: Law, data: Array, trials: Array | float = 1.0) -> None:
+    def __init__(self, law: OutcomeLaw, data: Array, trials: Array | float = 1.0) -> None:
         self.law, self.data, self.trials = law, data, trials
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:

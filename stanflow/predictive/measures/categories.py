@@ -12,7 +12,7 @@ from stanflow.arrays import Array
 from stanflow.predictive.measures.amounts import Binary, Fractions
 from stanflow.predictive.measures.base import Measures
 from stanflow.predictive.statistics import BASIC_STATISTICS, Statistic
-from stanflow.quantities.kinds import Law
+from stanflow.quantities.kinds import OutcomeLaw
 from stanflow.wording import share
 
 
@@ -25,17 +25,17 @@ class Nominal(Measures):
     """Every label is treated alike, so their order and their codes do not matter."""
 
     posterior_tested: tuple[str, ...] = ()
-    pictured = ()
-    on_a_line = has_order = has_spread = False
-    has_chances = whole = True
+    prior_plotted = ()
+    has_distances = has_order = has_spread = False
+    has_probabilities = whole = True
     resemblance = "how often each label occurs"
     advice: ClassVar = Binary.advice | {
         "shape": "Give each label an intercept of its own, or widen the priors on those,"
     }
 
-    def __init__(self, law: Law, data: Array, trials: Array | float = 1.0) -> None:
+    def __init__(self, law: OutcomeLaw, data: Array, trials: Array | float = 1.0) -> None:
         super().__init__(law, data, trials)
-        self.foreseen = tuple(self._shares)
+        self.prior_tested = tuple(self._shares)
 
     @cached_property
     def _shares(self) -> dict[str, Statistic]:
@@ -117,7 +117,7 @@ class Composition(Nominal):
     """Rows of counts, or of fractions, that are shares of a whole."""
 
     posterior_tested = ("sd",)
-    has_chances = False
+    has_probabilities = False
     resemblance = "the share of each part, and their spread"
     advice: ClassVar = Fractions.advice | {"shape": Nominal.advice["shape"]}
 

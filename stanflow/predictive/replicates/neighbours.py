@@ -86,7 +86,7 @@ def _sorted_by(observed: Observed) -> str:
     """What the rows are sorted by: the outcome, a rate or change that is made of it, or nothing."""
     if _is_sorted(observed):
         return observed.title
-    if len(observed.axes) > 1 or not observed.measures.on_a_line:
+    if len(observed.axes) > 1 or not observed.measures.has_distances:
         return ""
     rows, keys = np.arange(len(observed.values)), _sort_keys(observed).values()
     orders = [

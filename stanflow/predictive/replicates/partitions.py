@@ -65,7 +65,7 @@ class Partition:
 def partitions(observed: Observed, fitted: Array | None) -> list[Partition]:
     """Partitions by each grouping and predictor, by the `fitted` values, and by row if few."""
     candidates = [by_group(grouping) for grouping in observed.groupings]
-    if observed.rows and len(observed.values) <= FEW_ROWS and observed.measures.on_a_line:
+    if observed.rows and len(observed.values) <= FEW_ROWS and observed.measures.has_distances:
         candidates.append(by_group(observed.rows, "row"))
     candidates += [by_value(title, x, "predictor") for title, x in observed.predictors.items()]
     if fitted is not None and np.ptp(fitted) > 1e-9 * np.abs(fitted).max():

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from stanflow.arrays import Array, Draws, count, take
+from stanflow.engines import Generated
 from stanflow.errors import NotDerivableError
 from stanflow.problem import Problem
 from stanflow.quantities import terms
@@ -56,7 +57,7 @@ def stream(
     seed: int,
     forward: bool = False,
     scaled: bool = True,
-) -> Iterator[tuple[Array, simulate.Simulated]]:
+) -> Iterator[tuple[Array, Generated]]:
     """Yield each block of the draws `rows` with its replicates, which are NaN where they fail."""
     simulator = simulate.Simulator(problem, forward=forward)
     seeds = np.random.default_rng(seed)

@@ -183,7 +183,7 @@ class Tally:
             self._score(replicates)
             return
         self._keep(self._by_part(replicates))
-        if self.measures.on_a_line:
+        if self.measures.has_distances:
             self._keep({"sample": self.measures.plain(replicates)[:, self.sampled]})
         pairs = zip(self.measures.features(replicates), self.origin, strict=True)
         gaps = (feature - origin for feature, origin in pairs)
@@ -210,7 +210,7 @@ class Tally:
         measures, (lower, upper) = self.measures, self.bounds
         self._keep({name: measures.statistics[name].of(y) for name in self.names})
         self._keep({"frequencies": measures.frequencies(y, self.edges)})
-        if measures.on_a_line:
+        if measures.has_distances:
             plain, data = measures.plain(y), measures.plain(self.observed.values)
             beyond = (plain < data.min(), plain > data.max(), (y < lower) | (y > upper))
             self._keep({"beyond": np.column_stack([where.mean(axis=1) for where in beyond])})

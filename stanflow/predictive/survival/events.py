@@ -140,7 +140,7 @@ def _member(problem: Problem, recognized: Recognized, name: str) -> _Member | No
         return None
     layout = terms.layout(problem)[name]
     rows = (each[layout.modelled] for each in (layout.censored, layout.mass, layout.weight))
-    return _Member(observed, its_terms, recognized.known.parameters(*arguments), *rows)
+    return _Member(observed, its_terms, recognized.dependence.parameters(*arguments), *rows)
 
 
 def _quantities(problem: Problem, recognized: Recognized) -> Iterator[list[_Member]]:
@@ -204,12 +204,12 @@ def _is_truncated(recognized: Recognized, member: _Member) -> bool:
         return any(find(Variable, mass.support)) or any(t.truncation for t in member.terms)
     completing = [term.value for term, _ in recognized.terms if term.completes == name]
     cut = (t.truncation or (t.negative and _has_tail(recognized, t)) for t in member.terms)
-    return any(cut) or recognized.known.varies(*completing)
+    return any(cut) or recognized.dependence.varies(*completing)
 
 
 def _calls(recognized: Recognized, term: Term) -> Iterator[Density]:
     """The densities and the tail probabilities that a term is made of."""
-    for call in find(Call, recognized.known.feeding(term.value)):
+    for call in find(Call, recognized.dependence.feeding(term.value)):
         chance = log_chance(call)
         if density := chance.density if chance else density_of(call):
             yield density

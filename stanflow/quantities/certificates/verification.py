@@ -26,9 +26,11 @@ from stanflow.language.tree import Call, Span
 from stanflow.language.walk import find
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import info_of, parameters_of
+from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.user_quantities import check_log_lik, check_y_rep, failed_quantities
+from stanflow.runs import NutsRun, run_of
 
+_ALL_DIGITS = 17  # of a double
 FIT_POINTS = 40
 DISPERSED_POINTS = 10
 
@@ -131,7 +133,8 @@ def verified(problem: Problem, tree: xr.DataTree) -> Problem:
     try:
         program, draws = original(problem), take(draws, rows)
         why = mismatch(problem, program, draws)
-        digits = int(info_of(tree).get("sig_figs", 17))
+        run = run_of(tree)
+        digits = (run.sig_figs if isinstance(run, NutsRun) else None) or _ALL_DIGITS
         if lp is not None and not follows_lp(problem, program, draws, lp, digits):
             why = "they do not add up to the sampler's lp__"
     except (EngineError, NotDerivableError) as error:

@@ -75,7 +75,7 @@ def require_uninformed(
     """
     model = template.problem.observations()
     priors = (term for term in find(Term, model.flat.body) if not term.is_likelihood)
-    tied = [model.known.parameters(term).intersection(effects) for term in priors]
+    tied = [model.dependence.parameters(term).intersection(effects) for term in priors]
     for name in (name for name in mediators(template) if name not in lacking):
         informed = _read_by(model, name).intersection(effects)
         for _ in effects:
@@ -98,7 +98,7 @@ def _guarded_terms(model: Recognized, outcome: str) -> list[tuple[Node, ...]]:
 def _read_by(model: Recognized, outcome: str) -> set[str]:
     """The other variables that an outcome's terms read, or that select among those terms."""
     nodes = (node for each in _guarded_terms(model, outcome) for node in each)
-    return model.flow.sources(*nodes, stop=model.known.summaries) - {outcome}
+    return model.flow.sources(*nodes, stop=model.dependence.summaries) - {outcome}
 
 
 def _tested_by(model: Recognized, outcome: str) -> set[str]:
@@ -120,7 +120,7 @@ def _tested_by(model: Recognized, outcome: str) -> set[str]:
                     steps += indices
                 case Call(_, args) if model.scope.function(node):
                     steps += args
-    return model.flow.sources(*steps, stop=model.known.summaries) - {outcome}
+    return model.flow.sources(*steps, stop=model.dependence.summaries) - {outcome}
 
 
 def _in_order(model: Recognized, new: Problem, order: list[str]) -> Problem:

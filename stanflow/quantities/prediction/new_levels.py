@@ -67,7 +67,7 @@ def _require_unconstrained(template: Template, effects: list[str], draws: Draws)
     checks = [(s, *guards(path)) for s, path in located(model.flat.body) if is_check(s)]
     declared = (model.scope.declarations[name] for name in model.scope.transformed)
     checks += [(d, Variable(d.name)) for d in declared if is_constrained(d.type)]
-    if any(model.known.parameters(*check) & set(effects) for check in checks):
+    if any(model.dependence.parameters(*check) & set(effects) for check in checks):
         evaluator = problem.evaluator(ForwardPrior(model, _PREFIX, effects).program())
         if evaluator.generate(draws, draws=count(draws)).failed.any():
             remedy = "put the bounds here, in place of a `reject` or a transformed parameter's"

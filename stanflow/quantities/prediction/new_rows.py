@@ -9,8 +9,8 @@ import numpy as np
 from stanflow.arrays import Array, Draws
 from stanflow.binding import Binding, ReadOptions
 from stanflow.binding.data_block.expressions import evaluate
-from stanflow.binding.new_rows import bind_new_rows, gives
-from stanflow.binding.table.tables import Table, read_table
+from stanflow.binding.new_rows import bind_new_rows, has_values_for
+from stanflow.binding.table.reading import Table, read_table
 from stanflow.derive.new_rows.lockstep import in_lockstep
 from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.build import ZERO
@@ -21,6 +21,7 @@ from stanflow.language.tree import If
 from stanflow.language.walk import substitute
 from stanflow.problem import Problem
 from stanflow.quantities import terms
+from stanflow.quantities.kinds import laws
 from stanflow.quantities.prediction import certificate
 from stanflow.quantities.prediction.mediators import Chain, chain, mediators, require_uninformed
 from stanflow.quantities.prediction.new_levels import (
@@ -84,7 +85,7 @@ def _certify_unread(template: Template, result: NewRows, unread: set[str], draws
         return with_new_levels(template, problem, draws, seed=1)
 
     def observations(problem: Problem) -> Draws:
-        simulator = Simulator(problem, forward=problem.source != new.source)
+        simulator = Simulator(problem, forward=problem.source != new.source, fitted=laws(problem))
         return simulator.draw(extended, seed=1).values
 
     if template.groups:
@@ -102,7 +103,7 @@ def _bind(template: Template, table: Table, new_levels: bool) -> tuple[Binding, 
     program, old = with_sizes(template.fitted)
     optional = set(mediators(template))
     unread = set(template.row_wise) - _needed(template) - optional
-    unread |= {name for name in optional if not gives(old, name, table)}
+    unread |= {name for name in optional if not has_values_for(old, name, table)}
     old = replace(old, rows=template.size)
     return bind_new_rows(old, program, table, unread, new_levels), unread
 

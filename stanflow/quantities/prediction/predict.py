@@ -9,7 +9,7 @@ from stanflow.errors import DataError
 from stanflow.problem import Problem
 from stanflow.quantities.arviz_groups import labelled, typed
 from stanflow.quantities.draws import parameters_of, stored_name
-from stanflow.quantities.kinds import Law, laws
+from stanflow.quantities.kinds import OutcomeLaw, laws
 from stanflow.quantities.prediction import mediation
 from stanflow.quantities.prediction.new_rows import at_new_rows
 
@@ -42,7 +42,7 @@ def predict(
     return dataset
 
 
-def _by_label(problem: Problem, law: Law, dataset: xr.Dataset) -> xr.Dataset:
+def _by_label(problem: Problem, law: OutcomeLaw, dataset: xr.Dataset) -> xr.Dataset:
     """Label the axis of categories, and name it after the size that counts them if there is one."""
     name, labels = stored_name(law.outcome.name), np.array(law.labels)
     size = problem.binding.indexes.get(law.outcome.name)

@@ -12,7 +12,7 @@ from stanflow.arrays import Draws, count, take
 from stanflow.derive.emit.priors.forward_prior import MEASURED
 from stanflow.derive.result import Refusal
 from stanflow.errors import EngineError, StanflowError
-from stanflow.findings import RHAT_FAIL, Finding, Verdict
+from stanflow.findings import Finding, Verdict, judge_rhat
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.prior import certificate
@@ -54,7 +54,7 @@ def draw_prior(problem: Problem, draws: int = 1000, *, seed: int) -> PriorDraws:
         raise StanflowError(f"draws must be a whole number, at least 1, not {draws!r}")
     problem.require(problem.derivation.prior_only)
     without_quantities = replace(problem.program, generated_quantities=())
-    engines.require_room_for_draws(without_quantities, problem.data, draws)
+    engines.require_memory_for_draws(without_quantities, problem.data, draws)
     if not problem.program.parameters:
         return PriorDraws({}, "forward", log_mass=0.0, log_mass_mcse=0.0)
     derivation, notes = problem.derivation, list[Finding]()
@@ -197,7 +197,7 @@ def _by_nuts(problem: Problem, code: str, draws: int, seed: int) -> PriorDraws:
     )
     values = {name: v.reshape(4 * kept, *v.shape[2:]) for name, v in run.draws.items()}
     advice = ""
-    if rhats[worst] > RHAT_FAIL or divergences:
+    if judge_rhat(rhats[worst]) == Verdict.FAIL or divergences:
         advice = "Its draws may not represent it, and it may be improper."
     elif certificate.has_unvisited_mode(evaluator, values):
         advice = "It has a mode that no chain reached. Write each mixture as one `log_mix` of two."

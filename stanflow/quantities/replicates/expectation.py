@@ -8,7 +8,7 @@ from stanflow.arrays import Array
 from stanflow.engines import Generated
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.kinds import Law, laws
+from stanflow.quantities.kinds import OutcomeLaw, laws
 from stanflow.quantities.refusals import cannot
 from stanflow.quantities.replicates.simulate import Simulator
 
@@ -23,7 +23,7 @@ class Expectation:
     outcomes' kinds in the fit, and the rows are taken to be independent of each other.
     """
 
-    def __init__(self, problem: Problem, fitted: Mapping[str, Law] | None = None) -> None:
+    def __init__(self, problem: Problem, fitted: Mapping[str, OutcomeLaw] | None = None) -> None:
         self.problem, self.laws = problem, fitted or laws(problem)
         self.row_wise = fitted is not None
         self.categorical = {n: law for n, law in self.laws.items() if law.is_categorical}
@@ -52,7 +52,7 @@ class Expectation:
                 failed, error = failed | undefined, error or f"'{name}' has no finite mean"
         return Generated(means.values, failed, error)
 
-    def _recoded(self, law: Law) -> list[Problem]:
+    def _recoded(self, law: OutcomeLaw) -> list[Problem]:
         """For each category, the problem in which every observation is in that category."""
         problem, outcome = self.problem, law.outcome
         if outcome.name not in problem.data or (outcome.feeds and not self.row_wise):
@@ -71,7 +71,7 @@ class Expectation:
             raise self._refuse(self.laws[name], "its terms do not add up to 1 over its categories")
         return np.asarray(probabilities)
 
-    def _refuse(self, law: Law, why: str) -> Exception:
+    def _refuse(self, law: OutcomeLaw, why: str) -> Exception:
         remedy = "predict new observations instead, and count each label"
         action = "give the probability of each label of"
         return cannot(self.problem, action, law.outcome, why, remedy)

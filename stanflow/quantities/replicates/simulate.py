@@ -12,14 +12,12 @@ from stanflow.engines import Generated
 from stanflow.language import Source, to_stan
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.kinds import Law, laws
+from stanflow.quantities.kinds import OutcomeLaw, laws
 from stanflow.quantities.refusals import cannot
 from stanflow.quantities.replicates.enumeration import Enumeration
 from stanflow.quantities.replicates.forward import Forward
 from stanflow.quantities.replicates.inversion import WRITE_AN_RNG, Inversion
-from stanflow.quantities.replicates.user_replicates import own_replicates
-
-Simulated = Generated
+from stanflow.quantities.replicates.user_replicates import user_replicate_names
 
 
 class Simulator:
@@ -36,16 +34,18 @@ class Simulator:
         *,
         forward: bool = False,
         means: bool = False,
-        fitted: Mapping[str, Law] | None = None,
+        fitted: Mapping[str, OutcomeLaw] | None = None,
     ) -> None:
         derivation = problem.derivation
         self.problem, self.prefix, self.laws = problem, derivation.prefix, fitted or laws(problem)
         feeding = any("likelihood" in outcome.feeds for outcome in problem.outcomes)
+        if forward and derivation.frozen and fitted is None:
+            raise problem.error(derivation.frozen)
         self.forward = forward and feeding
         code = derivation.forward if self.forward else derivation.replicates
         code = derivation.expected if means else code
         is_refused = isinstance(code, Refusal) and not (means or self.forward)
-        self.user_names = own_replicates(problem) if is_refused else {}
+        self.user_names = user_replicate_names(problem) if is_refused else {}
         self.evaluator, self.means = problem.evaluator(None if self.user_names else code), means
         if self.user_names:
             return

@@ -6,7 +6,7 @@ from stanflow.problem import Problem
 _REPLICATE_NAMES = ("{}_rep", "{}rep", "{}_pred", "{}_sim", "{}_ppc")
 
 
-def own_replicates(problem: Problem) -> dict[str, str]:
+def user_replicate_names(problem: Problem) -> dict[str, str]:
     """For each outcome, the generated quantity whose name and sizes mark it as a replicate."""
     generated = {
         s.name: s for s in problem.program.generated_quantities if isinstance(s, Declaration)

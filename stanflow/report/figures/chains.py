@@ -11,13 +11,13 @@ from matplotlib.collections import LineCollection
 
 from stanflow.arrays import Array
 from stanflow.diagnostics.computation import Diagnosis
-from stanflow.diagnostics.methods import is_chain
 from stanflow.diagnostics.summary import element_draws
 from stanflow.findings import Verdict
 from stanflow.predictive.replicates.streaming import spaced
 from stanflow.report.figures import marks, style
 from stanflow.report.figures.style import Picture
 from stanflow.report.text import shorten
+from stanflow.runs import is_chain
 
 _WORST = 4
 _TRACE_POINTS = 1200

@@ -32,7 +32,7 @@ def plan(result: Replicated, misfits: list[Misfit]) -> dict[str, Callable[[], Pi
     if observed.single and not measures.law.labels:
         return {"distribution": partial(_single, result)}
     lone = observed.rows and len(observed.predictors) == 1 and not observed.groupings
-    if measures.on_a_line and lone and len(np.unique(list(observed.predictors.values()))) > 12:
+    if measures.has_distances and lone and len(np.unique(list(observed.predictors.values()))) > 12:
         found["band"] = partial(_band, result)
     if measures.law.labels:
         found["distribution"] = partial(_labels, result, red.get("distribution"))

@@ -9,7 +9,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
 from stanflow.arrays import Array
-from stanflow.quantities.kinds import Circle
+from stanflow.quantities.circle import Circle
 from stanflow.report.figures import style
 
 BAND = (0.05, 0.25, 0.5, 0.75, 0.95)

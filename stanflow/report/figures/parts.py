@@ -77,7 +77,7 @@ def groups(observed: Observed, parts: Parts, red: Array | None) -> Picture:
     labels = [shorten(partition.labels[k], 24) for k in order]
     if partition.kind == "row":
         heading, xlabel = "Each observation and its replicates", observed.title
-        xlabel = f"rate of {xlabel}" if observed.measures.has_chances else xlabel
+        xlabel = f"rate of {xlabel}" if observed.measures.has_probabilities else xlabel
     else:
         noun = statistic.noun
         heading = f"{noun[0].upper()}{noun[1:]} by {partition.title}"

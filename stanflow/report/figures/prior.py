@@ -17,7 +17,7 @@ def plan(result: PriorReplicates, failed: float) -> dict[str, Callable[[], Pictu
     """How to draw each figure, by name."""
     if result.observed.measures.law.labels:
         return {"shares": partial(_shares, result, failed)}
-    shown = [name for name in result.observed.measures.pictured if name in result.statistics]
+    shown = [name for name in result.observed.measures.prior_plotted if name in result.statistics]
     return {name: partial(_statistic, result, name, failed) for name in shown}
 
 
@@ -29,7 +29,7 @@ def _lost(failed: float) -> str:
 def _shares(result: PriorReplicates, failed: float) -> Picture:
     measures = result.observed.measures
     labels = measures.law.labels[:_MOST_LABELS]
-    shares = [result.statistics[name] for name in measures.foreseen[:_MOST_LABELS]]
+    shares = [result.statistics[name] for name in measures.prior_tested[:_MOST_LABELS]]
     heading, xlabel = "What the priors expect: the shares", f"share in {result.observed.title}"
     figure, axes = style.rows_panel(labels, heading, xlabel)
     rows, bands = np.arange(len(labels)), [np.quantile(s.replicated, marks.BAND) for s in shares]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stanflow.binding.memory import require_room
+from stanflow.binding.memory_limit import require_memory
 from stanflow.binding.table.files.delimited import read_delimited
 from stanflow.binding.table.files.r_dump import read_r_dump
 from stanflow.binding.table.files.r_saved import read_r_saved
@@ -48,7 +48,7 @@ def read_file(path: Path, options: ReadOptions) -> Table:
 
 
 def _text(path: Path, options: ReadOptions) -> str:
-    require_room(4 * path.stat().st_size, path)
+    require_memory(4 * path.stat().st_size, path)
     try:
         text = path.read_text(encoding=options.get("encoding") or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -68,5 +68,5 @@ def _read_parquet(path: Path) -> Table:
     from pyarrow.dataset import dataset
 
     stored = dataset(path.resolve(strict=True))
-    require_room(8 * stored.count_rows() * len(stored.schema), path)
+    require_memory(8 * stored.count_rows() * len(stored.schema), path)
     return from_frame(pd.read_parquet(path), str(path))

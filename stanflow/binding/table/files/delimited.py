@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import islice
 from typing import Any
 
-from stanflow.binding.memory import SMALLER_TABLE, require_room
+from stanflow.binding.memory_limit import SMALLER_TABLE, require_memory
 from stanflow.binding.table.files.find_table import Row, from_rows, texts
 from stanflow.binding.table.notation import Notation
 from stanflow.binding.table.table import ReadOptions, Table
@@ -24,7 +24,7 @@ def read_delimited(text: str, name: str, options: ReadOptions) -> Table:
         raise DataError("separator must be one character, or 'tab'.")
     count = text.count("\n") + max(map(text.count, separator or _SEPARATORS))
     advice = f"{SMALLER_TABLE} Parquet or a DataFrame takes a tenth as much."
-    require_room(_BYTES_PER_CELL * count, f"the {count:,} cells of {name}", advice)
+    require_memory(_BYTES_PER_CELL * count, f"the {count:,} cells of {name}", advice)
     rows, separator = _split(text, name, separator)
     # No cell of an unquoted CSV holds a comma. In a single column, a comma may be a separator.
     if (separator == "," and '"' not in text) or all(len(cells) < 2 for _, cells in rows):

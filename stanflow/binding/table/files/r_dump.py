@@ -11,7 +11,7 @@ import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from stanflow.arrays import Array
-from stanflow.binding.memory import BYTES_PER_VALUE, require_room
+from stanflow.binding.memory_limit import BYTES_PER_VALUE, require_memory
 from stanflow.binding.table.columns import label
 from stanflow.binding.table.files.r_objects import RObject, from_object, from_workspace
 from stanflow.binding.table.table import ReadOptions, Table
@@ -61,7 +61,7 @@ def _parser() -> Lark:
 
 
 def read_r_dump(text: str, name: str, options: ReadOptions) -> Table:
-    require_room(BYTES_PER_VALUE * text.count(","), name)
+    require_memory(BYTES_PER_VALUE * text.count(","), name)
     try:
         parsed = _parser().parse(text)
         if parsed.data != "definitions":
@@ -107,7 +107,7 @@ def _evaluate(node: Tree[Token]) -> RObject:
         case "sequence", [Token() as first, Token() as last]:
             start, stop = _numbers(first)[0], _numbers(last)[0]
             length = abs(stop - start) + 1
-            require_room(
+            require_memory(
                 BYTES_PER_VALUE * length, f"the sequence {first}:{last}", "Check its ends."
             )
             return RObject(start + np.sign(stop - start) * np.arange(int(length)))
@@ -150,7 +150,7 @@ def _call(function: Token, arguments: list[tuple[str, RObject]]) -> RObject:
             return RObject(np.empty(0))
         case kind, [("", size)] if kind in _VECTOR_TYPES and _is_plain(size, single=True):
             length = int(np.asarray(size.content)[0])
-            require_room(BYTES_PER_VALUE * length, f"{function}({length})", "Check its size.")
+            require_memory(BYTES_PER_VALUE * length, f"{function}({length})", "Check its size.")
             return RObject(np.full(length, None if function == "character" else 0.0))
         case "as.integer", [("", value)] if np.asarray(value.content).dtype == float:
             return RObject(np.trunc(np.asarray(value.content)))

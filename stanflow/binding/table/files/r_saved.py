@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding.memory import BYTES_PER_VALUE, require_room
+from stanflow.binding.memory_limit import BYTES_PER_VALUE, require_memory
 from stanflow.binding.table.columns import label
 from stanflow.binding.table.files.extras import import_extra
 from stanflow.binding.table.files.r_objects import ATTRIBUTES, RObject, from_object, from_workspace
@@ -24,7 +24,7 @@ _LATIN1, _UTF8 = 1 << 2, 1 << 3  # R's marks on a string
 
 def read_r_saved(path: Path, options: ReadOptions) -> Table:
     rdata = import_extra("rdata", "r", path)
-    require_room(4 * path.stat().st_size, path)
+    require_memory(4 * path.stat().st_size, path)
     content = path.read_bytes()
     try:
         with warnings.catch_warnings(action="ignore"):  # rdata warns of misleading suffixes.
@@ -72,7 +72,7 @@ def _expand(kind: str, state: Any, encoding: str) -> RObject:
     """A vector that R stored in a compact form (ALTREP)."""
     if kind in ("compact_intseq", "compact_realseq"):
         length, start, step = state.value
-        require_room(BYTES_PER_VALUE * length, f"a sequence of {length:,.0f}")
+        require_memory(BYTES_PER_VALUE * length, f"a sequence of {length:,.0f}")
         return RObject(start + step * np.arange(length))
     if kind.startswith("wrap_"):
         return _object(state.value[0], encoding)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stanflow.binding.memory import BYTES_PER_VALUE, require_room
+from stanflow.binding.memory_limit import BYTES_PER_VALUE, require_memory
 from stanflow.binding.table.columns import label
 from stanflow.binding.table.table import Table, repeated_names
 from stanflow.errors import DataError
@@ -18,7 +18,7 @@ def read_json(text: str, name: str) -> Table:
             raise DataError(f"{name} gives {quoted(sorted(twice))} more than once.")
         return {label(key): value for key, value in pairs}
 
-    require_room(BYTES_PER_VALUE * text.count(","), name)
+    require_memory(BYTES_PER_VALUE * text.count(","), name)
     try:
         values = json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stanflow.binding.memory import require_room
+from stanflow.binding.memory_limit import require_memory
 from stanflow.binding.table.columns import label
 from stanflow.binding.table.files.extras import import_extra
 from stanflow.binding.table.files.value_labels import with_value_labels
@@ -19,7 +19,7 @@ _LARGEST_STATA_CODE = 2_147_483_620  # Labels above it belong to the missing val
 def read_stata(path: Path) -> Table:
     import pandas as pd
 
-    require_room(4 * path.stat().st_size, path)
+    require_memory(4 * path.stat().st_size, path)
     try:
         # pandas' own categoricals lose the codes, and the labels that no row has.
         with pd.read_stata(path, iterator=True, convert_categoricals=False) as reader:
@@ -44,7 +44,7 @@ def read_spss(path: Path, options: ReadOptions) -> Table:
         _, meta = pyreadstat.read_sav(
             source, metadataonly=True, user_missing=True, encoding=encoding
         )
-        require_room(8 * (meta.number_rows or 0) * meta.number_columns, path)
+        require_memory(8 * (meta.number_rows or 0) * meta.number_columns, path)
         frame, _ = pyreadstat.read_sav(source, encoding=encoding)
     except pyreadstat.ReadstatError as error:
         raise DataError(f"cannot read {path} as an SPSS data file: {error}.") from error

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from stanflow.binding.memory import require_room
+from stanflow.binding.memory_limit import require_memory
 from stanflow.binding.table.columns import label
 from stanflow.binding.table.files.find_table import Row, from_rows, texts
 from stanflow.binding.table.notation import NUMBER, Notation
@@ -39,7 +39,7 @@ def _open(path: Path) -> Any:
     try:
         with ZipFile(path) as archive:
             size = sum(part.file_size for part in archive.infolist())
-        require_room(8 * size, path)  # openpyxl takes several times the XML
+        require_memory(8 * size, path)  # openpyxl takes several times the XML
         return openpyxl.load_workbook(path, data_only=True)
     except BadZipFile as error:
         raise DataError(
@@ -50,7 +50,7 @@ def _open(path: Path) -> Any:
 
 def _rows(sheet: Any, path: Path) -> list[Row]:
     """A sheet's values. A label in cells merged down a column stands for each of their rows."""
-    require_room(
+    require_memory(
         _BYTES_PER_CELL * sheet.max_row * sheet.max_column,
         f"the cells {sheet.dimensions} of sheet {sheet.title!r} in {path}",
         "Delete any stray or formatted cells beyond the table, or save it as CSV.",

@@ -57,7 +57,7 @@ def terms_of(model: Observations, outcome: str) -> list[Term]:
 
 def predictors(model: Recognized, outcome: str, terms: list[Term]) -> tuple[str, ...]:
     """The containers of data that `terms` read, other than the outcome and its censoring flag."""
-    read = model.flow.sources(*terms, stop=model.known.summaries)
+    read = model.flow.sources(*terms, stop=model.dependence.summaries)
     flag = model.masses[outcome].flag
     read -= model.flow.sources(Variable(outcome)) | {flag and flag.column}
     return tuple(n for n in model.scope.data if n in read and model.scope.rank_of(n))
@@ -80,7 +80,7 @@ def clauses(model: Recognized, outcome: str) -> Iterator[Clause]:
             yield Clause(occurrence.term.span, read, readings=used, ordered=ordered)
             continue
         transform, variate = model.transform(density.variate), None
-        if transform and transform.inverse != DRAW and not model.known.varies(density.variate):
+        if transform and transform.inverse != DRAW and not model.dependence.varies(density.variate):
             variate = written(model.references.meaning(density.variate))
         built_on, bare = _built_on(model, density), model.is_bare(density.variate)
         span, of_outcome = occurrence.term.span, bare or density.kind != "density"
@@ -91,7 +91,7 @@ def _readings(model: Observations, outcome: str, term: Term) -> frozenset[Readin
     def is_outcome(node: Node) -> bool:
         return isinstance(node, Index | Variable) and root(node) == outcome
 
-    values = model.known.feeding(term.value)
+    values = model.dependence.feeding(term.value)
     return frozenset(r for value in values for r in readings(model.scope, value, is_outcome))
 
 
@@ -115,11 +115,11 @@ def in_force(model: Observations, prefix: str) -> str:
         outputs.append(tally(f"{prefix}{y}_most", units(model, y), UNKNOWN))
         for k, occurrence in enumerate(occurrences, 1):
             body: Body = (Assignment(at(f"{prefix}{y}_in_force", [literal(k)]), "=", ONE),)
-            if model.known.varies(*guards(paths[id(occurrence.statement)])):
+            if model.dependence.varies(*guards(paths[id(occurrence.statement)])):
                 always += body
             body += _record_maximum(model, occurrence, prefix)
             for test in reversed(occurrence.tests):
-                body = body if model.known.varies(test) else (If(test, body),)
+                body = body if model.dependence.varies(test) else (If(test, body),)
             marks[id(occurrence.statement)] = marks.get(id(occurrence.statement), ()) + body
 
     def marked(statement: Statement) -> Body:
@@ -141,7 +141,7 @@ def _occurrences(model: Observations, outcome: str) -> list[_Occurrence]:
     result = []
     terms = terms_of(model, outcome)
     for term in [term for term in terms if not model.is_constant(term)] or terms:
-        direct, *fed = model.known.feeding(without_glm(term).value)
+        direct, *fed = model.dependence.feeding(without_glm(term).value)
         weighed = (expr("w != 0", w=term.weight),) if term.weight else ()
         values = [(term, direct, weighed), *((holders[id(value)], value, ()) for value in fed)]
         occurrences = [

@@ -39,7 +39,7 @@ def _shared_scale(model: Recognized, term: Term, described: list[Expr]) -> Expr 
 
     There is none if the term also reads the outcome elsewhere, as a Jacobian within it would.
     """
-    scope, dependence, owner = model.scope, model.known, term.owner
+    scope, dependence, owner = model.scope, model.dependence, term.owner
     assert owner is not None
     rest = list(map(without_densities, dependence.feeding(term.value)))
     fixed_rows = model.from_outcomes - dependence.varying - dependence.summaries
@@ -66,7 +66,7 @@ def layout(model: Recognized, prefix: str) -> str:
             if transform is None:
                 whole = scope.kind(value) == INT and not model.coarsened(str(root(owner)))
                 return () if whole else add_to(slope, UNKNOWN)
-            if transform.inverse == DRAW or model.known.varies(value):
+            if transform.inverse == DRAW or model.dependence.varies(value):
                 return ()
             kept = Assignment(output_at(transform.place, prefix, "scaled"), "=", value)
             return kept, *add_to(slope, transform.log_jacobian)
@@ -76,7 +76,7 @@ def layout(model: Recognized, prefix: str) -> str:
         return each_element(scope, variate, lambda indices: one(select(scope, variate, indices)))
 
     def has_density(term: Term) -> bool:
-        return any(map(model.is_observed, model.known.direct_variates(term)))
+        return any(map(model.is_observed, model.dependence.direct_variates(term)))
 
     owned = [(root(t.owner), t) for t, _ in model.terms if t.owner and not t.completes]
     chances = {y for y, term in owned if term.chance}
@@ -84,7 +84,7 @@ def layout(model: Recognized, prefix: str) -> str:
 
     def describe_kind(term: Term, owner: Expr) -> Iterator[Statement]:
         chance = None if term.completes else term.chance
-        if chance and not model.known.varies(chance.window):
+        if chance and not model.dependence.varies(chance.window):
             side = _SIDES[bool(chance.window.lower), bool(chance.window.upper)]
             yield Assignment(output_at(owner, prefix, "censored_side"), "=", side)
         if has_density(term):

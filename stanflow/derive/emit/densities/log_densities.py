@@ -41,7 +41,7 @@ def amounts(model: Observations, term: Term, use: Callable[[Expr], Body]) -> Bod
     """Apply `use` to what a term adds. A truncated term is taken element by element."""
     if not term.truncation:
         return use(term.amount())
-    bounded = not term.is_likelihood or model.known.varies(term.truncation)
+    bounded = not term.is_likelihood or model.dependence.varies(term.truncation)
     return expand(scalarise(model.scope, term), Term, lambda t: use(t.amount(bounded=bounded)))
 
 

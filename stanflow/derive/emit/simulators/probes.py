@@ -130,7 +130,7 @@ def is_integrable(model: Recognized, site: Site) -> bool:
     integrated = add_terms(tuple(map(composites.integrated, site.unweighted)), output)
     body = expand(model.sites.body, Site, lambda other: integrated if other is site else ())
     body = expand(without_terms(body), Statement, composites.split)
-    stop = model.known.varying | model.parameter_sizes
+    stop = model.dependence.varying | model.parameter_sizes
     return model.flow.sources(*prune(body, [output.name]), stop=stop).isdisjoint(model.outcomes)
 
 

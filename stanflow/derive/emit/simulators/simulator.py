@@ -133,7 +133,7 @@ class Writer:
                     mass, value = self.composites.family(family, span)
                 whole = density if mass == ZERO and not family.truncation else None
                 return source_line(site), *self._store(density.variate, value, span, whole)
-        values = [self.model.known.feeding(term.value) for term in find(Term, site)]
+        values = [self.model.dependence.feeding(term.value) for term in find(Term, site)]
         densities = map(density_of, walk(values))
         if means and any(density and density.family == "von_mises" for density in densities):
             raise no_mean(span, "a mixture of angles")

@@ -111,13 +111,13 @@ class Sites:
         if len(branches) < len(members):
             return False
         if len(branches) == 1 and not all(map(self._terms, bodies(branches[0]))):
-            return not self.model.known.varies(branches[0].condition)
+            return not self.model.dependence.varies(branches[0].condition)
         tests = [branch.condition for branch in branches]
         if len(set(tests)) < len(tests):
             return False
         censors = any(term.chance for term in self._terms(branches))
         reads_outcome = reads(tests) & self.model.from_outcomes
-        return not (reads_outcome or self.model.known.varies(*tests) or censors)
+        return not (reads_outcome or self.model.dependence.varies(*tests) or censors)
 
     def _site(self, owner: Expr, members: Body, path: Path, earlier: Body) -> Site:
         model, terms = self.model, self._terms(members)
@@ -133,7 +133,7 @@ class Sites:
         variate = scales[0] if scales and not isinstance(law, laws.ByHand) else owner
         branches = (s for s in (*path, *find(If, members)) if isinstance(s, If))
         tests = [s.condition for s in branches if all(map(self._terms, bodies(s)))]
-        flagged = bool(model.known.data(*tests, containers=True).difference(model.outcomes))
+        flagged = bool(model.dependence.data(*tests, containers=True).difference(model.outcomes))
         users = any(is_users(self.scope, d) for n in find(Node, body) if (d := density_of(n)))
         by_hand = law if isinstance(law, laws.ByHand) else None
         if users and not isinstance(law, laws.Censored):
@@ -206,7 +206,9 @@ class Sites:
         given = [*density.args[trials:], *filter(None, [term.truncation])]
         if not self.scope.rank(owner):
             unusual = is_users(self.scope, density) and not self._is_drawn(density)
-            rescaled = model.known.varies(density.variate) and not model.transform(density.variate)
+            rescaled = model.dependence.varies(density.variate) and not model.transform(
+                density.variate
+            )
             if unusual or rescaled or self._reads_itself(owner, given, path):
                 return None
         return laws.Family(density, term.truncation)
@@ -252,7 +254,7 @@ class Sites:
         drawn = all(
             self._is_drawn(density)
             for value in values
-            for node in find(Node, self.model.known.feeding(value))
+            for node in find(Node, self.model.dependence.feeding(value))
             if (density := density_of(node)) and self.model.is_observed(density.variate)
         )
         return law if drawn and not self._reads_itself(owner, values, path) else None
@@ -286,7 +288,7 @@ class Sites:
         return None if self._mentions(owner, others, path) else laws.ByHand(body)
 
     def _mentions(self, owner: Expr, values: list[Expr], path: Path) -> bool:
-        computed = [value for value in values if root(value) not in self.model.known.summaries]
+        computed = [value for value in values if root(value) not in self.model.dependence.summaries]
         references = (r for value in computed for r in self.model.references.within(value, path))
         return owner in map(self.model.unit, references)
 

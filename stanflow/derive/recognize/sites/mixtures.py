@@ -50,11 +50,11 @@ _OPERATIONS: dict[str, Callable[[float, float], float]] = {
 class Mixtures:
     def __init__(self, model: Observations) -> None:
         self.model, self.scope = model, model.scope
-        self.holders = {name for name in model.known.holders if self.described(Variable(name))}
+        self.holders = {name for name in model.dependence.holders if self.described(Variable(name))}
 
     def described(self, value: Expr) -> list[Expr]:
         """The functions of outcomes that have densities in `value`, or in what it reads."""
-        candidates = variates(self.scope, self.model.known.feeding(value))
+        candidates = variates(self.scope, self.model.dependence.feeding(value))
         return list(filter(self.model.is_observed, candidates))
 
     def holds_density(self, nodes: Nodes) -> bool:
@@ -166,7 +166,7 @@ class Mixtures:
                 if self.scope.kind(owner) == INT and number(value) == 1 and op in ("<", ">="):
                     op, value = {"<": "<=", ">=": ">"}[op], ZERO
                 value = ZERO if number(value) == 0 else value
-                fixed = not (reads([value]) & model.from_outcomes - model.known.summaries)
+                fixed = not (reads([value]) & model.from_outcomes - model.dependence.summaries)
                 return Binary(op, owner, value) if fixed else changed
         return changed
 

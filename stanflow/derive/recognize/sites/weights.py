@@ -23,9 +23,9 @@ def weight_of(model: Observations, term: Term) -> Expr | None:
 
 def unweighted(model: Observations, term: Term) -> tuple[Term, Expr | None]:
     """A term without its weight, as far as that is known, and the weight."""
-    holds = not reads([term.value]).isdisjoint(model.known.holders)
+    holds = not reads([term.value]).isdisjoint(model.dependence.holders)
     products = []
-    for node in walk(model.known.feeding(term.value) if holds else term.value):
+    for node in walk(model.dependence.feeding(term.value) if holds else term.value):
         match node:
             case Binary("*" | ".*" | "/" | "./", a, b) | Call("dot_product", (a, b)):
                 if _is_log_density(model, a) or _is_log_density(model, b):
@@ -35,7 +35,7 @@ def unweighted(model: Observations, term: Term) -> tuple[Term, Expr | None]:
     match term.value:
         case Binary(op, a, b) if products == [term.value] and not term.weight:
             value, factor = (a, b) if _is_log_density(model, a) else (b, a)
-            if not (model.known.varies(factor) or model.scope.rank(factor)):
+            if not (model.dependence.varies(factor) or model.scope.rank(factor)):
                 return replace(term, value=value), expr("inv(x)", x=factor) if "/" in op else factor
     return term, UNKNOWN
 
@@ -45,10 +45,10 @@ def _is_log_density(model: Observations, value: Expr) -> bool:
     while stack:
         node = stack.pop()
         if density := density_of(node):
-            if not model.known.varies(density.variate) or model.is_observed(density.variate):
+            if not model.dependence.varies(density.variate) or model.is_observed(density.variate):
                 return True
         elif name := root(node):
-            if name in model.known.holders and name not in visited:
+            if name in model.dependence.holders and name not in visited:
                 visited.add(name)
                 stack += model.flow.assigned_to(name)
         elif not isinstance(node, Call) or node.name.startswith(_ON_LOG_SCALE):

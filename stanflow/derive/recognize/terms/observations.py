@@ -64,9 +64,9 @@ class Observations:
         return scalarise(self.scope, term) if term.is_likelihood else (term,)
 
     def _read(self, flat: Flat) -> None:
-        self.flat, self.known = flat, Dependence(flat)
-        self.flow: Flow = self.known.flow
-        self.references = References(self.known, self.outcomes)
+        self.flat, self.dependence = flat, Dependence(flat)
+        self.flow: Flow = self.dependence.flow
+        self.references = References(self.dependence, self.outcomes)
         self.from_outcomes = self.references.from_outcomes
         self.parameter_sizes = self.references.parameter_sizes
         self.terms = [(t, path) for t, path in located_terms(flat.body) if t.is_likelihood]
@@ -94,8 +94,8 @@ class Observations:
         If the outcome itself is among them, its transforms are left out.
         """
         elements: list[Expr] = []
-        for variate in self.known.direct_variates(term):
-            if outcome in self.flow.sources(variate, by_value=True, stop=self.known.summaries):
+        for variate in self.dependence.direct_variates(term):
+            if outcome in self.flow.sources(variate, by_value=True, stop=self.dependence.summaries):
                 elements += self.references.elements(variate)
         elements = [v for v in elements if not (t := self.transform(v)) or root(t.place) == outcome]
         return list(filter(self.is_bare, elements)) or elements
@@ -109,15 +109,15 @@ class Observations:
     def transform_of(self, outcome: str) -> Expr | None:
         """The function of an outcome that the model describes, unless it is the outcome itself."""
         if outcome not in self._transforms:
-            fixed = (v for v in self._describing[outcome] if not self.known.varies(v))
+            fixed = (v for v in self._describing[outcome] if not self.dependence.varies(v))
             scaled = (v for v in fixed if (t := self.transform(v)) and t.inverse != DRAW)
             self._transforms[outcome] = next(map(self.references.meaning, scaled), None)
         return self._transforms[outcome]
 
     def is_constant(self, term: Term) -> bool:
         """Whether a term has no parameter and no density, like a transform's Jacobian."""
-        has_density = term.call or self.known.direct_variates(term)
-        return not (has_density or self.known.varies(term.amount()))
+        has_density = term.call or self.dependence.direct_variates(term)
+        return not (has_density or self.dependence.varies(term.amount()))
 
     def is_jacobian(self, term: Term) -> bool:
         """Whether a term adjusts for a transformed outcome; `Layout` has the exact Jacobian."""
@@ -189,7 +189,7 @@ class Observations:
     def _reads_lags(self, term: Term, named: set[Reference]) -> bool:
         """Whether a term with no density reads only lags, and so may belong to a neighbour."""
         lags = named and all(any(find(Binary, reference.indices)) for reference in named)
-        return bool(lags) and not (self.known.variates(term) or log_chance(term.value))
+        return bool(lags) and not (self.dependence.variates(term) or log_chance(term.value))
 
     def _score_conditionally(self, term: Term, owner: Variable) -> None:
         """Score a joint normal or Student-t density by its conditionals, and refuse any other."""

@@ -18,10 +18,6 @@ def per_draw(program: Program) -> tuple[tree.Statement, ...]:
     return program.transformed_parameters + program.model + program.generated_quantities
 
 
-def calls_rng(nodes: Nodes) -> bool:
-    return any(call.name.endswith("_rng") for call in find(Call, nodes))
-
-
 def integer_arrays(nodes: Nodes) -> set[str]:
     return {d.name for d in find(Declaration, nodes) if d.type.name == "int" and d.type.dims}
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
-from stanflow.derive.syntax.flow import Flow, Path, located, loops, root, written
+from stanflow.derive.syntax.flow import Flow, Path, calls_rng, located, loops, root, written
 from stanflow.engines.stanli.clearance import analysis
-from stanflow.engines.stanli.clearance.analysis import calls_rng, per_draw
+from stanflow.engines.stanli.clearance.analysis import per_draw
 from stanflow.language import tree
 from stanflow.language.tree import Assignment, Call, Declaration, Index, Node, Program, Statement
 from stanflow.language.walk import find, names

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Container
 from dataclasses import replace
 
-from stanflow.derive.syntax.flow import all_written, rename
+from stanflow.derive.syntax.flow import all_written, calls_rng, rename
 from stanflow.derive.syntax.scope import Scope, plain
 from stanflow.engines.stanli.clearance import analysis
-from stanflow.engines.stanli.clearance.analysis import calls_rng, scope_of
+from stanflow.engines.stanli.clearance.analysis import scope_of
 from stanflow.engines.stanli.interpreter import CannotRunError
 from stanflow.language import parse, to_stan, tree
 from stanflow.language.tree import Call, Declaration, Node, Program, Tilde, Unary, Variable

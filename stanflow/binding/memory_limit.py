@@ -14,7 +14,7 @@ _ALWAYS_FITS = 100e6
 
 
 @cache
-def capacity() -> int:
+def memory_limit_bytes() -> int:
     """The most bytes that this process can have: the least of the RAM and any limits set on it.
 
     It does not depend on what other processes are using.
@@ -31,10 +31,10 @@ def capacity() -> int:
     return int(min(limit for limit in limits if limit > 0))
 
 
-def require_room(size: float, what: object, advice: str = SMALLER_TABLE) -> None:
+def require_memory(size: float, what: object, advice: str = SMALLER_TABLE) -> None:
     """Raise a DataError if `what`, which takes about `size` bytes, exceeds the memory limit."""
-    if size > _ALWAYS_FITS and size > capacity():
+    if size > _ALWAYS_FITS and size > memory_limit_bytes():
         raise DataError(
             f"{what} would take about {size / 1e9:,.1f} GB of memory, and there is "
-            f"{capacity() / 1e9:,.1f} GB. {advice}"
+            f"{memory_limit_bytes() / 1e9:,.1f} GB. {advice}"
         )
