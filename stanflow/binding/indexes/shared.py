@@ -1,4 +1,4 @@
-"""The indexes that point into one size, numbered together."""
+"""Numbering together all the indexes that point into one size, such as home and away teams."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ from stanflow.binding.indexes.alignment import Keys, is_default, order_of
 from stanflow.binding.indexes.numbering import Numbering, number_groups, positions
 from stanflow.binding.indexes.roles import IndexUse, index_use
 from stanflow.binding.indexes.traits import Role
-from stanflow.binding.table.columns import NUMBER, label
+from stanflow.binding.table.notation import are_numbers
 from stanflow.language import tree
 from stanflow.language.walk import find
 
 
 @dataclass(frozen=True)
 class SharedIndexes:
-    """`size` is None where the program gives it no name."""
+    """The indexes that point into one size. `size` is None where the program gives it no name."""
 
     members: tuple[str, ...]
     size: str | None
@@ -32,12 +32,12 @@ def number_indexes(program: tree.Program, sources: Mapping[str, Source]) -> Iter
             shared.setdefault(sizes[name] or name, []).append(name)
     for members in shared.values():
         size, use, numbering = sizes[members[0]], index_use(program, members[0]), Numbering()
-        own = [sources[name] for name in members]
-        if all(s.column.cells.ndim and not (s.feed.formula or s.feed.columns) for s in own):
+        given = [sources[name] for name in members]
+        if all(s.column.cells.ndim and not (s.feed.formula or s.feed.columns) for s in given):
             numbering = number_groups(
-                [source.column for source in own],
+                [source.column for source in given],
                 use,
-                size_open=size is not None and not _is_settled(program, size, members, sources),
+                size_open=size is not None and not _size_is_fixed(program, size, members, sources),
                 named=_named(use, {n: s for n, s in sources.items() if n not in members}),
             )
         yield SharedIndexes(tuple(members), size, use.role, numbering)
@@ -47,11 +47,11 @@ def _named(use: IndexUse, others: Mapping[str, Source]) -> dict[str, str]:
     """Each value that the program takes for a position, and the data variable that gives it."""
     named = {literal.text: "" for literal in find(tree.Literal, use.named)}
     for name in sorted({str(declarations.root(position)) for position in use.named} & {*others}):
-        named |= dict.fromkeys(map(label, others[name].column.cells.ravel().tolist()), name)
+        named |= dict.fromkeys(others[name].column.texts(), name)
     return named
 
 
-def _is_settled(
+def _size_is_fixed(
     program: tree.Program, size: str, members: list[str], sources: Mapping[str, Source]
 ) -> bool:
     """Whether a size is given, or must follow from something other than its indexes' values."""
@@ -71,4 +71,4 @@ def _is_settled(
 def _are_ids(keys: Keys) -> bool:
     """Whether labels are numbers such as 1001 and 1007, rather than positions."""
     counting = is_default(keys) or order_of(keys, positions(len(keys)))
-    return not counting and all(map(NUMBER.fullmatch, keys))
+    return not counting and are_numbers(keys)

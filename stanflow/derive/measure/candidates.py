@@ -1,4 +1,4 @@
-"""Laws written by hand, evaluated at values of our choosing."""
+"""Evaluates densities that are written by hand at values other than the observed ones."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -49,9 +49,8 @@ class Candidates:
     def _run(self, key: object, width: int, **data: Array) -> Run:
         if key not in self._built:
             more = {PROBE + name: value for name, value in data.items()}
-            self._built[key] = self.probe.build(
-                self.code, slotted(self.shape, self.rows, width) | more
-            )
+            slots = slotted(self.shape, self.rows, width)
+            self._built[key] = self.probe.build(self.code, slots | more)
         return self._built[key]
 
     def at_reals(self, draws: Draws, count: int, values: Array) -> Array:
@@ -64,24 +63,18 @@ class Candidates:
         values = np.broadcast_to(values, (count, len(self.rows), size))
         blocks = -(-size // width)
         padded = values[..., np.minimum(np.arange(blocks * width), size - 1)]
-        given = (
-            padded.reshape(count, -1, blocks, width)
-            .swapaxes(1, 2)
-            .reshape(count * blocks, -1, width)
-        )
+        by_block = padded.reshape(count, -1, blocks, width).swapaxes(1, 2)
+        given = by_block.reshape(count * blocks, -1, width)
         repeated = {name: np.repeat(value, blocks, axis=0) for name, value in draws.items()}
         logs = self._run(width, width)({**repeated, f"{PROBE}values": given})[f"{PROBE}log_density"]
-        return (
-            logs.reshape(count, blocks, -1, width)
-            .swapaxes(1, 2)
-            .reshape(count, -1, blocks * width)[..., :size]
-        )
+        by_row = logs.reshape(count, blocks, -1, width).swapaxes(1, 2)
+        return by_row.reshape(count, -1, blocks * width)[..., :size]
 
     def between(self, first: Array, last: Array, width: int, way: int = 1) -> "Block":
         return Block(self, way, first.astype(int), last.astype(int), width)
 
     def sweep(self, lower: Array, upper: Array, centre: int, reach: int) -> Iterator["Block"]:
-        """Blocks of whole numbers within the ends, going out from `centre` by turns up and down."""
+        """Blocks of integers between the bounds, going out from `centre` on alternate sides."""
         start, done, width = np.clip(centre, lower, upper), 0, 16
         while done < reach:
             for way, near in ((1, start + done), (-1, start - done - 1)):
@@ -99,8 +92,8 @@ class Block:
     def __init__(self, source: Candidates, way: int, first: Array, last: Array, width: int) -> None:
         self.way, self.values = way, first[:, None] + np.arange(width)
         self._inside = self.values <= last[:, None]
-        known = (width, first.tobytes(), last.tobytes())
-        self._run = partial(source._run, known, width, first=first, last=last)
+        key = (width, first.tobytes(), last.tobytes())
+        self._run = partial(source._run, key, width, first=first, last=last)
 
     def log_masses(self, draws: Draws) -> Array:
         """`(draws, rows, width)`; NaN at the draws that Stan rejects."""

@@ -1,4 +1,4 @@
-"""Reading a program into terms. Functions that add to the target are written out where called.
+"""Splits a program into terms, and inlines the functions that add to the target.
 
     y ~ normal(mu, s);                      target += normal_lpdf(y | mu, s);
     target += w * (bell_lpdf(a | s) - c);   target += w * normal_lpdf(a | 0, s);
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from stanflow.derive.distributions import FAMILIES, GLMS, density_of, is_discrete
-from stanflow.derive.normalize.collectors import without_collectors, without_couriers
+from stanflow.derive.normalize.collectors import without_collectors, without_temporaries
 from stanflow.derive.normalize.exits import exits_last, returns_last, without_last
 from stanflow.derive.normalize.formulas import written_out
 from stanflow.derive.normalize.summaries import name_summaries
@@ -62,7 +62,7 @@ from stanflow.language.walk import (
 
 @dataclass(frozen=True)
 class _Frame:
-    """Where statements are being read: the names in force, and what a `return` stands for."""
+    """What each name refers to at a statement, and where a `return` sends its value."""
 
     values: dict[str, Expr] = field(default_factory=dict)
     counters: frozenset[str] = frozenset()
@@ -81,7 +81,7 @@ def flatten(program: Program) -> Flat:
     model = reader.read(program.model, _Frame())
     for statement, _ in located(transformed + model):
         for call in find(Call, header(statement)):
-            if call.name == "target" or reader.adds_to_target(call):
+            if call.name == "target" or _adds_to_target(call):
                 raise RefusedError(
                     statement.span,
                     f"cannot follow what {call.name}() does with the target here",
@@ -93,7 +93,7 @@ def flatten(program: Program) -> Flat:
     def split(value: Expr, like: Term) -> Body:
         return reader.terms(value, like, _Frame(counters=counters, span=like.span))
 
-    flat = without_collectors(without_couriers(flat, split), split)
+    flat = without_collectors(without_temporaries(flat, split), split)
     flat = flat.map(lambda body: versioned(flat.scope, body))
     setup = versioned(flat.scope, flat.setup)
     flat.scope.transformed_data = tuple(s.name for s in setup if isinstance(s, Declaration))
@@ -101,7 +101,7 @@ def flatten(program: Program) -> Flat:
 
 
 def _with_constants(node: Node) -> Node | None:
-    """`_lupdf` and `_lupmf` drop constants; their twins keep them."""
+    """Replace `_lupdf` and `_lupmf` by `_lpdf` and `_lpmf`, which keep the constants."""
     if isinstance(node, Call | Variable) and re.search(r"_lup[dm]f$", node.name):
         name = node.name[:-4] + node.name[-3:]
         return map_children(replace(node, name=name), lambda n: rewrite(n, _with_constants))
@@ -115,11 +115,9 @@ class _Reader:
         self.finds_rejections = False
 
     def top(self, body: Body) -> Body:
-        """A block whose own variables keep their names."""
-        own: dict[str, Expr] = {
-            s.name: Variable(s.name) for s in body if isinstance(s, Declaration)
-        }
-        return self.read(body, _Frame(own), top=True)
+        """Read a program block, whose top-level variables keep their names."""
+        declared = (s.name for s in body if isinstance(s, Declaration))
+        return self.read(body, _Frame({name: Variable(name) for name in declared}), top=True)
 
     def read(self, body: Body, frame: _Frame, *, top: bool = False) -> Body:
         frame = replace(frame, values=dict(frame.values))
@@ -135,7 +133,7 @@ class _Reader:
         return tuple(result)
 
     def _rejections(self, value: Node, frame: _Frame) -> Body:
-        """The `reject` statements that an expression meets in the user's functions, written out."""
+        """The `reject` statements, inlined, of the user's functions that an expression calls."""
         if not any(map(_rejects, self._reached(value))):
             return ()
         if isinstance(value, Binary) and value.op in ("&&", "||"):
@@ -144,13 +142,13 @@ class _Reader:
         if isinstance(value, Conditional):
             test, *branches = (self._rejections(part, frame) for part in children(value))
             return *test, *[If(value.condition, *branches)] * any(branches)
-        found = tuple(s for part in children(value) for s in self._rejections(part, frame))
-        if not isinstance(value, Call) or density_of(value) or self.adds_to_target(value):
-            return found
+        checks = tuple(s for part in children(value) for s in self._rejections(part, frame))
+        if not isinstance(value, Call) or density_of(value) or _adds_to_target(value):
+            return checks
         is_fixed = all(self.scope.is_constant(n) or n in self.counters for n in names(value))
         if is_fixed or self.scope.kind(value).base == "void":
-            return found
-        return *found, *prune(self._inline(value, frame, None) or (), keep=is_check)
+            return checks
+        return *checks, *prune(self._inline(value, frame, None) or (), keep=is_check)
 
     def _declaration(self, declaration: Declaration, frame: _Frame) -> Iterator[Statement]:
         name = declaration.name
@@ -162,7 +160,7 @@ class _Reader:
 
     def _defined(self, declaration: Declaration, frame: _Frame) -> Body:
         value, target = declaration.value, Variable(declaration.name)
-        if isinstance(value, Call) and self.adds_to_target(value):
+        if isinstance(value, Call) and _adds_to_target(value):
             call = self._inline(value, replace(frame, span=frame.span or declaration.span), target)
             if call:
                 return replace(declaration, value=None), *call
@@ -195,21 +193,22 @@ class _Reader:
                 if isinstance(frame.result, Expr) and value:
                     return (Assignment(frame.result, "=", value, span=base.span),)
                 return ()
-            case CallStatement(call) if self.adds_to_target(call):
+            case CallStatement(call) if _adds_to_target(call):
                 inlined = self._inline(call, here, None)
                 return (statement,) if inlined is None else inlined
-            case Assignment(target, "=", Call() as call) if self.adds_to_target(call):
+            case Assignment(target, "=", Call() as call) if _adds_to_target(call):
                 return self._inline(call, here, target) or (statement,)
             case Assignment(target, "=", Binary("+", left, right)) if left == target:
                 statement = replace(statement, op="+=", value=right)
         return (replace(statement, span=base.span),)
 
     def _density_name(self, family: str, variate: Expr) -> str:
-        """The function behind `~`. One of Stan's that is not known here goes by its variate."""
+        """The function that `~` calls. An unknown family goes by the variate's type."""
         if self.scope.overloads(f"{family}_lpmf") or is_discrete(family):
             return f"{family}_lpmf"
-        known = self.scope.overloads(f"{family}_lpdf") or family in FAMILIES or family in GLMS
-        return family + ("_lpdf" if known or self.scope.kind(variate).base != "int" else "_lpmf")
+        if self.scope.overloads(f"{family}_lpdf") or family in FAMILIES or family in GLMS:
+            return f"{family}_lpdf"
+        return family + ("_lpmf" if self.scope.kind(variate).base == "int" else "_lpdf")
 
     def _compound(self, statement: Statement, frame: _Frame) -> Body:
         statement = map_children(
@@ -250,9 +249,8 @@ class _Reader:
                 return self.terms(operand, like if op == "+" else flipped, frame)
             case Binary("*", left, right) if not scope.rank(left):
                 for factor, rest in ((left, right), (right, left)):
-                    if (self._has_density(rest) or log_chance(rest)) and not self._has_density(
-                        factor
-                    ):
+                    is_log_density = self._has_density(rest) or log_chance(rest)
+                    if is_log_density and not self._has_density(factor):
                         return self.terms(rest, _weighted(like, factor), frame)
             case Conditional(test, then, otherwise):
                 branches = (self.terms(branch, like, frame) for branch in (then, otherwise))
@@ -269,11 +267,10 @@ class _Reader:
         return () if number(value) == 0 else (replace(like, value=value),)
 
     def _is_partial_sum(self, call: Call) -> bool:
-        """Whether a call has the form that `reduce_sum` gives it, whose variate may be idle."""
-        return len(call.args) > 2 and call.args[1:3] == (ONE, self._length_or_none(call.args[0]))
-
-    def _length_or_none(self, value: Expr) -> Expr | None:
-        return length(self.scope, value) if self.scope.rank(value) else None
+        """Whether a call has the form that `reduce_sum` gives it. Its variate may be unused."""
+        if len(call.args) < 3 or not self.scope.rank(call.args[0]):
+            return False
+        return call.args[1:3] == (ONE, length(self.scope, call.args[0]))
 
     def _worth_inlining(self, call: Call) -> bool:
         function = self.scope.function(call)
@@ -281,7 +278,7 @@ class _Reader:
             return False
         density = density_of(call)
         if density is None:
-            return self._has_density(call) or self.adds_to_target(call)
+            return self._has_density(call) or _adds_to_target(call)
         if density.kind != "density":
             return False
         draws = self.scope.overloads(f"{density.family}_rng")
@@ -292,18 +289,15 @@ class _Reader:
 
     def _reached(self, nodes: Nodes) -> list[Node]:
         """`nodes` and the bodies of all the user's functions that they lead to."""
-        found, seen = list(walk(nodes)), set()
-        for node in found:
-            if isinstance(node, Call | Variable) and node.name not in seen:
-                seen.add(node.name)
-                found += walk(function.body for function in self.scope.overloads(node.name))
-        return found
+        reached, visited = list(walk(nodes)), set()
+        for node in reached:
+            if isinstance(node, Call | Variable) and node.name not in visited:
+                visited.add(node.name)
+                reached += walk(function.body for function in self.scope.overloads(node.name))
+        return reached
 
     def _has_density(self, nodes: Nodes) -> bool:
         return any(map(density_of, self._reached(nodes)))
-
-    def adds_to_target(self, call: Call) -> bool:
-        return call.name.endswith(("_lp", "_jacobian"))
 
     def _inline(self, call: Call, frame: _Frame, result: Term | Expr | None) -> Body | None:
         function = self.scope.function(call)
@@ -319,10 +313,13 @@ class _Reader:
                 bound.append(held := local(self.scope, argument.name, value))
                 value = Variable(held.name)
             values[argument.name] = value
-        inner = replace(
-            frame, values=values, result=result, callers=(*frame.callers, function.name)
-        )
+        callers = (*frame.callers, function.name)
+        inner = replace(frame, values=values, result=result, callers=callers)
         return *bound, *self.read(function.body or (), inner)
+
+
+def _adds_to_target(call: Call) -> bool:
+    return call.name.endswith(("_lp", "_jacobian"))
 
 
 def _rejects(node: Node) -> bool:

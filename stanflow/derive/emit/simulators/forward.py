@@ -1,4 +1,4 @@
-"""The program that draws outcomes which feed later ones.
+"""The program that simulates outcomes which depend on earlier outcomes, as in a time series.
 
     transformed data {                      parameters { array[T] real y_start; real y_most; }
       left[1] = M;                          generated quantities {
@@ -13,18 +13,18 @@
                                               }
                                             }
 
-Passing the result in again, with the same seed, settles on a forward simulation.
+Feeding the output back in as `y_start`, with the same seed, converges to a forward simulation.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from stanflow.derive.emit.assemble import assemble, block
+from stanflow.derive.emit.assemble import computing
 from stanflow.derive.emit.densities.log_densities import each_element
 from stanflow.derive.emit.simulators.simulator import Writer, replicates
 from stanflow.derive.recognize.history import held_summaries
 from stanflow.derive.recognize.recognized import Recognized
-from stanflow.derive.syntax.build import ZERO, Body, at, expr, reals
+from stanflow.derive.syntax.build import ZERO, Body, at, expr, filled, reals
 from stanflow.derive.syntax.flow import all_written, loops, map_bodies, prune, reads, rename
 from stanflow.derive.syntax.scope import plain, shape
 from stanflow.language.tree import (
@@ -48,24 +48,24 @@ def limit_name(prefix: str, outcomes: Sequence[str]) -> str:
     return f"{prefix}{outcomes[0]}_most"
 
 
-def forward(seen: Recognized, prefix: str) -> str:
-    scope, flat = seen.scope, seen.flat
-    if not seen.feeding:
-        return replicates(seen, prefix)
-    fixed = held_summaries(seen) | seen.structure | set(seen.outcomes)
-    computed = seen.tainted - fixed
+def forward(model: Recognized, prefix: str) -> str:
+    scope, flat = model.scope, model.flat
+    if not model.conditioned_on:
+        return replicates(model, prefix)
+    fixed = held_summaries(model) | model.parameter_sizes | set(model.outcomes)
+    computed = model.from_outcomes - fixed
     given = set(scope.transformed_data) - computed - (_changing(flat.setup) - fixed)
     again = prune(flat.setup, computed, given=given)
     live = {
-        name: scope.fresh(f"{name}_now") for name in (*seen.outcomes, *sorted(all_written(again)))
+        name: scope.fresh(f"{name}_now") for name in (*model.outcomes, *sorted(all_written(again)))
     }
-    writer = Writer(seen, prefix, live=live)
+    writer = Writer(model, prefix, live=live)
     outputs, body = writer.write()
-    limit = reals(limit_name(prefix, seen.outcomes))
+    limit = reals(limit_name(prefix, model.outcomes))
     starts: list[Declaration] = []
     copies: list[Statement] = []
-    for y in seen.outcomes:
-        declared = plain(scope.declarations[y].type)
+    for y in model.outcomes:
+        declared = plain(scope.type_of(y))
         start = reals(f"{prefix}{y}_start", shape(declared))
         starts.append(start)
 
@@ -73,37 +73,28 @@ def forward(seen: Recognized, prefix: str) -> str:
             return (writer.keep(at(y, indices), at(start, indices)),)
 
         copies += [Declaration(declared, live[y]), *each_element(scope, Variable(y), copy)]
-        outputs.append(_zeros(f"{prefix}{y}_order", shape(declared), Variable(limit.name)))
+        # Unlike `tally`, this spends no random number, so the draws are those of `replicates`.
+        zero = Binary("*", ZERO, Variable(limit.name))
+        outputs.append(filled(f"{prefix}{y}_order", shape(declared), zero))
     if computed:  # otherwise every draw reads final values, and one pass is enough
-        orders = {f"{prefix}{y}_order" for y in seen.outcomes}
+        orders = {f"{prefix}{y}_order" for y in model.outcomes}
         body = _while_true(Binary("<", writer.steps, Variable(limit.name)), body, orders)
     body = tuple(rewrite(statement, in_step) for statement in body)
     renamed = tuple(rename(statement, live) for statement in (*again, *body))
     steps = (reals(writer.steps.name, zero=True), *copies, *renamed)
     program = replace(flat.program, parameters=(*flat.program.parameters, *starts, limit))
-    return assemble(
-        replace(flat, program=program),
-        "new outcomes, each from those drawn before it",
-        writer.sampler.functions.values(),
-        generated_quantities=(*outputs, *block(prune(steps, [output.name for output in outputs]))),
-    )
-
-
-def _zeros(name: str, sizes: tuple[Expr, ...], parameter: Variable) -> Declaration:
-    """A `tally` that spends no random number, so that the draws are those of `replicates`."""
-    value: Expr = Binary("*", ZERO, parameter)
-    for size in reversed(sizes):
-        value = expr("rep_array(value, n)", value=value, n=size)
-    return replace(reals(name, sizes), value=value)
+    purpose = "new outcomes, each from those drawn before it"
+    functions = writer.sampler.functions.values()
+    return computing(replace(flat, program=program), purpose, outputs, steps, functions)
 
 
 def _changing(setup: Body) -> set[str]:
     """The variables that are read before they have their last value, as a counter is."""
-    read, found = set[str](), set[str]()
+    read, changing = set[str](), set[str]()
     for statement in setup:
         read |= reads([statement])
-        found |= all_written(statement) & read
-    return found
+        changing |= all_written(statement) & read
+    return changing
 
 
 def _while_true(test: Expr, body: Body, marks: Collection[str]) -> Body:
@@ -136,9 +127,10 @@ def _while_true(test: Expr, body: Body, marks: Collection[str]) -> Body:
 
 
 def in_step(node: Node) -> Node | None:
-    """A Bernoulli draw that uses a random number even at probability 0, as Stan's does not.
+    """Make a Bernoulli draw consume a random number even at probability 0, which Stan's does not.
 
-    Otherwise each such change shifts all later draws, and independent series settle one by one.
+    Otherwise a probability that becomes 0 shifts all later draws, and independent series converge
+    one after another instead of together.
     """
     match node:
         case Call("bernoulli_rng", (chance,)):

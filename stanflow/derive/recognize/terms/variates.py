@@ -1,4 +1,4 @@
-"""What stands left of `~`: which data it is, and by what transform."""
+"""Analyses the left side of `~`: which data it reads, and through which transform."""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import cast
 from stanflow.derive.distributions import density_of
 from stanflow.derive.syntax.build import ZERO, expr, total
 from stanflow.derive.syntax.flow import Flow, indices_of, reads, root
-from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope
+from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope, is_size_call
 from stanflow.language.tree import Binary, Call, Collection, Expr, Index, Node, Unary, Variable
 from stanflow.language.walk import Nodes, children, find, rewrite, substitute, walk
 
@@ -56,7 +56,7 @@ class Transform:
         return substitute(self.inverse, {DRAW.name: value})
 
 
-def places(value: Node) -> Iterator[Expr]:
+def accesses(value: Node) -> Iterator[Expr]:
     """The variables that `value` reads, each with the indices that it reads them at."""
     stack = [value]
     while stack:
@@ -64,7 +64,7 @@ def places(value: Node) -> Iterator[Expr]:
         if isinstance(node, Index | Variable) and root(node):
             yield node
             stack += indices_of(node)
-        elif not (isinstance(node, Call) and node.name in SIZE_FUNCTIONS):
+        elif not (is_size_call(node)):
             stack += children(node)
 
 
@@ -111,11 +111,11 @@ def invert(scope: Scope, value: Expr, place: Expr, unknown: Container[str]) -> T
             case Unary("-" | "+" as op, inner):
                 step = (f"{op}z", "0")
             case Binary("+" | "-" | "*" | "/" as op, left, right):
-                first = place in places(left)
+                first = place in accesses(left)
                 inner, constant = (left, right) if first else (right, left)
                 step = _OPERATIONS[f"x {op} c" if first else f"c {op} x"]
                 scales = op in "*/" and (scope.kind(value) == INT or varies(constant))
-                if place in places(constant) or scales or scope.rank(value):
+                if place in accesses(constant) or scales or scope.rank(value):
                     return None
             case _:
                 return None

@@ -1,4 +1,4 @@
-"""Refusing what cannot fit in memory, before any of it is allocated."""
+"""Refusing data that cannot fit in memory, before any of it is allocated."""
 
 import sys
 from contextlib import suppress
@@ -14,8 +14,11 @@ _ALWAYS_FITS = 100e6
 
 
 @cache
-def capacity() -> int:
-    """The bytes that this process may ever have, whatever else is running now."""
+def memory_limit_bytes() -> int:
+    """The most bytes that this process can have: the least of the RAM and any limits set on it.
+
+    It does not depend on what other processes are using.
+    """
     import psutil
 
     limits = [psutil.virtual_memory().total]
@@ -28,10 +31,10 @@ def capacity() -> int:
     return int(min(limit for limit in limits if limit > 0))
 
 
-def require_room(size: float, what: str, advice: str) -> None:
-    """Raise a DataError unless `what`, of about `size` bytes, could fit."""
-    if size > _ALWAYS_FITS and size > capacity():
+def require_memory(size: float, what: object, advice: str = SMALLER_TABLE) -> None:
+    """Raise a DataError if `what`, which takes about `size` bytes, exceeds the memory limit."""
+    if size > _ALWAYS_FITS and size > memory_limit_bytes():
         raise DataError(
             f"{what} would take about {size / 1e9:,.1f} GB of memory, and there is "
-            f"{capacity() / 1e9:,.1f} GB. {advice}"
+            f"{memory_limit_bytes() / 1e9:,.1f} GB. {advice}"
         )

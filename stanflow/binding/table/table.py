@@ -1,12 +1,10 @@
-"""Files, DataFrames and mappings as named columns."""
+"""The `Table`: named columns or values, whichever file, DataFrame or mapping they came from."""
 
 from __future__ import annotations
 
-import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
@@ -14,12 +12,12 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.binding.table.columns import Column, Unreadable, label
 from stanflow.binding.table.notation import Notation
-from stanflow.binding.words import listing, suggestion
 from stanflow.errors import DataError
+from stanflow.wording import quoted, suggestion
 
 
 class ReadOptions(TypedDict, total=False):
-    """What a file cannot say about itself. None leaves an option unset."""
+    """How to read a file, where that cannot be detected. None leaves an option unset."""
 
     encoding: str | None
     separator: str | None
@@ -31,7 +29,11 @@ class ReadOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Table:
-    """Named values. `length` is None for a mapping, whose values may have any shape."""
+    """Named values. `length` is None for a mapping, whose values may have any shape.
+
+    `repeated` holds the names that occur more than once, `lines` each row's line in its file, and
+    `kept` the positions of the rows that remain after some were dropped.
+    """
 
     name: str = "the data"
     values: Mapping[str, Any] = field(default_factory=dict)
@@ -45,7 +47,9 @@ class Table:
     exact_labels: bool = False
 
     def find(self, name: str) -> str | None:
-        """The column that the user means by `name`. Letter case matters only where it must."""
+        """The column that the user means by `name`. In a table, an unambiguous match may differ in
+        case.
+        """
         name = label(name)
         if name in self.values:
             return name
@@ -59,7 +63,7 @@ class Table:
         if key is None:
             raise DataError(
                 f"{self.name} has no column {name!r}.{suggestion(name, self.values)} "
-                f"It has {listing(map(repr, self.values), 20)}." + self.header_hint([name])
+                f"It has {quoted(self.values, 20)}." + self.header_hint([name])
             )
         if key in self.repeated:
             raise DataError(f"{self.name} has more than one column named {key!r}. Rename one.")
@@ -68,8 +72,8 @@ class Table:
 
     def header_hint(self, names: Collection[str]) -> str:
         """Advice, if a column that is sought is named in one of the first rows."""
-        tops = (cells[:5] for cells in self.values.values()) if self.lines is not None else ()
-        if any(label(cell) in names for top in tops for cell in top):
+        first_rows = (cells[:5] for cells in self.values.values()) if self.lines is not None else ()
+        if any(label(cell) in names for head in first_rows for cell in head):
             return " The header seems to be further down: pass skip_rows (--skip-rows)."
         return ""
 
@@ -80,57 +84,33 @@ class Table:
         )
         return column if self.kept is None or not column.cells.ndim else column.take(self.kept)
 
+    def label_columns(self, used: Collection[str | None]) -> Iterator[Column]:
+        """What could name the rows: the index, then each readable column that is not in `used`."""
+        unused = (value for key, value in self.values.items() if key not in used)
+        for value in unused if self.index is None else (self.index, *unused):
+            if not isinstance(value, Unreadable):
+                yield self.wrap("", value)
+
     def row_names(self, used: Collection[str | None]) -> tuple[str, ...] | None:
         """A text index, or else the first unused text column in which nothing repeats."""
-        if not self.length:
-            return None
-        unused = (value for key, value in self.values.items() if key not in used)
-        for value in (self.index, *unused):
-            if isinstance(value, Unreadable):
-                continue
-            column = self.wrap("", value)
+        for column in self.label_columns(used) if self.length else ():
             if column.cells.ndim == 1 and column.take(np.arange(1)).has_text():
                 names = tuple(map(label, column.cells))
                 if all(names) and len(set(names)) == len(names):
                     return names
         return None
 
+    def shared_length(self) -> int | None:
+        """The length of all the values that are arrays, or None unless they have just one."""
+        lengths = {np.shape(value)[:1] for value in self.values.values()} - {()}
+        return lengths.pop()[0] if len(lengths) == 1 else None
+
     def without(self, rows: Array) -> Table | None:
         """The table less some original rows (from 1), or None if its values are not rows."""
-        lengths = {np.shape(value)[:1] for value in self.values.values()} - {()}
-        if len(lengths) != 1:
+        if (length := self.shared_length()) is None:
             return None
-        kept = np.arange(lengths.pop()[0]) if self.kept is None else self.kept
+        kept = np.arange(length) if self.kept is None else self.kept
         return replace(self, kept=np.setdiff1d(kept, rows - 1))
-
-
-def read_table(data: Any, options: ReadOptions) -> Table:
-    """Open a path, a DataFrame or a mapping."""
-    if unknown := set(options) - set(ReadOptions.__annotations__):
-        raise DataError(
-            f"unknown option {listing(sorted(unknown))}; files are read with "
-            f"{listing(ReadOptions.__annotations__)}."
-        )
-    if options.get("decimal") not in (None, ".", ","):
-        raise DataError("decimal must be '.' or ','.")
-    if data is None:
-        table = Table()
-    elif isinstance(data, Mapping):
-        table = Table(values={label(key): value for key, value in data.items()})
-    elif isinstance(data, str | os.PathLike):
-        from stanflow.binding.files import read_file
-
-        table = read_file(Path(data).expanduser(), options)
-    elif hasattr(data, "columns"):
-        table = from_frame(data.to_pandas() if hasattr(data, "to_pandas") else data, "the table")
-    else:
-        raise DataError(
-            f"cannot use a {type(data).__name__} as data. Give a DataFrame, a mapping of names "
-            "to values, or the path of a file. Values for one variable go by its name."
-        )
-    table = replace(table, exact_labels=bool(options.get("exact_labels")))
-    mark = options.get("decimal")
-    return replace(table, notation=Notation(mark, grouped=True)) if mark else table
 
 
 def from_frame(frame: Any, name: str) -> Table:
