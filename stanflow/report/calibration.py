@@ -172,14 +172,11 @@ class CalibrationResult:
 
 
 @dataclass(frozen=True, repr=False)
-class CalibrationPage:
+class CalibrationPage(html.Page):
     """One HTML page that opens offline."""
 
     html: str
     path: str | os.PathLike[str] | None
-
-    def _repr_html_(self) -> str:
-        return html.inline(self.html)
 
     def __repr__(self) -> str:
         return f"<calibration report{f' at {self.path}' if self.path else ''}>"

@@ -25,7 +25,7 @@ _NOT_FITTING = (
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(html.Page):
     """Models of the same observations, ranked by how well they predict left-out data."""
 
     ranking: Ranking
@@ -113,6 +113,3 @@ class Comparison:
         table = pd.DataFrame(self._rows(), columns=_HEADER).set_index("model").rename_axis(None)
         lines = [printable(line) for line in (self.sentence, *self.findings)]
         return "\n".join([table.to_string(), "", *lines])
-
-    def _repr_html_(self) -> str:
-        return html.inline(self.html)

@@ -31,7 +31,7 @@ _CAPTION = (
 )
 
 
-class MethodComparison:
+class MethodComparison(html.Page):
     """`table`, `estimates`, `figures`, each method's `trees`, and `report(path)`."""
 
     def __init__(self, problem: Problem, contest: Contest, shown: list[str]) -> None:
@@ -152,6 +152,3 @@ class MethodComparison:
         ]
         doubts = [printable(finding) for finding in self._doubts()]
         return "\n".join([self._against, *doubts, "", table.to_string(), "", *remarks]).rstrip()
-
-    def _repr_html_(self) -> str:
-        return html.inline(self.html)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from stanflow.report.figures.gallery import Gallery
 
 
-class Report:
+class Report(html.Page):
     """The checks have run when a report exists; its figures are drawn when first needed."""
 
     def __init__(
@@ -114,9 +114,6 @@ class Report:
 
     def __repr__(self) -> str:
         return self.text
-
-    def _repr_html_(self) -> str:
-        return html.inline(self.html)
 
 
 def _key(title: str) -> str:

@@ -9,6 +9,7 @@ import stanflow as sf
 from stanflow.comparison.cross_validation import loo
 from stanflow.findings import worst
 from stanflow.report.figures.criticism import loo_plan
+from stanflow.report.figures.style import styled
 from stanflow.report.pages import html
 
 POISSON = """data {
@@ -155,7 +156,8 @@ def test_outlier_is_named_by_its_label(fit_of):
     check = assessed(fit)
     assert check.influential.index[0] == "row 9 (<b>$town8$, y 160)"
     assert any(f.verdict == "warning" and "town8" in f.message for f in check.findings)
-    images = [draw().image for draw in loo_plan(check).values()]
+    with styled():
+        images = [draw().image for draw in loo_plan(check).values()]
     assert "<b>$" not in html.render("", [*check.findings, *images])
     with pytest.warns(UserWarning, match="town8"):
         assert fit.loo().warning

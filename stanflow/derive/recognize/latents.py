@@ -9,7 +9,7 @@ from stanflow.derive.recognize.terms.variates import is_linear
 from stanflow.derive.syntax.flow import root
 from stanflow.derive.term import Role, Term, located_terms
 from stanflow.language.tree import Declaration, Expr, If, Variable
-from stanflow.language.walk import children, find, walk
+from stanflow.language.walk import children, find
 
 
 def imputed(model: Observations) -> Declaration | None:
@@ -101,6 +101,6 @@ def measured(model: Observations) -> Term | None:
         reads_data = always[variate] > 1 and dependence.data(*density.args)
         if (reads_a_column or reads_data) and not has_unknowns:
             return term
-        if dependence.data(variate) and any(always[part] for part in walk(children(variate))):
+        if dependence.data(variate) and any(always[part] for part in find(Expr, children(variate))):
             return term
     return None

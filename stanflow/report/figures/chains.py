@@ -60,7 +60,6 @@ def plan(tree: xr.DataTree, diagnosis: Diagnosis) -> dict[str, Callable[[], Pict
     return found
 
 
-@style.styled()
 def _trace(name: str, draws: Array, diverging: Array | None) -> Picture:
     figure, axes = style.panel(f"Trace of {name}", "draw", height=2.1)
     length = draws.shape[1]
@@ -81,7 +80,6 @@ def _trace(name: str, draws: Array, diverging: Array | None) -> Picture:
     return Picture(figure, caption)
 
 
-@style.styled()
 def _ranks(draws: dict[str, Array]) -> Picture:
     figure, axes = style.rows_panel(
         list(draws), "Ranks by chain", "rank among all draws", width=3.55, row=0.4
@@ -100,7 +98,6 @@ def _ranks(draws: dict[str, Array]) -> Picture:
     return Picture(figure, "Each chain's share of each rank. Chains that agree give level lines.")
 
 
-@style.styled()
 def _autocorrelation(draws: dict[str, Array]) -> Picture:
     figure, axes = style.panel("Autocorrelation", "lag", height=2.1)
     for name, values in draws.items():
@@ -111,7 +108,6 @@ def _autocorrelation(draws: dict[str, Array]) -> Picture:
     return Picture(figure, "The sooner a line reaches zero, the more each draw is worth.")
 
 
-@style.styled()
 def _energy(energy: Array) -> Picture:
     figure, axes = style.panel("Energy", "energy, centred", height=2.1, left=0.3)
     axes.plot(*marks.density(energy - energy.mean()), color=style.INK, label="over all draws")
@@ -124,7 +120,6 @@ def _energy(energy: Array) -> Picture:
     )
 
 
-@style.styled()
 def _pair(both: dict[str, Array], diverging: Array | None) -> Picture:
     names, values = [], []
     for name, draws in both.items():

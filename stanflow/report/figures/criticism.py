@@ -41,6 +41,7 @@ def sensitivity_plan(result: Sensitivity) -> dict[str, Callable[[], Picture]]:
     return {"sensitivity": partial(_sensitivity, result)}
 
 
+@style.styled()
 def comparison_pictures(ranking: Ranking) -> list[Picture]:
     """The differences between models, in all and observation by observation."""
     return [_differences(ranking), _pointwise(ranking)]
@@ -55,7 +56,6 @@ def _scatter(axes: Axes, values: Array, notable: Array) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
 
 
-@style.styled()
 def _pareto_k(check: LooCheck, limit: float) -> Picture:
     figure, axes = style.panel("Influence of each observation", "observation", "Pareto k")
     finite = check.pareto_k[np.isfinite(check.pareto_k)]
@@ -78,7 +78,6 @@ def _pareto_k(check: LooCheck, limit: float) -> Picture:
     )
 
 
-@style.styled()
 def _calibration(check: LooCheck) -> Picture:
     figure, axes = style.panel(
         "Calibration of left-out predictions", "LOO-PIT", "share below, less expected"
@@ -96,7 +95,6 @@ def _calibration(check: LooCheck) -> Picture:
     )
 
 
-@style.styled()
 def _sensitivity(result: Sensitivity) -> Picture:
     table = result.table.head(_ROWS)
     figure, axes = style.rows_panel(
@@ -115,7 +113,6 @@ def _sensitivity(result: Sensitivity) -> Picture:
     )
 
 
-@style.styled()
 def _differences(ranking: Ranking) -> Picture:
     table = ranking.table
     figure, axes = style.rows_panel(list(table.index), "Distance from the best", "elpd difference")
@@ -134,7 +131,6 @@ def _differences(ranking: Ranking) -> Picture:
     )
 
 
-@style.styled()
 def _pointwise(ranking: Ranking) -> Picture:
     figure, axes = style.panel("Where the best two differ", "observation", "elpd difference")
     _scatter(axes, ranking.differences, np.abs(ranking.differences))

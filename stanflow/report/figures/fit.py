@@ -63,7 +63,6 @@ def plan(result: Replicated, misfits: list[Misfit]) -> dict[str, Callable[[], Pi
     return found
 
 
-@style.styled()
 def _labels(result: Replicated, red: Array | None) -> Picture:
     observed, labels = result.observed, result.observed.measures.law.labels
     shares = result.frequencies / result.frequencies.sum(axis=1, keepdims=True)
@@ -82,7 +81,6 @@ def _labels(result: Replicated, red: Array | None) -> Picture:
     return Picture(figure, caption)
 
 
-@style.styled()
 def _distribution(result: Replicated, red: Array | None) -> Picture:
     measures, edges = result.observed.measures, result.edges
     ours, bands = result.frequencies[0], np.quantile(result.frequencies[1:], marks.BAND, axis=0)
@@ -119,7 +117,6 @@ def _axis(result: Replicated) -> str:
     return title if unit == "value" else f"{title}, as a {unit}"
 
 
-@style.styled()
 def _single(result: Replicated) -> Picture:
     observed, measures, edges = result.observed, result.observed.measures, result.edges
     figure, axes = style.panel("What the fitted model predicts", observed.title, "probability")
@@ -133,7 +130,6 @@ def _single(result: Replicated) -> Picture:
     return Picture(figure, caption + marks.round_the_circle(axes.xaxis, measures.law.scaled_circle))
 
 
-@style.styled()
 def _band(result: Replicated) -> Picture:
     observed = result.observed
     ((title, x),) = observed.predictors.items()
@@ -155,7 +151,6 @@ def _band(result: Replicated) -> Picture:
     )
 
 
-@style.styled()
 def _statistics(result: Replicated, blamed: set[str]) -> Picture:
     """Draw each statistic against its replicates, on a scale of its own with labelled ends."""
     names = list(result.statistics)
@@ -184,7 +179,6 @@ def _statistics(result: Replicated, blamed: set[str]) -> Picture:
     return Picture(figure, LEGEND)
 
 
-@style.styled()
 def _neighbours(result: Replicated, red: Array) -> Picture:
     orders = [pairs.order.replace("`", "") for pairs in result.neighbours]
     heading = f"Neighbouring residuals of {result.observed.title}"

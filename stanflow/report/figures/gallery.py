@@ -43,6 +43,7 @@ class Gallery:
         if analysis.loo:
             self._plan(PREDICTION, partial(criticism.loo_plan, analysis.loo))
 
+    @styled()
     def figures(self) -> dict[str, Figure]:
         """Draw each figure for matplotlib, under the names of its section and of itself."""
         figures = {}

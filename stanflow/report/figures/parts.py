@@ -22,7 +22,6 @@ def _worst_aspect(parts: Parts, red: Array | None) -> tuple[int, Array | None, s
     return aspect, None if red is None else red[aspect], note
 
 
-@style.styled()
 def calibration(observed: Observed, parts: Parts, red: Array | None) -> Picture:
     xlabel = f"predicted chance of {observed.title}"
     figure, axes = style.panel("Calibration", xlabel, "observed rate")
@@ -39,7 +38,6 @@ def calibration(observed: Observed, parts: Parts, red: Array | None) -> Picture:
     )
 
 
-@style.styled()
 def along(observed: Observed, parts: Parts, red: Array | None) -> Picture:
     partition, (aspect, red, note) = parts.partition, _worst_aspect(parts, red)
     values, noun = parts.shown[:, aspect], parts.aspects[aspect].noun
@@ -60,7 +58,6 @@ def along(observed: Observed, parts: Parts, red: Array | None) -> Picture:
     return Picture(figure, f"{caption} {LEGEND}{note}")
 
 
-@style.styled()
 def groups(observed: Observed, parts: Parts, red: Array | None) -> Picture:
     partition, (aspect, red, note) = parts.partition, _worst_aspect(parts, red)
     values, statistic = parts.shown[:, aspect], parts.aspects[aspect]

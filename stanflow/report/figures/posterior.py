@@ -59,7 +59,6 @@ def _grouping(analysis: Analysis, variable: str, size: int) -> tuple[Parts, str]
     return None
 
 
-@style.styled()
 def _density(name: str, posterior: Array | None, prior: Array | None) -> Picture:
     figure, axes = style.panel(name, height=1.9, left=0.25, right=0.25)
     shown = [
@@ -92,7 +91,6 @@ def _density(name: str, posterior: Array | None, prior: Array | None) -> Picture
     return Picture(figure, f"{', and '.join(words).capitalize()}.")
 
 
-@style.styled()
 def _intervals(variable: str, rows: pd.DataFrame, grouped: tuple[Parts, str] | None) -> Picture:
     size, average = len(rows), rows["mean"].mean()
     caption = "Posterior medians with 50% and 95% intervals."

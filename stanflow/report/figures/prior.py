@@ -25,7 +25,6 @@ def _lost(failed: float) -> str:
     return f" Not shown: the {share(failed)} of draws that overflowed." if failed else ""
 
 
-@style.styled()
 def _shares(result: PriorReplicates, failed: float) -> Picture:
     measures = result.observed.measures
     labels = measures.law.labels[:_MOST_LABELS]
@@ -42,7 +41,6 @@ def _shares(result: PriorReplicates, failed: float) -> Picture:
     return Picture(figure, caption + _lost(failed))
 
 
-@style.styled()
 def _statistic(result: PriorReplicates, name: str, failed: float) -> Picture:
     compared, title = result.statistics[name], result.observed.title
     statistic = result.observed.measures.worded(name)

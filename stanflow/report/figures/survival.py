@@ -48,7 +48,6 @@ def _line(axes: Axes, side: int, curve: Curve, colour: str, label: str = "") -> 
         axes.plot(x[curve.worst], curve.observed[curve.worst], "o", color=style.RED, ms=5, zorder=4)
 
 
-@style.styled()
 def _overall(data: Censored, curve: Curve) -> Picture:
     figure, axes = _panel(data, "Kaplan-Meier curves of data and replicates")
     x, bands = data.side * curve.grid, curve.bands
@@ -67,7 +66,6 @@ def _overall(data: Censored, curve: Curve) -> Picture:
     return Picture(figure, caption + _RED * curve.blamed)
 
 
-@style.styled()
 def _by_part(data: Censored, partition: Partition, curves: list[Curve]) -> Picture:
     figure, axes = _panel(data, f"Kaplan-Meier curves by {partition.title}")
     for curve, colour in zip(curves, style.COLOURS, strict=False):

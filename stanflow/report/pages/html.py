@@ -18,6 +18,20 @@ if TYPE_CHECKING:
 _CODE = re.compile(r"(?<!\w)`([^`]+)`(?!\w)")
 
 
+class Page:
+    """A result that has a page, which a notebook shows in a frame with a style of its own."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def html(self) -> str: ...
+
+    def _repr_html_(self) -> str:
+        # In a `srcdoc` frame a bare fragment would lead to the notebook's own address.
+        page = self.html.replace('<a class="card" href="#', '<a class="card" href="about:srcdoc#')
+        return _environment().get_template("frame.html").render(page=page)
+
+
 def render(
     title: str,
     blocks: Iterable[Block],
@@ -29,13 +43,6 @@ def render(
     """The whole page. In sentences, `backticks` mark code. `more` are the template's own values."""
     page = _environment().get_template(template)
     return page.render(title=title, subtitle=subtitle, blocks=blocks, **more)
-
-
-def inline(page: str) -> str:
-    """A page for `_repr_html_`, in a frame so that its style and the notebook's stay apart."""
-    # In a `srcdoc` frame a bare fragment would lead to the notebook's own address.
-    page = page.replace('<a class="card" href="#', '<a class="card" href="about:srcdoc#')
-    return _environment().get_template("frame.html").render(page=page)
 
 
 def write(page: str, path: str | os.PathLike[str]) -> Path:
