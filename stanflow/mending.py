@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from stanflow.diagnostics.structure import centred_hierarchies
 from stanflow.findings import ESS_PER_CHAIN, ESS_TOTAL, RHAT_FAIL, Verdict
 from stanflow.inference import registry
 from stanflow.problem import Problem
@@ -29,7 +30,7 @@ _BATCHES = 10  # in each chain
 def fit(problem: Problem, *, seed: int, **settings: Any) -> xr.DataTree:
     """Sample by NUTS, and again with other settings for as long as those may mend the fit."""
     tree = registry.run(problem, "nuts", seed=seed, **settings)
-    first, changes, reasons = _record(tree), dict[str, Any](), []
+    first, changes, reasons = _record(tree), dict[str, Any](), list[str]()
     seconds = first.seconds or 0
     while remedy := _remedy(problem, tree, first.given or {}, settings.get("thin"), changes):
         change, reason = remedy
@@ -71,8 +72,8 @@ def _remedy(
 
 def _has_a_funnel(problem: Problem, record: NutsRun) -> bool:
     """Whether a centred effect was sampled as written. A shorter step could only hide its bias."""
-    form = problem.reparameterization
-    return not record.reparameterized and bool(form and any(e.centred for e in form.effects))
+    centred = {hierarchy.parameter for hierarchy in centred_hierarchies(problem.program)}
+    return not centred <= set(record.reparameterized or ())
 
 
 def _times_too_short(problem: Problem, tree: xr.DataTree) -> int | None:

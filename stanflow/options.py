@@ -19,4 +19,5 @@ class RefitSettings(TypedDict, total=False):
     adapt_delta: float
     max_treedepth: int
     metric: str
+    reparameterize: bool
     progress: bool

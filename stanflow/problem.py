@@ -112,11 +112,14 @@ class Problem:
     def _reparameterize(self) -> Reparameterization | None:
         from stanflow.derive.reparameterize.effects import Hierarchy
         from stanflow.derive.reparameterize.programs import Reparameterization
+        from stanflow.engines.stanli.clearance.cleared import require_cleared
+        from stanflow.engines.stanli.clearance.rewrites import without_generated
 
         with suppress(Exception):  # the program can always be sampled as it is written
             if not self.random_data and (hierarchy := Hierarchy(self.program)).effects:
                 form = Reparameterization(hierarchy)
                 engines.validate(form.sampled)
+                require_cleared(without_generated(form.sampled), self.data)  # stanli must test it
                 return form
         return None
 

@@ -5,14 +5,14 @@ import pytest
 
 import stanflow as sf
 
-# The density falls so steeply beyond 1.5 that a long step there diverges.
+# The density falls so steeply beyond 1.5 that a long step there sometimes diverges.
 WALL = """
 parameters {
   real x;
 }
 model {
   x ~ std_normal();
-  target += -exp(8 * (x - 1.5));
+  target += -exp(3 * (x - 1.5));
 }"""
 # With trees this shallow, the sampler moves along the ridge by small steps.
 RIDGE = """

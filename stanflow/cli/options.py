@@ -83,6 +83,7 @@ SAMPLER = _panel(
     adapt_delta=(float, "nuts: the target acceptance; raise it against divergences."),
     max_treedepth=(int, "nuts: at most 2 to this power steps a draw."),
     threads=(int, "nuts: for each chain, in reduce_sum and map_rect; default, the spare cores."),
+    as_written=(bool, "nuts: never give a hierarchy other coordinates."),
     metric=(str, "nuts, hmc: diag_e, dense_e or unit_e."),
 ) | _panel(
     "Other methods",
@@ -138,6 +139,8 @@ def read_settings(typed: Given, seed: int | None) -> Given:
     """The SETTINGS group as the keywords of `Model.fit`."""
     readers = {"inits": _read_inits, "ranges": _read_ranges, "summaries": _read_summaries}
     read = {name: reader(typed[name]) for name, reader in readers.items() if name in typed}
+    if typed.pop("as_written", False):
+        read["reparameterize"] = False
     return typed | read | seeded(seed)
 
 

@@ -97,11 +97,12 @@ class Request:
         return hashlib.sha256(text.encode()).hexdigest()
 
 
-def start_build(model: Model, *methods: str) -> None:
+def start_build(model: Model, *methods: str, reparameterize: bool = True) -> None:
     """Let the compiler work while Python imports the rest."""
     if model.problem.engine == "cmdstan" and set(methods) & set(_COMPILED_METHODS):
         engines.start_cmdstanpy()
-        engines.prepare(model.code, model.problem.engine)
+        code = model.problem.first_sampled(reparameterize=reparameterize and "nuts" in methods)
+        engines.prepare(code, model.problem.engine)
 
 
 def _installation() -> list[str]:

@@ -23,7 +23,7 @@ from stanflow.findings import (
 )
 from stanflow.language.tree import Declaration
 from stanflow.problem import Problem
-from stanflow.runs import is_chain
+from stanflow.runs import MethodRun, NutsRun, is_chain, run_of
 from stanflow.wording import at, listed, plural, share
 
 
@@ -83,8 +83,10 @@ def _chains(
     Poor mixing usually has a cause that more draws will not cure, so the advice names divergences
     or a centred hierarchy where one of them may be to blame.
     """
-    hierarchies = centred_hierarchies(problem.program)
-    findings = judge_sampler(problem, tree, hierarchies)
+    run = run_of(tree)
+    moved = (run.reparameterized or ()) if isinstance(run, NutsRun) else ()
+    hierarchies = [h for h in centred_hierarchies(problem.program) if h.parameter not in moved]
+    findings = [*_mending(run), *judge_sampler(problem, tree, hierarchies)]
     diverged = any(f.check == "divergences" and f.verdict == Verdict.FAIL for f in findings)
     for finding in (_rhat(varying, variables), _ess(varying, least_ess)):
         name = finding.numbers.get("variable")
@@ -97,6 +99,22 @@ def _chains(
             )
         findings.append(finding)
     return [*_stuck(varying), *findings, *_rough_generated(variables)]
+
+
+def _mending(run: MethodRun) -> list[Finding]:
+    """What was done to the sampler's coordinates, step and length. The posterior is the same."""
+    if not isinstance(run, NutsRun):
+        return []
+    findings = [Finding("mending", Verdict.PASS, sentence) for sentence in run.mended or ()]
+    if run.reparameterized:
+        effects = listed([f"`{name}`" for name in run.reparameterized])
+        message = (
+            f"Against a funnel, the sampler moved {effects} in other coordinates. The posterior is "
+            "the same, and `reparameterize=False` samples the program as written."
+        )
+        brief = f"The sampler reparameterized {effects}"
+        findings.insert(0, Finding("mending", Verdict.PASS, message, brief=brief))
+    return findings
 
 
 def _elements(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame) -> pd.DataFrame:
@@ -249,4 +267,6 @@ def _headline(findings: list[Finding]) -> Finding:
         f"{plural(numbers['ESS']['ess'], 'effective draw')}"
     )
     message += " and no divergences." if "divergences" in numbers else "."
+    for done in (finding for finding in findings if finding.check == "mending"):
+        message += f" {done.brief}." if done.brief else f" {done.message}"
     return Finding("computation", Verdict.PASS, message)

@@ -10,7 +10,7 @@ from stanflow.diagnostics.summary import elements, variables_of
 from stanflow.findings import EBFMI_LIMIT, Finding, Verdict
 from stanflow.problem import Problem
 from stanflow.quantities.draws import element_names
-from stanflow.runs import run_of
+from stanflow.runs import nuts_settings, run_of
 from stanflow.wording import at, plural, share
 
 # Divergences gather at one end of a parameter if their mean rank is this far from the middle.
@@ -60,9 +60,11 @@ def _divergences(
         hierarchies = sorted(hierarchies, key=lambda hierarchy: variable not in hierarchy.scales)
     if not hierarchies:
         advice = (
-            "Try `adapt_delta=0.95`. If they stay, tighten vague priors, or look for a parameter "
-            "that lacks a bound or that the data do not identify."
+            "tighten vague priors, or look for a parameter that lacks a bound or that the data do "
+            "not identify."
         )
+        tried = nuts_settings(tree).get("adapt_delta", 0) >= 0.95
+        advice = advice.capitalize() if tried else f"Try `adapt_delta=0.95`. If they stay, {advice}"
         return Finding("divergences", Verdict.FAIL, message, advice, numbers=numbers)
     blamed = hierarchies[0]
     numbers |= {"scale": blamed.scales[0], "parameter": blamed.parameter}

@@ -31,8 +31,9 @@ class Explanation:
 
     @property
     def programs(self) -> dict[str, str]:
-        """The derived Stan programs by name."""
-        derived = self.problem.derivation.programs()
+        """The derived Stan programs by name. `sampled` gives a hierarchy other coordinates."""
+        derived, form = self.problem.derivation.programs(), self.problem.reparameterization
+        derived |= {"sampled": form.sampled} if form else {}
         return {name: text for name, text in derived.items() if isinstance(text, str)}
 
     def emit(self, folder: str | os.PathLike[str]) -> list[Path]:

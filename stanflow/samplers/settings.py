@@ -36,6 +36,9 @@ def check_value(name: str, value: Any) -> Any:
         _require(whole and value >= least, name, value, f"a whole number, {least} or more")
         _require(name != "seed" or value <= LARGEST_SEED, name, value, f"at most {LARGEST_SEED}")
         return int(value)
+    if name == "reparameterize":
+        _require(isinstance(value, bool), name, value, "True or False")
+        return value
     if name in ("adapt_delta", "keep"):
         _require(number and 0 < value < 1, name, value, "a number between 0 and 1")
     elif name in ("step_size", "width"):

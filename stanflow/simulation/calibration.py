@@ -179,7 +179,8 @@ def _run(
     if pending:
         refit = simulate.refit_problem(plan.problem, trials[pending[0]].outcomes)
         if executor is None and plan.method == "nuts":
-            engines.prepare(refit.source.text, refit.engine)
+            code = refit.first_sampled(reparameterize=plan.settings.get("reparameterize", True))
+            engines.prepare(code, refit.engine)
 
     def record(position: int, ranked: TrialResult) -> None:
         results[pending[position]] = ranked

@@ -1,5 +1,7 @@
 """Hierarchies get other coordinates, which mend their funnels and leave their posteriors alone."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
@@ -15,13 +17,20 @@ def conditional(problem):
     return coordinates.conditional(problem, pilot.typical_values(problem, Sampler()))
 
 
-def eight_schools_by_quadrature():
-    """The grid of tau and its posterior probabilities, with mu and theta integrated out."""
-    y, s = (np.array(hierarchies.DATA["eight_schools"][name], float) for name in "ys")
-    tau = np.linspace(0.005, 120, 12_000)
-    marginal = [stats.multivariate_normal.logpdf(y, cov=25 + np.diag(s**2 + t**2)) for t in tau]
-    density = np.exp(marginal) * stats.cauchy.pdf(tau, 0, 5)
-    return tau, density / density.sum()
+TAU = np.arange(0.025, 400, 0.05)
+
+
+def joint_density(y, s):
+    """That of tau and the eight schools' data on a grid, with mu and theta integrated out."""
+    precision = 1 / (s**2 + TAU[:, None] ** 2)
+    total = 1 / 25 + precision.sum(axis=1)
+    squares = precision @ y**2 - (precision @ y) ** 2 / total
+    scale = np.prod(precision / (2 * np.pi), axis=1) / (25 * total)
+    return np.sqrt(scale) * np.exp(-squares / 2) * stats.halfcauchy.pdf(TAU, 0, 5)
+
+
+def log_evidence(y, s):
+    return np.log(0.05 * joint_density(y, s).sum())
 
 
 def assert_mean_is(draws, truth):
@@ -37,10 +46,11 @@ def test_centred_eight_schools_pass_and_reach_the_neck_of_the_funnel(engine):
     assert "`theta`" in fit.diagnose().headline.message
     assert list(fit.posterior) == ["mu", "tau", "theta"]
     assert fit.problem.withheld is None, "lp__ must be that of the user's program"
-    grid, probability = eight_schools_by_quadrature()
+    density = joint_density(fit.problem.data["y"], fit.problem.data["s"])
+    probability = density / density.sum()
     tau = fit.posterior["tau"].values
-    assert_mean_is(tau, grid @ probability)
-    assert_mean_is(tau < grid[np.searchsorted(probability.cumsum(), 0.05)], 0.05)
+    assert_mean_is(tau, TAU @ probability)
+    assert_mean_is(tau < 0.25, probability[TAU < 0.25].sum())
 
 
 def test_as_written_they_diverge_and_no_shorter_step_hides_that():
@@ -112,3 +122,13 @@ def test_default_fits_of_hierarchies_pass():
     passed = [fit.diagnose().ok for fit in fits]
     print(f"{sum(passed)} of {len(passed)} fits pass")
     assert np.mean(passed) >= 0.95
+
+
+def test_the_evidence_and_refits_of_a_reparameterized_fit_are_those_of_the_users_program():
+    y, s = (np.array(hierarchies.DATA["eight_schools"][name], float) for name in "ys")
+    fit = hierarchies.model("eight_schools").fit(progress=False)
+    evidence = fit.evidence(mcse=0.03)
+    assert evidence.log_value == pytest.approx(log_evidence(y, s), abs=4 * evidence.mcse)
+    exact = [log_evidence(y, s) - log_evidence(np.delete(y, j), np.delete(s, j)) for j in range(8)]
+    with ThreadPoolExecutor(1) as executor:
+        np.testing.assert_allclose(fit.kfold(8, executor=executor).elpd_i, exact, atol=0.05)

@@ -42,7 +42,9 @@ def run(
                 remark(f"Using the fit saved in {folder.path / saved[0]}.")
                 fit, name = stanflow.load(folder.path / saved[0]), saved[0]
             else:
-                start_build(bound_model, method)
+                start_build(
+                    bound_model, method, reparameterize=settings.get("reparameterize", True)
+                )
                 fit = bound_model.fit(method, **settings)
                 name = keep_fit(fit.save, bound_model.problem, folder, key)
             if name == FIT:

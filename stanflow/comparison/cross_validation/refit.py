@@ -25,7 +25,7 @@ from stanflow.runs import nuts_settings
 
 type Score = Callable[[Observations, Draws, Array], Array]
 
-_INHERITED = ("chains", "draws", "thin", "adapt_delta", "max_treedepth")
+_INHERITED = ("chains", "draws", "thin", "adapt_delta", "max_treedepth", "reparameterize")
 _CAREFUL_DELTA = 0.95
 _FEWEST_EFFECTIVE = 10
 _ROUGH_SHARE = 0.05
@@ -84,7 +84,7 @@ def refit_scores(
     Refits use NUTS, with the settings of the fit in `tree` unless `settings` say otherwise.
     """
     problem = observed.problem
-    code = problem.require(problem.derivation.masked)
+    first = _without(observed, held_out[0])
     earlier = nuts_settings(tree)
     chosen = {name: earlier[name] for name in _INHERITED if name in earlier}
     chosen |= registry.checked("nuts", **settings)
@@ -92,6 +92,7 @@ def refit_scores(
     rng = np.random.default_rng(chosen.pop("seed", DEFAULT_SEED))
     seeds = rng.integers(2**30, size=len(held_out))
     if executor is None:
+        code = first.first_sampled(reparameterize=chosen.get("reparameterize", True))
         engines.prepare(code, problem.engine)
     refits = run_all(
         partial(_refit, problem, chosen, score),
@@ -103,6 +104,13 @@ def refit_scores(
     return np.concatenate([refit.values for refit in refits]), [_judge(observed, held_out, refits)]
 
 
+def _without(observed: Observations, held: Array) -> Problem:
+    """The problem whose likelihood lacks the observations `held`."""
+    problem, (code, data) = observed.problem, observed.masked(held)
+    source = Source.from_code(code, "<refit>")
+    return replace(problem, source=source, binding=problem.binding.with_data(**data))
+
+
 def _refit(
     problem: Problem, settings: dict[str, Any], score: Score, task: tuple[Array, int]
 ) -> _Refit:
@@ -111,9 +119,7 @@ def _refit(
     observed = Observations(problem)
     if not problem.program.parameters:
         return _Refit(score(observed, {}, held), "")
-    code, data = observed.masked(held)
-    source = Source.from_code(code, "<refit>")
-    masked = replace(problem, source=source, binding=problem.binding.with_data(**data))
+    masked = _without(observed, held)
     careful = {
         "draws": 2 * settings.get("draws", engines.Sampler.draws),
         "adapt_delta": max(settings.get("adapt_delta", 0), _CAREFUL_DELTA),

@@ -23,7 +23,7 @@ from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.prior.draw import PriorDraws, draw_prior
-from stanflow.runs import GridRun, is_chain, nuts_settings, run_of
+from stanflow.runs import GridRun, NutsRun, is_chain, nuts_settings, run_of
 
 _FIRST_DRAWS = 4000
 _CHAINS = 4
@@ -151,6 +151,10 @@ def _refit(
     settings = {name: earlier.get(name) for name in ("adapt_delta", "max_treedepth")}
     if least := _ADAPT_DELTAS[level]:
         settings["adapt_delta"] = max(settings["adapt_delta"] or 0, least)
+    if isinstance(run := run_of(tree), NutsRun) and run.reparameterized:
+        # Its pilot run found one mode, and initial values would bring back the funnel.
+        settings |= {"chains": _CHAINS, "draws": math.ceil(draws / _CHAINS)}
+        return registry.run(problem, "nuts", seed=problem.refit_seed(seed), **settings)
     values = parameters_of(problem, posterior)
     known = posterior.sizes["chain"] if is_chain(tree) else 2 * _CHAINS
     last = take(values, np.arange(1, known + 1) * count(values) // known - 1)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stanflow import engines
-from stanflow.arrays import Array, Draws, take
+from stanflow.arrays import Array, Draws
 from stanflow.derive.reparameterize.effects import Effect
 from stanflow.derive.reparameterize.programs import Reparameterization
+from stanflow.engines.stanli.clearance.rewrites import without_generated
 from stanflow.errors import EngineError, StanflowError
 from stanflow.language import Source
 from stanflow.problem import Problem
@@ -91,8 +92,8 @@ def _likelihood(
 ) -> tuple[Array, Array]:
     """The precision and the score of each element's likelihood, by one step of Newton's method."""
     point, at = _positions(probe, effect, values)
-    reported = take(probe.constrain(point[None], transformed=True, generated=True), 0)
-    if reported[form.described] != len(at):
+    reported = probe.constrain(point[None], transformed=True, generated=True)
+    if reported[form.described][0] != len(at):
         raise EngineError(f"the elements of '{effect.name}' do not have one prior each")
     nudges = _NUDGE * np.maximum(np.abs(point[at]), 1)
     nudges = nudges * np.random.default_rng(0).choice([-1, 1], (_PROBES, len(at)))
@@ -101,7 +102,7 @@ def _likelihood(
     gradients = probe.log_densities_and_gradients(points)[1][:, at]
     precision = np.maximum(np.mean((gradients[0] - gradients[1:]) / nudges, axis=0), 0)
     score = np.where(precision > 0, gradients[0] + precision * point[at], 0)
-    factor, shift = reported[form.factor], reported[form.shift]
+    factor, shift = reported[form.factor][0], reported[form.shift][0]
     precision, shape = precision / factor**2, values[effect.name].shape[1:]
     return precision.reshape(shape), (score / factor + precision * shift).reshape(shape)
 
@@ -120,8 +121,10 @@ def _require_same_posterior(
     problem: Problem, form: Reparameterization, data: Draws, values: Draws
 ) -> None:
     """Raise EngineError unless the two programs' log densities differ by the log Jacobian alone."""
-    original = engines.Evaluator(problem.source.text, problem.data, fallback=False)
-    sampled = engines.Evaluator(form.sampled, data, fallback=False)
+    original = engines.Evaluator(
+        without_generated(problem.source.text), problem.data, fallback=False
+    )
+    sampled = engines.Evaluator(without_generated(form.sampled), data, fallback=False)
 
     def mapped(points: Array) -> tuple[Array, Array]:
         """The user's unconstrained points for these, and the log Jacobian that is reported."""

@@ -134,7 +134,7 @@ class _Pilot:
             modes = mode_search.weigh_modes(self.problem, last)
             if mode_search.starts_in_each_mode(stretches[-4], last, modes, 2) is not None:
                 return None
-        chain = np.argsort(last.heights)[len(last.heights) // 2]
+        chain = np.argsort(last.mean_log_densities)[len(last.mean_log_densities) // 2]
         return self.explorer.values(last.points[chain].mean(axis=0, keepdims=True))
 
     def _step_size(self, inv_metric: Array, trial: Stretch) -> float:

@@ -54,6 +54,7 @@ def fit(
     given: dict[str, Any] = {name: value for name, value in optional.items() if value is not None}
     asked = engines.Sampler(chains=chains, thin=thin or 1, seed=seed, **given)
     _check_inits(problem, asked)
+    as_written = not reparameterize
     reparameterize = reparameterize and not any(starts(inits, chains)[1])
     first = problem.first_sampled(reparameterize=reparameterize)
     engines.prepare(first, problem.engine)
@@ -83,6 +84,7 @@ def fit(
         coordinates, (run, tuned) = better, sample(better)
     record = replace(
         NutsRun(**run.info),
+        settings=run.info["settings"] | ({"reparameterize": False} if as_written else {}),
         chosen=tuned.chosen,
         several_modes=tuned.several_modes,
         unidentified=tuned.unidentified or None,
