@@ -129,7 +129,7 @@ def test_a_label_cannot_steer_the_terminal(capsys):
 
 def test_a_second_writer_waits_for_the_first(folder, monkeypatch):
     waiting = threading.Event()
-    monkeypatch.setattr("stanflow.cli.folder.tell", lambda text: waiting.set())
+    monkeypatch.setattr("stanflow.cli.folder.remark", lambda text: waiting.set())
     second = threading.Thread(target=fill, args=(Folder(folder.path), "second"))
     with folder.claim(NAMES):
         drafts = {name: folder.draft(name, "first") for name in NAMES}
