@@ -70,7 +70,7 @@ def run_peer(code, data, seed, clock):
 def run_stanflow(code, data, seed, clock, engine):
     problem = sf.Model.from_code(code, data, engine=engine).problem
     if engine == "cmdstan":
-        cache.build(problem.source.text)
+        cache.build(problem.first_sampled())
     began = clock()
     tree = sample.fit(problem, seed=seed, progress=False)
     seconds = clock() - began

@@ -200,7 +200,8 @@ class Model:
             The seed of the random numbers. The default is fixed, so a call can be repeated.
         **settings
             The method's settings. NUTS takes `chains`, `draws` (for each chain), `warmup`,
-            `thin`, `inits`, `adapt_delta`, `max_treedepth`, `metric`, `threads`, `reparameterize` and `progress`.
+            `thin`, `inits`, `adapt_delta`, `max_treedepth`, `metric`, `threads`,
+            `reparameterize` and `progress`.
 
         Returns
         -------

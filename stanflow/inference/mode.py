@@ -87,6 +87,12 @@ def same_mode(a: Mode, b: Mode) -> bool:
     return bool(np.linalg.norm(np.linalg.solve(b.factor, a.point - b.point)) < _SAME_MODE)
 
 
+def is_within(point: Array, peak: Mode) -> bool:
+    """Whether a point is as near to a peak as the draws of its normal approximation are."""
+    distance = np.linalg.norm(np.linalg.solve(peak.factor, point - peak.point))
+    return bool(distance < 1 + math.sqrt(len(point)))
+
+
 def negligible(minor: Mode, major: Mode) -> bool:
     """Whether a peak adds next to nothing to the major one's mass, and to its variances."""
     mass = math.exp(min(minor.log_mass - major.log_mass, 0))

@@ -9,6 +9,7 @@ import stanflow as sf
 from stanflow.engines import Sampler, Stretch
 from stanflow.inference import mode
 from stanflow.inference.nuts import metric, mode_search, pilot, sample
+from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.quantities.draws import info_of
 
 RNG = np.random.default_rng(7)
@@ -107,7 +108,7 @@ def fit(code, data, *, seed=1, **settings):
 
 
 def flagged(name, **settings):
-    tree = fit(HARD_DATA + HARD[name], Y, **settings)
+    tree = fit(HARD_DATA + HARD[name], Y, reparameterize=False, **settings)
     values = np.dstack([value.values for value in tree["posterior"].data_vars.values()])
     return bool(
         tree["sample_stats"]["diverging"].any()
@@ -164,7 +165,7 @@ def test_the_misfit_is_the_variance_of_the_gradient_that_a_normal_leaves_unexpla
 
 def pilot_of(code):
     problem = sf.Model.from_code(code, {}, engine="stanli").problem
-    return pilot._Pilot(problem, Sampler(), None)
+    return pilot._Pilot(AsWritten(problem), Sampler(), None)
 
 
 @pytest.mark.parametrize(
@@ -321,3 +322,49 @@ def test_a_light_mode_counts_if_it_is_far_enough_to_change_a_variance():
     )
     assert mode.negligible(near, major)
     assert not mode.negligible(far, major)
+
+
+FAR_FROM_THE_PRIOR = {
+    "an unknown scale": (
+        """
+        data {
+          int N;
+          vector[N] y;
+        }
+        parameters {
+          real mu;
+          real<lower=0> sigma;
+        }
+        model {
+          mu ~ student_t(3, 0, 2.5);
+          sigma ~ student_t(3, 0, 2.5);
+          y ~ normal(mu, sigma);
+        }""",
+        [999.2, 1000.4, 1001.1, 999.7, 1000.3, 998.9, 1000.8, 1000.1],
+    ),
+    "heavy tails on both sides": (
+        """
+        data {
+          int N;
+          vector[N] y;
+        }
+        parameters {
+          real mu;
+          vector[5] z;
+        }
+        model {
+          mu ~ student_t(3, 0, 0.3);
+          z ~ std_normal();
+          y ~ student_t(3, mu, 0.3);
+        }""",
+        [29.8, 30, 30.2],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAR_FROM_THE_PRIOR)
+def test_the_mode_beside_the_data_is_found_under_every_seed(name):
+    code, y = FAR_FROM_THE_PRIOR[name]
+    for seed in range(1, 21):
+        mu = fit(code, {"y": y}, seed=seed, draws=100)["posterior"]["mu"]
+        np.testing.assert_allclose(mu.median("draw"), np.mean(y), atol=0.5)

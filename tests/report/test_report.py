@@ -125,10 +125,17 @@ def test_the_beta_binomial_is_quiet_and_its_report_is_data_too(tmp_path):
 
 def test_centred_eight_schools_exits_3_and_points_at_the_line(tmp_path):
     (tmp_path / "schools.stan").write_text(CENTRED_SCHOOLS)
-    command = ["run", "schools.stan", library.data_path("eight_schools.csv"), "--engine", "stanli"]
+    command = [
+        "run",
+        "schools.stan",
+        "--as-written",
+        library.data_path("eight_schools.csv"),
+        "--engine",
+        "stanli",
+    ]
     script = "from stanflow.cli import main; main()"
     done = subprocess.run(
-        [sys.executable, "-c", script, *command, "-o", "out"],
+        [sys.executable, "-c", script, *command, "--as-written", "-o", "out"],
         cwd=tmp_path,
         capture_output=True,
         text=True,

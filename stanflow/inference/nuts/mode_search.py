@@ -1,16 +1,20 @@
 """The pilot run's search for modes: one that its chains missed, or several that they sit in."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.engines import Explorer, Stretch
+from stanflow.derive.emit.densities.tempered import with_weak_priors
+from stanflow.engines import Evaluator, Explorer, Stretch
 from stanflow.inference import mode
 from stanflow.inference.nuts.metric import DENSE_LIMIT
 from stanflow.problem import Problem
 
 MET = 2.0  # chains have met if their `separation` is at most this
+CLIMB_ITERATIONS = 25
+SEARCH_LIMIT = 20  # the most parameters for which the likelihood's own mode is sought
 DISTANT_POINTS = 100  # tried far from where the chains met
 
 
@@ -53,6 +57,48 @@ def distant_start(explorer: Explorer, now: Stretch, rng: np.random.Generator) ->
     return candidates[best] if high and mode.can_start(explorer, candidates[best]) else None
 
 
+def likelihoods_mode(problem: Problem, now: Stretch) -> mode.Mode | None:
+    """The posterior's peak beside the likelihood's own, unless every chain is there already.
+
+    Where a heavy-tailed prior is far from the data, that peak may hold all the mass while the
+    chains settle beside the prior.
+    """
+    centre, spread = now.points[0].mean(axis=0), now.points[0].std(axis=0)
+    if len(centre) > SEARCH_LIMIT:
+        return None
+    try:
+        weak = Evaluator(with_weak_priors(problem.program), problem.data, fallback=False)
+        start = mode.climb(weak, centre, iterations=CLIMB_ITERATIONS).point
+    except Exception:  # a search that cannot be made must not cost the fit
+        return None
+    if np.all(np.abs(start - now.points.mean(axis=1)) <= MET * spread):
+        return None
+    peak = mode.climb(problem.evaluator(), start, iterations=CLIMB_ITERATIONS)
+    return peak if peak.found else None
+
+
+def chains_to_move(problem: Problem, now: Stretch, peak: mode.Mode) -> Array:
+    """Which chains should go to `peak`.
+
+    All those elsewhere go if they share one mode of negligible mass. Otherwise one goes if the peak
+    matters and has no chain, so that the diagnostics see it.
+    """
+    evaluator, centres = problem.evaluator(), now.points.mean(axis=1)
+    near = [mode.is_within(centre, peak) for centre in centres]
+    peaks = [
+        peak if is_near else mode.climb(evaluator, centre, iterations=CLIMB_ITERATIONS)
+        for centre, is_near in zip(centres, near, strict=True)
+    ]
+    elsewhere = np.array([not (each.found and mode.same_mode(each, peak)) for each in peaks])
+    others = list(compress(peaks, elsewhere))
+    if all(each.found and mode.same_mode(each, others[0]) for each in others) and all(
+        mode.negligible(each, peak) for each in others
+    ):
+        return elsewhere
+    matters = not any(each.found and mode.negligible(peak, each) for each in others)
+    return (np.arange(len(peaks)) == 0) & (elsewhere.all() and matters)
+
+
 def is_trapped(before: Stretch, now: Stretch) -> bool:
     """Whether a chain whose log density is far below the best chain's has stopped climbing."""
     below, gap = (
@@ -77,7 +123,7 @@ def weigh_modes(problem: Problem, now: Stretch) -> Modes:
         return Modes(high)
     evaluator, peaks = problem.evaluator(), []
     for point in now.points[:, -1]:
-        peaks.append(mode.climb(evaluator, point, iterations=25))
+        peaks.append(mode.climb(evaluator, point, iterations=CLIMB_ITERATIONS))
         if not peaks[-1].found:
             return Modes(high)
     best = max(peaks, key=lambda peak: peak.log_mass)

@@ -90,6 +90,13 @@ class _Pilot:
     def run(self) -> Tuned:
         """Bring the chains together, estimate a metric from them, and test it in a trial run."""
         stretches, remark = self._approach(), ""
+        if peak := mode_search.likelihoods_mode(self.problem, stretches[-1]):
+            moving = mode_search.chains_to_move(self.problem, stretches[-1], peak)
+            if moving.any():
+                spread = self.rng.normal(size=self.points[moving].shape) @ peak.factor.T
+                self.points[moving] = peak.point + spread
+                stretches = self._approach()
+                remark = " Some had missed a mode beside the likelihood's, and were moved to it."
         if _disagreement(stretches[-1]) <= MET:
             start = mode_search.distant_start(self.explorer, stretches[-1], self.rng.spawn(1)[0])
             if start is not None:
