@@ -132,3 +132,36 @@ def test_the_evidence_and_refits_of_a_reparameterized_fit_are_those_of_the_users
     exact = [log_evidence(y, s) - log_evidence(np.delete(y, j), np.delete(s, j)) for j in range(8)]
     with ThreadPoolExecutor(1) as executor:
         np.testing.assert_allclose(fit.kfold(8, executor=executor).elpd_i, exact, atol=0.05)
+
+
+def test_an_effect_may_be_sized_in_transformed_data():
+    code = hierarchies.model("eight_schools").code.replace("vector[J] theta", "vector[K] theta")
+    code = code.replace("parameters {", "transformed data { int K = size(y); }\nparameters {")
+    problem = sf.Model.from_code(code, hierarchies.DATA["eight_schools"], engine="stanli").problem
+    assert conditional(problem).effects == ("theta",)
+
+
+def test_mirrored_modes_of_a_factor_model_are_not_merged_by_the_coordinates():
+    code = """
+    data {
+      int N;
+      matrix[N, 3] Y;
+    }
+    parameters {
+      vector[3] loading;
+      real<lower=0> tau;
+      vector[N] score;
+    }
+    model {
+      loading ~ normal(0, 1);
+      tau ~ lognormal(0, 0.2);
+      score ~ normal(0, tau);
+      for (k in 1:3) {
+        Y[:, k] ~ normal(loading[k] * score, 0.5);
+      }
+    }"""
+    rng = np.random.default_rng(0)
+    data = {"Y": rng.normal(np.outer(rng.normal(size=30), [0.9, 0.7, -0.6]), 0.5)}
+    problem = sf.Model.from_code(code, data, engine="stanli").problem
+    for seed in range(1, 21):
+        assert pilot.typical_values(problem, Sampler(seed=seed)) is None

@@ -38,7 +38,8 @@ class Effect:
     """A parameter that can be given other coordinates. Its `priors` are one for each element.
 
     The likelihood reads it as `shift + factor * effect`. A `positive` effect is lognormal. `raw`,
-    `precision` and `score` are the names of the variables that its new coordinates add.
+    `precision` and `score` are the names of the variables that its new coordinates add. If
+    the data block does not know its shape, then `sizes` are added too, one for each axis.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Effect:
     raw: str
     precision: str
     score: str
+    sizes: tuple[str, ...]
 
 
 class Hierarchy:
@@ -92,8 +94,14 @@ class Hierarchy:
             centred = bool(self._dependence.parameters(*scales) - {name})
             scaling = (ONE, ZERO) if centred else None if positive else self._scaling(name)
             if scaling:
-                added = (self.scope.fresh(f"{name}_{end}") for end in ("raw", "precision", "score"))
-                yield Effect(name, tuple(terms), centred, positive, *scaling, *added)
+                ends = ("raw", "precision", "score")
+                raw, precision, score = (self.scope.fresh(f"{name}_{end}") for end in ends)
+                axes = shape(self.scope.declarations[name].type)
+                axes = () if names(axes) <= set(self.scope.data) else axes
+                sizes = tuple(self.scope.fresh(f"{name}_size") for _ in axes)
+                yield Effect(
+                    name, tuple(terms), centred, positive, *scaling, raw, precision, score, sizes
+                )
 
     def _is_movable(self, name: str) -> bool:
         """Whether a parameter is a container, bounded by 0 at most, that no declaration reads."""

@@ -85,7 +85,11 @@ class Reparameterization:
         )
         for effect in effects:
             declared = plain(self._scope.declarations[effect.name].type)
-            data += [Declaration(declared, name) for name in (effect.precision, effect.score)]
+            sizes = tuple(map(Variable, effect.sizes))
+            rank = len(declared.dims)
+            given = replace(declared, dims=sizes[:rank], sizes=sizes[rank:]) if sizes else declared
+            data += [Declaration(Type("int"), name) for name in effect.sizes]
+            data += [Declaration(given, name) for name in (effect.precision, effect.score)]
             transformed.append(Declaration(declared, effect.name))
             transformed += self._at_priors(effect, partial(self._set, effect))
             if effect.positive:

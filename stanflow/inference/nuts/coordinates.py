@@ -78,6 +78,7 @@ def conditional(problem: Problem, typical: Draws) -> Conditional | None:
         for effect in reversed(form.effects):
             probe = engines.Evaluator(form.probe(effect), data, fallback=False)
             data[effect.precision], data[effect.score] = _likelihood(form, effect, probe, values)
+            data |= zip(effect.sizes, data[effect.score].shape, strict=False)
             values[effect.raw] = np.zeros_like(values[effect.name])
         _require_same_posterior(problem, form, data, values)
     except StanflowError:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stanflow.arrays import Array
+from stanflow.arrays import Array, Draws
 from stanflow.derive.emit.densities.tempered import with_weak_priors
+from stanflow.derive.syntax.scope import is_constrained
 from stanflow.engines import Evaluator, Explorer, Stretch
 from stanflow.inference import mode
 from stanflow.inference.nuts.metric import DENSE_LIMIT
@@ -37,6 +38,20 @@ def separation(values: Array) -> Array:
     means = values.mean(axis=1)
     within = np.maximum(np.median(values.std(axis=1), axis=0), 1e-100)
     return np.asarray(np.abs(means - means.mean(axis=0)).max(axis=0) / within)
+
+
+def share_a_location(problem: Problem, values: Draws) -> bool:
+    """Whether chains, `(chain, draw, ...)`, agree in every unconstrained parameter.
+
+    Conditional coordinates are fitted to one mode, and would draw all chains into it. Chains in a
+    funnel differ in its scale, and some hardly move, so the widest chain is the yardstick here.
+    """
+    for declaration in problem.program.parameters:
+        if declaration.name in values and not is_constrained(declaration.type):
+            means, sds = (f(values[declaration.name], axis=1) for f in (np.mean, np.std))
+            if np.any(np.abs(means - means.mean(axis=0)) > MET * sds.max(axis=0)):
+                return False
+    return True
 
 
 def distant_start(explorer: Explorer, now: Stretch, rng: np.random.Generator) -> Array | None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stanflow import engines
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, by_chain
 from stanflow.engines import Sampler, Stretch
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import mode
@@ -135,12 +135,10 @@ class _Pilot:
 
     def typical_values(self) -> Draws | None:
         """The centre of the chain whose log density is the median: a funnel's neck is higher."""
-        stretches = self._approach()
-        last = stretches[-1]
-        if _disagreement(last) > MET:
-            modes = mode_search.weigh_modes(self.problem, last)
-            if mode_search.starts_in_each_mode(stretches[-4], last, modes, 2) is not None:
-                return None
+        last = self._approach()[-1]
+        values = self.explorer.values(_pooled(last.points))
+        if not mode_search.share_a_location(self.problem, by_chain(values, len(last.points))):
+            return None
         chain = np.argsort(last.mean_log_densities)[len(last.mean_log_densities) // 2]
         return self.explorer.values(last.points[chain].mean(axis=0, keepdims=True))
 

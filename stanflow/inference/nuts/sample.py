@@ -14,6 +14,7 @@ from stanflow.engines.run import Inits, starts
 from stanflow.errors import DataError, EngineError
 from stanflow.inference.nuts import pilot
 from stanflow.inference.nuts.coordinates import AsWritten, conditional
+from stanflow.inference.nuts.mode_search import share_a_location
 from stanflow.problem import Problem
 from stanflow.quantities.draws import to_tree
 from stanflow.runs import NutsRun
@@ -80,6 +81,7 @@ def fit(
     has_other_fault = tuned.several_modes or tuned.unidentified or coordinates.effects
     diverged = "diverging" in run.stats and run.stats["diverging"].any()
     retry = reparameterize and diverged and not has_other_fault
+    retry = retry and share_a_location(problem, run.draws)
     if retry and (better := conditional(problem, _median_draw(problem, run))):
         coordinates, (run, tuned) = better, sample(better)
     record = replace(
