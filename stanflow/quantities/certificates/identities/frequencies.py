@@ -24,6 +24,7 @@ from stanflow.quantities.kinds import laws
 _WINDOWS = (0.06, 0.02, 0.006)  # the probability on each side of a value, at each effort
 _CURVATURE = 0.02  # a density's relative change within a window that is put down to its shape
 _BEND = 2.0  # the largest ratio between two slopes of a transform within a window
+_LOPSIDED = 4.0  # standard errors between the hits in the two windows of a cell
 _LEVEL = 0.01
 _CORRELATION_LIMIT = 2.5
 _ENOUGH_HITS = 20
@@ -151,13 +152,15 @@ def _censors_by_value(trial: Trial, outcome: Outcome, tails: Array) -> bool:
 def _disagree(cells: _Cells) -> bool:
     """Whether a cell or a pool of cells has too many hits, or too few, in both of its windows.
 
-    One window alone may hold an edge of the support or a narrow peak. Beyond the pilot's range a
-    window can be very wide, so there only a lack of hits counts, and only if most values lie there.
+    One window alone may hold an edge of the support or a narrow peak, so a cell whose windows
+    differ joins no pool. Beyond the pilot's range a window can be very wide, so there only a lack
+    of hits counts, and only if most values lie there.
     """
     hits, expected, inside = cells.hits, cells.expected, ~cells.beyond
     fifths = np.minimum(5 * cells.rank, 4).astype(int)
     halves = (cells.excess, ~cells.excess, cells.rank < 0.5, cells.rank > 0.5)
-    pools = [inside & pool for pool in (*(fifths == k for k in range(5)), *halves, inside)]
+    smooth = np.abs(hits[0] - hits[1]) <= _LOPSIDED * np.sqrt(hits.sum(axis=0))
+    pools = [inside & smooth & pool for pool in (*(fifths == k for k in range(5)), *halves, inside)]
     capped = np.minimum(hits, expected + 5 * np.sqrt(expected) + 5)
     pooled = np.array([[*capped[:, pool].sum(axis=1), expected[pool].sum()] for pool in pools]).T
     outer = np.minimum(hits, expected)[:, ~inside].sum(axis=1), expected[~inside].sum() / 2
