@@ -7,7 +7,8 @@ from stanflow.errors import DataError, EngineError, NotDerivableError, ProgramEr
 
 if TYPE_CHECKING:
     from stanflow import conjugate, models, samplers
-    from stanflow.fit import Fit, bayes_factor, compare, load, model_probabilities
+    from stanflow.comparing import bayes_factor, compare, model_probabilities
+    from stanflow.fit import Fit, load
     from stanflow.model import Model, compare_methods
 
 __version__ = "0.1.0"
@@ -33,11 +34,11 @@ _MODULES = ("conjugate", "models", "samplers")
 _HOMES = {
     "Fit": "fit",
     "Model": "model",
-    "bayes_factor": "fit",
-    "compare": "fit",
+    "bayes_factor": "comparing",
+    "compare": "comparing",
     "compare_methods": "model",
     "load": "fit",
-    "model_probabilities": "fit",
+    "model_probabilities": "comparing",
 }
 
 

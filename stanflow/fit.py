@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
-from stanflow.errors import StanflowError
 from stanflow.options import EVIDENCE_DRAWS, EVIDENCE_MCSE, MEASURED, RefitSettings
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities.certificates.results import Result
@@ -19,15 +18,14 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from stanflow.comparison.cross_validation.elpd import KFold, Loo
-    from stanflow.comparison.evidence.marginal_likelihood import BayesFactor, Evidence
+    from stanflow.comparison.evidence.marginal_likelihood import Evidence
     from stanflow.diagnostics.computation import Diagnosis
     from stanflow.predictive.sensitivity import Sensitivity
     from stanflow.predictive.user_statistic import Check
     from stanflow.quantities.certificates.register import Certificates
-    from stanflow.report.comparison import Comparison
     from stanflow.report.result import Report
 
-_EVIDENCE = (Result.JACOBIAN, Result.ORDER)
+EVIDENCE_RESULTS = (Result.JACOBIAN, Result.ORDER)
 
 
 class Fit:
@@ -260,10 +258,13 @@ class Fit:
     ) -> Loo:
         """Estimate leave-one-out cross-validation by Pareto-smoothed importance sampling.
 
+        An observation with a high Pareto k is repaired: an effect that belongs to it alone is
+        integrated out, or else its weights are moment matched.
+
         Parameters
         ----------
         refit
-            Whether to refit the model without each observation whose Pareto k is high.
+            Whether to refit the model without each such observation, in place of moment matching.
         executor
             Where the refits run. By default they use all local cores.
         warn
@@ -283,7 +284,7 @@ class Fit:
         """
         from stanflow.comparison.cross_validation.loo import loo
 
-        problem = self._certified(*_scores(refits=refit))
+        problem = self._certified(*scored_results(refits=refit))
         return loo(problem, self.tree, refit=refit, executor=executor, warn=warn, **settings)
 
     def kfold(
@@ -291,6 +292,7 @@ class Fit:
         k: int = 10,
         *,
         group_by: Any = None,
+        joint: bool = False,
         executor: Executor | None = None,
         warn: bool = True,
         **settings: Unpack[RefitSettings],
@@ -304,6 +306,9 @@ class Fit:
         group_by
             A bound column, a data variable or a value for each row. Its groups are left out
             whole.
+        joint
+            Whether each group is scored by the joint density of its values. By default each value
+            is scored on its own.
         executor
             Where the refits run. By default they use all local cores.
         warn
@@ -323,9 +328,16 @@ class Fit:
         """
         from stanflow.comparison.cross_validation.kfold import kfold
 
-        problem = self._certified(*_scores(refits=True))
+        problem = self._certified(*scored_results(refits=True))
         return kfold(
-            problem, self.tree, k, group_by=group_by, executor=executor, warn=warn, **settings
+            problem,
+            self.tree,
+            k,
+            group_by=group_by,
+            joint=joint,
+            executor=executor,
+            warn=warn,
+            **settings,
         )
 
     def accuracy(
@@ -420,7 +432,7 @@ class Fit:
         """
         from stanflow.comparison.evidence.marginal_likelihood import evidence
 
-        problem = self._certified(*_EVIDENCE)
+        problem = self._certified(*EVIDENCE_RESULTS)
         return evidence(problem, self.tree, mcse=mcse, max_draws=max_draws, seed=seed)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
@@ -508,143 +520,6 @@ def load(path: str | os.PathLike[str]) -> Fit:
     return Fit(*storage.load(path))
 
 
-def compare(
-    fits: Mapping[str, Fit],
-    *,
-    refit: bool = False,
-    k: int | None = None,
-    group_by: Any = None,
-    executor: Executor | None = None,
-    warn: bool = True,
-    **settings: Unpack[RefitSettings],
-) -> Comparison:
-    """Rank models of the same observations by cross-validation.
-
-    Parameters
-    ----------
-    fits
-        The fits, by the names that the result is to show.
-    refit
-        Whether LOO refits for the observations whose Pareto k is high.
-    k
-        The number of folds, to use k-fold cross-validation in place of LOO.
-    group_by
-        A bound column, a data variable or a value for each row. Its groups are left out
-        whole.
-    executor
-        Where the refits run. By default they use all local cores.
-    warn
-        Whether doubts about the numbers also raise Python warnings.
-    **settings
-        NUTS's settings for the refits. Those not given follow the fit's.
-
-    Returns
-    -------
-    Comparison
-        It has ArviZ's `.table`, a `.sentence` to quote, and `.report(path)`.
-
-    Examples
-    --------
-    >>> other = model.fit(seed=2)
-    >>> len(sf.compare({"first": fit, "second": other}).table)
-    2
-    """
-    from stanflow import workflow
-
-    scored = _unpack(fits, *_scores(refits=refit or k is not None or group_by is not None))
-    return workflow.compare(
-        scored, refit=refit, k=k, group_by=group_by, executor=executor, warn=warn, **settings
-    )
-
-
-def bayes_factor(
-    a: Fit,
-    b: Fit,
-    *,
-    mcse: float = EVIDENCE_MCSE,
-    max_draws: int = EVIDENCE_DRAWS,
-    seed: int = DEFAULT_SEED,
-) -> BayesFactor:
-    """Weigh the evidence for one model over another.
-
-    Parameters
-    ----------
-    a, b
-        Fits of the same observations. A value above 1 favours `a`.
-    mcse
-        The Monte Carlo standard error to aim for, on the log scale.
-    max_draws
-        The most posterior draws to use in reaching it.
-    seed
-        The seed of the random numbers. The default is fixed, so a call can be repeated.
-
-    Returns
-    -------
-    BayesFactor
-        It has `.value`, `.log_value`, the `.mcse` of the log, and `.words`.
-
-    Examples
-    --------
-    >>> round(sf.bayes_factor(fit, model.fit(seed=2)).value)
-    1
-    """
-    from stanflow.comparison.evidence.marginal_likelihood import bayes_factor
-
-    return bayes_factor(
-        *_unpack({"a": a, "b": b}, *_EVIDENCE).values(),
-        mcse=mcse,
-        max_draws=max_draws,
-        seed=seed,
-    )
-
-
-def model_probabilities(
-    fits: Mapping[str, Fit],
-    *,
-    prior: Mapping[str, float] | None = None,
-    mcse: float = EVIDENCE_MCSE,
-    max_draws: int = EVIDENCE_DRAWS,
-    seed: int = DEFAULT_SEED,
-) -> pd.DataFrame:
-    """Give the posterior probability of each of several models.
-
-    Parameters
-    ----------
-    fits
-        Fits of the same observations, by name.
-    prior
-        A weight for each name. By default the models are equally likely beforehand.
-    mcse
-        The Monte Carlo standard error to aim for, on the log scale.
-    max_draws
-        The most posterior draws to use in reaching it.
-    seed
-        The seed of the random numbers. The default is fixed, so a call can be repeated.
-
-    Returns
-    -------
-    pandas.DataFrame
-        One row for each model, with its `probability` and its `log_evidence`.
-
-    Examples
-    --------
-    >>> table = sf.model_probabilities({"first": fit, "second": model.fit(seed=2)})
-    >>> table["probability"].round(1).tolist()
-    [0.5, 0.5]
-    """
-    from stanflow.comparison.evidence.marginal_likelihood import model_probabilities
-
-    return model_probabilities(
-        _unpack(fits, *_EVIDENCE), prior=prior, mcse=mcse, max_draws=max_draws, seed=seed
-    )
-
-
-def _scores(*, refits: bool) -> tuple[Result, ...]:
+def scored_results(*, refits: bool) -> tuple[Result, ...]:
     """What cross-validation rests on."""
     return Result.JACOBIAN, Result.MASKED if refits else Result.POINTWISE
-
-
-def _unpack(fits: Mapping[str, Fit], *results: Result) -> dict[str, tuple[Problem, xr.DataTree]]:
-    if not isinstance(fits, Mapping) or not all(isinstance(f, Fit) for f in fits.values()):
-        raise StanflowError("give fits by name, such as {'a': model_a.fit(), 'b': model_b.fit()}")
-    return {str(name): (fit._certified(*results), fit.tree) for name, fit in fits.items()}

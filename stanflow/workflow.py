@@ -67,7 +67,7 @@ def report(
 
     import_module("stanflow.predictive.posterior_check")  # or both processes would import SciPy
     predictive_checks = executor.submit(_predictive_checks, certificates, tree, seed)
-    from stanflow.comparison.cross_validation.loo import assess
+    from stanflow.comparison.cross_validation.assessment import assess
     from stanflow.diagnostics.computation import diagnose
     from stanflow.predictive.sensitivity import sensitivity
     from stanflow.quantities.certificates import verification

@@ -53,6 +53,11 @@ class Ranking:
     differences: Any
     largest: pd.Series
 
+    @property
+    def unreliable(self) -> list[str]:
+        """The models whose LOO is no estimate. If there are any, the order means nothing."""
+        return _unreliable(self.scores)
+
 
 def rank(
     fits: Fits, *, refit: bool = False, k: int | None = None, group_by: Any = None, **options: Any
@@ -63,6 +68,8 @@ def rank(
     observed = {name: _observations(name, *fit, adjustments[name]) for name, fit in fits.items()}
     scores: dict[str, Any]
     if k is None and group_by is None:
+        if options.pop("joint", False):
+            raise StanflowError("joint=True scores whole groups, so it needs group_by")
         scores = {name: loo(*fit, refit=refit, warn=False, **options) for name, fit in fits.items()}
         method = "leave-one-out cross-validation"
     elif refit:
@@ -101,9 +108,19 @@ def rank(
         names = pd.Index(units["group"].values[at].astype(str), name="group")
     largest = pd.Series(unit_gaps[at], names, name="difference")
     sentence = conclude(table, method, len(gaps), groups)
-    if doubted:
+    if unreliable := _unreliable(scores):
+        sentence = (
+            f"LOO cannot rank these models, since its scores of {listed(unreliable)} are "
+            "unreliable. Refits or k-fold cross-validation can."
+        )
+    elif doubted:
         sentence += f" The scores of {listed(doubted)} did not pass all their checks."
+    table = _withheld(table, unreliable)
     return Ranking(table, scores, sentence, tuple(findings), method, unit, gaps, largest)
+
+
+def _unreliable(scores: Mapping[str, Loo | KFold]) -> list[str]:
+    return [name for name, score in scores.items() if isinstance(score, Loo) and not score.reliable]
 
 
 def _observations(
@@ -156,6 +173,14 @@ def _table(scores: Mapping[str, Any]) -> pd.DataFrame:
         table = compare(relative, method="stacking", round_to="none")
         table["dse"] = [standard_error(flat[name] - flat[table.index[0]]) for name in table.index]
         table["p_worse"] = stdtr(len(best) - 1, -table["elpd_diff"] / table["dse"])
+    return table
+
+
+def _withheld(table: pd.DataFrame, unreliable: list[str]) -> pd.DataFrame:
+    """The table without the scores of the `unreliable` models, and all that rests on them."""
+    if unreliable:
+        table.loc[unreliable, ["elpd", "se", "p"]] = np.nan
+        table[["rank", "elpd_diff", "dse", "p_worse", "weight"]] = np.nan
     return table
 
 

@@ -16,7 +16,7 @@ from stanflow.wording import listed, plural
 if TYPE_CHECKING:
     import xarray as xr
 
-    from stanflow.comparison.cross_validation.loo import LooCheck
+    from stanflow.comparison.cross_validation.assessment import LooCheck
     from stanflow.diagnostics.computation import Diagnosis
     from stanflow.predictive.posterior_check import PosteriorCheck
     from stanflow.predictive.prior_check import PriorCheck

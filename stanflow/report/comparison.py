@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from stanflow.comparison.ranking import Ranking
 from stanflow.findings import Finding, Verdict, worst
 from stanflow.report.pages import html
 from stanflow.report.pages.blocks import Block, Code, Section, Table
-from stanflow.report.text import printable
+from stanflow.report.text import json_values, printable
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -62,7 +63,7 @@ class Comparison(html.Page):
             "ok": self.ok,
             "method": self.ranking.method,
             "sentence": self.sentence,
-            "models": numbers.to_dict(orient="index"),
+            "models": json_values(numbers.to_dict(orient="index")),
             "findings": [finding.to_dict() for finding in self.findings],
         }
 
@@ -87,13 +88,15 @@ class Comparison(html.Page):
             f"The score of {best} less that of {second}.",
         )
         programs = [Section(name, [Code(code)]) for name, code in self.programs.items()]
+        ranked = not self.ranking.unreliable
         blocks: list[Block] = [
-            Section("Result", [self.sentence, *self.findings, _NOT_FITTING]),
+            Section("Result", [self.sentence, *self.findings, *[_NOT_FITTING] * ranked]),
             Table(_HEADER, self._rows(), explained),
-            *(picture.image for picture in comparison_pictures(self.ranking)),
-            Section("Largest differences", [largest]),
-            Section("Programs", programs, folded=True),
         ]
+        if ranked:
+            blocks += [picture.image for picture in comparison_pictures(self.ranking)]
+            blocks.append(Section("Largest differences", [largest]))
+        blocks.append(Section("Programs", programs, folded=True))
         subtitle = f"{len(self.table)} models, each scored on {self.ranking.unit} at a time"
         return html.render("Model comparison", blocks, subtitle=subtitle)
 
@@ -101,8 +104,8 @@ class Comparison(html.Page):
         return [
             (
                 printable(name),
-                *(f"{row[column]:,.1f}" for column in ("elpd", "se", "elpd_diff", "dse", "p")),
-                f"{abs(row.weight):.2f}",
+                *(_cell(row[column], 1) for column in ("elpd", "se", "elpd_diff", "dse", "p")),
+                _cell(abs(row.weight), 2),
             )
             for name, row in self.table.iterrows()
         ]
@@ -113,3 +116,7 @@ class Comparison(html.Page):
         table = pd.DataFrame(self._rows(), columns=_HEADER).set_index("model").rename_axis(None)
         lines = [printable(line) for line in (self.sentence, *self.findings)]
         return "\n".join([table.to_string(), "", *lines])
+
+
+def _cell(value: float, decimals: int) -> str:
+    return "unknown" if math.isnan(value) else f"{value:,.{decimals}f}"

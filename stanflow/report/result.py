@@ -83,6 +83,7 @@ class Report(html.Page):
         """Verdicts, findings, unrounded estimates and provenance as strict JSON values."""
         analysis = self.analysis
         elpd = analysis.loo.elpd if analysis.loo else None
+        elpd = elpd if elpd is not None and elpd.reliable else None
         summary = self.summary
         found = {
             "model": analysis.problem.name,

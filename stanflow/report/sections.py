@@ -1,5 +1,7 @@
 """The report's layout: a first screen that can stand alone, then each topic in full."""
 
+import math
+
 from stanflow.findings import Finding, Verdict, worst
 from stanflow.report import estimates, provenance
 from stanflow.report.analysis import (
@@ -157,5 +159,9 @@ def _influential(analysis: Analysis) -> list[Block]:
     if analysis.loo is None or analysis.loo.influential.empty:
         return []
     rows = analysis.loo.influential.head(_MOST_RANKED)
-    cells = [[row.Index, f"{row.pareto_k:.2f}", number(row.elpd, 0.1)] for row in rows.itertuples()]
+    cells = [[row.Index, f"{row.pareto_k:.2f}", _score(row.elpd)] for row in rows.itertuples()]
     return [Table(["influential observation", "Pareto k", "elpd"], cells)]
+
+
+def _score(elpd: float) -> str:
+    return "unknown" if math.isnan(elpd) else number(elpd, 0.1)

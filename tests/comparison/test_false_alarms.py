@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stanflow.comparison.cross_validation.loo import assess
+from stanflow.comparison.cross_validation.assessment import assess
 
 RUNS = 200
 SHAPE = (4, 1000)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stanflow.comparison.cross_validation import loo, screening
+from stanflow.comparison.cross_validation import assessment, screening
 
 SLOPE = """data {
   int N;
@@ -69,24 +69,28 @@ def one_rare_draw(rng, n):
 @pytest.fixture
 def short_is_long(monkeypatch):
     """The limits at which 400 rows are treated as 10,000 are."""
-    monkeypatch.setattr(loo, "PIT_CELLS", 400_000)
-    monkeypatch.setattr(loo, "REPORT_SMOOTHED", 8)
+    monkeypatch.setattr(assessment, "PIT_CELLS", 400_000)
+    monkeypatch.setattr(assessment, "REPORT_SMOOTHED", 8)
     monkeypatch.setattr(screening, "_KEPT_TERMS", 160_000)
 
 
 def agreeing(fit):
     """The report's check, once it is shown to agree with `fit.loo()`."""
-    check, whole = loo.assess(fit.problem, fit.tree), fit.loo(warn=False)
+    check, whole = assessment.assess(fit.problem, fit.tree), fit.loo(warn=False)
     fitted = ~np.isnan(check.pareto_k)
-    np.testing.assert_allclose(check.pareto_k[fitted], whole.pareto_k[fitted], atol=1e-9)
+    np.testing.assert_allclose(check.pareto_k[fitted], whole.influence_pareto_k[fitted], atol=1e-9)
     # Smoothing moves the score of a row with even weights by far less than its Monte Carlo error.
     np.testing.assert_allclose(check.elpd.elpd_i, whole.elpd_i, atol=1e-3)
     assert (check.elpd.elpd, check.elpd.p) == pytest.approx((whole.elpd, whole.p), abs=0.05)
     ours, theirs = (
-        [f.message for f in r.findings if "high_k" in f.numbers] for r in (check, whole)
+        [f.message for f in r.findings if {"high_k", "matched"} & set(f.numbers)]
+        for r in (check, whole)
     )
     assert ours == theirs
-    assert ("No observation has undue influence" in check.findings[0].message) == (not theirs)
+    assert (
+        "No observation has undue influence" in check.findings[0].message
+    ) == check.influential.empty
+    assert check.influential.empty == (not theirs)
     return check
 
 
@@ -118,7 +122,7 @@ def test_term_that_is_infinite_at_one_draw_is_named(fit_of):
     code, data, draws = leverage(np.random.default_rng(0), 400)
     draws["b"][1, 3] = 1e200
     fit = fit_of(code, data, draws)
-    (finding,) = loo.assess(fit.problem, fit.tree).findings
+    (finding,) = assessment.assess(fit.problem, fit.tree).findings
     assert finding.verdict == "not checked"
     assert "at 1 of 4,000 draws" in finding.message
 

@@ -6,7 +6,7 @@ from arviz_stats.utils import ELPDData
 from scipy import stats
 
 import stanflow as sf
-from stanflow.comparison.cross_validation import loo
+from stanflow.comparison.cross_validation import assessment, loo
 from stanflow.findings import worst
 from stanflow.report.figures.criticism import loo_plan
 from stanflow.report.figures.style import styled
@@ -32,7 +32,7 @@ def poisson_fit(fit_of, data):
 
 
 def assessed(fit):
-    return loo.assess(fit.problem, fit.tree)
+    return assessment.assess(fit.problem, fit.tree)
 
 
 def test_agrees_with_exact_leave_one_out(normal, y):
@@ -106,7 +106,7 @@ def test_infinite_term_is_named(normal, fit_of):
     problem = fit.problem.with_data(y=np.array([0.1, -0.3, 1.7]))
     with pytest.raises(sf.NotDerivableError, match=r"row 3 \(y 1.7\) is (-inf|nan)"):
         loo.loo(problem, fit.tree)
-    assert worst(loo.assess(problem, fit.tree).findings) == "not checked"
+    assert worst(assessment.assess(problem, fit.tree).findings) == "not checked"
 
 
 def test_two_outcomes_are_scored_together_and_the_unit_is_stated(normal, y):
@@ -159,8 +159,7 @@ def test_outlier_is_named_by_its_label(fit_of):
     with styled():
         images = [draw().image for draw in loo_plan(check).values()]
     assert "<b>$" not in html.render("", [*check.findings, *images])
-    with pytest.warns(UserWarning, match="town8"):
-        assert fit.loo().warning
+    assert "town8" in str(fit.loo())
 
 
 def test_pit_matches_the_exact_predictive(normal, y):

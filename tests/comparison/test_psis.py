@@ -51,7 +51,8 @@ def test_tied_weights_are_safe_only_when_many_draws_share_them():
 
 def test_pit_beyond_every_replicate_stays_inside_the_unit_interval():
     signs = np.repeat([[-1], [1]], 999, axis=1)
-    pit, tail = loo_pit.locate(signs, np.full((2, 999), 1 / 999), np.random.default_rng(0))
+    position = loo_pit.locate(signs, np.full((2, 999), 1 / 999), np.random.default_rng(0))
+    pit, tail = position["pit"], position["tail"]
     assert 0.998 < pit[0] < 1
     assert 0 < pit[1] < 0.002
     np.testing.assert_allclose(tail, 0, atol=1e-12)

@@ -53,6 +53,19 @@ def test_left_out_group_is_predicted_from_its_prior(y):
     np.testing.assert_allclose(result.elpd_i, exact, atol=4 * 1.3 / np.sqrt(2000))
 
 
+def test_joint_score_of_a_group_is_its_multivariate_density(y):
+    fit = grouped("theta ~ normal(1, 1);", y)
+    result = fit.kfold(group_by="school", joint=True)
+    exact = stats.multivariate_normal.logpdf(y[:12].reshape(4, 3), np.ones(3), 1 + np.eye(3))
+    # The likelihood's coefficient of variation is under 1.3 here, with 2,000 effective draws.
+    by_group = result.elpd_group.sel(group=list("bacd"))
+    np.testing.assert_allclose(by_group, exact, atol=4 * 1.3 / np.sqrt(2000))
+    comparison = sf.compare({"a": fit, "b": fit}, group_by="school", joint=True)
+    assert comparison.table.elpd.iloc[0] == pytest.approx(result.elpd)
+    with pytest.raises(sf.StanflowError, match="needs group_by"):
+        sf.compare({"a": fit, "b": fit}, joint=True)
+
+
 def test_refit_whose_computation_fails_does_not_pass_silently(y):
     fit = grouped("theta ~ cauchy(1, 1e4);", y)
     with pytest.warns(UserWarning) as warned:
@@ -88,13 +101,13 @@ def test_refit_mends_the_score_of_an_influential_row(fit_of):
         return variance * x @ y, np.sqrt(variance)
 
     fit = fit_of(code, {"x": x, "y": y}, {"b": rng.normal(*posterior(x, y), (4, 1000))})
-    with pytest.warns(UserWarning, match="row 21"):
-        rough = fit.loo()
+    with pytest.warns(UserWarning, match="Pareto"):
+        rough = azs.loo(fit.to_arviz(), pointwise=True)
     mended, (mean, sd) = fit.loo(refit=True), posterior(x[:-1], y[:-1])
     exact = stats.norm.logpdf(28, 25 * mean, np.hypot(1, 25 * sd))
     assert mended.elpd_i[-1] == pytest.approx(exact, abs=4 * 2.2 / np.sqrt(2000))
     assert abs(rough.elpd_i[-1] - exact) > 0.3
-    np.testing.assert_array_equal(mended.elpd_i[:-1], rough.elpd_i[:-1])
+    np.testing.assert_array_equal(mended.elpd_i[:-1], fit.loo(warn=False).elpd_i[:-1])
     assert not mended.warning
 
 
@@ -125,6 +138,7 @@ def test_intervals_of_counts_are_closed():
     [
         ({"k": 1}, "at least 2"),
         ({"k": 2.5}, "whole number"),
+        ({"joint": True}, "needs group_by"),
         ({"k": 41}, "cannot be made of 40"),
         ({"group_by": "school"}, "pass its values"),
         ({"group_by": [1, 2]}, "one value for each row"),

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import stanflow as sf
+from stanflow.comparison.cross_validation.scores import Scores
 from stanflow.comparison.evidence import integrals
 from stanflow.diagnostics.methods import judge
 from stanflow.quantities.certificates import verification
@@ -37,7 +38,8 @@ def test_sensitivity_of_a_large_model_uses_every_draw_and_its_pass_names_its_lim
     assert "only" not in everything.findings[0].message
 
 
-def test_pareto_k_of_a_large_model_is_arviz_own(fit_of):
+def test_pareto_k_of_a_large_model_is_arviz_own(fit_of, monkeypatch):
+    monkeypatch.setattr(Scores, "integrate_own_effects", lambda scores: None)
     rng = np.random.default_rng(0)
     y = rng.normal(size=102)
     a = rng.normal(y, 1, (4, 200, 102))

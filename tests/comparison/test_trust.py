@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import stanflow as sf
-from stanflow.comparison.cross_validation import loo
+from stanflow.comparison.cross_validation import assessment
 from stanflow.diagnostics import trust
 
 CALLS = {
@@ -104,7 +104,7 @@ def test_loo_pit_is_calm_when_its_seed_also_simulated_the_data(fit_of):
     }"""
     p = np.random.default_rng(0).beta(1 + y.sum(), 401 - y.sum(), (4, 250))
     fit = fit_of(code, {"y": y}, {"p": p})
-    findings = loo.assess(fit.problem, fit.tree, seed=7).findings
+    findings = assessment.assess(fit.problem, fit.tree, seed=7).findings
     assert [f.verdict for f in findings if f.check == "loo_pit"] == ["pass"]
 
 

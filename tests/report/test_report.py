@@ -186,7 +186,7 @@ def test_a_step_or_figure_that_breaks_does_not_stop_the_rest(monkeypatch):
     def broken(*_, **__):
         raise ZeroDivisionError("broken on purpose")
 
-    monkeypatch.setattr("stanflow.comparison.cross_validation.loo.assess", broken)
+    monkeypatch.setattr("stanflow.comparison.cross_validation.assessment.assess", broken)
     monkeypatch.setattr("stanflow.report.figures.chains._energy", broken)
     report = fitted(*simulated("normal", 0)).report()
     assert report.verdicts["prediction"].verdict == Verdict.NOT_CHECKED

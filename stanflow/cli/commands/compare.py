@@ -38,6 +38,9 @@ def compare(
     group_by: Annotated[
         str | None, Option(metavar="COLUMN", help="Make the folds of whole groups.")
     ] = None,
+    joint: Annotated[
+        bool, Option("--joint", help="Score each left-out group by its joint density.")
+    ] = False,
     bayes_factor: Annotated[
         bool, Option("--bayes-factor", help="Weigh the evidence instead of cross-validating.")
     ] = False,
@@ -52,6 +55,8 @@ def compare(
     folds = kfold is not None or group_by is not None
     if refit + folds + bayes_factor > 1:
         raise StanflowError("choose one of --refit, --kfold (or --group-by) and --bayes-factor.")
+    if joint and group_by is None:
+        raise StanflowError("--joint scores whole groups, so it needs --group-by.")
     files = _named(fits)
     sources = [checksum(file) for file in files.values()]
     loaded = {name: stanflow.load(file) for name, file in files.items()}
@@ -64,7 +69,9 @@ def compare(
     names = "comparison.html", "comparison.csv", "comparison.json"
     with outputs(target, *names, sources=sources) as write:
         with dask_executor(scheduler) as executor:
-            result = stanflow.compare(loaded, executor=executor, warn=False, **keywords)
+            result = stanflow.compare(
+                loaded, executor=executor, joint=joint, warn=False, **keywords
+            )
         show(result)
         write("comparison.html", result.html)
         write("comparison.csv", to_csv(result.table.rename_axis("model").reset_index()))

@@ -35,7 +35,13 @@ class Loo(_PrintsFindings, ELPDDataLOO):  # type: ignore[misc]
     elpd_i, p_loo_i : DataArray
         Each observation's part of `elpd` and of `p`.
     pareto_k : DataArray
-        Each observation's Pareto k. It is 0 where the score is exact or comes from a refit.
+        Each observation's Pareto k after any repair. It is 0 where the score is exact or comes from
+        a refit.
+    influence_pareto_k : DataArray
+        The same before moment matching or a refit, which says how influential the observation is.
+    reliable : bool
+        False if a high Pareto k remains. The scores are then too high, by an unknown amount, and
+        are not printed.
     good_k : float
         The largest Pareto k that is reliable with this number of draws.
     log_jacobian : DataArray or None
@@ -49,6 +55,12 @@ class Loo(_PrintsFindings, ELPDDataLOO):  # type: ignore[misc]
     """
 
     findings: Sequence[Finding] = ()
+    reliable: bool = True
+
+    def __str__(self) -> str:
+        if self.reliable:
+            return super().__str__()
+        return "\n".join(["LOO gives no estimate for this fit.", "", *map(str, self.findings)])
 
 
 @dataclass(kw_only=True, repr=False)
@@ -70,6 +82,9 @@ class KFold(_PrintsFindings, ELPDDataLOOKFold):  # type: ignore[misc]
         Each observation's fold, numbered from 1.
     groups : DataArray or None
         Each observation's group, if whole groups were left out.
+    elpd_group : DataArray or None
+        Each group's total, if whole groups were left out. With `joint=True` it is the log of the
+        group's joint predictive density.
     n_samples, n_data_points : int
         The numbers of draws in the full fit and of observations.
     warning : bool
@@ -81,6 +96,10 @@ class KFold(_PrintsFindings, ELPDDataLOOKFold):  # type: ignore[misc]
     findings: Sequence[Finding] = ()
     folds: Any = None
     groups: Any = None
+
+    @property
+    def elpd_group(self) -> xr.DataArray | None:
+        return None if self.groups is None else independent_scores(self)
 
 
 def independent_scores(score: Loo | KFold) -> xr.DataArray:

@@ -1,6 +1,7 @@
 """K-fold cross-validation: the model is refitted with each fold's terms left out."""
 
 from concurrent.futures import Executor
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +12,11 @@ import xarray as xr
 from stanflow.arrays import Array, count
 from stanflow.comparison.cross_validation import elpd
 from stanflow.comparison.cross_validation.observations import Observations, observations
-from stanflow.comparison.cross_validation.refit import log_scores, refit_log_scores
+from stanflow.comparison.cross_validation.refit import (
+    chained_log_scores,
+    log_scores,
+    refit_log_scores,
+)
 from stanflow.diagnostics.trust import distrust
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding, Verdict, raise_warnings
@@ -25,6 +30,7 @@ def kfold(
     k: int = 10,
     *,
     group_by: Any = None,
+    joint: bool = False,
     executor: Executor | None = None,
     seed: int = DEFAULT_SEED,
     warn: bool = True,
@@ -33,8 +39,11 @@ def kfold(
     """Each observation's score under the fit that left its fold out.
 
     `group_by` keeps groups whole: a data variable, the column bound to one, or a value for each
-    observation. `settings` are the sampler's.
+    observation. With `joint`, a group's observations are scored together. `settings` are the
+    sampler's.
     """
+    if joint and group_by is None:
+        raise StanflowError("joint=True scores whole groups, so it needs group_by")
     problem.require(problem.derivation.masked)
     observed = observations(problem, tree)
     held = assign_folds(observed, k, group_by, seed)
@@ -42,27 +51,30 @@ def kfold(
     for number, fold in enumerate(held, 1):
         folds[fold] = number
     settings["seed"] = seed
+    members = None if group_by is None else _groups(observed, group_by)
+    score = partial(chained_log_scores, members) if joint and members is not None else log_scores
     scores[np.concatenate(held)], findings = refit_log_scores(
-        observed, tree, held, executor, settings
+        observed, tree, held, executor, settings, score
     )
-    groups = None if group_by is None else observed.labelled(_groups(observed, group_by), "group")
-    if groups is not None:
+    if members is not None:
+        scored = "The values of a group are scored jointly, as those of a new group"
+        scored = scored if joint else "Each value is scored as one from a new group"
         message = (
-            f"Whole groups were left out, in {len(held)} folds. Each value is scored as one from a "
-            "new group, and the standard error is over the groups' totals."
+            f"Whole groups were left out, in {len(held)} folds. {scored}, and the standard error "
+            "is over the groups' totals."
         )
         findings.append(Finding("kfold", Verdict.NOTE, message))
     findings = [*distrust(problem, tree), *findings, *observed.caveats()]
     if warn:
         raise_warnings(findings)
     draws = parameters_of(problem, tree.children["posterior"])
-    lppd = log_scores(observed, draws, np.arange(observed.size))[:, 0]
+    lppd = score(observed, draws, np.arange(observed.size))[:, 0]
     result = elpd.KFold(
         **elpd.elpd_fields(observed, scores, lppd, count(draws), findings),
         n_folds=len(held),
         p_kfold_i=observed.labelled(lppd - scores, "p_kfold_i"),
         folds=observed.labelled(folds, "fold"),
-        groups=groups,
+        groups=None if members is None else observed.labelled(members, "group"),
     )
     return elpd.rescored(result, result.elpd_i)
 

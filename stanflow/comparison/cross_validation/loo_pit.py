@@ -11,7 +11,7 @@ from arviz_stats.base import array_stats
 from scipy.stats import binom
 
 from stanflow.arrays import Array, Draws, count
-from stanflow.comparison.cross_validation.observations import Observations
+from stanflow.comparison.cross_validation.observations import Observations, OwnObservations
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.predictive.measures import has_order, measures_of
@@ -23,6 +23,9 @@ FALSE_ALARMS = 0.003
 SMALL_DEPARTURE = 0.03
 FEWEST = 10
 FITTED_TAIL = 0.005
+# Where a value lies among its replicates: its randomised PIT, and the probability of a value at
+# least as far out on its side, both left out of the fit and left in.
+POSITION = np.dtype([("pit", float), ("tail", float), ("fitted_tail", float)])
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ def sides(observations: Observations, draws: Draws, *, seed: int) -> Array:
 
     The circle of an angle is cut opposite to the data's mean direction.
     """
+    if not draws or isinstance(observations, OwnObservations):
+        raise NotDerivableError("it needs parameters and a derived log-likelihood")
     names = checkable(observations)
     if not names:
         raise NotDerivableError(
@@ -86,27 +91,29 @@ def sides(observations: Observations, draws: Draws, *, seed: int) -> Array:
     return signs
 
 
-def locate(signs: Array, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """The randomised PIT, and the probability of a value at least as far out on its side.
+def locate(signs: Array, weights: Array, rng: np.random.Generator) -> Array:
+    """The `POSITION` of each observation.
 
     The observed value counts as one more draw, so the PIT is never exactly 0 or 1.
     """
-    below = np.einsum("ij,ij->i", weights, signs < 0)
-    above = np.einsum("ij,ij->i", weights, signs > 0)
+    masks = signs < 0, signs > 0
+    below, above = (np.einsum("ij,ij->i", weights, mask) for mask in masks)
     own_weight = np.einsum("ij,ij->i", weights, weights)
     tied = np.maximum(1 - below - above, 0)
     pit = (below + rng.uniform(size=len(below)) * (tied + own_weight)) / (1 + own_weight)
-    return np.clip(pit, 0, 1), np.minimum(below, above) + tied
+    fitted_tail = 1 - np.maximum(*(np.count_nonzero(m, axis=1) for m in masks)) / signs.shape[1]
+    columns = [np.clip(pit, 0, 1), np.minimum(below, above) + tied, fitted_tail]
+    return np.rec.fromarrays(columns, dtype=POSITION)
 
 
-def unexplained(signs: Array, tail: Array, rows: Array) -> Array:
-    """Those of `rows` that are too far out for chance, among so many observations.
+def are_unexplained(positions: Array) -> Array:
+    """Which observations are too far out for chance, among so many.
 
     A tail probability from uneven weights is noisy, so the row must also be far out in the fit
     that includes it.
     """
-    fitted = np.minimum((signs[rows] >= 0).mean(axis=1), (signs[rows] <= 0).mean(axis=1))
-    return np.asarray(rows[(tail[rows] < FALSE_ALARMS / len(tail)) & (fitted < FITTED_TAIL)])
+    far_out = positions["tail"] < FALSE_ALARMS / len(positions)
+    return np.asarray(far_out & (positions["fitted_tail"] < FITTED_TAIL))
 
 
 def judge(name: str, pit: Array, outcomes: int = 1) -> Finding:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -42,12 +43,27 @@ def log_scores(observed: Observations, draws: Draws, held: Array) -> Array:
 
     The ESS is the effective number of draws behind the mean of the density.
     """
-    scores = []
-    for block in observed.log_lik(draws, held):
-        mean = log_mean_exp(block)
-        share = np.exp(2 * mean - log_mean_exp(2 * block))
-        scores.append(np.column_stack([mean, share * (block.shape[1] if draws else np.inf)]))
+    return np.concatenate([_mean_and_ess(b, draws) for b in observed.log_lik(draws, held)])
+
+
+def chained_log_scores(groups: Array, observed: Observations, draws: Draws, held: Array) -> Array:
+    """`log_scores` of each observation given the earlier ones of its group.
+
+    By the chain rule, those of a group add up to the log of its joint predictive density.
+    """
+    totals: dict[Any, Array] = {}
+    scores, rows = [], chain.from_iterable(observed.log_lik(draws, held))
+    for group, terms in zip(groups[held].tolist(), rows, strict=True):
+        earlier = totals.get(group, np.zeros_like(terms))
+        totals[group] = earlier + terms
+        scores.append(_mean_and_ess(totals[group][None], draws) - [log_mean_exp(earlier), 0])
     return np.concatenate(scores)
+
+
+def _mean_and_ess(log_lik: Array, draws: Draws) -> Array:
+    mean = log_mean_exp(log_lik)
+    share = np.exp(2 * mean - log_mean_exp(2 * log_lik))
+    return np.column_stack([mean, share * (log_lik.shape[1] if draws else np.inf)])
 
 
 def refit_log_scores(
@@ -56,9 +72,10 @@ def refit_log_scores(
     held_out: Sequence[Array],
     executor: Executor | None,
     settings: Mapping[str, Any],
+    score: Score = log_scores,
 ) -> tuple[Array, list[Finding]]:
     """Each left-out observation's log score, with a finding if some rest on very few draws."""
-    values, findings = refit_scores(observed, tree, held_out, executor, settings, log_scores)
+    values, findings = refit_scores(observed, tree, held_out, executor, settings, score)
     rough = np.sort(np.concatenate(held_out)[values[:, 1] < _FEWEST_EFFECTIVE])
     if rough.size:
         verdict = Verdict.WARNING if rough.size > _ROUGH_SHARE * observed.size else Verdict.NOTE

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from stanflow.arrays import Array
-    from stanflow.comparison.cross_validation.loo import LooCheck
+    from stanflow.comparison.cross_validation.assessment import LooCheck
     from stanflow.comparison.ranking import Ranking
     from stanflow.predictive.sensitivity import Sensitivity
 
@@ -73,8 +73,8 @@ def _pareto_k(check: LooCheck, limit: float) -> Picture:
         axes.annotate(name, place, (0, 5), textcoords="offset points", ha=side, size=8)
     return Picture(
         figure,
-        "How much the posterior depends on each observation. Above the line, LOO cannot "
-        "tell what leaving it out would do.",
+        "How much the posterior depends on each observation. Above the line, importance "
+        "sampling alone cannot tell what leaving it out would do.",
     )
 
 

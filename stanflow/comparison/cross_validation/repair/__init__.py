@@ -1,0 +1,1 @@
+"""Better leave-one-out estimates for observations with a high Pareto k, without refitting."""

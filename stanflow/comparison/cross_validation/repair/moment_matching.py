@@ -1,0 +1,45 @@
+"""ArviZ's moment matching, which moves the draws towards the posterior without an observation.
+
+See Paananen, Piironen, Bürkner and Vehtari (2021), "Implicitly adaptive importance sampling".
+"""
+
+import warnings
+from collections.abc import Callable
+
+import arviz_stats
+import numpy as np
+import xarray as xr
+
+from stanflow.arrays import Array
+from stanflow.comparison.cross_validation.repair.densities import Densities
+from stanflow.quantities.draws import SAMPLE_DIMS
+
+
+def match_moments(
+    densities: Densities, points: Array, row: int, r_eff: float
+) -> tuple[float, float]:
+    """The log score and the Pareto k of one observation. `points` are `(chain, draw, size)`."""
+
+    def at(moved: xr.DataArray, function: Callable[[Array], Array]) -> xr.DataArray:
+        moved = moved.transpose(*SAMPLE_DIMS, ...)
+        values = function(moved.values.reshape(-1, points.shape[-1]))
+        return xr.DataArray(values.reshape(points.shape[:2]), labels, SAMPLE_DIMS)
+
+    def log_lik(moved: xr.DataArray, _: int = 0) -> xr.DataArray:
+        return at(moved, lambda flat: densities.log_lik(flat, np.array([row])))
+
+    labels = dict(zip(SAMPLE_DIMS, map(np.arange, points.shape), strict=False))
+    draws = xr.DataArray(points, labels, (*SAMPLE_DIMS, "coordinate"))
+    terms = log_lik(draws).expand_dims(row=[row], axis=-1)
+    tree = xr.DataTree.from_dict({"log_likelihood": terms.to_dataset(name="y")})
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        matched = arviz_stats.loo_moment_match(
+            tree,
+            arviz_stats.loo(tree, pointwise=True, reff=r_eff),
+            lambda moved: at(moved, densities.posterior.log_densities),
+            log_lik,
+            draws,
+            reff=r_eff,
+            pointwise=True,
+        )
+    return matched.elpd_i.item(), matched.pareto_k.item()
