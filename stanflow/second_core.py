@@ -6,8 +6,9 @@ A step must depend on its arguments alone, so that both give the same results.
 import multiprocessing
 import signal
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
-from types import TracebackType
+from concurrent.futures import Executor, Future
+from functools import partial
+from multiprocessing.connection import Connection
 
 from stanflow.engines.run import cores
 from stanflow.engines.workers.starting import can_fork, end_with
@@ -24,41 +25,63 @@ class InlineExecutor(Executor):
 
 
 class SecondCore(InlineExecutor):
-    """Runs one task at a time in a fork of this process, which has all of its imports.
+    """Runs each task in a fork of this process, which has all of its imports.
 
-    Where forking is not safe, and on one core, the task runs inline.
+    Where forking is not safe, and on one core, the task runs inline. The standard library's process
+    pool would not serve, since its thread makes any later fork unsafe.
     """
 
     def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
+        self._processes: list[multiprocessing.process.BaseProcess] = []
 
     def submit[**P, T](self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        if self._pool:
-            self._pool.shutdown()
         if cores() == 1 or not can_fork():
             return super().submit(fn, *args, **kwargs)
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _follow_parent)
-        return self._pool.submit(fn, *args, **kwargs)
+        context = multiprocessing.get_context("fork")
+        ours, theirs = context.Pipe(duplex=False)
+        process = context.Process(target=_run, args=(partial(fn, *args, **kwargs), theirs))
+        with theirs:
+            process.start()
+        self._processes.append(process)
+        return _ForkedFuture[T](ours)
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        """End a task that is still running, as after Ctrl-C."""
-        if self._pool:
-            for child in multiprocessing.active_children():
-                child.kill()
-            self._pool.shutdown()
-        if isinstance(error, BrokenExecutor):
-            raise EngineError(
-                "a process that worked on the report died, most often for lack of memory."
-            ) from error
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """End any task that is still running, as after Ctrl-C."""
+        while self._processes:
+            process = self._processes.pop()
+            process.kill()
+            process.join()
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end at once if it is killed."""
+class _ForkedFuture[T](Future[T]):
+    """A result that is read from the task's pipe when it is first asked for."""
+
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__()
+        self._pipe = pipe
+
+    def result(self, timeout: float | None = None) -> T:
+        if not self.done():
+            try:
+                with self._pipe:
+                    value, error = self._pipe.recv()
+            except (EOFError, OSError):
+                raise EngineError(
+                    "a process that worked on the report died, most often for lack of memory."
+                ) from None
+            if error is None:
+                self.set_result(value)
+            else:
+                self.set_exception(error)
+        return super().result(timeout)
+
+
+def _run(task: Callable[[], object], pipe: Connection) -> None:
+    """Leave Ctrl-C to the parent, end at once if it is killed, and send it the task's outcome."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if parent := multiprocessing.parent_process():
         end_with(parent.sentinel)
+    try:
+        pipe.send((task(), None))
+    except Exception as error:
+        pipe.send((None, error))

@@ -64,6 +64,7 @@ def report(
     The `executor` gets the work that can overlap with an import. By default it runs inline.
     """
     executor, seed = executor or InlineExecutor(), int(tree.attrs["seed"])
+    uncertified = certificates.unverified
 
     import_module("stanflow.predictive.posterior_check")  # or both processes would import SciPy
     predictive_checks = executor.submit(_predictive_checks, certificates, tree, seed)
@@ -72,21 +73,24 @@ def report(
     from stanflow.predictive.sensitivity import sensitivity
     from stanflow.quantities.certificates import verification
 
-    certificates, prior, posterior = predictive_checks.result()
-
-    comparable = certificates.problem(Result.REPLICATES, Result.JACOBIAN)
-    cross_validation = executor.submit(_attempt, "loo", assess, comparable, tree, seed=seed)
+    # LOO does not wait for the certificates. It is run again if they withhold anything.
+    cross_validation = executor.submit(_attempt, "loo", assess, uncertified, tree, seed=seed)
     from stanflow.report import analysis as topics
     from stanflow.report.result import Report
 
     import_module("stanflow.report.sections")
+    certificates, prior, posterior = predictive_checks.result()
     problem = certificates.problem(Result.EXPECTED)
     conflict = prior.result is not None and prior.result.conflict
     computation = _attempt("computation", diagnose, problem, tree)
     scaling = _attempt("sensitivity", sensitivity, problem, tree, prior_conflict=conflict)
     vouching = certificates.findings()
     derivation = _attempt("verification", verification.findings, problem, tree, vouching)
-    loo = cross_validation.result()
+    comparable = certificates.problem(Result.REPLICATES, Result.JACOBIAN)
+    if comparable.derivation == uncertified.derivation:
+        loo = cross_validation.result()
+    else:
+        loo = _attempt("loo", assess, comparable, tree, seed=seed)
 
     findings = {
         topics.COMPUTATION: computation.findings,

@@ -5,6 +5,8 @@ outweigh all the others. So every draw is visited once, for sums that need no me
 the observations with uneven weights have their terms kept and smoothed.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from stanflow.arrays import Array, Draws, count
@@ -50,12 +52,23 @@ def _unsmoothed(
     """
     total, done = count(draws), 0
     terms = np.empty((len(kept), total))
-    largest, weight, likelihood = np.zeros((3, observed.size))
-    for batch in observed.log_lik_by_draw(draws):
-        terms[:, done : (done := done + len(batch))] = batch[:, kept].T
-        weights = np.exp(np.subtract(typical, batch, out=batch), out=batch)
-        np.maximum(largest, weights.max(axis=0), out=largest)
-        weight += weights.sum(axis=0)
-        likelihood += np.reciprocal(weights, out=weights).sum(axis=0)
+    sums = np.zeros((3, observed.size))
+    with ThreadPoolExecutor(1) as thread:  # it adds up one batch while the engine computes the next
+        adding = thread.submit(lambda: None)
+        for batch in observed.log_lik_by_draw(draws):
+            terms[:, done : (done := done + len(batch))] = batch[:, kept].T
+            adding.result()
+            adding = thread.submit(_add_weights, sums, typical, batch)
+        adding.result()
+    largest, weight, likelihood = sums
     elpd, lppd = typical - np.log(weight / total), typical + np.log(likelihood / total)
     return psis.LeftOut(elpd, lppd, np.full(observed.size, np.nan), total * largest / weight), terms
+
+
+@np.errstate(all="ignore")
+def _add_weights(sums: Array, typical: Array, batch: Array) -> None:
+    """Update the largest weight, the sum of the weights and the sum of their reciprocals."""
+    weights = np.exp(np.subtract(typical, batch, out=batch), out=batch)
+    np.maximum(sums[0], weights.max(axis=0), out=sums[0])
+    sums[1] += weights.sum(axis=0)
+    sums[2] += np.reciprocal(weights, out=weights).sum(axis=0)

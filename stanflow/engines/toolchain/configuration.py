@@ -15,6 +15,11 @@ from stanflow.language.tree import Call
 from stanflow.language.walk import find
 
 _PARALLEL = ("reduce_sum", "reduce_sum_static", "map_rect")
+_TYPICAL = LOCAL.with_name("typical.stan")
+_INSTANTIATE = b"""inline auto new_stanflow_typical(stan::io::var_context& data) {
+  return new stanflow_typical_namespace::stanflow_typical(data);
+}
+"""
 # A make that runs stanflow passes its own switches and variables down in these.
 _OUTER_MAKE = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES", "GNUMAKEFLAGS")
 # conda's compilers are found only through the variables that its activation scripts set.
@@ -59,9 +64,22 @@ def configure(toolchain: Toolchain) -> None:
     """Bring our own toolchain's `make/local` up to date. The caller holds its lock."""
     if not _is_configured(toolchain):
         drop_headers(toolchain)
+        _write_typical_header(toolchain)
         part = toolchain.cmdstan / "make" / "local.part"
         part.write_bytes(LOCAL.read_bytes())
         part.replace(part.with_suffix(""))
+
+
+def _write_typical_header(toolchain: Toolchain) -> None:
+    """Translate a typical program, so that the precompiled header holds the templates it uses.
+
+    The code that would make it the executable's model is cut off. One line in its place has the
+    compiler instantiate its methods.
+    """
+    stanc, header = toolchain.cmdstan / "bin" / "stanc", toolchain.cmdstan / "make" / "typical.hpp"
+    options = "--O1", "--name=stanflow_typical", "--o=/dev/stdout"
+    code = subprocess.run([stanc, *options, _TYPICAL], capture_output=True, check=True).stdout
+    header.write_bytes(code.partition(b"using stan_model")[0] + _INSTANTIATE)
 
 
 def _is_configured(toolchain: Toolchain) -> bool:

@@ -7,6 +7,8 @@ CXX_TYPE = clang
 O = 2
 PRECOMPILED_HEADERS = true
 CXXFLAGS += -w -fPIC -ffp-contract=off -pthread -DNDEBUG -fpch-instantiate-templates -Xclang -fno-pch-timestamp
+# Templates that a typical program needs are instantiated once, in the precompiled header.
+%.hpp.gch: CXXFLAGS += -include make/typical.hpp
 LDFLAGS += -pthread -Wl,--gc-sections,--allow-shlib-undefined -s
 TBB_INTERFACE_NEW = true
 TBB_INC = $(CONDA)/include

@@ -113,7 +113,7 @@ class Certificates:
     """The certificates of one fit. Each is computed once, when a result first needs it."""
 
     def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
-        self._unverified, self._tree = problem, tree
+        self.unverified, self._tree = problem, tree
         self._computed: dict[Result, Certificate] = {}
         self._problems: dict[tuple[Result, ...], Problem] = {}
         self._trials: dict[int, list[Trial]] = {}
@@ -124,7 +124,7 @@ class Certificates:
     @cached_property
     def verified(self) -> Problem:
         """The problem, with all derivations withheld unless they reproduce the fit's density."""
-        return verification.verified(self._unverified, self._tree)
+        return verification.verified(self.unverified, self._tree)
 
     def problem(self, *wanted: Result) -> Problem:
         """The problem, with the derived programs withheld that fail these results' certificates."""
