@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -15,9 +15,6 @@ from stanflow.cli.request import read_assignments, split_inputs
 from stanflow.cli.saved import are_trusted, folder_of, saved_fit
 from stanflow.cli.text import exit_with, show, to_csv
 from stanflow.errors import StanflowError
-
-if TYPE_CHECKING:
-    pass
 
 
 @options.takes(reading=options.READING)

@@ -57,9 +57,10 @@ def stream(
     seed: int,
     forward: bool = False,
     scaled: bool = True,
+    means: bool = False,
 ) -> Iterator[tuple[Array, Generated]]:
     """Yield each block of the draws `rows` with its replicates, which are NaN where they fail."""
-    simulator = simulate.Simulator(problem, forward=forward)
+    simulator = simulate.Simulator(problem, forward=forward, means=means)
     seeds = np.random.default_rng(seed)
     for block in blocks(problem, rows):
         chosen, block_seed = take(draws, block), int(seeds.integers(1, 2**31))
@@ -71,17 +72,10 @@ def replicate_batches(
 ) -> Iterator[dict[str, Array]]:
     """Yield each outcome's replicates, or its expected values, as `(draw, value)` batches.
 
-    Cross-validation pairs every draw with a replicate, so here a draw that fails is an error. The
-    batches and their seeds differ from those of `stream`, and so do the random numbers.
+    Cross-validation pairs every draw with a replicate, so here a draw that fails is an error.
     """
-    simulator = simulate.Simulator(problem, means=means)
-    seeds, start, step = np.random.default_rng(seed), 0, 20
-    while start < total:
-        rows = slice(start, min(start + step, total))
-        size, batch_seed = rows.stop - start, int(seeds.integers(2**31))
-        simulated = simulator.draw(take(draws, rows), seed=batch_seed, scaled=scaled, count=size)
+    everything = stream(problem, draws, np.arange(total), seed=seed, scaled=scaled, means=means)
+    for block, simulated in everything:
         if simulated.failed.any():
             raise NotDerivableError(f"some draws could not be simulated: {simulated.error}")
-        batch = {name: value.reshape(size, -1) for name, value in simulated.values.items()}
-        yield batch
-        start, step = rows.stop, 1 + _BLOCK_VALUES // sum(y.shape[1] for y in batch.values())
+        yield {name: value.reshape(len(block), -1) for name, value in simulated.values.items()}

@@ -187,7 +187,9 @@ def _by_nuts(problem: Problem, code: str, draws: int, seed: int) -> PriorDraws:
     for name in evaluator.parameters:
         chains = np.moveaxis(run.draws[name], (0, 1), (-2, -1))
         with np.errstate(all="ignore"):
-            rhats[name] = float(np.nan_to_num(array_stats.rhat(chains), nan=1).max())
+            each = np.nan_to_num(array_stats.rhat(chains), nan=np.inf, posinf=np.inf)
+            is_fixed = np.ptp(chains, axis=(-2, -1)) == 0  # as are a Cholesky factor's zeros
+        rhats[name] = float(np.where(is_fixed, 1, each).max())
     worst = max(rhats, key=lambda name: rhats[name])
     divergences = int(run.stats["diverging"].sum())
     numbers = {"r_hat": rhats[worst], "divergences": divergences}
