@@ -110,24 +110,26 @@ def normal_loo(y, covariance):
     return stats.norm.logpdf(variance * (precision @ y), 0, np.sqrt(variance))
 
 
+GROUPS = """data {
+  int N, J;
+  array[N] int<lower=1, upper=J> g;
+  vector[N] y;
+}
+parameters {
+  real mu;
+  vector[J] a;
+}
+model {
+  mu ~ normal(0, 2);
+  a ~ normal(mu, 2);
+  y ~ normal(a[g], 0.3);
+}"""
+
+
 def test_groups_of_one_are_integrated_out():
-    code = """data {
-      int N, J;
-      array[N] int<lower=1, upper=J> g;
-      vector[N] y;
-    }
-    parameters {
-      real mu;
-      vector[J] a;
-    }
-    model {
-      mu ~ normal(0, 2);
-      a ~ normal(mu, 2);
-      y ~ normal(a[g], 0.3);
-    }"""
     rng, g = np.random.default_rng(3), np.r_[np.repeat([0, 1, 2], 20), 3:13]
     y = rng.normal(rng.normal(0, 2, 13)[g], 0.3)
-    result = fitted(code, {"g": g + 1, "y": y, "J": 13}).loo()
+    result = fitted(GROUPS, {"g": g + 1, "y": y, "J": 13}).loo()
     assert_close(result, normal_loo(y, 4 + 4 * (g == g[:, None]) + 0.09 * np.eye(70)))
     assert counted(result, "integrated") == 10
 
@@ -162,7 +164,8 @@ def test_effects_that_are_not_independent_are_not_moved_together(walk):
     posterior = Posterior.of(walk[1].problem, walk[1].tree)
     points = posterior.densities.posterior.unconstrain(posterior.draws)[:100]
     neighbours = own_effects.OwnEffects(*[np.array([0, 1, 5])] * 2)
-    assert list(own_effects.confirm(posterior.densities, neighbours, points)) == [0, 0, 1]
+    moved = points[::-1, neighbours.coordinates]
+    assert list(own_effects.confirm(posterior.densities, neighbours, points, moved)) == [0, 0, 1]
 
 
 def test_report_gives_the_repaired_score_and_the_pit_of_a_new_row():
@@ -231,4 +234,52 @@ def test_score_that_stays_unreliable_is_shown_nowhere():
 def test_effect_with_a_flat_prior_has_no_score():
     y = np.random.default_rng(6).normal(size=6)
     fit = fitted(program("vector[N] a;", "y ~ normal(a, 1);"), {"y": y})
+    assert not fit.loo(warn=False).reliable
+
+
+def test_group_of_one_is_found_even_where_its_k_is_low(fit_of):
+    """The draws of its effect have thin tails, as some do by chance."""
+    rng, g = np.random.default_rng(7), np.r_[np.zeros(30, int), 1]
+    y = rng.normal(3 * g, 0.3)
+    variances = 1 / (np.bincount(g) / 0.09 + 1 / 4)
+    spread = stats.truncnorm.rvs(-2.5, 2.5, size=(4, 1000, 2), random_state=rng)
+    a = variances * np.bincount(g, y) / 0.09 + np.sqrt(variances) * spread
+    fit = fit_of(GROUPS, {"g": g + 1, "y": y, "J": 2}, {"mu": np.zeros((4, 1000)), "a": a})
+    exact = stats.norm.logpdf(y[-1], 0, np.hypot(2, 0.3))
+    assert fit.loo().elpd_i[-1] == pytest.approx(exact, abs=0.02)
+
+
+def two_classes(rng):
+    model = """for (n in 1:N) {
+        target += log_mix(0.5, normal_lpdf(a[n] | -5, 0.5), normal_lpdf(a[n] | 5, 0.5));
+      }
+      y ~ normal(a, 0.3);"""
+    y = rng.normal(rng.choice([-5, 5], N), 0.6)
+    return program("vector[N] a;", model), y, {"inits": {"a": y}}
+
+
+def component_of_one_row(rng):
+    model = """m ~ normal(0, 10);
+      for (n in 1:N) {
+        target += log_mix(0.7, normal_lpdf(y[n] | m[1], 1), normal_lpdf(y[n] | m[2], 1));
+      }"""
+    y = np.r_[15, rng.normal(size=N - 1)]
+    return program("ordered[2] m;", model), y, {"inits": {"m": [0, 15]}}
+
+
+def outlier_with_an_effect(rng):
+    return program(*NORMAL_EFFECTS["centred"]), np.r_[14, rng.normal(1, 1, N - 1)], {}
+
+
+def non_centred_walk(rng):
+    model = "z ~ std_normal();\ny ~ normal(cumulative_sum(z), 0.5);"
+    return program("vector[N] z;", model), rng.normal(np.cumsum(rng.normal(size=N)), 0.5), {}
+
+
+@pytest.mark.parametrize(
+    "case", [two_classes, component_of_one_row, outlier_with_an_effect, non_centred_walk]
+)
+def test_repair_that_would_be_wrong_is_not_claimed(case):
+    code, y, settings = case(np.random.default_rng(0))
+    fit = sf.Model.from_code(code, {"y": y}, engine="stanli").fit(progress=False, **settings)
     assert not fit.loo(warn=False).reliable

@@ -10,7 +10,7 @@ from stanflow.arrays import Array, Draws, count, take
 from stanflow.comparison.cross_validation import loo_pit, psis, screening
 from stanflow.comparison.cross_validation.elpd import Loo
 from stanflow.comparison.cross_validation.observations import Observations, OwnObservations
-from stanflow.comparison.cross_validation.scores import NAMED, Posterior, Scores
+from stanflow.comparison.cross_validation.scores import Posterior, Scores
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.predictive.observed import title_of
@@ -23,8 +23,6 @@ PIT_CELLS = 10_000_000
 REPORT_SMOOTHED = 200
 # A value with this share of the thinned replicates beyond it will not be an outlier among all.
 _WELL_INSIDE = 10 * loo_pit.FITTED_TAIL
-# LOO-PIT is not judged if more than this share of the observations have unreliable weights.
-_MOST_UNRELIABLE = 0.1
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def _assess(posterior: Posterior, seed: int) -> LooCheck:
         if count(thinned) < total:
             suspects = np.sort(suspects[positions["fitted_tail"][suspects] < _WELL_INSIDE])
             _locate_among_all(posterior, suspects, positions, rng)
-        if influential.size > max(NAMED, _MOST_UNRELIABLE * observed.size):
+        if scores.is_widespread:
             unchecked = "too many observations have a high Pareto k"
     outliers = influential[loo_pit.are_unexplained(positions)[influential]]
     scores.match_moments()

@@ -27,6 +27,8 @@ from stanflow.wording import plural
 
 MOST_SINGLY = 30  # observations that are moment matched, or refitted, one at a time
 NAMED = 3
+_MOST_INFLUENTIAL = 0.1  # the share of the observations
+_SUSPECT_K, _SUSPECT_P = 0.5, 0.4  # an effect whose variance the observation halves has about these
 _DRAWS_WITHOUT_PARAMETERS = 1000
 
 
@@ -88,27 +90,46 @@ class Scores:
         rows = np.flatnonzero((k > pareto_k_limit(self.posterior.size)) & uneven)
         return rows[np.argsort(-k[rows], kind="stable")]
 
+    @property
+    def is_widespread(self) -> bool:
+        """Whether so many have a high k that the others' low ones cannot be believed either."""
+        return bool(self.high_k.size > max(NAMED, _MOST_INFLUENTIAL * self.posterior.observed.size))
+
     def integrate_own_effects(self) -> None:
-        """Score the observations that have an effect of their own by integrating it out."""
-        posterior, high_k = self.posterior, self.high_k
-        if not (high_k.size and posterior.densities):
+        """Score the observations that have an effect of their own by integrating it out.
+
+        Their Pareto k often comes out too low, so the search starts at milder signs. A suspect
+        whose integral is not found counts as having an infinite k.
+        """
+        posterior, estimates = self.posterior, self.estimates
+        signs = (estimates.pareto_k > _SUSPECT_K) | (estimates.lppd - estimates.elpd > _SUSPECT_P)
+        suspects = np.union1d(
+            np.flatnonzero(signs & (estimates.unevenness >= psis.EVEN)), self.high_k
+        )
+        if not (suspects.size and posterior.densities):
             return
         with suppress(EngineError, NotDerivableError):
             for each in integrate_own_effects(
-                posterior.densities, posterior.draws, posterior.r_eff, high_k
+                posterior.densities, posterior.draws, posterior.r_eff, suspects
             ):
-                lppd = self.estimates.lppd[each.rows]  # p_loo still counts the effects
-                self.estimates.update(each.rows, replace(each.estimates, lppd=lppd))
-                self.influence[each.rows] = each.estimates.pareto_k
+                lppd = estimates.lppd[each.rows]  # p_loo still counts the effects
+                estimates.update(each.rows, replace(each.estimates, lppd=lppd))
+                estimates.pareto_k[np.intersect1d(each.failed, suspects)] = np.inf
+                self.influence = estimates.pareto_k.copy()
                 self.integrated.append(each)
 
     def match_moments(self) -> None:
-        """Repair the worst observation first. One failure spoils the total, so it ends the work."""
+        """Repair the worst observation first. One failure spoils the total, so it ends the work.
+
+        An observation with an effect of its own is never matched, since its k would then be no
+        guide to the error of its score.
+        """
         posterior, high_k = self.posterior, self.high_k
         if not (0 < high_k.size <= MOST_SINGLY and (densities := posterior.densities)):
             return
-        if any(np.isin(each.failed, high_k).any() for each in self.integrated):
-            return  # the effect's prior may be improper, and then no score exists
+        with_effects = [row for each in self.integrated for row in (*each.rows, *each.failed)]
+        if self.is_widespread or np.isin(high_k, with_effects).any():
+            return
         with suppress(EngineError):
             points = densities.posterior.unconstrain(posterior.draws)
             points = points.reshape(posterior.chains, -1, points.shape[1])

@@ -35,9 +35,9 @@ class Integrated:
 
 
 def integrate_own_effects(
-    densities: Densities, draws: Draws, r_eff: float, high_k: Array
+    densities: Densities, draws: Draws, r_eff: float, suspects: Array
 ) -> Iterator[Integrated]:
-    """Estimates for each set of own effects that has an observation among `high_k`.
+    """Estimates for each set of own effects that has an observation among the `suspects`.
 
     The whole set is scored anew, since a k that happens to be low there is no proof of safety.
     """
@@ -46,19 +46,19 @@ def integrate_own_effects(
     if not np.isfinite(points).all():
         return
     for effects in own_effects.find(densities, points):
-        if not np.isin(effects.rows, high_k).any():
+        if not np.isin(effects.rows, suspects).any():
             continue
-        confirmed = own_effects.confirm(densities, effects, points)
-        if not confirmed.any():
-            continue
-        effects = own_effects.OwnEffects(effects.rows[confirmed], effects.coordinates[confirmed])
         integrals = quadrature.integrate(densities, effects, points)
+        drawn = points[:, effects.coordinates]
         found = np.isfinite(integrals.log_lik).all(axis=0)
+        redrawn = np.where(found, integrals.redrawn, drawn)
+        found &= own_effects.confirm(densities, effects, points, redrawn)
+
         log_lik = np.ascontiguousarray(integrals.log_lik[:, found].T)
         estimates, weights = psis.leave_out(log_lik, min(r_eff * thin, 1))
         is_constant = estimates.unevenness < 1 + quadrature.TOLERANCE
         estimates.pareto_k[is_constant] = 0  # or it would describe the error of the quadrature
-        redrawn = points.copy()
-        redrawn[:, effects.coordinates[found]] = integrals.redrawn[:, found]
-        values = densities.posterior.constrain(redrawn)
+        new_points = points.copy()
+        new_points[:, effects.coordinates] = np.where(found, redrawn, drawn)
+        values = densities.posterior.constrain(new_points)
         yield Integrated(effects.rows[found], estimates, weights, values, effects.rows[~found])

@@ -9,10 +9,13 @@ from collections.abc import Callable
 import arviz_stats
 import numpy as np
 import xarray as xr
+from arviz_stats.base import array_stats
 
 from stanflow.arrays import Array
 from stanflow.comparison.cross_validation.repair.densities import Densities
 from stanflow.quantities.draws import SAMPLE_DIMS
+
+_AIM = 0.5  # a search that stopped just under the limit on k would stop at its luckiest estimate
 
 
 def match_moments(
@@ -40,6 +43,10 @@ def match_moments(
             log_lik,
             draws,
             reff=r_eff,
+            k_threshold=_AIM,
             pointwise=True,
         )
-    return matched.elpd_i.item(), matched.pareto_k.item()
+        # ArviZ's k is that of the moved draws, but its score comes from a mixture of moved and
+        # unmoved ones, whose weights can be worse.
+        final_k = array_stats.psislw(-matched.log_weights.values.ravel(), r_eff)[1]
+    return matched.elpd_i.item(), float(np.maximum(matched.pareto_k.item(), final_k))

@@ -27,6 +27,9 @@ class OwnEffects:
     rows: Array
     coordinates: Array
 
+    def only(self, kept: Array) -> "OwnEffects":
+        return OwnEffects(self.rows[kept], self.coordinates[kept])
+
 
 def find(densities: Densities, points: Array) -> list[OwnEffects]:
     """Sets of own effects, with at most one effect for each observation, judged at one draw."""
@@ -44,19 +47,20 @@ def find(densities: Densities, points: Array) -> list[OwnEffects]:
         return []
     rows, coordinates = np.array([(row, strongest[row][1]) for row in sorted(strongest)]).T
     sets = _independent_sets(densities, point, steps, coordinates)
-    return [OwnEffects(rows[at], coordinates[at]) for at in sets]
+    return [OwnEffects(rows, coordinates).only(at) for at in sets]
 
 
-def confirm(densities: Densities, effects: OwnEffects, points: Array) -> Array:
-    """Which of the effects are independent of the others of their set, at every one of `points`.
+def confirm(densities: Densities, effects: OwnEffects, points: Array, redrawn: Array) -> Array:
+    """Which of the effects are their observations' own, also where the prior takes them.
 
-    At each point a random half of them moves. The other half must keep its terms and the slopes of
-    its prior, and the program's own density must change as the prior and these terms do.
+    At each point a random half of them moves to its `redrawn` value. The other half must keep its
+    terms and the slopes of its prior, and the program's own density must change as the prior and
+    these terms do.
     """
     rows, at = effects.rows, effects.coordinates
     moves = np.random.default_rng(0).random((len(points), len(at))) < 0.5
     moved = points.copy()
-    moved[:, at] = np.where(moves, np.roll(points[:, at], 1, axis=0), points[:, at])
+    moved[:, at] = np.where(moves, redrawn, points[:, at])
     both = (points, moved)
     terms, new_terms = (densities.log_lik(each, rows) for each in both)
     (prior, slopes), (new_prior, new_slopes) = map(
@@ -74,13 +78,16 @@ def confirm(densities: Densities, effects: OwnEffects, points: Array) -> Array:
 def _independent_sets(
     densities: Densities, point: Array, steps: Array, coordinates: Array
 ) -> list[Array]:
-    """Positions in `coordinates`, dealt into sets within which the prior couples no two."""
+    """Positions in `coordinates`, dealt into sets within which the prior couples no two.
+
+    The last set takes all that fit in no other, so `confirm` may reject some of it.
+    """
     slopes = densities.prior.log_densities_and_gradients(point[None])[1][:, coordinates]
     members, position = np.full(len(coordinates), -1), 0
     for _, moved in _each_moved(point, steps, coordinates):
         new_slopes = densities.prior.log_densities_and_gradients(moved)[1][:, coordinates]
         for coupled in ~_same(slopes, new_slopes):
-            members[position] = min(set(range(MOST_SETS + 1)) - set(members[coupled]) | {MOST_SETS})
+            members[position] = min(set(range(MOST_SETS)) - set(members[coupled]) | {MOST_SETS - 1})
             position += 1
     return [at for k in range(MOST_SETS) if (at := np.flatnonzero(members == k)).size]
 

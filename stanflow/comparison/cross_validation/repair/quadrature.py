@@ -21,6 +21,7 @@ TOLERANCE = 0.02  # between two steps, on the log scale; the finer one's error i
 _TRIAL_DRAWS = 25
 _FURTHEST = 18.0  # in t, which is 30 million widths
 _NEGLIGIBLE_PRIOR, _NEGLIGIBLE_JOINT = 1e-5, 1e-12  # shares of the integral so far
+_FLAT = 1e-6  # the largest slope of the log prior, over one width, that rounding could explain
 _VALUES_AT_ONCE = 500_000
 
 
@@ -45,9 +46,10 @@ def integrate(densities: Densities, effects: OwnEffects, points: Array) -> Integ
         error, coarse = np.abs(fine - coarse).mean(axis=0), fine
         if not (error > TOLERANCE).any():
             break
-    if not (accurate := error <= TOLERANCE).any():
+    accurate = (error <= TOLERANCE) & _has_one_mode(densities, effects, trial, widest)
+    if not accurate.any():
         return Integrals(*np.full((2, len(points), len(widest)), np.nan))
-    kept = OwnEffects(effects.rows[accurate], effects.coordinates[accurate])
+    kept = effects.only(accurate)
     size = 1 + _VALUES_AT_ONCE // points.shape[1]
     batches = [
         _with_step(densities, kept, points[first : first + size], widest[accurate], step, rng)
@@ -134,6 +136,22 @@ def _with_step(
         prior_sum[in_prior | in_joint] = np.nan  # an improper prior never comes to an end
     redrawn = drawn + width * np.sinh(chosen + step * (rng.random(drawn.shape) - 0.5))
     return Integrals(first_term + joint_sum - prior_sum, redrawn)
+
+
+@np.errstate(all="ignore")
+def _has_one_mode(densities: Densities, own: OwnEffects, points: Array, widest: Array) -> Array:
+    """Whether each prior never rises again once it has fallen.
+
+    The walk would take a deep valley between two modes for the end of the prior.
+    """
+    effects, width = _Effects(densities, own, points), _width(densities, own, points, widest)
+    everywhere, rises_again = np.ones(width.shape, bool), np.zeros(width.shape, bool)
+    has_fallen = rises_again.copy()
+    for t in np.arange(-_FURTHEST, _FURTHEST, STEPS[2]):
+        slopes = effects.slopes(width * np.sinh(t), everywhere) * width
+        rises_again |= has_fallen & (slopes > _FLAT)
+        has_fallen |= slopes < -_FLAT
+    return np.asarray(~rises_again.any(axis=0))
 
 
 def _width(densities: Densities, own: OwnEffects, points: Array, widest: Array) -> Array:
