@@ -43,8 +43,15 @@ def bike_table(folder, rows):
     return path
 
 
-def measure(command, *, expect=(0,), **options):
-    """Wall seconds, and the peak of the memory of a process and its children together, in MB."""
+def measure(command, *, expect=(0,), share_pages=False, **options):
+    """Wall seconds, and the peak of the memory of a process and its children together, in MB.
+
+    With `share_pages`, a page that several of them hold counts once.
+    """
+
+    def memory(member):
+        return member.memory_full_info().pss if share_pages else member.memory_info().rss
+
     began, peak = time.perf_counter(), 0
     process = psutil.Popen(
         list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, **options
@@ -52,7 +59,7 @@ def measure(command, *, expect=(0,), **options):
     while True:
         with suppress(psutil.Error):
             family = (process, *process.children(recursive=True))
-            peak = max(peak, sum(member.memory_info().rss for member in family))
+            peak = max(peak, sum(map(memory, family)))
         with suppress(subprocess.TimeoutExpired):
             _, errors = process.communicate(timeout=0.1)
             break

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -189,7 +189,14 @@ class Model:
 
         return workflow.prior_report(self.problem, path, draws=draws, seed=seed)
 
-    def fit(self, method: str = "nuts", *, seed: int = DEFAULT_SEED, **settings: Any) -> Fit:
+    def fit(
+        self,
+        method: str = "nuts",
+        *,
+        seed: int = DEFAULT_SEED,
+        keep: str | Iterable[str] | float | None = None,
+        **settings: Any,
+    ) -> Fit:
         """Draw from the posterior.
 
         Parameters
@@ -198,10 +205,15 @@ class Model:
             "nuts", or another method such as "grid", "laplace", "metropolis" or "advi".
         seed
             The seed of the random numbers. The default is fixed, so a call can be repeated.
+        keep
+            The transformed parameters and generated quantities to store. None keeps all, and `[]`
+            keeps none. The parameters are always stored, and the posterior is the same. Under
+            "abc", a number is the share of the simulations to accept.
         **settings
             The method's settings. NUTS takes `chains`, `draws` (for each chain), `warmup`,
             `thin`, `inits`, `adapt_delta`, `max_treedepth`, `metric`, `threads`,
-            `reparameterize` and `progress`.
+            `reparameterize` and `progress`. `inits="pathfinder"` starts each chain at a draw from
+            a Pathfinder path of its own.
 
         Returns
         -------
@@ -215,7 +227,10 @@ class Model:
         """
         from stanflow import workflow
         from stanflow.fit import Fit
+        from stanflow.inference.keep import as_names, is_share
 
+        if keep is not None:
+            settings["keep"] = keep if is_share(method, keep) else as_names(keep)
         return Fit(self.problem, workflow.fit(self.problem, method, seed=seed, **settings))
 
     def adopt(self, run: Any) -> Fit:

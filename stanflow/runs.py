@@ -23,6 +23,8 @@ class MethodRun:
     seconds: float | None = None
     versions: Mapping[str, str] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    dropped: Sequence[str] | None = None
+    """The transformed parameters and generated quantities that `keep` left out."""
 
     def to_json(self) -> str:
         """The record as a fit stores it. An optional field that is None is left out."""

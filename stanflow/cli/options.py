@@ -79,7 +79,12 @@ SAMPLER = _panel(
     draws=(int, "Kept from each chain; the default suits the method."),
     warmup=(int, "Steps before the first draw that is kept."),
     thin=(int, "Keep one draw in so many."),
-    inits=(str, "A radius, or a JSON file of starting values."),
+    inits=(str, "A radius, a JSON file of starting values, or for nuts, pathfinder."),
+    keep=(
+        str,
+        "The transformed parameters and generated quantities to store, as a,b; --keep= stores "
+        "none. For abc, a number is the share to accept, instead of a tolerance.",
+    ),
     adapt_delta=(float, "nuts: the target acceptance; raise it against divergences."),
     max_treedepth=(int, "nuts: at most 2 to this power steps a draw."),
     threads=(int, "nuts: for each chain, in reduce_sum and map_rect; default, the spare cores."),
@@ -100,7 +105,6 @@ SAMPLER = _panel(
     paths=(int, "pathfinder: how many."),
     summaries=(str, f"abc: some of {','.join(_SUMMARIES)}."),
     tolerance=(float, "abc: the largest distance between summaries."),
-    keep=(float, "abc: the share to keep, instead of a tolerance."),
 )
 SETTINGS = SAMPLER | _panel("Other methods", simulations=(int, "abc: how many data sets."))
 
@@ -137,21 +141,36 @@ def seeded(seed: int | None) -> Given:
 
 def read_settings(typed: Given, seed: int | None) -> Given:
     """The SETTINGS group as the keywords of `Model.fit`."""
-    readers = {"inits": _read_inits, "ranges": _read_ranges, "summaries": _read_summaries}
+    readers = {
+        "inits": _read_inits,
+        "keep": _read_keep,
+        "ranges": _read_ranges,
+        "summaries": _read_summaries,
+    }
     read = {name: reader(typed[name]) for name, reader in readers.items() if name in typed}
     if typed.pop("as_written", False):
         read["reparameterize"] = False
     return typed | read | seeded(seed)
 
 
+def _read_keep(text: str) -> list[str] | float:
+    if re.match(r"[-+.\d]", text):  # no variable's name starts so
+        with suppress(ValueError):
+            return float(text)
+    return sorted({name.strip() for name in text.split(",")} - {""})
+
+
 def _read_inits(text: str) -> Any:
+    if text == "pathfinder":
+        return text
     with suppress(ValueError):
         return json.loads(text)
     try:
         return json.loads(Path(text).read_bytes())
     except (OSError, ValueError) as error:
         raise StanflowError(
-            f'cannot read --inits {text}: {error}. Give a number, or a file like {{"mu": 3}}.'
+            f'cannot read --inits {text}: {error}. Give a number, a file like {{"mu": 3}}, or '
+            "pathfinder."
         ) from None
 
 

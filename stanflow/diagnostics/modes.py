@@ -39,12 +39,16 @@ def check_modes_were_sought(problem: Problem, tree: xr.DataTree) -> list[Finding
 
 def check_modes_visited(tree: xr.DataTree, run: NutsRun | ChainRun) -> list[Finding]:
     """Chains fail if they miss a known mode. R-hat cannot see a mode that no chain is in."""
+    advice = "Run several `chains`."
     missed = run.unvisited_modes if isinstance(run, ChainRun) else None
     if missed is not None and missed > OTHER_MODES:
         why = f"about {share(missed)} of it lies in modes that the draws miss"
     elif isinstance(run, NutsRun) and run.several_modes and tree["posterior"].sizes["chain"] == 1:
         why = "one chain cannot weigh them: a pilot run's chains settled in separate places"
+    elif isinstance(run, NutsRun) and run.several_modes and run.settings.get("inits"):
+        why = "Pathfinder may leave some out: a pilot run's chains settled in separate places"
+        advice = "Leave `inits` out."
     else:
         return []
     message = f"The posterior has several modes, and {why}."
-    return [Finding("modes", Verdict.FAIL, message, f"Run several `chains`. {_ORDER}")]
+    return [Finding("modes", Verdict.FAIL, message, f"{advice} {_ORDER}")]

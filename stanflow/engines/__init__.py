@@ -15,11 +15,15 @@ if TYPE_CHECKING:
     from stanflow.engines.health import doctor as doctor
     from stanflow.engines.health import setup as setup
     from stanflow.engines.memory import require_memory_for_draws as require_memory_for_draws
+    from stanflow.engines.outputs import is_part_of as is_part_of
+    from stanflow.engines.outputs import optional_outputs as optional_outputs
+    from stanflow.engines.outputs import without_outputs as without_outputs
     from stanflow.engines.run import Run as Run
     from stanflow.engines.run import Sampler as Sampler
     from stanflow.engines.sampling import prepare as prepare
     from stanflow.engines.sampling import sample as sample
     from stanflow.engines.sampling import usable as usable
+    from stanflow.engines.sampling import wait_for_build as wait_for_build
     from stanflow.engines.stanli.explorer import Explorer as Explorer
     from stanflow.engines.stanli.explorer import Stretch as Stretch
     from stanflow.engines.stanli.hosted import validate as validate
@@ -34,8 +38,9 @@ _HOMES = {
     "health": ("doctor", "setup"),
     "workers.pool": ("dismiss_idle", "start_cmdstanpy", "start_stanli"),
     "memory": ("require_memory_for_draws",),
+    "outputs": ("is_part_of", "optional_outputs", "without_outputs"),
     "run": ("Run", "Sampler"),
-    "sampling": ("prepare", "sample", "usable"),
+    "sampling": ("prepare", "sample", "usable", "wait_for_build"),
     "stanli.explorer": ("Explorer", "Stretch"),
     "stanli.hosted": ("validate",),
 }

@@ -1,7 +1,7 @@
 """Whether a run's draws can fit in memory, judged from the declarations alone."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from stanflow.binding.data_block.conform import expected_shape
@@ -11,18 +11,20 @@ from stanflow.language import tree
 _SAMPLER_COLUMNS = 7
 
 
-def require_memory_for_draws(program: tree.Program, data: Mapping[str, Any], draws: int) -> None:
-    """Refuse `draws` draws of all that `program` writes if they cannot be held."""
+def require_memory_for_draws(
+    program: tree.Program, data: Mapping[str, Any], draws: int, dropped: Collection[str] = ()
+) -> None:
+    """Refuse `draws` draws of what `program` writes, less the `dropped`, if they cannot be held."""
     written = (*program.parameters, *program.transformed_parameters, *program.generated_quantities)
-    counts = sizes(written, data)
+    counts = {name: n for name, n in sizes(written, data).items() if name not in dropped}
     width = sum(counts.values()) + _SAMPLER_COLUMNS
     advice = "Ask for fewer draws; `thin` runs a long chain and keeps few."
     if width > draws:
         largest = max(counts, key=counts.__getitem__, default="")
         advice = (
             f"`{largest}` has {counts.get(largest, 0):,} values: check its size, or ask for fewer "
-            "draws. A variable declared inside the model block is not kept, and stanflow derives "
-            "log_lik and y_rep without keeping them."
+            "draws. `keep` names the transformed parameters and generated quantities to store, and "
+            "stanflow derives log_lik and y_rep without keeping them."
         )
     require_memory(BYTES_PER_VALUE * width * draws, f"{draws:,} draws of {width:,} values", advice)
 

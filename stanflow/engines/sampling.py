@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -11,6 +11,7 @@ from typing import Any
 
 from stanflow.engines.cmdstan import algorithms
 from stanflow.engines.evaluator import Evaluator
+from stanflow.engines.outputs import is_part_of
 from stanflow.engines.run import Run, Sampler, cores
 from stanflow.engines.stanli import sampling as stanli
 from stanflow.engines.stanli.clearance.rewrites import without_generated
@@ -50,6 +51,13 @@ def prepare(code: str, engine: str = "cmdstan") -> threading.Thread | None:
     return thread
 
 
+def wait_for_build(code: str, *, progress: bool) -> float:
+    """Have `code` built by CmdStan, and return the seconds that this took."""
+    began = time.perf_counter()
+    build(code, progress=progress)
+    return time.perf_counter() - began
+
+
 def sample(
     code: str,
     data: Mapping[str, Any],
@@ -57,15 +65,20 @@ def sample(
     *,
     engine: str = "cmdstan",
     progress: bool = True,
+    dropped: Collection[str] = (),
 ) -> Run:
-    """Run NUTS on the program as written."""
+    """Run NUTS on the program as written, and return all its variables but those `dropped`."""
     threads = sampler.threads or max(1, cores() // sampler.chains)
     sampler = replace(sampler, threads=threads if is_parallel(code) else None)
     if usable(engine) == "cmdstan":
         with suppress(NoCompilerError):  # the installation has just failed
-            return algorithms.sample(code, data, sampler, progress=progress)
+            return algorithms.sample(code, data, sampler, progress=progress, dropped=dropped)
         usable(engine)  # tells the user
-    return _sample_with_stanli(code, data, sampler, progress)
+    run = _sample_with_stanli(code, data, sampler, progress)
+    kept = {name: value for name, value in run.draws.items() if not is_part_of(name, dropped)}
+    if len(kept) < len(run.draws):  # a view would hold on to the columns that were dropped
+        return replace(run, draws={name: value.copy() for name, value in kept.items()})
+    return run
 
 
 def _sample_with_stanli(

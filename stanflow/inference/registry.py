@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from stanflow import engines
 from stanflow.errors import StanflowError
+from stanflow.inference import keep
 from stanflow.runs import run_of
 from stanflow.wording import suggestion
 
@@ -58,16 +59,35 @@ SPELLINGS = {
 def run(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
     """Fit `problem` by `method`. A setting of None leaves the method's default."""
     settings = checked(method, seed=seed, **settings)
-    kept = settings.get("chains", 4) * settings.get("draws", 1000)
-    engines.require_memory_for_draws(problem.program, problem.data, kept)
+    names = None if keep.is_share(method, settings.get("keep")) else settings.get("keep")
+    dropped = keep.dropped(problem, names)
+    draws = settings.get("chains", 4) * settings.get("draws", 1000)
     problem = problem.under_seed(settings["seed"])
-    tree = _function(method)(problem, **settings)
-    if method != "nuts":
-        given = settings_of(method) | settings
-        plain = {k: v for k, v in given.items() if isinstance(v, int | float | str)}
-        record = run_of(tree)
-        tree.attrs["info"] = replace(record, settings={**plain, **record.settings}).to_json()
+    if method == "nuts":
+        engines.require_memory_for_draws(problem.program, problem.data, draws, dropped)
+        return _function(method)(problem, **settings)
+    if dropped:
+        problem = replace(problem, source=engines.without_outputs(problem.source, dropped))
+    engines.require_memory_for_draws(problem.program, problem.data, draws)
+    own = {name: value for name, value in settings.items() if name != "keep" or names is None}
+    tree = _function(method)(problem, **own)
+    if dropped:
+        tree["posterior"] = _without(tree["posterior"].to_dataset(), dropped)
+    given = settings_of(method) | settings
+    plain = {k: v for k, v in given.items() if isinstance(v, int | float | str)}
+    plain |= {} if names is None else {"keep": names}
+    record = run_of(tree)
+    record = replace(record, settings={**plain, **record.settings}, dropped=dropped or None)
+    tree.attrs["info"] = record.to_json()
     return tree
+
+
+def _without(posterior: xr.Dataset, dropped: tuple[str, ...]) -> xr.Dataset:
+    """A copy, since a view would hold on to the draws that were dropped."""
+    from stanflow.quantities.draws import declared_name
+
+    names = [n for n in posterior.data_vars if not engines.is_part_of(declared_name(n), dropped)]
+    return posterior[names].copy(deep=True)
 
 
 def checked(method: str, **settings: Any) -> dict[str, Any]:
@@ -77,12 +97,14 @@ def checked(method: str, **settings: Any) -> dict[str, Any]:
     known = settings_of(method)
     given = {name: value for name, value in settings.items() if value is not None}
     for name in given:
-        if name not in known and name not in ("seed", "progress"):
+        if name not in known and name not in ("seed", "progress", "keep"):
             raise StanflowError(_unknown_setting(method, name, known))
+    has_names = "keep" in given and not keep.is_share(method, given["keep"])
+    names = {"keep": keep.as_names(given.pop("keep"))} if has_names else {}
     given = {name: check_value(name, value) for name, value in given.items()}
     if "progress" not in known:
         given.pop("progress", None)
-    return given
+    return given | names
 
 
 def settings_of(method: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from stanflow.quantities import terms
 from stanflow.quantities.draws import label, parameters_of, stored_name
 from stanflow.quantities.prior.draw import draw_prior
 from stanflow.quantities.replicates.simulate import replicates
-from stanflow.quantities.user_quantities import check_log_lik
+from stanflow.quantities.user_quantities import check_log_lik, with_log_lik
 
 _OUTCOME_GROUPS = ("log_likelihood", "observed_data", "posterior_predictive", "prior_predictive")
 
@@ -89,6 +89,7 @@ def _sample_shape(tree: xr.DataTree) -> tuple[int, int]:
 
 def log_likelihood(problem: Problem, tree: xr.DataTree) -> xr.Dataset:
     """The derived pointwise terms, or else the user's `log_lik` if it passes its checks."""
+    tree = with_log_lik(problem, tree)
     if isinstance(problem.derivation.pointwise, Refusal) and "log_lik" in tree["posterior"]:
         for finding in check_log_lik(problem, tree):
             if finding.verdict == Verdict.WARNING:

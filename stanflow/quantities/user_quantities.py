@@ -1,21 +1,24 @@
 """The user's own generated quantities, compared with what was derived."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import count, take
+from stanflow import engines
+from stanflow.arrays import Array, by_chain, count, take
 from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.language.tree import Declaration
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import parameters_of, stored_name
+from stanflow.quantities.draws import label, parameters_of, stored_name
 from stanflow.quantities.kinds import laws
 from stanflow.quantities.replicates import simulate
 from stanflow.quantities.replicates.user_replicates import user_replicate_names
+from stanflow.runs import run_of
 
 COMPARED_DRAWS = 40
 
@@ -28,12 +31,39 @@ def _about(
     return Finding(f"own {name}", verdict, message, advice, span.line, span.file)
 
 
+def with_log_lik(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
+    """The fit, with the user's `log_lik` computed again if it was dropped and none is derived."""
+    if not isinstance(problem.derivation.pointwise, Refusal) or "log_lik" in tree["posterior"]:
+        return tree
+    if "log_lik" not in (run_of(tree).dropped or ()):
+        return tree
+    others = tuple(name for name in engines.optional_outputs(problem.program) if name != "log_lik")
+    lean = replace(problem, source=engines.without_outputs(problem.source, others))
+    evaluator, posterior = lean.evaluator(), tree["posterior"].to_dataset()
+    draws = parameters_of(problem, posterior)
+    if "log_lik" in evaluator.generated:
+        values = evaluator.generate(draws, seed=int(tree.attrs["seed"]), draws=count(draws)).values
+    else:
+        values = evaluator.constrain(evaluator.unconstrain(draws), transformed=True)
+    if "log_lik" not in values:  # it has no elements
+        return tree
+    log_lik = by_chain({"log_lik": values["log_lik"]}, posterior.sizes.get("chain", 1))
+    whole = tree.copy()
+    whole["posterior"] = posterior.assign(label(problem, log_lik))
+    return whole
+
+
+def _all_missing(values: Array) -> Array:
+    """Whether each `(chain, draw)` is NaN throughout, found without a mask as large as `values`."""
+    return np.asarray(np.isnan(np.fmax.reduce(values, axis=tuple(range(2, values.ndim)))))
+
+
 def failed_quantities(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
     """Warn if the generated quantities block failed in some draws."""
     declared = (s for s in problem.program.generated_quantities if isinstance(s, Declaration))
     names = [d.name for d in declared if stored_name(d.name) in tree["posterior"].data_vars]
     rows = [np.asarray(tree["posterior"][stored_name(name)]) for name in names]
-    failed = np.all([np.isnan(v).reshape(*v.shape[:2], -1).all(axis=2) for v in rows], axis=0)
+    failed = np.all([_all_missing(values) for values in rows], axis=0)
     if names and failed.any():
         yield Finding(
             "generated quantities",
@@ -53,7 +83,7 @@ def check_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
     draws = parameters_of(problem, tree["posterior"])
     given = np.asarray(tree["posterior"]["log_lik"])
     given = given.reshape(given.shape[0] * given.shape[1], -1)
-    if len(unset := np.flatnonzero(np.isnan(given).all(axis=0)) + 1):
+    if len(unset := np.flatnonzero(np.isnan(np.fmax.reduce(given, axis=0))) + 1):
         listed = ", ".join(map(str, unset[:5])) + (", ..." if len(unset) > 5 else "")
         message = (
             f"Your log_lik is never set at {len(unset)} of {given.shape[1]} elements: {listed}."
@@ -62,7 +92,7 @@ def check_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
         return
     if isinstance(problem.derivation.totals, Refusal):
         return
-    rows = np.flatnonzero(~np.isnan(given).any(axis=1))[:: max(1, len(given) // COMPARED_DRAWS)]
+    rows = np.flatnonzero(~np.isnan(given.max(axis=1)))[:: max(1, len(given) // COMPARED_DRAWS)]
     given, draws = given[rows], take(draws, rows)
     derived, user = terms.totals(problem, draws).likelihood, given.sum(axis=1)
     if not isinstance(problem.derivation.pointwise, Refusal):

@@ -108,7 +108,7 @@ def test_reduce_sum_gets_the_spare_cores_or_the_threads_asked_for(asked, given, 
     logs, read = [], algorithms.read_chains
     monkeypatch.setattr(sampling, "cores", lambda: 8)
     monkeypatch.setattr(
-        algorithms, "read_chains", lambda p: logs.append(p[0].read_text()) or read(p)
+        algorithms, "read_chains", lambda p, *more: logs.append(p[0].read_text()) or read(p, *more)
     )
     y = np.random.default_rng(1).normal(2, 1, 100)
     draws = (

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from stanflow.engines.cmdstan.driver import Ended
@@ -17,12 +17,19 @@ from stanflow.engines.workers.worker import how_it_ended
 from stanflow.errors import DataError, EngineError, StanflowError
 
 
-def sample(code: str, data: Mapping[str, Any], sampler: Sampler, *, progress: bool) -> Run:
+def sample(
+    code: str,
+    data: Mapping[str, Any],
+    sampler: Sampler,
+    *,
+    progress: bool,
+    dropped: Collection[str] = (),
+) -> Run:
     with session(code, to_json(data), progress=progress) as run:
         began = time.perf_counter()
         logs = _run_chains(run, sampler, progress)
         try:
-            result = read_chains(run.tables())
+            result = read_chains(run.tables(), dropped)
         except DataError as error:
             raise EngineError(f"{error} Set TMPDIR to a folder with free space.") from None
     rejections = Counter(

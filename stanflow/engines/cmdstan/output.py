@@ -3,8 +3,9 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.engines.columns import regroup, split
+from stanflow.engines.outputs import is_part_of
 from stanflow.engines.run import Run, sampler_stats
 from stanflow.errors import DataError
 
@@ -33,37 +35,58 @@ class Table:
 
 def read_table(path: Path) -> Table:
     """Read a file up to its last complete line."""
+    head = _read_head(path)
+    return replace(head, rows=np.concatenate([head.rows, *_blocks(path, len(head.names))]))
+
+
+def _lines(path: Path) -> Iterator[str]:
     with path.open(encoding="utf-8", errors="replace") as file:
-        lines = [line for line in file if line.endswith("\n") and not line.isspace()]
-    comments = "".join(line for line in lines if line.startswith("#"))
-    header, *body = [line for line in lines if not line.startswith("#")] or [""]
-    names = header.strip().split(",") if header else []
-    try:
-        rows = _numbers(body, len(names))
-    except ValueError as error:
-        raise DataError(f"{path} is damaged: {error}.") from None
-    return Table(dict(reversed(_SETTING.findall(comments))), names, rows)
+        yield from (line for line in file if line.endswith("\n") and not line.isspace())
+
+
+def _read_head(path: Path) -> Table:
+    """A file's settings and column names, with none of its rows."""
+    comments, names = [], []
+    for line in _lines(path):
+        if not line.startswith("#"):
+            names = line.strip().split(",")
+            break
+        comments.append(line)
+    settings = dict(reversed(_SETTING.findall("".join(comments))))
+    return Table(settings, names, np.empty((0, len(names))))
+
+
+def _blocks(path: Path, width: int) -> Iterator[Array]:
+    """A file's rows, a few at a time: as text they take three times the memory."""
+    rows = islice((line for line in _lines(path) if not line.startswith("#")), 1, None)
+    for lines in batched(rows, 1 + _CELLS_AT_ONCE // max(width, 1)):
+        try:
+            yield _numbers(lines, width)
+        except ValueError as error:
+            raise DataError(f"{path} is damaged: {error}.") from None
 
 
 def _numbers(lines: Sequence[str], width: int) -> Array:
     """Arrow reads 17 digits several times as fast as NumPy does, and as exactly."""
     import pyarrow.compute as arrow
 
-    rows, step = np.empty((len(lines), width)), 1 + _CELLS_AT_ONCE // max(width, 1)
-    for first in range(0, len(lines), step):
-        cells = arrow.split_pattern(lines[first : first + step], ",")
-        if (cells.value_lengths().to_numpy() != width).any():
-            raise ValueError(f"a row does not have the header's {width} values")
-        numbers = arrow.ascii_trim_whitespace(cells.flatten()).cast("float64")
-        rows[first : first + step] = numbers.to_numpy().reshape(-1, width)
-    return rows
+    cells = arrow.split_pattern(list(lines), ",")
+    if (cells.value_lengths().to_numpy() != width).any():
+        raise ValueError(f"a row does not have the header's {width} values")
+    numbers = arrow.ascii_trim_whitespace(cells.flatten()).cast("float64")
+    return np.asarray(numbers.to_numpy()).reshape(-1, width)
 
 
 def variables(names: Sequence[str], rows: Array) -> dict[str, Array]:
     """The program's variables in (..., columns), without the algorithm's own columns."""
+    return _splitter(names)(rows)
+
+
+def _splitter(names: Sequence[str]) -> Callable[[Array], dict[str, Array]]:
+    """`variables` for many blocks of rows, with their column names read only once."""
     first = next((k for k, name in enumerate(names) if not name.endswith("__")), len(names))
     shapes, order = regroup(names[first:])
-    return split(rows[..., first:][..., order], shapes)
+    return lambda rows: split(rows[..., first:][..., order], shapes)
 
 
 def in_chain_order(paths: Iterable[Path]) -> list[Path]:
@@ -71,40 +94,74 @@ def in_chain_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: (len(path.name), path.name))
 
 
-def read_chains(paths: Sequence[Path]) -> Run:
-    """The draws after warm-up of a finished run of the sampler, one file for each chain."""
-    tables = [read_table(path) for path in paths]
-    chains = [_after_warmup(table, path) for table, path in zip(tables, paths, strict=True)]
-    first = tables[0]
-    for table, chain, path in zip(tables, chains, paths, strict=True):
-        same = all(table.settings.get(key) == first.settings.get(key) for key in ("model", "file"))
-        if not same or table.names != first.names or len(chain) != len(chains[0]):
+def read_chains(paths: Sequence[Path], dropped: Collection[str] = ()) -> Run:
+    """The draws after warm-up of a finished run of the sampler, one file for each chain.
+
+    The rows go straight into an array for each variable that is not `dropped`.
+    """
+    heads = [_read_head(path) for path in paths]
+    spans = [_after_warmup(head, path) for head, path in zip(heads, paths, strict=True)]
+    first, draws = heads[0], len(spans[0])
+    for head, span, path in zip(heads, spans, paths, strict=True):
+        if not head.names:
+            raise _incomplete(path, 0, span)
+        same = all(head.settings.get(key) == first.settings.get(key) for key in ("model", "file"))
+        if not same or head.names != first.names or len(span) != draws:
             raise DataError(
                 f"{paths[0]} and {path} are not chains of one run: their programs, data files or "
                 "lengths differ. Put each run in a folder of its own."
             )
-    if 1 < len({table.settings.get("id") for table in tables}) < len(tables):
+    if 1 < len({head.settings.get("id") for head in heads}) < len(heads):
         raise DataError(f"{paths[0].parent} holds several runs. Put each in a folder of its own.")
-    rows = np.stack(chains)
-    columns = {name: rows[..., k] for k, name in enumerate(first.names) if name.endswith("__")}
+    own = {name: k for k, name in enumerate(first.names) if name.endswith("__")}
+    splitter = _splitter(first.names)
+
+    def parts(rows: Array) -> dict[str, Array]:
+        return splitter(rows) | {name: rows[:, k] for name, k in own.items()}
+
+    values = {
+        name: np.empty((len(paths), draws, *part.shape[1:]))
+        for name, part in parts(first.rows).items()
+        if not is_part_of(name, dropped)
+    }
+    for chain, (path, span) in enumerate(zip(paths, spans, strict=True)):
+        for place, rows in _draws(path, len(first.names), span):
+            for name, part in parts(rows).items():
+                if name in values:
+                    values[name][chain, place] = part
+    columns = {name: values.pop(name) for name in own}
     stats = sampler_stats(columns) if np.any(columns.get("stepsize__", np.zeros(1)) > 0) else {}
-    return Run(variables(first.names, rows), stats, _run_info(tables, rows.shape[1]))
+    return Run(values, stats, _run_info(heads, draws))
 
 
-def _after_warmup(table: Table, path: Path) -> Array:
-    settings = table.settings
+def _after_warmup(head: Table, path: Path) -> range:
+    """The rows that follow the warm-up, according to a file's settings."""
+    settings = head.settings
     if settings.get("method") != "sample":
         raise DataError(f"{path} is not the output of CmdStan's sampler.")
     thin = int(settings.get("thin", 1))
     saved = settings.get("save_warmup") in ("1", "true") and settings.get("algorithm") == "hmc"
     skipped = math.ceil(int(settings.get("num_warmup", 0)) / thin) if saved else 0
-    expected = skipped + math.ceil(int(settings.get("num_samples", 0)) / thin)
-    if len(table.rows) != expected or expected == skipped:
-        raise DataError(
-            f"{path} is incomplete: it holds {len(table.rows)} of {expected} draws. "
-            "The chain was stopped, or the disk was full."
-        )
-    return table.rows[skipped:]
+    return range(skipped, skipped + math.ceil(int(settings.get("num_samples", 0)) / thin))
+
+
+def _draws(path: Path, width: int, span: range) -> Iterator[tuple[slice, Array]]:
+    """The rows in `span` by blocks, each with its place among them. The file must end with it."""
+    read = 0
+    for rows in _blocks(path, width):
+        start, stop = max(read, span.start), min(read + len(rows), span.stop)
+        if start < stop:
+            yield slice(start - span.start, stop - span.start), rows[start - read : stop - read]
+        read += len(rows)
+    if read != span.stop or not span:
+        raise _incomplete(path, read, span)
+
+
+def _incomplete(path: Path, rows: int, span: range) -> DataError:
+    return DataError(
+        f"{path} is incomplete: it holds {rows} of {span.stop} draws. "
+        "The chain was stopped, or the disk was full."
+    )
 
 
 def _run_info(tables: Sequence[Table], draws: int) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """The No-U-Turn sampler, in the program's own coordinates or in better ones for its effects."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -12,9 +13,11 @@ from stanflow.arrays import Draws
 from stanflow.engines.progress import bars
 from stanflow.engines.run import Inits, starts
 from stanflow.errors import DataError, EngineError
-from stanflow.inference.nuts import pilot
+from stanflow.inference.keep import dropped, first_built
+from stanflow.inference.nuts import pathfinder_starts, pilot
 from stanflow.inference.nuts.coordinates import AsWritten, conditional
 from stanflow.inference.nuts.mode_search import share_a_location
+from stanflow.language import Source
 from stanflow.problem import Problem
 from stanflow.quantities.draws import to_tree
 from stanflow.runs import NutsRun
@@ -29,12 +32,13 @@ def fit(
     seed: int,
     warmup: int | None = None,
     thin: int | None = None,
-    inits: Inits = None,
+    inits: Inits | Literal["pathfinder"] = None,
     adapt_delta: float | None = None,
     max_treedepth: int | None = None,
     metric: str | None = None,
     threads: int | None = None,
     reparameterize: bool = True,
+    keep: Sequence[str] | None = None,
     progress: bool = True,
 ) -> xr.DataTree:
     """Sample the posterior, keeping `draws` draws of each chain.
@@ -42,7 +46,12 @@ def fit(
     A pilot run does the warm-up, under the settings given. With `warmup` or `inits`, Stan does.
     A centred hierarchy gets conditional coordinates from the start, and any other hierarchy gets
     them if its run diverges. Initial values are in the program's own coordinates, and keep those.
+    Pathfinder runs after the pilot, from where its chains ended, and in the same coordinates.
     """
+    unwanted = dropped(problem, keep)
+    if by_pathfinder := isinstance(inits, str) and inits == "pathfinder":
+        pathfinder_starts.require_possible(problem.program)
+        inits = None
     optional = {
         "draws": draws,
         "warmup": warmup,
@@ -55,22 +64,31 @@ def fit(
     given: dict[str, Any] = {name: value for name, value in optional.items() if value is not None}
     asked = engines.Sampler(chains=chains, thin=thin or 1, seed=seed, **given)
     _check_inits(problem, asked)
-    as_written = not reparameterize
+    recorded: dict[str, Any] = {} if reparameterize else {"reparameterize": False}
+    recorded |= {} if keep is None else {"keep": list(keep)}
+    recorded |= {"inits": "pathfinder"} if by_pathfinder else {}
     reparameterize = reparameterize and not any(starts(inits, chains)[1])
     first = problem.first_sampled(reparameterize=reparameterize)
-    engines.prepare(first, problem.engine)
+    engines.prepare(
+        first_built(problem, {"reparameterize": reparameterize, "keep": keep}), problem.engine
+    )
     began, building = time.perf_counter(), 0.0
 
     def sample(coordinates: AsWritten) -> tuple[engines.Run, pilot.Tuned]:
         nonlocal building
-        engines.prepare(coordinates.problem.source.text, problem.engine)
+        source = engines.without_outputs(coordinates.problem.source, unwanted)
+        engines.prepare(source.text, problem.engine)
         if warmup is not None or inits is not None or metric == "unit_e":
             tuned = pilot.Tuned(asked, "Stan's standard warm-up, with the settings given.")
         else:
             with bars(["Pilot run"], show=progress):
                 tuned = pilot.tune(coordinates, asked, metric=metric)
+        if by_pathfinder:
+            building += engines.wait_for_build(source.text, progress=progress)
+            with bars(["Pathfinder"], show=progress):
+                tuned = pathfinder_starts.from_pathfinder(coordinates.problem, source, tuned)
         called = time.perf_counter()
-        run = _run(coordinates, tuned.sampler, progress)
+        run = _run(coordinates, source, tuned.sampler, unwanted, progress)
         building += time.perf_counter() - called - run.info["seconds"]
         return run, tuned
 
@@ -86,7 +104,8 @@ def fit(
         coordinates, (run, tuned) = better, sample(better)
     record = replace(
         NutsRun(**run.info),
-        settings=run.info["settings"] | ({"reparameterize": False} if as_written else {}),
+        settings=run.info["settings"] | recorded,
+        dropped=unwanted or None,
         chosen=tuned.chosen,
         several_modes=tuned.several_modes,
         unidentified=tuned.unidentified or None,
@@ -99,11 +118,22 @@ def fit(
     return tree
 
 
-def _run(coordinates: AsWritten, sampler: engines.Sampler, progress: bool) -> engines.Run:
-    problem, source = coordinates.problem, coordinates.problem.source
+def _run(
+    coordinates: AsWritten,
+    source: Source,
+    sampler: engines.Sampler,
+    unwanted: Sequence[str],
+    progress: bool,
+) -> engines.Run:
+    problem = coordinates.problem
     try:
         run = engines.sample(
-            source.text, problem.data, sampler, engine=problem.engine, progress=progress
+            source.text,
+            problem.data,
+            sampler,
+            engine=problem.engine,
+            progress=progress,
+            dropped=unwanted,
         )
     except (DataError, EngineError) as error:
         raise type(error)(source.locate(str(error))) from None
