@@ -186,3 +186,13 @@ def test_help_and_data_errors_load_little(shell):
     assert (done.returncode, heavy) == (0, set())
     done, heavy = imported("run", "coin.stan", "Y=11")
     assert (done.returncode, heavy) == (2, {"numpy"})
+
+
+def test_keep_chooses_the_estimates_and_is_part_of_the_key(shell):
+    more = "generated quantities { real odds = pi / (1 - pi); real twice = 2 * pi; }"
+    Path("coin.stan").write_text(Path("coin.stan").read_text() + more)
+    for keep, names in (("--keep=odds", ["pi", "odds"]), ("--keep=", ["pi"])):
+        assert shell(RUN, keep).code == 0
+        rows = Path("out/summary.csv").read_text().splitlines()[1:]
+        assert [row.split('"')[1] for row in rows] == names
+    assert "keep names 'odd'" in shell(RUN, "--keep", "odd").err

@@ -3,6 +3,7 @@
 import random
 import shutil
 import time
+import tracemalloc
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -205,3 +206,18 @@ def test_a_stored_program_cannot_include_a_local_file(fit, tmp_path):
     storage.save(replace(fit._problem, source=source), fit.tree, tmp_path / "fit.nc")
     with pytest.raises(sf.ProgramError, match="found '#'"):
         sf.load(tmp_path / "fit.nc")
+
+
+def test_large_draws_are_saved_whole_without_a_copy(fit, tmp_path):
+    shape = fit.tree["posterior"]["a"].shape[:2]
+    rows = np.random.default_rng(1).normal(size=(*shape, 8_000_000 // np.prod(shape)))
+    tree = fit.tree.copy()
+    tree["posterior/wide"] = xr.DataArray(rows[..., 1:], dims=("chain", "draw", "row"))
+    tracemalloc.start()
+    try:
+        storage.save(fit.problem, tree, tmp_path / "wide.nc")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < rows.nbytes / 3
+    np.testing.assert_array_equal(sf.load(tmp_path / "wide.nc").posterior["wide"], rows[..., 1:])

@@ -31,7 +31,7 @@ def run(executable: Path, method: str, arguments: Mapping[str, Any]) -> list[End
     Meanwhile the parent is notified of each line of progress, with its chain's index, and of a
     failed chain's `Ended`.
     """
-    with _console() as console:
+    with _console() as console, _draws_unread():
         getattr(_model(executable), method)(show_console=True, sig_figs=17, **arguments)
     return console.endings()
 
@@ -81,6 +81,22 @@ def _model(executable: Path) -> Any:
     import cmdstanpy
 
     return cmdstanpy.CmdStanModel(exe_file=executable)
+
+
+@contextmanager
+def _draws_unread() -> Iterator[None]:
+    """Have `sample` make no fit, for which it would hold two chains' whole files in memory.
+
+    The parent reads and checks those files itself, a few rows at a time.
+    """
+    from cmdstanpy import CmdStanMCMC
+
+    from_files = vars(CmdStanMCMC)["from_files"]
+    CmdStanMCMC.from_files = lambda *_, **__: None
+    try:
+        yield
+    finally:
+        CmdStanMCMC.from_files = from_files
 
 
 class _Console(logging.Handler):
