@@ -35,6 +35,7 @@ def fit(problem: Problem, *, seed: int, **settings: Any) -> xr.DataTree:
     while remedy := _remedy(problem, tree, first.given or {}, settings.get("thin"), changes):
         change, reason = remedy
         changes, reasons = changes | change, [*reasons, reason]
+        del tree  # or two sets of draws would be in memory at once
         tree = registry.run(problem, "nuts", seed=seed, **settings | changes)
         seconds += _record(tree).seconds or 0
     if reasons:

@@ -115,6 +115,11 @@ def check_log_lik(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
     )
 
 
+def _signs(own: Array, a: Array, b: Array) -> tuple[float, float]:
+    """The sums of the signs that compare one replicate's location and spread with derived ones'."""
+    return np.nansum(np.sign(own - a)), np.nansum(np.sign(np.abs(own - b) - np.abs(a - b)))
+
+
 def check_y_rep(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
     """Test that the user's replicates are exchangeable with derived ones from the same draws.
 
@@ -135,14 +140,11 @@ def check_y_rep(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
         return
     for outcome, name in names.items():
         user = np.asarray(tree["posterior"][name])
-        user = user.reshape(-1, *user.shape[2:])[rows]
-        if circle := laws(problem)[outcome].circle:
-            user = circle.wrap(user)
-        a, b = first[outcome], second[outcome]
-        largest_z = 0.0
-        for signs in (np.sign(user - a), np.sign(np.abs(user - b) - np.abs(a - b))):
-            by_draw = np.nansum(signs.reshape(len(rows), -1), axis=1)
-            largest_z = max(largest_z, abs(by_draw.sum()) / np.sqrt(max(1.0, np.sum(by_draw**2))))
+        user, circle = user.reshape(-1, *user.shape[2:]), laws(problem)[outcome].circle
+        own = (circle.wrap(user[row]) if circle else user[row] for row in rows)
+        by_draw = np.array(list(map(_signs, own, first[outcome], second[outcome])))
+        spread = np.sqrt(np.maximum(1.0, np.sum(by_draw**2, axis=0)))
+        largest_z = np.max(np.abs(by_draw.sum(axis=0)) / spread)
         if largest_z > 4.5:
             message = (
                 f"Your {name} does not follow the distribution of {outcome} in the model block."

@@ -13,8 +13,11 @@ from stanflow.engines.cmdstan.session import Session, session
 from stanflow.engines.columns import to_json
 from stanflow.engines.progress import chain_bars
 from stanflow.engines.run import Inits, Run, Sampler, parallel_chains, starts
+from stanflow.engines.workers.pool import dismiss_idle
 from stanflow.engines.workers.worker import how_it_ended
 from stanflow.errors import DataError, EngineError, StanflowError
+
+_LARGE_DRAWS = 2**28  # bytes; beyond this, a worker's memory matters more than its start-up
 
 
 def sample(
@@ -32,6 +35,8 @@ def sample(
             result = read_chains(run.tables(), dropped)
         except DataError as error:
             raise EngineError(f"{error} Set TMPDIR to a folder with free space.") from None
+    if sum(values.nbytes for values in result.draws.values()) > _LARGE_DRAWS:
+        dismiss_idle()
     rejections = Counter(
         re.sub(r" is -?(\d[\w.+-]*|inf|nan),", " is out of range,", message)
         for log in logs

@@ -101,6 +101,7 @@ def fit(
     retry = reparameterize and diverged and not has_other_fault
     retry = retry and share_a_location(problem, run.draws)
     if retry and (better := conditional(problem, _median_draw(problem, run))):
+        del run  # or two sets of draws would be in memory at once
         coordinates, (run, tuned) = better, sample(better)
     record = replace(
         NutsRun(**run.info),
