@@ -93,6 +93,7 @@ def test_a_log_lik_that_nothing_can_replace_is_computed_again(block):
     assert not isinstance(fit.problem.derivation.pointwise, str)
     expected = stats.norm.logpdf(DATA["y"], fit.posterior["a"].values[..., None])
     np.testing.assert_allclose(*fit.log_likelihood().data_vars.values(), expected)
+    assert fit.loo(warn=False).n_data_points == len(X)
     assert "log_lik" not in fit.posterior
 
 

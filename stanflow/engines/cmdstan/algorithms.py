@@ -30,17 +30,20 @@ def sample(
 ) -> Run:
     with session(code, to_json(data), progress=progress) as run:
         began = time.perf_counter()
-        logs = _run_chains(run, sampler, progress)
+        endings = _run_chains(run, sampler, progress)
         try:
             result = read_chains(run.tables(), dropped)
         except DataError as error:
+            for ended in endings:  # a chain can give up, and still exit with status 0
+                if "seconds (Total)" not in ended.text:
+                    raise failure(f"chain {ended.chain}", ended) from None
             raise EngineError(f"{error} Set TMPDIR to a folder with free space.") from None
     if sum(values.nbytes for values in result.draws.values()) > _LARGE_DRAWS:
         dismiss_idle()
     rejections = Counter(
         re.sub(r" is -?(\d[\w.+-]*|inf|nan),", " is out of range,", message)
-        for log in logs
-        for message in exceptions(log)
+        for ended in endings
+        for message in exceptions(ended.text)
     )
     result.info.update(
         seconds=time.perf_counter() - began, rejections=dict(rejections.most_common(5))
@@ -49,8 +52,8 @@ def sample(
     return result
 
 
-def _run_chains(run: Session, sampler: Sampler, progress: bool) -> list[str]:
-    """Run the chains, and return what each printed. The first chain to fail ends the others."""
+def _run_chains(run: Session, sampler: Sampler, progress: bool) -> list[Ended]:
+    """Run the chains, and return how each ended. The first chain to fail ends the others."""
 
     def require_success(ended: Ended) -> None:
         if ended.status < 0:
@@ -74,7 +77,7 @@ def _run_chains(run: Session, sampler: Sampler, progress: bool) -> list[str]:
         endings = run.run("sample", hear, **_arguments(run, sampler, progress))
     for ended in endings:
         require_success(ended)
-    return [ended.text for ended in endings]
+    return endings
 
 
 def _arguments(run: Session, sampler: Sampler, progress: bool) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import logging
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,8 @@ def run(executable: Path, method: str, arguments: Mapping[str, Any]) -> list[End
     Meanwhile the parent is notified of each line of progress, with its chain's index, and of a
     failed chain's `Ended`.
     """
-    with _console() as console, _draws_unread():
+    is_nuts = method == "sample" and not arguments.get("fixed_param")
+    with _console() as console, _draws_unread() if is_nuts else nullcontext():
         getattr(_model(executable), method)(show_console=True, sig_figs=17, **arguments)
     return console.endings()
 
