@@ -101,15 +101,6 @@ def info_of(tree: xr.DataTree) -> dict[str, Any]:
     return dict(json.loads(tree.attrs["info"]))
 
 
-def parameters_only(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
-    """The fit without its transformed parameters and generated quantities. No draw is copied."""
-    declared = {declaration.name for declaration in problem.program.parameters}
-    posterior, lean = tree["posterior"].to_dataset(), tree.copy()
-    others = [n for n in posterior.data_vars if declared_name(n).partition(".")[0] not in declared]
-    lean["posterior"] = posterior.drop_vars(others)
-    return lean
-
-
 def parameters_of(problem: Problem, group: xr.Dataset | xr.DataTree | xr.DataArray) -> Draws:
     """The parameters block as `(chain * draw, ...)` arrays, one chain after another."""
     declared = {declaration.name for declaration in problem.program.parameters}

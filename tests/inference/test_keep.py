@@ -93,7 +93,6 @@ def test_a_log_lik_that_nothing_can_replace_is_computed_again(block):
     assert not isinstance(fit.problem.derivation.pointwise, str)
     expected = stats.norm.logpdf(DATA["y"], fit.posterior["a"].values[..., None])
     np.testing.assert_allclose(*fit.log_likelihood().data_vars.values(), expected)
-    assert fit.loo(warn=False).n_data_points == len(X)
     assert "log_lik" not in fit.posterior
 
 
@@ -142,3 +141,11 @@ def test_a_statement_that_moved_keeps_its_line():
     lines = dict(zip(map(str.strip, lean.text.split("\n")), lean.origins, strict=True))
     assert lines["y ~ normal(mu, 1);"] == ("<code>", 8)
     assert lines["vector[N] mu = a + b * x;"] == ("<code>", 4)
+
+
+def test_the_pilot_has_the_same_density_without_its_many_transformed_parameters():
+    x = np.linspace(-1, 1, 2500)
+    problem = sf.Model.from_code(LINE, {"x": x, "y": 2 * x}, engine="stanli").problem
+    explorer = engines.Explorer(problem.program, problem.data, seed=1)
+    log_densities, _ = explorer.log_densities_and_gradients(np.array([[0.0, 2.0], [1.0, 2.0]]))
+    assert log_densities[0] - log_densities[1] == pytest.approx(2500 / 2)

@@ -10,14 +10,16 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.engines.columns import split, width
 from stanflow.engines.memory import require_memory_for_draws, sizes
+from stanflow.engines.outputs import without_outputs
 from stanflow.engines.run import Sampler
 from stanflow.engines.stanli.hosted import Hosted, Inputs, for_transforms
 from stanflow.engines.stanli.nuts import Nuts
 from stanflow.errors import EngineError
-from stanflow.language import to_stan
+from stanflow.language import Source, parse, to_stan
 from stanflow.language.tree import Program
 
 _KEPT_DRAWS = 1000  # about what a pilot run holds at once
+_MANY = 2000  # values of transformed parameters, which stanli would store for each iteration
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Explorer:
         if "unit_vector" in to_stan(program.parameters):
             raise EngineError("a unit vector's draws hide the length that the sampler moves along")
         program, inputs = replace(program, generated_quantities=()), Inputs(data, seed, True)
+        if sum((transformed := sizes(program.transformed_parameters, data)).values()) > _MANY:
+            source = Source.verbatim(to_stan(program), "pilot")
+            program = parse(without_outputs(source, tuple(transformed)))
         require_memory_for_draws(program, data, _KEPT_DRAWS)
         self._model = Hosted(Nuts, to_stan(program), inputs)
         self.size, notice = self._model.call(Nuts.describe)
