@@ -87,10 +87,10 @@ def same_mode(a: Mode, b: Mode) -> bool:
     return bool(np.linalg.norm(np.linalg.solve(b.factor, a.point - b.point)) < _SAME_MODE)
 
 
-def is_within(point: Array, peak: Mode) -> bool:
-    """Whether a point is as near to a peak as the draws of its normal approximation are."""
-    distance = np.linalg.norm(np.linalg.solve(peak.factor, point - peak.point))
-    return bool(distance < 1 + math.sqrt(len(point)))
+def is_within(points: Array, peak: Mode) -> bool:
+    """Whether any of `points` is as near to a peak as draws of its normal approximation are."""
+    distances = np.linalg.norm(np.linalg.solve(peak.factor, (points - peak.point).T), axis=0)
+    return bool(np.any(distances < 1 + math.sqrt(len(peak.point))))
 
 
 def negligible(minor: Mode, major: Mode) -> bool:
@@ -120,7 +120,7 @@ def climb(
 
     `spread` is a guess at each coordinate's standard deviation.
     """
-    point = _quasi_newton(evaluator, start) if len(start) > _MOST_FOR_NEWTON_ALONE else start
+    point = quasi_newton(evaluator, start) if len(start) > _MOST_FOR_NEWTON_ALONE else start
     scale = 0.01 * np.maximum(np.abs(point), 1.0) if spread is None else spread
     for iteration in range(iterations):
         value, gradient = evaluator.log_density_gradient(point)
@@ -174,14 +174,14 @@ def _is_peak(evaluator: Evaluator, point: Array, axes: Array, curvatures: Array)
     return bool((around < evaluator.log_density(point) - 0.01).all())
 
 
-def _quasi_newton(evaluator: Evaluator, start: Array) -> Array:
-    """A head start by L-BFGS, for models in which a Hessian is expensive."""
+def quasi_newton(evaluator: Evaluator, start: Array, *, held: Array | bool = False) -> Array:
+    """Climb by L-BFGS, which needs no Hessian. The coordinates that are `held` do not move."""
     from scipy.optimize import minimize
 
     def negated(point: Array) -> tuple[float, Array]:
         value, gradient = evaluator.log_density_gradient(point)
         if math.isfinite(value) and np.isfinite(gradient).all():
-            return -value, -gradient
+            return -value, np.where(held, 0, -gradient)
         return 1e300, np.zeros_like(point)
 
     reached = minimize(negated, start, jac=True, method="L-BFGS-B", options={"maxfun": 500}).x
