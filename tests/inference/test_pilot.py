@@ -365,6 +365,7 @@ FAR_FROM_THE_PRIOR = {
 @pytest.mark.parametrize("name", FAR_FROM_THE_PRIOR)
 def test_the_mode_beside_the_data_is_found_under_every_seed(name):
     code, y = FAR_FROM_THE_PRIOR[name]
+    problem = sf.Model.from_code(code, {"y": y}, engine="stanli").problem
     for seed in range(1, 21):
-        mu = fit(code, {"y": y}, seed=seed, draws=100)["posterior"]["mu"]
+        mu = sample.fit(problem, seed=seed, draws=100)["posterior"]["mu"]
         np.testing.assert_allclose(mu.median("draw"), np.mean(y), atol=0.5)

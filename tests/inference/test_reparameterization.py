@@ -59,7 +59,7 @@ def test_as_written_they_diverge_and_no_shorter_step_hides_that():
     assert not {"reparameterized", "mended"} & fit.info.keys()
 
 
-@pytest.mark.parametrize("name", hierarchies.DATA)
+@pytest.mark.parametrize("name", [*hierarchies.DATA, "non_centred/bernoulli_groups"])
 def test_each_form_of_hierarchy_has_coordinates_with_the_same_density(name):
     problem = hierarchies.model(name).problem
     assert conditional(problem).effects

@@ -4,7 +4,7 @@
 curvature of each effect's likelihood at typical values, and its density is proved to be the user's.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from stanflow.derive.reparameterize.effects import Effect
 from stanflow.derive.reparameterize.programs import Reparameterization
 from stanflow.engines.stanli.clearance.rewrites import without_generated
 from stanflow.errors import EngineError, StanflowError
+from stanflow.inference.nuts.necks import endless_scale
 from stanflow.language import Source
 from stanflow.problem import Problem
 from stanflow.quantities import terms
@@ -27,14 +28,27 @@ _TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class AsWritten:
-    """The user's own coordinates. `problem` is what the sampler runs."""
+    """The user's own coordinates. `problem` is what the sampler runs.
+
+    `improper` names a scale towards whose bound the posterior is known to hold mass without end.
+    """
 
     problem: Problem
+    improper: str | None = field(default=None, kw_only=True)
 
     @property
     def effects(self) -> tuple[str, ...]:
         """The parameters that have other coordinates than the user gave them."""
         return ()
+
+    @property
+    def users(self) -> Problem:
+        """The problem as the user wrote it."""
+        return self.problem
+
+    def nearby(self, values: Draws) -> Draws:
+        """Values of the sampled program's parameters, near these values of the user's."""
+        return values
 
     def log_likelihood(self, values: Draws) -> Array:
         """The total log-likelihood, at values of the sampled program's parameters."""
@@ -55,6 +69,14 @@ class Conditional(AsWritten):
     @property
     def effects(self) -> tuple[str, ...]:
         return tuple(effect.name for effect in self.form.effects)
+
+    @property
+    def users(self) -> Problem:
+        return self.original
+
+    def nearby(self, values: Draws) -> Draws:
+        """Each effect is at its conditional mean."""
+        return values | {e.raw: np.zeros_like(values[e.name]) for e in self.form.effects}
 
     def log_likelihood(self, values: Draws) -> Array:
         evaluator = self.problem.evaluator()
@@ -80,12 +102,14 @@ def conditional(problem: Problem, typical: Draws) -> Conditional | None:
             data[effect.precision], data[effect.score] = _likelihood(form, effect, probe, values)
             data |= zip(effect.sizes, data[effect.score].shape, strict=False)
             values[effect.raw] = np.zeros_like(values[effect.name])
-        _require_same_posterior(problem, form, data, values)
+        evaluator = engines.Evaluator(without_generated(form.sampled), data, fallback=False)
+        _require_same_posterior(problem, form, evaluator, values)
+        improper = endless_scale(evaluator, form, values)
     except StanflowError:
         return None
     source = Source.from_code(form.sampled, f"{problem.source.name} (reparameterized)")
     sampled = replace(problem, source=source, binding=problem.binding.with_data(**data))
-    return Conditional(sampled, problem, form)
+    return Conditional(sampled, problem, form, improper=improper)
 
 
 def _likelihood(
@@ -119,13 +143,12 @@ def _positions(evaluator: engines.Evaluator, effect: Effect, values: Draws) -> t
 
 
 def _require_same_posterior(
-    problem: Problem, form: Reparameterization, data: Draws, values: Draws
+    problem: Problem, form: Reparameterization, sampled: engines.Evaluator, values: Draws
 ) -> None:
     """Raise EngineError unless the two programs' log densities differ by the log Jacobian alone."""
     original = engines.Evaluator(
         without_generated(problem.source.text), problem.data, fallback=False
     )
-    sampled = engines.Evaluator(without_generated(form.sampled), data, fallback=False)
 
     def mapped(points: Array) -> tuple[Array, Array]:
         """The user's unconstrained points for these, and the log Jacobian that is reported."""

@@ -1,6 +1,6 @@
 """The pilot run's search for modes: one that its chains missed, or several that they sit in."""
 
-from itertools import compress
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +10,19 @@ from stanflow.derive.emit.densities.tempered import with_weak_priors
 from stanflow.derive.syntax.scope import is_constrained
 from stanflow.engines import Evaluator, Explorer, Stretch
 from stanflow.inference import mode
+from stanflow.inference.nuts.coordinates import AsWritten
+from stanflow.inference.nuts.linearity import is_generalised_linear
 from stanflow.inference.nuts.metric import DENSE_LIMIT
 from stanflow.problem import Problem
 
 MET = 2.0  # chains have met if their `separation` is at most this
 CLIMB_ITERATIONS = 25
-SEARCH_LIMIT = 20  # the most parameters for which the likelihood's own mode is sought
+SEARCH_LIMIT = 20  # the most parameters for which distant peaks are sought
 DISTANT_POINTS = 100  # tried far from where the chains met
+PRIOR_DRAWS = 400
+_HIGHEST_STARTS, _MOST_CLIMBS, _POINTS_ON_A_PATH = 24, 6, 12
+_VALLEY = 1.0  # the least fall in log density on the way from one mode to another
+_TAIL = 3.0  # in the prior's standard deviations
 
 
 class Modes(NamedTuple):
@@ -72,46 +78,107 @@ def distant_start(explorer: Explorer, now: Stretch, rng: np.random.Generator) ->
     return candidates[best] if high and mode.can_start(explorer, candidates[best]) else None
 
 
-def likelihoods_mode(problem: Problem, now: Stretch) -> mode.Mode | None:
-    """The posterior's peak beside the likelihood's own, unless every chain is there already.
+def distant_peaks(
+    coordinates: AsWritten, centres: Array, spread: Array, seed: int, *, thorough: bool = False
+) -> list[mode.Mode]:
+    """Peaks that chains at `centres` may have missed, in a small model. The heaviest is first.
 
-    Where a heavy-tailed prior is far from the data, that peak may hold all the mass while the
-    chains settle beside the prior.
+    Where a heavy-tailed prior is far from the data, the peak beside the likelihood's own may hold
+    all the mass while the chains settle beside the prior, or the reverse. Draws from the prior are
+    slow to derive, so they are tried only then, or if the model is not a generalised linear one.
+    A `thorough` search always tries them, and takes on larger models.
     """
-    centre, spread = now.points[0].mean(axis=0), now.points[0].std(axis=0)
-    if len(centre) > SEARCH_LIMIT:
-        return None
-    try:
+    problem, centre, peaks = coordinates.problem, centres[0], []
+    if len(centre) > (DENSE_LIMIT if thorough else SEARCH_LIMIT):
+        return []
+    with suppress(Exception):  # a search that cannot be made must not cost the fit
+        evaluator = problem.evaluator()
         weak = Evaluator(with_weak_priors(problem.program), problem.data, fallback=False)
         start = mode.climb(weak, centre, iterations=CLIMB_ITERATIONS).point
-    except Exception:  # a search that cannot be made must not cost the fit
-        return None
-    if np.all(np.abs(start - now.points.mean(axis=1)) <= MET * spread):
-        return None
-    peak = mode.climb(problem.evaluator(), start, iterations=CLIMB_ITERATIONS)
-    return peak if peak.found else None
+        if np.any(np.abs(start - centres) > MET * spread):
+            peaks.append(mode.climb(evaluator, start, iterations=CLIMB_ITERATIONS))
+        conflict = not coordinates.effects and _is_in_a_tail(evaluator, weak, centre, spread)
+        if thorough or conflict or not is_generalised_linear(coordinates.users.program):
+            draws = coordinates.nearby(_prior_proposals(coordinates.users, seed))
+            peaks += _peaks_from(evaluator, evaluator.unconstrain(draws), centre)
+    return _distinct(peaks)
 
 
-def chains_to_move(problem: Problem, now: Stretch, peak: mode.Mode) -> Array:
-    """Which chains should go to `peak`.
+def _prior_proposals(problem: Problem, seed: int) -> Draws:
+    """Forward draws from the prior, unweighted and uncertified: they are only places to start."""
+    code = problem.require(problem.derivation.prior_draws)
+    forward = Evaluator(code, problem.data, seed=problem.data_seed, fallback=False)
+    return forward.generate({}, seed=seed, draws=PRIOR_DRAWS).values
 
-    All those elsewhere go if they share one mode of negligible mass. Otherwise one goes if the peak
-    matters and has no chain, so that the diagnostics see it.
+
+@np.errstate(invalid="ignore")
+def _peaks_from(evaluator: Evaluator, starts: Array, known: Array) -> list[mode.Mode]:
+    """The peaks reached from the highest `starts` that a valley parts from a `known` point."""
+    starts = starts[np.isfinite(starts).all(axis=1)]
+    peaks: list[mode.Mode] = []
+    climbs, shares = 0, np.linspace(0, 1, _POINTS_ON_A_PATH, endpoint=False)[:, None]
+    for start in starts[np.argsort(-evaluator.log_densities(starts))[:_HIGHEST_STARTS]]:
+        ends = (known, *(peak.point for peak in peaks))
+        paths = (evaluator.log_densities(start + shares * (end - start)) for end in ends)
+        if all(np.any(np.maximum.accumulate(heights) - heights > _VALLEY) for heights in paths):
+            peak = mode.climb(evaluator, start, iterations=CLIMB_ITERATIONS)
+            peaks, climbs = _distinct([*peaks, peak]), climbs + 1
+        if climbs == _MOST_CLIMBS:
+            break
+    return peaks
+
+
+def _distinct(peaks: list[mode.Mode]) -> list[mode.Mode]:
+    """One of each peak that was found, by decreasing mass."""
+    kept: list[mode.Mode] = []
+    for peak in sorted(peaks, key=lambda peak: -peak.log_mass):
+        if peak.found and not any(mode.same_mode(peak, other) for other in kept):
+            kept.append(peak)
+    return kept
+
+
+def _is_in_a_tail(full: Evaluator, weak: Evaluator, centre: Array, spread: Array) -> bool:
+    """Whether a point is far out in some parameter's prior, or where that prior is convex.
+
+    The two densities differ by the prior. For a normal, slope² / curvature is the squared z-score.
     """
-    evaluator, centres = problem.evaluator(), now.points.mean(axis=1)
-    near = [mode.is_within(centre, peak) for centre in centres]
-    peaks = [
-        peak if is_near else mode.climb(evaluator, centre, iterations=CLIMB_ITERATIONS)
-        for centre, is_near in zip(centres, near, strict=True)
+    points = centre + np.vstack([np.zeros_like(spread), np.diag(0.01 * spread)])
+    slopes = np.subtract(*(each.log_densities_and_gradients(points)[1] for each in (full, weak)))
+    slopes *= spread
+    curvatures = np.maximum(slopes[0] - np.diag(slopes[1:]), 0) / 0.01
+    return bool(np.any(slopes[0] ** 2 > _TAIL**2 * curvatures + 1e-18))
+
+
+def destinations(problem: Problem, now: Stretch, peaks: list[mode.Mode]) -> dict[int, mode.Mode]:
+    """The chains that should go to one of `peaks`, of which the first is the heaviest.
+
+    All those elsewhere go to the first if they share one mode of negligible mass. One chain goes to
+    each peak that matters and has none, so that the diagnostics see it.
+    """
+    if not peaks:
+        return {}
+    evaluator, best = problem.evaluator(), peaks[0]
+    places = [
+        next((peak for peak in peaks if mode.is_within(centre, peak)), None)
+        or mode.climb(evaluator, centre, iterations=CLIMB_ITERATIONS)
+        for centre in now.points.mean(axis=1)
     ]
-    elsewhere = np.array([not (each.found and mode.same_mode(each, peak)) for each in peaks])
-    others = list(compress(peaks, elsewhere))
-    if all(each.found and mode.same_mode(each, others[0]) for each in others) and all(
-        mode.negligible(each, peak) for each in others
-    ):
-        return elsewhere
-    matters = not any(each.found and mode.negligible(peak, each) for each in others)
-    return (np.arange(len(peaks)) == 0) & (elsewhere.all() and matters)
+
+    def is_at(place: mode.Mode, peak: mode.Mode) -> bool:
+        return place.found and peak.found and mode.same_mode(place, peak)
+
+    elsewhere = {chain: place for chain, place in enumerate(places) if not is_at(place, best)}
+    others, moves = list(elsewhere.values()), {}
+    if all(is_at(each, others[0]) and mode.negligible(each, best) for each in others):
+        moves = dict.fromkeys(elsewhere, best)
+    known = [each for each in (*peaks, *places) if each.found]
+    missed = [
+        peak
+        for peak in peaks
+        if not any(is_at(place, peak) for place in (*places, *moves.values()))
+        and not any(mode.negligible(peak, other) for other in known)
+    ]
+    return moves | dict(enumerate(missed[: len(places) // 2]))
 
 
 def is_trapped(before: Stretch, now: Stretch) -> bool:

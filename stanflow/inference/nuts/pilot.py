@@ -90,13 +90,9 @@ class _Pilot:
     def run(self) -> Tuned:
         """Bring the chains together, estimate a metric from them, and test it in a trial run."""
         stretches, remark = self._approach(), ""
-        if peak := mode_search.likelihoods_mode(self.problem, stretches[-1]):
-            moving = mode_search.chains_to_move(self.problem, stretches[-1], peak)
-            if moving.any():
-                spread = self.rng.normal(size=self.points[moving].shape) @ peak.factor.T
-                self.points[moving] = peak.point + spread
-                stretches = self._approach()
-                remark = " Some had missed a mode beside the likelihood's, and were moved to it."
+        if self._move_to_a_missed_mode(stretches[-1]):
+            stretches = self._approach()
+            remark = " Some had missed a distant mode, and were moved to it."
         if _disagreement(stretches[-1]) <= MET:
             start = mode_search.distant_start(self.explorer, stretches[-1], self.rng.spawn(1)[0])
             if start is not None:
@@ -141,6 +137,15 @@ class _Pilot:
             return None
         chain = np.argsort(last.mean_log_densities)[len(last.mean_log_densities) // 2]
         return self.explorer.values(last.points[chain].mean(axis=0, keepdims=True))
+
+    def _move_to_a_missed_mode(self, now: Stretch) -> bool:
+        """Search for distant peaks, and move chains to those that matter. True if any moved."""
+        centres, spread = now.points.mean(axis=1), now.points[0].std(axis=0)
+        peaks = mode_search.distant_peaks(self.coordinates, centres, spread, self.sampler.seed)
+        targets = mode_search.destinations(self.problem, now, peaks)
+        for chain, peak in targets.items():
+            self.points[chain] = peak.point + peak.factor @ self.rng.normal(size=len(peak.point))
+        return bool(targets)
 
     def _step_size(self, inv_metric: Array, trial: Stretch) -> float:
         """The step size from the trial, lengthened if the posterior is nearly normal.

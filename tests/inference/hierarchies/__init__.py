@@ -1,4 +1,4 @@
-"""Hierarchical programs, most of them centred, with data that make their funnels bite."""
+"""Centred programs, with data that make their funnels bite, and their twins in `non_centred/`."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def _data():
         "eight_schools_in_a_loop": schools,
         "normal_groups": {"J": 30, "g": uneven + 1, "y": rng.normal(weak)},
         "poisson_groups": {"J": 30, "g": uneven + 1, "y": rng.poisson(np.exp(weak))},
-        "non_centred_bernoulli": {"J": 5, "g": large + 1, "y": rng.binomial(1, chances)},
+        "bernoulli_groups": {"J": 5, "g": large + 1, "y": rng.binomial(1, chances)},
         "student_t_effects": groups,
         "lognormal_effects": groups | {"y": rng.poisson(np.exp(effects[small]))},
         "crossed_groups": groups | {"K": 6, "h": np.arange(48) % 6 + 1},
@@ -40,4 +40,5 @@ DATA = _data()
 
 
 def model(name, engine="stanli"):
-    return sf.Model(Path(__file__).with_name(f"{name}.stan"), DATA[name], engine=engine)
+    """`name` is a key of `DATA`, with `non_centred/` before it for the twin."""
+    return sf.Model(Path(__file__).parent / f"{name}.stan", DATA[Path(name).name], engine=engine)

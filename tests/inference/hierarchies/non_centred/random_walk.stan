@@ -1,0 +1,18 @@
+data {
+  int T;
+  vector[T] y;
+}
+parameters {
+  real<lower=0> tau;
+  real<lower=0> s;
+  vector[T] z;
+}
+transformed parameters {
+  vector[T] x = cumulative_sum(append_row(2 * z[1], tau * z[2:T]));
+}
+model {
+  tau ~ normal(0, 1);
+  s ~ exponential(1);
+  z ~ std_normal();
+  y ~ normal(x, s);
+}
