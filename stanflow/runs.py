@@ -45,6 +45,8 @@ class NutsRun(MethodRun):
     """Whether the chains of the pilot run settled in separate modes."""
     unidentified: bool | None = None
     """Whether the pilot run found a direction that only the prior bounds."""
+    improper: str | None = None
+    """A group-level scale towards whose bound the posterior holds mass without end."""
     reparameterized: Sequence[str] | None = None
     """The effects that were sampled in conditional coordinates."""
     mended: Sequence[str] | None = None

@@ -21,7 +21,7 @@ def _findings(problem: Problem, tree: xr.DataTree, run: runs.MethodRun) -> list[
     advice = _advice(tree.attrs["method"], run)
     match run:
         case runs.NutsRun():
-            return modes.check_modes_visited(tree, run)
+            return modes.check_proper(problem, run) + modes.check_modes_visited(tree, run)
         case runs.ChainRun():
             findings = modes.check_modes_visited(tree, run)
             return (

@@ -7,7 +7,7 @@ from stanflow.inference import mode
 from stanflow.problem import Problem
 from stanflow.quantities.draws import parameters_of
 from stanflow.runs import ChainRun, NormalRun, NutsRun
-from stanflow.wording import share
+from stanflow.wording import at, share
 
 OTHER_MODES = 0.05
 _ORDER = "If the modes only swap labels, as in a mixture, declare the components `ordered`."
@@ -48,3 +48,19 @@ def check_modes_visited(tree: xr.DataTree, run: NutsRun | ChainRun) -> list[Find
         return []
     message = f"The posterior has several modes, and {why}."
     return [Finding("modes", Verdict.FAIL, message, f"Run several `chains`. {_ORDER}")]
+
+
+def check_proper(problem: Problem, run: NutsRun) -> list[Finding]:
+    """A fit fails if the neck of a funnel has no end, whether or not a chain went down it."""
+    if run.improper is None:
+        return []
+    message = (
+        f"The posterior is improper, or nearly so: its density hardly falls as `{run.improper}` "
+        "goes to the end of its range, where the data cannot tell one value from the next."
+    )
+    advice = (
+        "Give the group-level standard deviation a proper prior that is finite at 0, such as a "
+        "half-normal or an exponential."
+    )
+    span = problem.declarations[run.improper.partition(".")[0]].span
+    return [Finding("improper", Verdict.FAIL, message, advice, **at(span))]

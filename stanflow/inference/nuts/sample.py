@@ -91,6 +91,7 @@ def fit(
         several_modes=tuned.several_modes,
         unidentified=tuned.unidentified or None,
         reparameterized=coordinates.effects or None,
+        improper=coordinates.improper,
         given={name: value for name, value in asked.described().items() if name in given},
         seconds=time.perf_counter() - began - building,
     )
