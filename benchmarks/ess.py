@@ -15,15 +15,18 @@ import resource
 import time
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import cmdstanpy
 import numpy as np
+import timing
 from arviz_stats.base import array_stats
 
 import stanflow as sf
-from stanflow.engines.toolchain import cache, installation
+from stanflow.engines.toolchain import cache
 from stanflow.inference.nuts import sample
+from stanflow.runs import nuts_settings, run_of
 
 Z_LIMIT = 4.5
 
@@ -50,82 +53,124 @@ def posteriors(database, only, every):
         yield name, code, data, {k: np.array([chain[k] for chain in chains]) for k in chains[0]}
 
 
-def build_as_shipped(code):
+class Sampled(NamedTuple):
+    """One side's draws, `(chain, draw, ...)`, with what they cost."""
+
+    draws: dict
+    seconds: float
+    gradients: int
+    remark: str = ""
+
+
+def run_peer(code, data, seed, clock, *, as_shipped=True):
     """A CmdStan named by CMDSTAN is built by cmdstanpy, with make and that CmdStan's flags."""
-    with mock.patch.dict(os.environ, CMDSTAN=str(installation.require().cmdstan)):
-        return cache.build(code)[0]
-
-
-def run_peer(code, data, seed, clock):
-    executable = build_as_shipped(code)
-    with mock.patch.dict(os.environ, CMDSTAN=str(installation.require().cmdstan)):
+    named = {"CMDSTAN": str(timing.as_shipped() / "bin" / "cmdstan")} if as_shipped else {}
+    with mock.patch.dict(os.environ, named):
+        executable, toolchain = cache.build(code)
+        os.environ["CMDSTAN"] = str(toolchain.cmdstan)
         model = cmdstanpy.CmdStanModel(exe_file=executable)
         began = clock()
         fit = model.sample(data, chains=4, seed=seed, show_progress=False)
         draws = fit.stan_variables()
         seconds = clock() - began
-    return {k: v.reshape(4, -1, *v.shape[1:]) for k, v in draws.items()}, seconds
+    return Sampled(
+        {k: v.reshape(4, -1, *v.shape[1:]) for k, v in draws.items()},
+        seconds,
+        fit.method_variables()["n_leapfrog__"].sum(),
+        f"{fit.divergences.sum()} divergences",
+    )
 
 
-def run_stanflow(code, data, seed, clock, engine):
-    problem = sf.Model.from_code(code, data, engine=engine).problem
+def run_stanflow(code, data, seed, clock, engine, fit=sample.fit):
+    """The first build is not timed, but the rewriting of the program that it builds is."""
+    prepared, problem = (sf.Model.from_code(code, data, engine=engine).problem for _ in range(2))
     if engine == "cmdstan":
-        cache.build(problem.first_sampled())
+        cache.build(prepared.first_sampled())
     began = clock()
-    tree = sample.fit(problem, seed=seed, progress=False)
+    tree = fit(problem, seed=seed, progress=False)
     seconds = clock() - began
     draws = {name: value.values for name, value in tree["posterior"].data_vars.items()}
-    return draws, seconds, tree.attrs["chosen"]
+    gradients = int(tree["sample_stats"]["n_steps"].sum()) * nuts_settings(tree).get("thin", 1)
+    return Sampled(
+        draws, seconds, gradients, " ".join(run_of(tree).mended or [tree.attrs["chosen"]])
+    )
 
 
-def score(draws, seconds, reference):
+def add_options(parser):
+    parser.add_argument("--only", default="", help="posteriors whose name matches this")
+    parser.add_argument("--seeds", type=int, default=1, help="take medians over this many")
+    parser.add_argument("--engine", default="cmdstan")
+    parser.add_argument(
+        "--cpu",
+        dest="clock",
+        action="store_const",
+        const=processor_seconds,
+        default=time.perf_counter,
+        help="processor time, for a busy machine",
+    )
+    parser.add_argument(
+        "--same-build",
+        dest="as_shipped",
+        action="store_false",
+        help="build the peer with stanflow's toolchain, which spares fetching another",
+    )
+
+
+def summarise(ratios):
+    """The geometric mean of ratios by name, with their median and range."""
+    values, lowest, highest = (
+        list(ratios.values()),
+        *(f(ratios, key=ratios.get) for f in (min, max)),
+    )
+    return (
+        f"geometric mean over {len(values)}: {np.exp(np.mean(np.log(values))):.2f}x, "
+        f"median {np.median(values):.2f}x, from {ratios[lowest]:.2f}x ({lowest}) "
+        f"to {ratios[highest]:.2f}x ({highest})"
+    )
+
+
+def score(sampled, reference):
     """The lowest bulk ESS per second, and the largest z."""
     lowest, worst = np.inf, 0.0
     for label, truth in reference.items():
         name, *indices = re.findall(r"\w+", label)
-        values = draws[name][(slice(None), slice(None), *(int(i) - 1 for i in indices))]
+        values = sampled.draws[name][(slice(None), slice(None), *(int(i) - 1 for i in indices))]
         lowest = min(lowest, array_stats.ess(values, method="bulk"))
         for method, statistic in (("mean", np.mean), ("sd", np.std)):
             error = np.hypot(*(array_stats.mcse(x, method=method) for x in (values, truth)))
             worst = max(worst, abs(statistic(values) - statistic(truth)) / error)
-    return lowest / seconds, worst
+    return lowest / sampled.seconds, worst
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("database", type=Path)
-    parser.add_argument("--only", default="", help="posteriors whose name matches this")
+    add_options(parser)
     parser.add_argument("--every", type=int, default=1, help="every K-th posterior")
-    parser.add_argument("--seeds", type=int, default=1, help="take medians over this many")
-    parser.add_argument("--engine", default="cmdstan")
     parser.add_argument("--alone", action="store_true", help="run no peer")
-    parser.add_argument("--cpu", action="store_true", help="processor time, for a busy machine")
     options = parser.parse_args()
-    clock = processor_seconds if options.cpu else time.perf_counter
     cmdstanpy.disable_logging()
     ratios, wrong = {}, []
     print(f"{'posterior':52}{'cmdstanpy':>10}{'z':>6}{'stanflow':>10}{'z':>6}{'ratio':>8}")
     for name, code, data, reference in posteriors(options.database, options.only, options.every):
         scores = []
         for seed in range(1, options.seeds + 1):
-            draws, seconds, chosen = run_stanflow(code, data, seed, clock, options.engine)
+            sampled = run_stanflow(code, data, seed, options.clock, options.engine)
             peer = (np.nan, 0)
             if not options.alone:
-                peer = score(*run_peer(code, data, seed, clock), reference)
-            scores.append((*peer, *score(draws, seconds, reference)))
+                run = run_peer(code, data, seed, options.clock, as_shipped=options.as_shipped)
+                peer = score(run, reference)
+            scores.append((*peer, *score(sampled, reference)))
         theirs, their_z, ours, our_z = np.median(scores, axis=0)
         ratios[name] = ours / theirs
         wrong += [name] * any(s[3] > Z_LIMIT >= s[1] for s in scores)
         print(
             f"{name[:51]:52}{theirs:10.0f}{their_z:6.1f}{ours:10.0f}{our_z:6.1f}"
-            f"{ratios[name]:8.2f}  {chosen[:60]}",
+            f"{ratios[name]:8.2f}  {sampled.remark[:60]}",
             flush=True,
         )
     if ratios and not options.alone:
-        slowest = min(ratios, key=ratios.get)
-        mean = np.exp(np.mean(np.log(list(ratios.values()))))
-        print(f"geometric mean over {len(ratios)}: {mean:.2f}x")
-        print(f"lowest: {ratios[slowest]:.2f}x ({slowest})")
+        print(summarise(ratios))
     print(f"off the reference (z > {Z_LIMIT}) where the peer is not: {wrong or 'none'}")
 
 

@@ -1,6 +1,7 @@
 """Hierarchies get other coordinates, which mend their funnels and leave their posteriors alone."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from scipy import stats
 
 import stanflow as sf
 from stanflow.engines import Sampler
-from stanflow.inference.nuts import coordinates, pilot
+from stanflow.executors import InlineExecutor
+from stanflow.inference.nuts import coordinates, pilot, sample
 
 
 def conditional(problem):
@@ -112,16 +114,64 @@ def test_explain_writes_the_program_that_is_sampled():
     assert "theta_raw" in hierarchies.model("eight_schools").explain().programs["sampled"]
 
 
+def assert_same(ours, reference, name, *, lower_tail):
+    """Means, sds and perhaps 5% points agree, to 4.5 errors: all programs make 800 comparisons."""
+    statistics = {"mean": np.mean, "sd": np.std}
+    if lower_tail:
+        statistics["quantile"] = partial(np.quantile, q=0.05)
+    for method, statistic in statistics.items():
+        options = {"method": method, "prob": 0.05 if method == "quantile" else None}
+        sides = [np.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0) for x in (ours, reference)]
+        gaps = np.subtract(*(statistic(side, axis=(1, 2)) for side in sides))
+        errors = np.hypot(*(array_stats.mcse(side, **options) for side in sides))
+        assert np.all(np.abs(gaps) <= 4.5 * errors), f"the {method} of {name}: {gaps / errors}"
+
+
 @pytest.mark.validate
-def test_default_fits_of_hierarchies_pass():
-    fits = (
-        hierarchies.model(name).fit(seed=seed, progress=False)
-        for name in hierarchies.DATA
-        for seed in range(1, 11)
-    )
-    passed = [fit.diagnose().ok for fit in fits]
-    print(f"{sum(passed)} of {len(passed)} fits pass")
-    assert np.mean(passed) >= 0.95
+def test_default_fits_of_hierarchies_pass(subtests):
+    """The passing fits of a program are pooled, which shows a bias that one fit would hide.
+
+    The reference is a long run of the non-centred twin, with Stan's warm-up and short steps.
+    """
+    careful = {"warmup": 1000, "draws": 5000, "adapt_delta": 0.99, "reparameterize": False}
+    passes = 0
+    for name in hierarchies.DATA:
+        model = hierarchies.model(name)
+        fits = (model.fit(seed=seed, progress=False) for seed in range(1, 11))
+        passed = [fit.posterior for fit in fits if fit.diagnose().ok]
+        passes += len(passed)
+        twin = hierarchies.model(f"non_centred/{name}").problem
+        reference = sample.fit(twin, seed=1, progress=False, **careful)
+        diverged = int(reference["sample_stats"]["diverging"].sum())
+        print(f"{name}: {len(passed)} of 10 pass; {diverged} divergences in the reference")
+        with subtests.test(name):
+            for declared in model.problem.program.parameters:
+                if declared.type.name in ("real", "vector", "matrix"):
+                    ours = np.concatenate([each[declared.name].values for each in passed])
+                    theirs = reference["posterior"][declared.name].values
+                    assert_same(ours, theirs, declared.name, lower_tail=bool(declared.type.lower))
+    assert passes >= 0.95 * 10 * len(hierarchies.DATA)
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", ["eight_schools", "student_t_effects", "nested_groups"])
+def test_reparameterized_fits_are_calibrated(name):
+    result = hierarchies.model(name).calibrate(simulations=100, executor=InlineExecutor())
+    print(result)
+    assert result.ok
+
+
+def test_calibration_refits_in_conditional_coordinates(monkeypatch):
+    effects = []
+
+    def recorded(problem, typical):
+        effects.append((found := coordinates.conditional(problem, typical)).effects)
+        return found
+
+    monkeypatch.setattr(sample, "conditional", recorded)
+    hierarchies.model("eight_schools").calibrate(simulations=4, executor=InlineExecutor())
+    assert len(effects) >= 4
+    assert set(effects) == {("theta",)}
 
 
 def test_the_evidence_and_refits_of_a_reparameterized_fit_are_those_of_the_users_program():

@@ -1,0 +1,70 @@
+"""Lowest bulk ESS per second on centred hierarchies, against cmdstanpy's defaults.
+
+    python benchmarks/hierarchies.py [--only REGEX] [--seeds N] [--same-build]
+
+stanflow's default fit gets the centred file. cmdstanpy gets that file and its hand-written
+non-centred twin, and its draws count whether or not they diverged. Each side's first build is not
+timed. stanflow's pilots, failed attempts and any second build are. The ESS is the lowest among the
+centred program's parameters. Gradients are those of the draws that are kept.
+"""
+
+import argparse
+import re
+import sys
+
+import cmdstanpy
+import ess
+import numpy as np
+import timing
+from arviz_stats.base import array_stats
+
+from stanflow import mending
+
+sys.path.append(str(timing.ROOT / "tests"))
+from inference import hierarchies
+
+SIDES = ("centred", "non-centred", "stanflow")
+
+
+def rates(sampled, names):
+    """The lowest bulk ESS, per second and per 1,000 gradients. Constant elements are left out."""
+    draws = np.dstack([v.reshape(*v.shape[:2], -1) for k, v in sampled.draws.items() if k in names])
+    varying = draws[..., np.ptp(draws, axis=(0, 1)) > 1e-12]
+    lowest = array_stats.ess(varying, method="bulk", chain_axis=0, draw_axis=1).min()
+    return lowest / sampled.seconds, 1000 * lowest / sampled.gradients
+
+
+def measure(name, seed, options):
+    """The rates of each of `SIDES`."""
+    model, twin = hierarchies.model(name), hierarchies.model(f"non_centred/{name}")
+    common = model.problem.data, seed, options.clock
+    runs = [ess.run_peer(m.code, *common, as_shipped=options.as_shipped) for m in (model, twin)]
+    runs.append(ess.run_stanflow(model.code, *common, options.engine, mending.fit))
+    names = {declaration.name for declaration in model.problem.program.parameters}
+    return [rates(run, names) for run in runs]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    ess.add_options(parser)
+    options = parser.parse_args()
+    cmdstanpy.disable_logging()
+    names = [name for name in hierarchies.DATA if re.search(options.only, name)]
+    if not names:
+        parser.error(f"no program matches {options.only!r}")
+    hierarchies.model("eight_schools", options.engine).fit(progress=False).diagnose()  # imports
+    print(f"{'':26}{'ESS per second':>36}{'ESS per 1,000 gradients':>36}")
+    print(f"{'program':26}" + "".join(f"{side:>12}" for side in SIDES * 2))
+    table = {}
+    for name in names:
+        seeds = range(1, options.seeds + 1)
+        table[name] = np.median([measure(name, seed, options) for seed in seeds], axis=0).T
+        print(f"{name:26}" + "".join(f"{rate:12.1f}" for rate in table[name].flat), flush=True)
+    for row, unit in enumerate(("second", "gradient")):
+        for peers, label in ((1, "the centred file"), (2, "the better of the two files")):
+            ratios = {name: r[row, -1] / r[row, :peers].max() for name, r in table.items()}
+            print(f"ESS per {unit}, against {label}:\n  {ess.summarise(ratios)}")
+
+
+if __name__ == "__main__":
+    main()
