@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SEED = 84735
 _DERIVATION = "derivation"
+_SHORT = range(1, 31)
 
 
 def read_program(source: Source) -> Program:
@@ -116,7 +117,7 @@ class Problem:
         from stanflow.engines.stanli.clearance.rewrites import without_generated
 
         with suppress(Exception):  # the program can always be sampled as it is written
-            if not self.random_data and (hierarchy := Hierarchy(self.program)).effects:
+            if not self.random_data and (hierarchy := Hierarchy(self.program, self._short)).effects:
                 form = Reparameterization(hierarchy)
                 engines.validate(form.sampled)
                 require_cleared(without_generated(form.sampled), self.data)  # stanli must test it
@@ -144,6 +145,15 @@ class Problem:
             declaration.name
             for declaration in self.program.parameters
             if any(evaluate(size, self.data) == 0 for size in shape(declaration.type))
+        ]
+
+    @property
+    def _short(self) -> list[str]:
+        """The parameters whose every axis is known to be short with these data, and not empty."""
+        return [
+            declaration.name
+            for declaration in self.program.parameters
+            if all(evaluate(size, self.data) in _SHORT for size in shape(declaration.type))
         ]
 
     @property

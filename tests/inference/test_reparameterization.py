@@ -1,7 +1,9 @@
 """Hierarchies get other coordinates, which mend their funnels and leave their posteriors alone."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +12,10 @@ from inference import hierarchies
 from scipy import stats
 
 import stanflow as sf
+from stanflow.cli import main
 from stanflow.engines import Sampler
-from stanflow.executors import InlineExecutor
 from stanflow.inference.nuts import coordinates, pilot, sample
+from stanflow.second_core import InlineExecutor
 
 
 def conditional(problem):
@@ -75,6 +78,35 @@ def test_the_precision_and_the_score_of_a_normal_likelihood_are_exact():
     np.testing.assert_allclose(data["theta_score"], y / s**2, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("declared", ["vector[2] b", "row_vector[2] b", "array[2] real b"])
+def test_the_score_follows_the_coefficients_beside_an_effect_exactly(declared):
+    """Under a normal likelihood, the score of a group is the sum of its y - mu - X * b."""
+    code = f"""
+    data {{
+      int N;
+      array[N] int g;
+      matrix[N, 2] X;
+      vector[N] y;
+    }}
+    parameters {{
+      real<offset=1, multiplier=2> mu;
+      {declared};
+      real<lower=0> tau;
+      vector[4] a;
+    }}
+    model {{
+      tau ~ exponential(1);
+      a ~ normal(0, tau);
+      y ~ normal(mu + X * to_vector(b) + a[g], 1);
+    }}"""
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(4), [9, 3, 5, 7])
+    x, y, member = rng.normal(size=(24, 2)), rng.normal(size=24), np.eye(4)[g].T
+    problem = sf.Model.from_code(code, {"g": g + 1, "X": x, "y": y}, engine="stanli").problem
+    data = conditional(problem).problem.data
+    for name, exact in {"by_mu": -member.sum(1), "by_b": -member @ x, "score": member @ y}.items():
+        np.testing.assert_allclose(data[f"a_{name}"], exact, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
@@ -110,8 +142,13 @@ def test_initial_values_keep_the_coordinates_that_they_are_given_in():
     assert "reparameterized" not in fit.info
 
 
-def test_explain_writes_the_program_that_is_sampled():
-    assert "theta_raw" in hierarchies.model("eight_schools").explain().programs["sampled"]
+def test_explain_writes_the_program_that_is_sampled(tmp_path):
+    path = Path(hierarchies.__file__).with_name("eight_schools.stan")
+    (data := tmp_path / "data.json").write_text(json.dumps(hierarchies.DATA["eight_schools"]))
+    with pytest.raises(SystemExit, match="0"):
+        main(["explain", str(path), str(data), "--emit", str(tmp_path / "out")])
+    sampled = conditional(hierarchies.model("eight_schools").problem).problem.source.text
+    assert (tmp_path / "out" / "sampled.stan").read_text().strip() == sampled.strip()
 
 
 def assert_same(ours, reference, name, *, lower_tail):
@@ -127,30 +164,36 @@ def assert_same(ours, reference, name, *, lower_tail):
         assert np.all(np.abs(gaps) <= 4.5 * errors), f"the {method} of {name}: {gaps / errors}"
 
 
-@pytest.mark.validate
-def test_default_fits_of_hierarchies_pass(subtests):
-    """The passing fits of a program are pooled, which shows a bias that one fit would hide.
+@cache
+def passing_posteriors(name):
+    model = hierarchies.model(name)
+    fits = (model.fit(seed=seed, progress=False) for seed in range(1, 11))
+    return [fit.posterior for fit in fits if fit.diagnose().ok]
 
-    The reference is a long run of the non-centred twin, with Stan's warm-up and short steps.
-    """
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", hierarchies.DATA)
+def test_fits_that_pass_match_a_long_run_of_the_non_centred_twin(name):
+    """The fits of ten seeds are pooled, which shows a bias that one fit would hide."""
+    passed, twin = passing_posteriors(name), hierarchies.model(f"non_centred/{name}").problem
     careful = {"warmup": 1000, "draws": 5000, "adapt_delta": 0.99, "reparameterize": False}
-    passes = 0
-    for name in hierarchies.DATA:
-        model = hierarchies.model(name)
-        fits = (model.fit(seed=seed, progress=False) for seed in range(1, 11))
-        passed = [fit.posterior for fit in fits if fit.diagnose().ok]
-        passes += len(passed)
-        twin = hierarchies.model(f"non_centred/{name}").problem
-        reference = sample.fit(twin, seed=1, progress=False, **careful)
-        diverged = int(reference["sample_stats"]["diverging"].sum())
-        print(f"{name}: {len(passed)} of 10 pass; {diverged} divergences in the reference")
-        with subtests.test(name):
-            for declared in model.problem.program.parameters:
-                if declared.type.name in ("real", "vector", "matrix"):
-                    ours = np.concatenate([each[declared.name].values for each in passed])
-                    theirs = reference["posterior"][declared.name].values
-                    assert_same(ours, theirs, declared.name, lower_tail=bool(declared.type.lower))
-    assert passes >= 0.95 * 10 * len(hierarchies.DATA)
+    reference = sample.fit(twin, seed=1, progress=False, **careful)
+    diverged = int(reference["sample_stats"]["diverging"].sum())
+    print(f"{name}: {len(passed)} of 10 pass; {diverged} divergences in the reference")
+    for declared in hierarchies.model(name).problem.program.parameters:
+        ours = np.concatenate([each[declared.name].values for each in passed])
+        theirs = reference["posterior"][declared.name].values
+        if "corr" in declared.type.name:  # the other elements are constant, or follow from this
+            ours, theirs = ours[..., 1, 0], theirs[..., 1, 0]
+        assert_same(ours, theirs, declared.name, lower_tail=bool(declared.type.lower))
+
+
+@pytest.mark.validate
+def test_default_fits_of_hierarchies_pass():
+    passes = [len(passing_posteriors(name)) for name in hierarchies.DATA]
+    print(f"{sum(passes)} of {10 * len(passes)} fits pass")
+    assert len(passes) >= 15
+    assert np.mean(passes) >= 0.95 * 10
 
 
 @pytest.mark.validate

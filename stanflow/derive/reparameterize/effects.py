@@ -7,8 +7,8 @@ Nothing here needs to be exact. A wrong guess gives the sampler poor coordinates
 posterior.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 
 from stanflow.derive.distributions import Density
@@ -40,6 +40,9 @@ class Effect:
     The likelihood reads it as `shift + factor * effect`. A `positive` effect is lognormal. `raw`,
     `precision` and `score` are the names of the variables that its new coordinates add. If
     the data block does not know its shape, then `sizes` are added too, one for each axis.
+
+    It `follows` the coefficients that share a density with it, as the intercept does in
+    `mu + a[g]`. Each is mapped to the name of the data that hold the score's slope in it.
     """
 
     name: str
@@ -52,19 +55,25 @@ class Effect:
     precision: str
     score: str
     sizes: tuple[str, ...]
+    follows: Mapping[str, str] = field(default_factory=dict)
 
 
 class Hierarchy:
-    """A program's `effects`, each after those that it reads, and the `body` with their priors."""
+    """A program's `effects`, each after those that it reads, and the `body` with their priors.
 
-    def __init__(self, program: Program) -> None:
+    Effects follow only the parameters that are `short`, since each element costs time in each group.
+    """
+
+    def __init__(self, program: Program, short: Collection[str] = ()) -> None:
         flat = flatten(program)
         self.program, self.scope, self.setup = program, flat.scope, flat.setup
         self.scope.taken |= {declaration.name for declaration in find(Declaration, program)}
         model = with_walks(self.scope, flat.model)
         self.body = expand(flat.transformed + model, Term, self._by_element)
         self._dependence = Dependence(replace(flat, transformed=(), model=self.body))
-        self.effects = self._ordered(list(self._effects()))
+        effects = self._ordered(list(self._effects()))
+        coefficients = set(filter(self._is_coefficient, short)) - {e.name for e in effects}
+        self.effects = [self._following(effect, coefficients) for effect in effects]
 
     def _by_element(self, term: Term) -> Body:
         return scalarise(self.scope, term) if self._described(term) else (term,)
@@ -110,6 +119,23 @@ class Hierarchy:
         in_declarations = names(declaration.type for declaration in self.program.parameters)
         is_plain = declared.name in _REAL_TYPES and unbounded == plain(declared)
         return is_plain and bool(shape(declared)) and name not in in_declarations
+
+    def _is_coefficient(self, name: str) -> bool:
+        """Whether a parameter is a real or vector that is no scale, and the data block sizes."""
+        declared = self.scope.declarations[name].type
+        is_free = declared.name in _REAL_TYPES and declared.lower != ZERO
+        axes = shape(declared)
+        return is_free and len(axes) <= 1 and names(axes) <= set(self.scope.data)
+
+    def _following(self, effect: Effect, coefficients: set[str]) -> Effect:
+        """The effect, following those `coefficients` that its likelihood reads beside it."""
+        priors = set(map(id, effect.priors))
+        others = (term for term in find(Term, self.body) if id(term) not in priors)
+        reads = (self._dependence.parameters(term.value) for term in others)
+        beside = set[str]().union(*(read for read in reads if effect.name in read))
+        followed = beside & coefficients - self._dependence.parameters(effect.factor, effect.shift)
+        follows = {name: self.scope.fresh(f"{effect.name}_by_{name}") for name in sorted(followed)}
+        return replace(effect, follows=follows)
 
     def _scaling(self, name: str) -> tuple[Expr, Expr] | None:
         """The one unknown factor that multiplies a standardised effect, and its shift."""

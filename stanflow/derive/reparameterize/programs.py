@@ -14,6 +14,9 @@ The score is the likelihood's precision times its own estimate. Both are data, s
 program serves every choice of them: with a precision of 0 it is non-centred. The user's own blocks
 follow unchanged. An element can read only those that were set before it, so the Jacobian is
 triangular, and the posterior is the same for any such data, provided that each element is set once.
+
+Where the likelihood reads `intercept + theta[g]`, the score is linear in the intercept too, so the
+effects move against it and leave no ridge.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,7 +29,7 @@ from stanflow.derive.reparameterize.effects import Effect, Hierarchy, location_a
 from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, code, expr, negate
 from stanflow.derive.syntax.elements import length, select
 from stanflow.derive.syntax.flow import expand, indices_of, prune
-from stanflow.derive.syntax.scope import plain
+from stanflow.derive.syntax.scope import plain, shape
 from stanflow.derive.term import Term
 from stanflow.language import to_stan
 from stanflow.language.tree import Assignment, Declaration, Expr, Increment, Program, Type, Variable
@@ -90,6 +93,10 @@ class Reparameterization:
             given = replace(declared, dims=sizes[:rank], sizes=sizes[rank:]) if sizes else declared
             data += [Declaration(Type("int"), name) for name in effect.sizes]
             data += [Declaration(given, name) for name in (effect.precision, effect.score)]
+            for name, slope in effect.follows.items():
+                axes = shape(self._scope.declarations[name].type)
+                each = Type("vector", axes) if axes else _REAL
+                data.append(Declaration(replace(each, dims=shape(given)), slope))
             transformed.append(Declaration(declared, effect.name))
             transformed += self._at_priors(effect, partial(self._set, effect))
             if effect.positive:
@@ -144,6 +151,13 @@ class Reparameterization:
     def _set_element(self, effect: Effect, place: Expr, location: Expr, scale: Expr) -> Body:
         indices, sd = indices_of(place), Variable(self._sd)
         precision, score = at(effect.precision, indices), at(effect.score, indices)
+        for name, slope in effect.follows.items():
+            is_vector = self._scope.rank_of(name)
+            template = "score + dot_product(slope, x)" if is_vector else "score + slope * x"
+            x: Expr = Variable(name)
+            if self._scope.declarations[name].type.dims:
+                x = expr("to_vector(x)", x=x)
+            score = expr(template, score=score, slope=at(slope, indices), x=x)
         if effect.shift != ZERO:
             score = expr("score - precision * a", score=score, precision=precision, a=effect.shift)
         if effect.factor != ONE:

@@ -99,7 +99,7 @@ def conditional(problem: Problem, typical: Draws) -> Conditional | None:
     try:
         for effect in reversed(form.effects):
             probe = engines.Evaluator(form.probe(effect), data, fallback=False)
-            data[effect.precision], data[effect.score] = _likelihood(form, effect, probe, values)
+            data |= _likelihood(form, effect, probe, values)
             data |= zip(effect.sizes, data[effect.score].shape, strict=False)
             values[effect.raw] = np.zeros_like(values[effect.name])
         evaluator = engines.Evaluator(without_generated(form.sampled), data, fallback=False)
@@ -114,8 +114,8 @@ def conditional(problem: Problem, typical: Draws) -> Conditional | None:
 
 def _likelihood(
     form: Reparameterization, effect: Effect, probe: engines.Evaluator, values: Draws
-) -> tuple[Array, Array]:
-    """The precision and the score of each element's likelihood, by one step of Newton's method."""
+) -> Draws:
+    """The data that describe each element's likelihood, by one step of Newton's method."""
     point, at = _positions(probe, effect, values)
     reported = probe.constrain(point[None], transformed=True, generated=True)
     if reported[form.described][0] != len(at):
@@ -129,7 +129,24 @@ def _likelihood(
     score = np.where(precision > 0, gradients[0] + precision * point[at], 0)
     factor, shift = reported[form.factor][0], reported[form.shift][0]
     precision, shape = precision / factor**2, values[effect.name].shape[1:]
-    return precision.reshape(shape), (score / factor + precision * shift).reshape(shape)
+    score, data = score / factor + precision * shift, {effect.precision: precision.reshape(shape)}
+    for name, key in effect.follows.items():
+        slopes = _slopes(probe, values, name, gradients[0], at) * (precision > 0) / factor
+        score = score - values[name].ravel() @ slopes
+        data[key] = slopes.T.reshape(shape + values[name].shape[1:])
+    return data | {effect.score: score.reshape(shape)}
+
+
+def _slopes(
+    probe: engines.Evaluator, values: Draws, name: str, gradient: Array, at: Array
+) -> Array:
+    """How the `gradient` in the coordinates `at` changes with each element of a parameter."""
+    value = values[name].ravel()
+    nudges = 10 * _NUDGE * np.abs(value) + 1e-9
+    moved = {key: np.repeat(each, len(value), axis=0) for key, each in values.items()}
+    moved[name] = (value + np.diag(nudges)).reshape(moved[name].shape)
+    gradients = probe.log_densities_and_gradients(probe.unconstrain(moved))[1][:, at]
+    return np.asarray((gradients - gradient) / nudges[:, None])
 
 
 def _positions(evaluator: engines.Evaluator, effect: Effect, values: Draws) -> tuple[Array, Array]:

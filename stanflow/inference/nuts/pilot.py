@@ -7,6 +7,7 @@ warm-up runs instead. Chains that settle in separate modes are kept there, unles
 negligible. No decision depends on timing, so a seed always gives the same result.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from stanflow.inference.nuts.mode_search import MET, Modes
 from stanflow.problem import Problem
 
 FEWEST_CHAINS = 6  # in the first stage, which looks for the bulk of the posterior
+RADII = (2.0, 0.1)  # of the starting points, on the unconstrained scale; the first is Stan's
 APPROACH_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)  # the tree depth of each of its stretches
 APPROACH_ITERATIONS = 15
 TUNING_ITERATIONS = 50  # as in the last stage of Stan's warm-up
@@ -67,15 +69,20 @@ def tune(coordinates: AsWritten, sampler: Sampler, *, metric: str | None) -> Tun
 
 
 def typical_values(problem: Problem, sampler: Sampler) -> Draws | None:
-    """One point in the bulk of the posterior. None if it has several modes, or cannot be found."""
-    try:
-        return _Pilot(AsWritten(problem), sampler, None).typical_values()
-    except (StanflowError, np.linalg.LinAlgError):
-        return None
+    """One point in the bulk of the posterior. None if it has several modes, or cannot be found.
+
+    If the density is too steep at Stan's starting points for chains to run, nearer ones are tried.
+    """
+    for radius in RADII:
+        with suppress(StanflowError, np.linalg.LinAlgError):
+            return _Pilot(AsWritten(problem), sampler, None, radius).typical_values()
+    return None
 
 
 class _Pilot:
-    def __init__(self, coordinates: AsWritten, sampler: Sampler, metric: str | None) -> None:
+    def __init__(
+        self, coordinates: AsWritten, sampler: Sampler, metric: str | None, radius: float = RADII[0]
+    ) -> None:
         problem, self.coordinates = coordinates.problem, coordinates
         self.problem, self.sampler, self.requested_metric = problem, sampler, metric
         self.explorer = engines.Explorer(problem.program, problem.data, seed=sampler.seed)
@@ -84,7 +91,7 @@ class _Pilot:
         small = self.explorer.size <= metrics.DENSE_LIMIT
         self.may_be_dense = metric == "dense_e" or (metric is None and small)
         self.rng = np.random.default_rng(sampler.seed)
-        self.points = self._starts(max(sampler.chains, FEWEST_CHAINS))
+        self.points = self._starts(max(sampler.chains, FEWEST_CHAINS), radius)
         self.iterations = 0
 
     def run(self) -> Tuned:
@@ -235,9 +242,9 @@ class _Pilot:
             inits=[{n: v[k] for n, v in values.items()} for k in range(self.sampler.chains)],
         )
 
-    def _starts(self, chains: int) -> Array:
-        """Stan's range of starting points, in opposite pairs, which finds mirrored modes."""
-        halves = (self.rng.uniform(-2, 2, self.explorer.size) for _ in range(50 * chains))
+    def _starts(self, chains: int, radius: float) -> Array:
+        """Starting points in opposite pairs, which finds mirrored modes."""
+        halves = (self.rng.uniform(-radius, radius, self.explorer.size) for _ in range(50 * chains))
         pairs = (point for half in halves for point in (half, -half))
         points = list(islice((p for p in pairs if mode.can_start(self.explorer, p)), chains))
         if len(points) < chains:
