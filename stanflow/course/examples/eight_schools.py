@@ -50,3 +50,19 @@ for label, each in {"flat": fit, "half-Cauchy(0, 5)": sceptical_fit}.items():
     axes.hist(each.posterior["tau"].values.ravel(), 30, range=(0, 30), alpha=0.5, label=label)
 axes.legend()
 show(figure, "Under either prior, the likeliest value of tau is zero.")
+
+# %% Divergences
+# Without its offsets and multipliers the same posterior is a funnel: where tau is small, the
+# effects are squeezed together and the sampler's steps are too long. stanflow would change the
+# coordinates itself, so `reparameterize=False` is needed to see that.
+centred = sf.Model("eight_schools_centred.stan", schools, engine=ENGINE)
+funnel_fit = centred.fit(reparameterize=False, seed=SEED)
+print(funnel_fit.diagnose().headline)
+
+figure, axes = panel("The funnel", "school A's effect (points)", "log tau")
+for label, each in {"with offsets": sceptical_fit, "centred": funnel_fit}.items():
+    draws = each.posterior.isel(draw=slice(1000))
+    effect, tau = draws["theta"].values[..., 0].ravel(), draws["tau"].values.ravel()
+    axes.plot(effect, np.log(tau), ".", markersize=2, alpha=0.5, label=label)
+axes.legend(markerscale=4)
+show(figure, "The centred chains never reach the neck of the funnel.")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stanflow.course.estimates import describe, describe_exactly, mean
-from stanflow.course.references.common import BDA, Checks, trusted
+from stanflow.course.references.common import BDA, Checks, distrusted, trusted
 from stanflow.course.tolerance import Kind, Remark, Source
 
 _QUANTILES = "2.5% 25% median 75% 97.5%"
@@ -57,6 +57,7 @@ def coagulation(v: Any) -> Checks:
 def eight_schools(v: Any) -> Checks:
     yield trusted(v.fit, "The fit with flat priors")
     yield trusted(v.sceptical_fit, "The sceptical fit")
+    yield distrusted(v.funnel_fit, "The centred fit, sampled as written,")
     pooled = describe_exactly("pooled", v.pooled.posterior, "mean variance sd")
     yield from _SCHOOLS.gives("7.7 16.6 4.1", pooled)
     chances = {
