@@ -1,15 +1,5 @@
 // Logistic regression for successes out of a number of trials, by group.
 // Each group's intercept departs from the common one by its group_effect.
-functions {
-  // The posterior mean and sd of each group's effect, given a normal estimate
-  // of it and that estimate's precision.
-  vector effect_mean(real tau, vector estimate, vector precision) {
-    return estimate .* precision ./ (inv_square(tau) + precision);
-  }
-  vector effect_sd(real tau, vector precision) {
-    return inv_sqrt(inv_square(tau) + precision);
-  }
-}
 data {
   int<lower=1> N;
   int<lower=0> K;
@@ -33,38 +23,12 @@ data {
 }
 transformed data {
   vector[K] beta_unit = inv(X_scale); // the sampler's unit for beta
-
-  // Each group's mean predictors, and its rough level on the scale of eta.
-  vector[J] count = rep_vector(0, J);
-  vector[J] total = rep_vector(0, J);
-  vector[J] tried = rep_vector(0, J);
-  vector[J] level = rep_vector(0, J);
-  matrix[J, K] X_group = rep_matrix(0, J, K);
-  for (n in 1:N) {
-    int j = group[n];
-    count[j] += 1;
-    tried[j] += trials[n];
-    total[j] += y[n];
-    level[j] -= eta_offset[n];
-    X_group[j] += X[n] - X_center';
-  }
-  vector[J] divisor = fmax(count, 1);
-  X_group = diag_pre_multiply(inv(divisor), X_group);
-  level = level ./ divisor;
-  vector[J] share = (total + 0.5) ./ (tried + 1);
-  vector[J] information = total .* (tried - total) ./ fmax(tried, 1);
-  level += logit(share);
 }
 parameters {
   real intercept_centered;
   vector<multiplier=beta_unit>[K] beta;
   real<lower=0> tau; // sd between groups
-
-  // The offset and multiplier leave the model as it is. They spare the sampler
-  // a funnel whether groups are small or large.
-  vector<offset=effect_mean(tau, level - intercept_centered - X_group * beta,
-                            information),
-         multiplier=effect_sd(tau, information)>[J] group_effect;
+  vector[J] group_effect;
 }
 transformed parameters {
   real intercept = intercept_centered - dot_product(X_center, beta);
