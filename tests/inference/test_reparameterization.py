@@ -67,7 +67,12 @@ def test_as_written_they_diverge_and_no_shorter_step_hides_that():
 @pytest.mark.parametrize("name", [*hierarchies.DATA, "non_centred/bernoulli_groups"])
 def test_each_form_of_hierarchy_has_coordinates_with_the_same_density(name):
     problem = hierarchies.model(name).problem
-    assert conditional(problem).effects
+    moved = conditional(problem)
+    sampled = moved.problem.evaluator()
+    points = np.random.default_rng(1).normal(size=(3, sampled.size))
+    values = sampled.constrain(points, transformed=True)
+    users = {declared.name: values[declared.name] for declared in problem.program.parameters}
+    np.testing.assert_allclose(moved.points(users), points, atol=1e-8)
     assert (problem.first_sampled() == problem.source.text) == name.startswith("non_centred")
 
 
@@ -220,7 +225,8 @@ def test_calibration_refits_in_conditional_coordinates(monkeypatch):
 def test_the_evidence_and_refits_of_a_reparameterized_fit_are_those_of_the_users_program():
     y, s = (np.array(hierarchies.DATA["eight_schools"][name], float) for name in "ys")
     fit = hierarchies.model("eight_schools").fit(progress=False)
-    evidence = fit.evidence(mcse=0.03)
+    evidence = fit.evidence()
+    assert evidence.draws == 4000, "in conditional coordinates the fit's own draws are enough"
     assert evidence.log_value == pytest.approx(log_evidence(y, s), abs=4 * evidence.mcse)
     exact = [log_evidence(y, s) - log_evidence(np.delete(y, j), np.delete(s, j)) for j in range(8)]
     with ThreadPoolExecutor(1) as executor:

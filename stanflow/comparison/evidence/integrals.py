@@ -10,6 +10,7 @@ import xarray as xr
 
 from stanflow.arrays import Array, Draws, count, take
 from stanflow.comparison.evidence.bridge import Integral, bridge
+from stanflow.comparison.evidence.funnels import without_funnels
 from stanflow.comparison.evidence.missed_modes import require_no_missed_mode
 from stanflow.derive.result import Refusal
 from stanflow.diagnostics.computation import diagnose
@@ -191,7 +192,9 @@ def _bridged(
     rng = np.random.default_rng([seed, zlib.crc32(points.tobytes())])
     _restore_radii(problem, evaluator, values, points, rng)
     constant = _constants(problem, evaluator, points, likelihood=likelihood)
-    integral = bridge(evaluator.log_densities, points.reshape(chains, -1, evaluator.size), rng)
+    moved = without_funnels(problem, values, points) if likelihood else None
+    density, draws = moved or (evaluator.log_densities, points)
+    integral = bridge(density, draws.reshape(chains, -1, evaluator.size), rng)
     if likelihood and math.isfinite(integral.log_value):
         require_no_missed_mode(problem, points, integral.log_value, seed)
     return replace(integral, log_value=integral.log_value + constant)

@@ -61,7 +61,7 @@ class Effect:
 class Hierarchy:
     """A program's `effects`, each after those that it reads, and the `body` with their priors.
 
-    Effects follow only the parameters that are `short`, since each element costs time in each group.
+    Effects follow only the parameters that are `short`, since each element costs time.
     """
 
     def __init__(self, program: Program, short: Collection[str] = ()) -> None:

@@ -32,9 +32,19 @@ from stanflow.derive.syntax.flow import expand, indices_of, prune
 from stanflow.derive.syntax.scope import plain, shape
 from stanflow.derive.term import Term
 from stanflow.language import to_stan
-from stanflow.language.tree import Assignment, Declaration, Expr, Increment, Program, Type, Variable
+from stanflow.language.tree import (
+    Assignment,
+    Declaration,
+    Expr,
+    Increment,
+    Program,
+    Statement,
+    Type,
+    Variable,
+)
 
 _REAL = Type("real")
+type _Element = Callable[[Effect, Expr, Expr, Expr], Body]
 
 
 class Reparameterization:
@@ -54,6 +64,25 @@ class Reparameterization:
         """The program that the sampler runs."""
         purpose = "the same posterior, with its hierarchical effects in other coordinates"
         return f"// Derived by stanflow: {purpose}.\n{to_stan(self._rewritten(self.effects, ()))}"
+
+    @cached_property
+    def inverse(self) -> str:
+        """A program that generates the sampler's coordinates from the user's parameters."""
+        generated: list[Statement] = []
+        for effect in self.effects:
+            generated.append(
+                Declaration(plain(self._scope.declarations[effect.name].type), effect.raw)
+            )
+            generated += self._at_priors(effect, partial(self._set, self._raw_of_element, effect))
+        return to_stan(
+            replace(
+                self._rewritten(self.effects, ()),
+                parameters=self._hierarchy.program.parameters,
+                transformed_parameters=(),
+                model=(),
+                generated_quantities=tuple(generated),
+            )
+        )
 
     def probe(self, effect: Effect) -> str:
         """A program whose gradient in `effect` is that of the effect's likelihood alone.
@@ -98,7 +127,7 @@ class Reparameterization:
                 each = Type("vector", axes) if axes else _REAL
                 data.append(Declaration(replace(each, dims=shape(given)), slope))
             transformed.append(Declaration(declared, effect.name))
-            transformed += self._at_priors(effect, partial(self._set, effect))
+            transformed += self._at_priors(effect, partial(self._set, self._set_element, effect))
             if effect.positive:
                 model += each_element(self._scope, Variable(effect.name), partial(_bound, effect))
         return replace(
@@ -120,15 +149,15 @@ class Reparameterization:
         body = expand(
             self._hierarchy.body, Term, lambda t: block(change(t)) if id(t) in priors else ()
         )
-        return block(prune(body, [self.log_jacobian, self.described, effect.name]))
+        return block(prune(body, [self.log_jacobian, self.described, effect.name, effect.raw]))
 
-    def _set(self, effect: Effect, term: Term) -> Body:
-        """Statements that give its value to the element, or the vector, that a prior describes."""
+    def _set(self, element: _Element, effect: Effect, term: Term) -> Body:
+        """The statements of `element` for the element, or the vector, that a prior describes."""
         density, scope = term.density, self._scope
         assert density
         variate, (location, scale) = density.variate, location_and_scale(density)
         if not scope.rank(variate):
-            return source_line(term), *self._set_element(effect, variate, location, scale)
+            return source_line(term), *element(effect, variate, location, scale)
         size, names = length(scope, variate), {"L": self._cholesky, "z": self._standard}
         factor = scale if "cholesky" in density.family else expr("cholesky_decompose(x)", x=scale)
 
@@ -137,7 +166,7 @@ class Reparameterization:
             place = select(scope, variate, indices)
             mean = expr("m + L[k] * z", m=select(scope, location, indices), **values)
             return (
-                *self._set_element(effect, place, mean, expr("L[k, k]", **values)),
+                *element(effect, place, mean, expr("L[k, k]", **values)),
                 *code("z[k] = (x - mean) / L[k, k];", x=place, mean=mean, **values),
             )
 
@@ -149,7 +178,27 @@ class Reparameterization:
         )
 
     def _set_element(self, effect: Effect, place: Expr, location: Expr, scale: Expr) -> Body:
-        indices, sd = indices_of(place), Variable(self._sd)
+        width, pull = self._conditional(effect, place, location, scale)
+        sd, raw = Variable(self._sd), at(effect.raw, indices_of(place))
+        template = "sd * (z + sd * pull)" if location == ZERO else "m + sd * (z + sd * pull)"
+        value = expr(template, m=location, sd=sd, z=raw, pull=pull)
+        return (
+            Declaration(_REAL, sd.name, width),
+            Assignment(place, "=", expr("exp(x)", x=value) if effect.positive else value),
+            *add_to(Variable(self.log_jacobian), expr("log(sd)", sd=sd)),
+        )
+
+    def _raw_of_element(self, effect: Effect, place: Expr, location: Expr, scale: Expr) -> Body:
+        width, pull = self._conditional(effect, place, location, scale)
+        x = expr("log(x)", x=place) if effect.positive else place
+        value = expr("(x - m) / sd - sd * pull", x=x, m=location, sd=width, pull=pull)
+        return (Assignment(at(effect.raw, indices_of(place)), "=", value),)
+
+    def _conditional(
+        self, effect: Effect, place: Expr, location: Expr, scale: Expr
+    ) -> tuple[Expr, Expr]:
+        """An element's conditional sd, and the likelihood's gradient at its prior's location."""
+        indices = indices_of(place)
         precision, score = at(effect.precision, indices), at(effect.score, indices)
         for name, slope in effect.follows.items():
             is_vector = self._scope.rank_of(name)
@@ -163,18 +212,9 @@ class Reparameterization:
         if effect.factor != ONE:
             score = expr("b * score", b=effect.factor, score=score)
             precision = expr("precision * square(b)", precision=precision, b=effect.factor)
-        template = "m + sd * (z + sd * (score - precision * m))"
-        value = expr(
-            "sd * (z + sd * score)" if location == ZERO else template,
-            **{"m": location, "sd": sd, "z": at(effect.raw, indices)},
-            **{"score": score, "precision": precision},
-        )
-        width = expr("inv_sqrt(inv_square(s) + precision)", s=scale, precision=precision)
-        return (
-            Declaration(_REAL, sd.name, width),
-            Assignment(place, "=", expr("exp(x)", x=value) if effect.positive else value),
-            *add_to(Variable(self.log_jacobian), expr("log(sd)", sd=sd)),
-        )
+        if location != ZERO:
+            score = expr("score - precision * m", score=score, precision=precision, m=location)
+        return expr("inv_sqrt(inv_square(s) + precision)", s=scale, precision=precision), score
 
 
 def _bound(effect: Effect, indices: list[Expr]) -> Body:

@@ -83,6 +83,11 @@ class Conditional(AsWritten):
         values = evaluator.constrain(evaluator.unconstrain(values), transformed=True)
         return terms.totals(self.original, values).likelihood
 
+    def points(self, values: Draws) -> Array:
+        """The sampler's unconstrained points for draws of the user's parameters."""
+        inverse = engines.Evaluator(self.form.inverse, self.problem.data, fallback=False)
+        return self.problem.evaluator().unconstrain(values | inverse.generate(values).values)
+
     def restore(self, run: engines.Run) -> engines.Run:
         added = {self.form.log_jacobian, *(effect.raw for effect in self.form.effects)}
         order = list(self.original.declarations)
@@ -159,6 +164,7 @@ def _positions(evaluator: engines.Evaluator, effect: Effect, values: Draws) -> t
     return point, np.argsort(other - point)[-value.size :]
 
 
+@np.errstate(invalid="ignore")
 def _require_same_posterior(
     problem: Problem, form: Reparameterization, sampled: engines.Evaluator, values: Draws
 ) -> None:
