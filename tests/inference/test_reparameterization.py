@@ -264,3 +264,27 @@ def test_mirrored_modes_of_a_factor_model_are_not_merged_by_the_coordinates():
     problem = sf.Model.from_code(code, data, engine="stanli").problem
     for seed in range(1, 21):
         assert pilot.typical_values(problem, Sampler(seed=seed)) is None
+
+
+def test_chains_that_are_caught_in_the_neck_are_no_sign_of_several_modes():
+    code = """
+    data {
+      int N;
+      array[N] int g;
+      vector[N] y;
+    }
+    parameters {
+      real<lower=0> tau;
+      real<lower=0> s;
+      vector[30] a;
+    }
+    model {
+      [tau, s] ~ exponential(0.001);
+      a ~ normal(0, tau);
+      y ~ normal(a[g], s);
+    }"""
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(30), 10)
+    data = {"g": g + 1, "y": rng.normal(rng.normal(0, 2000, 30)[g], 1000)}
+    problem = sf.Model.from_code(code, data, engine="stanli").problem
+    for seed in range(1, 5):
+        assert pilot.typical_values(problem, Sampler(seed=seed)) is not None

@@ -1,8 +1,8 @@
-"""Whether the neck of a funnel holds mass without end, as it does under the prior 1 / tau.
+"""The neck of a funnel: chains that are caught in it, and whether its mass has an end.
 
 As a scale goes to 0 the likelihood tends to a constant, so only the scale's prior can make the
-density fall. Where it does not, a centred sampler diverges on its way down. Conditional coordinates
-sample the bulk smoothly and may never go there, so the neck is measured instead.
+density fall. Under 1 / tau it does not, and a centred sampler diverges on its way down. Conditional
+coordinates sample the bulk smoothly and may never go there, so the neck is measured instead.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from stanflow.arrays import Array, Draws
 from stanflow.derive.reparameterize.programs import Reparameterization
 from stanflow.engines import Evaluator
 from stanflow.inference import mode
+from stanflow.problem import Problem
 
 _STEP = 3.0
 _DISTANCES = np.arange(16, 44, _STEP)  # on the unconstrained scale, where a scale is its logarithm
@@ -18,6 +19,26 @@ _SHRINKS = 5.0  # the change in the log Jacobian by which a coordinate is known 
 # These are slopes of the log density. Under a prior that is finite at 0, it falls at a slope of 1.
 _FLAT, _STRAIGHT, _SLOW = 1e-4, 1e-3, 0.05
 _NEGLIGIBLE = 10.0  # in the log of a mass
+_CAUGHT = 0.1  # the spread of an effect in a chain, as a share of that in the widest chain
+
+
+def escapes(problem: Problem, values: Draws, rng: np.random.Generator) -> Draws | None:
+    """A start for each chain of `values`, `(chain, draw, ...)`. None if no chain is in a neck.
+
+    On data of a large scale, Stan's starting points are all deep in the neck, and few chains get
+    out. The others are given the widest chain's scales, and random effects of the same spread.
+    """
+    starts, moved = {name: value[:, -1].copy() for name, value in values.items()}, False
+    form = problem.reparameterization
+    scales = [d.name for d in problem.program.parameters if d.type.lower and d.name in values]
+    for effect in (e for e in form.effects if e.centred and not e.positive) if form else ():
+        spreads = values[effect.name].reshape(len(starts[effect.name]), -1).std(axis=1)
+        caught, start = spreads < _CAUGHT * spreads.max(), starts[effect.name]
+        start[caught] += rng.normal(0, spreads.max(), start[caught].shape)
+        for name in scales:
+            starts[name][caught] = starts[name][spreads.argmax()]
+        moved |= caught.any()
+    return starts if moved else None
 
 
 def endless_scale(sampled: Evaluator, form: Reparameterization, values: Draws) -> str | None:

@@ -20,13 +20,14 @@ from stanflow.engines import Sampler, Stretch
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import mode
 from stanflow.inference.nuts import metric as metrics
-from stanflow.inference.nuts import mode_search
+from stanflow.inference.nuts import mode_search, necks
 from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.inference.nuts.mode_search import MET, Modes
 from stanflow.problem import Problem
 
 FEWEST_CHAINS = 6  # in the first stage, which looks for the bulk of the posterior
 RADII = (2.0, 0.1)  # of the starting points, on the unconstrained scale; the first is Stan's
+ESCAPES = 3  # the most approaches, when chains are caught in the neck of a funnel
 APPROACH_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)  # the tree depth of each of its stretches
 APPROACH_ITERATIONS = 15
 TUNING_ITERATIONS = 50  # as in the last stage of Stan's warm-up
@@ -138,9 +139,15 @@ class _Pilot:
 
     def typical_values(self) -> Draws | None:
         """The centre of the chain whose log density is the median: a funnel's neck is higher."""
-        last = self._approach()[-1]
-        values = self.explorer.values(_pooled(last.points))
-        if not mode_search.share_a_location(self.problem, by_chain(values, len(last.points))):
+        for _ in range(ESCAPES):
+            last = self._approach()[-1]
+            values = by_chain(self.explorer.values(_pooled(last.points)), len(last.points))
+            if mode_search.share_a_location(self.problem, values):
+                break
+            if (starts := necks.escapes(self.problem, values, self.rng)) is None:
+                return None
+            self.points = self.problem.evaluator().unconstrain(starts)
+        else:
             return None
         chain = np.argsort(last.mean_log_densities)[len(last.mean_log_densities) // 2]
         return self.explorer.values(last.points[chain].mean(axis=0, keepdims=True))
