@@ -11,7 +11,6 @@ import argparse
 import json
 import os
 import re
-import resource
 import time
 import zipfile
 from pathlib import Path
@@ -20,6 +19,7 @@ from unittest import mock
 
 import cmdstanpy
 import numpy as np
+import psutil
 import timing
 from arviz_stats.base import array_stats
 
@@ -32,8 +32,9 @@ Z_LIMIT = 4.5
 
 
 def processor_seconds():
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
+    """Those of this process, of stanflow's living workers, and of all their ended children."""
+    process = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
 
 
 def unzip(path):
