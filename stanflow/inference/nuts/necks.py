@@ -37,7 +37,7 @@ def escapes(problem: Problem, values: Draws, rng: np.random.Generator) -> Draws 
         start[caught] += rng.normal(0, spreads.max(), start[caught].shape)
         for name in scales:
             starts[name][caught] = starts[name][spreads.argmax()]
-        moved |= caught.any()
+        moved |= bool(caught.any())
     return starts if moved else None
 
 
