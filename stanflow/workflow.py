@@ -40,13 +40,12 @@ _PARAMETERS_SHOWN = 4
 def fit(problem: Problem, method: str, *, seed: int, **settings: Any) -> xr.DataTree:
     """Draw from the posterior by `method`. While the compiler works, Python imports the rest."""
     from stanflow import mending
-    from stanflow.inference import registry
+    from stanflow.inference import keep, registry
 
     registry.checked(method, seed=seed, **settings)
     if method != "nuts":
         return registry.run(problem, method, seed=seed, **settings)
-    code = problem.first_sampled(reparameterize=settings.get("reparameterize", True))
-    if build := engines.prepare(code, problem.engine):
+    if build := engines.prepare(keep.first_built(problem, settings), problem.engine):
         for module in _REPORT_IMPORTS:
             if build.is_alive():
                 import_module(module)

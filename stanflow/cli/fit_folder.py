@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 REPORTS = ("report.html", "summary.csv", "results.json")
 FILES = (*REPORTS, FIT)
+_LARGE_FIT = 2**28  # bytes; a second core would hold copies of the draws
 
 
 def keep_fit(write: Callable[[Path], object], problem: "Problem", folder: Folder, key: str) -> str:
@@ -35,7 +36,8 @@ def write_report(fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str) -
 
     engines.dismiss_idle()
     try:
-        with SecondCore() as executor:
+        with SecondCore() as second_core:
+            executor = second_core if fit.tree.nbytes < _LARGE_FIT else None
             report = workflow.report(fit._certificates, fit.tree, executor=executor)
             page = report.html
         summary = to_csv(report.summary.rename_axis("variable").reset_index())

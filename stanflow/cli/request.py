@@ -97,12 +97,14 @@ class Request:
         return hashlib.sha256(text.encode()).hexdigest()
 
 
-def start_build(model: Model, *methods: str, reparameterize: bool = True) -> None:
+def start_build(model: Model, *methods: str, settings: dict[str, Any] | None = None) -> None:
     """Let the compiler work while Python imports the rest."""
     if model.problem.engine == "cmdstan" and set(methods) & set(_COMPILED_METHODS):
+        from stanflow.inference.keep import first_built
+
         engines.start_cmdstanpy()
-        code = model.problem.first_sampled(reparameterize=reparameterize and "nuts" in methods)
-        engines.prepare(code, model.problem.engine)
+        settings = (settings or {}) | ({} if "nuts" in methods else {"reparameterize": False})
+        engines.prepare(first_built(model.problem, settings), model.problem.engine)
 
 
 def _installation() -> list[str]:

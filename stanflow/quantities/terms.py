@@ -182,6 +182,8 @@ def pointwise_blocks(
         return whole if wanted == sum(widths) else whole[:, columns]
 
     with tempfile.SpooledTemporaryFile(max_size=16 * VALUES_AT_ONCE) as file:
+        if total * wanted > 2 * VALUES_AT_ONCE:
+            file.rollover()
         for chunk in chunks:
             values = rows(chunk)
             for first in range(0, wanted, size):

@@ -1,6 +1,9 @@
 """Hierarchies get other coordinates, which mend their funnels and leave their posteriors alone."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +12,10 @@ from inference import hierarchies
 from scipy import stats
 
 import stanflow as sf
+from stanflow.cli import main
 from stanflow.engines import Sampler
-from stanflow.inference.nuts import coordinates, pilot
+from stanflow.inference.nuts import coordinates, pilot, sample
+from stanflow.second_core import InlineExecutor
 
 
 def conditional(problem):
@@ -59,10 +64,15 @@ def test_as_written_they_diverge_and_no_shorter_step_hides_that():
     assert not {"reparameterized", "mended"} & fit.info.keys()
 
 
-@pytest.mark.parametrize("name", hierarchies.DATA)
+@pytest.mark.parametrize("name", [*hierarchies.DATA, "non_centred/bernoulli_groups"])
 def test_each_form_of_hierarchy_has_coordinates_with_the_same_density(name):
     problem = hierarchies.model(name).problem
-    assert conditional(problem).effects
+    moved = conditional(problem)
+    sampled = moved.problem.evaluator()
+    points = np.random.default_rng(1).normal(size=(3, sampled.size))
+    values = sampled.constrain(points, transformed=True)
+    users = {declared.name: values[declared.name] for declared in problem.program.parameters}
+    np.testing.assert_allclose(moved.points(users), points, atol=1e-8)
     assert (problem.first_sampled() == problem.source.text) == name.startswith("non_centred")
 
 
@@ -71,6 +81,35 @@ def test_the_precision_and_the_score_of_a_normal_likelihood_are_exact():
     data, y, s = conditional(problem).problem.data, problem.data["y"], problem.data["s"]
     np.testing.assert_allclose(data["theta_precision"], s**-2.0, rtol=1e-4)
     np.testing.assert_allclose(data["theta_score"], y / s**2, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("declared", ["vector[2] b", "row_vector[2] b", "array[2] real b"])
+def test_the_score_follows_the_coefficients_beside_an_effect_exactly(declared):
+    """Under a normal likelihood, the score of a group is the sum of its y - mu - X * b."""
+    code = f"""
+    data {{
+      int N;
+      array[N] int g;
+      matrix[N, 2] X;
+      vector[N] y;
+    }}
+    parameters {{
+      real<offset=1, multiplier=2> mu;
+      {declared};
+      real<lower=0> tau;
+      vector[4] a;
+    }}
+    model {{
+      tau ~ exponential(1);
+      a ~ normal(0, tau);
+      y ~ normal(mu + X * to_vector(b) + a[g], 1);
+    }}"""
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(4), [9, 3, 5, 7])
+    x, y, member = rng.normal(size=(24, 2)), rng.normal(size=24), np.eye(4)[g].T
+    problem = sf.Model.from_code(code, {"g": g + 1, "X": x, "y": y}, engine="stanli").problem
+    data = conditional(problem).problem.data
+    for name, exact in {"by_mu": -member.sum(1), "by_b": -member @ x, "score": member @ y}.items():
+        np.testing.assert_allclose(data[f"a_{name}"], exact, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -108,26 +147,86 @@ def test_initial_values_keep_the_coordinates_that_they_are_given_in():
     assert "reparameterized" not in fit.info
 
 
-def test_explain_writes_the_program_that_is_sampled():
-    assert "theta_raw" in hierarchies.model("eight_schools").explain().programs["sampled"]
+def test_explain_writes_the_program_that_is_sampled(tmp_path):
+    path = Path(hierarchies.__file__).with_name("eight_schools.stan")
+    (data := tmp_path / "data.json").write_text(json.dumps(hierarchies.DATA["eight_schools"]))
+    with pytest.raises(SystemExit, match="0"):
+        main(["explain", str(path), str(data), "--emit", str(tmp_path / "out")])
+    sampled = conditional(hierarchies.model("eight_schools").problem).problem.source.text
+    assert (tmp_path / "out" / "sampled.stan").read_text().strip() == sampled.strip()
+
+
+def assert_same(ours, reference, name, *, lower_tail):
+    """Means, sds and perhaps 5% points agree, to 4.5 errors: all programs make 800 comparisons."""
+    statistics = {"mean": np.mean, "sd": np.std}
+    if lower_tail:
+        statistics["quantile"] = partial(np.quantile, q=0.05)
+    for method, statistic in statistics.items():
+        options = {"method": method, "prob": 0.05 if method == "quantile" else None}
+        sides = [np.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0) for x in (ours, reference)]
+        gaps = np.subtract(*(statistic(side, axis=(1, 2)) for side in sides))
+        errors = np.hypot(*(array_stats.mcse(side, **options) for side in sides))
+        assert np.all(np.abs(gaps) <= 4.5 * errors), f"the {method} of {name}: {gaps / errors}"
+
+
+@cache
+def passing_posteriors(name):
+    model = hierarchies.model(name)
+    fits = (model.fit(seed=seed, progress=False) for seed in range(1, 11))
+    return [fit.posterior for fit in fits if fit.diagnose().ok]
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", hierarchies.DATA)
+def test_fits_that_pass_match_a_long_run_of_the_non_centred_twin(name):
+    """The fits of ten seeds are pooled, which shows a bias that one fit would hide."""
+    passed, twin = passing_posteriors(name), hierarchies.model(f"non_centred/{name}").problem
+    careful = {"warmup": 1000, "draws": 5000, "adapt_delta": 0.99, "reparameterize": False}
+    reference = sample.fit(twin, seed=1, progress=False, **careful)
+    diverged = int(reference["sample_stats"]["diverging"].sum())
+    print(f"{name}: {len(passed)} of 10 pass; {diverged} divergences in the reference")
+    for declared in hierarchies.model(name).problem.program.parameters:
+        ours = np.concatenate([each[declared.name].values for each in passed])
+        theirs = reference["posterior"][declared.name].values
+        if "corr" in declared.type.name:  # the other elements are constant, or follow from this
+            ours, theirs = ours[..., 1, 0], theirs[..., 1, 0]
+        assert_same(ours, theirs, declared.name, lower_tail=bool(declared.type.lower))
 
 
 @pytest.mark.validate
 def test_default_fits_of_hierarchies_pass():
-    fits = (
-        hierarchies.model(name).fit(seed=seed, progress=False)
-        for name in hierarchies.DATA
-        for seed in range(1, 11)
-    )
-    passed = [fit.diagnose().ok for fit in fits]
-    print(f"{sum(passed)} of {len(passed)} fits pass")
-    assert np.mean(passed) >= 0.95
+    passes = [len(passing_posteriors(name)) for name in hierarchies.DATA]
+    print(f"{sum(passes)} of {10 * len(passes)} fits pass")
+    assert len(passes) >= 15
+    assert np.mean(passes) >= 0.95 * 10
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", ["eight_schools", "student_t_effects", "nested_groups"])
+def test_reparameterized_fits_are_calibrated(name):
+    result = hierarchies.model(name).calibrate(simulations=100, executor=InlineExecutor())
+    print(result)
+    assert result.ok
+
+
+def test_calibration_refits_in_conditional_coordinates(monkeypatch):
+    effects = []
+
+    def recorded(problem, typical):
+        effects.append((found := coordinates.conditional(problem, typical)).effects)
+        return found
+
+    monkeypatch.setattr(sample, "conditional", recorded)
+    hierarchies.model("eight_schools").calibrate(simulations=4, executor=InlineExecutor())
+    assert len(effects) >= 4
+    assert set(effects) == {("theta",)}
 
 
 def test_the_evidence_and_refits_of_a_reparameterized_fit_are_those_of_the_users_program():
     y, s = (np.array(hierarchies.DATA["eight_schools"][name], float) for name in "ys")
     fit = hierarchies.model("eight_schools").fit(progress=False)
-    evidence = fit.evidence(mcse=0.03)
+    evidence = fit.evidence()
+    assert evidence.draws == 4000, "in conditional coordinates the fit's own draws are enough"
     assert evidence.log_value == pytest.approx(log_evidence(y, s), abs=4 * evidence.mcse)
     exact = [log_evidence(y, s) - log_evidence(np.delete(y, j), np.delete(s, j)) for j in range(8)]
     with ThreadPoolExecutor(1) as executor:
@@ -165,3 +264,27 @@ def test_mirrored_modes_of_a_factor_model_are_not_merged_by_the_coordinates():
     problem = sf.Model.from_code(code, data, engine="stanli").problem
     for seed in range(1, 21):
         assert pilot.typical_values(problem, Sampler(seed=seed)) is None
+
+
+def test_chains_that_are_caught_in_the_neck_are_no_sign_of_several_modes():
+    code = """
+    data {
+      int N;
+      array[N] int g;
+      vector[N] y;
+    }
+    parameters {
+      real<lower=0> tau;
+      real<lower=0> s;
+      vector[30] a;
+    }
+    model {
+      [tau, s] ~ exponential(0.001);
+      a ~ normal(0, tau);
+      y ~ normal(a[g], s);
+    }"""
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(30), 10)
+    data = {"g": g + 1, "y": rng.normal(rng.normal(0, 2000, 30)[g], 1000)}
+    problem = sf.Model.from_code(code, data, engine="stanli").problem
+    for seed in range(1, 5):
+        assert pilot.typical_values(problem, Sampler(seed=seed)) is not None

@@ -42,9 +42,7 @@ def run(
                 remark(f"Using the fit saved in {folder.path / saved[0]}.")
                 fit, name = stanflow.load(folder.path / saved[0]), saved[0]
             else:
-                start_build(
-                    bound_model, method, reparameterize=settings.get("reparameterize", True)
-                )
+                start_build(bound_model, method, settings=settings)
                 fit = bound_model.fit(method, **settings)
                 name = keep_fit(fit.save, bound_model.problem, folder, key)
             if name == FIT:

@@ -20,6 +20,7 @@ from stanflow.predictive.observed import title_of
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import label, parameters_of, stored_name
+from stanflow.quantities.user_quantities import with_log_lik
 
 _BLOCK = 125
 _BATCH_TERMS = 300_000  # few enough to stay in the processor's cache
@@ -279,7 +280,7 @@ class OwnObservations(Observations):
 
 def observations(problem: Problem, tree: xr.DataTree) -> Observations:
     """The derived observations, or failing that those of the user's own `log_lik`."""
-    posterior = tree["posterior"].to_dataset()
+    posterior = with_log_lik(problem, tree)["posterior"].to_dataset()
     if isinstance(problem.derivation.pointwise, Refusal) and "log_lik" in posterior.data_vars:
         log_lik = posterior["log_lik"].values
         values, draws = log_lik.reshape(-1, *log_lik.shape[2:]), parameters_of(problem, posterior)

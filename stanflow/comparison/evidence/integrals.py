@@ -10,6 +10,8 @@ import xarray as xr
 
 from stanflow.arrays import Array, Draws, count, take
 from stanflow.comparison.evidence.bridge import Integral, bridge
+from stanflow.comparison.evidence.funnels import without_funnels
+from stanflow.comparison.evidence.missed_modes import require_no_missed_mode
 from stanflow.derive.result import Refusal
 from stanflow.diagnostics.computation import diagnose
 from stanflow.engines import Evaluator
@@ -148,7 +150,7 @@ def _refit(
     """
     posterior = tree.children["posterior"]
     earlier = nuts_settings(tree)
-    settings = {name: earlier.get(name) for name in ("adapt_delta", "max_treedepth")}
+    settings = {name: earlier.get(name) for name in ("adapt_delta", "max_treedepth", "keep")}
     if least := _ADAPT_DELTAS[level]:
         settings["adapt_delta"] = max(settings["adapt_delta"] or 0, least)
     if isinstance(run := run_of(tree), NutsRun) and run.reparameterized:
@@ -190,7 +192,11 @@ def _bridged(
     rng = np.random.default_rng([seed, zlib.crc32(points.tobytes())])
     _restore_radii(problem, evaluator, values, points, rng)
     constant = _constants(problem, evaluator, points, likelihood=likelihood)
-    integral = bridge(evaluator.log_densities, points.reshape(chains, -1, evaluator.size), rng)
+    moved = without_funnels(problem, values, points) if likelihood else None
+    density, draws = moved or (evaluator.log_densities, points)
+    integral = bridge(density, draws.reshape(chains, -1, evaluator.size), rng)
+    if likelihood and math.isfinite(integral.log_value):
+        require_no_missed_mode(problem, points, integral.log_value, seed)
     return replace(integral, log_value=integral.log_value + constant)
 
 

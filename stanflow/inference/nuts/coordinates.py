@@ -4,7 +4,7 @@
 curvature of each effect's likelihood at typical values, and its density is proved to be the user's.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from stanflow.derive.reparameterize.effects import Effect
 from stanflow.derive.reparameterize.programs import Reparameterization
 from stanflow.engines.stanli.clearance.rewrites import without_generated
 from stanflow.errors import EngineError, StanflowError
+from stanflow.inference.nuts.necks import endless_scale
 from stanflow.language import Source
 from stanflow.problem import Problem
 from stanflow.quantities import terms
@@ -27,14 +28,27 @@ _TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class AsWritten:
-    """The user's own coordinates. `problem` is what the sampler runs."""
+    """The user's own coordinates. `problem` is what the sampler runs.
+
+    `improper` names a scale towards whose bound the posterior is known to hold mass without end.
+    """
 
     problem: Problem
+    improper: str | None = field(default=None, kw_only=True)
 
     @property
     def effects(self) -> tuple[str, ...]:
         """The parameters that have other coordinates than the user gave them."""
         return ()
+
+    @property
+    def users(self) -> Problem:
+        """The problem as the user wrote it."""
+        return self.problem
+
+    def nearby(self, values: Draws) -> Draws:
+        """Values of the sampled program's parameters, near these values of the user's."""
+        return values
 
     def log_likelihood(self, values: Draws) -> Array:
         """The total log-likelihood, at values of the sampled program's parameters."""
@@ -56,10 +70,23 @@ class Conditional(AsWritten):
     def effects(self) -> tuple[str, ...]:
         return tuple(effect.name for effect in self.form.effects)
 
+    @property
+    def users(self) -> Problem:
+        return self.original
+
+    def nearby(self, values: Draws) -> Draws:
+        """Each effect is at its conditional mean."""
+        return values | {e.raw: np.zeros_like(values[e.name]) for e in self.form.effects}
+
     def log_likelihood(self, values: Draws) -> Array:
         evaluator = self.problem.evaluator()
         values = evaluator.constrain(evaluator.unconstrain(values), transformed=True)
         return terms.totals(self.original, values).likelihood
+
+    def points(self, values: Draws) -> Array:
+        """The sampler's unconstrained points for draws of the user's parameters."""
+        inverse = engines.Evaluator(self.form.inverse, self.problem.data, fallback=False)
+        return self.problem.evaluator().unconstrain(values | inverse.generate(values).values)
 
     def restore(self, run: engines.Run) -> engines.Run:
         added = {self.form.log_jacobian, *(effect.raw for effect in self.form.effects)}
@@ -77,21 +104,23 @@ def conditional(problem: Problem, typical: Draws) -> Conditional | None:
     try:
         for effect in reversed(form.effects):
             probe = engines.Evaluator(form.probe(effect), data, fallback=False)
-            data[effect.precision], data[effect.score] = _likelihood(form, effect, probe, values)
+            data |= _likelihood(form, effect, probe, values)
             data |= zip(effect.sizes, data[effect.score].shape, strict=False)
             values[effect.raw] = np.zeros_like(values[effect.name])
-        _require_same_posterior(problem, form, data, values)
+        evaluator = engines.Evaluator(without_generated(form.sampled), data, fallback=False)
+        _require_same_posterior(problem, form, evaluator, values)
+        improper = endless_scale(evaluator, form, values)
     except StanflowError:
         return None
     source = Source.from_code(form.sampled, f"{problem.source.name} (reparameterized)")
     sampled = replace(problem, source=source, binding=problem.binding.with_data(**data))
-    return Conditional(sampled, problem, form)
+    return Conditional(sampled, problem, form, improper=improper)
 
 
 def _likelihood(
     form: Reparameterization, effect: Effect, probe: engines.Evaluator, values: Draws
-) -> tuple[Array, Array]:
-    """The precision and the score of each element's likelihood, by one step of Newton's method."""
+) -> Draws:
+    """The data that describe each element's likelihood, by one step of Newton's method."""
     point, at = _positions(probe, effect, values)
     reported = probe.constrain(point[None], transformed=True, generated=True)
     if reported[form.described][0] != len(at):
@@ -105,7 +134,24 @@ def _likelihood(
     score = np.where(precision > 0, gradients[0] + precision * point[at], 0)
     factor, shift = reported[form.factor][0], reported[form.shift][0]
     precision, shape = precision / factor**2, values[effect.name].shape[1:]
-    return precision.reshape(shape), (score / factor + precision * shift).reshape(shape)
+    score, data = score / factor + precision * shift, {effect.precision: precision.reshape(shape)}
+    for name, key in effect.follows.items():
+        slopes = _slopes(probe, values, name, gradients[0], at) * (precision > 0) / factor
+        score = score - values[name].ravel() @ slopes
+        data[key] = slopes.T.reshape(shape + values[name].shape[1:])
+    return data | {effect.score: score.reshape(shape)}
+
+
+def _slopes(
+    probe: engines.Evaluator, values: Draws, name: str, gradient: Array, at: Array
+) -> Array:
+    """How the `gradient` in the coordinates `at` changes with each element of a parameter."""
+    value = values[name].ravel()
+    nudges = 10 * _NUDGE * np.abs(value) + 1e-9
+    moved = {key: np.repeat(each, len(value), axis=0) for key, each in values.items()}
+    moved[name] = (value + np.diag(nudges)).reshape(moved[name].shape)
+    gradients = probe.log_densities_and_gradients(probe.unconstrain(moved))[1][:, at]
+    return np.asarray((gradients - gradient) / nudges[:, None])
 
 
 def _positions(evaluator: engines.Evaluator, effect: Effect, values: Draws) -> tuple[Array, Array]:
@@ -118,14 +164,14 @@ def _positions(evaluator: engines.Evaluator, effect: Effect, values: Draws) -> t
     return point, np.argsort(other - point)[-value.size :]
 
 
+@np.errstate(invalid="ignore")
 def _require_same_posterior(
-    problem: Problem, form: Reparameterization, data: Draws, values: Draws
+    problem: Problem, form: Reparameterization, sampled: engines.Evaluator, values: Draws
 ) -> None:
     """Raise EngineError unless the two programs' log densities differ by the log Jacobian alone."""
     original = engines.Evaluator(
         without_generated(problem.source.text), problem.data, fallback=False
     )
-    sampled = engines.Evaluator(without_generated(form.sampled), data, fallback=False)
 
     def mapped(points: Array) -> tuple[Array, Array]:
         """The user's unconstrained points for these, and the log Jacobian that is reported."""

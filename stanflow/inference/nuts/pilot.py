@@ -7,6 +7,7 @@ warm-up runs instead. Chains that settle in separate modes are kept there, unles
 negligible. No decision depends on timing, so a seed always gives the same result.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -19,12 +20,14 @@ from stanflow.engines import Sampler, Stretch
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import mode
 from stanflow.inference.nuts import metric as metrics
-from stanflow.inference.nuts import mode_search
+from stanflow.inference.nuts import mode_search, necks
 from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.inference.nuts.mode_search import MET, Modes
 from stanflow.problem import Problem
 
 FEWEST_CHAINS = 6  # in the first stage, which looks for the bulk of the posterior
+RADII = (2.0, 0.1)  # of the starting points, on the unconstrained scale; the first is Stan's
+ESCAPES = 3  # the most approaches, when chains are caught in the neck of a funnel
 APPROACH_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)  # the tree depth of each of its stretches
 APPROACH_ITERATIONS = 15
 TUNING_ITERATIONS = 50  # as in the last stage of Stan's warm-up
@@ -67,15 +70,20 @@ def tune(coordinates: AsWritten, sampler: Sampler, *, metric: str | None) -> Tun
 
 
 def typical_values(problem: Problem, sampler: Sampler) -> Draws | None:
-    """One point in the bulk of the posterior. None if it has several modes, or cannot be found."""
-    try:
-        return _Pilot(AsWritten(problem), sampler, None).typical_values()
-    except (StanflowError, np.linalg.LinAlgError):
-        return None
+    """One point in the bulk of the posterior. None if it has several modes, or cannot be found.
+
+    If the density is too steep at Stan's starting points for chains to run, nearer ones are tried.
+    """
+    for radius in RADII:
+        with suppress(StanflowError, np.linalg.LinAlgError):
+            return _Pilot(AsWritten(problem), sampler, None, radius).typical_values()
+    return None
 
 
 class _Pilot:
-    def __init__(self, coordinates: AsWritten, sampler: Sampler, metric: str | None) -> None:
+    def __init__(
+        self, coordinates: AsWritten, sampler: Sampler, metric: str | None, radius: float = RADII[0]
+    ) -> None:
         problem, self.coordinates = coordinates.problem, coordinates
         self.problem, self.sampler, self.requested_metric = problem, sampler, metric
         self.explorer = engines.Explorer(problem.program, problem.data, seed=sampler.seed)
@@ -84,19 +92,15 @@ class _Pilot:
         small = self.explorer.size <= metrics.DENSE_LIMIT
         self.may_be_dense = metric == "dense_e" or (metric is None and small)
         self.rng = np.random.default_rng(sampler.seed)
-        self.points = self._starts(max(sampler.chains, FEWEST_CHAINS))
+        self.points = self._starts(max(sampler.chains, FEWEST_CHAINS), radius)
         self.iterations = 0
 
     def run(self) -> Tuned:
         """Bring the chains together, estimate a metric from them, and test it in a trial run."""
         stretches, remark = self._approach(), ""
-        if peak := mode_search.likelihoods_mode(self.problem, stretches[-1]):
-            moving = mode_search.chains_to_move(self.problem, stretches[-1], peak)
-            if moving.any():
-                spread = self.rng.normal(size=self.points[moving].shape) @ peak.factor.T
-                self.points[moving] = peak.point + spread
-                stretches = self._approach()
-                remark = " Some had missed a mode beside the likelihood's, and were moved to it."
+        if self._move_to_a_missed_mode(stretches[-1]):
+            stretches = self._approach()
+            remark = " Some had missed a distant mode, and were moved to it."
         if _disagreement(stretches[-1]) <= MET:
             start = mode_search.distant_start(self.explorer, stretches[-1], self.rng.spawn(1)[0])
             if start is not None:
@@ -135,12 +139,27 @@ class _Pilot:
 
     def typical_values(self) -> Draws | None:
         """The centre of the chain whose log density is the median: a funnel's neck is higher."""
-        last = self._approach()[-1]
-        values = self.explorer.values(_pooled(last.points))
-        if not mode_search.share_a_location(self.problem, by_chain(values, len(last.points))):
+        for _ in range(ESCAPES):
+            last = self._approach()[-1]
+            values = by_chain(self.explorer.values(_pooled(last.points)), len(last.points))
+            if mode_search.share_a_location(self.problem, values):
+                break
+            if (starts := necks.escapes(self.problem, values, self.rng)) is None:
+                return None
+            self.points = self.problem.evaluator().unconstrain(starts)
+        else:
             return None
         chain = np.argsort(last.mean_log_densities)[len(last.mean_log_densities) // 2]
         return self.explorer.values(last.points[chain].mean(axis=0, keepdims=True))
+
+    def _move_to_a_missed_mode(self, now: Stretch) -> bool:
+        """Search for distant peaks, and move chains to those that matter. True if any moved."""
+        centres, spread = now.points.mean(axis=1), now.points[0].std(axis=0)
+        peaks = mode_search.distant_peaks(self.coordinates, centres, spread, self.sampler.seed)
+        targets = mode_search.destinations(self.problem, now, peaks)
+        for chain, peak in targets.items():
+            self.points[chain] = peak.point + peak.factor @ self.rng.normal(size=len(peak.point))
+        return bool(targets)
 
     def _step_size(self, inv_metric: Array, trial: Stretch) -> float:
         """The step size from the trial, lengthened if the posterior is nearly normal.
@@ -230,9 +249,9 @@ class _Pilot:
             inits=[{n: v[k] for n, v in values.items()} for k in range(self.sampler.chains)],
         )
 
-    def _starts(self, chains: int) -> Array:
-        """Stan's range of starting points, in opposite pairs, which finds mirrored modes."""
-        halves = (self.rng.uniform(-2, 2, self.explorer.size) for _ in range(50 * chains))
+    def _starts(self, chains: int, radius: float) -> Array:
+        """Starting points in opposite pairs, which finds mirrored modes."""
+        halves = (self.rng.uniform(-radius, radius, self.explorer.size) for _ in range(50 * chains))
         pairs = (point for half in halves for point in (half, -half))
         points = list(islice((p for p in pairs if mode.can_start(self.explorer, p)), chains))
         if len(points) < chains:

@@ -27,7 +27,8 @@ def follow_the_program(trial: Trial) -> Tested:
 
 
 def _follow(trial: Trial, outcomes: Sequence[Outcome], *, prior_stays: bool) -> Tested:
-    parts = partial(_parts, draws=trial.draws, bounds_move=not prior_stays)
+    has_multiplier = any(d.type.multiplier for d in trial.problem.program.parameters)
+    parts = partial(_parts, draws=trial.draws, jacobian_moves=has_multiplier or not prior_stays)
     candidates = {o.name: altered(trial.values(o.name), trial.rows(o.name)) for o in outcomes}
     change, after = first_accepted(trial, candidates, parts)
     if not change or not np.isfinite((before := parts(trial.problem))["program"]).all():
@@ -40,14 +41,14 @@ def _follow(trial: Trial, outcomes: Sequence[Outcome], *, prior_stays: bool) -> 
     return dict.fromkeys(change, "they follow the program's log density when outcomes change")
 
 
-def _parts(problem: Problem, draws: Draws, *, bounds_move: bool) -> Draws:
+def _parts(problem: Problem, draws: Draws, *, jacobian_moves: bool) -> Draws:
     totals, original = terms.totals(problem, draws), verification.original(problem)
     points = original.unconstrain(draws)
     derived = totals.prior.sum(axis=1) + totals.likelihood
     return {
         "program": original.log_densities(points),
         "prior": totals.prior,
-        "derived": derived + terms.log_jacobian(problem, points) if bounds_move else derived,
+        "derived": derived + terms.log_jacobian(problem, points) if jacobian_moves else derived,
     }
 
 
