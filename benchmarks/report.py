@@ -64,7 +64,7 @@ def main():
             rounds = range(options.repeats)
             results = [[run(route, folder, table, new=new) for route in routes] for _ in rounds]
             for route, (seconds, memory) in zip(routes, np.median(results, axis=0), strict=True):
-                print(f"{name:26}{route:18}{seconds:7.1f} s{memory:7.0f} MB", flush=True)
+                print(f"{name:26}{route:18}{seconds:7.2f} s{memory:7.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

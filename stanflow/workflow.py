@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 type Path = str | os.PathLike[str]
 
-_REPORT_IMPORTS = ("xarray", "arviz_stats", "matplotlib.figure", "stanflow.report.sections")
+# arviz_base inspects the stack and all loaded modules, so it is quickest when imported first.
+_REPORT_IMPORTS = ("arviz_base", "arviz_stats", "matplotlib.figure", "stanflow.report.sections")
 _PARAMETERS_SHOWN = 4
 
 
@@ -63,8 +64,8 @@ def report(
     The `executor` gets the work that can overlap with an import. By default it runs inline.
     """
     executor, seed = executor or InlineExecutor(), int(tree.attrs["seed"])
-    uncertified = certificates.unverified
 
+    import_module(_REPORT_IMPORTS[0])
     import_module("stanflow.predictive.posterior_check")  # or both processes would import SciPy
     predictive_checks = executor.submit(_predictive_checks, certificates, tree, seed)
     from stanflow.comparison.cross_validation.assessment import assess
@@ -73,7 +74,9 @@ def report(
     from stanflow.quantities.certificates import verification
 
     # LOO does not wait for the certificates. It is run again if they withhold anything.
-    cross_validation = executor.submit(_attempt, "loo", assess, uncertified, tree, seed=seed)
+    cross_validation = executor.submit(
+        _attempt, "loo", assess, certificates.unverified, tree, seed=seed
+    )
     from stanflow.report import analysis as topics
     from stanflow.report.result import Report
 
@@ -86,7 +89,7 @@ def report(
     vouching = certificates.findings()
     derivation = _attempt("verification", verification.findings, problem, tree, vouching)
     comparable = certificates.problem(Result.REPLICATES, Result.JACOBIAN)
-    if comparable.derivation == uncertified.derivation:
+    if comparable.derivation == certificates.unverified.derivation:
         loo = cross_validation.result()
     else:
         loo = _attempt("loo", assess, comparable, tree, seed=seed)

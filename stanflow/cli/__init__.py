@@ -1,6 +1,5 @@
 """The `stanflow` command. Only Typer loads before a command needs more."""
 
-import atexit
 import errno
 import gc
 import io
@@ -25,7 +24,7 @@ from stanflow.cli.commands import (
     run,
     setup,
 )
-from stanflow.cli.supervisor import stoppable, supervise
+from stanflow.cli.supervisor import quick_exit, stoppable, supervise
 from stanflow.cli.text import Status, remark, show
 from stanflow.errors import EngineError, StanflowError
 
@@ -68,11 +67,15 @@ def top_level(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit; whatever the user can mend becomes a message, not a traceback."""
-    if arguments is None:
-        supervise()
-        # Imports make most of this process's objects, and none of those is garbage.
-        gc.set_threshold(1_000_000)
-        atexit.register(gc.freeze)
+    if arguments is not None:
+        return _run(arguments)
+    supervise()
+    gc.set_threshold(1_000_000)  # imports make most of the objects, and none of those is garbage
+    with quick_exit():
+        return _run(None)
+
+
+def _run(arguments: Sequence[str] | None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -1,5 +1,6 @@
 """Ending cleanly: on Ctrl-C, on SIGTERM, and after a crash in native code."""
 
+import atexit
 import faulthandler
 import os
 import re
@@ -42,6 +43,25 @@ def stoppable() -> Iterator[None]:
         list(map(signal.signal, _STOPS, before))
         if terminated:
             sys.exit(128 + signal.SIGTERM)
+
+
+@contextmanager
+def quick_exit() -> Iterator[None]:
+    """After a `SystemExit`, run the exit handlers, but do not take a thousand modules apart."""
+    status: object = None
+
+    def leave() -> None:
+        if isinstance(status, int):
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(status)
+
+    atexit.register(leave)  # it runs after the handlers that are registered later
+    try:
+        yield
+    except SystemExit as stop:
+        status = stop.code
+        raise
 
 
 def supervise() -> None:

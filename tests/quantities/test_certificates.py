@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from certified import CASES, COUNTS, Case, planted, withheld
+from scipy import stats
 
 import stanflow as sf
 from stanflow.findings import Verdict
@@ -323,3 +324,26 @@ def test_right_results_are_seldom_withheld(name):
         if withheld(fit):
             lost.append((rows, seed, point, messages(fit)))
     assert not lost
+
+
+def test_multiplier_that_reads_the_outcome_withholds_nothing():
+    code = """data {
+      int N;
+      array[N] int<lower=0> y;
+    }
+    transformed data {
+      vector[N] precision = to_vector(y) + 1;
+    }
+    parameters {
+      real<lower=0> tau;
+      vector<multiplier=inv_sqrt(inv_square(tau) + precision)>[N] a;
+    }
+    model {
+      tau ~ lognormal(0, 0.3);
+      a ~ normal(0, tau);
+      y ~ poisson_log(a);
+    }"""
+    y = [0, 3, 1, 7, 2, 1]
+    fit = sf.Model.from_code(code, {"y": y}, engine="stanli").fit(progress=False)
+    exact = stats.poisson.logpmf(y, np.exp(fit.posterior["a"]))
+    np.testing.assert_allclose(fit.log_likelihood()["y"], exact)
