@@ -18,6 +18,7 @@ from stanflow.binding.indexes.arrangement import Arranger, Groups
 from stanflow.binding.indexes.numbering import positions
 from stanflow.binding.indexes.shared import SharedIndexes, number_indexes
 from stanflow.binding.indexes.traits import Role
+from stanflow.binding.kept_columns import kept_columns
 from stanflow.binding.missing_rows import bind_complete_rows
 from stanflow.binding.record import Binding
 from stanflow.binding.review import review_design, unfed_error
@@ -117,6 +118,7 @@ class _Binder:
             notes=tuple(dict.fromkeys(self.notes)),
             defaulted=tuple(name for name in self.declared if name in self.defaulted),
             feeds={name: source.feed for name, source in self.sources.items()},
+            kept=kept_columns((source.feed for source in self.sources.values()), self.table),
         )
 
     def choose_source(self, declaration: tree.Declaration) -> None:

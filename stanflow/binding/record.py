@@ -38,6 +38,8 @@ class Binding:
     defaulted: tuple[str, ...] = ()
     """The variables that took their default."""
     feeds: dict[str, Feed] = field(default_factory=dict)
+    kept: dict[str, Array] = field(default_factory=dict)
+    """The table's columns that the model reads and `data` does not show, as behind a formula."""
 
     def axes(self, declaration: tree.Declaration) -> tuple[str, ...]:
         """Dimension names for a declared variable: `N`, `K`, `K_bis` or `name_dim_0`."""
@@ -72,7 +74,7 @@ class Binding:
             if isinstance(value, np.ndarray)
         }
         fields = asdict(replace(self, data=self.data | dict.fromkeys(arrays)))
-        return json.dumps(fields | {"arrays": arrays}, default=lambda scalar: scalar.item())
+        return json.dumps(fields | {"arrays": arrays}, default=lambda value: value.tolist())
 
     @classmethod
     def from_json(cls, text: str) -> Binding:
@@ -80,6 +82,7 @@ class Binding:
         for name, array in fields.pop("arrays").items():
             fields["data"][name] = np.array(array["cells"], array["type"]).reshape(array["shape"])
         fields["labels"] = _tuples(fields["labels"])
+        fields["kept"] = {name: np.array(cells) for name, cells in fields.get("kept", {}).items()}
         for name, feed in fields["feeds"].items():
             feed["formula"] = feed["formula"] and Formula(**feed["formula"])
             note = feed["formula"] and feed["formula"].misreading()

@@ -97,6 +97,7 @@ def test_a_toolchain_with_other_settings_is_brought_up_to_date(tmp_path):
     own = discovery.Toolchain(tmp_path / "bin" / "cmdstan", "stanflow's own", tmp_path)
     (own.cmdstan / "make").mkdir(parents=True)
     (own.cmdstan / "make" / "local").write_text("PRECOMPILED_HEADERS=false\n")
+    (own.cmdstan / "bin").symlink_to(discovery.find().cmdstan / "bin")
     (tmp_path / "model-header-0.pch").touch()
     configuration.configure(own)
     assert "clang++" in (own.cmdstan / "make" / "local").read_text()

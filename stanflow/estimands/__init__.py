@@ -1,0 +1,1 @@
+"""The answers to a question: averages, effects, contrasts and tables of estimates."""
