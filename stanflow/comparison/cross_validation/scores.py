@@ -28,7 +28,8 @@ from stanflow.wording import plural
 MOST_SINGLY = 30  # observations that are moment matched, or refitted, one at a time
 NAMED = 3
 _MOST_INFLUENTIAL = 0.1  # the share of the observations
-_SUSPECT_K, _SUSPECT_P = 0.5, 0.4  # an effect whose variance the observation halves has about these
+_SUSPECT_K = 0.5  # that of an effect whose variance the observation halves
+_SUSPECT_P = 0.2  # an effect that the observation decides has more, even if its draws end at 2 sds
 _DRAWS_WITHOUT_PARAMETERS = 1000
 
 
