@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from stanflow.comparing import bayes_factor, compare, model_probabilities
     from stanflow.fit import Fit, load
     from stanflow.model import Model, compare_methods
+    from stanflow.tabulating import table
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "model_probabilities",
     "models",
     "samplers",
+    "table",
 ]
 
 _MODULES = ("conjugate", "models", "samplers")
@@ -39,6 +41,7 @@ _HOMES = {
     "compare_methods": "model",
     "load": "fit",
     "model_probabilities": "comparing",
+    "table": "tabulating",
 }
 
 

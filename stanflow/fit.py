@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
+from stanflow.answers import Answers
 from stanflow.options import EVIDENCE_DRAWS, EVIDENCE_MCSE, MEASURED, RefitSettings
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities.certificates.results import Result
@@ -23,12 +24,13 @@ if TYPE_CHECKING:
     from stanflow.predictive.sensitivity import Sensitivity
     from stanflow.predictive.user_statistic import Check
     from stanflow.quantities.certificates.register import Certificates
+    from stanflow.quantities.prediction.new_levels import NewLevels
     from stanflow.report.result import Report
 
 EVIDENCE_RESULTS = (Result.JACOBIAN, Result.ORDER)
 
 
-class Fit:
+class Fit(Answers):
     """Draws from a posterior, with everything that can be derived from them.
 
     A fit comes from `Model.fit`, `Model.adopt` or `stanflow.load`. A method whose result does not
@@ -79,11 +81,19 @@ class Fit:
 
         return info_of(self.tree)
 
-    def summary(self, *, ci_prob: float = 0.95, **derived: Callable[[Any], Any]) -> pd.DataFrame:
+    def summary(
+        self,
+        var_names: str | Iterable[str] | None = None,
+        *,
+        ci_prob: float = 0.95,
+        **derived: Callable[[Any], Any],
+    ) -> pd.DataFrame:
         """Summarise each scalar quantity, with its convergence diagnostics.
 
         Parameters
         ----------
+        var_names
+            The variables or elements to give, such as `["sigma", "beta[age]"]`. None gives all.
         ci_prob
             The probability inside the equal-tailed and highest-density intervals.
         **derived
@@ -100,11 +110,14 @@ class Fit:
         >>> round(float(table.loc["warm_day", "mean"]), -3)
         4000.0
         """
-        from stanflow.diagnostics.summary import summarise
+        from stanflow.diagnostics.summary import require_known, summarise
 
-        if ci_prob == 0.95 and not derived:
+        if ci_prob == 0.95 and not derived and var_names is None:
             return self._summary.copy()
-        return summarise(self._problem, self.tree, ci_prob=ci_prob, derived=derived)
+        names = None if var_names is None else require_known(var_names, [self.tree])
+        return summarise(
+            self._problem, self.tree, ci_prob=ci_prob, derived=derived, var_names=names
+        )
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
@@ -204,7 +217,7 @@ class Fit:
         self,
         new_data: Any,
         *,
-        new_levels: bool = False,
+        new_levels: NewLevels = False,
         expected: bool = False,
         seed: int = DEFAULT_SEED,
         **reading: Any,
@@ -216,7 +229,8 @@ class Fit:
         new_data
             A table, a mapping or a file with the columns that the outcome's distribution reads.
         new_levels
-            Whether to draw the effects of unseen groups from the fitted population.
+            Whether to draw the effects of unseen groups from the fitted population. "typical" puts
+            them at its centre.
         expected
             Whether to give expected values in place of new observations. For a categorical
             outcome these are the probability of each label, along a last axis. For an angle they
@@ -229,7 +243,8 @@ class Fit:
         Returns
         -------
         xarray.Dataset
-            For each outcome, one value for each draw and new row.
+            For each outcome, one value for each draw and new row, with the rows' columns as
+            coordinates.
 
         Examples
         --------

@@ -77,12 +77,14 @@ def report(
     cross_validation = executor.submit(
         _attempt, "loo", assess, certificates.unverified, tree, seed=seed
     )
+    from stanflow.estimands.main_effects import main_effects
     from stanflow.report import analysis as topics
     from stanflow.report.result import Report
 
     import_module("stanflow.report.sections")
     certificates, prior, posterior = predictive_checks.result()
     problem = certificates.problem(Result.EXPECTED)
+    effects = main_effects(problem, tree["posterior"].to_dataset(), seed)
     conflict = prior.result is not None and prior.result.conflict
     computation = _attempt("computation", diagnose, problem, tree)
     scaling = _attempt("sensitivity", sensitivity, problem, tree, prior_conflict=conflict)
@@ -112,6 +114,7 @@ def report(
         posterior=posterior.result,
         loo=loo.result,
         sensitivity=scaling.result,
+        effects=effects,
     )
     return Report(analysis, path, executor)
 

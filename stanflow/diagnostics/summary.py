@@ -1,6 +1,6 @@
 """Estimates and their diagnostics, one row for each scalar quantity."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +17,7 @@ from stanflow.errors import StanflowError
 from stanflow.problem import Problem
 from stanflow.quantities.draws import SAMPLE_DIMS, declared_name, element_names
 from stanflow.runs import ImportanceRun, is_chain, run_of
+from stanflow.wording import listing, suggestion
 
 ESTIMATES = ("mean", "sd", "median", "mode", "q25", "q75")
 LIMITS = ("hdi_lower", "hdi_upper", "eti_lower", "eti_upper")
@@ -42,16 +43,19 @@ def summarise(
     *,
     ci_prob: float = 0.95,
     derived: Mapping[str, Callable[[Any], Any]] | None = None,
+    var_names: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """Unrounded `COLUMNS`, indexed like `theta[label]`, with `derived` quantities last.
 
     R-hat and ESS are NaN for a quantity that does not vary and for draws that are not chains.
     A quantity with a NaN draw has no summary at all: dropping draws would bias it.
     """
-    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
-        raise StanflowError(f"ci_prob must lie between 0 and 1, such as 0.95, not {ci_prob!r}.")
+    require_probability(ci_prob)
     variables = variables_of(tree)
     extra = {k: _derive(k, function, variables) for k, function in (derived or {}).items()}
+    if var_names is not None:
+        asked = {name.partition("[")[0] for name in var_names}
+        variables = {name: each for name, each in variables.items() if name in asked}
     chains, run = is_chain(tree), run_of(tree)
     effective = run.effective_draws if isinstance(run, ImportanceRun) else None
     names: list[str] = []
@@ -64,7 +68,35 @@ def summarise(
             _summarise(np.ascontiguousarray(draws[k : k + step], float), ci_prob, chains, effective)
             for k in range(0, len(draws), step)
         ]
-    return pd.DataFrame(np.concatenate(blocks), pd.Index(names, name="name"), COLUMNS)
+    table = pd.DataFrame(np.concatenate(blocks), pd.Index(names, name="name"), COLUMNS)
+    return table if var_names is None else table.loc[rows_of([*var_names, *extra], names)]
+
+
+def rows_of(var_names: Iterable[str], rows: Sequence[str]) -> list[str]:
+    """The rows of these variables or elements, in the order asked for."""
+    chosen = (row for name in var_names for row in rows if name in (row, row.partition("[")[0]))
+    return list(dict.fromkeys(chosen))
+
+
+def require_known(var_names: str | Iterable[str], trees: Iterable[xr.DataTree]) -> list[str]:
+    """The names as a list, if each is a variable or an element in at least one of the fits."""
+    var_names = [var_names] if isinstance(var_names, str) else list(var_names)
+    variables = [each for tree in trees for each in variables_of(tree).items()]
+    for name in var_names:
+        same = [each for each in variables if each[0] == name.partition("[")[0]]
+        known = [element for each in same for element in (each[0], *element_names(*each))]
+        if name not in known:
+            choices = list(dict.fromkeys(known or [variable for variable, _ in variables]))
+            raise StanflowError(
+                f"var_names has {name!r}, which is not among the draws.{suggestion(name, choices)} "
+                f"There are {listing(choices, 12)}."
+            )
+    return var_names
+
+
+def require_probability(ci_prob: float) -> None:
+    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
+        raise StanflowError(f"ci_prob must lie between 0 and 1, such as 0.95, not {ci_prob!r}.")
 
 
 def variables_of(tree: xr.DataTree) -> dict[str, xr.DataArray]:

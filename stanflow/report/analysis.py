@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from stanflow.comparison.cross_validation.assessment import LooCheck
     from stanflow.diagnostics.computation import Diagnosis
+    from stanflow.estimands.main_effects import MainEffects
     from stanflow.predictive.posterior_check import PosteriorCheck
     from stanflow.predictive.prior_check import PriorCheck
     from stanflow.predictive.sensitivity import Sensitivity
@@ -48,6 +49,7 @@ class Analysis:
     posterior: PosteriorCheck | None = None
     loo: LooCheck | None = None
     sensitivity: Sensitivity | None = None
+    effects: MainEffects | None = None
 
     @property
     def ok(self) -> bool:

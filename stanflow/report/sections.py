@@ -14,9 +14,9 @@ from stanflow.report.analysis import (
     UNTRUSTED,
     Analysis,
 )
-from stanflow.report.figures.gallery import ESTIMATES, Gallery
+from stanflow.report.figures.gallery import EFFECTS, ESTIMATES, Gallery
 from stanflow.report.pages.blocks import Block, Cards, Code, Columns, Section, Table
-from stanflow.wording import number
+from stanflow.wording import listed, number
 
 DATA = "Data"
 _OTHER_PROBLEMS = 3
@@ -63,6 +63,7 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
         topic(COMPUTATION, *_convergence(analysis), folded=clean),
         topic(FIT),
         Section(ESTIMATES, [*_warning(analysis), *gallery.blocks(ESTIMATES), *_tables(analysis)]),
+        *_effects(analysis, gallery),
         topic(SENSITIVITY),
         topic(PREDICTION, *_influential(analysis)),
         program,
@@ -113,6 +114,22 @@ def _headline_estimates(analysis: Analysis) -> list[Block]:
         rest = [f"And {more} more below."] if more > 0 else []
         blocks.append(Section("Other problems", [*others[:_OTHER_PROBLEMS], *rest]))
     return blocks
+
+
+def _effects(analysis: Analysis, gallery: Gallery) -> list[Block]:
+    if not (main := analysis.effects) or not (main.effects or main.why_none):
+        return []
+    if main.why_none:
+        return [Section(EFFECTS, [f"None are shown: {main.why_none.rstrip('.')}."], folded=True)]
+    about = (
+        f"What the model expects when one column is set to each value in {main.rows}, with the "
+        "other columns as they are. These are comparisons: they are effects of a cause only if the "
+        "design of the study makes them so."
+    )
+    rest = f"`fit.effect` and `stanflow effect` also give those of {listed(main.left_out)}."
+    sentences = [effect.sentence for effect in main.effects]
+    blocks = [*_warning(analysis), about, *gallery.blocks(EFFECTS), *sentences]
+    return [Section(EFFECTS, blocks + [rest] * bool(main.left_out))]
 
 
 def _warning(analysis: Analysis) -> list[Block]:

@@ -81,6 +81,28 @@ class Table:
         mean = fine * inside.sum(-1) + (atoms * np.where(np.isfinite(ends), ends, 0)).sum(-1)
         return np.asarray(np.where(error < _MEAN_TOLERANCE * spread.sum(-1), mean, np.nan))
 
+    def tail(self, values: Array) -> Array:
+        """The chance of exceeding each of `values`, along a last axis, by a spline's integral."""
+        from scipy.interpolate import CubicSpline
+
+        lower, upper = self.support.lower, self.support.upper
+        distances = [
+            np.where(np.isfinite(d), np.log(d), 0) for d in (values - lower, upper - values)
+        ]
+        line = np.where(
+            np.isfinite(lower) | np.isfinite(upper), distances[0] - distances[1], values
+        )
+        position = np.clip(np.arcsinh((line - self.centre) / self.scale), *self.grid[[0, -1]])
+        masses = np.exp(self.logs - self.log_mass[..., None]) / (self.grid[1] - self.grid[0])
+        pieces = np.moveaxis(CubicSpline(self.grid, masses, axis=-1).antiderivative().c, 1, -1)
+        k = np.minimum(np.searchsorted(self.grid, position, "right"), len(self.grid) - 1) - 1
+        below = np.zeros(position.shape)
+        for coefficient in pieces:
+            below = below * (position - self.grid[k]) + np.take_along_axis(coefficient, k, -1)
+        above_lower = 1 - np.exp(self.atoms[..., :1] - self.log_mass[..., None])
+        cases = [values < lower, values == lower, values >= upper]
+        return np.select(cases, [1, above_lower, 0], above_lower - below)
+
     def quantile(self, chance: Array) -> Array:
         """The inverse of each distribution function. Between nodes the log density is linear."""
         logs = np.maximum(self.logs - self.log_mass[..., None], -600)

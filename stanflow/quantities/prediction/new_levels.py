@@ -1,19 +1,29 @@
 """The effects of unseen groups, drawn from the fitted population."""
 
+from typing import Final, Literal
+
 import numpy as np
 
 from stanflow.arrays import Draws, count
+from stanflow.derive.distributions import FAMILIES, Density
 from stanflow.derive.emit.priors.forward_prior import ForwardPrior
+from stanflow.derive.emit.simulators.random import Sampler
 from stanflow.derive.result import Refusal, RefusedError
-from stanflow.derive.syntax.flow import guards, is_check, located
-from stanflow.derive.syntax.scope import is_constrained, shape
-from stanflow.language.tree import Variable
+from stanflow.derive.syntax.build import OPEN
+from stanflow.derive.syntax.flow import calls_rng, guards, is_check, located
+from stanflow.derive.syntax.scope import Scope, is_constrained, shape
+from stanflow.language import parse
+from stanflow.language.tree import Expr, Slice, Span, Variable
 from stanflow.language.walk import names
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.prediction.template import Template
 
+type NewLevels = bool | Literal["typical"]
+
+TYPICAL: Final = "typical"
 _PREFIX = "new_levels_"
+_CENTRES = {"cauchy": "mu", "student_t": "mu", "lognormal": "exp(mu)"}
 
 
 def populations(template: Template) -> dict[str, str]:
@@ -74,19 +84,53 @@ def _require_unconstrained(template: Template, effects: list[str], draws: Draws)
             raise cannot_draw(template, effects[0], "a constraint cuts its range", remedy)
 
 
-def with_new_levels(template: Template, new: Problem, draws: Draws, seed: int) -> Draws:
-    """`draws`, extended by the effects of unseen groups.
+def with_new_levels(
+    template: Template, new: Problem, draws: Draws, seed: int, *, typical: bool = False
+) -> Draws:
+    """`draws`, extended by the effects of unseen groups, which are drawn unless `typical`.
 
     The effects are drawn one at a time, so that a new class in a known school is drawn around that
     school's fitted effect.
     """
     codes = populations(template)
+    if typical:
+        codes = {name: _at_centre(template, name) for name in codes}
     seeds = np.random.default_rng(seed).integers(1, 2**31, len(codes)).tolist()
     for (name, code), stream in zip(codes.items(), seeds, strict=True):
         values = new.evaluator(code).generate(draws, seed=stream, draws=count(draws)).values[name]
         values[tuple(map(slice, draws[name].shape))] = draws[name]
         draws = draws | {name: values}
     return draws
+
+
+def _at_centre(template: Template, effect: str) -> str:
+    """The program of an effect's population, with the centre in place of each draw."""
+    problem, order = template.problem, list(populations(template))
+    prior = ForwardPrior(problem.observations(), _PREFIX, order[order.index(effect) :])
+    prior.draws.sampler = _Centres(prior.scope)
+    try:
+        code = prior.program(transformed_too=False)
+    except RefusedError:
+        code = ""
+    if not code or calls_rng(parse(code).generated_quantities):
+        remedy = "pass new_levels=True, and average over the population"
+        raise cannot_draw(template, effect, "no formula gives its population's centre", remedy)
+    return code
+
+
+class _Centres(Sampler):
+    """Writes the location of a symmetric or lognormal distribution, and the mean of any other.
+
+    A hierarchy then has the same centre whether it is written centred or not.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope, means=True)
+
+    def value(self, density: Density, window: Slice | None, span: Span) -> Expr:
+        if density.family in _CENTRES and self.cut(density, window) == OPEN:
+            return FAMILIES[density.family].fill(_CENTRES[density.family], density.args)
+        return super().value(density, window, span)
 
 
 def cannot_draw(template: Template, effect: str, why: str, remedy: str) -> Exception:

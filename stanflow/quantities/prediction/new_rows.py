@@ -22,9 +22,11 @@ from stanflow.language.walk import substitute
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import laws
-from stanflow.quantities.prediction import certificate
+from stanflow.quantities.prediction import certificate, regrouping
 from stanflow.quantities.prediction.mediators import Chain, chain, mediators, require_uninformed
 from stanflow.quantities.prediction.new_levels import (
+    TYPICAL,
+    NewLevels,
     populations,
     require_populations,
     with_new_levels,
@@ -50,30 +52,49 @@ def at_new_rows(
     draws: Draws,
     rows: Any,
     *,
-    new_levels: bool,
+    new_levels: NewLevels,
     seed: int,
+    group_values: Data | None = None,
+    certify: bool = True,
     **reading: Unpack[ReadOptions],
 ) -> NewRows:
-    """Read the new rows, draw the effects of unseen groups, and certify the result."""
-    table, template = read_table(rows, reading), template_for(problem)
-    certificate.certify_fitted(template, draws)
-    binding, unread = _bind(template, table, new_levels)
+    """Read the new rows, draw the effects of unseen groups, and certify the result.
+
+    `group_values` replace the fitted groups' own values of some variables, and their effects move
+    along. Only rows like some that have been certified may do without `certify`.
+    """
+    if new_levels not in (False, True, TYPICAL):
+        raise DataError(f"new_levels must be False, True or {TYPICAL!r}, not {new_levels!r}.")
+    table = rows if isinstance(rows, Table) else read_table(rows, reading)
+    template, changed = template_for(problem), group_values or {}
+    if certify:
+        certificate.certify_fitted(template, draws)
+    binding, unread = _bind(template, table, bool(new_levels), changed)
     _require_summaries(template, binding)
-    if grown := {n for n in binding.labels if binding.data[n] != template.problem.data[n]}:
-        template = template_for(problem, grown)
-        _require_outcomes_unread(template, unread)
-        binding, unread = _bind(template, table, new_levels)
+    grown = {n for n in binding.labels if binding.data[n] != template.problem.data[n]}
+    if grown or changed:
+        template = template_for(problem, grown | regrouping.sizes(template, changed))
+        if grown:
+            _require_outcomes_unread(template, unread)
+        binding, unread = _bind(template, table, bool(new_levels), changed)
+    if grown:
         require_uninformed(template, list(populations(template)), unread)
     _require_same_settings(template, binding)
     new = _filled(template, binding, unread)
-    require_populations(template, new, certificate.few_draws(draws))
+    extended = regrouping.moved_effects(template, changed, draws) if changed else draws
     if grown:
+        require_populations(template, new, certificate.few_draws(draws))
         certificate.certify_fitted(template, draws)
+        extended = with_new_levels(template, new, extended, seed, typical=new_levels == TYPICAL)
     _require_modelled(new)
-    result = NewRows(new, with_new_levels(template, new, draws, seed), chain(template, new, unread))
-    comparable = _comparable(template, new, unread, result.draws)
-    certificate.certify_asked(template, comparable, draws, result.draws)
-    _certify_unread(template, result, unread, certificate.few_draws(draws))
+    result = NewRows(new, extended, chain(template, new, unread))
+    if certify and changed:
+        regrouping.certify(problem, changed, draws)
+    elif certify:
+        comparable = _comparable(template, new, unread, result.draws)
+        certificate.certify_asked(template, comparable, draws, result.draws)
+    if certify:
+        _certify_unread(template, result, unread, certificate.few_draws(draws))
     return result
 
 
@@ -98,24 +119,37 @@ def _certify_unread(template: Template, result: NewRows, unread: set[str], draws
         certificate.certify_unread(observations, result.chain.problem, others)
 
 
-def _bind(template: Template, table: Table, new_levels: bool) -> tuple[Binding, set[str]]:
+def _bind(
+    template: Template, table: Table, new_levels: bool, group_values: Data | None = None
+) -> tuple[Binding, set[str]]:
     """The new rows bound to the program's data, and the variables that they need not give."""
     program, old = with_sizes(template.fitted)
     optional = set(mediators(template))
-    unread = set(template.row_wise) - _needed(template) - optional
+    unread = set(template.row_wise) - _needed(template, new_levels) - optional
     unread |= {name for name in optional if not has_values_for(old, name, table)}
-    old = replace(old, rows=template.size)
+    old = replace(old, rows=template.size).with_data(**(group_values or {}))
     return bind_new_rows(old, program, table, unread, new_levels), unread
 
 
-def _needed(template: Template) -> set[str]:
+def _needed(template: Template, new_levels: bool) -> set[str]:
     """The variables that new observations, or the effects of unseen groups, are drawn from."""
+    outcomes = [outcome.name for outcome in template.problem.outcomes]
+    codes = populations(template).values() if new_levels else ()
+    of_groups = (_read(template.problem, code, untested=outcomes) for code in codes)
+    return read_by_simulator(template).union(*of_groups)
+
+
+def read_by_simulator(template: Template) -> set[str]:
+    """The data variables that new observations are drawn from, given the parameters."""
     problem = template.problem
-    codes = (problem.derivation.replicates, *populations(template).values())
-    inverted = {*(each.outcome for each in problem.derivation.by_hand), *problem.derivation.by_rows}
-    needed = {name for o in problem.outcomes if o.name in inverted for name in o.predictors}
-    outcomes = [outcome.name for outcome in problem.outcomes]
-    return needed.union(*(_read(problem, code, untested=outcomes) for code in codes))
+
+    def read() -> set[str]:
+        derivation, outcomes = problem.derivation, [outcome.name for outcome in problem.outcomes]
+        inverted = {*(each.outcome for each in derivation.by_hand), *derivation.by_rows}
+        needed = {name for o in problem.outcomes if o.name in inverted for name in o.predictors}
+        return needed | _read(problem, derivation.replicates, untested=outcomes)
+
+    return problem.cache.get("read by the simulator", read)
 
 
 def _require_summaries(template: Template, binding: Binding) -> None:
@@ -146,7 +180,7 @@ def _require_same_settings(template: Template, binding: Binding) -> None:
 
 def _require_outcomes_unread(template: Template, unread: set[str]) -> None:
     """Refuse if an unseen group's distribution depends on the outcome that is to be predicted."""
-    needed = unread & _needed(template) - set(mediators(template))
+    needed = unread & _needed(template, new_levels=True) - set(mediators(template))
     for outcome in (o for o in template.fitted.outcomes if o.name in needed):
         why = "its distribution depends on the group's own values of it"
         reason = f"cannot predict '{outcome.name}' for an unseen group: {why}"
@@ -181,11 +215,11 @@ def _filled(template: Template, binding: Binding, unread: set[str]) -> Problem:
     """The problem on the new rows, with the `unread` variables filled from fitted rows."""
     rows = np.resize(_modelled_rows(template), binding.data[template.size])
     fitted = template.take(template.problem.data, rows)
-    data = _within_bounds(template, fitted | binding.data, unread)
+    data = within_bounds(template, fitted | binding.data, unread)
     return template.problem.with_binding(binding.with_data(**data))
 
 
-def _within_bounds(template: Template, data: Data, filled: set[str]) -> Data:
+def within_bounds(template: Template, data: Data, filled: set[str]) -> Data:
     """`data` with the `filled` variables clipped to their declared bounds."""
     data = dict(data)
     for declaration in (d for d in template.problem.program.data if d.name in filled):
@@ -203,7 +237,7 @@ def _other_fillings(template: Template, new: Problem, filled: Collection[str]) -
     for name in sorted(filled):
         low, high = np.min(fitted[name]), np.max(fitted[name])
         other = np.where(new.data[name] == high, low, high)
-        others[name] = _within_bounds(template, new.data | {name: other}, {name})[name]
+        others[name] = within_bounds(template, new.data | {name: other}, {name})[name]
     return others
 
 
@@ -223,7 +257,7 @@ def _comparable(template: Template, new: Problem, unread: set[str], draws: Draws
     sizes = {template.size, *template.groups}
     scalars = {name: v for name, v in fitted.items() if np.isscalar(v) and name not in sizes}
     if settings := {name: value for name, value in scalars.items() if value != new.data[name]}:
-        new = new.with_data(**_within_bounds(template, new.data | settings, unread))
+        new = new.with_data(**within_bounds(template, new.data | settings, unread))
     if all(np.isfinite(values).all() for values in terms.pointwise(new, draws).values()):
         return new
     simulated = Simulator(new).draw(draws, seed=1)
@@ -231,4 +265,4 @@ def _comparable(template: Template, new: Problem, unread: set[str], draws: Draws
         raise DataError(f"the model cannot be evaluated at the new rows: {simulated.error}")
     row, names = np.argmin(simulated.failed), unread & simulated.values.keys()
     typed = {name: simulated.values[name][row].astype(new.data[name].dtype) for name in names}
-    return new.with_data(**_within_bounds(template, new.data | typed, unread))
+    return new.with_data(**within_bounds(template, new.data | typed, unread))

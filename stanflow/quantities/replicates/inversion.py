@@ -58,6 +58,39 @@ class Inversion:
             raise self._refuse("at most draws, the density of an observation does not add up to 1")
         return flat.reshape(values.shape)
 
+    def tails_at(self, draws: Mapping[str, Array], values: Array) -> Array:
+        """The chances `(draws, rows, values)` that those observations exceed these values."""
+        step = 1 + _VALUES_AT_ONCE // (_NODES * len(values) * max(1, len(self.rows)))
+        tails = self._count_tails if self.outcome.discrete else self._real_tails
+        chunks = (take(draws, slice(k, k + step)) for k in range(0, count(draws), step))
+        try:
+            with np.errstate(all="ignore"):
+                return np.concatenate([tails(chunk, values) for chunk in chunks])
+        except UnmeasuredError:
+            raise self._refuse("its density cannot be evaluated at other values") from None
+
+    def _real_tails(self, draws: Mapping[str, Array], values: Array) -> Array:
+        lower, upper = self.lower[:, None], self.upper[:, None]
+        inside = (lower < values) & (values < upper)
+        if self.tails:  # outside the support, any value within it serves as a stand-in
+            asked = np.where(inside, values, quadrature.Support(lower, upper).values(0 * lower)[0])
+            tails = np.exp(self.tails.at_reals(draws, count(draws), asked))
+            return np.where(inside, tails if self.side > 0 else 1 - tails, values <= lower)
+        log_density = partial(self.candidates.at_reals, draws, count(draws))
+        table = quadrature.tabulate(log_density, quadrature.Support(lower, upper), _REACH, _NODES)
+        return np.where(
+            np.abs(table.log_mass[..., None]) < _GRID_TOLERANCE, table.tail(values), np.nan
+        )
+
+    def _count_tails(self, draws: Mapping[str, Array], values: Array) -> Array:
+        """One less the masses up to each value, which are summed downward from the largest."""
+        below, top = np.zeros((count(draws), len(self.rows), len(values))), int(values.max())
+        upper = np.minimum(self.upper, np.maximum(top, self.lower))
+        for block in self.candidates.sweep(self.lower, upper, top, 3000 + abs(top)):
+            masses = np.exp(block.log_masses(draws))
+            below += np.einsum("srk,rkt->srt", masses, block.values[..., None] <= values)
+        return 1 - below
+
     def _reals(self, draws: Mapping[str, Array], uniforms: Array, *, means: bool) -> Array:
         """Invert a continuous distribution function, by quadrature of its density.
 

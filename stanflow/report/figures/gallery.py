@@ -9,13 +9,14 @@ from matplotlib.figure import Figure
 
 from stanflow.findings import Finding
 from stanflow.report.analysis import COMPUTATION, FIT, PREDICTION, PRIORS, SENSITIVITY, Analysis
-from stanflow.report.figures import chains, criticism, fit, posterior, prior, survival
+from stanflow.report.figures import chains, criticism, effects, fit, posterior, prior, survival
 from stanflow.report.figures.style import Picture, styled
 from stanflow.report.pages.blocks import Block, Image
 
 type Drawing = Callable[[], Picture]
 
 ESTIMATES = "Estimates"
+EFFECTS = "Average effects"
 
 
 class Gallery:
@@ -38,6 +39,8 @@ class Gallery:
             for name, curves in analysis.posterior.censored.items():
                 self._plan(FIT, partial(survival.plan, curves), f"{name} ")
         self._plan(ESTIMATES, partial(posterior.plan, analysis))
+        if analysis.effects:
+            self._plan(EFFECTS, partial(effects.plan, analysis.effects))
         if analysis.sensitivity:
             self._plan(SENSITIVITY, partial(criticism.sensitivity_plan, analysis.sensitivity))
         if analysis.loo:

@@ -97,10 +97,12 @@ def panel(
     height: float = 2.6,
     left: float = 0.7,
     right: float = 0.18,
+    below: float = 0,
 ) -> tuple[Figure, Axes]:
-    """A figure with one set of axes; sizes and margins are in inches."""
+    """A figure with one set of axes; sizes are in inches. `below` adds room for tall ticks."""
+    height += below
     figure = Figure((width, height))
-    bottom, top = 0.5 if xlabel else 0.3, 0.32 if title else 0.12
+    bottom, top = below + (0.5 if xlabel else 0.3), 0.32 if title else 0.12
     axes = figure.add_axes(
         (left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height)
     )
@@ -108,7 +110,7 @@ def panel(
     figure.text(0.08 / width, 1 - 0.2 / height, shorten(title, int(width * 13.5)), size=9.5)
     axes.set_xlabel(shorten(xlabel, int(width * 12)))
     axes.set_ylabel(shorten(ylabel, int(height * 12)))
-    axes.xaxis.set_label_coords(0.5, -0.28 / (height - bottom - top))
+    axes.xaxis.set_label_coords(0.5, -(0.28 + below) / (height - bottom - top))
     axes.yaxis.set_label_coords((0.19 - left) / (width - left - right), 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -1,0 +1,29 @@
+"""`stanflow effect`: the average outcome along one column."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from stanflow.cli import estimates, options
+
+
+@options.takes(reading=options.READING, asked=estimates.QUESTION)
+def effect(
+    fit: Annotated[str, Argument(metavar="FIT", help="A saved fit, or its folder.")],
+    column: Annotated[str, Argument(metavar="COLUMN", help="The column to vary.")],
+    *,
+    values: Annotated[
+        str | None, Option(metavar="A,B,...", help="By default its labels, or its fitted range.")
+    ] = None,
+    output: estimates.Output = None,
+    asked: options.Given,
+    reading: options.Given,
+) -> None:
+    """Follow the expected outcome along one column, averaged over the rows.
+
+    For example: stanflow effect out temp_feel
+    """
+    chosen = estimates.read_values([f"values={values}"])["values"] if values else None
+    keywords = estimates.keywords(asked) | reading
+    stem = "-".join(["effect", column, *keywords.get("by", ())])
+    estimates.answer(fit, lambda f: f.effect(column, values=chosen, **keywords), stem, output)

@@ -1,0 +1,98 @@
+"""What `stanflow effect` and `stanflow contrast` share: their options, and their outputs."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import stanflow
+from stanflow.cli.folder import checksum, outputs
+from stanflow.cli.options import Given, Seed
+from stanflow.cli.saved import are_trusted, folder_of, saved_fit
+from stanflow.cli.text import exit_with, show, to_csv
+from stanflow.errors import StanflowError
+
+if TYPE_CHECKING:
+    from stanflow.fit import Fit
+    from stanflow.report.answer import Estimate
+
+FIGURE_SUFFIXES = (".svg", ".pdf", ".png")
+
+
+def _option(kind: Any, *flags: str, **details: Any) -> Any:
+    return Annotated[kind | None, Option(*flags, rich_help_panel="The question", **details)]
+
+
+QUESTION = {
+    "at": _option(list[str], metavar="COLUMN=VALUE", help="Set a column in every row."),
+    "over": _option(str, metavar="TABLE", help="The rows to average over, if not the fitted ones."),
+    "by": _option(list[str], metavar="COLUMN", help="Give an estimate for each of its labels."),
+    "weights": _option(str, metavar="COLUMN", help="Weight the rows, as to poststratify."),
+    "outcome": _option(str, help="The outcome, if the program has several."),
+    "new_levels": _option(bool, "--new-levels", help="Draw unseen groups from their population."),
+    "ci_prob": _option(float, help="The share inside each interval; the default is 0.95."),
+    "seed": Seed,
+}
+Output = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="DIR|FILE",
+        help="A .csv, .svg, .pdf or .png file, or a folder. The default is the fit's folder.",
+    ),
+]
+
+
+def read_values(assignments: Sequence[str] | None) -> dict[str, list[str]]:
+    """`column=a,b` arguments. The values stay text, which each column reads in its own way."""
+    values: dict[str, list[str]] = {}
+    for text in assignments or ():
+        name, equals, given = text.partition("=")
+        if not (equals and name.strip()) or name.strip() in values:
+            raise StanflowError(f"expected each column once, as COLUMN=VALUE, but got {text!r}.")
+        values[name.strip()] = next(csv.reader([given], skipinitialspace=True))
+    return values
+
+
+def keywords(asked: Given) -> Given:
+    """The QUESTION group as the keywords of `Fit.average`."""
+    return asked | {"at": read_values(asked.get("at"))}
+
+
+def answer(fit: str, ask: Callable[[Fit], Estimate], stem: str, output: Path | None) -> None:
+    """Print the estimate, write its table and its figure, and exit."""
+    from stanflow.report.figures.style import styled
+
+    file = saved_fit(fit)
+    target, sources, loaded = output or folder_of(file), [checksum(file)], stanflow.load(file)
+    stem = "".join(c if c.isalnum() or c in "-_" else "_" for c in stem)
+    suffixes: Sequence[str] = (".csv", ".svg")
+    if target.suffix and not target.is_dir():
+        suffixes = (target.suffix,)
+        if target.suffix not in (".csv", *FIGURE_SUFFIXES):
+            raise StanflowError(f"cannot write {target}: name a .csv, .svg, .pdf or .png file.")
+    with outputs(target, *(stem + suffix for suffix in suffixes), sources=sources) as write:
+        estimate = ask(loaded)
+        for suffix in suffixes:
+            if suffix == ".csv":
+                write(stem + suffix, to_csv(_table(estimate)))
+            else:
+                with styled():
+                    estimate.plot().savefig(write(stem + suffix), dpi=200)
+        show(estimate)
+    raise exit_with(are_trusted({fit: loaded}))
+
+
+def _table(estimate: Estimate) -> Any:
+    table = estimate.table
+    if estimate.proportion:
+        table = table.join(
+            estimate.proportion.table.set_axis(table.index).add_prefix("proportion_")
+        )
+    names = [name or "estimate" for name in table.index.names]
+    return table.reset_index(names=names, allow_duplicates=True)

@@ -1,0 +1,84 @@
+"""The choice between exact averages and approximate ones, and the error of the latter."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from stanflow.arrays import Array
+from stanflow.estimands.averaging import Averager, Scenario
+from stanflow.estimands.means import Means
+from stanflow.estimands.population import Population
+from stanflow.estimands.subsets import from_subsets
+from stanflow.quantities.kinds import OutcomeLaw
+from stanflow.wording import share
+
+_SIMULATED_ROWS = (1000, 25_000)  # for each draw: at first, and at most
+_SIMULATION_ERROR = 0.1  # of a posterior sd, which widens an interval by half a percent
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The exact draws, or two independent `versions` of them by an approximate `method`."""
+
+    versions: list[Array]
+    method: str = ""
+
+    @cached_property
+    def values(self) -> Array:
+        return np.mean(self.versions, axis=0) if self.method else self.versions[0]
+
+    @cached_property
+    def error(self) -> Array:
+        """The root mean square error of each element's draws."""
+        if not self.method:
+            return np.zeros(self.values.shape[1:])
+        return np.asarray(np.sqrt(np.mean((self.versions[0] - self.versions[1]) ** 2, axis=0)) / 2)
+
+    @property
+    def relative_error(self) -> float:
+        """The largest error in posterior sds, which are taken without what the error adds."""
+        variance = np.maximum(self.values.var(axis=0) - self.error**2, 1e-4 * self.error**2)
+        inexact = self.error > 0
+        return float(np.max(self.error[inexact] / np.sqrt(variance[inexact]), initial=0))
+
+    def part(self, which: int, parts: int) -> "Answer":
+        """One of the equal parts of the last axis."""
+        return replace(self, versions=[np.split(v, parts, axis=-1)[which] for v in self.versions])
+
+    def notes(self) -> tuple[str, ...]:
+        if not self.method:
+            return ()
+        excess = np.hypot(1, self.relative_error) - 1
+        widens = f", which widens an interval by up to {share(excess)}" if excess > 0.001 else ""
+        error = f"A draw's error is about {np.nanmax(self.error):.1g}{widens}."
+        return (f"The averages are found by {self.method}. {error}",)
+
+
+def approximate(
+    averager: Averager,
+    law: OutcomeLaw,
+    rows: Population,
+    scenarios: Sequence[Scenario],
+    combine: Callable[[Array], Array],
+) -> Answer:
+    """What `combine` makes of the averages. It is exact unless that is impossible or far slower."""
+    sample = averager.certified(rows, scenarios)
+    means = Means.choose(averager.predictors.problem, law, sample, averager.seed)
+    if means.seed is None:
+        if both := from_subsets(averager, means.at, rows, scenarios):
+            return Answer([combine(each) for each in both], "weighting a few hundred of the rows")
+        return Answer([combine(averager.average(means.at, rows, scenarios))])
+
+    def simulated(copies: int) -> Answer:
+        streams = (replace(means, seed=averager.seed + k).at for k in (1, 2))
+        versions = (averager.average(at, rows.repeated(copies), scenarios) for at in streams)
+        return Answer(
+            [combine(each) for each in versions], "simulation, since no formula gives them"
+        )
+
+    least, most = (-(-limit // (len(rows) * len(scenarios))) for limit in _SIMULATED_ROWS)
+    first = simulated(least)
+    copies = min(int(least * (first.relative_error / _SIMULATION_ERROR) ** 2), most)
+    return simulated(copies) if copies > least else first

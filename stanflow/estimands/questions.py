@@ -1,0 +1,239 @@
+"""Averages, effects and contrasts: expected values, averaged over rows with some columns set."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from stanflow.arrays import Array
+from stanflow.binding import ReadOptions
+from stanflow.binding.table.columns import label
+from stanflow.binding.table.reading import Table, read_table
+from stanflow.errors import DataError
+from stanflow.estimands import scenarios
+from stanflow.estimands.approximation import approximate
+from stanflow.estimands.averaging import Averager, Scenario
+from stanflow.estimands.columns import Predictors, as_written
+from stanflow.estimands.estimand import Estimand, Observed
+from stanflow.estimands.outcome import Response
+from stanflow.estimands.population import Population, population
+from stanflow.problem import DEFAULT_SEED, Problem
+from stanflow.quantities.draws import parameters_of
+from stanflow.quantities.kinds import Kind
+from stanflow.quantities.prediction.new_levels import NewLevels
+from stanflow.quantities.refusals import cannot
+from stanflow.wording import listed, listing, plural
+
+_OPTIONS = ("at", "over", "by", "weights", "outcome", "new_levels", "seed")
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the three kinds of question share. Most fields are arguments of `Fit.average`.
+
+    A question may do without `certify` if another about the same rows has had it.
+    """
+
+    problem: Problem
+    posterior: xr.Dataset
+    at: Mapping[str, Any] | None = None
+    over: Any = None
+    by: str | Sequence[str] | None = None
+    weights: Any = None
+    outcome: str | None = None
+    new_levels: NewLevels = False
+    seed: int = DEFAULT_SEED
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    certify: bool = True
+
+    @classmethod
+    def of(cls, problem: Problem, posterior: xr.Dataset, options: Mapping[str, Any]) -> "Question":
+        """The question that a call's keywords ask."""
+        reading = {k: v for k, v in options.items() if k in ReadOptions.__annotations__}
+        if unknown := sorted(options.keys() - reading.keys() - set(_OPTIONS)):
+            raise DataError(f"unknown option {unknown[0]!r}. The options are {listing(_OPTIONS)}.")
+        given = {name: options[name] for name in _OPTIONS if name in options}
+        return cls(problem, posterior, **given, reading=cast(ReadOptions, reading))
+
+    def average(self) -> Estimand:
+        """The average at the values of `at`."""
+        return self._answer(f"Average {self.response.noun}", [{}], lambda values: values[:, 0])
+
+    def effect(self, column: str, values: Any = None) -> Estimand:
+        """The average at each of the `values` of a column."""
+        predictor = self.predictors.named(column)
+        name = predictor.name
+        if values is None:
+            in_table = predictor.cells is None and self._table
+            cells = (
+                predictor.read(in_table.column(name)) if in_table else self.predictors.fitted(name)
+            )
+            values = scenarios.usual_values(predictor, cells)
+        values = scenarios.checked(predictor, values)
+        title = f"Average {self.response.noun} at each value of {name}"
+        return self._answer(title, [{name: value} for value in values], along=name)
+
+    def contrast(self, pairs: Mapping[str, Any], *, ratio: bool = False) -> Estimand:
+        """The average at each column's second value less, or over, the average at its first."""
+        ends = {}
+        for column, pair in pairs.items() if isinstance(pairs, Mapping) else ():
+            predictor = self.predictors.named(column)
+            ends[predictor.name] = scenarios.checked(predictor, pair)
+        if not ends or any(len(pair) != 2 for pair in ends.values()):
+            raise DataError(
+                f"a contrast takes two values of a column, as in {{'x': (0, 1)}} or x=0,1, "
+                f"but it got {pairs!r}."
+            )
+        sides = [{name: pair[k] for name, pair in ends.items()} for k in (0, 1)]
+        first, second = map(_settings, sides)
+
+        def compare(values: Array) -> Array:
+            if ratio and np.any(values <= 0):
+                raise DataError("a ratio needs averages above 0 at every draw. Use a difference.")
+            return np.asarray((np.divide if ratio else np.subtract)(values[:, 1], values[:, 0]))
+
+        title = f"Average {self.response.noun} at {second}, {'over' if ratio else 'less'} that at {first}"
+        kind = "ratio of" if ratio else "difference in"
+        return self._answer(title, sides, compare, kind=f"{kind} ", null=float(ratio))
+
+    @cached_property
+    def response(self) -> Response:
+        response = Response.named(self.problem, self.outcome)
+        template = self.predictors.template
+        if template.axes(response.name, template.size) != [0]:
+            why, remedy = "its first axis does not count the rows", "use predict(expected=True)"
+            raise cannot(self.problem, "average", response.law.outcome, why, remedy)
+        return response
+
+    @cached_property
+    def predictors(self) -> Predictors:
+        self.problem.require(self.problem.derivation.replicates)
+        return self.problem.cache.get("predictors", lambda: Predictors(self.problem))
+
+    @cached_property
+    def _table(self) -> Table | None:
+        return None if self.over is None else read_table(self.over, self.reading)
+
+    @cached_property
+    def _fixed(self) -> dict[str, list[float | str]]:
+        """The values of each column of `at`."""
+        if not isinstance(self.at, Mapping | None):
+            raise DataError(f"`at` maps columns to values, as in {{'x': 1}}; it is {self.at!r}.")
+        given = [(self.predictors.named(name), value) for name, value in (self.at or {}).items()]
+        return {p.name: scenarios.checked(p, v, may_be_new=bool(self.new_levels)) for p, v in given}
+
+    def _answer(
+        self,
+        title: str,
+        varied: Sequence[Scenario],
+        combine: Callable[[Array], Array] = np.asarray,
+        *,
+        along: str | None = None,
+        kind: str = "",
+        null: float | None = None,
+    ) -> Estimand:
+        """`combine` takes the averages `(draws, varied, ...)`, and keeps that axis if `along`."""
+        response, fixed = self.response, self._fixed
+        if twice := sorted(fixed.keys() & varied[0].keys()):
+            raise DataError(f"{twice[0]!r} is varied, so `at` cannot also set it.")
+        by = [self.by] if isinstance(self.by, str) else list(self.by or ())
+        rows = population(self.predictors, self._table, [*varied[0], *fixed], by, self.weights)
+        grid = [dict(zip(fixed, values, strict=True)) for values in product(*fixed.values())]
+        every = [{**first, **second} for first in varied for second in grid]
+        axes = [_axis(along, [each[along] for each in varied])] if along else []
+        axes += [_axis(name, values) for name, values in fixed.items() if len(values) > 1]
+        axes += [each for each in (rows.groups, response.parts) if each is not None]
+
+        def shaped(averages: Array) -> Array:
+            return combine(averages.reshape(len(averages), len(varied), -1, *averages.shape[2:]))
+
+        draws = parameters_of(self.problem, self.posterior)
+        averager = Averager(self.predictors, draws, self.new_levels, self.seed + 1, self.certify)
+        answer = approximate(averager, response.law, rows, every, shaped)
+        single = {name: values[0] for name, values in fixed.items() if len(values) == 1}
+        title += f", with {_settings(single)}" * bool(single) + f", over {self._rows(rows)}"
+        asked = rows.given | {name: [each[name] for each in every] for name in every[0]}
+        notes = (*scenarios.extrapolations(self.predictors, asked), *self._notes(rows))
+
+        def estimand(part: int, parts: int, noun: str) -> Estimand:
+            own = answer.part(part, parts)
+            return Estimand(
+                title.replace(response.noun, noun, 1),
+                kind + noun,
+                own.values.reshape(self.posterior.sizes.get("chain", 1), -1, *map(len, axes)),
+                tuple(axes),
+                curve=0 if along else None,
+                parts=response.parts is not None,
+                null=null,
+                error=float(own.error.max()),
+                notes=notes + own.notes(),
+                observed=self._observed(along, rows, as_shares=part > 0) if along else None,
+            )
+
+        if response.law.kind != Kind.SUCCESSES:
+            return estimand(0, 1, response.noun)
+        proportion = estimand(1, 2, f"proportion of {response.title}")
+        return replace(estimand(0, 2, response.noun), proportion=proportion)
+
+    def _rows(self, rows: Population) -> str:
+        which = (
+            plural(self.predictors.length, "fitted row") if self.over is None else "the given rows"
+        )
+        return which + ", weighted" * (self.weights is not None)
+
+    def _notes(self, rows: Population) -> list[str]:
+        notes, response = [], self.response
+        held = [n for n in rows.cells if self.predictors[n].mediator and n != response.title]
+        if held:
+            notes.append(
+                f"The outcome {listed(held)} is held at its given values. To let it change too, "
+                "leave it out of a table given as `over`."
+            )
+        if response.law.outcome.weighted and self.over is None and self.weights is None:
+            notes.append(
+                "The rows count equally here, although the model weights them: see `weights`."
+            )
+        if response.law.outcome.censored:
+            notes.append(f"This describes {response.title} as it would be without censoring.")
+        return notes
+
+    def _observed(self, along: str, rows: Population, *, as_shares: bool) -> Observed | None:
+        """The fitted rows, each placed with the curve that has its group and its labels of `at`."""
+        law, predictors = self.response.law, self.predictors
+        x, values = predictors[along].cells, self.response.observed()
+        if x is None or values is None or (rows.groups is not None and self.over is not None):
+            return None
+        curve, matches = np.zeros(len(x), int), np.ones(len(x), bool)
+        for name, asked in self._fixed.items():
+            if (cells := predictors[name].cells) is not None and scenarios.is_discrete(
+                predictors[name]
+            ):
+                same = cells[:, None] == np.array(asked)
+                curve, matches = (
+                    curve * len(asked) + same.argmax(axis=1),
+                    matches & same.any(axis=1),
+                )
+            elif len(asked) > 1:
+                return None
+        if rows.groups is not None:
+            curve = curve * len(rows.groups) + rows.group_of_given
+        trials = np.ones(values.shape)
+        if as_shares and law.trials is not None:
+            trials = np.broadcast_to(law.trials.reshape(len(values), -1), values.shape)
+            values = values / np.where(trials > 0, trials, np.nan)
+        shares = as_shares or law.is_categorical or law.kind == Kind.BINARY
+        return Observed(as_written(x), values, np.where(matches, curve, -1), trials, shares)
+
+
+def _axis(name: str, values: list[Any]) -> pd.Index:
+    return pd.Index(as_written(np.array(values)), name=name)
+
+
+def _settings(scenario: Scenario) -> str:
+    texts = {n: label(v) if isinstance(v, str) else f"{v:.6g}" for n, v in scenario.items()}
+    return listed([f"{name} = {text}" for name, text in texts.items()], 8)

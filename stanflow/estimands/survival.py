@@ -1,0 +1,58 @@
+"""The chance that the outcome exceeds each of several times, at new rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from stanflow.binding import ReadOptions
+from stanflow.binding.memory_limit import require_memory
+from stanflow.binding.table.columns import Column
+from stanflow.binding.table.reading import read_table
+from stanflow.errors import DataError
+from stanflow.estimands.columns import as_written
+from stanflow.estimands.estimand import Estimand
+from stanflow.estimands.outcome import Response
+from stanflow.problem import Problem
+from stanflow.quantities.draws import parameters_of
+from stanflow.quantities.prediction.exceedance import exceedances
+from stanflow.quantities.prediction.new_levels import NewLevels
+from stanflow.quantities.prediction.new_rows import at_new_rows
+from stanflow.wording import listing
+
+
+def survival(
+    problem: Problem,
+    posterior: xr.Dataset,
+    rows: Any,
+    times: Any,
+    *,
+    outcome: str | None,
+    new_levels: NewLevels,
+    seed: int,
+    reading: ReadOptions,
+) -> Estimand:
+    """The draws are `(chain, draw, row, time)`."""
+    response, table = Response.named(problem, outcome), read_table(rows, reading)
+    times = np.atleast_1d(Column.of("times", list(times) if np.ndim(times) else times).numbers())
+    if times.ndim > 1 or not (times.size and np.isfinite(times).all()):
+        raise DataError("times must be one or more finite numbers.")
+    draws = parameters_of(problem, posterior)
+    new = at_new_rows(problem, draws, table, new_levels=new_levels, seed=seed + 1)
+    length, chains = len(new.problem.data[response.name]), posterior.sizes.get("chain", 1)
+    size = chains * posterior.sizes.get("draw", 1) * length * len(times)
+    require_memory(16 * size, "the draws", "Ask for fewer rows or times.")
+    chances = exceedances(problem, response.law, new, times, seed)
+    cells = {name: np.resize(table.column(name).texts(), length) for name in table.values}
+    differing = [name for name, texts in cells.items() if len(set(texts)) > 1]
+    return Estimand(
+        f"Chance that {response.title} exceeds each time",
+        f"chance that {response.title} exceeds the time",
+        chances.reshape(chains, -1, length, len(times)),
+        (pd.RangeIndex(1, length + 1, name="row"), pd.Index(as_written(times), name="time")),
+        curve=1,
+        curve_names=tuple(
+            listing(f"{n} = {cells[n][k]}" for n in differing) for k in range(length)
+        ),
+    )

@@ -1,0 +1,98 @@
+"""Fitted groups with other values of their group-level predictors.
+
+Each group keeps its own deviation from its population. In a non-centred program that is a
+parameter, and nothing needs to move. In a centred one, such as `a ~ normal(g * u, tau)`, the effect
+`a` moves as a draw from its population would under the same random numbers.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from stanflow.arrays import Array, Draws, count
+from stanflow.derive.result import Refusal
+from stanflow.derive.syntax.scope import shape
+from stanflow.language.walk import names
+from stanflow.problem import Problem
+from stanflow.quantities import terms
+from stanflow.quantities.prediction.certificate import few_draws
+from stanflow.quantities.prediction.new_levels import populations
+from stanflow.quantities.prediction.template import Data, Template, template_for
+
+_SEEDS = (1, 2, 3)  # two draws fix a straight line, and the third tests it
+
+
+def sizes(template: Template, variables: Collection[str]) -> set[str]:
+    """The sizes of these group-level variables, and of the groups that are nested in theirs."""
+    problem = template.problem
+
+    def size_of(name: str) -> set[str]:
+        return names(shape(problem.declarations[name].type)[:1])
+
+    found = {size for name in variables for size in size_of(name)}
+    for _ in problem.binding.indexes:
+        inner = (size_of(index) for index, size in problem.binding.indexes.items() if size in found)
+        found |= set().union(*inner) - {template.size}
+    return found
+
+
+def moved_effects(template: Template, values: Data, draws: Draws) -> Draws:
+    """`draws`, with the groups' effects where these `values` of their predictors put them."""
+    old, new = template.problem, template.problem.with_data(**values)
+    few = few_draws(draws)
+    before = terms.totals(old, few).prior
+    if _agree(before, terms.totals(new, few).prior):
+        return draws
+    moved = dict(draws)
+    for name, code in populations(template).items():
+        (a, b, c), (x, y, z) = _drawn(old, code, name, draws), _drawn(new, code, name, moved)
+        slope = (y - x) / (b - a)
+        if not _agree(x + slope * (c - a), z):
+            raise _refuse(template, values, f"it changes the shape of the distribution of '{name}'")
+        moved[name] = x + slope * (draws[name] - a)
+    others = [
+        not set(prior.parameters) & set(populations(template)) for prior in old.derivation.priors
+    ]
+    if not _agree(before[:, others], terms.totals(new, few_draws(moved)).prior[:, others]):
+        raise _refuse(template, values, "it enters a prior that is not that of a group's effect")
+    return moved
+
+
+def certify(fitted: Problem, variables: Collection[str], draws: Draws) -> None:
+    """Check that a group's rows follow its own values of these variables, and no other group's.
+
+    Reordering the values leaves their summaries alone, so the program as it was fitted shows what
+    the rows must then get. Changing the first group's alone must leave the other groups' rows.
+    """
+    template = template_for(fitted, sizes(template_for(fitted), variables))
+    problem, draws = template.problem, few_draws(draws)
+    reordered = {name: np.roll(fitted.data[name], 1, axis=0) for name in variables}
+    wanted = terms.pointwise(fitted.with_data(**reordered), draws)
+    actual = terms.pointwise(problem.with_data(**reordered), draws)
+    if not all(_agree(wanted[name], actual[name]) for name in wanted):
+        raise _refuse(template, variables, "the program combines it with the rows of its group")
+    first_alone = {name: np.array(fitted.data[name]) for name in variables}
+    for values in first_alone.values():
+        values[0] = values[np.abs(values - values[0]).reshape(len(values), -1).sum(1).argmax()]
+    before = terms.pointwise(problem, draws)
+    after = terms.pointwise(problem.with_data(**first_alone), draws)
+    if any(np.all(~np.isclose(before[name], after[name], rtol=1e-9)) for name in before):
+        raise _refuse(template, variables, "one group's value enters the other groups' rows")
+
+
+def _drawn(problem: Problem, code: str, name: str, draws: Draws) -> list[Array]:
+    evaluator = problem.evaluator(code)
+    return [evaluator.generate(draws, seed=s, draws=count(draws)).values[name] for s in _SEEDS]
+
+
+def _agree(first: Array, second: Array) -> bool:
+    return np.allclose(
+        first, second, rtol=1e-7, atol=1e-6 * float(np.std(first) if first.size else 0)
+    )
+
+
+def _refuse(template: Template, variables: Collection[str], why: str) -> Exception:
+    name = next(iter(variables))
+    reason = f"cannot give the fitted groups other values of '{name}': {why}"
+    remedy = "predict for unseen groups that have those values, with new_levels=True"
+    return template.fitted.error(Refusal(template.fitted.declarations[name].span, reason, remedy))

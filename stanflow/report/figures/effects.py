@@ -1,0 +1,30 @@
+"""A report's figures of the fitted curves against the data."""
+
+from collections.abc import Callable
+from functools import partial
+
+from stanflow.estimands.estimand import Estimand
+from stanflow.estimands.main_effects import MainEffects
+from stanflow.report.figures import style
+from stanflow.report.figures.curves import Curves, legend
+from stanflow.report.figures.style import Picture
+
+
+def plan(main: MainEffects) -> dict[str, Callable[[], Picture]]:
+    """How to draw each figure, by name."""
+    curves = (effect.curve for effect in main.effects)
+    return {f"{curve.noun} by {curve.axes[0].name}": partial(_curve, curve) for curve in curves}
+
+
+def _curve(estimand: Estimand) -> Picture:
+    curves, column = Curves.of(estimand, estimand.table(0.95)), str(estimand.axes[0].name)
+    figure, axes = style.panel(
+        f"Along {column}", column, estimand.noun, below=0.8 * curves.is_crowded
+    )
+    curves.draw(axes, [0])
+    if estimand.parts:
+        legend(axes)
+    caption = "The model's average, with its 95% interval."
+    if observed := estimand.observed:
+        caption += f" Dots are the data{', pooled into proportions' * observed.shares}."
+    return Picture(figure, caption)

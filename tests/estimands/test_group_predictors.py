@@ -1,0 +1,115 @@
+"""Group-level predictors and unseen groups give the same answers however a hierarchy is written."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from normal_model import with_draws
+from numpy.testing import assert_allclose
+
+import stanflow as sf
+
+rng = np.random.default_rng(0)
+U, COUNTY = np.array([0.5, 2.0, 1.0, 3.5, 1.5]), np.arange(30) % 5
+NAMES = np.array(["a", "b", "c", "d", "e"])
+HOMES = pd.DataFrame({"county": NAMES[COUNTY], "u": U[COUNTY], "y": rng.poisson(2, 30)})
+G, TAU = rng.normal(0.3, 0.1, (1, 50, 1)), rng.uniform(0.3, 0.6, (1, 50, 1))
+Z = rng.normal(size=(1, 50, 5))
+
+
+def effects(u):
+    return G * (u - U.mean()) + TAU * Z
+
+
+SPELLINGS = {
+    "centred": ("a ~ normal(g * v, tau);", "a[county]", effects(U)),
+    "non-centred": ("a ~ std_normal();", "g * v[county] + tau * a[county]", Z),
+    "partly centred": ("a ~ normal(0, tau);", "g * v[county] + a[county]", TAU * Z),
+    "lognormal": ("a ~ lognormal(g * v, tau);", "log(a[county])", np.exp(effects(U))),
+}
+
+
+def hierarchy(prior, log_rate, a):
+    code = f"""data {{
+      int N, J;
+      array[N] int<lower=1, upper=J> county;
+      vector[J] u;
+      array[N] int<lower=0> y;
+    }}
+    transformed data {{
+      vector[J] v = u - mean(u);
+    }}
+    parameters {{
+      real g;
+      real<lower=0> tau;
+      vector{"<lower=0>" * ("log(a" in log_rate)}[J] a;
+    }}
+    model {{
+      g ~ normal(0, 1);
+      tau ~ exponential(1);
+      {prior}
+      y ~ poisson_log({log_rate});
+    }}"""
+    return with_draws(code, HOMES, {"g": G[..., 0], "tau": TAU[..., 0], "a": a})
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_each_group_keeps_its_own_deviation(spelling):
+    fit = hierarchy(*SPELLINGS[spelling])
+    effect = fit.effect("u", values=[1, 3], by="county")
+    for u in (1, 3):
+        assert_allclose(effect.draws.sel(u=u), np.exp(effects(u)))
+    assert_allclose(fit.effect("county").draws, np.exp(effects(U)))
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_typical_group_is_at_the_centre_of_its_population(spelling):
+    rows = pd.DataFrame({"county": ["new", "b"], "u": [3.0, 2.0]})
+    fit = hierarchy(*SPELLINGS[spelling])
+    predicted = fit.predict(rows, expected=True, new_levels="typical")["y"]
+    assert_allclose(predicted[..., :1], np.exp(G * (3 - U.mean())))
+    assert_allclose(predicted[..., 1], np.exp(effects(U))[..., 1])
+    assert list(predicted["county"].values) == ["new", "b"]
+    assert list(predicted["u"].values) == [3, 2]
+
+
+def test_an_unseen_group_has_the_same_deviation_in_both_arms_of_a_contrast():
+    fit = hierarchy(*SPELLINGS["centred"])
+    ratio = fit.contrast({"u": (1, 2)}, ratio=True, over={"county": ["new", "b"]}, new_levels=True)
+    assert_allclose(ratio.draws, np.exp(G[..., 0]))
+
+
+def test_a_predictor_of_the_shape_of_a_population_is_refused():
+    fit = hierarchy("a ~ gamma(exp(g * v), tau);", "log(a[county])", np.exp(Z))
+    with pytest.raises(sf.NotDerivableError, match="changes the shape of the distribution of 'a'"):
+        fit.contrast({"u": (1, 2)})
+
+
+NESTED = """data {
+  int N, C, S;
+  array[N] int<lower=1, upper=C> room;
+  array[C] int<lower=1, upper=S> school;
+  vector[S] funds;
+  vector[N] y;
+}
+parameters {
+  real g;
+  vector[S] b;
+  vector[C] a;
+}
+model {
+  g ~ normal(0, 1);
+  b ~ normal(g * funds, 1);
+  a ~ normal(b[school], 1);
+  y ~ normal(a[room], 1);
+}"""
+
+
+def test_a_school_level_predictor_moves_the_rooms_within_it():
+    room = np.arange(24) % 6
+    school = np.array(["east", "west"])[room // 3]
+    rows = pd.DataFrame({"room": room + 1, "school": school, "funds": room // 3 * 2.0, "y": room})
+    a, b = np.split(np.random.default_rng(1).normal(size=(1, 50, 8)), [6], axis=2)
+    fit = with_draws(NESTED, rows, {"g": G[..., 0], "a": a, "b": b})
+    assert_allclose(fit.contrast({"funds": (0, 2)}).draws, 2 * G[..., 0])
+    assert_allclose(fit.contrast({"school": ("east", "west")}).draws, b[..., 1] - b[..., 0])
+    assert_allclose(fit.average(by="school").draws.sel(school="west"), a[..., 3:].mean(axis=2))
