@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from stanflow.comparison.cross_validation.elpd import KFold, Loo
     from stanflow.comparison.evidence.marginal_likelihood import Evidence
+    from stanflow.comparison.held_out.score import Score
     from stanflow.diagnostics.computation import Diagnosis
     from stanflow.predictive.sensitivity import Sensitivity
     from stanflow.predictive.user_statistic import Check
@@ -246,6 +247,72 @@ class Fit:
             expected=expected,
             seed=seed,
             **reading,
+        )
+
+    def score(
+        self, test: Any, *, new_levels: bool = False, seed: int = DEFAULT_SEED, **reading: Any
+    ) -> Score:
+        """Score the predictions for rows that were not fitted.
+
+        Parameters
+        ----------
+        test
+            A table, a mapping or a file with the predictors and the outcomes.
+        new_levels
+            Whether to draw the effects of unseen groups from the fitted population.
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+        **reading
+            How to read the table, as for `Model`.
+
+        Returns
+        -------
+        Score
+            It has `.elpd`, its `.se`, the `.pointwise` scores, and a `.table` with the coverage
+            and the CRPS, or the Brier score.
+
+        Examples
+        --------
+        >>> len(fit.score({"temp_feel": [60, 75], "rides": [2900, 4100]}).pointwise)
+        2
+        """
+        from stanflow.comparison.held_out.score import score
+
+        return score(
+            self._certificates, self.tree, test, new_levels=new_levels, seed=seed, **reading
+        )
+
+    def forecast(
+        self, future: Any, *, new_levels: bool = False, seed: int = DEFAULT_SEED, **reading: Any
+    ) -> xr.Dataset:
+        """Draw the coming values of a series.
+
+        Parameters
+        ----------
+        future
+            The number of steps, or a table of the coming rows.
+        new_levels
+            Whether to draw the effects of unseen groups from the fitted population. A later time
+            is no unseen group.
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+        **reading
+            How to read the table, as for `Model`.
+
+        Returns
+        -------
+        xarray.Dataset
+            For each outcome, one path for each draw.
+
+        Examples
+        --------
+        >>> fit.forecast({"temp_feel": [60, 75]})["Y"].shape
+        (4, 1000, 2)
+        """
+        from stanflow.quantities.forecast.forecast import forecast
+
+        return forecast(
+            self._certificates, self.tree, future, new_levels=new_levels, seed=seed, **reading
         )
 
     def loo(

@@ -16,12 +16,14 @@ from stanflow.cli.commands import (
     course,
     doctor,
     explain,
+    forecast,
     methods,
     models,
     predict,
     prior,
     report,
     run,
+    score,
     setup,
 )
 from stanflow.cli.supervisor import quick_exit, stoppable, supervise
@@ -45,6 +47,8 @@ for _command in (
     prior.prior,
     predict.predict,
     compare.compare,
+    score.score,
+    forecast.forecast,
     calibrate.calibrate,
     methods.methods,
     report.report,

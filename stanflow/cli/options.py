@@ -16,6 +16,7 @@ from stanflow.errors import StanflowError
 type Command = Callable[..., None]
 type Given = dict[str, Any]
 
+FIGURE_SUFFIXES = (".svg", ".pdf", ".png")
 _SUMMARIES = {name: name for name in ("mean", "median", "min", "max", "sum")} | {"sd": "std"}
 
 Program = Annotated[
@@ -43,6 +44,10 @@ Method = Annotated[
         "hmc, advi, pathfinder or abc.",
     ),
 ]
+NewLevels = Annotated[
+    bool, Option("--new-levels", help="Draw unseen groups from the fitted population.")
+]
+CiProb = Annotated[float, Option(help="The share inside each equal-tailed interval.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the fits on this Dask scheduler.")
 ]
@@ -151,6 +156,11 @@ def read_settings(typed: Given, seed: int | None) -> Given:
     if typed.pop("as_written", False):
         read["reparameterize"] = False
     return typed | read | seeded(seed)
+
+
+def require_share(ci_prob: float) -> None:
+    if not 0 < ci_prob < 1:
+        raise StanflowError(f"--ci-prob must lie between 0 and 1, not {ci_prob}.")
 
 
 def _read_keep(text: str) -> list[str] | float:

@@ -24,16 +24,23 @@ _ROWS_AT_ONCE = 100
 
 def tabulate(fit: Fit, rows: Any, options: Mapping[str, Any], ci_prob: float) -> pd.DataFrame:
     """New observations beside their expected values. A category has a line for each label."""
-    import pandas as pd
-
-    from stanflow.quantities.draws import stored_name
-    from stanflow.quantities.kinds import laws
-
     drawn, expected = fit.predict(rows, **options), None
     try:
         expected = fit.predict(rows, expected=True, **options)
     except NotDerivableError as refusal:
         remark(f"Expected values are left out: {refusal}")
+    return tabulate_draws(fit, drawn, expected, ci_prob)
+
+
+def tabulate_draws(
+    fit: Fit, drawn: xr.Dataset, expected: xr.Dataset | None, ci_prob: float
+) -> pd.DataFrame:
+    """The table of draws that have been made already."""
+    import pandas as pd
+
+    from stanflow.quantities.draws import stored_name
+    from stanflow.quantities.kinds import laws
+
     tables = {}
     for name, law in laws(fit.problem).items():
         stored = stored_name(name)
@@ -48,11 +55,12 @@ def tabulate(fit: Fit, rows: Any, options: Mapping[str, Any], ci_prob: float) ->
     return pd.concat(tables, names=["outcome", "row"]).reset_index()
 
 
-def briefly(predictions: pd.DataFrame) -> str:
-    """Means and intervals, to three digits of the smallest spread."""
-    spreads = predictions.filter(regex="sd$").to_numpy()
+def briefly(predictions: pd.DataFrame, *columns: str) -> str:
+    """Means and intervals, to three digits of the smallest spread, beside some other `columns`."""
+    spreads = predictions.drop(columns=list(columns)).filter(regex="sd$").to_numpy()
     decimals = max(0, 2 - math.floor(math.log10(spreads[spreads > 0].min(initial=100))))
     shown = predictions.filter(regex="^(outcome|row|label|probability)$|(mean|lower|upper)$")
+    shown = predictions[[name for name in predictions if name in shown or name in columns]]
     decimals = max(decimals, 3) if "probability" in predictions else decimals
     form = f"{{:,.{decimals}f}}".format
     return str(shown.to_string(index=False, max_rows=_ROWS_SHOWN, float_format=form, na_rep=""))

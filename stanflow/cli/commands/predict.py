@@ -29,10 +29,8 @@ def predict(
         Path | None,
         Option("--output", "-o", metavar="DIR|FILE.csv", help="The default is the fit's folder."),
     ] = None,
-    new_levels: Annotated[
-        bool, Option("--new-levels", help="Draw unseen groups from the fitted population.")
-    ] = False,
-    ci_prob: Annotated[float, Option(help="The share inside each equal-tailed interval.")] = 0.95,
+    new_levels: options.NewLevels = False,
+    ci_prob: options.CiProb = 0.95,
     seed: options.Seed = None,
     reading: options.Given,
 ) -> None:
@@ -40,8 +38,7 @@ def predict(
 
     For example: stanflow predict out temp_feel=75
     """
-    if not 0 < ci_prob < 1:
-        raise StanflowError(f"--ci-prob must lie between 0 and 1, not {ci_prob}.")
+    options.require_share(ci_prob)
     table, assignments = split_inputs(inputs)
     if table and assignments:
         raise StanflowError("give the new rows as a table or as column=value, not both.")

@@ -15,7 +15,7 @@ from stanflow.comparison.cross_validation.observations import Observations
 from stanflow.findings import Finding, doubts, pareto_k_limit
 
 
-class _PrintsFindings:
+class PrintsFindings:
     findings: Sequence[Finding]
 
     def __str__(self) -> str:
@@ -23,7 +23,7 @@ class _PrintsFindings:
 
 
 @dataclass(kw_only=True, repr=False)
-class Loo(_PrintsFindings, ELPDDataLOO):  # type: ignore[misc]
+class Loo(PrintsFindings, ELPDDataLOO):  # type: ignore[misc]
     """The result of PSIS leave-one-out cross-validation: ArviZ's `ELPDData`, with findings.
 
     Attributes
@@ -64,7 +64,7 @@ class Loo(_PrintsFindings, ELPDDataLOO):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, repr=False)
-class KFold(_PrintsFindings, ELPDDataLOOKFold):  # type: ignore[misc]
+class KFold(PrintsFindings, ELPDDataLOOKFold):  # type: ignore[misc]
     """The result of k-fold cross-validation: ArviZ's `ELPDData`, with findings.
 
     Attributes

@@ -1,6 +1,6 @@
 """The observations that cross-validation leaves out: their names, their terms and the caveats."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -53,9 +53,8 @@ class Observations:
     @cached_property
     def columns(self) -> Array:
         """The position of each observation among all that have a term, of any weight."""
-        parts = terms.observations(self.problem)
-        counted = [np.ravel(self.layouts[name].counted)[at] for name, at in parts]
-        return np.flatnonzero(np.concatenate(counted))
+        every = dict(terms.observations(self.problem))
+        return np.flatnonzero(np.concatenate([np.isin(every[name], at) for name, at in self.parts]))
 
     def masked(self, held: Array) -> tuple[str, dict[str, Any]]:
         """The program and data that leave out the observations `held`."""
@@ -175,10 +174,17 @@ class Observations:
 
     def caveats(self) -> list[Finding]:
         """What a reader must know before calling these scores cross-validation."""
+        return self.notes(self.problem.outcomes, self._conditioning, self.leaks, self.meaning)
+
+    def notes(
+        self, outcomes: Iterable[Outcome], *topics: Callable[[Outcome], Iterator[str]]
+    ) -> list[Finding]:
+        """What the `topics` say of each outcome, at its line."""
         return [
             Finding("loo", Verdict.NOTE, message, **wording.at(outcome.span))
-            for outcome in self.problem.outcomes
-            for message in self._caveats(outcome)
+            for outcome in outcomes
+            for topic in topics
+            for message in topic(outcome)
         ]
 
     def _scales_a_default(self, outcome: Outcome) -> bool:
@@ -191,7 +197,7 @@ class Observations:
         used = (rule for name, rule in rules.items() if name in problem.binding.defaulted)
         return outcome.name in walk.names([rule for rule in used if isinstance(rule, Expr)])
 
-    def _caveats(self, outcome: Outcome) -> Iterator[str]:
+    def _conditioning(self, outcome: Outcome) -> Iterator[str]:
         name = f"`{title_of(self.problem, outcome.name)}`"
         if "likelihood" in outcome.feeds:
             yield (
@@ -199,8 +205,16 @@ class Observations:
                 f"value of {name} still enters the terms of others. Compare it only with other "
                 "such scores."
             )
+
+    def leaks(self, outcome: Outcome) -> Iterator[str]:
+        """Say how a value that is left out of the likelihood still reaches the posterior."""
         if outcome.feeds & {"prior", "scale"} or self._scales_a_default(outcome):
+            name = f"`{title_of(self.problem, outcome.name)}`"
             yield (f"A prior is scaled by {name}; left-out values still count towards that scale.")
+
+    def meaning(self, outcome: Outcome) -> Iterator[str]:
+        """Say what the scores are, where they are not plain log densities of the outcome."""
+        name = f"`{title_of(self.problem, outcome.name)}`"
         if outcome.weighted:
             yield (
                 f"The likelihood of {name} is weighted: a row is left out with its whole weight, "
@@ -225,6 +239,22 @@ class Observations:
             )
         elif self._jacobians[outcome.name].any():
             yield (f"Scores are densities of {name}, with the Jacobian of {outcome.left_side}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaterObservations(Observations):
+    """The observations that come after the `earlier_rows`."""
+
+    earlier_rows: int = 0
+
+    @cached_property
+    def parts(self) -> list[tuple[str, Array]]:
+        counted = scored(self.problem)
+        return [(name, at[self.row_of(name, at) >= self.earlier_rows]) for name, at in counted]
+
+    def row_of(self, name: str, positions: Array) -> Array:
+        """Where some of an outcome's flat positions lie along its first axis, from 0."""
+        return positions // int(np.prod(self.shape(name)[1:]))
 
 
 @dataclass(frozen=True)

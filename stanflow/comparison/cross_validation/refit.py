@@ -43,7 +43,7 @@ def log_scores(observed: Observations, draws: Draws, held: Array) -> Array:
 
     The ESS is the effective number of draws behind the mean of the density.
     """
-    return np.concatenate([_mean_and_ess(b, draws) for b in observed.log_lik(draws, held)])
+    return np.concatenate([mean_and_ess(b, draws) for b in observed.log_lik(draws, held)])
 
 
 def chained_log_scores(groups: Array, observed: Observations, draws: Draws, held: Array) -> Array:
@@ -56,11 +56,12 @@ def chained_log_scores(groups: Array, observed: Observations, draws: Draws, held
     for group, terms in zip(groups[held].tolist(), rows, strict=True):
         earlier = totals.get(group, np.zeros_like(terms))
         totals[group] = earlier + terms
-        scores.append(_mean_and_ess(totals[group][None], draws) - [log_mean_exp(earlier), 0])
+        scores.append(mean_and_ess(totals[group][None], draws) - [log_mean_exp(earlier), 0])
     return np.concatenate(scores)
 
 
-def _mean_and_ess(log_lik: Array, draws: Draws) -> Array:
+def mean_and_ess(log_lik: Array, draws: Draws) -> Array:
+    """For each row of terms, the log of the mean density and the effective draws behind it."""
     mean = log_mean_exp(log_lik)
     share = np.exp(2 * mean - log_mean_exp(2 * log_lik))
     return np.column_stack([mean, share * (log_lik.shape[1] if draws else np.inf)])
@@ -76,16 +77,24 @@ def refit_log_scores(
 ) -> tuple[Array, list[Finding]]:
     """Each left-out observation's log score, with a finding if some rest on very few draws."""
     values, findings = refit_scores(observed, tree, held_out, executor, settings, score)
-    rough = np.sort(np.concatenate(held_out)[values[:, 1] < _FEWEST_EFFECTIVE])
-    if rough.size:
-        verdict = Verdict.WARNING if rough.size > _ROUGH_SHARE * observed.size else Verdict.NOTE
-        message = (
-            f"The score of {_named(observed, rough)} rests on under {_FEWEST_EFFECTIVE} draws "
-            "of its refit, so it is noisy and tends to be too low."
-        )
-        numbers = {"rough": int(rough.size)}
-        findings.append(Finding("refit", verdict, message, "More `draws` help.", numbers=numbers))
-    return values[:, 0], findings
+    rough = rough_scores(observed, np.concatenate(held_out), values[:, 1], observed.size)
+    return values[:, 0], findings + rough
+
+
+def rough_scores(
+    observed: Observations, held: Array, ess: Array, total: int, source: str = "refit"
+) -> list[Finding]:
+    """A finding, if any of the scores `held`, out of `total`, rest on very few effective draws."""
+    rough = np.sort(held[ess < _FEWEST_EFFECTIVE])
+    if not rough.size:
+        return []
+    verdict = Verdict.WARNING if rough.size > _ROUGH_SHARE * total else Verdict.NOTE
+    message = (
+        f"The score of {named(observed, rough)} rests on under {_FEWEST_EFFECTIVE} draws "
+        f"of its {source}, so it is noisy and tends to be too low."
+    )
+    numbers = {"rough": int(rough.size)}
+    return [Finding(source, verdict, message, "More `draws` help.", numbers=numbers)]
 
 
 def refit_scores(
@@ -145,14 +154,14 @@ def _refit(
         try:
             tree = registry.run(masked, "nuts", seed=seed, progress=False, **attempt)
         except EngineError as error:
-            raise EngineError(f"the fit without {_named(observed, held)} failed: {error}") from None
+            raise EngineError(f"the fit without {named(observed, held)} failed: {error}") from None
         if not (fault := fault_of(problem, tree)):
             break
     values = score(observed, parameters_of(problem, tree.children["posterior"]), held)
     return _Refit(values, fault.message if fault else "")
 
 
-def _named(observed: Observations, held: Array) -> str:
+def named(observed: Observations, held: Array) -> str:
     others = f" and {len(held) - 1:,} more" if len(held) > 1 else ""
     return observed.name(int(held[0])) + others
 
@@ -168,7 +177,7 @@ def _judge(observed: Observations, held_out: Sequence[Array], refits: Sequence[_
         "refit",
         Verdict.FAIL,
         f"{len(failed)} of {len(refits)} refits failed their checks, so these scores cannot be "
-        f"trusted. Without {_named(observed, held)}: {refit.fault}",
+        f"trusted. Without {named(observed, held)}: {refit.fault}",
         "Pass more `draws` or a higher `adapt_delta`, and give a proper prior to any parameter "
         "that only the left-out rows inform.",
         numbers=numbers,

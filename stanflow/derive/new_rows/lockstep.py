@@ -44,6 +44,7 @@ from stanflow.language.tree import (
     Function,
     If,
     Increment,
+    Index,
     Jump,
     Node,
     Program,
@@ -53,7 +54,7 @@ from stanflow.language.tree import (
     Type,
     Variable,
 )
-from stanflow.language.walk import Nodes, find, map_children, names, rewrite
+from stanflow.language.walk import Nodes, children, find, map_children, names, rewrite
 
 
 @dataclass(frozen=True)
@@ -71,15 +72,23 @@ class Lockstep:
     learned_from: frozenset[str]
 
 
-def in_lockstep(program: Program, rows: str, groups: Collection[str] = ()) -> Lockstep:
-    """`rows` is the size that counts the rows, and `groups` are those that unseen groups add to."""
+def in_lockstep(
+    program: Program, rows: str, groups: Collection[str] = (), *, extending: bool = False
+) -> Lockstep:
+    """`rows` is the size that counts the rows, and `groups` are those that unseen groups add to.
+
+    With `extending`, the new rows start with the fitted ones. An element such as `y[1]` is then no
+    summary, and a count of the rows may size a parameter.
+    """
     program = replace(program, generated_quantities=())
     blocks = (program.transformed_data, program.transformed_parameters, program.model)
     scope = Scope(program)
     writer = _Writer(scope, rows, {size: {size} for size in (rows, *groups)}, [])
     writer.loose = set(scope.parameters)
-    sizing_parameters = counts_in(program.parameters, program.transformed_data)
-    writer.counts = counts_in(blocks, blocks) - sizing_parameters
+    writer.extending = extending
+    sizing = counts_in(program.parameters, program.transformed_data)
+    counts = counts_in(blocks, blocks)
+    writer.counts = counts | sizing if extending else counts - sizing
     data: list[Declaration] = []
     for declaration in program.data:
         if writer.is_live(declaration.name):
@@ -120,7 +129,7 @@ class _Writer(Liveness):
         self.twins: dict[str, str] = {}
         self.summarised: set[str] = set()
         self.callers: tuple[str, ...] = ()
-        self.apart = False
+        self.apart = self.extending = False
 
     # Expressions
 
@@ -144,7 +153,7 @@ class _Writer(Liveness):
         if self.has_twin(node) and not any(map(density_of, find(Call, node))):
             if self.is_size(node):
                 return node
-            if not self.along(axes(self.scope, node)):
+            if not self.along(axes(self.scope, node)) and self._may_summarise(node):
                 return self._fitted(node)
         match node:
             case Binary() if self.scope.kind(node) != INT:
@@ -154,6 +163,16 @@ class _Writer(Liveness):
             case Call() if self.scope.function(node):
                 return self._call(node)
         return None
+
+    def _may_summarise(self, value: Expr) -> bool:
+        """In an extended series, only a function of a live axis or of its length is a summary."""
+        if not self.extending:
+            return True
+        parts = [part for part in children(value) if isinstance(part, Expr)]
+        return not isinstance(value, Index) and any(
+            self.changes_with(part) if self.is_size(part) else self.along(axes(self.scope, part))
+            for part in parts
+        )
 
     def _amount(self, value: Expr) -> Expr:
         """In arithmetic with reals, as in `x / N`, a size is a summary too."""
@@ -235,7 +254,8 @@ class _Writer(Liveness):
                 yield from self._store(statement)
             case Increment(_, value) if not self.apart:
                 # Drop a constant that was summed over the fitted rows: it belongs to no new row.
-                if not (names(value) and self.has_twin(value)) or self.changes_with(value):
+                is_constant = names(value) and self.has_twin(value) and not self.changes_with(value)
+                if self.extending or not is_constant:
                     yield replace(statement, value=self._increment(value))
             case Tilde(truncation=Slice() as ends):
                 yield replace(self._live(statement), truncation=map_children(ends, self._live))

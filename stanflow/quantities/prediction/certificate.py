@@ -63,10 +63,10 @@ def certify_asked(template: Template, asked: Problem, draws: Draws, extended: Dr
     _require_same(template, _of_rows(template, whole, rows), _of_rows(template, beside, first))
     _require_same(template, alone, _of_rows(template, beside, len(rows) + order[::-1]))
     _require_populations(template, draws, asked, extended)
-    _require_normalised(template, asked, extended)
+    require_normalised(template, asked, extended)
 
 
-def _require_normalised(template: Template, asked: Problem, draws: Draws) -> None:
+def require_normalised(template: Template, asked: Problem, draws: Draws) -> None:
     """A hand-written density must integrate to 1 at the new rows, as it did at the fitted ones.
 
     Its range or its constant may have suited the fitted rows only by coincidence.
@@ -133,7 +133,7 @@ def _require_same(template: Template, wanted: Draws, actual: Draws) -> None:
 def _dependent_rows(template: Template, outcome: Outcome) -> Exception:
     if "likelihood" in outcome.feeds and not template.groups:
         reason = f"cannot predict '{outcome.name}' row by row: its values enter other rows' terms"
-        remedy = "pass the earlier values in as a column of their own"
+        remedy = "use `forecast`, or pass the earlier values in as a column of their own"
         return template.fitted.error(Refusal(outcome.span, reason, remedy))
     others = "rows or groups" if template.groups else "rows"
     why = f"a row's distribution depends on its position or on the other {others}"

@@ -11,6 +11,8 @@ from stanflow.binding import Binding
 from stanflow.binding.feeds import Feed
 from stanflow.binding.indexes.roles import index_use
 from stanflow.binding.indexes.traits import Role
+from stanflow.binding.new_rows import bind_new_rows
+from stanflow.binding.table.table import Table
 from stanflow.derive.emit.simulators.freeze import require_data
 from stanflow.derive.new_rows.literals import with_named_sizes
 from stanflow.derive.new_rows.lockstep import in_lockstep
@@ -49,6 +51,17 @@ class Template:
     def row_wise(self) -> list[str]:
         """The data variables that have a value for each row."""
         return [d.name for d in self.problem.program.data if self.axes(d.name, self.size)]
+
+    @property
+    def unused(self) -> set[str]:
+        """The columns that at most the generated quantities read."""
+        used = names(replace(self.problem.program, data=()))
+        return {n for n in self.row_wise if n not in used and self.axes(n, self.size)[0] == 0}
+
+    def bind(self, table: Table, skip: Collection[str], new_levels: bool) -> Binding:
+        """The rows of `table`, coded as the fitted ones were, without the variables in `skip`."""
+        program, old = with_sizes(self.fitted)
+        return bind_new_rows(replace(old, rows=self.size), program, table, skip, new_levels)
 
     def take(self, data: Mapping[str, Any], rows: Array) -> Data:
         """`data` with only these rows."""
@@ -92,13 +105,20 @@ class Template:
         return copied
 
 
-def template_for(fitted: Problem, groups: Collection[str] = ()) -> Template:
-    """The template of a fitted problem. `groups` are the sizes that grow with unseen groups."""
+def template_for(
+    fitted: Problem, groups: Collection[str] = (), *, extending: bool = False
+) -> Template:
+    """The template of a fitted problem. `groups` are the sizes that grow with unseen groups.
+
+    With `extending`, it is for the fitted rows followed by new ones, and parameters may grow too.
+    """
 
     def make() -> Template:
         program, binding = with_sizes(fitted)
-        size = _row_size(fitted, program, binding)
-        written = in_lockstep(program, size, groups)
+        size = row_size(fitted)
+        if not extending:
+            _require_no_row_effects(fitted, program, size)
+        written = in_lockstep(program, size, groups, extending=extending)
         copies = {copy: binding.data[name] for name, copy in written.copies.items()}
         code = to_stan(_unbounded(written.program, fitted.outcomes))
         problem = replace(
@@ -113,7 +133,7 @@ def template_for(fitted: Problem, groups: Collection[str] = ()) -> Template:
         )
         return Template(fitted, problem, size, frozenset(groups), free, written.learned_from)
 
-    return fitted.cache.get(f"template for {sorted(groups)}", make)
+    return fitted.cache.get(f"template for {sorted(groups)}, {extending}", make)
 
 
 def with_sizes(fitted: Problem) -> tuple[Program, Binding]:
@@ -126,8 +146,9 @@ def with_sizes(fitted: Problem) -> tuple[Program, Binding]:
     return named.program, replace(binding, indexes=indexes, labels=binding.labels | labels)
 
 
-def _row_size(fitted: Problem, program: Program, binding: Binding) -> str:
+def row_size(fitted: Problem) -> str:
     """The size that counts the rows: the table's, or else that of the outcomes."""
+    program, binding = with_sizes(fitted)
     try:
         require_data(Scope(program), fitted.outcomes, "predict")
     except RefusedError as error:
@@ -144,12 +165,17 @@ def _row_size(fitted: Problem, program: Program, binding: Binding) -> str:
             reason = f"'{outcome.name}' has no rows to predict at"
             remedy = "use posterior_predictive() for a new value of it"
             raise fitted.error(Refusal(outcome.span, reason, remedy))
+    return size
+
+
+def _require_no_row_effects(fitted: Problem, program: Program, size: str) -> None:
     for declaration in program.parameters:
         if size in names(shape(declaration.type)):
             why = f"'{declaration.name}' has a value for each fitted row, and none for a new one"
-            remedy = "index it by a group column, and predict with new_levels"
+            remedy = (
+                "index it by a group column, and predict with new_levels; a series can forecast"
+            )
             raise fitted.error(Refusal(declaration.span, f"cannot predict: {why}", remedy))
-    return size
 
 
 def _unbounded(program: Program, outcomes: Sequence[Outcome]) -> Program:

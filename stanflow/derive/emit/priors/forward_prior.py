@@ -60,17 +60,24 @@ def _inputs(term: Term) -> list[Expr]:
 
 
 class ForwardPrior:
-    """Draws the parameters in `drawn`, or all of them; the others are given."""
+    """Draws the parameters in `drawn`, or all of them; the others are given.
+
+    The first elements of the series in `started` are given too.
+    """
 
     def __init__(
-        self, model: Observations, prefix: str, drawn: Collection[str] | None = None
+        self,
+        model: Observations,
+        prefix: str,
+        drawn: Collection[str] | None = None,
+        started: Collection[str] = (),
     ) -> None:
         self.model, self.scope, self.prefix = model, model.scope, prefix
         self.weight = Variable(f"{prefix}log_weight")
         self.draws = ParameterDraws(model.scope, self.weight)
         self.drawn = [n for n in self.scope.parameters if drawn is None or n in drawn]
         flat = model.roles.flat
-        flat = replace(flat, model=with_walks(self.scope, flat.model))
+        flat = replace(flat, model=with_walks(self.scope, flat.model, started))
         prior = flat.expand(Term, lambda t: () if t.is_likelihood else scalarise(self.scope, t))
         self.prior, self.body, self.dependence = prior, prior.body, Dependence(prior)
         self.terms: dict[str, list[tuple[Term, Path]]] = {name: [] for name in self.drawn}
@@ -207,10 +214,13 @@ class ForwardPrior:
             waiting += more
         return entangled
 
-    def program(self, *, transformed_too: bool = True) -> str:
-        flat = self.model.flat
+    def statements(self) -> Body:
+        """The statements that draw the parameters."""
         slicer = Slicer(self.body)
-        draws = block(tuple(s for group in self.groups for s in self._group(group, slicer)))
+        return block(tuple(s for group in self.groups for s in self._group(group, slicer)))
+
+    def program(self, *, transformed_too: bool = True) -> str:
+        flat, draws = self.model.flat, self.statements()
         given = [d for d in flat.program.parameters if d.name not in self.drawn]
 
         def weigh(term: Term) -> Body:

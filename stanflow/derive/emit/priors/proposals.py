@@ -4,6 +4,7 @@ x[t] - x[t - 1] ~ normal(0, s);         x[t] ~ normal(x[t - 1], s);
 target += log_mix(p, a, b);             a with weight log(p), or b with weight log1m(p)
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from stanflow.derive.distributions import FAMILIES, Density, density_of
@@ -44,10 +45,11 @@ def _summands(value: Expr) -> list[Expr]:
     return [value]
 
 
-def with_walks(scope: Scope, body: Body) -> Body:
+def with_walks(scope: Scope, body: Body, started: Collection[str] = ()) -> Body:
     """Rewrite a density of a series' differences as a random walk, if its start has a prior.
 
-    A parameter that already has a statement for all of its elements is left as it is.
+    A parameter that already has a statement for all of its elements is left as it is. The first
+    elements of those in `started` are known, and need no prior.
     """
     plain = [t.density.variate for t in find(Term, body) if t.density]
 
@@ -68,7 +70,7 @@ def with_walks(scope: Scope, body: Body) -> Body:
         is_difference = name in scope.parameters and name in names(rest)
         if not is_difference or scope.overloads(family.density):
             return (term,)
-        if not described(name) or not all(map(is_start, described(name))):
+        if not (described(name) or name in started) or not all(map(is_start, described(name))):
             return (term,)
         args = [
             total([arg, *map(negate, rest)]) if role == "mu" else arg

@@ -26,7 +26,7 @@ from stanflow.derive.recognize.history import held_summaries
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.syntax.build import ZERO, Body, at, expr, filled, reals
 from stanflow.derive.syntax.flow import all_written, loops, map_bodies, prune, reads, rename
-from stanflow.derive.syntax.scope import plain, shape
+from stanflow.derive.syntax.scope import SIZE_FUNCTIONS, plain, shape
 from stanflow.language.tree import (
     Assignment,
     Binary,
@@ -80,7 +80,16 @@ def forward(model: Recognized, prefix: str) -> str:
         orders = {f"{prefix}{y}_order" for y in model.outcomes}
         body = _while_true(Binary("<", writer.steps, Variable(limit.name)), body, orders)
     body = tuple(rewrite(statement, in_step) for statement in body)
-    renamed = tuple(rename(statement, live) for statement in (*again, *body))
+    originals = {live[y]: y for y in model.outcomes}
+
+    def original_size(node: Node) -> Node | None:
+        """Stan does not let the index of an assignment read the variable, even for its size."""
+        match node:
+            case Call(name, (Variable(),)) if name in SIZE_FUNCTIONS:
+                return rename(node, originals)
+        return None
+
+    renamed = tuple(rewrite(rename(s, live), original_size) for s in (*again, *body))
     steps = (reals(writer.steps.name, zero=True), *copies, *renamed)
     program = replace(flat.program, parameters=(*flat.program.parameters, *starts, limit))
     purpose = "new outcomes, each from those drawn before it"

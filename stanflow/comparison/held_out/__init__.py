@@ -1,0 +1,1 @@
+"""Scores of rows that a fit has not seen: a test table, or the future of a series."""

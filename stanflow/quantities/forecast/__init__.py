@@ -1,0 +1,1 @@
+"""Forecasts: a fitted series, continued."""
