@@ -28,11 +28,14 @@ def compare(
     k: int | None = None,
     group_by: Any = None,
     joint: bool = False,
+    test: Any = None,
+    new_levels: bool = False,
+    future: int | None = None,
     executor: Executor | None = None,
     warn: bool = True,
     **settings: Unpack[RefitSettings],
 ) -> Comparison:
-    """Rank models of the same observations by cross-validation.
+    """Rank models of the same observations by cross-validation, or on held-out rows.
 
     Parameters
     ----------
@@ -47,6 +50,13 @@ def compare(
         whole.
     joint
         Whether each group is scored by the joint density of its values.
+    test
+        A table, a mapping or a file of held-out rows, to score in place of cross-validation.
+    new_levels
+        Whether to draw the effects of groups that are only in `test` from the fitted population.
+    future
+        The number of a row, from 1. It and each later row are scored given the rows before, by
+        leave-future-out cross-validation.
     executor
         Where the refits run. By default they use all local cores.
     warn
@@ -67,13 +77,16 @@ def compare(
     """
     from stanflow import workflow
 
-    scored = _unpack(fits, *scored_results(refits=refit or k is not None or group_by is not None))
+    results = scored_results(refits=refit or any(x is not None for x in (k, group_by, future)))
     return workflow.compare(
-        scored,
+        _unpack(fits, *results, *[Result.REPLICATES] * (test is not None)),
         refit=refit,
         k=k,
         group_by=group_by,
         joint=joint,
+        test=test,
+        new_levels=new_levels,
+        future=future,
         executor=executor,
         warn=warn,
         **settings,

@@ -1,7 +1,7 @@
 """Whether models describe the same observations, and what puts them on one scale."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import NoReturn
 
 import numpy as np
@@ -24,6 +24,10 @@ _PUT_IN_PROGRAM = (
     "Fit both to the same rows of the same column, and write any transform in the program, "
     "as in `log(y) ~ normal(...)`."
 )
+_CONDITIONAL = (
+    "Its score is conditional: compare it with another such model, by leave-future-out "
+    "(`future=`), or by Bayes factor."
+)
 _WRITE_CENSORING = (
     "Give the events a density and the censored rows a tail, as in "
     "`if (event[n]) t[n] ~ weibull(...); else target += weibull_lccdf(t[n] | ...);`."
@@ -35,13 +39,15 @@ class Adjustment:
     """What to add to a model's log densities so that all models' are of the same values.
 
     `total` goes with the whole likelihood, and includes the Jacobian of a transform written in
-    the program. `pointwise`, over the modelled observations, is only the part that comes from a
-    transform made in the table, which the program cannot know of.
+    the program. `shared` marks those of the model's observations that all the models describe.
+    `pointwise`, over those, is only the part that comes from a transform made in the table, which
+    the program cannot know of.
     """
 
     total: float
     pointwise: Array
     note: str
+    shared: Array
 
 
 @dataclass(frozen=True)
@@ -67,22 +73,40 @@ class _Observed:
         """
         return np.asarray((self.censored != 0) & ~self.mass)
 
+    def at(self, kept: Array | slice) -> "_Observed":
+        """Some of the observations."""
+        return replace(self, **{f.name: getattr(self, f.name)[kept] for f in fields(self)[1:]})
+
 
 def require_comparable(
-    problems: Mapping[str, Problem], *, pointwise: bool = False
+    problems: Mapping[str, Problem],
+    *,
+    pointwise: bool = False,
+    earlier_rows: Mapping[str, int] | None = None,
+    unequal_lags: bool = False,
+    causal: bool = False,
 ) -> dict[str, Adjustment]:
     """Each model's adjustment, or NotDerivableError saying why they cannot be compared.
 
     Scores of single observations (`pointwise`) must also agree in unit and in what they
-    condition on; whole likelihoods need not.
+    condition on; whole likelihoods need not, nor need `causal` scores, which are all given the
+    past. Each model's `earlier_rows` are not compared. With `unequal_lags`, models that read
+    earlier values are compared on the observations that all describe.
     """
     if len(problems) < 2:
         raise StanflowError("a comparison needs at least two fits")
     described = {name: _observed(name, problem) for name, problem in problems.items()}
+    for name, rows in (earlier_rows or {}).items():
+        described[name] = [_after(rows, problems[name], part) for part in described[name]]
+    lagged = [any("likelihood" in o.feeds for o in each.outcomes) for each in problems.values()]
+    described, shared = _in_common(described, unequal_lags and (causal or all(lagged)))
     errors = []
     for reference in described:  # if one table holds y and another log(y), y must be the reference
         try:
-            return {name: _adjust(reference, name, described, pointwise) for name in described}
+            return {
+                name: Adjustment(*_adjust(reference, name, described, pointwise, causal), mask)
+                for name, mask in shared.items()
+            }
         except NotDerivableError as error:
             errors.append(error)
     raise errors[0]
@@ -100,6 +124,27 @@ def _observed(name: str, problem: Problem) -> list[_Observed]:
             raise
         return [_from_data(outcome, problem.data[outcome.name]) for outcome in problem.outcomes]
     return [_from_layout(outcome, layouts[outcome.name]) for outcome in problem.outcomes]
+
+
+def _after(rows: int, problem: Problem, observed: _Observed) -> _Observed:
+    if not rows:
+        return observed
+    return observed.at(slice(terms.layout(problem)[observed.outcome.name].sites[:rows].size, None))
+
+
+def _in_common(
+    described: dict[str, list[_Observed]], restrict: bool
+) -> tuple[dict[str, list[_Observed]], dict[str, Array]]:
+    """The observations to compare, and which of each model's own those are."""
+    own = {name: [part.modelled for part in parts] for name, parts in described.items()}
+    common = own
+    if restrict and len({tuple(map(len, masks)) for masks in own.values()}) == 1:
+        everywhere = [np.all(masks, axis=0) for masks in zip(*own.values(), strict=True)]
+        common = dict.fromkeys(own, everywhere)
+        described = {
+            n: list(map(_Observed.at, parts, everywhere)) for n, parts in described.items()
+        }
+    return described, {n: np.concatenate(common[n])[np.concatenate(own[n])] for n in own}
 
 
 def _from_layout(outcome: Outcome, layout: terms.Layout) -> _Observed:
@@ -121,9 +166,13 @@ def _from_data(outcome: Outcome, data: Array) -> _Observed:
 
 
 def _adjust(
-    reference: str, name: str, described: Mapping[str, list[_Observed]], pointwise: bool
-) -> Adjustment:
-    """The adjustment that puts the model `name` on the scale of the model `reference`."""
+    reference: str,
+    name: str,
+    described: Mapping[str, list[_Observed]],
+    pointwise: bool,
+    causal: bool,
+) -> tuple[float, Array, str]:
+    """The `total`, `pointwise` and `note` that put the model `name` on the `reference` scale."""
 
     def refuse(reason: str, remedy: str) -> NoReturn:
         other = f" with {name!r}" if name != reference else ""
@@ -141,6 +190,9 @@ def _adjust(
     for a, b in zip(of_reference, of_model, strict=True):
         if mismatch := _mismatch(a, b, pointwise):
             refuse(*mismatch)
+        lagged = {"likelihood" in part.outcome.feeds for part in (a, b)}
+        if pointwise and not causal and len(lagged) > 1:
+            refuse("only one of them predicts each value from other observed values", _CONDITIONAL)
         if (relation := _relation(a, b)) is None:
             refuse(_difference(a.values.ravel(), b.values.ravel()), _PUT_IN_PROGRAM)
         slopes, how = relation
@@ -163,7 +215,7 @@ def _adjust(
         if how:
             notes.append(f"the outcome of {name!r} is {how} that of {reference!r}")
     note = f"The Jacobian is included, since {' and '.join(notes)}." if notes else ""
-    return Adjustment(float(total), np.concatenate(between), note)
+    return float(total), np.concatenate(between), note
 
 
 def _mismatch(a: _Observed, b: _Observed, pointwise: bool) -> tuple[str, str] | None:
@@ -188,7 +240,8 @@ def _mismatch(a: _Observed, b: _Observed, pointwise: bool) -> tuple[str, str] | 
         return "only one of them weights its likelihood", "Give both the same weights, or none."
     if not a.outcome.weighted and (unshared := differ(a.modelled, b.modelled)).any():
         return f"only one of them has a term for value {unshared.argmax() + 1}", (
-            "Give both a term for the same observations, for example by starting both loops there."
+            "Give both a term for the same observations, for example by starting both loops there. "
+            "Leave-future-out (`future=`) does not need that."
         )
     if (unequal := differ(a.weight, b.weight)).any():
         verb = "are not known to agree" if np.isnan([*a.weight, *b.weight]).any() else "differ"
@@ -203,10 +256,6 @@ def _mismatch(a: _Observed, b: _Observed, pointwise: bool) -> tuple[str, str] | 
         return "one gives probabilities where the other gives densities", (
             "Use two discrete or two continuous distributions, or round the continuous one with "
             "a difference of its CDF."
-        )
-    if pointwise and ("likelihood" in a.outcome.feeds) != ("likelihood" in b.outcome.feeds):
-        return "only one of them predicts each value from other observed values", (
-            "Its score is conditional: compare it with another such model, or by Bayes factor."
         )
     return None
 

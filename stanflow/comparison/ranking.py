@@ -1,6 +1,7 @@
 """Models ranked by cross-validation, and what their differences mean."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,23 +13,26 @@ from scipy.special import ndtr, stdtr, stdtrit
 
 from stanflow.comparison.comparable import Adjustment, require_comparable
 from stanflow.comparison.cross_validation.elpd import (
-    KFold,
     Loo,
     independent_scores,
     rescored,
+    restricted,
     standard_error,
 )
 from stanflow.comparison.cross_validation.kfold import group_values, kfold
 from stanflow.comparison.cross_validation.loo import loo
 from stanflow.comparison.cross_validation.observations import (
+    LaterObservations,
     Observations,
     OwnObservations,
     observations,
 )
-from stanflow.errors import NotDerivableError, StanflowError
-from stanflow.findings import ELPD_FEW_OBSERVATIONS, ELPD_NO_DIFFERENCE, Finding, Verdict
-from stanflow.problem import Problem
-from stanflow.wording import listed
+from stanflow.comparison.held_out.future import future_observations, leave_future_out
+from stanflow.comparison.held_out.score import log_score
+from stanflow.errors import DataError, NotDerivableError, StanflowError
+from stanflow.findings import ELPD_FEW_OBSERVATIONS, ELPD_NO_DIFFERENCE, Finding, Verdict, doubts
+from stanflow.problem import DEFAULT_SEED, Problem
+from stanflow.wording import listed, plural
 
 type Fits = Mapping[str, tuple[Problem, xr.DataTree]]
 
@@ -59,31 +63,124 @@ class Ranking:
         return _unreliable(self.scores)
 
 
+@dataclass(frozen=True)
+class _Scored:
+    """Each model's observations, its scores of them and their adjustment, by one `method`."""
+
+    method: str
+    observed: Mapping[str, Observations]
+    scores: Mapping[str, Any]
+    adjustments: Mapping[str, Adjustment]
+
+
 def rank(
-    fits: Fits, *, refit: bool = False, k: int | None = None, group_by: Any = None, **options: Any
+    fits: Fits,
+    *,
+    refit: bool = False,
+    k: int | None = None,
+    group_by: Any = None,
+    joint: bool = False,
+    test: Any = None,
+    new_levels: bool = False,
+    future: int | None = None,
+    **options: Any,
 ) -> Ranking:
-    """Rank by PSIS-LOO, or by k-fold on the same folds if `k` or `group_by` is given."""
+    """Rank by PSIS-LOO, by k-fold on the same folds, on a `test` table, or by leave-future-out."""
+    folds = k is not None or group_by is not None
+    if refit and folds:
+        raise StanflowError("refit=True is for LOO, and k or group_by for k-fold: give one of them")
+    if (refit or folds) + (test is not None) + (future is not None) > 1:
+        raise StanflowError("give only one of refit, k (or group_by), test and future")
+    if joint and group_by is None:
+        raise StanflowError("joint=True scores whole groups, so it needs group_by")
+    if new_levels and test is None:
+        raise StanflowError("new_levels=True is for the groups of held-out rows, so it needs test")
+    if test is not None:
+        scored = _on_test(fits, test, new_levels, **options)
+    elif future is not None:
+        scored = _on_future(fits, future, **options)
+    elif folds:
+        scored = _cross_validated(fits, 10 if k is None else k, group_by, joint=joint, **options)
+    else:
+        scored = _cross_validated(fits, None, None, refit=refit, **options)
+    return _ranked(scored, grouped=group_by is not None)
+
+
+def _cross_validated(fits: Fits, k: int | None, group_by: Any, **options: Any) -> _Scored:
+    """By LOO, or in `k` folds. Those are the same for all models only if their observations are."""
     problems = {name: problem for name, (problem, _) in fits.items()}
-    adjustments = require_comparable(problems, pointwise=True)
+    adjustments = require_comparable(problems, pointwise=True, unequal_lags=k is None)
     observed = {name: _observations(name, *fit, adjustments[name]) for name, fit in fits.items()}
     scores: dict[str, Any]
-    if k is None and group_by is None:
-        if options.pop("joint", False):
-            raise StanflowError("joint=True scores whole groups, so it needs group_by")
-        scores = {name: loo(*fit, refit=refit, warn=False, **options) for name, fit in fits.items()}
+    if k is None:
+        scores = {name: loo(*fit, warn=False, **options) for name, fit in fits.items()}
         method = "leave-one-out cross-validation"
-    elif refit:
-        raise StanflowError("refit=True is for LOO, and k or group_by for k-fold: give one of them")
     else:
         options |= {"group_by": _groups(problems, group_by), "warn": False}
-        folds = 10 if k is None else k
-        scores = {name: kfold(*fit, folds, **options) for name, fit in fits.items()}
+        scores = {name: kfold(*fit, k, **options) for name, fit in fits.items()}
         method = f"{next(iter(scores.values())).n_folds}-fold cross-validation"
         method += "" if group_by is None else " by group"
     first = next(iter(problems.values()))
     if any("likelihood" in outcome.feeds for outcome in first.outcomes):
         method = "one-step-ahead conditional scores"
-    scores = {name: _adjusted(score, adjustments[name]) for name, score in scores.items()}
+    return _Scored(method, observed, scores, adjustments)
+
+
+def _on_test(
+    fits: Fits, test: Any, new_levels: bool, *, seed: int = DEFAULT_SEED, **settings: Any
+) -> _Scored:
+    for setting in (name for name, value in settings.items() if value is not None):
+        raise StanflowError(f"a comparison on `test` makes no refits, so it takes no {setting!r}")
+    held, scores = {}, {}
+    for name, fit in fits.items():
+        with _naming(name):
+            held[name], scores[name] = log_score(*fit, test, new_levels=new_levels, seed=seed)
+        if not np.isfinite(scores[name].elpd):
+            raise StanflowError(
+                f"cannot compare {name!r}. {doubts(scores[name].findings)[-1].message}"
+            )
+    return _Scored("held-out scores", held, scores, _comparable(held, causal=False))
+
+
+def _on_future(fits: Fits, start: int, **options: Any) -> _Scored:
+    later, scores = {}, {}
+    for name, (problem, _) in fits.items():
+        with _naming(name):
+            later[name] = future_observations(problem, start)
+    adjustments = _comparable(later, causal=True)
+    for name, (_, tree) in fits.items():
+        with _naming(name):
+            scores[name] = leave_future_out(later[name], tree, **options)
+    return _Scored("leave-future-out cross-validation", later, scores, adjustments)
+
+
+def _comparable(later: Mapping[str, LaterObservations], *, causal: bool) -> dict[str, Adjustment]:
+    adjustments = require_comparable(
+        {name: each.problem for name, each in later.items()},
+        pointwise=True,
+        earlier_rows={name: each.earlier_rows for name, each in later.items()},
+        unequal_lags=True,
+        causal=causal,
+    )
+    if any(each.shared.sum() < 2 for each in adjustments.values()):
+        raise StanflowError("a comparison needs two or more observations that all models describe")
+    return adjustments
+
+
+@contextmanager
+def _naming(model: str) -> Iterator[None]:
+    """Say which model an error is about."""
+    try:
+        yield
+    except NotDerivableError as error:
+        raise NotDerivableError(f"{model}: {error}", error.refusal) from None
+    except DataError as error:
+        raise DataError(f"{model}: {error}") from None
+
+
+def _ranked(scored: _Scored, *, grouped: bool) -> Ranking:
+    method, observed, adjustments = scored.method, scored.observed, scored.adjustments
+    scores = {name: _adjusted(score, adjustments[name]) for name, score in scored.scores.items()}
     table = _table(scores)
 
     findings, doubted = [], []
@@ -93,6 +190,12 @@ def rank(
         doubted += [name] if scores[name].warning else []
         if adjustments[name].pointwise.any():
             findings.append(Finding("compare", Verdict.NOTE, adjustments[name].note))
+        if dropped := int(np.sum(~adjustments[name].shared)):
+            message = (
+                f"{name}: Its score leaves out {plural(dropped, 'observation')} that another "
+                "model does not describe."
+            )
+            findings.append(Finding("compare", Verdict.NOTE, message))
     findings.sort(key=lambda finding: -finding.verdict.severity)
 
     best, second = table.index[:2]
@@ -100,9 +203,10 @@ def rank(
     units = independent_scores(scores[best])
     unit_gaps = units.values.ravel() - independent_scores(scores[second]).values.ravel()
     at = np.argsort(-np.abs(unit_gaps), kind="stable")[:_LARGEST]
-    if group_by is None:
+    if not grouped:
         groups, unit = None, observed[best].unit
-        names = pd.Index([observed[best].name(i) for i in at], name="observation")
+        places = np.flatnonzero(adjustments[best].shared)[at]
+        names = pd.Index([observed[best].name(i) for i in places], name="observation")
     else:
         groups, unit = units.size, "one group"
         names = pd.Index(units["group"].values[at].astype(str), name="group")
@@ -119,23 +223,21 @@ def rank(
     return Ranking(table, scores, sentence, tuple(findings), method, unit, gaps, largest)
 
 
-def _unreliable(scores: Mapping[str, Loo | KFold]) -> list[str]:
+def _unreliable(scores: Mapping[str, Any]) -> list[str]:
     return [name for name, score in scores.items() if isinstance(score, Loo) and not score.reliable]
 
 
 def _observations(
     name: str, problem: Problem, tree: xr.DataTree, adjustment: Adjustment
 ) -> Observations:
-    try:
+    with _naming(name):
         observed = observations(problem, tree)
-    except NotDerivableError as error:
-        raise NotDerivableError(f"{name}: {error}") from None
     if isinstance(observed, OwnObservations) and (
-        observed.size != len(adjustment.pointwise) or any(o.transform for o in problem.outcomes)
+        observed.size != len(adjustment.shared) or any(o.transform for o in problem.outcomes)
     ):
         raise NotDerivableError(
             f"cannot compare {name!r}: its own `log_lik` must have one element for each of the "
-            f"{len(adjustment.pointwise):,} observations, of an outcome that is not transformed."
+            f"{len(adjustment.shared):,} observations, of an outcome that is not transformed."
         )
     return observed
 
@@ -153,7 +255,8 @@ def _groups(problems: Mapping[str, Problem], group_by: Any) -> Any:
     raise errors[0]
 
 
-def _adjusted(score: Loo | KFold, adjustment: Adjustment) -> Loo | KFold:
+def _adjusted(score: Any, adjustment: Adjustment) -> Any:
+    score = restricted(score, adjustment.shared)
     return rescored(score, score.elpd_i + adjustment.pointwise.reshape(score.elpd_i.shape))
 
 

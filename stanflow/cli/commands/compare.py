@@ -41,6 +41,13 @@ def compare(
     joint: Annotated[
         bool, Option("--joint", help="Score each left-out group by its joint density.")
     ] = False,
+    test: Annotated[
+        str | None, Option(metavar="TABLE", help="Score these held-out rows instead.")
+    ] = None,
+    new_levels: options.NewLevels = False,
+    future: Annotated[
+        int | None, Option(metavar="ROW", help="Score each row from this one on, given its past.")
+    ] = None,
     bayes_factor: Annotated[
         bool, Option("--bayes-factor", help="Weigh the evidence instead of cross-validating.")
     ] = False,
@@ -53,8 +60,12 @@ def compare(
     from stanflow.executors import dask_executor
 
     folds = kfold is not None or group_by is not None
-    if refit + folds + bayes_factor > 1:
-        raise StanflowError("choose one of --refit, --kfold (or --group-by) and --bayes-factor.")
+    if refit + folds + (test is not None) + (future is not None) + bayes_factor > 1:
+        raise StanflowError(
+            "choose one of --refit, --kfold (or --group-by), --test, --future and --bayes-factor."
+        )
+    if new_levels and test is None:
+        raise StanflowError("--new-levels is for the groups of held-out rows, so it needs --test.")
     if joint and group_by is None:
         raise StanflowError("--joint scores whole groups, so it needs --group-by.")
     files = _named(fits)
@@ -66,6 +77,7 @@ def compare(
             write("evidence.csv", to_csv(_weigh(loaded).rename_axis("model").reset_index()))
         raise exit_with(are_trusted(loaded))
     keywords: options.Given = {"k": kfold, "group_by": group_by} if folds else {"refit": refit}
+    keywords |= {"test": test, "new_levels": new_levels, "future": future}
     names = "comparison.html", "comparison.csv", "comparison.json"
     with outputs(target, *names, sources=sources) as write:
         with dask_executor(scheduler) as executor:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
-from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
+from arviz_stats.utils import ELPDData, ELPDDataLOO, ELPDDataLOOKFold
 
 from stanflow.arrays import Array
 from stanflow.comparison.cross_validation.observations import Observations
@@ -102,7 +103,7 @@ class KFold(PrintsFindings, ELPDDataLOOKFold):  # type: ignore[misc]
         return None if self.groups is None else independent_scores(self)
 
 
-def independent_scores(score: Loo | KFold) -> xr.DataArray:
+def independent_scores(score: ELPDData) -> xr.DataArray:
     """The score of each observation, or the total of each group if whole groups were left out."""
     pointwise: xr.DataArray = score.elpd_i
     if not isinstance(score, KFold) or score.groups is None:
@@ -116,13 +117,27 @@ def standard_error(scores: Array) -> float:
     return float(array_stats.loo_summary(scores.ravel(), 0)[1])
 
 
-def rescored[T: (Loo, KFold)](score: T, pointwise: xr.DataArray) -> T:
+def rescored[T: ELPDData](score: T, pointwise: xr.DataArray) -> T:
     """A copy of `score` with new pointwise scores, and their total and standard error."""
     result = copy(score)
     result.elpd_i = pointwise
     units = independent_scores(result).values
     result.elpd, result.se = float(units.sum()), standard_error(units)
     return result
+
+
+def restricted[T: ELPDData](score: T, kept: Array) -> T:
+    """A copy of `score` with only the observations that `kept` marks."""
+    if kept.all():
+        return score
+    result = copy(score)
+    for name in (f.name for f in fields(score) if isinstance(score[f.name], xr.DataArray)):
+        flat = score[name].stack(observation=[...]) if score[name].ndim > 1 else score[name]
+        result[name] = flat[np.flatnonzero(kept)]
+        if name.startswith("p_"):
+            result.p = float(result[name].sum())
+    result.n_data_points = int(kept.sum())
+    return rescored(result, result.elpd_i)
 
 
 def elpd_fields(

@@ -83,10 +83,11 @@ def require_time_first(fitted: Problem, action: str) -> None:
             raise cannot(fitted, action, outcome, why, "declare it with time first")
 
 
-def steps_ahead(fitted: Problem, steps: int) -> Table:
+def steps_ahead(fitted: Problem, steps: Any) -> Table:
     """The table of the next `steps` rows, if they need no column but their time."""
-    if steps < 1:
-        raise StanflowError(f"a forecast needs at least one step, not {steps}.")
+    if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or steps < 1:
+        raise StanflowError(f"the number of steps must be a whole number from 1, not {steps}.")
+    steps = int(steps)
     template, times = template_for(fitted, extending=True), time_indexes(fitted)
     binding = template.problem.binding
     needed = [name for name in template.row_wise if name not in unknown(template)]

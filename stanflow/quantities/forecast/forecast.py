@@ -1,6 +1,6 @@
 """The coming values of a series, one path for each draw."""
 
-from numbers import Integral
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -32,8 +32,8 @@ def forecast(
     """Draws of the outcomes at the rows that follow the fitted ones, numbered on from those."""
     fitted = certificates.problem(Result.REPLICATES)
     fitted.require(fitted.derivation.replicates)
-    if isinstance(future, Integral) and not isinstance(future, bool):
-        table = steps_ahead(fitted, int(future))
+    if isinstance(future, Number):
+        table = steps_ahead(fitted, future)
     else:
         table = read_table(future, reading)  # type: ignore[arg-type]
     draws = parameters_of(fitted, tree["posterior"])

@@ -11,7 +11,12 @@ from stanflow.engines import Evaluator, Generated
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.refusals import cannot
-from stanflow.quantities.replicates.forward_certificate import Series, mismatch, rows_to_replay
+from stanflow.quantities.replicates.forward_certificate import (
+    Series,
+    alike,
+    mismatch,
+    rows_to_replay,
+)
 
 _ORDER_TEST_ROWS, _ORDER_TEST_VALUES = 100, 5000
 
@@ -84,7 +89,9 @@ class Forward:
                 drawn = replicates[outcome.name]
                 before, order = state[outcome.name], np.nan_to_num(orders[outcome.name])
                 state[outcome.name] = np.where(np.isnan(drawn), before, drawn)
-                steps = np.where(~np.isnan(drawn) & (drawn != before), order, np.inf)
+                # An engine may round the parameters otherwise in a later pass.
+                is_final = (final >= order.T).T & alike(drawn, before)
+                steps = np.where(~np.isnan(drawn) & (drawn != before) & ~is_final, order, np.inf)
                 first = steps.reshape(size, -1).min(axis=1, initial=np.inf)
                 if np.any(first <= final):
                     why = "its distribution depends on values that are described later"
