@@ -41,6 +41,14 @@ def test_latent_states_match_the_kalman_filter():
     assert_exact(sf.compare(fits, future=11).scores["level"], kalman(y).logpdf(y)[10:])
 
 
+def test_several_outcomes_are_taken_row_by_row(normal):
+    y, z = Y[:10] / 2, Y[10:20] / 2
+    code = normal.code("y ~ normal(mu, 1); z ~ normal(mu, 1);", data="vector[N] y, z;")
+    fit, in_time = normal.fit({"y": y, "z": z}, code, values=[y, z]), np.ravel([y, z], "F")
+    exact = [normal.predictive(in_time[:k]).logpdf(in_time[k]) for k in range(2, 20)]
+    assert_exact(sf.compare({"a": fit, "b": fit}, future=2).scores["a"], exact[::2] + exact[1::2])
+
+
 def test_loo_compares_different_lags_on_the_rows_that_both_describe():
     fits = {str(lags): autoregression(Y, lags) for lags in (1, 3)}
     result, own = sf.compare(fits), fits["1"].loo()

@@ -157,7 +157,9 @@ def test_an_unseen_group_is_scored_under_its_population():
     table = pd.DataFrame({"g": ["p", "q"] * 3, "y": [1.0, -1] * 3})
     fit = with_draws(code, table, {"a": DRAWS["a"], "s": DRAWS["s"], "u": effects})
     test = {"g": ["q", "new"], "y": [0.2, 1.5]}
-    known, unseen = fit.score(test, new_levels=True).pointwise.values
+    score = fit.score(test, new_levels=True)
+    known, unseen = score.pointwise.values
+    assert "standard error may be too small" in str(score)
     assert known == pytest.approx(log_mean(stats.norm.logpdf(0.2, effects[..., 1].ravel())))
     exact = log_mean(stats.norm.logpdf(1.5, A, np.hypot(S, 1))).item()
     assert unseen == pytest.approx(exact, abs=4 / np.sqrt(len(A)))
@@ -172,6 +174,11 @@ def test_a_value_that_no_draw_can_give_scores_minus_infinity():
     np.testing.assert_allclose(fit.score(some).pointwise, wanted)
     with pytest.warns(UserWarning, match=r"No draw can give row 2 \(y 6\)"):
         assert fit.score(some.assign(y=[1, 6])).elpd == -np.inf
+
+
+def test_one_row_has_no_standard_error():
+    fit, test = case("normal")
+    assert np.isnan(fit.score(test[:1]).se)
 
 
 def test_the_outcome_must_be_given():

@@ -127,6 +127,28 @@ def test_counts_go_on_from_their_own_draws_and_the_coming_predictors():
         fit.forecast(3)
 
 
+def test_successes_stay_within_the_coming_trials():
+    fit = fit_of(
+        "for (t in 2:T) y[t] ~ binomial_logit(n[t], a - b * y[t - 1]);",
+        {"y": [2, 3, 1], "n": [5, 5, 5]},
+        data="int T; array[T] int n; array[T] int<lower=0, upper=n> y;",
+    )
+    none, many = fit.forecast({"n": [0, 400]})["y"].values.reshape(-1, 2).T
+    assert not none.any()
+    assert np.mean(many - 400 / (1 + np.exp(-A))) == pytest.approx(0, abs=4 * 10 / np.sqrt(len(A)))
+
+
+def test_a_size_that_does_not_follow_the_series_is_refused():
+    fit = fit_of(
+        "x ~ std_normal(); y ~ normal(cumulative_sum(x), s);",
+        {"y": Y, "M": len(Y)},
+        "vector[M] x;",
+        data="int T, M; vector[T] y;",
+    )
+    with pytest.raises(sf.NotDerivableError, match="fails on a longer series"):
+        fit.forecast(2)
+
+
 def test_two_series_feed_each_other():
     both = np.column_stack([Y, -Y])
     fit = fit_of(

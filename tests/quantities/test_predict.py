@@ -1100,8 +1100,8 @@ def test_the_certificate_catches_a_planted_fault(right, wrong, rows, reason, mon
     }}
     """
 
-    def faulty(*args):
-        written = in_lockstep(*args)
+    def faulty(*args, **options):
+        written = in_lockstep(*args, **options)
         return replace(written, program=parse(to_stan(written.program).replace(right, wrong)))
 
     table = pd.DataFrame(GROUPS | {"w": [1.0, 1, 2, 2, 4, 4]})

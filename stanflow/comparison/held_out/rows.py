@@ -39,6 +39,13 @@ class HeldOut(LaterObservations):
                 + "No parameter or latent state learns from the held-out rows."
             )
             notes.append(Finding("score", Verdict.NOTE, message))
+        shapes = self.fitted.evaluator().parameters
+        if grown := [name for name, v in self.draws.items() if v.shape[1:] != shapes[name]]:
+            message = (
+                f"New elements of `{grown[0]}` were drawn from their prior. Rows that share them "
+                "succeed or fail together, so the standard error may be too small."
+            )
+            notes.append(Finding("score", Verdict.NOTE, message))
         return notes
 
 

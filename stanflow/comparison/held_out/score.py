@@ -11,14 +11,13 @@ from arviz_stats.utils import ELPDData
 
 from stanflow.arrays import Array, count
 from stanflow.comparison.cross_validation.elpd import elpd_fields
-from stanflow.comparison.cross_validation.refit import mean_and_ess, named, rough_scores
+from stanflow.comparison.cross_validation.refit import named, rough_scores
 from stanflow.comparison.held_out.measures import measures
 from stanflow.comparison.held_out.rows import HeldOut, held_out
 from stanflow.diagnostics.trust import distrust
 from stanflow.errors import DataError, NotDerivableError
 from stanflow.findings import Finding, Verdict, raise_warnings
 from stanflow.problem import Problem
-from stanflow.quantities import terms
 from stanflow.quantities.certificates.register import Certificates
 from stanflow.quantities.certificates.results import Result
 from stanflow.quantities.draws import parameters_of
@@ -91,14 +90,14 @@ def log_score(
     problem: Problem, tree: xr.DataTree, test: Any, *, new_levels: bool, seed: int, **reading: Any
 ) -> tuple[HeldOut, Score]:
     """The held-out observations, and a `Score` of them that has no table yet."""
-    for code in (problem.derivation.pointwise, problem.derivation.replicates):
+    derived = problem.derivation
+    for code in (derived.pointwise, derived.replicates, derived.layout):
         problem.require(code)
-    problem.require(problem.derivation.layout)
     draws = parameters_of(problem, tree["posterior"])
     held = held_out(problem, draws, test, new_levels=new_levels, seed=seed + 1, **reading)
     if not held.size:
         raise DataError("there is nothing to score: the program gives no held-out value a term.")
-    scores, ess = _log_densities(held).T
+    scores, ess = _log_densities(held)
     findings = distrust(problem, tree)
     if (impossible := np.flatnonzero(np.isneginf(scores))).size:
         message = f"No draw can give {named(held, impossible)}, so elpd is minus infinity."
@@ -106,21 +105,26 @@ def log_score(
     findings += rough_scores(held, np.arange(held.size), ess, held.size, "fit")
     with np.errstate(all="ignore"):
         fields = elpd_fields(held, scores, scores, count(draws), findings + held.caveats())
-    fields |= {"p": np.nan, "good_k": None}
+    fields |= {"p": np.nan, "good_k": None} | ({} if held.size > 1 else {"se": np.nan})
     return held, Score(**fields)
 
 
 @np.errstate(all="ignore")
-def _log_densities(held: HeldOut) -> Array:
-    """`mean_and_ess` of each observation. A draw may rule a value out, but must not fail."""
-    parts = []
-    for block in terms.pointwise_blocks(held.problem, held.draws, which=held.columns):
-        if (failed := ~(block < np.inf)).any():
+def _log_densities(held: HeldOut) -> tuple[Array, Array]:
+    """The log of each observation's mean density, and the effective number of draws behind it.
+
+    A draw may rule a value out, but must not fail.
+    """
+    sums = np.full((2, held.size), -np.inf)
+    for batch in held.log_lik_by_draw(held.draws):
+        if not np.all(batch < np.inf):
             raise DataError(
-                f"the log density of the held-out rows is undefined or infinite at "
-                f"{failed.any(axis=1).sum():,} of {len(block):,} draws. Check that the model can "
-                "give each of their values."
+                "the log density of the held-out rows is undefined or infinite at some draws. "
+                "Check that the model can give each of their values."
             )
-        possible = np.isfinite(block).any(axis=0)[:, None]
-        parts.append(np.where(possible, mean_and_ess(block.T, held.draws), [-np.inf, np.inf]))
-    return np.concatenate(parts)
+        top = np.nan_to_num(batch.max(axis=0), neginf=0)
+        relative = np.exp(batch - top)
+        powers = np.log([relative.sum(axis=0), np.square(relative).sum(axis=0)])
+        sums = np.logaddexp(sums, powers + np.outer([1, 2], top))
+    ess = np.exp(2 * sums[0] - sums[1]) if held.draws else np.full(held.size, np.inf)
+    return sums[0] - np.log(count(held.draws)), ess

@@ -59,6 +59,8 @@ class Extension:
         """The coming outcomes at some of the draws, each given those that were drawn before it."""
         with _at_users_line(self.template.fitted):
             drawn = self._simulator.draw(take(self.draws, which), seed=seed, count=len(which))
+        if any(v.shape[1:] != self.problem.data[name].shape for name, v in drawn.values.items()):
+            raise _fails(self.template.fitted, "its sizes no longer agree")
         coming = {name: value[:, self.fitted_rows :].copy() for name, value in drawn.values.items()}
         return replace(drawn, values=coming)
 
@@ -107,11 +109,7 @@ class Extension:
                 gains.append(longer - shorter + weights[which[k]])
                 scale = max(scale, abs(longer))
         if len(gains) < min(2, len(which)):
-            why = (
-                f"the program fails on a longer series ({paths.error or 'Stan rejects its paths'})"
-            )
-            remedy = "size whatever runs along the series by its length"
-            raise cannot(fitted, "forecast", fitted.outcomes[0], why, remedy)
+            raise _fails(fitted, paths.error or "Stan rejects its paths")
         if not np.ptp(gains) < _PRECISION * scale:
             raise _no_next_state(fitted, states, "a longer series changes the fitted prior")
 
@@ -147,7 +145,8 @@ def _joined(template: Template, coming: Binding) -> Problem:
     least = np.argmin(np.where(whole, layout.observed.reshape(rows, -1).sum(axis=1), np.inf))
     stand_ins = template.take(old, np.full(coming.data[template.size], least))
     given = {name: v for name, v in coming.data.items() if name not in unknown(template)}
-    return template.problem.with_binding(coming.with_data(**template.join(old, stand_ins | given)))
+    new = template.within_bounds(stand_ins | given, unknown(template))
+    return template.problem.with_binding(coming.with_data(**template.join(old, new)))
 
 
 def _require_modelled(problem: Problem, fitted_rows: int) -> None:
@@ -171,10 +170,18 @@ def _next_states(
     except RefusedError:
         raise _no_next_state(template.fitted, list(grown), why) from None
     given = {states.inputs.get(name, name): value for name, value in draws.items()}
-    drawn = problem.evaluator(states.code).generate(given, seed=seed).values
+    output = problem.evaluator(states.code).generate(given, seed=seed)
+    drawn = output.values
     if lacking := [name for name in grown if np.isnan(drawn[name]).all(axis=0).any()]:
-        raise _no_next_state(template.fitted, lacking, why)
+        said = f" ({output.error})" if output.failed.all() else ""
+        raise _no_next_state(template.fitted, lacking, why + said)
     return {name: drawn[name] for name in grown}, drawn[states.weight]
+
+
+def _fails(fitted: Problem, how: str) -> Exception:
+    why = f"the program fails on a longer series ({how})"
+    remedy = "size whatever runs along the series by its length, as in `vector[T - 1]`"
+    return cannot(fitted, "forecast", fitted.outcomes[0], why, remedy)
 
 
 def _no_next_state(fitted: Problem, states: list[str], why: str) -> Exception:

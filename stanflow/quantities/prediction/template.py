@@ -8,6 +8,7 @@ import numpy as np
 
 from stanflow.arrays import Array, Draws
 from stanflow.binding import Binding
+from stanflow.binding.data_block.expressions import evaluate
 from stanflow.binding.feeds import Feed
 from stanflow.binding.indexes.roles import index_use
 from stanflow.binding.indexes.traits import Role
@@ -71,6 +72,16 @@ class Template:
             for axis in self.axes(name, self.size):
                 taken[name] = np.take(taken[name], rows, axis)
         return {**data, **taken}
+
+    def within_bounds(self, data: Data, filled: Collection[str]) -> Data:
+        """`data` with the `filled` variables clipped to their declared bounds."""
+        data = dict(data)
+        for declaration in (d for d in self.problem.program.data if d.name in filled):
+            name, declared = declaration.name, declaration.type
+            for end, limit in ((declared.lower, np.maximum), (declared.upper, np.minimum)):
+                if end and (value := evaluate(end, data)) is not None:
+                    data[name] = limit(data[name], value)
+        return data
 
     def join(self, first: Mapping[str, Any], second: Mapping[str, Any]) -> Data:
         """`second`, with the rows of `first` before its own."""

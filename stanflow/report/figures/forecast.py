@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from stanflow.predictive.observed import title_of
 from stanflow.problem import Problem
@@ -16,6 +15,7 @@ from stanflow.report.figures import marks, style
 from stanflow.report.text import shorten
 
 _FEWEST_PAST, _PAST_PER_STEP = 100, 5
+_TICKS = 5
 
 
 @style.styled()
@@ -43,9 +43,11 @@ def forecast(problem: Problem, paths: xr.Dataset, ci_prob: float = 0.95) -> Figu
         axes.plot(coming, bands[2], color=style.BLUE)
     else:
         marks.intervals(axes, coming, bands)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    marks.whole_ticks(axes)
     if time.labels:
-        axes.xaxis.set_major_formatter(lambda at, _: shorten(time.labels.get(round(at), ""), 16))
+        steps = np.append(past[shown], coming)
+        ticks = range(steps.min(), steps.max() + 1, 1 + np.ptp(steps) // _TICKS)
+        axes.set_xticks(ticks, [shorten(time.labels[step], 16) for step in ticks])
     return figure
 
 
