@@ -18,12 +18,14 @@ from stanflow.cli.commands import (
     doctor,
     effect,
     explain,
+    forecast,
     methods,
     models,
     predict,
     prior,
     report,
     run,
+    score,
     setup,
 )
 from stanflow.cli.supervisor import quick_exit, stoppable, supervise
@@ -49,6 +51,8 @@ for _command in (
     effect.effect,
     contrast.contrast,
     compare.compare,
+    score.score,
+    forecast.forecast,
     calibrate.calibrate,
     methods.methods,
     report.report,
