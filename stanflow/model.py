@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from stanflow.quantities.explanation import Explanation
     from stanflow.report.calibration import CalibrationResult
     from stanflow.report.methods import MethodComparison
+    from stanflow.report.power import PowerResult
     from stanflow.report.result import Report
 
 
@@ -34,7 +35,7 @@ class Model:
         The path of a `.stan` file, or the name of a program in the library.
     data
         A DataFrame, a mapping, or the path of a CSV, xlsx, Parquet, JSON, R, Stata or SPSS
-        file.
+        file. A design needs no outcome column, until the model is fitted.
     bind
         For each data variable with no column of its own name, a column, a value, a list of
         columns or a `~formula`.
@@ -50,7 +51,8 @@ class Model:
     ProgramError
         If Stan does not accept the program.
     DataError
-        If the data cannot be read, or do not fit the program's declarations.
+        If the data cannot be read, or do not fit the program's declarations. For a missing outcome,
+        it is raised by the calls that need one, such as `fit`.
 
     Examples
     --------
@@ -79,7 +81,7 @@ class Model:
         self.problem = Problem(Path(source.name).stem, source, binding, engine, outcomes)
         for name in outcomes or ():
             if name not in self.problem.declarations:
-                known = ", ".join(binding.data)
+                known = ", ".join(binding.described)
                 raise StanflowError(f"outcomes names {name!r}, but the data are: {known}")
 
     @classmethod
@@ -146,7 +148,7 @@ class Model:
         Returns
         -------
         xarray.DataTree
-            The groups `prior`, `prior_predictive` and `observed_data`.
+            The groups `prior`, `prior_predictive` and, if there are any, `observed_data`.
 
         Examples
         --------
@@ -189,6 +191,84 @@ class Model:
 
         return workflow.prior_report(self.problem, path, draws=draws, seed=seed)
 
+    def simulate(
+        self, values: Mapping[str, Any], *, draws: int = 1, seed: int = DEFAULT_SEED
+    ) -> xr.DataTree:
+        """Simulate outcomes at chosen values of the parameters.
+
+        Parameters
+        ----------
+        values
+            For each parameter to fix: a number, an array, or its elements by label. The others are
+            drawn from their priors, given these.
+        draws
+            The number of data sets.
+        seed
+            The seed of the random numbers. The default is fixed, so a call can be repeated.
+
+        Returns
+        -------
+        xarray.DataTree
+            The outcomes in `prior_predictive`, and the parameters behind them in `prior`.
+
+        Raises
+        ------
+        NotDerivableError
+            If a parameter is fixed and another, on which its prior depends, is not.
+
+        Examples
+        --------
+        >>> model.simulate({"beta1": 80, "sigma": 1200})["prior_predictive"]["Y"].shape
+        (1, 1, 500)
+        """
+        from stanflow.simulation.scenario import simulate
+
+        return simulate(self.problem, values, draws=draws, seed=seed)
+
+    def power(
+        self,
+        values: Mapping[str, Any],
+        decide: Callable[[xr.Dataset], Any],
+        *,
+        simulations: int = 200,
+        executor: Executor | None = None,
+        **options: Any,
+    ) -> PowerResult:
+        """Simulate at chosen values, fit each data set, and count how often a decision holds.
+
+        Parameters
+        ----------
+        values
+            As for `simulate`.
+        decide
+            A function from a posterior, like `Fit.posterior`, to True or False.
+        simulations
+            The number of data sets to simulate and fit.
+        executor
+            Where the fits run. By default they use all local cores.
+        **options
+            `method`, `ci_prob`, `seed`, `resume`, `progress`, and the method's settings.
+
+        Returns
+        -------
+        PowerResult
+            It has `.rate`, `.mcse` and `.table`. If any fit failed, it also raises a warning.
+
+        Examples
+        --------
+        >>> coin = sf.Model("beta_binomial", bind={"n": 200}, engine="stanli")
+        >>> coin.power({"pi": 0.8}, lambda p: p["pi"].quantile(0.05) > 0.5, simulations=5).rate
+        1.0
+        """
+        from stanflow.findings import raise_warnings
+        from stanflow.report.power import PowerResult
+        from stanflow.simulation.power import power
+
+        options |= {"simulations": simulations, "executor": executor}
+        result = PowerResult(power(self.problem, values, decide, **options))
+        raise_warnings(result.findings)
+        return result
+
     def fit(
         self,
         method: str = "nuts",
@@ -229,6 +309,7 @@ class Model:
         from stanflow.fit import Fit
         from stanflow.inference.keep import as_names, is_share
 
+        self.problem.binding.require_outcomes()
         if keep is not None:
             settings["keep"] = keep if is_share(method, keep) else as_names(keep)
         return Fit(self.problem, workflow.fit(self.problem, method, seed=seed, **settings))
@@ -253,6 +334,7 @@ class Model:
         from stanflow.fit import Fit
         from stanflow.inference.adopt import adopt
 
+        self.problem.binding.require_outcomes()
         return Fit(self.problem, adopt(self.problem, run))
 
     def calibrate(
@@ -320,4 +402,5 @@ def compare_methods(model: Model, methods: Any, **options: Any) -> MethodCompari
     """
     from stanflow import workflow
 
+    model.problem.binding.require_outcomes()
     return workflow.compare_methods(model.problem, methods, **options)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from stanflow import engines
 from stanflow.binding import Binding
 from stanflow.binding.data_block.expressions import evaluate
+from stanflow.binding.placeholders import placeholder
 from stanflow.derive.result import Derivation, Outcome, Refusal
 from stanflow.derive.syntax.scope import shape
 from stanflow.errors import EngineError, NotDerivableError, ProgramError
@@ -86,11 +87,30 @@ class Problem:
     def _derive(self) -> Derivation:
         from stanflow.derive.derivation import derive, refuse_all
 
+        if self.with_placeholders is not self:
+            return self.with_placeholders.derivation
         try:
             derivation = derive(self.program, self.observations)
         except Exception as error:  # the fit itself is sound, and must not be lost to this
             derivation = refuse_all(self._fault(f"{type(error).__name__}: {error}"))
         return derivation.withhold(self.withheld) if self.withheld else derivation
+
+    @property
+    def with_placeholders(self) -> Problem:
+        """The problem with made-up values for any outcomes that it lacks, so that Stan can load it.
+
+        Results must come from `quantities.prior.design.for_simulation`, which vets this.
+        """
+        if self.binding.absent.keys() <= self.data.keys():
+            return self
+        return self.cache.get(
+            "placeholders",
+            lambda: replace(self, binding=self.binding.with_data(**self.placeholders())),
+        )
+
+    def placeholders(self, *, other: bool = False) -> dict[str, Any]:
+        absent = (self.declarations[name] for name in self.binding.absent)
+        return {d.name: placeholder(d, self.data, other=other) for d in absent}
 
     def observations(self, outcomes: Sequence[str] = ()) -> Recognized:
         """The program's terms with their roles and laws, from which all else is derived.

@@ -20,15 +20,17 @@ from stanflow.binding.indexes.shared import SharedIndexes, number_indexes
 from stanflow.binding.indexes.traits import Role
 from stanflow.binding.kept_columns import kept_columns
 from stanflow.binding.missing_rows import bind_complete_rows
+from stanflow.binding.placeholders import may_be_absent
 from stanflow.binding.record import Binding
-from stanflow.binding.review import review_design, unfed_error
+from stanflow.binding.review import absence_note, review_design, unfed_error
 from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import encode, refuse_typos
 from stanflow.binding.table.reading import read_table
 from stanflow.binding.table.table import ReadOptions, Table
 from stanflow.errors import DataError
 from stanflow.language import tree
-from stanflow.wording import listing, plural, suggestion
+from stanflow.language.walk import names as variables
+from stanflow.wording import closest, listed, listing, plural, suggestion
 
 
 def bind(
@@ -44,7 +46,8 @@ def bind(
 
     A variable is fed by its entry in `bind`, else by the column of its name, else by its entry in
     `defaults`. Sizes follow from what they size. A default may be anything that `bind` takes, or
-    an expression over earlier variables.
+    an expression over earlier variables. An outcome that nothing feeds is left out of the data,
+    and is listed in `Binding.absent`.
     """
 
     def bind_table(table: Table) -> Binding:
@@ -80,6 +83,9 @@ class _Binder:
         self.axis_labels: dict[tree.Expr, Keys] = {}
         self.defaulted: list[str] = []
         self.notes = list(table.notes)
+        self.optional = may_be_absent(program)
+        self.absent: dict[str, str] = {}
+        self.unfed = ""
 
     def run(self) -> Binding:
         for name in self.given:
@@ -89,7 +95,8 @@ class _Binder:
                     f"Its data block declares {listing(self.declared, 20) or 'nothing'}."
                 )
         for declaration in self.program.data:
-            self.choose_source(declaration)
+            if not self.awaits_column(declaration.name):
+                self.choose_source(declaration)
         for shared in list(number_indexes(self.program, self.sources)):
             self.code_indexes(shared)
         for name, source in self.sources.items():
@@ -98,9 +105,13 @@ class _Binder:
         self.arrange()
         self.infer_sizes()
         self.require_all()
+        self.do_without_outcomes()
         self.label_matrices()
         for declaration in self.program.data:
-            self.check(declaration)
+            if declaration.name not in self.absent:
+                self.check(declaration)
+            elif None in conform.expected_shape(declaration.type, self.data):
+                raise DataError(self.unfed)
         rows = self.row_size()
         row_labels = self.row_labels(rows)
         return Binding(
@@ -110,7 +121,8 @@ class _Binder:
                 name: feed.formula.text[2:] if feed.formula else ", ".join(feed.reads())
                 for name, source in self.sources.items()
                 if (feed := source.feed).formula or feed.reads()
-            },
+            }
+            | self.absent,
             described={name: self.described[name] for name in self.declared},
             rows=rows,
             row_labels=row_labels,
@@ -119,7 +131,32 @@ class _Binder:
             defaulted=tuple(name for name in self.declared if name in self.defaulted),
             feeds={name: source.feed for name, source in self.sources.items()},
             kept=kept_columns((source.feed for source in self.sources.values()), self.table),
+            absent=self.absent,
+            unfed=self.unfed,
         )
+
+    def awaits_column(self, name: str) -> bool:
+        """Whether an outcome is to come from a column that the table does not have yet.
+
+        A name that is close to a column's is taken for a slip, and is an error at once.
+        """
+        table = self.table
+        has_own = feeds.column_for(name, self.declared, table) is not None
+        wanted = self.given.get(name, None if has_own else self.defaults.get(name))
+        if name not in self.optional or not isinstance(wanted, str):
+            return False
+        if "," in wanted or "~" in wanted or table.find(column := wanted.strip().strip("`")):
+            return False
+        try:
+            table.column(column)
+        except DataError as error:
+            if closest(column, set(table.values) - {*self.declared, *self.named_columns()}):
+                raise
+            self.absent[name], self.unfed = column, self.unfed or str(error)
+        return True
+
+    def named_columns(self) -> list[str]:
+        return [value for value in self.given.values() if isinstance(value, str)]
 
     def choose_source(self, declaration: tree.Declaration) -> None:
         """Decide what feeds a variable: its entry in `bind`, a column, or a default."""
@@ -241,19 +278,43 @@ class _Binder:
                     self.described[size] = f"from the number of {what} of {name}"
 
     def require_all(self) -> None:
-        """Refuse variables that nothing feeds, except those with no elements."""
-        supplied = {*self.values, *self.data, *self.given, *self.defaults}
+        """Refuse variables that nothing feeds, except outcomes and those with no elements."""
+        supplied = {*self.values, *self.data, *self.given, *self.defaults} - self.absent.keys()
         lacking = [d for d in self.declared.values() if d.name not in supplied]
         inferable = {n for d in lacking for n in (*size_names(d.type), self.indexes.get(d.name))}
         scalars = {n: int(v) for n, v in self.values.items() if n in self.sizes and not v.ndim}
         for declaration in list(lacking):
             shape = conform.expected_shape(declaration.type, scalars)
-            if 0 in shape and None not in shape:
+            if 0 in shape and None not in shape and declaration.name not in self.absent:
                 self.values[declaration.name] = np.empty(0)
                 self.described[declaration.name] = "empty"
                 lacking.remove(declaration)
-        if needed := [d for d in lacking if d.name not in inferable]:
-            raise unfed_error(self.program, needed, self.values, self.table)
+        if needed := [d for d in lacking if d.name not in {*inferable, *self.absent}]:
+            error = str(unfed_error(self.program, needed, self.values, self.table))
+            self.unfed = self.unfed or error
+            if any(d.name not in self.optional for d in needed):
+                raise DataError(self.unfed if self.absent else error)
+            self.absent |= {d.name: d.name for d in needed}
+
+    def do_without_outcomes(self) -> None:
+        """Refuse a design that lacks what would have followed from its outcomes."""
+        for name, column in self.absent.items():
+            self.described[name] = "not given"
+            self.notes.append(absence_note(column, set(self.table.values) - set(self.declared)))
+            size, rows = leading_size(self.declared[name].type), self.table.length
+            is_unread = not any(source.from_rows for source in self.sources.values())
+            if size in self.sizes and size not in self.values and rows and is_unread:
+                self.values[size], self.described[size] = np.array(rows), "the number of rows"
+        unset = [n for n in self.declared if n not in {*self.values, *self.data, *self.absent}]
+        rules = {n: rule for n in unset if isinstance(rule := self.defaults.get(n), tree.Expr)}
+        wanted = [name for name in unset if name not in {*rules, *self.given}]
+        wanted += [name for name, rule in rules.items() if variables(rule) & self.absent.keys()]
+        if wanted and self.absent:
+            outcomes = listed(list(self.absent))
+            raise DataError(
+                f"{self.unfed}\nTo simulate without {outcomes}, give what would follow from it: "
+                f"{listing(f'{name}=VALUE' for name in wanted)}."
+            )
 
     def check(self, declaration: tree.Declaration) -> None:
         """Check a variable against its declaration, and put it in `data`."""

@@ -12,6 +12,7 @@ from stanflow.arrays import Array
 from stanflow.binding.data_block.declarations import size_names
 from stanflow.binding.feeds import Feed
 from stanflow.binding.formula import Formula
+from stanflow.errors import DataError
 from stanflow.language import tree
 
 _REPEATED = "_bis"
@@ -40,6 +41,14 @@ class Binding:
     feeds: dict[str, Feed] = field(default_factory=dict)
     kept: dict[str, Array] = field(default_factory=dict)
     """The table's columns that the model reads and `data` does not show, as behind a formula."""
+    absent: dict[str, str] = field(default_factory=dict)
+    """The outcomes that were not given, as in a design, each with the column that it would have."""
+    unfed: str = ""
+    """The error for whatever needs the `absent` outcomes."""
+
+    def require_outcomes(self) -> None:
+        if self.absent:
+            raise DataError(self.unfed)
 
     def axes(self, declaration: tree.Declaration) -> tuple[str, ...]:
         """Dimension names for a declared variable: `N`, `K`, `K_bis` or `name_dim_0`."""

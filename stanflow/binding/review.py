@@ -1,6 +1,6 @@
 """Notes on a doubtful design matrix, and the error for data variables that nothing feeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from stanflow.binding.table.levels import label_notes
 from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language import tree
-from stanflow.wording import closest, quoted
+from stanflow.wording import closest, quoted, suggestion
 
 
 def review_design(program: tree.Program, name: str, formula: Formula, matrix: Array) -> list[str]:
@@ -32,6 +32,14 @@ def review_design(program: tree.Program, name: str, formula: Formula, matrix: Ar
             "coefficients apart."
         )
     return notes
+
+
+def absence_note(column: str, others: Iterable[str]) -> str:
+    """The note on an outcome that was not given, which may be a slip."""
+    return (
+        f"There is no {column!r} in the data, so the model can be simulated but not fitted."
+        f"{suggestion(column, others)}"
+    )
 
 
 def unfed_error(

@@ -23,6 +23,7 @@ from stanflow.cli.commands import (
     report,
     run,
     setup,
+    simulate,
 )
 from stanflow.cli.supervisor import quick_exit, stoppable, supervise
 from stanflow.cli.text import Status, remark, show
@@ -43,6 +44,7 @@ for _command in (
     run.run,
     explain.explain,
     prior.prior,
+    simulate.simulate,
     predict.predict,
     compare.compare,
     calibrate.calibrate,

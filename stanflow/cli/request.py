@@ -76,7 +76,13 @@ class Request:
         return output or Path("out", Path(self.program).stem)
 
     def model(self) -> Model:
-        """Read and check the program and the data."""
+        """Read and check the program and the data, which must hold the outcomes."""
+        model = self.design()
+        model.problem.binding.require_outcomes()
+        return model
+
+    def design(self) -> Model:
+        """The same, for a command that needs no outcomes."""
         engines.start_stanli()
         data, assignments = split_inputs(self.inputs)
         options = dict(self.options)

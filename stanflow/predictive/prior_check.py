@@ -24,6 +24,7 @@ from stanflow.predictive.statistics import Comparison
 from stanflow.predictive.tails import BOTH, UPPER, Tails, is_clear
 from stanflow.problem import Problem
 from stanflow.quantities import terms
+from stanflow.quantities.prior.design import for_simulation
 from stanflow.quantities.prior.draw import draw_prior
 from stanflow.quantities.replicates.expectation import Expectation
 from stanflow.wording import at, number, share
@@ -42,7 +43,8 @@ class PriorReplicates:
     """The statistics of one outcome's replicates, which come from the prior draws `rows`.
 
     `linked` holds the statistics that are tested, on the link scale. `sample` holds evenly spaced
-    quantiles of each replicate.
+    quantiles of each replicate. Unless it `has_data`, the values in `observed` are placeholders,
+    and each statistic's observed value is NaN.
     """
 
     observed: Observed
@@ -50,6 +52,7 @@ class PriorReplicates:
     linked: dict[str, Comparison]
     sample: Array
     rows: Array
+    has_data: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +77,7 @@ def check_prior(problem: Problem, *, seed: int, draws: int | None = None) -> Pri
 
     A long table gets a few data sets first, and all of them only if an answer is close.
     """
-    most = draws or _DRAWS
+    problem, most = for_simulation(problem), draws or _DRAWS
     prior = draw_prior(problem, most, seed=seed)
     if not prior.trusted:
         faults = [f.message for f in prior.findings if f.verdict == Verdict.FAIL]
@@ -148,16 +151,19 @@ def _simulate(
     good, results = np.concatenate(succeeded), {}
     for observed in outcomes if good.sum() > 1 else ():
         data = _summarise(observed, observed.values[None])
+        has_data = observed.outcome.name not in problem.binding.absent
         joined = {key: np.concatenate([each[observed][key] for each in summaries]) for key in data}
         shown, linked = (
             {
                 name: statistic.compare(data[scale, name][0], joined[scale, name])
+                if has_data
+                else Comparison(np.nan, joined[scale, name])
                 for name, statistic in observed.measures.statistics.items()
                 if (scale, name) in data
             }
             for scale in ("data", "link")
         )
-        result = PriorReplicates(observed, shown, linked, joined[_SAMPLE], rows[good])
+        result = PriorReplicates(observed, shown, linked, joined[_SAMPLE], rows[good], has_data)
         results[observed.outcome.name] = result
     return results, rows[~good], error
 
@@ -182,7 +188,7 @@ def _judge(
     numbers = {"outcome": observed.outcome.name}
     wide, untested = None, ""
     if not measures.has_probabilities:
-        wide = _too_wide(result, failed, tails)
+        wide = _too_wide(result, failed, tails) if result.has_data else None
     else:
         try:
             wide = _too_certain(problem, parameters, result, tails)
@@ -192,6 +198,9 @@ def _judge(
         message, extremity = wide
         culprit = _culprit(problem, parameters, result.rows, extremity, distance=True)
         return _blaming(culprit, Verdict.WARNING, message, "Tighten", numbers)
+    if not result.has_data:
+        message = f"Judge the priors by what they expect: {_expected(result, failed)}.{untested}"
+        return Finding(CHECK, Verdict.NOTE, message, numbers=numbers)
     # All labels share one limit. The sd is tested in its upper tail only, since replicates that
     # spread too far are left to the test of width.
     limit = PRIOR_OUTER_SHARE / 2 / max(len(measures.law.labels), 1)
@@ -218,13 +227,26 @@ def _judge(
 def _contrast(result: PriorReplicates, name: str) -> str:
     """A statistic of the data, and its central 90% under the priors."""
     compared, statistic = result.statistics[name], result.observed.measures.worded(name)
-    low, high = np.quantile(compared.replicated, [0.05, 0.95])
-    joint = " round to " if statistic.circle else " to "
     return (
         f"the {statistic.words(result.observed.quoted)} is "
-        f"{statistic.show(float(compared.observed))}, and 90% of their replicates give "
-        f"{joint.join(map(statistic.show, (low, high)))}"
+        f"{statistic.show(float(compared.observed))}, and {_spread(result, name)}"
     )
+
+
+def _spread(result: PriorReplicates, name: str) -> str:
+    statistic = result.observed.measures.worded(name)
+    ends = np.quantile(result.statistics[name].replicated, [0.05, 0.95])
+    joint = " round to " if statistic.circle else " to "
+    return f"90% of their replicates give {joint.join(map(statistic.show, ends))}"
+
+
+def _expected(result: PriorReplicates, failed: float) -> str:
+    """What the priors expect of an outcome, with no word of data."""
+    observed, measures = result.observed, result.observed.measures
+    if measures.has_distances and (observed.single or not measures.has_probabilities):
+        return _range(result, failed)
+    name = next(iter(result.linked))
+    return f"for the {measures.worded(name).words(observed.quoted)}, {_spread(result, name)}"
 
 
 def _central(values: Array, failed: float) -> Array:

@@ -15,7 +15,8 @@ from stanflow.findings import Verdict, warn
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import label, parameters_of, stored_name
-from stanflow.quantities.prior.draw import draw_prior
+from stanflow.quantities.prior.design import for_simulation
+from stanflow.quantities.prior.draw import PriorDraws, draw_prior
 from stanflow.quantities.replicates.simulate import replicates
 from stanflow.quantities.user_quantities import check_log_lik, with_log_lik
 
@@ -49,7 +50,18 @@ def labelled(problem: Problem, simulated: Generated, chains: int, noun: str) -> 
 
 def prior_predictive(problem: Problem, *, draws: int, seed: int) -> xr.DataTree:
     """The `prior` group and, if the outcomes can be simulated, `prior_predictive`."""
-    prior = draw_prior(problem, draws, seed=seed)
+    problem = for_simulation(problem)
+    prior, simulated = draw_prior(problem, draws, seed=seed), None
+    try:
+        simulated = replicates(problem, prior.values, seed=seed + 1, forward=True, count=draws)
+    except NotDerivableError as error:
+        if problem.outcomes:
+            warn(f"prior draws only, with no replicates:\n{error}")
+    return prior_groups(problem, prior, simulated)
+
+
+def prior_groups(problem: Problem, prior: PriorDraws, simulated: Generated | None) -> xr.DataTree:
+    """Draws of the parameters, the outcomes simulated from them, and any that were observed."""
     groups = {"prior": label(problem, by_chain(prior.values, 1))}
     groups["prior"].attrs = {
         "method": prior.method,
@@ -59,14 +71,10 @@ def prior_predictive(problem: Problem, *, draws: int, seed: int) -> xr.DataTree:
     }
     if not prior.trusted or prior.lost:
         warn(groups["prior"].attrs["diagnostics"])
-    try:
-        simulated = replicates(problem, prior.values, seed=seed + 1, forward=True, count=draws)
-    except NotDerivableError as error:
-        if problem.outcomes:
-            warn(f"prior draws only, with no replicates:\n{error}")
-    else:
+    if simulated:
         groups["prior_predictive"] = labelled(problem, typed(problem, simulated), 1, "replicate")
-        groups["observed_data"] = observed_data(problem, list(simulated.values))
+        if observed := [name for name in simulated.values if name not in problem.binding.absent]:
+            groups["observed_data"] = observed_data(problem, observed)
     return xr.DataTree.from_dict(groups)
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from stanflow.derive.result import Refusal
-from stanflow.errors import StanflowError
+from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.problem import Problem
 from stanflow.quantities.certificates.results import IDENTITIES, Result
 from stanflow.quantities.kinds import OutcomeLaw, laws
+from stanflow.quantities.prior.design import for_simulation
 
 # Each derived program's use, and the identity that a fit must meet before its result is given out.
 _USES = {
@@ -32,9 +33,19 @@ class Explanation:
     @property
     def programs(self) -> dict[str, str]:
         """The derived Stan programs by name. `sampled` gives a hierarchy other coordinates."""
-        derived, form = self.problem.derivation.programs(), self.problem.reparameterization
+        problem = self.problem.with_placeholders
+        derived, form = problem.derivation.programs(), problem.reparameterization
         derived |= {"sampled": form.sampled} if form else {}
         return {name: text for name, text in derived.items() if isinstance(text, str)}
+
+    def _statuses(self) -> dict[str, str | Refusal]:
+        """Each derived program, or its refusal. A design may allow no prior draws."""
+        derived = self.problem.derivation.programs()
+        try:
+            for_simulation(self.problem)
+        except NotDerivableError as error:
+            derived["prior_only"] = error.refusal or derived["prior_only"]
+        return derived
 
     def emit(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the derived programs. Only files that stanflow wrote are overwritten."""
@@ -49,7 +60,7 @@ class Explanation:
 
     def to_dict(self) -> dict[str, Any]:
         derivation, binding = self.problem.derivation, self.problem.binding
-        derived = derivation.programs()
+        derived = self._statuses()
         return {
             "program": self.problem.source.name,
             "data": dict(binding.described),
@@ -76,8 +87,9 @@ class Explanation:
             "Derived": [],
         }
         refused: dict[Refusal, list[str]] = {}
+        derived = self._statuses()
         for name, (use, identity) in _USES.items():
-            text = derivation.programs()[name]
+            text = derived[name]
             if isinstance(text, Refusal):
                 refused.setdefault(text, []).append(use)
             else:

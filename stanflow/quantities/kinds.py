@@ -82,6 +82,7 @@ class OutcomeLaw:
 
 def laws(problem: Problem) -> dict[str, OutcomeLaw]:
     """The kind of each outcome, by name."""
+    problem = problem.with_placeholders
 
     def read() -> dict[str, OutcomeLaw]:
         code = problem.derivation.in_force

@@ -1,1 +1,1 @@
-"""Fitting simulated data: simulation-based calibration."""
+"""Simulating data at chosen values, and fitting them: calibration and power."""

@@ -1,19 +1,20 @@
-"""One trial of a calibration: fit simulated data, and rank the truth among the draws."""
+"""One trial: a fit of simulated data and, in a calibration, the rank of the truth in its draws."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from arviz_stats.base import array_stats
 
-from stanflow.arrays import Array, Draws, count
-from stanflow.errors import DataError, EngineError, StanflowError
+from stanflow.arrays import Array, Draws
+from stanflow.errors import StanflowError
 from stanflow.findings import ESS_PER_CHAIN
 from stanflow.inference import registry
 from stanflow.problem import Problem
 from stanflow.quantities import terms
-from stanflow.quantities.draws import parameters_of
+from stanflow.quantities.draws import element_names, label, parameters_of, stored_name
 from stanflow.quantities.replicates import simulate
 from stanflow.runs import MCMC_METHODS
 from stanflow.simulation.rank_bands import RANKED_DRAWS, rank
@@ -27,15 +28,16 @@ LENGTH_FACTORS = (1, 4, 16)
 class Plan:
     """What all trials share.
 
-    `varying` marks the true values that are not constants, and `likelihood` says whether the
-    log-likelihood is ranked too.
+    `run` makes a trial's result. For ranks, `varying` marks the true values that are not constants,
+    and `likelihood` says whether the log-likelihood is ranked too.
     """
 
     problem: Problem
     method: str | UserSampler
     settings: Mapping[str, Any]
-    varying: Array
-    likelihood: bool
+    run: Callable[["Plan", "Trial"], "TrialResult"]
+    varying: Array | None = None
+    likelihood: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,20 +51,13 @@ class Trial:
 
 @dataclass(frozen=True)
 class TrialResult:
-    """The ranks, or why there are none. `error` is set if the fit could not even run."""
+    """The ranks or the draws, and any `failure`. `error` is set if the fit could not even run."""
 
     ranks: list[int] | None = None
     failure: str = ""
     error: str = ""
     divergences: int = 0
-
-
-def run_trial(plan: Plan, trial: Trial) -> TrialResult:
-    """Fit and rank. A chain with too few effective draws is rerun, longer, before it fails."""
-    try:
-        return _ranked(plan, trial)
-    except (EngineError, DataError) as error:
-        return TrialResult(failure="could not run", error=str(error))
+    draws: Draws = field(default_factory=dict)
 
 
 def columns(values: Draws) -> Array:
@@ -70,16 +65,29 @@ def columns(values: Draws) -> Array:
     return np.hstack([value.reshape(len(value), -1) for value in values.values()])
 
 
-def _ranked(plan: Plan, trial: Trial) -> TrialResult:
-    problem = simulate.refit_problem(plan.problem, trial.outcomes)
-    rng = np.random.default_rng(trial.seed)
-    settings = dict(plan.settings)
-    first_draws = None
-    for factor in LENGTH_FACTORS if plan.method in MCMC_METHODS else LENGTH_FACTORS[:1]:
+def column_names(problem: Problem, values: Draws) -> list[str]:
+    """The name of each of the `columns`."""
+    variables = label(problem, {name: value[None, :1] for name, value in values.items()})
+    return [each for name in values for each in element_names(name, variables[stored_name(name)])]
+
+
+def fit_longer(problem: Problem, plan: Plan, rng: np.random.Generator) -> Iterator[xr.DataTree]:
+    """A fit and then, for as long as the caller asks, fits with longer chains."""
+    method, settings, first_draws = str(plan.method), dict(plan.settings), 0
+    for factor in LENGTH_FACTORS if method in MCMC_METHODS else LENGTH_FACTORS[:1]:
         if first_draws:
             settings["draws"] = factor * first_draws
-        draws, chains, divergences = _fit(problem, plan.method, settings, trial, rng)
-        first_draws = first_draws or count(draws) // chains
+        seed = int(rng.integers(2**31))
+        tree = registry.run(problem, method, seed=seed, progress=False, **settings)
+        first_draws = first_draws or tree["posterior"].sizes["draw"]
+        yield tree
+
+
+def ranked(plan: Plan, trial: Trial) -> TrialResult:
+    """Fit and rank. A chain with too few effective draws is rerun, longer, before it fails."""
+    problem = simulate.refit_problem(plan.problem, trial.outcomes)
+    rng = np.random.default_rng(trial.seed)
+    for draws, chains, divergences in _fits(problem, plan, rng):
         values = _quantities(problem, plan, trial, draws)
         truth, values = np.nan_to_num(values[0], nan=-np.inf, neginf=-np.inf), values[1:]
         if np.isnan(values).any():
@@ -96,21 +104,21 @@ def _ranked(plan: Plan, trial: Trial) -> TrialResult:
     return TrialResult(failure=f"gave under {ESS_PER_CHAIN} effective draws")
 
 
-def _fit(
-    problem: Problem,
-    method: str | UserSampler,
-    settings: Mapping[str, Any],
-    trial: Trial,
-    rng: np.random.Generator,
-) -> tuple[Draws, int, int]:
+def _fits(
+    problem: Problem, plan: Plan, rng: np.random.Generator
+) -> Iterator[tuple[Draws, int, int]]:
     """Draws of the parameters, one chain after another; the number of chains; divergences."""
-    seed = int(rng.integers(2**31))
-    if isinstance(method, str):
-        tree = registry.run(problem, method, seed=seed, progress=False, **settings)
+    if callable(plan.method):
+        yield _by_user(problem, plan.method, int(rng.integers(2**31))), 1, 0
+        return
+    for tree in fit_longer(problem, plan, rng):
         divergences = int(np.sum(tree["sample_stats"].to_dataset().get("diverging", 0)))
         posterior = tree["posterior"].to_dataset()
-        return parameters_of(problem, posterior), posterior.sizes["chain"], divergences
-    given = method(problem.source.text, dict(problem.data), seed)
+        yield parameters_of(problem, posterior), posterior.sizes["chain"], divergences
+
+
+def _by_user(problem: Problem, sampler: UserSampler, seed: int) -> Draws:
+    given = sampler(problem.source.text, dict(problem.data), seed)
     shapes = problem.evaluator().parameters
     draws = {name: np.asarray(given[name], dtype=float) for name in shapes if name in given}
     length = next((len(value) for value in draws.values() if value.ndim), 0)
@@ -118,7 +126,7 @@ def _fit(
         if name not in draws or draws[name].shape != (length, *shape):
             wanted = ", ".join(("draws", *map(str, shape)))
             raise StanflowError(f"the sampler must return '{name}' as an array of shape ({wanted})")
-    return draws, 1, 0
+    return draws
 
 
 def _quantities(problem: Problem, plan: Plan, trial: Trial, draws: Draws) -> Array:

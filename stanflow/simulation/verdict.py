@@ -123,15 +123,22 @@ def _pattern(positions: pd.Series) -> str:
     return "draws too narrow" if spread > 0 else "draws too wide"
 
 
-def _failures(results: Sequence[TrialResult]) -> list[Finding]:
-    reasons = Counter(result.failure for result in results if result.ranks is None)
-    failed = reasons.total()
-    if not failed:
-        return []
+def failures(lost: Sequence[TrialResult], simulations: int) -> str:
+    """Why some simulations were left out; empty if none was."""
+    if not lost:
+        return ""
+    reasons = Counter(result.failure for result in lost)
     how = listed([f"{count:,} {reason}" for reason, count in reasons.most_common()])
-    message = f"{failed:,} of {len(results):,} simulations failed and were left out: {how}."
-    if error := next((result.error for result in results if result.error), ""):
-        message += f" The first error:\n{error}"
+    message = f"{len(lost):,} of {simulations:,} simulations failed and were left out: {how}."
+    error = next((result.error for result in lost if result.error), "")
+    return f"{message} The first error:\n{error}" if error else message
+
+
+def _failures(results: Sequence[TrialResult]) -> list[Finding]:
+    lost = [result for result in results if result.ranks is None]
+    if not (failed := len(lost)):
+        return []
+    message = failures(lost, len(results))
     numbers = {"failed": failed, "simulations": len(results)}
     if failed <= MOST_FAILED * len(results):
         return [Finding("failed fits", Verdict.NOTE, message, numbers=numbers)]

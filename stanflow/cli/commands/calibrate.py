@@ -30,7 +30,7 @@ def calibrate(
 
     request = Request(program, inputs, model)
     settings = options.read_settings(settings, seed)
-    bound_model = request.model()
+    bound_model = request.design()
     with model_outputs(
         bound_model, request.folder(output), "calibration.html", "calibration.json"
     ) as write:

@@ -23,7 +23,7 @@ def explain(
     model: options.Given,
 ) -> None:
     """Show what was read, and what can be derived or why not."""
-    explanation = Request(program, inputs, model).model().explain()
+    explanation = Request(program, inputs, model).design().explain()
     show(to_json(explanation.to_dict()).rstrip() if as_json else explanation)
     if emit:
         programs = {f"{name}.stan": text for name, text in explanation.programs.items()}

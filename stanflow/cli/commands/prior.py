@@ -22,7 +22,7 @@ def prior(
 ) -> None:
     """Check what the priors imply about the data, without fitting."""
     request = Request(program, inputs, model)
-    bound_model = request.model()
+    bound_model = request.design()
     with model_outputs(bound_model, request.folder(output), "prior.html", "prior.json") as write:
         report = bound_model.prior_report(draws=draws, **options.seeded(seed))
         write("prior.html", report.html)

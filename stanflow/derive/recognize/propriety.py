@@ -1,5 +1,7 @@
 """Whether the statements about the parameters are a prior that can be drawn from."""
 
+from collections.abc import Collection
+
 from stanflow.derive.recognize.latents import imputed, measured
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.result import RefusedError
@@ -31,7 +33,8 @@ def flat_parameters(model: Observations) -> tuple[str, ...]:
     return tuple(name for name in model.scope.parameters if name not in reached | model.empty)
 
 
-def require_proper(model: Observations) -> None:
+def require_proper(model: Observations, given: Collection[str] = ()) -> None:
+    """Refuse a prior that cannot be drawn from. A parameter whose value is `given` needs none."""
     if declaration := imputed(model):
         raise RefusedError(
             declaration.span,
@@ -48,7 +51,8 @@ def require_proper(model: Observations) -> None:
             "put a data variable alone on the left of `~`, or follow this with `// @prior`",
         )
     declarations = model.scope.declarations
-    improper = [n for n in flat_parameters(model) if not is_bounded(declarations[n].type)]
+    flat = [name for name in flat_parameters(model) if name not in given]
+    improper = [n for n in flat if not is_bounded(declarations[n].type)]
     if improper:
         listed = ", ".join(f"'{name}'" for name in improper)
         raise RefusedError(

@@ -16,6 +16,7 @@ from stanflow.findings import Finding, Verdict, judge_rhat
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.prior import certificate
+from stanflow.quantities.prior.design import for_simulation, without_outcomes
 
 LEAST_ACCEPTANCE = 0.01
 WEIGHED_PROPOSALS = 20_000
@@ -50,21 +51,32 @@ class PriorDraws:
 
 def draw_prior(problem: Problem, draws: int = 1000, *, seed: int) -> PriorDraws:
     """Draw every parameter forward, or else some by NUTS and the rest forward, or all by NUTS."""
+    problem = for_simulation(problem)
+    require_room(problem, draws)
+    drawn = _draw_all(problem, draws, seed)
+    return replace(drawn, values=without_outcomes(problem, drawn.values, {*problem.binding.absent}))
+
+
+def require_room(problem: Problem, draws: int) -> None:
+    """Refuse a number of draws that is none, or that would not fit in memory."""
     if not isinstance(draws, int | np.integer) or draws < 1:
         raise StanflowError(f"draws must be a whole number, at least 1, not {draws!r}")
-    problem.require(problem.derivation.prior_only)
     without_quantities = replace(problem.program, generated_quantities=())
     engines.require_memory_for_draws(without_quantities, problem.data, draws)
+
+
+def _draw_all(problem: Problem, draws: int, seed: int) -> PriorDraws:
+    problem.require(problem.derivation.prior_only)
     if not problem.program.parameters:
         return PriorDraws({}, "forward", log_mass=0.0, log_mass_mcse=0.0)
     derivation, notes = problem.derivation, list[Finding]()
     coverage = derivation.prior_coverage
     if not isinstance(coverage, Refusal) and terms.is_covered(problem, coverage):
-        if drawn := _certified(problem, derivation.prior_draws, draws, seed, {}, notes):
+        if drawn := certified(problem, derivation.prior_draws, draws, seed, {}, notes):
             return drawn
         if isinstance(derivation.prior_sampled, str) and isinstance(derivation.prior_rest, str):
             part = _by_nuts(problem, derivation.prior_sampled, max(draws, 2000), seed)
-            if drawn := _certified(problem, derivation.prior_rest, draws, seed, part.values, notes):
+            if drawn := certified(problem, derivation.prior_rest, draws, seed, part.values, notes):
                 findings = (*notes, *part.findings, *drawn.findings)
                 return replace(
                     drawn, method="nuts", log_mass=None, log_mass_mcse=None, findings=findings
@@ -73,7 +85,7 @@ def draw_prior(problem: Problem, draws: int = 1000, *, seed: int) -> PriorDraws:
     return replace(drawn, findings=(*notes[:1], *drawn.findings))
 
 
-def _certified(
+def certified(
     problem: Problem, code: str | Refusal, draws: int, seed: int, given: Draws, notes: list[Finding]
 ) -> PriorDraws | None:
     """Forward draws that pass their certificate, or None. A failure is added to `notes`."""

@@ -33,9 +33,11 @@ def _shares(result: PriorReplicates, failed: float) -> Picture:
     figure, axes = style.rows_panel(labels, heading, xlabel)
     rows, bands = np.arange(len(labels)), [np.quantile(s.replicated, marks.BAND) for s in shares]
     marks.intervals(axes, rows, np.transpose(bands), across=True)
-    marks.dots(axes, np.array([compared.observed for compared in shares]), rows)
+    caption = "Bars hold 50% and 90% of data sets simulated from the priors."
+    if result.has_data:
+        marks.dots(axes, np.array([compared.observed for compared in shares]), rows)
+        caption = f"Dots are the data; {caption.lower()}"
     axes.set_xlim(left=0)
-    caption = "Dots are the data; bars hold 50% and 90% of data sets simulated from the priors."
     if len(labels) < len(measures.law.labels):
         caption += f" Shown: the first {len(labels)} labels."
     return Picture(figure, caption + _lost(failed))
@@ -44,9 +46,12 @@ def _shares(result: PriorReplicates, failed: float) -> Picture:
 def _statistic(result: PriorReplicates, name: str, failed: float) -> Picture:
     compared, title = result.statistics[name], result.observed.title
     statistic = result.observed.measures.worded(name)
-    values, data = compared.replicated[np.isfinite(compared.replicated)], float(compared.observed)
-    noun, shown = statistic.noun, statistic.show(data)
-    caption = f"Data sets simulated from the priors. The line marks the real one: {shown}."
+    values, noun = compared.replicated[np.isfinite(compared.replicated)], statistic.noun
+    # Without data, a typical replicate takes their place in choosing the axis.
+    data = float(compared.observed if result.has_data else np.sort(values)[len(values) * 3 // 4])
+    caption = "Data sets simulated from the priors."
+    if result.has_data:
+        caption += f" The line marks the real one: {statistic.show(data)}."
     squeezed = None if statistic.circle else marks.squeeze(values, data)
     xlabel = title if noun == "value" else f"{noun} of {title}"
     figure, axes = style.panel(
@@ -67,7 +72,8 @@ def _statistic(result: PriorReplicates, name: str, failed: float) -> Picture:
         marks.whole_ticks(axes)
     else:
         axes.stairs(*np.histogram(values, 36), fill=True, color=style.MID)
-    axes.axvline(data, color=style.INK)
+    if result.has_data:
+        axes.axvline(data, color=style.INK)
     marks.no_height(axes)
     caption += marks.round_the_circle(axes.xaxis, statistic.circle)
     return Picture(figure, caption + _lost(failed))

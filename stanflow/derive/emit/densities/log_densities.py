@@ -138,10 +138,15 @@ def _sampled(
     return {"transformed_parameters": transformed, "model": model_block}
 
 
-def prior_only(model: Observations) -> str:
-    flat = model.roles.flat
-    blocks = _sampled(model, flat, lambda term: ZERO if term.is_likelihood else None)
-    return assemble(flat, "the model without its likelihood", (), **blocks)
+def prior_only(model: Observations, given: Collection[str] = ()) -> str:
+    """The prior, less the terms that read no parameters but those whose values are `given`."""
+    flat, dependence = model.roles.flat, model.roles.dependence
+
+    def dropped(term: Term) -> Expr | None:
+        is_constant = given and dependence.parameters(term) <= set(given)
+        return ZERO if term.is_likelihood or is_constant else None
+
+    return assemble(flat, "the model without its likelihood", (), **_sampled(model, flat, dropped))
 
 
 def prior_of(model: Observations, parameters: Collection[str]) -> str:

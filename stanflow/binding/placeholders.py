@@ -1,0 +1,49 @@
+"""The outcomes that a design may lack, and values that let Stan load the program without them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from stanflow.binding.data_block import conform, declarations
+from stanflow.binding.data_block.expressions import evaluate
+from stanflow.binding.table.columns import Column
+from stanflow.derive.syntax.flow import Flow
+from stanflow.language import tree
+
+_TYPES = ("int", "real", "vector", "row_vector", "matrix", "simplex")
+
+
+def may_be_absent(program: tree.Program) -> set[str]:
+    """The data variables that are given a distribution, directly or through transformed data."""
+    variates = map(tree.Variable, declarations.variates(program))
+    described = Flow(program.transformed_data).sources(*variates, by_value=True)
+    described -= declarations.sizes(program)
+    return {d.name for d in program.data if d.name in described and d.type.name in _TYPES}
+
+
+def placeholder(
+    declaration: tree.Declaration, data: Mapping[str, Any], *, other: bool = False
+) -> Any:
+    """A value within the declared bounds. With `other`, a second one that differs from it."""
+    declared = declaration.type
+    shape = tuple(length or 0 for length in conform.expected_shape(declared, data))
+    ends = (evaluate(end, data) if end else None for end in (declared.lower, declared.upper))
+    lower, upper = (
+        far if end is None else end for end, far in zip(ends, (-np.inf, np.inf), strict=True)
+    )
+    shares = np.random.default_rng(0).uniform(0.6, 0.9, shape) if other else np.full(shape, 0.5)
+    if declared.name == "simplex":
+        values = shares / shares.sum(axis=-1, keepdims=True)
+    elif declared.name == "int":
+        values = np.clip(1, lower, upper)
+        if other:
+            values = np.clip(np.where(values < upper, values + 1, values - 1), lower, upper)
+        else:  # a hurdle has a branch for the zeros
+            is_odd = np.arange(shares.size).reshape(shape) % 2 == 1
+            values = np.where(is_odd & (lower == 0), 0, values)
+    else:
+        start = np.maximum(lower, np.minimum(0, upper - 1))
+        values = start + shares * np.minimum(1, upper - start)
+    values = np.array(np.broadcast_to(values, shape))
+    return conform.conform(declaration, values, Column(declaration.name, values), data)

@@ -1,0 +1,54 @@
+"""Outcomes simulated at chosen values of the parameters."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stanflow.derive.result import Refusal
+from stanflow.engines import Generated
+from stanflow.errors import NotDerivableError
+from stanflow.problem import Problem
+from stanflow.quantities.arviz_groups import prior_groups
+from stanflow.quantities.prior.design import for_simulation, without_outcomes
+from stanflow.quantities.prior.draw import PriorDraws
+from stanflow.quantities.prior.fixed import draw_given, rejection
+from stanflow.quantities.replicates.simulate import replicates
+from stanflow.samplers.settings import check_value
+
+
+def simulate(problem: Problem, values: Mapping[str, Any], *, draws: int, seed: int) -> xr.DataTree:
+    """The groups `prior`, with the parameters that were used, and `prior_predictive`."""
+    problem = simulable(problem, "simulate")
+    prior, simulated = draw_scenario(problem, values, draws, check_value("seed", seed))
+    kept = without_outcomes(problem, prior.values, {o.name for o in problem.outcomes})
+    return prior_groups(problem, replace(prior, values=kept), simulated)
+
+
+def draw_scenario(
+    problem: Problem, values: Mapping[str, Any], draws: int, seed: int
+) -> tuple[PriorDraws, Generated]:
+    """Draws of the parameters given `values`, and a data set for each."""
+    prior_seed, data_seed = np.random.default_rng(seed).integers(2**31, size=2).tolist()
+    prior = draw_given(problem, values, draws, seed=prior_seed)
+    simulated = replicates(problem, prior.values, seed=data_seed, forward=True, count=draws)
+    if simulated.failed.all():
+        raise rejection(simulated.error)
+    return prior, simulated
+
+
+def simulable(problem: Problem, action: str) -> Problem:
+    """The problem to simulate from, unless its replicates would not be data that it could fit."""
+    problem = for_simulation(problem)
+    problem.require(problem.derivation.totals)
+    if not problem.outcomes:
+        raise NotDerivableError(f"nothing to {action}: the program has no outcomes")
+    for outcome in problem.outcomes:
+        if outcome.weighted or outcome.censored:
+            how = "weighted" if outcome.weighted else "censored"
+            reason = f"cannot {action}: '{outcome.name}' cannot be simulated as {how} data."
+            remedy = f"use a version of the program that is not {how}"
+            raise problem.error(Refusal(outcome.span, reason, remedy))
+    return problem
