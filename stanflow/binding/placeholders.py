@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from stanflow.arrays import Array
 from stanflow.binding.data_block import conform, declarations
 from stanflow.binding.data_block.expressions import evaluate
 from stanflow.binding.table.columns import Column
@@ -28,22 +29,26 @@ def placeholder(
     """A value within the declared bounds. With `other`, a second one that differs from it."""
     declared = declaration.type
     shape = tuple(length or 0 for length in conform.expected_shape(declared, data))
-    ends = (evaluate(end, data) if end else None for end in (declared.lower, declared.upper))
-    lower, upper = (
-        far if end is None else end for end, far in zip(ends, (-np.inf, np.inf), strict=True)
-    )
-    shares = np.random.default_rng(0).uniform(0.6, 0.9, shape) if other else np.full(shape, 0.5)
+    lower, upper = _bound(declared.lower, data, -np.inf), _bound(declared.upper, data, np.inf)
+    shares: Array = np.full(shape, 0.5)
+    if other:
+        shares = np.random.default_rng(0).uniform(0.6, 0.9, shape)
+    values: Array
     if declared.name == "simplex":
         values = shares / shares.sum(axis=-1, keepdims=True)
     elif declared.name == "int":
-        values = np.clip(1, lower, upper)
+        values = np.array(np.ones(shape).clip(lower, upper))
         if other:
-            values = np.clip(np.where(values < upper, values + 1, values - 1), lower, upper)
+            values = np.where(values < upper, values + 1, values - 1).clip(lower, upper)
         else:  # a hurdle has a branch for the zeros
-            is_odd = np.arange(shares.size).reshape(shape) % 2 == 1
-            values = np.where(is_odd & (lower == 0), 0, values)
+            values.flat[1::2] *= np.any(lower != 0)
     else:
-        start = np.maximum(lower, np.minimum(0, upper - 1))
+        start: Array = np.maximum(lower, np.minimum(0, upper - 1))
         values = start + shares * np.minimum(1, upper - start)
-    values = np.array(np.broadcast_to(values, shape))
+    values = np.asarray(values)
     return conform.conform(declaration, values, Column(declaration.name, values), data)
+
+
+def _bound(bound: tree.Expr | None, data: Mapping[str, Any], default: float) -> Array:
+    value = evaluate(bound, data) if bound else None
+    return np.asarray(default if value is None else value)
