@@ -298,6 +298,8 @@ class _Binder:
 
     def do_without_outcomes(self) -> None:
         """Refuse a design that lacks what would have followed from its outcomes."""
+        if self.table.header_hint(list(self.absent.values())):  # the outcome is there, misread
+            raise DataError(self.unfed)
         for name, column in self.absent.items():
             self.described[name] = "not given"
             self.notes.append(absence_note(column, set(self.table.values) - set(self.declared)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
     from stanflow.binding.table.columns import Column
     from stanflow.problem import Problem
+
+_IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # as a number, it would lose digits
 
 
 def tabulate(problem: Problem, tree: xr.DataTree, data: str | None, reading: Any) -> pd.DataFrame:
@@ -36,7 +39,9 @@ def tabulate(problem: Problem, tree: xr.DataTree, data: str | None, reading: Any
         if feed.formula or name not in binding.described:
             raise _unwritable(name, "it is computed from other columns")
         if by_group or len(values) != rows or values.size != rows * len(titles):
-            raise _unwritable(name, "it does not have one value for each row of the table")
+            raise _unwritable(
+                name, "the model does not give it one value for each row of the table"
+            )
         if np.isnan(values).any():
             raise _unwritable(name, "the program gives some of its values no distribution")
         if feed.levels:
@@ -68,8 +73,8 @@ def _cells(column: Column) -> Any:
     import numpy as np
 
     def plain(cell: Any) -> Any:
-        value = column.notation.read(cell.strip()) if isinstance(cell, str) else None
-        cell = value if value is not None and cell.strip(" +-").strip("0123456789") else cell
+        if isinstance(cell, str) and not _IDENTIFIER.fullmatch(text := cell.strip()):
+            cell = cell if (value := column.notation.read(text)) is None else value
         return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
     return column.cells if column.has_text() else np.frompyfunc(plain, 1, 1)(column.cells)
