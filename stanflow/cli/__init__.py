@@ -27,6 +27,7 @@ from stanflow.cli.commands import (
     run,
     score,
     setup,
+    simulate,
 )
 from stanflow.cli.supervisor import quick_exit, stoppable, supervise
 from stanflow.cli.text import Status, remark, show
@@ -47,6 +48,7 @@ for _command in (
     run.run,
     explain.explain,
     prior.prior,
+    simulate.simulate,
     predict.predict,
     effect.effect,
     contrast.contrast,
