@@ -85,6 +85,9 @@ class Source:
             for key, (centre, spread) in formula.moments.items():
                 divides = f" and divides by {spread:.6g}" if key.startswith("scale") else ""
                 parts.append(f"{key} subtracts {centre:.6g}{divides}")
+            for key, learned in formula.bases.items():
+                if knots := [f"{knot:.6g}" for knot in learned.get("knots", ())]:
+                    parts.append(f"{key} has its knots at {listing(knots, 20)}")
             for levels in formula.levels.values():
                 first, second = (any(f"={x}" in h for h in self.headings) for x in levels[:2])
                 if second and not first:

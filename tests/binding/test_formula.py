@@ -102,7 +102,7 @@ def test_columns_are_named_and_ones_come_only_on_request():
         ("~log(x, b=2)", "may use columns"),
         ("~C(f, Treatment('q'))", r'C\(f, "oak"\)'),
         ("~relevel(f, ref='q')", r'C\(f, "oak"\)'),
-        ("~poly(x, 2)", r"I\(x\^2\)"),
+        ("~power(x, 2)", r"I\(x\^2\)"),
         ("~I(f > 'p')", "only == and !="),
         ("~I(2^3)", "names no column"),
         ("~exp(center(log(u - 1)))", r"log\(u - 1\) is -inf"),

@@ -32,6 +32,7 @@ _GRAMMAR = r"""
      | NAME -> name
      | QUOTED -> quoted
      | NAME "(" (argument ("," argument)*)? ")" -> call
+     | "[" either ("," either)* "]" -> sequence
      | "(" either ")"
 ?argument: either | NAME "=" either -> keyword
 
@@ -108,6 +109,9 @@ class _Builder(Transformer[Token, Expression]):
 
     def call(self, function: Token, *arguments: Expression) -> Expression:
         return Call(str(function), arguments)
+
+    def sequence(self, *items: Expression) -> Expression:
+        return Call("c", items)
 
     def keyword(self, name: Token, value: Expression) -> Expression:
         return Keyword(str(name), value)

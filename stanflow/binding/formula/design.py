@@ -12,6 +12,7 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.binding.formula.arithmetic import Expression, Name, walk
+from stanflow.binding.formula.bases import Learned
 from stanflow.binding.formula.factors import FactorCoder, require_matrix_fits
 from stanflow.binding.formula.terms import read_terms, write_terms
 from stanflow.binding.formula.vocabulary import CONSTANTS, read_factor
@@ -41,8 +42,10 @@ class Formula:
     """The words for false and true, such as no and yes, in each logical factor."""
     constants: list[str] = field(default_factory=list)
     """The names, such as `pi`, that stand for a number and not a column."""
+    bases: dict[str, Learned] = field(default_factory=dict)
+    """The knots of each `bs` factor, and the coefficients of each `poly`."""
     learned: bool = False
-    """Whether the four fields above have been filled from a first table."""
+    """Whether the five fields above have been filled from a first table."""
     faithful: bool = False
     """Whether `terms` are known to be what `text` says. It is False in fits saved by 0.1.0."""
 

@@ -18,6 +18,7 @@ from stanflow.binding.formula.arithmetic import (
     Operation,
     spell,
 )
+from stanflow.binding.formula.bases import Basis, read_basis
 from stanflow.binding.formula.vocabulary import CONNECTIVES, CONSTANTS, FUNCTIONS, function_of
 from stanflow.binding.memory_limit import BYTES_PER_VALUE, require_memory
 from stanflow.binding.table.columns import Column, label
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 
 type Block = list[tuple[str, Array]]
 
+_FEWER_LABELS = (
+    "Each label gets a column: leave that term out, or give it to the program as a group."
+)
+
 
 @dataclass(frozen=True)
 class Coding:
@@ -40,11 +45,11 @@ class Coding:
     reduced: Block | None = None
 
 
-def require_matrix_fits(term: str, rows: int, columns: int) -> None:
+def require_matrix_fits(term: str, rows: int, columns: int, remedy: str = _FEWER_LABELS) -> None:
     require_memory(
         BYTES_PER_VALUE * rows * columns,
         f"with {term!r}, the formula's {rows:,} rows and {columns:,} columns",
-        "Each label gets a column: leave that term out, or give it to the program as a group.",
+        remedy,
     )
 
 
@@ -69,6 +74,8 @@ class FactorCoder:
         ):
             return self.indicators(text, node.name, None)
         with np.errstate(all="ignore"):
+            if basis := read_basis(node):
+                return self.expand(text, basis)
             values = self.finite(node)
         name = spell(node, backticks=False)
         if isinstance(node, Name) and not formula.learned:
@@ -109,6 +116,17 @@ class FactorCoder:
             for code, level in enumerate(levels, 1)
         ]
         return Coding(full, full[1:])
+
+    def expand(self, text: str, basis: Basis) -> Coding:
+        """The columns of a spline or a polynomial, named as `bs(x)[1]` is."""
+        x, name = self.finite(basis.x), f"{basis.call.function}({spell(basis.x, backticks=False)})"
+        require_matrix_fits(text, self.length, basis.width, "Ask for fewer columns.")
+        if not self.formula.learned:
+            self.formula.bases[text] = basis.learn(x)
+        columns = basis.columns(x, self.formula.bases[text])
+        for values in columns:
+            self.require(np.isfinite(values), basis.call, values, "not a finite number.")
+        return Coding([(f"{name}[{k}]", values) for k, values in enumerate(columns, 1)])
 
     def finite(self, node: Expression) -> Array:
         values = self.value(node)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.binding.formula import arithmetic
+from stanflow.binding.formula import arithmetic, bases
 from stanflow.binding.formula.arithmetic import (
     Call,
     Expression,
@@ -53,7 +53,9 @@ _REMEDIES = {
     ("center", "scale", "mean", "sd", "std", "standardize"): (
         "Write center(x) to subtract the mean, and scale(x) also to divide by the sd."
     ),
-    ("poly", "power", "square"): "Write powers as in x + I(x^2).",
+    ("power", "square"): "Write powers as in x + I(x^2).",
+    ("ns", "s", "cr", "rcs", "splines.bs"): "For a spline, write bs(x, df=5).",
+    ("Surv",): "For weibull_regression, the outcome is the time; give event=COLUMN.",
     ("ifelse", "where"): "A comparison is 0 or 1, so write it as in I((x > 3) * x).",
     ("cbind", "trials"): "For the binomial, the outcome is the successes; give trials=COLUMN.",
 }
@@ -88,7 +90,9 @@ def label_test(node: Expression) -> tuple[str, str, bool] | None:
 def read_factor(text: str) -> Expression:
     """Parse a factor, and refuse it if it uses anything that a formula does not support."""
     node = arithmetic.parse(text)
-    if categorical(node) is None:
+    if basis := bases.read_basis(node):
+        _require_number(basis.x)
+    elif categorical(node) is None:
         _require_number(node)
     return node
 
@@ -103,6 +107,12 @@ def _require_number(node: Expression) -> None:
                 f"regression of the library, leave it out and give offset={text!r}. In a program "
                 "of your own, add a vector of data to the linear predictor, and feed that vector "
                 f"with {'~' + spell(as_factor(argument))!r}."
+            )
+        case Call(function) if function in bases.ARGUMENTS:
+            raise DataError(
+                f"{spell(node)} gives several columns, so it cannot stand inside arithmetic or a "
+                f"function. Put the arithmetic inside it, as in {function}(log(x), 3), or join it "
+                "to another term with a colon."
             )
         case Call(_, (x, Keyword("base", base))) if function_of(node) == ("log", 2):
             arguments: tuple[Expression, ...] = (x, base)
@@ -135,7 +145,7 @@ def _unknown(call: Call) -> DataError:
         "Compute it as a column of the table. Put a column's name in backticks if it has spaces "
         "or punctuation.",
     )
-    known = dict.fromkeys(name for name, _ in (*FUNCTIONS, *_STANDARDIZING, ("C", 1)))
+    known = [*dict.fromkeys(n for n, _ in (*FUNCTIONS, *_STANDARDIZING)), "C", *bases.ARGUMENTS]
     return DataError(
         f"a formula may use columns, numbers, arithmetic and {listing(known, 20)}, but not "
         f"{spell(call)!r}. {remedy}"
