@@ -24,9 +24,9 @@ Program = Annotated[
 Inputs = Annotated[
     list[str] | None,
     Argument(
-        metavar="[DATA] [NAME=VALUE]...",
-        help="A table or a Stan JSON file; then a column, a number or a ~formula for each "
-        "variable that has no column of its own name.",
+        metavar="[DATA]... [NAME=VALUE]...",
+        help="A table or a Stan JSON file, and any further tables of group-level columns; then a "
+        "column, a number or a ~formula for each variable that has no column of its own name.",
     ),
 ]
 Output = Annotated[

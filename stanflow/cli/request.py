@@ -25,22 +25,22 @@ if TYPE_CHECKING:
 _COMPILED_METHODS = ("nuts", "advi", "pathfinder")
 
 
-def split_inputs(inputs: Sequence[str] | None) -> tuple[str | None, list[str]]:
-    """The data file, if any, and the `name=value` arguments."""
+def split_inputs(inputs: Sequence[str] | None) -> tuple[list[str] | None, list[str]]:
+    """The data files, if any, and the `name=value` arguments."""
     files: list[str] = []
     assignments: list[str] = []
     for text in inputs or ():
         name, equals, _ = text.partition("=")
         is_file = not (equals and name.strip().isidentifier()) or os.path.isfile(text)  # noqa: PTH113
         (files if is_file else assignments).append(text)
-    if len(files) > 1:
+    if absent := [file for file in files[1:] if not os.path.exists(os.path.expanduser(file))]:  # noqa: PTH110, PTH111
         raise StanflowError(
-            f"expected one data file, but got {files[0]!r} and {files[1]!r}. Write a binding as "
-            "name=value with no spaces, or put it in quotes."
+            f"{absent[0]!r} would be a further table, but there is no such file. Write a binding "
+            "as name=value with no spaces, or put it in quotes."
         )
     if files and re.fullmatch(r"[\d.,]*\d", files[0]) and not Path(files[0]).exists():
         raise StanflowError(f"say which data variable takes {files[0]}, as in NAME={files[0]}.")
-    return next(iter(files), None), assignments
+    return files or None, assignments
 
 
 def read_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -90,7 +90,7 @@ class Request:
         source = self._source
         data, assignments = split_inputs(self.inputs)
         # A pipe can be read only once, so what comes from one is never up to date.
-        content = data and (checksum(Path(data)) or secrets.token_hex())
+        content = [checksum(Path(file)) or secrets.token_hex() for file in data or ()]
         program = source.text, source.origins, self._in_library
         parts = program, data, content, sorted(assignments), self.options, more, _installation()
         text = json.dumps(parts, sort_keys=True, default=lambda function: function.__name__)

@@ -87,6 +87,8 @@ class Column:
     tabular: bool = False
     scale: tuple[str, ...] = ()
     """The value labels that are in order once the rows with no answer are left out."""
+    places: Array | None = None
+    """Each cell's row, in words, if the cells were spread over the rows from a further table."""
 
     @classmethod
     def of(cls, title: str, value: Any) -> Column:
@@ -119,7 +121,10 @@ class Column:
         """The cells at `positions`. They keep their original row and line numbers, for messages."""
         rows = np.arange(1, len(self.cells) + 1) if self.rows is None else self.rows
         lines = None if self.lines is None else self.lines[positions]
-        taken = replace(self, cells=self.cells[positions], rows=rows[positions], lines=lines)
+        places = None if self.places is None else self.places[positions]
+        taken = replace(
+            self, cells=self.cells[positions], rows=rows[positions], lines=lines, places=places
+        )
         if self.scale and set(map(label, taken._coded())) <= set(self.scale):
             return replace(taken, categories=self.scale, ordered=True)
         return taken
@@ -130,9 +135,12 @@ class Column:
             return self.title
         first, *rest = [*index] or [0]
         within = f", entry {', '.join(str(i + 1) for i in rest)}" if rest else ""
-        return f"{self.title}, row {self._row(int(first))}{within}"
+        return f"{self.title}, row {self.row(int(first))}{within}"
 
-    def _row(self, position: int) -> str:
+    def row(self, position: int) -> str:
+        """`2 (line 3)` for a zero-based position."""
+        if self.places is not None:
+            return str(self.places[position])
         row = position + 1 if self.rows is None else self.rows[position]
         return f"{row}" if self.lines is None else f"{row} (line {self.lines[position]})"
 
@@ -292,9 +300,11 @@ class Column:
         positions = np.flatnonzero(missing.reshape(len(missing), -1).any(axis=1))
         missing_codes = replace(self, cells=self.cells[missing])._coded()
         codes = listing(f"{exact(cell.code)} = {cell.text!r}" for cell in missing_codes)
+        rows = dict.fromkeys(map(self.row, positions.tolist()))
+        count = int(missing.sum()) if self.places is None else len(rows)
         problem = (
-            f"{self.title} has {plural(int(missing.sum()), 'missing value')}, in "
-            f"row{'s' * (len(positions) > 1)} {listing(map(self._row, positions.tolist()), 5)}"
+            f"{self.title} has {plural(count, 'missing value')}, in "
+            f"row{'s' * (len(rows) > 1)} {listing(rows, 5)}"
             f"{codes and f', counting the codes {codes}'}."
         )
         error = MissingValuesError(f"{problem} {_DROP_OR_FILL}")

@@ -28,11 +28,20 @@ class ReadOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
+class Joined:
+    """A further table's column, with a cell for each row, and the columns that matched the rows."""
+
+    column: Column
+    keys: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Table:
     """Named values. `length` is None for a mapping, whose values may have any shape.
 
     `repeated` holds the names that occur more than once, `lines` each row's line in its file, and
-    `kept` the positions of the rows that remain after some were dropped.
+    `kept` the positions of the rows that remain after some were dropped. `joined` says where the
+    values that came from further tables lay, and how those wrote their numbers.
     """
 
     name: str = "the data"
@@ -45,6 +54,7 @@ class Table:
     kept: Array | None = None
     notes: tuple[str, ...] = ()
     exact_labels: bool = False
+    joined: Mapping[str, Joined] = field(default_factory=dict)
 
     def find(self, name: str) -> str | None:
         """The column that the user means by `name`. In a table, an unambiguous match may differ in
@@ -67,12 +77,17 @@ class Table:
             )
         if key in self.repeated:
             raise DataError(f"{self.name} has more than one column named {key!r}. Rename one.")
+        if joined := self.joined.get(key):
+            for match in joined.keys:
+                self.column(match).labels()  # This raises if a row does not say its group.
+            return joined.column if self.kept is None else joined.column.take(self.kept)
         title = repr(key) if self.length is None else f"column {key!r}"
         return self.wrap(title, self.values[key])
 
     def header_hint(self, names: Collection[str]) -> str:
         """Advice, if a column that is sought is named in one of the first rows."""
-        first_rows = (cells[:5] for cells in self.values.values()) if self.lines is not None else ()
+        own = (cells for cells in self.values.values() if not isinstance(cells, Unreadable))
+        first_rows = (cells[:5] for cells in own) if self.lines is not None else ()
         if any(label(cell) in names for head in first_rows for cell in head):
             return " The header seems to be further down: pass skip_rows (--skip-rows)."
         return ""
@@ -107,7 +122,7 @@ class Table:
 
     def without(self, rows: Array) -> Table | None:
         """The table less some original rows (from 1), or None if its values are not rows."""
-        if (length := self.shared_length()) is None:
+        if (length := self.length or self.shared_length()) is None:
             return None
         kept = np.arange(length) if self.kept is None else self.kept
         return replace(self, kept=np.setdiff1d(kept, rows - 1))
