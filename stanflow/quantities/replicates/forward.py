@@ -11,7 +11,12 @@ from stanflow.engines import Evaluator, Generated
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.refusals import cannot
-from stanflow.quantities.replicates.forward_certificate import Series, mismatch, rows_to_replay
+from stanflow.quantities.replicates.forward_certificate import (
+    Series,
+    mismatch,
+    rows_to_replay,
+    within_rounding,
+)
 
 _ORDER_TEST_ROWS, _ORDER_TEST_VALUES = 100, 5000
 
@@ -84,8 +89,7 @@ class Forward:
                 drawn = replicates[outcome.name]
                 before, order = state[outcome.name], np.nan_to_num(orders[outcome.name])
                 state[outcome.name] = np.where(np.isnan(drawn), before, drawn)
-                steps = np.where(~np.isnan(drawn) & (drawn != before), order, np.inf)
-                first = steps.reshape(size, -1).min(axis=1, initial=np.inf)
+                first = _first_change(before, drawn, order, final)
                 if np.any(first <= final):
                     why = "its distribution depends on values that are described later"
                     remedy = "order the statements so that each depends only on earlier ones"
@@ -123,6 +127,14 @@ class Forward:
             else np.empty((len(output.failed), *value.shape))
             for name, value in self.observed.items()
         }
+
+
+def _first_change(before: Array, drawn: Array, order: Array, final: Array) -> Array:
+    """The first step that a pass changed in each draw. A final step may move by rounding."""
+    before, drawn, order = (a.reshape(len(final), -1) for a in (before, drawn, order))
+    settled = (order <= final[:, None]) & within_rounding(before, drawn)
+    changed = ~np.isnan(drawn) & (drawn != before) & ~settled
+    return np.asarray(np.where(changed, order, np.inf).min(axis=1, initial=np.inf))
 
 
 def _compute_in_loop(outcome: Outcome) -> str:

@@ -65,12 +65,13 @@ def mismatch(
         for outcome in problem.outcomes:
             first = series.values[outcome.name][row]
             key = f"{problem.derivation.prefix}{outcome.name}_rep"
-            if first.size and not _same(first, again[key][row]):
+            if first.size and not within_rounding(first.ravel(), again[key][row].ravel()).all():
                 return outcome
     return None
 
 
-def _same(first: Array, second: Array) -> bool:
-    """Whether they are equal, up to the rounding of sums that are taken in another order."""
-    scale = np.median(np.abs(np.nan_to_num(first)))
-    return bool(np.allclose(first, second, rtol=1e-7, atol=1e-7 * scale, equal_nan=True))
+def within_rounding(first: Array, second: Array) -> Array:
+    """Where series along the last axis are equal, up to sums that are taken in another order."""
+    sizes = np.abs(np.nan_to_num(first))
+    scale = np.median(sizes, axis=-1, keepdims=True) if first.size else 0
+    return np.asarray(np.isclose(first, second, rtol=1e-7, atol=1e-7 * scale, equal_nan=True))
