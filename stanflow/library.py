@@ -125,6 +125,8 @@ def _bind(
         other = name.replace("_regression", "_multilevel")
         if other in names():
             raise DataError(f"{name} has no groups. For a varying intercept, use {other}.")
+    if name and name.endswith("_multilevel") and "slopes" in given:
+        raise DataError(f"in {name}, only the intercept varies. See varying_slopes.")
 
     def is_column(text: str) -> bool:
         options: Any = {key: value for key, value in reading.items() if key != "drop_missing"}
@@ -132,6 +134,8 @@ def _bind(
 
     if "formula" in given and "formula" not in declared and {"X", "y", "X_center"} <= declared:
         given = _regression(given.pop("formula"), is_column) | given
+        if {"Z", "Z_center"} <= declared and "Z" not in given:
+            given["Z"] = _varying(given.pop("slopes", None), given["X"])
     if "offset" in given and "eta_offset" in declared:
         if "eta_offset" in given:
             raise DataError("offset and eta_offset are the same thing. Give only one.")
@@ -161,3 +165,21 @@ def _regression(formula: str, is_column: Callable[[str], bool]) -> dict[str, Any
     if not parsed.terms:
         return {"y": y, "K": 0, "X": 0}
     return {"y": y, "X": f"~{parsed.predictors() if parsed.ones else predictors}"}
+
+
+def _varying(slopes: str | None, predictors: Any) -> str:
+    """The formula of what varies by group: the intercept, and `slopes` or else all `predictors`."""
+    from stanflow.binding.formula import Formula
+
+    common = Formula.parse(predictors if isinstance(predictors, str) else "1")
+    varying = common if slopes is None else Formula.parse(str(slopes))
+    if not varying.terms:
+        raise DataError("no slope would vary. For a varying intercept, use normal_multilevel.")
+    if not varying.contrasts:
+        raise DataError(f"slopes={slopes!r} removes the intercept, which always varies.")
+    if not set(map(frozenset, varying.terms)) <= set(map(frozenset, common.terms)):
+        raise DataError(
+            f"slopes={slopes!r} has a term that the formula lacks, so its mean slope would be "
+            "fixed at 0. Write it in the formula too."
+        )
+    return f"~1 + {varying.predictors()}"

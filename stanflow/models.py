@@ -9,7 +9,7 @@ an exponential or gamma prior takes a rate.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from stanflow.errors import StanflowError
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 __all__ = [
+    "autoregression",
     "beta_binomial",
     "bike_regression",
     "gamma_poisson",
@@ -27,10 +28,14 @@ __all__ = [
     "hierarchical_normal",
     "normal",
     "normal_means",
+    "ordinal_regression",
     "regression",
+    "varying_slopes",
+    "weibull_regression",
 ]
 
-type Data = DataFrame | Mapping[str, Any] | str | os.PathLike[str] | None
+type Table = DataFrame | Mapping[str, Any] | str | os.PathLike[str]
+type Data = Table | Sequence[Table] | None
 type Values = str | ArrayLike | None
 """The name of a column of `data`, or the values themselves."""
 type ByCoefficient = ArrayLike | Mapping[str, float] | None
@@ -332,7 +337,7 @@ def regression(
     formula
         Such as `"reviews ~ rating + room_type"`.
     data
-        A DataFrame, a mapping or the path of a file.
+        A DataFrame, a mapping or the path of a file, or a list of tables.
     family
         The outcome's distribution. Bernoulli and binomial use the logit link, counts the log.
     group
@@ -368,3 +373,182 @@ def regression(
         raise StanflowError(f"unknown family {family!r}; choose {', '.join(get_args(Family))}.")
     del arguments["family"]
     return _model(f"{family}_{'regression' if group is None else 'multilevel'}", arguments)
+
+
+def ordinal_regression(
+    formula: str,
+    data: Data,
+    *,
+    share_concentration: float | None = None,
+    beta_location: ByCoefficient = None,
+    beta_scale: ByCoefficient = None,
+    **options: Any,
+) -> Model:
+    """Ordered logistic regression. A positive `beta` moves the outcome to higher categories.
+
+    Parameters
+    ----------
+    formula
+        Such as `"rating ~ age + treated"`. The outcome holds ranks from 1, or is an ordered
+        Categorical.
+    data
+        A DataFrame, a mapping or the path of a file, or a list of tables.
+    share_concentration
+        The concentration of the symmetric Dirichlet prior on `share`, the categories'
+        probabilities at the mean of the predictors. The default is 1.
+    beta_location, beta_scale
+        The normal priors on the coefficients: one number, one for each, or some by name.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> data = {"dose": [0, 0, 1, 1, 2, 2], "relief": [1, 2, 1, 3, 2, 3]}
+    >>> model = sf.models.ordinal_regression("relief ~ dose", data)
+    >>> fit = model.fit(seed=1)
+    """
+    return _model("ordinal_regression", locals())
+
+
+def weibull_regression(
+    formula: str,
+    data: Data,
+    *,
+    event: Values = None,
+    intercept_location: float | None = None,
+    intercept_scale: float | None = None,
+    beta_location: ByCoefficient = None,
+    beta_scale: ByCoefficient = None,
+    shape_median: float | None = None,
+    shape_log_scale: float | None = None,
+    **options: Any,
+) -> Model:
+    """Weibull regression for right-censored times, in which `exp(beta)` is a ratio of times.
+
+    Parameters
+    ----------
+    formula
+        Such as `"months ~ age + treated"`.
+    data
+        A DataFrame, a mapping or the path of a file, or a list of tables.
+    event
+        1 where the event was seen, and 0 where the time is censored: a column, the values, or a
+        formula such as `"~I(status == 2)"`. The default is the column `event`.
+    intercept_location, intercept_scale
+        The normal prior on the log of the Weibull's scale at the mean of the predictors.
+    beta_location, beta_scale
+        The normal priors on the coefficients: one number, one for each, or some by name.
+    shape_median, shape_log_scale
+        The lognormal prior on `shape`: its median, and the standard deviation of its logarithm.
+        Both default to 1.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> data = {"dose": [0, 0, 1, 1], "months": [3, 7, 9, 12], "died": [1, 1, 1, 0]}
+    >>> model = sf.models.weibull_regression("months ~ dose", data, event="died")
+    >>> fit = model.fit(seed=1)
+    """
+    return _model("weibull_regression", locals())
+
+
+def autoregression(
+    formula: str,
+    data: Data,
+    *,
+    P: int | None = None,
+    intercept_location: float | None = None,
+    intercept_scale: float | None = None,
+    beta_location: ByCoefficient = None,
+    beta_scale: ByCoefficient = None,
+    partial_scale: float | None = None,
+    sigma_rate: float | None = None,
+    **options: Any,
+) -> Model:
+    """A stationary series, regressed on its last `P` values by `phi` and on predictors by `beta`.
+
+    Parameters
+    ----------
+    formula
+        Such as `"sales ~ price"`, or `"sales ~ 1"` for no predictors. The lags are not written.
+    data
+        A DataFrame, a mapping or the path of a file, or a list of tables.
+        Its rows are equal steps of time, in order.
+    P
+        The order. The default is 1.
+    intercept_location, intercept_scale
+        The normal prior on the next value's mean, with the predictors and the lags at their means.
+    beta_location, beta_scale
+        The normal priors on the coefficients: one number, one for each, or some by name.
+    partial_scale
+        The scale of the normal prior on each partial autocorrelation, which is centred on 0 and
+        cut at -1 and 1. The default is 1.
+    sigma_rate
+        The rate of the exponential prior on `sigma`. The default is `1 / sd(y)`.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> data = {"level": [5.1, 5.6, 5.9, 5.4, 4.8, 4.6, 5.0, 5.5]}
+    >>> model = sf.models.autoregression("level ~ 1", data, P=2)
+    >>> fit = model.fit(seed=1)
+    """
+    return _model("autoregression", locals())
+
+
+def varying_slopes(
+    formula: str,
+    data: Data,
+    *,
+    group: Values = None,
+    slopes: str | None = None,
+    intercept_location: float | None = None,
+    intercept_scale: float | None = None,
+    beta_location: ByCoefficient = None,
+    beta_scale: ByCoefficient = None,
+    sigma_rate: float | None = None,
+    tau_rate: ByCoefficient = None,
+    correlation_shape: float | None = None,
+    **options: Any,
+) -> Model:
+    """Linear regression in which each group has its own intercept and slopes, partially pooled.
+
+    `group_effect` holds each group's departures from the common line. That of the intercept is
+    taken at the mean of the predictors, as are its `tau` and `correlation`.
+
+    Parameters
+    ----------
+    formula
+        Such as `"log_radon ~ floor + uranium"`.
+    data
+        A DataFrame, a mapping or the path of a file, or a list of tables.
+    group
+        Each observation's group: the name of a column, or the labels.
+    slopes
+        The terms of the formula whose slopes vary, such as `"floor"`. The default is all of them.
+    intercept_location, intercept_scale
+        The normal prior on the common intercept at the mean of the predictors.
+    beta_location, beta_scale
+        The normal priors on the coefficients: one number, one for each, or some by name.
+    sigma_rate
+        The rate of the exponential prior on `sigma`. The default is `1 / sd(y)`.
+    tau_rate
+        The rates of the exponential priors on `tau`: one number, one for each, or some by name.
+    correlation_shape
+        The shape of the LKJ prior on `correlation`. The default is 2.
+    **options
+        Passed to `Model`, such as `engine="stanli"`.
+
+    Examples
+    --------
+    >>> import stanflow as sf
+    >>> data = {"day": [0, 1, 2] * 3, "rat": [*"aaabbbccc"], "mass": [4, 6, 7, 5, 8, 12, 3, 4, 6]}
+    >>> model = sf.models.varying_slopes("mass ~ day", data, group="rat")
+    >>> fit = model.fit(seed=1)
+    """
+    return _model("varying_slopes", locals())

@@ -6,7 +6,7 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.binding.data_block.conform import written
-from stanflow.binding.data_block.declarations import adds_to, extents, size_names
+from stanflow.binding.data_block.declarations import adds_to, extents, size_names, variates
 from stanflow.binding.formula import Formula
 from stanflow.binding.table.levels import label_notes
 from stanflow.binding.table.table import Table
@@ -20,7 +20,8 @@ def review_design(program: tree.Program, name: str, formula: Formula, matrix: Ar
     notes = []
     for text, levels in formula.levels.items():
         notes += label_notes(text.strip("`"), levels)
-    if formula.contrasts and not formula.ones and not adds_to(program, name):
+    has_intercept = adds_to(program, name) or variates(program, "ordered_")  # or cutpoints
+    if formula.contrasts and not formula.ones and not has_intercept:
         notes.append(
             f"{name} has no column of ones, and the program seems to add no intercept. "
             f"For one, write {name}=~1+{formula.text[2:]}."

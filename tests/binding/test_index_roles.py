@@ -488,12 +488,14 @@ def test_a_literal_size_is_followed_too():
 
 def test_the_librarys_groups_are_exchangeable():
     programs = [parse(library.path(name).read_text()) for name in library.names()]
-    assert {index_use(p, name).role for p in programs for name in indexes(p)} == {Role.EXCHANGEABLE}
+    groups = [(p, name) for p in programs for name in indexes(p) if name != "y"]
+    assert {index_use(p, name).role for p, name in groups} == {Role.EXCHANGEABLE}
 
 
-def test_the_librarys_rows_may_lie_in_any_order():
-    programs = [parse(library.path(name).read_text()) for name in library.names()]
-    assert {row_use(program, "N").role for program in programs} == {Role.EXCHANGEABLE}
+def test_the_librarys_rows_may_lie_in_any_order_unless_they_are_a_series():
+    roles = {n: row_use(parse(library.path(n).read_text()), "N").role for n in library.names()}
+    assert roles.pop("autoregression") == Role.ORDERED
+    assert set(roles.values()) == {Role.EXCHANGEABLE}
 
 
 def test_a_long_sum_is_read():

@@ -36,7 +36,8 @@ def test_the_bikes_are_the_books():
 def test_every_program_holds_only_a_model(name):
     code = library.path(name).read_text()
     engines.validate(code)
-    assert "generated quantities" not in code and "target +=" not in code
+    assert "generated quantities" not in code
+    assert all("_lccdf" in line for line in code.splitlines() if "target +=" in line)
     assert library.description(name).endswith(".")
 
 
