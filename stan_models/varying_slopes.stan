@@ -30,18 +30,27 @@ data {
 }
 transformed data {
   vector[K] beta_unit = y_scale ./ X_scale; // the sampler's unit for beta
+  vector[L] effect_unit = y_scale ./ Z_scale; // and for the effects
 }
 parameters {
   real<offset=y_center, multiplier=y_scale> intercept_centered;
   vector<multiplier=beta_unit>[K] beta;
-  real<lower=0> sigma;
-  vector<lower=0>[L] tau; // sds between groups
+
+  // These are in units of the data's spread, so that chains start near them.
+  real<lower=0> sigma_standard;
+  vector<lower=0>[L] tau_standard;
   cholesky_factor_corr[L] correlation_factor;
-  array[J] vector[L] group_effect;
+  array[J] vector[L] effect_standard;
 }
 transformed parameters {
   real intercept = intercept_centered - dot_product(X_center, beta);
+  real sigma = y_scale * sigma_standard;
+  vector[L] tau = effect_unit .* tau_standard; // sds between groups
   matrix[L, L] correlation = tcrossprod(correlation_factor);
+  array[J] vector[L] group_effect;
+  for (j in 1:J) {
+    group_effect[j] = effect_unit .* effect_standard[j];
+  }
 }
 model {
   vector[N] eta = intercept + X * beta;
@@ -50,10 +59,10 @@ model {
   }
   intercept_centered ~ normal(intercept_location, intercept_scale);
   beta ~ normal(beta_location, beta_scale);
-  sigma ~ exponential(sigma_rate);
-  tau ~ exponential(tau_rate);
+  sigma_standard ~ exponential(sigma_rate * y_scale);
+  tau_standard ~ exponential(tau_rate .* effect_unit);
   correlation_factor ~ lkj_corr_cholesky(correlation_shape);
-  group_effect ~ multi_normal_cholesky(
-      rep_vector(0, L), diag_pre_multiply(tau, correlation_factor));
+  effect_standard ~ multi_normal_cholesky(
+      rep_vector(0, L), diag_pre_multiply(tau_standard, correlation_factor));
   y ~ normal(eta, sigma);
 }

@@ -140,3 +140,14 @@ def test_calibration_of_censored_times():
         ranks.append((columns[:: len(columns) // 99][:99] < truth).sum(axis=0))
     for column in np.transpose(ranks):
         assert stats.chisquare(np.bincount(column // 10, minlength=10)).pvalue > 0.01 / 4
+
+
+@pytest.mark.parametrize("seed", range(3, 7))
+@pytest.mark.parametrize("unit", [1, 1e4])
+def test_varying_slopes_pass_on_any_scale(seed, unit):
+    rng = np.random.default_rng(seed)
+    group, day = np.repeat(np.arange(18), 10), np.tile(np.arange(10), 18)
+    effect = rng.normal(0, [35, 6], (18, 2))[group]
+    y = unit * rng.normal(250 + effect[:, 0] + (1 + effect[:, 1]) * day, 25)
+    data = {"y": y, "year": 2000 + day, "group": group + 1}
+    assert sf.models.varying_slopes("y ~ year", data, engine="stanli").fit().diagnose().ok
