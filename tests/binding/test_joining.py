@@ -114,7 +114,9 @@ def test_a_row_without_a_group_takes_no_other_groups_values(gap):
         ([HOMES, COUNTIES.assign(uranium=["1", "x", "2"])], "table 2, row 2 for county 'Cook'"),
         ([HOMES, HOMES], "to add rows"),
         ([HOMES, {"county": ["Cook"], "uranium": [1, 2]}], "columns of one length"),
+        ([HOMES, COUNTIES[:0]], "table 2 has no rows"),
         ([1, 2], "cannot use a list"),
+        ([HOMES, COUNTIES.uranium], "cannot use a Series"),
     ],
 )
 @pytest.mark.parametrize("drop_missing", [False, True])

@@ -36,11 +36,14 @@ def join(tables: Sequence[Table]) -> Table:
 
 def _with_rows(table: Table) -> Table:
     """A mapping as a table, in which a single value stands for every row."""
+    if table.length == 0:
+        raise DataError(f"{table.name} has no rows.")
     if table.length is not None:
         return table
-    if (length := table.shared_length()) is None:
+    single = {key for key in table.values if not table.column(key).cells.ndim}
+    if not (length := table.shared_length()):
         raise DataError(f"{table.name} is in a list of tables, so it needs columns of one length.")
-    values = {key: v if np.ndim(v) else [v] * length for key, v in table.values.items()}
+    values = {key: [v] * length if key in single else v for key, v in table.values.items()}
     return replace(table, values=values, length=length)
 
 

@@ -25,7 +25,7 @@ def read_table(data: Any, options: ReadOptions) -> Table:
         )
     if options.get("decimal") not in (None, ".", ","):
         raise DataError("decimal must be '.' or ','.")
-    if not (isinstance(data, list | tuple) and data and all(map(_is_table, data))):
+    if not (isinstance(data, list | tuple) and any(map(_is_table, data))):
         return _read_one(data, options)
     if len(data) == 1:
         return _read_one(data[0], options)
