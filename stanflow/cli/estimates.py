@@ -11,7 +11,7 @@ from typer import Option
 
 import stanflow
 from stanflow.cli.folder import checksum, outputs
-from stanflow.cli.options import Given, Seed
+from stanflow.cli.options import FIGURE_SUFFIXES, Given, Seed
 from stanflow.cli.saved import are_trusted, folder_of, saved_fit
 from stanflow.cli.text import exit_with, show, to_csv
 from stanflow.errors import StanflowError
@@ -19,8 +19,6 @@ from stanflow.errors import StanflowError
 if TYPE_CHECKING:
     from stanflow.fit import Fit
     from stanflow.report.answer import Estimate
-
-FIGURE_SUFFIXES = (".svg", ".pdf", ".png")
 
 
 def _option(kind: Any, *flags: str, **details: Any) -> Any:
@@ -66,7 +64,7 @@ def keywords(asked: Given) -> Given:
 
 def answer(fit: str, ask: Callable[[Fit], Estimate], stem: str, output: Path | None) -> None:
     """Print the estimate, write its table and its figure, and exit."""
-    from stanflow.report.figures.style import styled
+    from stanflow.report.figures.style import save
 
     file = saved_fit(fit)
     target, sources, loaded = output or folder_of(file), [checksum(file)], stanflow.load(file)
@@ -82,8 +80,7 @@ def answer(fit: str, ask: Callable[[Fit], Estimate], stem: str, output: Path | N
             if suffix == ".csv":
                 write(stem + suffix, to_csv(_table(estimate)))
             else:
-                with styled():
-                    estimate.plot().savefig(write(stem + suffix), dpi=200)
+                save(estimate.plot(), write(stem + suffix))
         show(estimate)
     raise exit_with(are_trusted({fit: loaded}))
 

@@ -78,7 +78,7 @@ def population(
 
 def _read(predictors: Predictors, over: Table | None, fixed: Collection[str]) -> tuple[Cells, int]:
     """The columns to give the model. A row that is moved to another group leaves its own behind."""
-    moves = any(predictors[name].is_index and predictors[name].by_row for name in fixed)
+    moves = any(predictors[name].is_index for name in fixed)
     free = [p for p in predictors.values() if p.name not in fixed and (p.by_row or not moves)]
     if over is None:
         kept = (p.name for p in free if p.by_row or p.cells is not None)

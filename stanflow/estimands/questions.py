@@ -97,8 +97,8 @@ class Question:
                 raise DataError("a ratio needs averages above 0 at every draw. Use a difference.")
             return np.asarray((np.divide if ratio else np.subtract)(values[:, 1], values[:, 0]))
 
-        title = f"Average {self.response.noun} at {second}, {'over' if ratio else 'less'} that at {first}"
-        kind = "ratio of" if ratio else "difference in"
+        kind, against = ("ratio of", "over") if ratio else ("difference in", "less")
+        title = f"Average {self.response.noun} at {second}, {against} that at {first}"
         return self._answer(title, sides, compare, kind=f"{kind} ", null=float(ratio))
 
     @cached_property

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from stanflow.arrays import Array, count
 from stanflow.estimands.averaging import Averager, Scenario
@@ -52,7 +53,7 @@ def from_subsets(
         weights = [_combination(half, exact) for half in np.split(values, 2, axis=2)]
         if weights[0] is None or weights[1] is None:
             continue
-        shares = sparse.csr_array(sparse.block_diag(weights))
+        shares = sparse.csr_array(block_diag(*weights))
         sums = averager.average(at, replace(both, shares=shares), scenarios)
         first, second = np.split(sums, 2, axis=2)
         if _is_close(first, second):

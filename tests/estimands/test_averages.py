@@ -28,8 +28,11 @@ def test_each_call_matches_numpy(kind):
         for site in SITES:
             expected = average(rows[rows["site"] == site], x=x, z=1)
             assert_allclose(effect.draws.sel(x=x, site=site), expected)
-    ratio = fit.contrast({"site": ("elm", "oak"), "z": (0, 1)}, ratio=True)
-    assert_allclose(ratio.draws, average(rows, site="oak", z=1) / average(rows, site="elm", z=0))
+    ends = average(rows, site="oak", z=0), average(rows, site="ash", z=1)
+    pairs, is_positive = {"site": ("oak", "ash"), "z": (0, 1)}, kind != "normal"
+    assert_allclose(fit.contrast(pairs).draws, ends[1] - ends[0])
+    if is_positive:
+        assert_allclose(fit.contrast(pairs, ratio=True).draws, ends[1] / ends[0])
 
 
 def test_table_summarises_the_draws():

@@ -41,6 +41,7 @@ def forecast(
     For example: stanflow forecast out 12
     """
     from stanflow.report.figures import forecast as figures
+    from stanflow.report.figures import style
 
     options.require_share(ci_prob)
     coming = int(future) if future.isdecimal() else future
@@ -55,7 +56,7 @@ def forecast(
             by_row = column.to_series().rename(str)
             table.insert(place, name, [by_row[str(row).split(",")[0]] for row in table["row"]])
         write(_TABLE, to_csv(table))
-        figures.save(figures.forecast(loaded.problem, paths, ci_prob), write(figure))
+        style.save(figures.forecast(loaded.problem, paths, ci_prob), write(figure))
         show(f"The forecast, with {100 * ci_prob:g}% intervals:\n")
         show(briefly(table, *map(str, columns)))
     raise exit_with(are_trusted({fit: loaded}))

@@ -11,7 +11,7 @@ from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import Kind, OutcomeLaw, laws
 from stanflow.quantities.prediction.certificate import few_draws
-from stanflow.quantities.prediction.new_rows import NewRows, within_bounds
+from stanflow.quantities.prediction.new_rows import NewRows
 from stanflow.quantities.prediction.template import template_for
 from stanflow.quantities.refusals import cannot
 from stanflow.quantities.replicates.inversion import Inversion
@@ -62,7 +62,7 @@ def _at_times(fitted: Problem, law: OutcomeLaw, new: NewRows, times: Array) -> A
         ) from None
     asked = np.repeat(np.floor(times).astype(int) if law.outcome.is_integer else times, rows)
     data = template.take(problem.data, np.tile(np.arange(rows), len(times))) | {name: asked}
-    data = within_bounds(template, data, {name})
+    data = template.within_bounds(data, {name})
     evaluator = problem.with_data(**data).evaluator(code)
     chances = evaluator.generate(new.draws, draws=count(new.draws)).values[f"{prefix}{name}_rep"]
     chances = np.where(asked < data[name], 1.0, chances)

@@ -8,8 +8,7 @@ import numpy as np
 
 from stanflow.arrays import Array, Draws
 from stanflow.binding import Binding, ReadOptions
-from stanflow.binding.data_block.expressions import evaluate
-from stanflow.binding.new_rows import bind_new_rows, has_values_for
+from stanflow.binding.new_rows import has_values_for
 from stanflow.binding.table.reading import Table, read_table
 from stanflow.derive.new_rows.lockstep import in_lockstep
 from stanflow.derive.result import Refusal
@@ -123,12 +122,12 @@ def _bind(
     template: Template, table: Table, new_levels: bool, group_values: Data | None = None
 ) -> tuple[Binding, set[str]]:
     """The new rows bound to the program's data, and the variables that they need not give."""
-    program, old = with_sizes(template.fitted)
     optional = set(mediators(template))
     unread = set(template.row_wise) - _needed(template, new_levels) - optional
-    unread |= {name for name in optional if not has_values_for(old, name, table)}
-    old = replace(old, rows=template.size).with_data(**(group_values or {}))
-    return bind_new_rows(old, program, table, unread, new_levels), unread
+    unread |= {
+        name for name in optional if not has_values_for(template.fitted.binding, name, table)
+    }
+    return template.bind(table, unread, new_levels, group_values), unread
 
 
 def _needed(template: Template, new_levels: bool) -> set[str]:
@@ -215,19 +214,8 @@ def _filled(template: Template, binding: Binding, unread: set[str]) -> Problem:
     """The problem on the new rows, with the `unread` variables filled from fitted rows."""
     rows = np.resize(_modelled_rows(template), binding.data[template.size])
     fitted = template.take(template.problem.data, rows)
-    data = within_bounds(template, fitted | binding.data, unread)
+    data = template.within_bounds(fitted | binding.data, unread)
     return template.problem.with_binding(binding.with_data(**data))
-
-
-def within_bounds(template: Template, data: Data, filled: set[str]) -> Data:
-    """`data` with the `filled` variables clipped to their declared bounds."""
-    data = dict(data)
-    for declaration in (d for d in template.problem.program.data if d.name in filled):
-        name, declared = declaration.name, declaration.type
-        for end, limit in ((declared.lower, np.maximum), (declared.upper, np.minimum)):
-            if end and (value := evaluate(end, data)) is not None:
-                data[name] = limit(data[name], value)
-    return data
 
 
 def _other_fillings(template: Template, new: Problem, filled: Collection[str]) -> Data:
@@ -237,7 +225,7 @@ def _other_fillings(template: Template, new: Problem, filled: Collection[str]) -
     for name in sorted(filled):
         low, high = np.min(fitted[name]), np.max(fitted[name])
         other = np.where(new.data[name] == high, low, high)
-        others[name] = within_bounds(template, new.data | {name: other}, {name})[name]
+        others[name] = template.within_bounds(new.data | {name: other}, {name})[name]
     return others
 
 
@@ -257,7 +245,7 @@ def _comparable(template: Template, new: Problem, unread: set[str], draws: Draws
     sizes = {template.size, *template.groups}
     scalars = {name: v for name, v in fitted.items() if np.isscalar(v) and name not in sizes}
     if settings := {name: value for name, value in scalars.items() if value != new.data[name]}:
-        new = new.with_data(**within_bounds(template, new.data | settings, unread))
+        new = new.with_data(**template.within_bounds(new.data | settings, unread))
     if all(np.isfinite(values).all() for values in terms.pointwise(new, draws).values()):
         return new
     simulated = Simulator(new).draw(draws, seed=1)
@@ -265,4 +253,4 @@ def _comparable(template: Template, new: Problem, unread: set[str], draws: Draws
         raise DataError(f"the model cannot be evaluated at the new rows: {simulated.error}")
     row, names = np.argmin(simulated.failed), unread & simulated.values.keys()
     typed = {name: simulated.values[name][row].astype(new.data[name].dtype) for name in names}
-    return new.with_data(**within_bounds(template, new.data | typed, unread))
+    return new.with_data(**template.within_bounds(new.data | typed, unread))

@@ -59,10 +59,17 @@ class Template:
         used = names(replace(self.problem.program, data=()))
         return {n for n in self.row_wise if n not in used and self.axes(n, self.size)[0] == 0}
 
-    def bind(self, table: Table, skip: Collection[str], new_levels: bool) -> Binding:
+    def bind(
+        self,
+        table: Table,
+        skip: Collection[str],
+        new_levels: bool,
+        group_values: Data | None = None,
+    ) -> Binding:
         """The rows of `table`, coded as the fitted ones were, without the variables in `skip`."""
         program, old = with_sizes(self.fitted)
-        return bind_new_rows(replace(old, rows=self.size), program, table, skip, new_levels)
+        old = replace(old, rows=self.size).with_data(**(group_values or {}))
+        return bind_new_rows(old, program, table, skip, new_levels)
 
     def take(self, data: Mapping[str, Any], rows: Array) -> Data:
         """`data` with only these rows."""

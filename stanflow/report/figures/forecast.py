@@ -1,7 +1,5 @@
 """The figure of a forecast: the data, and then bands of the coming values."""
 
-from pathlib import Path
-
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
@@ -49,9 +47,3 @@ def forecast(problem: Problem, paths: xr.Dataset, ci_prob: float = 0.95) -> Figu
         ticks = range(steps.min(), steps.max() + 1, 1 + np.ptp(steps) // _TICKS)
         axes.set_xticks(ticks, [shorten(time.labels[step], 16) for step in ticks])
     return figure
-
-
-@style.styled()
-def save(figure: Figure, path: Path) -> None:
-    """Write SVG, PDF or PNG, by the suffix."""
-    figure.savefig(path, dpi=200)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -137,6 +138,12 @@ def rows_panel(
     for k, label in enumerate(shown):
         axes.text(-0.02, k, label, transform=beside, ha="right", va="center", size=8)
     return figure, axes
+
+
+@styled()
+def save(figure: Figure, path: Path) -> None:
+    """Write SVG, PDF or PNG, by the suffix."""
+    figure.savefig(path, dpi=200)
 
 
 def image(figure: Figure) -> str:
