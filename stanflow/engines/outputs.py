@@ -11,6 +11,7 @@ from functools import lru_cache
 from stanflow.derive.syntax.build import Body
 from stanflow.derive.syntax.flow import all_written, as_locals, is_check, prune, rename
 from stanflow.derive.syntax.scope import plain
+from stanflow.engines.rejections import keeping_rejections
 from stanflow.language import Source, parse, to_stan, tree
 from stanflow.language.tree import Declaration, For, ForEach, Node, Program, Statement, Variable
 from stanflow.language.walk import find, map_children, names, walk
@@ -48,7 +49,7 @@ def without_outputs(source: Source, dropped: tuple[str, ...]) -> Source:
         model=(*moved, *program.model),
         generated_quantities=_generated(program, moved, wanted),
     )
-    return source if lean == program else _printed(lean, source)
+    return source if lean == program else _printed(keeping_rejections(lean), source)
 
 
 def _declarations(body: Iterable[Statement]) -> dict[str, Declaration]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from stanflow.engines.rejections import keeping_rejections
 from stanflow.engines.toolchain.discovery import LINUX, LOCAL, Toolchain, conda_environment
 from stanflow.language import parse
 from stanflow.language.tree import Call
@@ -39,8 +40,15 @@ class Recipe:
 
     @classmethod
     def of(cls, toolchain: Toolchain, code: str) -> "Recipe":
-        """stanc's optimiser speeds up gradients, but is not trusted to inline users' functions."""
-        return cls(uses_clang(toolchain) and not parse(code).functions, is_parallel(code))
+        """stanc's optimiser speeds up gradients, but is not trusted with every program."""
+        return cls(uses_clang(toolchain) and _may_be_optimised(code), is_parallel(code))
+
+
+@lru_cache(maxsize=64)
+def _may_be_optimised(code: str) -> bool:
+    """Not if it would inline the user's functions, or drop a statement that may reject."""
+    program = parse(code)
+    return not program.functions and keeping_rejections(program) is program
 
 
 @lru_cache(maxsize=64)

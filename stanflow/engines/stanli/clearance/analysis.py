@@ -38,6 +38,8 @@ def scope_of(program: Program, function: Function | None = None) -> Scope:
 
 
 def without_unused_functions(program: Program) -> Program:
+    if not program.functions:
+        return program
     blocks = replace(program, functions=())
     return replace(program, functions=reachable(program.functions, blocks))
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from stanflow.derive.syntax.flow import all_written, calls_rng, rename
 from stanflow.derive.syntax.scope import Scope, plain
+from stanflow.engines.rejections import keeping_rejections
 from stanflow.engines.stanli.clearance import analysis
 from stanflow.engines.stanli.clearance.analysis import scope_of
 from stanflow.engines.stanli.interpreter import CannotRunError
@@ -25,9 +26,9 @@ def without_multipliers(program: Program, parameters: Container[str]) -> Program
 
 @functools.lru_cache(maxsize=256)
 def avoid_faults(code: str) -> str:
-    """An equivalent program that avoids three faults of stanli's; `code` itself if it has none."""
+    """An equivalent program that avoids four faults of stanli's; `code` itself if it has none."""
     program = parse(code)
-    changed = _with_distinct_locals(program)
+    changed = _with_distinct_locals(keeping_rejections(program))
     if "student_t_lccdf" in code:
         changed = rewrite(changed, _by_symmetry)
     if any(tilde.truncation for tilde in find(Tilde, program)):
