@@ -70,7 +70,7 @@ def examine(folder: Path, program: Path, outcomes: list[str], quick: bool) -> di
     short = SHORTEST if quick else SHORT
     sample = partial(engines.sample, problem.source.text, problem.data, short, progress=False)
     try:
-        engines.Explorer(problem.program, problem.data, seed=1)  # within the default budget
+        engines.Explorer(problem.source.text, problem.data, seed=1)  # within the default budget
         run = sample(engine="stanli")
     except sf.EngineError:
         run = sample(engine="cmdstan")

@@ -53,7 +53,8 @@ def _remedy(
 ) -> tuple[dict[str, Any], str] | None:
     """The next change of settings with a sentence on why, or None if the fit is to stand."""
     record = _record(tree)
-    if record.several_modes or record.unidentified or _has_a_funnel(problem, record):
+    faults = record.several_modes, record.missed_mode, record.unidentified, record.improper
+    if any(faults) or _has_a_funnel(problem, record):
         return None
     diverging = tree["sample_stats"].get("diverging")
     if diverging is not None and diverging.any():

@@ -49,6 +49,8 @@ class NutsRun(MethodRun):
     """Whether the pilot run found a direction that only the prior bounds."""
     improper: str | None = None
     """A group-level scale towards whose bound the posterior holds mass without end."""
+    missed_mode: str | None = None
+    """The group-level scales at a mode that matters and that the draws miss, for a sentence."""
     reparameterized: Sequence[str] | None = None
     """The effects that were sampled in conditional coordinates."""
     mended: Sequence[str] | None = None

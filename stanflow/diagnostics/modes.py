@@ -43,6 +43,13 @@ def check_modes_visited(tree: xr.DataTree, run: NutsRun | ChainRun) -> list[Find
     missed = run.unvisited_modes if isinstance(run, ChainRun) else None
     if missed is not None and missed > OTHER_MODES:
         why = f"about {share(missed)} of it lies in modes that the draws miss"
+    elif isinstance(run, NutsRun) and run.missed_mode:
+        message = f"The draws miss a mode that matters, at {run.missed_mode}."
+        advice = (
+            "The prior of a group-level scale and the data favour very different values. Choose a "
+            "prior on the scale of the data, or rescale the data."
+        )
+        return [Finding("modes", Verdict.FAIL, message, advice)]
     elif isinstance(run, NutsRun) and run.several_modes and tree["posterior"].sizes["chain"] == 1:
         why = "one chain cannot weigh them: a pilot run's chains settled in separate places"
     elif isinstance(run, NutsRun) and run.several_modes and run.settings.get("inits"):

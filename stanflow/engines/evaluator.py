@@ -13,7 +13,7 @@ from stanflow.engines.cmdstan.compiled import Compiled
 from stanflow.engines.columns import Shapes, join, split, width
 from stanflow.engines.rounding import ROUNDING_SENSITIVE_TYPES, restore
 from stanflow.engines.stanli.hosted import HostedInterpreter, Inputs
-from stanflow.engines.stanli.interpreter import CannotRunError
+from stanflow.engines.stanli.interpreter import CannotRunError, Interpreter
 from stanflow.engines.stanli.interpreters import Interpreters
 from stanflow.engines.toolchain.installation import obstacle
 from stanflow.errors import EngineError, ProgramError
@@ -80,6 +80,12 @@ class Evaluator:
         if self._stanli.transforms:
             return self._stanli.transforms.shapes(False, False)
         return self._compiled.shapes(_declared(self._program.parameters))
+
+    @cached_property
+    @_or_cmdstan
+    def positions(self) -> dict[str, list[int]]:
+        """Where each parameter lies in an unconstrained point. An empty one is left out."""
+        return self._require_transforms().call(Interpreter.positions, outputs=10 * self.size)
 
     @cached_property
     @_or_cmdstan

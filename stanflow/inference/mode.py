@@ -7,7 +7,7 @@ standard deviation do. Newton's method does not depend on scale, so it finishes 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -19,9 +19,19 @@ if TYPE_CHECKING:
 
 LARGEST = 500
 """Above this many parameters no Hessian is formed, and no mode counts as found."""
+NUDGE = 1e-6
+_PROBES = 8
 _MOST_FOR_NEWTON_ALONE = 20
 _SAME_MODE = 0.5
 _NEGLIGIBLE_MASS, _NEGLIGIBLE_VARIANCE = 1e-3, 0.05
+
+
+class Density(Protocol):
+    """What a climb needs of an `Evaluator`."""
+
+    def log_density(self, point: Array, /) -> float: ...
+    def log_density_gradient(self, point: Array, /) -> tuple[float, Array]: ...
+    def log_densities_and_gradients(self, points: Array, /) -> tuple[Array, Array]: ...
 
 
 @dataclass(frozen=True)
@@ -144,12 +154,29 @@ def climb(
 
 
 def _curvature(evaluator: Evaluator, point: Array, scale: Array) -> Array:
-    """Minus the Hessian, by central differences of the gradient."""
-    widths = np.maximum(1e-4 * scale, 1e-10 * np.abs(point))
-    offsets = np.diag(widths)
-    gradients = evaluator.log_densities_and_gradients(np.r_[point - offsets, point + offsets])[1]
-    rows = np.subtract(*np.split(gradients, 2)) / (2 * widths[:, None])
+    rows = curvature_rows(evaluator, point, scale, np.arange(len(point)))
     return np.asarray((rows + rows.T) / 2)
+
+
+def curvature_rows(density: Density, point: Array, scale: Array, at: Array) -> Array:
+    """The rows `at` of minus the Hessian, by central differences of the gradient."""
+    widths = np.maximum(1e-4 * scale, 1e-10 * np.abs(point))[at, None]
+    offsets = widths * (at[:, None] == np.arange(len(point)))
+    gradients = density.log_densities_and_gradients(np.r_[point - offsets, point + offsets])[1]
+    return np.asarray(np.subtract(*np.split(gradients, 2)) / (2 * widths))
+
+
+def diagonal_curvature(evaluator: Evaluator, point: Array, at: Array) -> tuple[Array, Array]:
+    """The gradient in the coordinates `at`, and an estimate of minus the Hessian's diagonal.
+
+    It takes a few random directions at any size, and is exact if those coordinates are independent.
+    """
+    nudges = NUDGE * np.maximum(np.abs(point[at]), 1)
+    nudges = nudges * np.random.default_rng(0).choice([-1, 1], (_PROBES, len(at)))
+    points = np.tile(point, (1 + _PROBES, 1))
+    points[1:, at] += nudges
+    gradients = evaluator.log_densities_and_gradients(points)[1][:, at]
+    return gradients[0], np.mean((gradients[0] - gradients[1:]) / nudges, axis=0)
 
 
 def _line_search(evaluator: Evaluator, point: Array, value: float, step: Array) -> Array | None:
@@ -174,15 +201,16 @@ def _is_peak(evaluator: Evaluator, point: Array, axes: Array, curvatures: Array)
     return bool((around < evaluator.log_density(point) - 0.01).all())
 
 
-def quasi_newton(evaluator: Evaluator, start: Array, *, held: Array | bool = False) -> Array:
-    """Climb by L-BFGS, which needs no Hessian. The coordinates that are `held` do not move."""
+def quasi_newton(evaluator: Density, start: Array, *, units: Array | float = 1.0) -> Array:
+    """Climb by L-BFGS, which needs no Hessian, in the `units` of each coordinate. 0 holds one."""
     from scipy.optimize import minimize
 
-    def negated(point: Array) -> tuple[float, Array]:
-        value, gradient = evaluator.log_density_gradient(point)
+    def negated(step: Array) -> tuple[float, Array]:
+        value, gradient = evaluator.log_density_gradient(start + units * step)
         if math.isfinite(value) and np.isfinite(gradient).all():
-            return -value, np.where(held, 0, -gradient)
-        return 1e300, np.zeros_like(point)
+            return -value, -units * gradient
+        return 1e300, np.zeros_like(step)
 
-    reached = minimize(negated, start, jac=True, method="L-BFGS-B", options={"maxfun": 500}).x
+    best = minimize(negated, 0 * start, jac=True, method="L-BFGS-B", options={"maxfun": 500})
+    reached = start + units * best.x
     return np.asarray(reached) if math.isfinite(evaluator.log_density(reached)) else start

@@ -147,6 +147,6 @@ def test_a_statement_that_moved_keeps_its_line():
 def test_the_pilot_has_the_same_density_without_its_many_transformed_parameters():
     x = np.linspace(-1, 1, 2500)
     problem = sf.Model.from_code(LINE, {"x": x, "y": 2 * x}, engine="stanli").problem
-    explorer = engines.Explorer(problem.program, problem.data, seed=1)
+    explorer = engines.Explorer(problem.source.text, problem.data, seed=1)
     log_densities, _ = explorer.log_densities_and_gradients(np.array([[0.0, 2.0], [1.0, 2.0]]))
     assert log_densities[0] - log_densities[1] == pytest.approx(2500 / 2)

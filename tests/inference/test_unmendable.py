@@ -38,6 +38,7 @@ def improper_scale(model):
         ("target += -log(tau);", "tau", 1, True),
         ("target += -log(tau);", "tau", 30, True),
         ("target += -2 * log(tau);", "tau", 3, True),
+        ("target += -log(tau);", "sqrt(tau)", 1e4, True),
         ("target += -log(tau);", "sqrt(tau)", 3, True),
         ("target += -log(tau);", "inv_sqrt(tau)", 3, True),
         ("", "inv_sqrt(tau)", 3, True),
@@ -64,12 +65,40 @@ def test_an_endless_neck_is_found_in_any_form_of_hierarchy(name):
     assert improper_scale(edited(name, None, (PROPER, prior))) == "tau"
 
 
+@pytest.mark.parametrize("spread", [1e2, 1e4, 1e7])
+@pytest.mark.parametrize(
+    ("prior", "scale", "power", "endless"),
+    [
+        ("target += -log(tau);", "sqrt(tau)", 2, True),
+        ("target += -log(tau);", "inv_sqrt(tau)", -2, True),
+        ("tau ~ gamma(1, 5e-5);", "inv_sqrt(tau)", -2, False),
+        ("tau ~ inv_gamma(1, 1);", "sqrt(tau)", 2, False),
+        ("", "sqrt(tau)", 2, False),
+    ],
+)
+@pytest.mark.parametrize("precise", [True, False])
+def test_the_verdict_does_not_depend_on_the_scale_of_the_data(
+    prior, scale, power, endless, spread, precise
+):
+    y, se = spread * groups(1)["y"][:8], 1 if precise else spread / 10
+    changes = ("tau ~ cauchy(0, 5);", prior), ("normal(mu, tau)", f"normal(mu, {scale})")
+    problem = edited("eight_schools", {"y": y, "s": [se] * 8}, *changes).problem
+    typical = {"mu": np.array([spread / 3]), "tau": np.array([spread**power]), "theta": y[None]}
+    assert coordinates.conditional(problem, typical).improper == ("tau" if endless else None)
+
+
 def test_an_improper_posterior_fails_though_no_chain_goes_down_its_neck():
     model = edited("normal_groups", groups(3, 40), (PROPER, "target += -log(tau);"))
     fit = model.fit(progress=False)
     assert fit.posterior["tau"].min() > 0.5
     assert not fit.diagnose().ok
     assert "improper" in fit.diagnose().headline.message
+
+
+def test_an_improper_posterior_fails_though_precise_data_put_its_neck_far_away():
+    changes = ("tau ~ cauchy(0, 5);", "target += -log(tau);"), ("(mu, tau)", "(mu, sqrt(tau))")
+    model = edited("eight_schools", {"y": 1e4 * groups(1)["y"][:8], "s": [1] * 8}, *changes)
+    assert "improper" in model.fit(progress=False).diagnose().headline.message
 
 
 SECOND_MEAN = ("real mu;", "real mu;\n  real b;"), ("a[g], s)", "b + a[g], s)")

@@ -10,8 +10,11 @@ import xarray as xr
 
 from stanflow.arrays import Array, Draws, count, take
 from stanflow.comparison.evidence.bridge import Integral, bridge
-from stanflow.comparison.evidence.funnels import without_funnels
-from stanflow.comparison.evidence.missed_modes import require_no_missed_mode
+from stanflow.comparison.evidence.funnels import coordinates_for, without_funnels
+from stanflow.comparison.evidence.missed_modes import (
+    require_no_missed_mode,
+    require_no_missed_scale,
+)
 from stanflow.derive.result import Refusal
 from stanflow.diagnostics.computation import diagnose
 from stanflow.engines import Evaluator
@@ -19,6 +22,7 @@ from stanflow.engines.columns import to_json
 from stanflow.errors import NotDerivableError
 from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict, doubts
 from stanflow.inference import registry
+from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.language.tree import Type
 from stanflow.language.walk import find
 from stanflow.problem import Problem
@@ -192,10 +196,12 @@ def _bridged(
     rng = np.random.default_rng([seed, zlib.crc32(points.tobytes())])
     _restore_radii(problem, evaluator, values, points, rng)
     constant = _constants(problem, evaluator, points, likelihood=likelihood)
-    moved = without_funnels(problem, values, points) if likelihood else None
+    coordinates = coordinates_for(problem, values, points) if likelihood else AsWritten(problem)
+    moved = without_funnels(coordinates, values, points)
     density, draws = moved or (evaluator.log_densities, points)
     integral = bridge(density, draws.reshape(chains, -1, evaluator.size), rng)
     if likelihood and math.isfinite(integral.log_value):
+        require_no_missed_scale(coordinates, values, chains)
         require_no_missed_mode(problem, points, integral.log_value, seed)
     return replace(integral, log_value=integral.log_value + constant)
 

@@ -7,7 +7,7 @@ import numpy as np
 from stanflow.arrays import Array, Draws
 from stanflow.errors import NotDerivableError
 from stanflow.inference import mode
-from stanflow.inference.nuts import mode_search
+from stanflow.inference.nuts import mode_search, scale_modes
 from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.problem import Problem
 from stanflow.wording import share
@@ -31,12 +31,27 @@ def require_no_missed_mode(problem: Problem, points: Array, log_integral: float,
     log_missed = np.logaddexp.reduce([peak.log_mass + log_volume for peak in missed])
     part = math.exp(log_missed - np.logaddexp(log_missed, log_integral))
     if part > MOST_MISSED:
-        place = _place(evaluator.constrain(missed[0].point[None]))
-        raise NotDerivableError(
-            f"the evidence cannot be estimated: the draws miss a mode{place}, and about "
-            f"{share(part)} of the posterior with it. Fit again with `inits` there, or, if the "
-            "modes only swap labels, declare the components `ordered`."
+        raise _refusal(
+            _place(evaluator.constrain(missed[0].point[None])),
+            part,
+            "Fit again with `inits` there, or, if the modes only swap labels, declare the "
+            "components `ordered`.",
         )
+
+
+def require_no_missed_scale(coordinates: AsWritten, values: Draws, chains: int) -> None:
+    """Refuse draws that miss a mode of a group-level scale, in a model of any size."""
+    survey = scale_modes.survey(coordinates, values, chains)
+    if survey and survey.missed_share > MOST_MISSED and survey.missed:
+        place = f" at {survey.place(survey.missed[0])}"
+        raise _refusal(place, survey.missed_share, "Choose a prior on the scale of the data.")
+
+
+def _refusal(place: str, part: float, remedy: str) -> NotDerivableError:
+    return NotDerivableError(
+        f"the evidence cannot be estimated: the draws miss a mode{place}, and about "
+        f"{share(part)} of the posterior with it. {remedy}"
+    )
 
 
 def _place(values: Draws) -> str:

@@ -39,7 +39,8 @@ class Effect:
 
     The likelihood reads it as `shift + factor * effect`. A `positive` effect is lognormal. `raw`,
     `precision` and `score` are the names of the variables that its new coordinates add. If
-    the data block does not know its shape, then `sizes` are added too, one for each axis.
+    the data block does not know its shape, then `sizes` are added too, one for each axis. `scales`
+    are the parameters that its prior's scale and its factor read.
 
     It `follows` the coefficients that share a density with it, as the intercept does in
     `mu + a[g]`. Each is mapped to the name of the data that hold the score's slope in it.
@@ -55,6 +56,7 @@ class Effect:
     precision: str
     score: str
     sizes: tuple[str, ...]
+    scales: frozenset[str]
     follows: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -99,8 +101,8 @@ class Hierarchy:
                 (density.family == "lognormal") != positive for density in densities
             ):
                 continue
-            scales = (location_and_scale(density)[1] for density in densities)
-            centred = bool(self._dependence.parameters(*scales) - {name})
+            widths = (location_and_scale(density)[1] for density in densities)
+            centred = bool(scales := self._dependence.parameters(*widths) - {name})
             scaling = (ONE, ZERO) if centred else None if positive else self._scaling(name)
             if scaling:
                 ends = ("raw", "precision", "score")
@@ -108,8 +110,18 @@ class Hierarchy:
                 axes = shape(self.scope.declarations[name].type)
                 axes = () if names(axes) <= set(self.scope.data) else axes
                 sizes = tuple(self.scope.fresh(f"{name}_size") for _ in axes)
+                read = frozenset(scales | self._dependence.parameters(scaling[0]))
                 yield Effect(
-                    name, tuple(terms), centred, positive, *scaling, raw, precision, score, sizes
+                    name,
+                    tuple(terms),
+                    centred,
+                    positive,
+                    *scaling,
+                    raw,
+                    precision,
+                    score,
+                    sizes,
+                    read,
                 )
 
     def _is_movable(self, name: str) -> bool:

@@ -59,6 +59,11 @@ class Reparameterization:
             self._scope.fresh, ("conditional_sd", "cholesky", "standardised")
         )
 
+    @property
+    def scales(self) -> set[str]:
+        """The parameters that set the spread of some effect."""
+        return {scale for effect in self.effects for scale in effect.scales}
+
     @cached_property
     def sampled(self) -> str:
         """The program that the sampler runs."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from stanflow.engines.columns import split, width
 from stanflow.engines.memory import require_memory_for_draws, sizes
 from stanflow.engines.outputs import without_outputs
 from stanflow.engines.run import Sampler
-from stanflow.engines.stanli.hosted import Hosted, Inputs, for_transforms
+from stanflow.engines.stanli.clearance.rewrites import without_generated
+from stanflow.engines.stanli.hosted import Hosted, HostedInterpreter, Inputs, for_transforms
 from stanflow.engines.stanli.nuts import Nuts
 from stanflow.errors import EngineError
 from stanflow.language import Source, parse, to_stan
-from stanflow.language.tree import Program
 
 _KEPT_DRAWS = 1000  # about what a pilot run holds at once
+_LITTLE_DATA = 5000  # characters of JSON
 _MANY = 2000  # values of transformed parameters, which stanli would store for each iteration
 
 
@@ -46,19 +47,21 @@ class Stretch:
 class Explorer:
     """Runs the pilot's chains. Raises EngineError if stanli cannot run the program quickly."""
 
-    def __init__(self, program: Program, data: Mapping[str, Any], *, seed: int) -> None:
+    def __init__(self, code: str, data: Mapping[str, Any], *, seed: int) -> None:
+        program, inputs = parse(code := without_generated(code)), Inputs(data, seed, True)
         if "unit_vector" in to_stan(program.parameters):
             raise EngineError("a unit vector's draws hide the length that the sampler moves along")
-        program, inputs = replace(program, generated_quantities=()), Inputs(data, seed, True)
         if sum((transformed := sizes(program.transformed_parameters, data)).values()) > _MANY:
-            source = Source.verbatim(to_stan(program), "pilot")
-            program = parse(without_outputs(source, tuple(transformed)))
+            code = without_outputs(Source.verbatim(code, "pilot"), tuple(transformed)).text
+            program = parse(code)
         require_memory_for_draws(program, data, _KEPT_DRAWS)
-        self._model = Hosted(Nuts, to_stan(program), inputs)
+        self._model = Hosted(Nuts, code, inputs)
         self.size, notice = self._model.call(Nuts.describe)
         if notice:
             raise EngineError("stanli runs this program too slowly")
-        self._transforms = for_transforms(to_stan(program), inputs)
+        # With little data, a second model of this text is quicker than stanc on a shorter one.
+        is_small = len(inputs.json) < _LITTLE_DATA
+        self._transforms = (HostedInterpreter if is_small else for_transforms)(code, inputs)
         self._shapes = self._transforms.shapes(False, False)
         transformed = sizes(program.transformed_parameters, data)
         self._width = width(self._shapes) + sum(transformed.values())

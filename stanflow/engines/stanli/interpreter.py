@@ -126,6 +126,13 @@ class Interpreter:
     def shapes(self, transformed: bool, generated: bool) -> Shapes:
         return shapes_of(self._library.bs_param_names(self._model, transformed, generated).decode())
 
+    def positions(self) -> dict[str, list[int]]:
+        """Where each parameter lies in an unconstrained point."""
+        positions: dict[str, list[int]] = {}
+        for k, name in enumerate(self._handle.param_unc_names()):
+            positions.setdefault(name.partition(".")[0], []).append(k)
+        return positions
+
     def log_density(self, point: Array) -> float:
         self._point[:] = point
         failed = self._library.bs_log_density(self._model, True, True, *self._addresses, None)

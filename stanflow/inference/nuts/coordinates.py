@@ -4,7 +4,9 @@
 curvature of each effect's likelihood at typical values, and its density is proved to be the user's.
 """
 
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,15 +14,15 @@ from stanflow import engines
 from stanflow.arrays import Array, Draws
 from stanflow.derive.reparameterize.effects import Effect
 from stanflow.derive.reparameterize.programs import Reparameterization
+from stanflow.derive.reparameterize.scales import scaled_effects
 from stanflow.engines.stanli.clearance.rewrites import without_generated
 from stanflow.errors import EngineError, StanflowError
+from stanflow.inference import mode
 from stanflow.inference.nuts.necks import endless_scale
 from stanflow.language import Source
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 
-_PROBES = 8  # random directions, from which the diagonal of the curvature is estimated
-_NUDGE = 1e-6
 _TEST_POINTS = 5
 _MOST_DIFFERENCED = 300  # elements whose Jacobian is also checked by finite differences
 _TOLERANCE = 1e-6
@@ -28,13 +30,9 @@ _TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class AsWritten:
-    """The user's own coordinates. `problem` is what the sampler runs.
-
-    `improper` names a scale towards whose bound the posterior is known to hold mass without end.
-    """
+    """The user's own coordinates. `problem` is what the sampler runs."""
 
     problem: Problem
-    improper: str | None = field(default=None, kw_only=True)
 
     @property
     def effects(self) -> tuple[str, ...]:
@@ -42,9 +40,30 @@ class AsWritten:
         return ()
 
     @property
+    def added(self) -> set[str]:
+        """The parameters that are sampled in the place of those."""
+        return set()
+
+    @cached_property
+    def scales(self) -> dict[str, set[str]]:
+        """For each group-level scale, the sampled parameters that hold its standardised effects."""
+        return scaled_effects(self.problem.program)
+
+    @property
     def users(self) -> Problem:
         """The problem as the user wrote it."""
         return self.problem
+
+    @property
+    def improper(self) -> str | None:
+        """A scale towards whose bound the posterior is known to hold mass without end."""
+        return None
+
+    @cached_property
+    def density(self) -> engines.Evaluator:
+        """The sampled program's density, by stanli. Raises EngineError if stanli cannot give it."""
+        code, data = without_generated(self.problem.source.text), self.problem.data
+        return engines.Evaluator(code, data, seed=self.problem.data_seed, fallback=False)
 
     def nearby(self, values: Draws) -> Draws:
         """Values of the sampled program's parameters, near these values of the user's."""
@@ -61,14 +80,37 @@ class AsWritten:
 
 @dataclass(frozen=True)
 class Conditional(AsWritten):
-    """Each effect of the `original` problem is standardised by its conditional posterior."""
+    """Each effect of the `original` problem is standardised by its conditional posterior.
+
+    That is estimated at one `typical` draw, which is given in these coordinates.
+    """
 
     original: Problem
     form: Reparameterization
+    typical: Draws
+
+    @property
+    def improper(self) -> str | None:
+        with suppress(StanflowError):
+            return endless_scale(self.density, self.form, self.typical)
+        return None
 
     @property
     def effects(self) -> tuple[str, ...]:
         return tuple(effect.name for effect in self.form.effects)
+
+    @property
+    def added(self) -> set[str]:
+        return {effect.raw for effect in self.form.effects}
+
+    @cached_property
+    def scales(self) -> dict[str, set[str]]:
+        written = scaled_effects(self.original.program)
+        scales = {scale: names - set(self.effects) for scale, names in written.items()}
+        for effect in self.form.effects:
+            for scale in effect.scales:
+                scales.setdefault(scale, set()).add(effect.raw)
+        return scales
 
     @property
     def users(self) -> Problem:
@@ -79,17 +121,16 @@ class Conditional(AsWritten):
         return values | {e.raw: np.zeros_like(values[e.name]) for e in self.form.effects}
 
     def log_likelihood(self, values: Draws) -> Array:
-        evaluator = self.problem.evaluator()
-        values = evaluator.constrain(evaluator.unconstrain(values), transformed=True)
+        values = self.density.constrain(self.density.unconstrain(values), transformed=True)
         return terms.totals(self.original, values).likelihood
 
     def points(self, values: Draws) -> Array:
         """The sampler's unconstrained points for draws of the user's parameters."""
         inverse = engines.Evaluator(self.form.inverse, self.problem.data, fallback=False)
-        return self.problem.evaluator().unconstrain(values | inverse.generate(values).values)
+        return self.density.unconstrain(values | inverse.generate(values).values)
 
     def restore(self, run: engines.Run) -> engines.Run:
-        added = {self.form.log_jacobian, *(effect.raw for effect in self.form.effects)}
+        added = {self.form.log_jacobian, *self.added}
         order = list(self.original.declarations)
         kept = sorted(run.draws.keys() - added, key=lambda n: (order.index(n.split(".")[0]), n))
         lp = run.stats["lp"] - run.draws[self.form.log_jacobian]
@@ -107,14 +148,13 @@ def conditional(problem: Problem, typical: Draws) -> Conditional | None:
             data |= _likelihood(form, effect, probe, values)
             data |= zip(effect.sizes, data[effect.score].shape, strict=False)
             values[effect.raw] = np.zeros_like(values[effect.name])
-        evaluator = engines.Evaluator(without_generated(form.sampled), data, fallback=False)
-        _require_same_posterior(problem, form, evaluator, values)
-        improper = endless_scale(evaluator, form, values)
+        source = Source.from_code(form.sampled, f"{problem.source.name} (reparameterized)")
+        sampled = replace(problem, source=source, binding=problem.binding.with_data(**data))
+        coordinates = Conditional(sampled, problem, form, values)
+        _require_same_posterior(problem, form, coordinates.density, values)
     except StanflowError:
         return None
-    source = Source.from_code(form.sampled, f"{problem.source.name} (reparameterized)")
-    sampled = replace(problem, source=source, binding=problem.binding.with_data(**data))
-    return Conditional(sampled, problem, form, improper=improper)
+    return coordinates
 
 
 def _likelihood(
@@ -125,18 +165,14 @@ def _likelihood(
     reported = probe.constrain(point[None], transformed=True, generated=True)
     if reported[form.described][0] != len(at):
         raise EngineError(f"the elements of '{effect.name}' do not have one prior each")
-    nudges = _NUDGE * np.maximum(np.abs(point[at]), 1)
-    nudges = nudges * np.random.default_rng(0).choice([-1, 1], (_PROBES, len(at)))
-    points = np.tile(point, (1 + _PROBES, 1))
-    points[1:, at] += nudges
-    gradients = probe.log_densities_and_gradients(points)[1][:, at]
-    precision = np.maximum(np.mean((gradients[0] - gradients[1:]) / nudges, axis=0), 0)
-    score = np.where(precision > 0, gradients[0] + precision * point[at], 0)
+    gradient, precision = mode.diagonal_curvature(probe, point, at)
+    precision = np.maximum(precision, 0)
+    score = np.where(precision > 0, gradient + precision * point[at], 0)
     factor, shift = reported[form.factor][0], reported[form.shift][0]
     precision, shape = precision / factor**2, values[effect.name].shape[1:]
     score, data = score / factor + precision * shift, {effect.precision: precision.reshape(shape)}
     for name, key in effect.follows.items():
-        slopes = _slopes(probe, values, name, gradients[0], at) * (precision > 0) / factor
+        slopes = _slopes(probe, values, name, gradient, at) * (precision > 0) / factor
         score = score - values[name].ravel() @ slopes
         data[key] = slopes.T.reshape(shape + values[name].shape[1:])
     return data | {effect.score: score.reshape(shape)}
@@ -147,7 +183,7 @@ def _slopes(
 ) -> Array:
     """How the `gradient` in the coordinates `at` changes with each element of a parameter."""
     value = values[name].ravel()
-    nudges = 10 * _NUDGE * np.abs(value) + 1e-9
+    nudges = 10 * mode.NUDGE * np.abs(value) + 1e-9
     moved = {key: np.repeat(each, len(value), axis=0) for key, each in values.items()}
     moved[name] = (value + np.diag(nudges)).reshape(moved[name].shape)
     gradients = probe.log_densities_and_gradients(probe.unconstrain(moved))[1][:, at]
@@ -169,9 +205,7 @@ def _require_same_posterior(
     problem: Problem, form: Reparameterization, sampled: engines.Evaluator, values: Draws
 ) -> None:
     """Raise EngineError unless the two programs' log densities differ by the log Jacobian alone."""
-    original = engines.Evaluator(
-        without_generated(problem.source.text), problem.data, fallback=False
-    )
+    original = AsWritten(problem).density
 
     def mapped(points: Array) -> tuple[Array, Array]:
         """The user's unconstrained points for these, and the log Jacobian that is reported."""

@@ -9,10 +9,12 @@ from stanflow.arrays import Array, Draws
 from stanflow.derive.emit.densities.tempered import with_weak_priors
 from stanflow.derive.syntax.scope import is_constrained
 from stanflow.engines import Evaluator, Explorer, Stretch
+from stanflow.engines.stanli.clearance.rewrites import without_generated
 from stanflow.inference import mode
 from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.inference.nuts.linearity import is_generalised_linear
 from stanflow.inference.nuts.metric import DENSE_LIMIT
+from stanflow.language import parse
 from stanflow.problem import Problem
 
 MET = 2.0  # chains have met if their `separation` is at most this
@@ -92,8 +94,9 @@ def distant_peaks(
     if len(centre) > (DENSE_LIMIT if thorough else SEARCH_LIMIT):
         return []
     with suppress(Exception):  # a search that cannot be made must not cost the fit
-        evaluator = problem.evaluator()
-        weak = Evaluator(with_weak_priors(problem.program), problem.data, fallback=False)
+        evaluator = problem.evaluator() if thorough else coordinates.density
+        program = parse(without_generated(problem.source.text))  # as the engines have parsed it
+        weak = Evaluator(with_weak_priors(program), problem.data, fallback=False)
         start = mode.climb(weak, centre, iterations=CLIMB_ITERATIONS).point
         if np.any(np.abs(start - centres) > MET * spread):
             peaks.append(mode.climb(evaluator, start, iterations=CLIMB_ITERATIONS))

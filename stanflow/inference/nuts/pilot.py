@@ -17,6 +17,7 @@ import numpy as np
 from stanflow import engines
 from stanflow.arrays import Array, Draws, by_chain
 from stanflow.engines import Sampler, Stretch
+from stanflow.engines.run import starts
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import mode
 from stanflow.inference.nuts import metric as metrics
@@ -86,7 +87,7 @@ class _Pilot:
     ) -> None:
         problem, self.coordinates = coordinates.problem, coordinates
         self.problem, self.sampler, self.requested_metric = problem, sampler, metric
-        self.explorer = engines.Explorer(problem.program, problem.data, seed=sampler.seed)
+        self.explorer = engines.Explorer(problem.source.text, problem.data, seed=sampler.seed)
         if self.explorer.size == 0:
             raise EngineError("there is nothing to tune")
         small = self.explorer.size <= metrics.DENSE_LIMIT
@@ -144,9 +145,9 @@ class _Pilot:
             values = by_chain(self.explorer.values(_pooled(last.points)), len(last.points))
             if mode_search.share_a_location(self.problem, values):
                 break
-            if (starts := necks.escapes(self.problem, values, self.rng)) is None:
+            if (escapes := necks.escapes(self.problem, values, self.rng)) is None:
                 return None
-            self.points = self.problem.evaluator().unconstrain(starts)
+            self.points = self.problem.evaluator().unconstrain(escapes)
         else:
             return None
         chain = np.argsort(last.mean_log_densities)[len(last.mean_log_densities) // 2]
@@ -237,8 +238,8 @@ class _Pilot:
         chosen = f"{finding} The sampler's chains were started in those, with the pilot's tuning."
         return Tuned(self._tuned(inv_metric, step_size, ends), chosen, several_modes=True)
 
-    def _tuned(self, inv_metric: Array, step_size: float, starts: Array) -> Sampler:
-        values = self.explorer.values(starts)
+    def _tuned(self, inv_metric: Array, step_size: float, points: Array) -> Sampler:
+        values = self.explorer.values(points)
         return replace(
             self.sampler,
             warmup=WARMUP,
@@ -250,9 +251,19 @@ class _Pilot:
         )
 
     def _starts(self, chains: int, radius: float) -> Array:
-        """Starting points in opposite pairs, which finds mirrored modes."""
-        halves = (self.rng.uniform(-radius, radius, self.explorer.size) for _ in range(50 * chains))
-        pairs = (point for half in halves for point in (half, -half))
+        """Starting points in opposite pairs, which finds mirrored modes.
+
+        If the sampler has initial values, they are around those, and keep their group-level scales.
+        """
+        centre, radii = np.zeros(self.explorer.size), np.full(self.explorer.size, radius)
+        if given := starts(self.sampler.inits, self.sampler.chains)[1][0]:
+            values = {name: np.asarray(value)[None] for name, value in given.items()}
+            density, form = self.coordinates.density, self.coordinates.users.reparameterization
+            centre = density.unconstrain(values)[0]
+            for scale in {*self.coordinates.scales, *(form.scales if form else ())}:
+                radii[density.positions.get(scale, [])] = 0
+        halves = (self.rng.uniform(-radii, radii) for _ in range(50 * chains))
+        pairs = (point for half in halves for point in (centre + half, centre - half))
         points = list(islice((p for p in pairs if mode.can_start(self.explorer, p)), chains))
         if len(points) < chains:
             raise EngineError("there is no valid starting point")

@@ -14,7 +14,7 @@ from stanflow.engines.progress import bars
 from stanflow.engines.run import Inits, starts
 from stanflow.errors import DataError, EngineError
 from stanflow.inference.keep import dropped, first_built
-from stanflow.inference.nuts import pathfinder_starts, pilot
+from stanflow.inference.nuts import pathfinder_starts, pilot, scale_modes
 from stanflow.inference.nuts.coordinates import AsWritten, conditional
 from stanflow.inference.nuts.mode_search import share_a_location
 from stanflow.language import Source
@@ -47,6 +47,7 @@ def fit(
     A centred hierarchy gets conditional coordinates from the start, and any other hierarchy gets
     them if its run diverges. Initial values are in the program's own coordinates, and keep those.
     Pathfinder runs after the pilot, from where its chains ended, and in the same coordinates.
+    If the draws miss the mode of a group-level scale that holds the mass, it starts again there.
     """
     unwanted = dropped(problem, keep)
     if by_pathfinder := isinstance(inits, str) and inits == "pathfinder":
@@ -74,15 +75,18 @@ def fit(
     )
     began, building = time.perf_counter(), 0.0
 
-    def sample(coordinates: AsWritten) -> tuple[engines.Run, pilot.Tuned]:
+    def sample(
+        coordinates: AsWritten, start: Draws | None = None
+    ) -> tuple[engines.Run, pilot.Tuned]:
         nonlocal building
+        sampler = _starting(asked, coordinates, start)
         source = engines.without_outputs(coordinates.problem.source, unwanted)
         engines.prepare(source.text, problem.engine)
         if warmup is not None or inits is not None or metric == "unit_e":
-            tuned = pilot.Tuned(asked, "Stan's standard warm-up, with the settings given.")
+            tuned = pilot.Tuned(sampler, "Stan's standard warm-up, with the settings given.")
         else:
             with bars(["Pilot run"], show=progress):
-                tuned = pilot.tune(coordinates, asked, metric=metric)
+                tuned = pilot.tune(coordinates, sampler, metric=metric)
         if by_pathfinder:
             building += engines.wait_for_build(source.text, progress=progress)
             with bars(["Pathfinder"], show=progress):
@@ -92,9 +96,13 @@ def fit(
         building += time.perf_counter() - called - run.info["seconds"]
         return run, tuned
 
-    coordinates = AsWritten(problem)
-    if first != problem.source.text and (typical := pilot.typical_values(problem, asked)):
-        coordinates = conditional(problem, typical) or coordinates
+    def choose(start: Draws | None = None) -> AsWritten:
+        written, typical = AsWritten(problem), start if reparameterize else None
+        if first != problem.source.text:
+            typical = pilot.typical_values(problem, _starting(asked, written, start))
+        return (conditional(problem, typical) if typical else None) or written
+
+    coordinates = choose()
     run, tuned = sample(coordinates)
     has_other_fault = tuned.several_modes or tuned.unidentified or coordinates.effects
     diverged = "diverging" in run.stats and run.stats["diverging"].any()
@@ -103,6 +111,16 @@ def fit(
     if retry and (better := conditional(problem, _median_draw(problem, run))):
         del run  # or two sets of draws would be in memory at once
         coordinates, (run, tuned) = better, sample(better)
+    survey = _survey(coordinates, run)
+    if survey and inits is None and (start := survey.destination):
+        del run
+        coordinates = choose(start)
+        run, tuned = sample(coordinates, start)
+        remark = (
+            " A first run had missed the mode that holds the mass, so these chains started there, "
+            f"at {survey.place(survey.peaks[0])}."
+        )
+        tuned, survey = tuned._replace(chosen=tuned.chosen + remark), _survey(coordinates, run)
     record = replace(
         NutsRun(**run.info),
         settings=run.info["settings"] | recorded,
@@ -112,6 +130,7 @@ def fit(
         unidentified=tuned.unidentified or None,
         reparameterized=coordinates.effects or None,
         improper=coordinates.improper,
+        missed_mode=survey.place(survey.missed[0]) if survey and survey.missed else None,
         given={name: value for name, value in asked.described().items() if name in given},
         seconds=time.perf_counter() - began - building,
     )
@@ -141,6 +160,27 @@ def _run(
         raise type(error)(source.locate(str(error))) from None
     rejections = {source.locate(message): n for message, n in run.info["rejections"].items()}
     return coordinates.restore(replace(run, info=run.info | {"rejections": rejections}))
+
+
+def _survey(coordinates: AsWritten, run: engines.Run) -> scale_modes.Survey | None:
+    names = [d.name for d in coordinates.users.program.parameters if d.name in run.draws]
+    if not names:
+        return None
+    draws = {name: run.draws[name] for name in names}
+    values = {name: each.reshape(-1, *each.shape[2:]) for name, each in draws.items() if each.size}
+    return scale_modes.survey(coordinates, values, len(draws[names[0]]))
+
+
+def _starting(
+    sampler: engines.Sampler, coordinates: AsWritten, start: Draws | None
+) -> engines.Sampler:
+    """The sampler, with initial values near one draw of the user's parameters if that is given."""
+    if start is None:
+        return sampler
+    values = coordinates.nearby(start).items()
+    return replace(
+        sampler, inits={n: value[0] for n, value in values if n not in coordinates.effects}
+    )
 
 
 def _median_draw(problem: Problem, run: engines.Run) -> Draws:

@@ -1,0 +1,233 @@
+"""Modes of a group-level scale that the draws miss.
+
+Far below the data's resolution the likelihood does not depend on a scale, so the peak of its prior
+is a mode, which can hold the chains while all the mass is at the data's own scale. The reverse
+happens too. So each scale's axis is scanned, with its effects integrated out by Laplace's method.
+If that profile has one plain hump, as it nearly always does, nothing more is done. Otherwise its
+peaks are climbed and weighed, in conditional coordinates if the program has any.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from stanflow.arrays import Array, Draws, count, take
+from stanflow.errors import StanflowError
+from stanflow.inference import mode
+from stanflow.inference.nuts import summits
+from stanflow.inference.nuts.coordinates import AsWritten, conditional
+
+_REACH = 40  # on the unconstrained scale, where a scale is its logarithm
+_OFFSETS = np.arange(-_REACH, _REACH + 1.0)
+_MOST_ELEMENTS = 30  # of a parameter that is scanned
+_DRAWS_PER_CHAIN = 10  # from which its centre is found
+_CLIMBS = 12
+_PROMINENCE = 0.25  # the least rise and fall in the profile's slope that makes a shoulder
+_DEPTH = 10  # in wide gaps. A profile holds the other scales, so it can be far below a peak.
+_BLUR = 0.25  # added to a peak's width, since its place is only approximate
+_NUDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Peak:
+    """A mode: the user's parameters there, and its place, width and mass in the scales alone."""
+
+    values: Draws
+    marginal: mode.Mode
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The `peaks` of some `scales`, the heaviest first, and those that each chain has `visited`."""
+
+    scales: tuple[str, ...]
+    peaks: list[Peak]
+    visited: Array  # (chain, peak)
+
+    @cached_property
+    def _matter(self) -> Array:
+        best = self.peaks[0].marginal
+        return np.array([not mode.negligible(peak.marginal, best) for peak in self.peaks])
+
+    @property
+    def destination(self) -> Draws | None:
+        """The one peak that holds the mass, if there is one, and some chain is not there."""
+        is_due = self._matter.sum() == 1 and not self.visited[:, 0].all()
+        return self.peaks[0].values if is_due else None
+
+    @property
+    def missed(self) -> list[Peak]:
+        """The peaks that matter, and that no draw is near."""
+        return [self.peaks[k] for k in np.flatnonzero(self._matter & ~self.visited.any(axis=0))]
+
+    @property
+    def missed_share(self) -> float:
+        masses = mode.relative_masses([peak.marginal for peak in self.peaks])
+        return float(masses[~self.visited.any(axis=0)].sum() / masses.sum())
+
+    def place(self, peak: Peak) -> str:
+        """The scales at a peak, for a sentence."""
+        values = {name: [f"{x:.4g}" for x in peak.values[name].flat] for name in self.scales}
+        return ", ".join(
+            f"`{name}` = {each[0] if len(each) == 1 else '[' + ', '.join(each) + ']'}"
+            for name, each in values.items()
+        )
+
+
+def survey(coordinates: AsWritten, values: Draws, chains: int) -> Survey | None:
+    """The modes of the scales, given the user's `values` in some chains. None if one is plain."""
+    problem = coordinates.users
+    with suppress(StanflowError, np.linalg.LinAlgError), np.errstate(all="ignore"):
+        if not coordinates.effects and problem.first_sampled() != problem.source.text:
+            coordinates = conditional(problem, take(values, slice(-1, None))) or coordinates
+        if coordinates.scales:
+            return _Landscape(coordinates).survey(values, chains)
+    return None
+
+
+class _Landscape:
+    """The density in some coordinates, with the `axes` of its scales and the effects of each."""
+
+    def __init__(self, coordinates: AsWritten) -> None:
+        self.coordinates, self.density = coordinates, coordinates.density
+        positions, declared = self.density.positions, coordinates.users.declarations
+        self.axes: dict[int, Array] = {}
+        self.names: dict[int, str] = {}
+        for name, axes in positions.items():
+            is_scale = name in coordinates.scales and "corr" not in declared[name].type.name
+            scaled = coordinates.scales[name] if is_scale else ()
+            effects = [k for each in scaled for k in positions.get(each, ())]
+            # A scale for each effect, as a horseshoe has, describes no group.
+            if len(axes) <= min(len(effects) // 2, _MOST_ELEMENTS):
+                self.axes |= dict.fromkeys(axes, np.sort(effects))
+                self.names |= dict.fromkeys(axes, name)
+
+    def survey(self, values: Draws, chains: int) -> Survey | None:
+        centres = self._centres(values, chains) if self.axes else []
+        leads = [lead for centre in centres for lead in self._leads(centre)]
+        if not leads:
+            return None
+        if not self.coordinates.effects and (better := self._fitted_to(self._values(centres[0]))):
+            return better.survey(values, chains)
+        if not (peaks := self._peaks(centres, leads)):
+            return None
+        points = self._points(values)[:, list(self.axes)].reshape(chains, -1, len(self.axes))
+        visited = np.array([[mode.is_within(each, p.marginal) for p in peaks] for each in points])
+        places = np.array([peak.marginal.point for peak in peaks])
+        spans = np.ptp(np.vstack([places, points.mean(axis=1)]), axis=0)
+        differing = np.array(list(self.names.values()))[spans >= min(1, spans.max())]
+        return Survey(tuple(dict.fromkeys(map(str, differing))), peaks, visited)
+
+    def _fitted_to(self, values: Draws) -> "_Landscape | None":
+        coordinates = conditional(self.coordinates.users, values)
+        return _Landscape(coordinates) if coordinates else None
+
+    def _points(self, values: Draws) -> Array:
+        return self.density.unconstrain(self.coordinates.nearby(values))
+
+    def _values(self, point: Array) -> Draws:
+        """The user's parameters at a point."""
+        values = self.density.constrain(point[None], transformed=bool(self.coordinates.effects))
+        declared = (declaration.name for declaration in self.coordinates.users.program.parameters)
+        return {name: values[name] for name in declared if name in values}
+
+    def _centres(self, values: Draws, chains: int) -> list[Array]:
+        """The centre of each group of chains that have much the same scales."""
+        rows = np.linspace(0, count(values) - 1, chains * _DRAWS_PER_CHAIN).round().astype(int)
+        points = self._points(take(values, rows)).reshape(chains, _DRAWS_PER_CHAIN, -1)
+        scales = points[..., list(self.axes)]
+        means, widths = scales.mean(axis=1), 1 + 2 * scales.std(axis=1).min(axis=0)
+        groups = (np.abs(means - means[:, None]) < widths).all(axis=2).argmax(axis=1)
+        return [points[groups == group].mean(axis=(0, 1)) for group in np.unique(groups)]
+
+    def _leads(self, centre: Array) -> Iterator[Array]:
+        """Points along the axes, from which a climb may reach another mode."""
+        for axis in self.axes:
+            points, heights = self._profile(centre, axis)
+            floor = heights[_REACH] - _DEPTH * mode.wide_gap(len(centre))
+            for side in (-1, 1):
+                outward = slice(_REACH, None, side)
+                for k in shoulders(heights[outward], floor):
+                    yield points[outward][k]
+
+    def _profile(self, centre: Array, axis: int) -> tuple[Array, Array]:
+        """Points along an axis, with the effects at their best, and the log density of the scale.
+
+        Conditional coordinates have both built in. Others get one step of Newton's method.
+        """
+        effects, points = self.axes[axis], np.tile(centre, (len(_OFFSETS), 1))
+        points[:, axis] += _OFFSETS
+        points[:, effects] = 0
+        if self.coordinates.scales[self.names[axis]] <= self.coordinates.added:
+            return points, self.density.log_densities(points)
+        slopes = self.density.log_densities_and_gradients(points)[1][:, effects]
+        nudged, nudges = (
+            points.copy(),
+            _NUDGE / np.abs(slopes).max(axis=1, keepdims=True, initial=1),
+        )
+        nudged[:, effects] = nudges
+        changes = slopes - self.density.log_densities_and_gradients(nudged)[1][:, effects]
+        curvatures = np.maximum(changes / nudges, 1)
+        points[:, effects] = slopes / curvatures
+        return points, self.density.log_densities(points) - np.log(curvatures).sum(axis=1) / 2
+
+    def _peaks(self, centres: list[Array], leads: list[Array]) -> list[Peak]:
+        """Climb from the chains and the leads, and scan again from each new peak.
+
+        Two scales may each have to leave their priors' peaks before either gains by it. A peak
+        that may matter is weighed again in coordinates that are fitted to it, not to the chains.
+        """
+        waiting, peaks, axes = [*centres, *leads], list[Peak](), list(self.axes)
+        for start in islice(
+            (each for each in waiting if not _is_known(each[axes], peaks)), _CLIMBS
+        ):
+            landscape, peak = self, self._climb(start)
+            if _is_known(peak.marginal.point, peaks) or not np.isfinite(peak.marginal.log_mass):
+                continue
+            if peaks:
+                floor = max(each.marginal.log_mass for each in peaks) - mode.wide_gap(len(start))
+                if peak.marginal.log_mass > floor and (there := self._fitted_to(peak.values)):
+                    again = there._climb(there._points(peak.values)[0])
+                    if np.isfinite(again.marginal.log_mass):
+                        landscape, peak = there, again
+                waiting += landscape._leads(landscape._points(peak.values)[0])
+            peaks += [] if _is_known(peak.marginal.point, peaks) else [peak]
+        return sorted(peaks, key=lambda peak: -peak.marginal.log_mass)
+
+    def _climb(self, start: Array) -> Peak:
+        axes = np.array(list(self.axes))
+        long = (each for each in self.density.positions.values() if len(each) > _MOST_ELEMENTS)
+        effects = np.setdiff1d(np.concatenate([*self.axes.values(), *long]), axes)
+        summit = summits.climb(self.density, start, axes, effects)
+        variances = summit.variances + _BLUR**2
+        height = summit.log_mass - np.log(variances).sum() / 2
+        marginal = mode.Mode(summit.point[axes], height, np.diag(variances))
+        return Peak(self._values(summit.point), marginal)
+
+
+def shoulders(heights: Array, floor: float) -> Iterator[int]:
+    """Where a profile, on its way out from the chains, rises or slackens and then falls again.
+
+    A mere shoulder can become a peak once the other parameters move. Those below `floor` are left.
+    """
+    slopes = np.diff(np.where(np.isfinite(heights), heights, -np.inf))
+    lowest, top = np.inf, None
+    for k, slope in enumerate(np.nan_to_num(slopes, nan=-np.inf)):
+        if top is None:
+            lowest = min(lowest, slope)
+            # Chains are at a peak, unless they have stalled on the way up to one.
+            top = k if slope > lowest + _PROMINENCE or (k > 2 and slope > _PROMINENCE) else None
+        elif slope > slopes[top]:
+            top = k
+        elif slope < min(slopes[top] - _PROMINENCE, 0):
+            if heights[k] > floor:
+                yield k
+            lowest, top = slope, None
+
+
+def _is_known(scales: Array, peaks: list[Peak]) -> bool:
+    return any(mode.is_within(scales[None], peak.marginal) for peak in peaks)
