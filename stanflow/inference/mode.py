@@ -201,8 +201,13 @@ def _is_peak(evaluator: Evaluator, point: Array, axes: Array, curvatures: Array)
     return bool((around < evaluator.log_density(point) - 0.01).all())
 
 
-def quasi_newton(evaluator: Density, start: Array, *, units: Array | float = 1.0) -> Array:
-    """Climb by L-BFGS, which needs no Hessian, in the `units` of each coordinate. 0 holds one."""
+def quasi_newton(
+    evaluator: Density, start: Array, *, units: Array | float = 1.0, slope: float = 1e-5
+) -> Array:
+    """Climb by L-BFGS, which needs no Hessian, until no gradient is steeper than `slope`.
+
+    Steps and gradients are in the `units` of each coordinate, and one whose unit is 0 is held.
+    """
     from scipy.optimize import minimize
 
     def negated(step: Array) -> tuple[float, Array]:
@@ -211,6 +216,7 @@ def quasi_newton(evaluator: Density, start: Array, *, units: Array | float = 1.0
             return -value, -units * gradient
         return 1e300, np.zeros_like(step)
 
-    best = minimize(negated, 0 * start, jac=True, method="L-BFGS-B", options={"maxfun": 500})
+    options = {"maxfun": 500, "gtol": slope}
+    best = minimize(negated, 0 * start, jac=True, method="L-BFGS-B", options=options)
     reached = start + units * best.x
     return np.asarray(reached) if math.isfinite(evaluator.log_density(reached)) else start

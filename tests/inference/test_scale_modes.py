@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import stanflow as sf
-from stanflow.inference.nuts import scale_modes, summits
+from stanflow.inference.nuts import scale_modes
 
 # By name: the declaration of the effects, and the statements that use them and their scale `tau`.
 SPELLINGS = {
@@ -236,5 +236,5 @@ def test_the_modes_get_the_weights_that_quadrature_gives_them(prior, spelling):
 
 @pytest.mark.parametrize("name", ["eight_schools", "non_centred/crossed_groups"])
 def test_a_scale_with_one_mode_costs_no_climb(name, monkeypatch):
-    monkeypatch.setattr(summits, "climb", lambda *_: pytest.fail("it climbed"))
+    monkeypatch.setattr(scale_modes, "Summit", lambda *_: pytest.fail("it climbed"))
     assert "missed_mode" not in hierarchies.model(name).fit(draws=200, progress=False).info

@@ -18,8 +18,8 @@ import numpy as np
 from stanflow.arrays import Array, Draws, count, take
 from stanflow.errors import StanflowError
 from stanflow.inference import mode
-from stanflow.inference.nuts import summits
 from stanflow.inference.nuts.coordinates import AsWritten, conditional
+from stanflow.inference.nuts.summits import Summit
 
 _REACH = 40  # on the unconstrained scale, where a scale is its logarithm
 _OFFSETS = np.arange(-_REACH, _REACH + 1.0)
@@ -29,6 +29,7 @@ _CLIMBS = 12
 _PROMINENCE = 0.25  # the least rise and fall in the profile's slope that makes a shoulder
 _DEPTH = 10  # in wide gaps. A profile holds the other scales, so it can be far below a peak.
 _BLUR = 0.25  # added to a peak's width, since its place is only approximate
+_NEAR = 1.0  # a climb that ends so close to the chains' scales has come back to them
 _NUDGE = 1e-3
 
 
@@ -81,7 +82,7 @@ class Survey:
 def survey(coordinates: AsWritten, values: Draws, chains: int) -> Survey | None:
     """The modes of the scales, given the user's `values` in some chains. None if one is plain."""
     problem = coordinates.users
-    with suppress(StanflowError, np.linalg.LinAlgError), np.errstate(all="ignore"):
+    with suppress(StanflowError), np.errstate(all="ignore"):
         if not coordinates.effects and problem.first_sampled() != problem.source.text:
             coordinates = conditional(problem, take(values, slice(-1, None))) or coordinates
         if coordinates.scales:
@@ -176,36 +177,44 @@ class _Landscape:
         return points, self.density.log_densities(points) - np.log(curvatures).sum(axis=1) / 2
 
     def _peaks(self, centres: list[Array], leads: list[Array]) -> list[Peak]:
-        """Climb from the chains and the leads, and scan again from each new peak.
+        """The peaks at the chains and at the leads. There are none if each lead comes back.
 
-        Two scales may each have to leave their priors' peaks before either gains by it. A peak
-        that may matter is weighed again in coordinates that are fitted to it, not to the chains.
+        Each new peak is scanned from in turn, since two scales may both have to leave their
+        priors' peaks before either gains by it. One that may matter is weighed in coordinates
+        that are fitted to it, and not to the chains.
         """
-        waiting, peaks, axes = [*centres, *leads], list[Peak](), list(self.axes)
-        for start in islice(
-            (each for each in waiting if not _is_known(each[axes], peaks)), _CLIMBS
-        ):
-            landscape, peak = self, self._climb(start)
-            if _is_known(peak.marginal.point, peaks) or not np.isfinite(peak.marginal.log_mass):
+        axes, homes, peaks = list(self.axes), np.array(centres), list[Peak]()
+        waiting = (lead for lead in leads if not _is_known(lead[axes], peaks))
+        for summit in map(self._climb, islice(waiting, _CLIMBS)):
+            if len(homes) == 1 and np.abs(summit.point - homes)[:, axes].max() < _NEAR:
                 continue
-            if peaks:
-                floor = max(each.marginal.log_mass for each in peaks) - mode.wide_gap(len(start))
-                if peak.marginal.log_mass > floor and (there := self._fitted_to(peak.values)):
-                    again = there._climb(there._points(peak.values)[0])
-                    if np.isfinite(again.marginal.log_mass):
-                        landscape, peak = there, again
-                waiting += landscape._leads(landscape._points(peak.values)[0])
-            peaks += [] if _is_known(peak.marginal.point, peaks) else [peak]
+            for centre in () if peaks else centres:
+                _add(peaks, self._weighed(self._climb(centre)))
+            if _is_known(summit.point[axes], peaks):
+                continue
+            landscape, peak = self, self._weighed(summit)
+            best = max((each.marginal.log_mass for each in peaks), default=-np.inf)
+            may_matter = peak.marginal.log_mass > best - mode.wide_gap(self.density.size)
+            if may_matter and (there := self._fitted_to(peak.values)):
+                again = there._weighed(there._climb(there._points(peak.values)[0]))
+                if np.isfinite(again.marginal.log_mass):
+                    landscape, peak = there, again
+            if _add(peaks, peak):
+                leads += landscape._leads(landscape._points(peak.values)[0])
         return sorted(peaks, key=lambda peak: -peak.marginal.log_mass)
 
-    def _climb(self, start: Array) -> Peak:
+    def _climb(self, start: Array) -> Summit:
+        """A long parameter is integrated out like an effect, which spares its Hessian."""
         axes = np.array(list(self.axes))
         long = (each for each in self.density.positions.values() if len(each) > _MOST_ELEMENTS)
         effects = np.setdiff1d(np.concatenate([*self.axes.values(), *long]), axes)
-        summit = summits.climb(self.density, start, axes, effects)
-        variances = summit.variances + _BLUR**2
-        height = summit.log_mass - np.log(variances).sum() / 2
-        marginal = mode.Mode(summit.point[axes], height, np.diag(variances))
+        return Summit(self.density, start, axes, effects)
+
+    def _weighed(self, summit: Summit) -> Peak:
+        log_mass, variances = summit.weigh()
+        variances = variances + _BLUR**2
+        height = log_mass - np.log(variances).sum() / 2
+        marginal = mode.Mode(summit.point[list(self.axes)], height, np.diag(variances))
         return Peak(self._values(summit.point), marginal)
 
 
@@ -231,3 +240,12 @@ def shoulders(heights: Array, floor: float) -> Iterator[int]:
 
 def _is_known(scales: Array, peaks: list[Peak]) -> bool:
     return any(mode.is_within(scales[None], peak.marginal) for peak in peaks)
+
+
+def _add(peaks: list[Peak], peak: Peak) -> bool:
+    """Add a peak if it is new and has a mass, and say whether it was."""
+    if is_new := bool(np.isfinite(peak.marginal.log_mass)) and not _is_known(
+        peak.marginal.point, peaks
+    ):
+        peaks.append(peak)
+    return is_new

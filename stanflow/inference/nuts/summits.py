@@ -5,7 +5,7 @@ small, and in non-centred coordinates their own scale is too large. So each effe
 spread, and the climb is on the evidence lower bound, over a few fixed draws of those spreads.
 """
 
-from typing import NamedTuple
+from contextlib import suppress
 
 import numpy as np
 
@@ -15,33 +15,40 @@ from stanflow.inference import mode
 
 _PAIRS = 4  # of opposite draws. One would be exact for effects that are independent and normal.
 _ROUNDS = 5
+_LEVEL = 0.003  # the slope, for each standard deviation, at which a climb ends
 _GAIN = 0.02  # the least that is worth another round
 _SPREAD_CURVATURE = 2.0  # that of the bound in the log of a normal effect's spread
 _WIDEST = 2.0  # the standard deviation of a scale's logarithm on a plateau
 
 
-class Summit(NamedTuple):
-    """Where a climb ended, the log mass there up to a constant, and the scales' variances."""
-
-    point: Array
-    log_mass: float
-    variances: Array
-
-
-def climb(density: Evaluator, start: Array, scales: Array, effects: Array) -> Summit:
-    """The mode above `start`. `scales` and `effects` are positions in a point.
+class Summit:
+    """The mode above `start`, at `point`. `scales` and `effects` are positions in a point.
 
     The scales are held at first, or they would slide back before the other parameters had moved.
     """
-    bound = _LowerBound(density, effects)
-    point = bound.extend(start)
-    for held in (scales, *[scales[:0]] * _ROUNDS):
-        before, units = bound.log_density(point), bound.widths(point)
-        units[held] = 0
-        point = mode.quasi_newton(bound, point, units=units)
-        if not len(held) and not bound.log_density(point) > before + _GAIN:
-            break
-    return bound.summit(point, scales)
+
+    def __init__(self, density: Evaluator, start: Array, scales: Array, effects: Array) -> None:
+        bound = _LowerBound(density, effects)
+        point = bound.extend(start)
+        for held in (scales, *[scales[:0]] * _ROUNDS):
+            before, units = bound.log_density(point), bound.widths(point)
+            units[held] = 0
+            point = mode.quasi_newton(bound, point, units=units, slope=_LEVEL)
+            if not len(held) and not bound.log_density(point) > before + _GAIN:
+                break
+        self._bound, self._extended, self._scales = bound, point, scales
+        self.point = point[: len(start)]
+
+    def weigh(self) -> tuple[float, Array]:
+        """The log of the mode's mass, up to a constant, and the variance of each scale.
+
+        If the curvature cannot be measured, the bound alone has to serve.
+        """
+        with suppress(np.linalg.LinAlgError):
+            log_mass, variances = self._bound.laplace(self._extended, self._scales)
+            if np.isfinite([log_mass, *variances]).all():
+                return log_mass, variances
+        return self._bound.log_density(self._extended), np.ones(len(self._scales))
 
 
 class _LowerBound:
@@ -84,8 +91,8 @@ class _LowerBound:
         widths[others] = np.where(curvatures > 1e-200, curvatures**-0.5, guess[others])
         return widths
 
-    def summit(self, point: Array, scales: Array) -> Summit:
-        """Laplace's method. In a large model the effects are taken to be independent."""
+    def laplace(self, point: Array, scales: Array) -> tuple[float, Array]:
+        """As `Summit.weigh`. In a large model the effects are taken to be independent."""
         widths, others, value = self.widths(point), self._others, self.log_density(point)
         inner = np.setdiff1d(np.arange(len(point)), others)
 
@@ -104,4 +111,4 @@ class _LowerBound:
         at = np.searchsorted(others, scales)
         marginal[at, at] = np.maximum(marginal[at, at], _WIDEST**-2)
         variances = np.minimum(np.abs(np.linalg.inv(marginal)[at, at]), _WIDEST**2)
-        return Summit(point[: self._size], value - np.linalg.slogdet(marginal)[1] / 2, variances)
+        return value - np.linalg.slogdet(marginal)[1] / 2, variances
