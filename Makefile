@@ -45,6 +45,8 @@ bench: setup ## Time stanflow beside hand-written scripts
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/methods.py
+	$(BIN)/python benchmarks/effects.py
+	$(BIN)/python benchmarks/power.py
 
 validate: setup windows ## Run the slow statistical studies, the differential tests and `make windows`
 	$(BIN)/pytest -q -n auto -m validate

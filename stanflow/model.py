@@ -35,7 +35,8 @@ class Model:
         The path of a `.stan` file, or the name of a program in the library.
     data
         A DataFrame, a mapping, or the path of a CSV, xlsx, Parquet, JSON, R, Stata or SPSS
-        file. A design needs no outcome column, until the model is fitted.
+        file. Or a list of tables: the observations, then tables of group-level columns. A design
+        needs no outcome column, until the model is fitted.
     bind
         For each data variable with no column of its own name, a column, a value, a list of
         columns or a `~formula`.

@@ -53,12 +53,18 @@ class Predictor:
         column = Column.of(f"the value of {self.name!r}", given)
         if column.cells.ndim or (self.cells is not None and self.cells.ndim > 1):
             raise DataError(f"{self.name!r} cannot be set to {given!r}: it takes single values.")
+        value = self.read(column)
         if self.levels and not may_be_new:
-            encode(column, self.levels)
-        return cast(float | str, self.read(column).item())
+            encode(Column(column.title, value), self.levels)
+        return cast(float | str, value.item())
 
     def read(self, column: Column) -> Array:
-        """The cells of this column in another table."""
+        """The cells of this column in another table. Yes, true and 1 stand for each other."""
+        truths = {} if self.is_index else Column.of(self.name, self.levels).truths()
+        if sorted(truths.values()) == [0, 1]:
+            with suppress(DataError):
+                if np.isin(numbers := column.numbers(), (0, 1)).all():
+                    return np.where(numbers, *sorted(truths, key=lambda word: -truths[word]))
         may_have_labels = self.is_index or self.cells is None
         if column.cells.ndim < 2 and (self.levels or (may_have_labels and column.has_text())):
             return column.labels().astype(str)

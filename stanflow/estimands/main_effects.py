@@ -23,7 +23,7 @@ from stanflow.wording import number, plural
 
 MOST_PREDICTORS, MOST_ROWS = 4, 200
 _DRAWS = 1000
-_VALUES = 16  # of a curve, or three times as many if it has the only predictor
+_VALUES = 16  # of a curve, or three times as many if there are few distinct rows
 _MOST_LABELS, _BINS = 12, 8
 
 
@@ -121,7 +121,8 @@ def _closeness(predictor: Predictor, response: Response) -> float:
 def _effect(question: Question, predictor: Predictor) -> Iterator[MainEffect]:
     """The effect of a predictor, unless it has none, as when it only sets the spread."""
     cells = question.predictors.fitted(predictor.name)
-    most = _VALUES if len(question.predictors) > 1 else 3 * _VALUES
+    is_quick = len(question.predictors) == 1 or 3 * len(cells) < MOST_ROWS
+    most = 3 * _VALUES if is_quick else _VALUES
     values = scenarios.usual_values(predictor, cells, most)
     ends = [] if predictor.levels else _ends(cells)
     curve = question.effect(predictor.name, sorted({*values, *ends}) if ends else values)
@@ -140,9 +141,10 @@ def _effect(question: Question, predictor: Predictor) -> Iterator[MainEffect]:
     )
     first, second = (f"{x:,g}" if ends else str(x) for x in curve.axes[0][[a, b]])
     noun = curve.noun + (f" = {curve.axes[-1][part]}" if curve.parts else "")
+    rows = "" if question.over is None else f" in a sample of {MOST_ROWS} rows"
     sentence = (
         f"Between rows that are alike but for `{predictor.name}`, going from {first} to {second}, "
-        f"the {noun} differs on average by {mean} (95% interval: {lower} to {upper})."
+        f"the {noun} differs on average{rows} by {mean} (95% interval: {lower} to {upper})."
     )
     yield MainEffect(curve, sentence)
 

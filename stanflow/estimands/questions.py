@@ -184,7 +184,8 @@ class Question:
         which = (
             plural(self.predictors.length, "fitted row") if self.over is None else "the given rows"
         )
-        return which + ", weighted" * (self.weights is not None)
+        groups = "" if rows.groups is None else f" by {listed(rows.groups.names)}"
+        return which + groups + ", weighted" * (self.weights is not None)
 
     def _notes(self, rows: Population) -> list[str]:
         notes, response = [], self.response

@@ -104,7 +104,8 @@ class Comparison(html.Page):
         return [
             (
                 printable(name),
-                *(_cell(row[column], 1) for column in ("elpd", "se", "elpd_diff", "dse", "p")),
+                *(_cell(row[column], 1) for column in ("elpd", "se", "elpd_diff", "dse")),
+                "-" if self.table["p"].isna().all() else _cell(row["p"], 1),
                 _cell(abs(row.weight), 2),
             )
             for name, row in self.table.iterrows()

@@ -101,6 +101,7 @@ def test_effects_go_through_a_formula_also_from_a_saved_fit(tmp_path):
     assert list(fit.effect("site").table.index) == list(SITES)
     expected = beta.sel(K="smoker") + beta.sel(K="log(x):smoker") * np.log(rows["x"]).mean()
     assert_allclose(fit.contrast({"smoker": ("no", "yes")}).draws, expected)
+    assert_allclose(fit.contrast({"smoker": (False, 1)}).draws, expected)
 
 
 def test_a_mediator_is_held_unless_the_rows_leave_it_out():
