@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # as a number, it would lose digits
 
 
-def tabulate(problem: Problem, tree: xr.DataTree, data: str | None, reading: Any) -> pd.DataFrame:
-    """The table in the file `data`, with the simulated outcomes added or put in place."""
+def tabulate(
+    problem: Problem, tree: xr.DataTree, data: list[str] | None, reading: Any
+) -> pd.DataFrame:
+    """The table in the files `data`, with the simulated outcomes added or put in place."""
     import numpy as np
     import pandas as pd
 

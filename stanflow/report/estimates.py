@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from stanflow.derive.syntax.flow import Flow
+from stanflow.language.tree import Variable
 from stanflow.report.pages.blocks import Table
 from stanflow.wording import number, share
 
@@ -23,11 +25,12 @@ def headline(problem: Problem, elements: pd.DataFrame) -> pd.DataFrame:
     """Choose at most eight rows: scalars, then short vectors, then the extremes of a long one."""
     effects = {n for p in problem.derivation.priors if not p.top_level for n in p.parameters}
     variables = by_variable(problem, elements)
+    working = _working_parameters(problem, variables)
     order = sorted(
         variables,
         key=lambda name: (
             variables[name]["block"].iloc[0] == "generated" and len(variables[name]) > 1,
-            len(variables[name]) > 1 and name.endswith(("_raw", "_std")),
+            name in working or (len(variables[name]) > 1 and name.endswith(("_raw", "_std"))),
             len(variables[name]) > 1 and name in effects,
             len(variables[name]) > 1,
         ),
@@ -41,6 +44,18 @@ def headline(problem: Problem, elements: pd.DataFrame) -> pd.DataFrame:
             rows_left -= len(chosen[name])
     places = [place for name in variables if name in chosen for place in chosen[name]["place"]]
     return elements.iloc[places]
+
+
+def _working_parameters(problem: Problem, variables: dict[str, pd.DataFrame]) -> set[str]:
+    """The parameters that a transformed parameter restates, as `sigma` does `log_sigma`."""
+    flow = Flow(problem.program.transformed_parameters)
+    parameters = {declaration.name for declaration in problem.program.parameters}
+    working = set()
+    for name in variables.keys() - parameters:
+        match list(flow.sources(Variable(name)) & parameters):
+            case [source] if len(variables.get(source, ())) == len(variables[name]):
+                working.add(source)
+    return working
 
 
 def by_variable(problem: Problem, elements: pd.DataFrame) -> dict[str, pd.DataFrame]:

@@ -182,3 +182,12 @@ def test_priors_are_stated_and_replaced_by_name():
 def test_mistakes_are_named(call, message):
     with pytest.raises(sf.StanflowError, match=message):
         call()
+
+
+def test_the_main_estimates_prefer_a_quantity_to_the_parameter_that_it_restates():
+    rng, group = np.random.default_rng(0), np.arange(120) % 12
+    rows = {"g": group + 1, "x": rng.normal(size=120), "y": np.sin(group) + rng.normal(size=120)}
+    model = sf.models.varying_slopes("y ~ x", rows, group="g", slopes="x", engine="stanli")
+    shown = str(model.fit(chains=2, draws=100, thin=1))
+    assert "tau[x]" in shown
+    assert "tau_standard" not in shown.partition("mean")[2]
