@@ -166,7 +166,7 @@ class Answers(ABC):
         Returns
         -------
         Estimate
-            One curve for each row. A censored outcome is taken without its censoring.
+            One curve for each row. An outcome that a flag censors is taken without its censoring.
 
         Examples
         --------

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.estimands.averaging import Averager, Scenario
+from stanflow.estimands.averaging import Averager
 from stanflow.estimands.means import Means
 from stanflow.estimands.population import Population
+from stanflow.estimands.scenarios import Scenario
 from stanflow.estimands.subsets import from_subsets
 from stanflow.quantities.kinds import OutcomeLaw
 from stanflow.wording import share

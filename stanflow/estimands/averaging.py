@@ -4,7 +4,7 @@ A scenario sets some columns for every row. Stan evaluates blocks of rows and dr
 is added to the averages at once, so memory does not grow with the number of rows.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import batched, groupby
@@ -19,11 +19,11 @@ from stanflow.errors import DataError
 from stanflow.estimands.columns import Cells, Predictors
 from stanflow.estimands.means import RowMeans
 from stanflow.estimands.population import Population
+from stanflow.estimands.scenarios import Scenario
 from stanflow.quantities.prediction.new_levels import NewLevels
 from stanflow.quantities.prediction.new_rows import NewRows, at_new_rows
+from stanflow.quantities.prediction.template import template_for
 from stanflow.quantities.terms import spaced
-
-type Scenario = Mapping[str, float | str]
 
 _ROWS_AT_ONCE = 12_500  # stanli's memory grows with the rows of a program
 _VALUES_AT_ONCE = 2_000_000
@@ -116,10 +116,24 @@ class Averager:
             group_values=self.predictors.group_values(scenarios[0]),
         )
         try:
-            return bind(_table(take(population.cells, rows), scenarios, len(rows)), certify=certify)
+            new = bind(_table(take(population.cells, rows), scenarios, len(rows)), certify=certify)
         except DataError:  # the rows as they were given raise it again, with their own numbers
             bind(_table(population.given, scenarios[:1], count(population.given)), certify=False)
             raise
+        self._require_no_summaries(new)
+        return new
+
+    def _require_no_summaries(self, new: NewRows) -> None:
+        """Rows are merged and repeated here, which would change an unseen group's size or mean."""
+        old = self.predictors.binding
+        for index, size in old.indexes.items():
+            has_grown = size != new.problem.binding.rows and new.problem.data[size] > old.data[size]
+            if has_grown and template_for(self.predictors.problem, [size]).summarised:
+                raise DataError(
+                    f"cannot average over an unseen group of {old.columns.get(index, index)}: the "
+                    "program computes values for each group from its rows. Pass those values in "
+                    "as group-level columns, or use predict(expected=True)."
+                )
 
 
 def _table(cells: Cells, scenarios: Sequence[Scenario], rows: int) -> Table:

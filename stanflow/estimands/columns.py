@@ -51,12 +51,20 @@ class Predictor:
     def value(self, given: Any, *, may_be_new: bool = False) -> float | str:
         """One value that the user gave for the column, checked."""
         column = Column.of(f"the value of {self.name!r}", given)
-        if column.cells.ndim or (self.cells is not None and self.cells.ndim > 1):
+        self.require_single()
+        if column.cells.ndim:
             raise DataError(f"{self.name!r} cannot be set to {given!r}: it takes single values.")
         value = self.read(column)
         if self.levels and not may_be_new:
             encode(Column(column.title, value), self.levels)
         return cast(float | str, value.item())
+
+    def require_single(self) -> None:
+        if self.cells is not None and self.cells.ndim > 1:
+            raise DataError(
+                f"{self.name!r} is a matrix that was given whole. To vary one of its columns, bind "
+                "it to the table's columns, or to a formula."
+            )
 
     def read(self, column: Column) -> Array:
         """The cells of this column in another table. Yes, true and 1 stand for each other."""
@@ -127,6 +135,22 @@ class Predictors(Mapping[str, Predictor]):
                 raise DataError(f"this fit did not keep {quoted(lost)}: fit the model again.")
             values[name] = self._coded(name, columns)
         return values
+
+    def traits_of(self, index: str) -> dict[str, dict[Any, Any]]:
+        """The row-level columns that have one value in each group of an index column, by label.
+
+        Where most groups have one row, that says nothing about a column.
+        """
+        if (groups := self[index].cells) is None or groups.ndim > 1 or not self[index].is_index:
+            return {}
+        labels, first, group = np.unique(groups, return_index=True, return_inverse=True)
+        return {
+            name: dict(zip(labels.tolist(), each.cells[first].tolist(), strict=True))
+            for name, each in self.items()
+            if name != index and each.by_row and each.cells is not None and each.cells.ndim == 1
+            if 2 * len(labels) <= self.length and len(np.unique(each.cells)) > 1
+            if np.array_equal(each.cells[first][group], each.cells)
+        }
 
     def is_shared(self, name: str) -> bool:
         """Whether a column feeds a variable that does not have a value for each row."""

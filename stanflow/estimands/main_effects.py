@@ -5,6 +5,7 @@ They are kept quick by taking a sample of a long table's rows, and fewer draws.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,15 +14,18 @@ from stanflow.arrays import Array
 from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.estimands import scenarios
-from stanflow.estimands.columns import Predictor, as_written
+from stanflow.estimands.columns import Predictor
 from stanflow.estimands.estimand import Estimand
+from stanflow.estimands.observed import observed
 from stanflow.estimands.outcome import Response
 from stanflow.estimands.questions import Question
 from stanflow.problem import Problem
 from stanflow.quantities.kinds import laws
-from stanflow.wording import number, plural
+from stanflow.wording import exact, number
 
-MOST_PREDICTORS, MOST_ROWS = 4, 200
+MOST_PREDICTORS = 4
+_ROWS_OF_A_CURVE, _ROWS_OF_A_SENTENCE = 200, 2000
+_FOLDS, _FOLD = 40, "fold of the sample"
 _DRAWS = 1000
 _VALUES = 16  # of a curve, or three times as many if there are few distinct rows
 _MOST_LABELS, _BINS = 12, 8
@@ -31,17 +35,17 @@ _MOST_LABELS, _BINS = 12, 8
 class MainEffect:
     curve: Estimand
     sentence: str
+    caption: str
 
 
 @dataclass(frozen=True)
 class MainEffects:
-    """`rows` says what the effects are averaged over. `left_out` are the predictors with none.
+    """`left_out` are the predictors with none.
 
     `why_none` says why a program that has predictors got no effects.
     """
 
     effects: tuple[MainEffect, ...] = ()
-    rows: str = ""
     left_out: tuple[str, ...] = ()
     why_none: str = ""
 
@@ -58,6 +62,8 @@ def main_effects(problem: Problem, posterior: xr.Dataset, seed: int) -> MainEffe
         return MainEffects(
             why_none="the outcome's mean has no formula. `fit.effect` takes longer, and may find it"
         )
+    if any(outcome.weighted for outcome in problem.outcomes):
+        return MainEffects(why_none="the model weights its rows. Give `fit.effect` those weights")
     try:
         return _main_effects(problem, posterior, seed)
     except NotDerivableError as error:
@@ -69,26 +75,22 @@ def main_effects(problem: Problem, posterior: xr.Dataset, seed: int) -> MainEffe
 def _main_effects(problem: Problem, posterior: xr.Dataset, seed: int) -> MainEffects:
     step = max(posterior.sizes["chain"] * posterior.sizes["draw"] // _DRAWS, 1)
     question = Question(problem, posterior.isel(draw=slice(None, None, step)), seed=seed)
-    predictors, length = question.predictors, question.predictors.length
+    predictors = question.predictors
     pairs = [
         (_closeness(predictor, response), response, predictor)
         for response in (Response(problem, law) for law in laws(problem).values() if not law.circle)
         for predictor in predictors.values()
         if _is_candidate(predictor, response) and not predictors.is_shared(predictor.name)
+        if problem.binding.feed(predictor.variables[0]).reads()
     ]
     pairs.sort(key=lambda pair: -pair[0])
-    rows = plural(length, "row")
-    if length > MOST_ROWS and sum(each.by_row for each in predictors.values()) > 1:
-        sample = np.random.default_rng(seed).choice(length, MOST_ROWS, replace=False)
-        over = {p.name: predictors.fitted(p.name)[sample] for p in predictors.values() if p.by_row}
-        question, rows = replace(question, over=over), f"a random {MOST_ROWS} of the {rows}"
     effects = [
         effect
         for k, (_, response, predictor) in enumerate(pairs[:MOST_PREDICTORS])
         for effect in _effect(replace(question, outcome=response.name, certify=not k), predictor)
     ]
     left_out = dict.fromkeys(predictor.name for _, _, predictor in pairs[MOST_PREDICTORS:])
-    return MainEffects(tuple(effects), rows, tuple(left_out))
+    return MainEffects(tuple(effects), tuple(left_out))
 
 
 def _is_candidate(predictor: Predictor, response: Response) -> bool:
@@ -120,33 +122,62 @@ def _closeness(predictor: Predictor, response: Response) -> float:
 
 def _effect(question: Question, predictor: Predictor) -> Iterator[MainEffect]:
     """The effect of a predictor, unless it has none, as when it only sets the spread."""
-    cells = question.predictors.fitted(predictor.name)
-    is_quick = len(question.predictors) == 1 or 3 * len(cells) < MOST_ROWS
-    most = 3 * _VALUES if is_quick else _VALUES
-    values = scenarios.usual_values(predictor, cells, most)
-    ends = [] if predictor.levels else _ends(cells)
-    curve = question.effect(predictor.name, sorted({*values, *ends}) if ends else values)
-    curve = curve.proportion or curve
-    draws = curve.values.reshape(-1, len(curve.axes[0]), int(np.prod(curve.values.shape[3:])))
-    means = draws.mean(axis=0)
+    name, cells = predictor.name, question.predictors.fitted(predictor.name)
+    is_quick = len(question.predictors) == 1 or 3 * len(cells) < _ROWS_OF_A_CURVE
+    values = scenarios.usual_values(predictor, cells, 3 * _VALUES if is_quick else _VALUES)
+    curve, rows = _averaged(question, name, values, _ROWS_OF_A_CURVE)
+    draws = _by_value_and_part(curve)
     if np.allclose(draws, draws[:, :1], rtol=1e-10, atol=0):
         return
-    furthest = int(np.abs(means - means[0]).max(axis=1).argmax())
-    a, b = curve.axes[0].get_indexer(as_written(np.array(ends))) if ends else (0, furthest)
-    part = int(np.abs(means[b] - means[a]).argmax())
-    difference = draws[:, b, part] - draws[:, a, part]
+    means = draws.mean(axis=0)
+    furthest = values[int(np.abs(means - means[0]).max(axis=1).argmax())]
+    ends = [values[0], furthest] if predictor.levels else _ends(cells)
+    pair, paired_rows = _averaged(replace(question, certify=False), name, ends, _ROWS_OF_A_SENTENCE)
+    differences = np.diff(_by_value_and_part(pair), axis=1)[:, 0]
+    part = int(np.abs(differences.mean(axis=0)).argmax())
+    difference = differences[:, part]
     mean, lower, upper = (
         number(each, difference.std() / 3)
         for each in (difference.mean(), *np.quantile(difference, [0.025, 0.975]))
     )
-    first, second = (f"{x:,g}" if ends else str(x) for x in curve.axes[0][[a, b]])
-    noun = curve.noun + (f" = {curve.axes[-1][part]}" if curve.parts else "")
-    rows = "" if question.over is None else f" in a sample of {MOST_ROWS} rows"
+    first, second = (end if predictor.levels else exact(end) for end in ends)
+    noun = curve.noun + (f" ({curve.axes[-1][part]})" if curve.parts else "")
     sentence = (
-        f"Between rows that are alike but for `{predictor.name}`, going from {first} to {second}, "
-        f"the {noun} differs on average{rows} by {mean} (95% interval: {lower} to {upper})."
+        f"Between rows that are alike but for `{name}`, going from {first} to {second}, the {noun} "
+        f"differs on average by {mean} (95% interval{paired_rows}: {lower} to {upper})."
     )
-    yield MainEffect(curve, sentence)
+    yield MainEffect(curve, sentence, f"The model's average, with its 95% interval{rows}.")
+
+
+def _by_value_and_part(curve: Estimand) -> Array:
+    return curve.values.reshape(-1, len(curve.axes[0]), int(np.prod(curve.values.shape[3:])))
+
+
+def _averaged(question: Question, name: str, values: list[Any], most: int) -> tuple[Estimand, str]:
+    """An effect from at most so many rows, and words that say if those were a sample.
+
+    A sample's draws also carry the error of sampling, which the spread among its folds shows.
+    """
+    predictors, rng = question.predictors, np.random.default_rng(question.seed)
+    others = [p.name for p in predictors.values() if p.by_row and p.name != name]
+    distinct = np.prod([float(len(np.unique(predictors.fitted(other)))) for other in others])
+    if min(predictors.length, distinct) <= most:
+        effect = question.effect(name, values)
+        return effect.proportion or effect, ""
+    sample = rng.choice(predictors.length, most, replace=False)
+    over = {other: predictors.fitted(other)[sample] for other in others}
+    by_fold = replace(question, over=over | {_FOLD: np.arange(most) % _FOLDS}, by=_FOLD)
+    folds = by_fold.effect(name, values)
+    as_shares, folds = folds.proportion is not None, folds.proportion or folds
+    mean = folds.values.mean(axis=3)
+    scale = np.sqrt((1 - most / predictors.length) / (_FOLDS * (_FOLDS - 1)))
+    noise = rng.normal(0, scale, (*mean.shape[:2], _FOLDS))
+    error = np.einsum("cdvf...,cdf->cdv...", folds.values - mean[:, :, :, None], noise)
+    data = observed(question.response, predictors, name, {}, None, as_shares=as_shares)
+    effect = replace(
+        folds, values=mean + error, axes=(folds.axes[0], *folds.axes[2:]), observed=data
+    )
+    return effect, f", allowing for the use of a random {most:,} rows"
 
 
 def _ends(cells: Array) -> list[float]:

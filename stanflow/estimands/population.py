@@ -13,7 +13,7 @@ from stanflow.binding.table.columns import Column, MissingValuesError, label
 from stanflow.binding.table.levels import find_levels
 from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
-from stanflow.estimands.columns import Cells, Predictor, Predictors, as_written
+from stanflow.estimands.columns import Cells, Predictors, as_written
 from stanflow.wording import exact
 
 _GIVE_A_TABLE = " For another column, give a table that has it as `over` (--over)."
@@ -61,10 +61,6 @@ def population(
         weight = _weights(predictors, over, weights, length)
     except MissingValuesError as error:
         raise DataError(f"{error.problem} Fill them in or remove those rows.") from error
-    if clash := [each.name for each in labels if each.name in fixed]:
-        raise DataError(
-            f"{clash[0]!r} is set for every row, so `by` cannot also divide rows by it."
-        )
     group, groups = _groups(labels, length)
     totals = np.bincount(group, weight)
     if not totals.all():
@@ -83,17 +79,19 @@ def _read(predictors: Predictors, over: Table | None, fixed: Collection[str]) ->
     if over is None:
         kept = (p.name for p in free if p.by_row or p.cells is not None)
         return {name: predictors.fitted(name) for name in kept}, predictors.length
-    given = [p for p in free if _key(over, p) or (p.by_row and not p.mediator)]
-    columns = {p.name: over.column(_key(over, p) or p.name) for p in given}
+    keys = {p: _key(over, predictors, p) for p in (each.name for each in free)}
+    given = [p.name for p in free if keys[p.name] or (p.by_row and not p.mediator)]
+    columns = {name: over.column(keys[name] or name) for name in given}
     length = _length(over)
     return {
         name: _spread(predictors[name].read(c), c, length) for name, c in columns.items()
     }, length
 
 
-def _key(over: Table, predictor: Predictor) -> str | None:
+def _key(over: Table, predictors: Predictors, name: str) -> str | None:
     """The column of a predictor. As in `predict`, it may have the name of its Stan variable."""
-    keys = (predictor.name, *(predictor.variables if predictor.is_plain else ()))
+    variables = predictors[name].variables if predictors[name].is_plain else ()
+    keys = (name, *(variable for variable in variables if variable not in predictors))
     return next(filter(None, map(over.find, keys)), None)
 
 
@@ -146,9 +144,8 @@ def _weights(predictors: Predictors, over: Table | None, weights: Any, length: i
     if weights is None:
         return np.ones(length)
     if not isinstance(weights, str):
-        if over and over.index is not None and hasattr(weights, "axes"):
-            weights = weights if weights.index.equals(over.index) else weights.reindex(over.index)
-        column = Column.of("weights", weights)
+        is_labelled = isinstance(weights, pd.Series)
+        column = Column.of("weights", _aligned(weights, over) if is_labelled else weights)
     elif over is None:
         column = Column.of(f"column {weights!r}", predictors.bound(weights, _GIVE_A_TABLE))
     else:
@@ -160,6 +157,20 @@ def _weights(predictors: Predictors, over: Table | None, weights: Any, length: i
             "be finite and not negative."
         )
     return values
+
+
+def _aligned(weights: pd.Series, over: Table | None) -> pd.Series:
+    """A Series in the order of the rows. A fit does not keep its table's index."""
+    indexes = (v.index for v in (over.values.values() if over else ()) if isinstance(v, pd.Series))
+    index = next(indexes, None)
+    if index is not None and weights.index.is_unique:
+        return weights.reindex(index)
+    if not weights.index.equals(pd.RangeIndex(len(weights)) if index is None else index):
+        raise DataError(
+            "cannot match the labels of `weights` to the rows. Give the table as `over`, or pass "
+            "weights.to_numpy() to go by position."
+        )
+    return weights
 
 
 def _distinct(cells: Cells, length: int) -> tuple[Array, Array]:

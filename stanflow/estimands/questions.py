@@ -12,22 +12,23 @@ import xarray as xr
 
 from stanflow.arrays import Array
 from stanflow.binding import ReadOptions
-from stanflow.binding.table.columns import label
 from stanflow.binding.table.reading import Table, read_table
 from stanflow.errors import DataError
-from stanflow.estimands import scenarios
+from stanflow.estimands import caveats, scenarios
 from stanflow.estimands.approximation import approximate
-from stanflow.estimands.averaging import Averager, Scenario
+from stanflow.estimands.averaging import Averager
 from stanflow.estimands.columns import Predictors, as_written
-from stanflow.estimands.estimand import Estimand, Observed
+from stanflow.estimands.estimand import Estimand
+from stanflow.estimands.observed import observed
 from stanflow.estimands.outcome import Response
 from stanflow.estimands.population import Population, population
+from stanflow.estimands.scenarios import Scenario
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.kinds import Kind
 from stanflow.quantities.prediction.new_levels import NewLevels
 from stanflow.quantities.refusals import cannot
-from stanflow.wording import listed, listing, plural
+from stanflow.wording import exact, listed, listing, plural
 
 _OPTIONS = ("at", "over", "by", "weights", "outcome", "new_levels", "seed")
 
@@ -74,7 +75,7 @@ class Question:
                 predictor.read(in_table.column(name)) if in_table else self.predictors.fitted(name)
             )
             values = scenarios.usual_values(predictor, cells)
-        values = scenarios.checked(predictor, values)
+        values = scenarios.checked(predictor, values, self.new_levels)
         title = f"Average {self.response.noun} at each value of {name}"
         return self._answer(title, [{name: value} for value in values], along=name)
 
@@ -83,7 +84,7 @@ class Question:
         ends = {}
         for column, pair in pairs.items() if isinstance(pairs, Mapping) else ():
             predictor = self.predictors.named(column)
-            ends[predictor.name] = scenarios.checked(predictor, pair)
+            ends[predictor.name] = scenarios.checked(predictor, pair, self.new_levels)
         if not ends or any(len(pair) != 2 for pair in ends.values()):
             raise DataError(
                 f"a contrast takes two values of a column, as in {{'x': (0, 1)}} or x=0,1, "
@@ -125,7 +126,7 @@ class Question:
         if not isinstance(self.at, Mapping | None):
             raise DataError(f"`at` maps columns to values, as in {{'x': 1}}; it is {self.at!r}.")
         given = [(self.predictors.named(name), value) for name, value in (self.at or {}).items()]
-        return {p.name: scenarios.checked(p, v, may_be_new=bool(self.new_levels)) for p, v in given}
+        return {p.name: scenarios.checked(p, v, self.new_levels) for p, v in given}
 
     def _answer(
         self,
@@ -141,10 +142,10 @@ class Question:
         response, fixed = self.response, self._fixed
         if twice := sorted(fixed.keys() & varied[0].keys()):
             raise DataError(f"{twice[0]!r} is varied, so `at` cannot also set it.")
-        by = [self.by] if isinstance(self.by, str) else list(self.by or ())
-        rows = population(self.predictors, self._table, [*varied[0], *fixed], by, self.weights)
         grid = [dict(zip(fixed, values, strict=True)) for values in product(*fixed.values())]
-        every = [{**first, **second} for first in varied for second in grid]
+        asked: list[Scenario] = [{**first, **second} for first in varied for second in grid]
+        every = scenarios.with_traits(self.predictors, asked)
+        rows = population(self.predictors, self._table, every[0], self._by(asked[0]), self.weights)
         axes = [_axis(along, [each[along] for each in varied])] if along else []
         axes += [_axis(name, values) for name, values in fixed.items() if len(values) > 1]
         axes += [each for each in (rows.groups, response.parts) if each is not None]
@@ -157,8 +158,19 @@ class Question:
         answer = approximate(averager, response.law, rows, every, shaped)
         single = {name: values[0] for name, values in fixed.items() if len(values) == 1}
         title += f", with {_settings(single)}" * bool(single) + f", over {self._rows(rows)}"
-        asked = rows.given | {name: [each[name] for each in every] for name in every[0]}
-        notes = (*scenarios.extrapolations(self.predictors, asked), *self._notes(rows))
+        notes = (
+            *scenarios.extrapolations(
+                self.predictors,
+                rows.given | {name: [each[name] for each in every] for name in every[0]},
+            ),
+            *caveats.on_columns(self.predictors, asked[0], every[0], draws),
+            *caveats.on_outcome(
+                response,
+                self.predictors,
+                rows,
+                is_weighted=self.over is not None or self.weights is not None,
+            ),
+        )
 
         def estimand(part: int, parts: int, noun: str) -> Estimand:
             own = answer.part(part, parts)
@@ -172,7 +184,9 @@ class Question:
                 null=null,
                 error=float(own.error.max()),
                 notes=notes + own.notes(),
-                observed=self._observed(along, rows, as_shares=part > 0) if along else None,
+                observed=observed(response, self.predictors, along, fixed, rows, as_shares=part > 0)
+                if along and (self.over is None or rows.groups is None)
+                else None,
             )
 
         if response.law.kind != Kind.SUCCESSES:
@@ -187,48 +201,15 @@ class Question:
         groups = "" if rows.groups is None else f" by {listed(rows.groups.names)}"
         return which + groups + ", weighted" * (self.weights is not None)
 
-    def _notes(self, rows: Population) -> list[str]:
-        notes, response = [], self.response
-        held = [n for n in rows.cells if self.predictors[n].mediator and n != response.title]
-        if held:
-            notes.append(
-                f"The outcome {listed(held)} is held at its given values. To let it change too, "
-                "leave it out of a table given as `over`."
+    def _by(self, fixed: Scenario) -> list[str]:
+        by = [self.by] if isinstance(self.by, str) else [] if self.by is None else self.by
+        if not (isinstance(by, list | tuple) and all(isinstance(name, str) for name in by)):
+            raise DataError("`by` takes a column's name, or a list of names.")
+        if clash := [name for name in by if name in fixed]:
+            raise DataError(
+                f"{clash[0]!r} is set for every row, so `by` cannot also divide the rows."
             )
-        if response.law.outcome.weighted and self.over is None and self.weights is None:
-            notes.append(
-                "The rows count equally here, although the model weights them: see `weights`."
-            )
-        if response.law.outcome.censored:
-            notes.append(f"This describes {response.title} as it would be without censoring.")
-        return notes
-
-    def _observed(self, along: str, rows: Population, *, as_shares: bool) -> Observed | None:
-        """The fitted rows, each placed with the curve that has its group and its labels of `at`."""
-        law, predictors = self.response.law, self.predictors
-        x, values = predictors[along].cells, self.response.observed()
-        if x is None or values is None or (rows.groups is not None and self.over is not None):
-            return None
-        curve, matches = np.zeros(len(x), int), np.ones(len(x), bool)
-        for name, asked in self._fixed.items():
-            if (cells := predictors[name].cells) is not None and scenarios.is_discrete(
-                predictors[name]
-            ):
-                same = cells[:, None] == np.array(asked)
-                curve, matches = (
-                    curve * len(asked) + same.argmax(axis=1),
-                    matches & same.any(axis=1),
-                )
-            elif len(asked) > 1:
-                return None
-        if rows.groups is not None:
-            curve = curve * len(rows.groups) + rows.group_of_given
-        trials = np.ones(values.shape)
-        if as_shares and law.trials is not None:
-            trials = np.broadcast_to(law.trials.reshape(len(values), -1), values.shape)
-            values = values / np.where(trials > 0, trials, np.nan)
-        shares = as_shares or law.is_categorical or law.kind == Kind.BINARY
-        return Observed(as_written(x), values, np.where(matches, curve, -1), trials, shares)
+        return list(by)
 
 
 def _axis(name: str, values: list[Any]) -> pd.Index:
@@ -236,5 +217,5 @@ def _axis(name: str, values: list[Any]) -> pd.Index:
 
 
 def _settings(scenario: Scenario) -> str:
-    texts = {n: label(v) if isinstance(v, str) else f"{v:.6g}" for n, v in scenario.items()}
+    texts = {n: v if isinstance(v, str) else exact(v) for n, v in scenario.items()}
     return listed([f"{name} = {text}" for name, text in texts.items()], 8)

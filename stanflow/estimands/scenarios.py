@@ -1,6 +1,6 @@
 """The values at which a question sets its columns, checked against the fitted ones."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,10 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.errors import DataError
 from stanflow.estimands.columns import Predictor, Predictors
+from stanflow.quantities.prediction.new_levels import TYPICAL, NewLevels
+
+type Scenario = Mapping[str, float | str]
+"""Values that some columns have in every row."""
 
 VALUES_OF_A_CURVE = 50
 FEW_VALUES = 12  # a column with no more is shown at its own values
@@ -16,13 +20,21 @@ _FAR = 0.1  # of the fitted range, beyond either end of it
 
 
 def is_several(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str) and np.ndim(list(value)) == 1
+    return (
+        isinstance(value, Iterable)
+        and not isinstance(value, str | Set)
+        and np.ndim(list(value)) == 1
+    )
 
 
-def checked(predictor: Predictor, values: Any, *, may_be_new: bool = False) -> list[float | str]:
-    """One value or several, as the column holds them."""
+def checked(predictor: Predictor, values: Any, new_levels: NewLevels = False) -> list[float | str]:
+    """One value or several, as the column holds them.
+
+    Effects that are drawn for unseen groups hold for one scenario, so only one such may be set.
+    """
     given = list(values) if is_several(values) else [values]
-    result = [predictor.value(each, may_be_new=may_be_new and len(given) == 1) for each in given]
+    may_be_new = new_levels == TYPICAL or (bool(new_levels) and len(given) == 1)
+    result = [predictor.value(each, may_be_new=may_be_new) for each in given]
     if not result or any(isinstance(each, float) and not np.isfinite(each) for each in result):
         raise DataError(f"{predictor.name!r} must be set to finite values, not to {values!r}.")
     return result
@@ -38,16 +50,21 @@ def usual_values(predictor: Predictor, cells: Array, most: int = VALUES_OF_A_CUR
     """A column's labels, its values if it has few, or else evenly spaced ones over its range."""
     if predictor.levels:
         return list(predictor.levels)
-    if cells.ndim > 1:
-        raise DataError(
-            f"{predictor.name!r} is a matrix that was given whole. To vary one of its columns, "
-            "bind it to the table's columns, or to a formula."
-        )
+    predictor.require_single()
     distinct = np.unique(cells)
     if is_discrete(replace(predictor, cells=cells)):
         return list(distinct)
     grid = np.linspace(distinct[0], distinct[-1], most)
     return list(np.unique(np.rint(grid)) if predictor.is_integer else grid)
+
+
+def with_traits(predictors: Predictors, scenarios: list[Scenario]) -> list[Scenario]:
+    """Rows that are moved to a fitted group also get the columns that are constant in it."""
+    for index in list(scenarios[0]):
+        for name, values in predictors.traits_of(index).items():
+            if name not in scenarios[0] and all(each[index] in values for each in scenarios):
+                scenarios = [{**each, name: values[each[index]]} for each in scenarios]
+    return scenarios
 
 
 def extrapolations(predictors: Predictors, asked: Mapping[str, Iterable[Any]]) -> Iterator[str]:

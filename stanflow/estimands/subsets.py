@@ -14,9 +14,10 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from stanflow.arrays import Array, count
-from stanflow.estimands.averaging import Averager, Scenario
+from stanflow.estimands.averaging import Averager
 from stanflow.estimands.means import RowMeans
 from stanflow.estimands.population import Population
+from stanflow.estimands.scenarios import Scenario
 from stanflow.quantities.prediction.new_rows import NewRows
 from stanflow.quantities.terms import spaced
 

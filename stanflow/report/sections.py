@@ -122,13 +122,14 @@ def _effects(analysis: Analysis, gallery: Gallery) -> list[Block]:
     if main.why_none:
         return [Section(EFFECTS, [f"None are shown: {main.why_none.rstrip('.')}."], folded=True)]
     about = (
-        f"What the model expects when one column is set to each value in {main.rows}, with the "
+        "What the model expects when one column is set to each value in all the rows, with the "
         "other columns as they are. These are comparisons: they are effects of a cause only if the "
         "design of the study makes them so."
     )
     rest = f"`fit.effect` and `stanflow effect` also give those of {listed(main.left_out)}."
     sentences = [effect.sentence for effect in main.effects]
-    blocks = [*_warning(analysis), about, *gallery.blocks(EFFECTS), *sentences]
+    notes = dict.fromkeys(note for effect in main.effects for note in effect.curve.notes)
+    blocks = [*_warning(analysis), about, *gallery.blocks(EFFECTS), *sentences, *notes]
     return [Section(EFFECTS, blocks + [rest] * bool(main.left_out))]
 
 

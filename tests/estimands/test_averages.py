@@ -63,6 +63,8 @@ def test_weights_in_a_series_go_by_label():
     rows, weights = table(), pd.Series(np.arange(40.0))
     result = NORMAL.fit().average(over=rows, weights=weights[::-1])
     assert_allclose(result.draws, np.average(eta(rows), axis=2, weights=weights))
+    with pytest.raises(sf.DataError, match="cannot match the labels of `weights`"):
+        NORMAL.fit().average(weights=weights[::-1])
 
 
 def test_successes_have_a_proportion_in_which_rows_without_trials_do_not_count():
@@ -170,6 +172,7 @@ def test_a_value_far_outside_the_fitted_range_gets_a_note():
         ({"at": {"x": np.inf}}, "finite"),
         ({"at": {"x": []}}, "finite"),
         ({"at": {"z": 1}, "by": "z"}, "'z' is set for every row"),
+        ({"by": 3}, "takes a column's name"),
         ({"by": "count"}, "no column 'count'.*as `over`"),
         ({"over": table().drop(columns="z")}, "no column 'z'"),
         ({"over": table().assign(x=[1, np.nan] + [2] * 38)}, "column 'x' has 1 missing.*row 2"),
@@ -258,5 +261,18 @@ def test_survival_of_a_law_written_by_hand(kind):
 def test_survival_is_refused_where_the_left_side_falls_as_the_outcome_rises():
     code = program("vector<lower=0>[N] y;", "-log(y) ~ normal(eta, s);")
     fit = with_draws(code, table().assign(y=lambda t: t["amount"]), DRAWS)
-    with pytest.raises(sf.NotDerivableError, match="survival curve"):
-        fit.survival(table(2), [0.5, 3])
+    with pytest.raises(sf.NotDerivableError, match="falls as it rises"):
+        fit.survival(table(2), [1])
+
+
+def test_survival_stops_at_a_limit_of_censoring():
+    law = """for (n in 1:N) {
+      if (y[n] >= 3) target += lognormal_lccdf(3 | eta[n], s);
+      else y[n] ~ lognormal(eta[n], s);
+    }"""
+    rows = table().assign(y=lambda t: t["amount"].clip(upper=3))
+    fit = with_draws(program("vector<lower=0>[N] y;", law), rows, DRAWS)
+    assert_allclose(fit.survival(rows, 2).draws[..., 0], REGRESSIONS["censored"].tail(rows, 2))
+    assert "as it is recorded" in fit.average().notes[0]
+    with pytest.raises(sf.NotDerivableError, match="beyond the limit"):
+        fit.survival(rows, [2, 5])

@@ -28,15 +28,15 @@ SPELLINGS = {
 }
 
 
-def hierarchy(prior, log_rate, a):
+def hierarchy(prior, log_rate, a, setup="vector[J] v = u - mean(u);", size="J"):
     code = f"""data {{
       int N, J;
       array[N] int<lower=1, upper=J> county;
-      vector[J] u;
+      vector[{size}] u;
       array[N] int<lower=0> y;
     }}
     transformed data {{
-      vector[J] v = u - mean(u);
+      {setup}
     }}
     parameters {{
       real g;
@@ -82,6 +82,46 @@ def test_a_predictor_of_the_shape_of_a_population_is_refused():
     fit = hierarchy("a ~ gamma(exp(g * v), tau);", "log(a[county])", np.exp(Z))
     with pytest.raises(sf.NotDerivableError, match="changes the shape of the distribution of 'a'"):
         fit.contrast({"u": (1, 2)})
+
+
+@pytest.mark.parametrize("spelling", ["centred", "non-centred"])
+def test_a_predictor_may_be_standardised_in_a_loop(spelling):
+    fit = hierarchy(*SPELLINGS[spelling], "vector[J] v; for (j in 1:J) v[j] = u[j] - mean(u);")
+    assert_allclose(fit.contrast({"u": (1, 2)}, ratio=True).draws, np.exp(G[..., 0]))
+
+
+@pytest.mark.parametrize(
+    ("log_rate", "setup", "why"),
+    [
+        ("a[county]", "vector[J] v = u - mean(u[county]);", "combines it with the rows"),
+        ("a[county] - mean(a)", "vector[J] v = u;", "enters the other groups' rows"),
+    ],
+)
+def test_a_predictor_that_the_groups_cannot_follow_is_refused(log_rate, setup, why):
+    fit = hierarchy("a ~ normal(g * v, tau);", log_rate, Z, setup)
+    with pytest.raises(sf.NotDerivableError, match=why):
+        fit.contrast({"u": (1, 2)})
+
+
+def test_a_column_that_is_constant_in_each_group_moves_with_the_group():
+    fit = hierarchy("a ~ normal(0, tau);", "a[county] + g * u", Z, "", size="N")
+    effect = fit.effect("county")
+    assert_allclose(effect.draws, np.exp(Z + G * U))
+    assert "its own u" in effect.notes[0]
+
+
+def test_a_column_that_the_program_gathers_by_group_cannot_be_set():
+    gather = "vector[J] v; for (n in 1:N) v[county[n]] = u[n];"
+    fit = hierarchy("a ~ normal(g * v, tau);", "a[county] + u", Z, gather, size="N")
+    with pytest.raises(sf.DataError, match="gathers it from the rows"):
+        fit.contrast({"u": (1, 2)})
+
+
+def test_an_unseen_group_whose_size_counts_is_refused():
+    count = "vector[J] v = rep_vector(0, J); for (n in 1:N) v[county[n]] += 1;"
+    fit = hierarchy("a ~ normal(u, tau);", "a[county] + g * v[county]", Z, count)
+    with pytest.raises(sf.DataError, match="cannot average over an unseen group of county"):
+        fit.average(over={"county": ["new"] * 3, "u": 1}, new_levels="typical")
 
 
 NESTED = """data {

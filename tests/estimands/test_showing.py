@@ -1,5 +1,6 @@
 """Estimates in figures, tables, the report and the shell."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy.special import expit
 
 import stanflow as sf
 from stanflow.cli import main
+from stanflow.estimands import main_effects
 
 NORMAL = REGRESSIONS["normal"]
 
@@ -66,6 +68,22 @@ def test_the_report_states_each_main_effect():
         in (" ".join(effect.sentence for effect in report.analysis.effects.effects))
     )
     assert "Average effects: chance of y by x" in report.figures
+
+
+def test_the_interval_from_a_sample_of_rows_allows_for_the_sampling(monkeypatch):
+    monkeypatch.setattr(main_effects, "_ROWS_OF_A_SENTENCE", 200)
+    rows = table(3000).assign(y=lambda t: t["count"], x=lambda t: 2 * t["x"])
+    narrow = {
+        name: v.mean(axis=(0, 1)) + 1e-3 * (v - v.mean(axis=(0, 1))) for name, v in DRAWS.items()
+    }
+    fit = with_draws(REGRESSIONS["count"].code, rows, narrow)
+    exact, covered = fit.contrast({"z": (0, 1)}).draws.mean(), 0
+    for seed in range(8):
+        effects = main_effects.main_effects(fit.problem, fit.posterior, seed).effects
+        (sentence,) = (each.sentence for each in effects if "`z`" in each.sentence)
+        lower, upper = re.search(r"a random 200 rows: (\S+) to (\S+)\)", sentence).groups()
+        covered += float(lower) < exact < float(upper)
+    assert covered >= 5  # of 8, which fails once in 200 times if the coverage is 90%
 
 
 def test_fits_are_set_side_by_side():

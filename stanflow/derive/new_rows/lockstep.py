@@ -352,5 +352,6 @@ class _Writer(Liveness):
         yield from self._twin(statement) if twin else ()
         for name in sorted(summaries - all_written(kept)):
             yield Assignment(Variable(name), "=", Variable(self.twins[name]))
-        for name in sorted(wanted):
+        reads_rows = self.rows in self.along(find(Variable, statement))
+        for name in sorted(wanted) if reads_rows or summaries or self.extending else ():
             yield from self._known_groups(name, of_rows=self.rows in self.along(header(statement)))

@@ -1,5 +1,7 @@
 """Each new row's chance of an outcome above given values, certified against its replicates."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import stats
 
@@ -24,16 +26,23 @@ _COUNT_THEM = "predict new observations, and count those that exceed each time"
 
 
 def exceedances(fitted: Problem, law: OutcomeLaw, new: NewRows, times: Array, seed: int) -> Array:
-    """The chances `(draws, rows, times)`. A censored outcome is taken without its censoring."""
+    """The chances `(draws, rows, times)`. Censoring by a flag is left out."""
     name, template = law.outcome.name, template_for(fitted)
     obstacles = {
         "its values have no order": law.kind in (Kind.NOMINAL, Kind.CIRCULAR),
         "a row has several values of it": np.ndim(new.problem.data[name]) != 1,
         "the new rows lack an outcome that it depends on": new.chain and new.chain.parents[name],
         "its probabilities are those of whole rows": name in fitted.derivation.by_rows,
+        "a time is beyond the limit at which it is censored": _passes_a_limit(fitted, law, times),
     }
     for why in (why for why, holds in obstacles.items() if holds):
         raise cannot(fitted, "give the survival curve of", law.outcome, why, _COUNT_THEM)
+    if law.outcome.transform:
+        ends = np.quantile(terms.observed(fitted, name), [0.1, 0.9], method="nearest")
+        low, high = _at_times(fitted, law, replace(new, draws=few_draws(new.draws)), ends).T
+        if np.any(high > low):
+            why = "its left side falls as it rises"
+            raise cannot(fitted, "give the survival curve of", law.outcome, why, _COUNT_THEM)
     rows = np.arange(new.problem.data[template.size])
     step = max(_ROWS_AT_ONCE // len(rows), 1)
     blocks = [_at_times(fitted, law, new, times[k : k + step]) for k in range(0, len(times), step)]
@@ -48,6 +57,15 @@ def exceedances(fitted: Problem, law: OutcomeLaw, new: NewRows, times: Array, se
         )
     _certify(fitted, law, new, times, chances, seed)
     return np.asarray(np.clip(chances, 0, 1))
+
+
+def _passes_a_limit(fitted: Problem, law: OutcomeLaw, times: Array) -> bool:
+    """Whether a time lies where the program piles up values, as it does by `y >= limit`."""
+    layout = terms.layout(fitted)[law.outcome.name]
+    if law.outcome.censored or layout.observed.ndim != 1:
+        return False
+    left, right = (layout.observed[layout.censored == side] for side in (-1, 1))
+    return bool(np.any(times.min() < left) or np.any(times.max() >= right))
 
 
 def _at_times(fitted: Problem, law: OutcomeLaw, new: NewRows, times: Array) -> Array:

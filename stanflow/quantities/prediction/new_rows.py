@@ -10,7 +10,6 @@ from stanflow.arrays import Array, Draws
 from stanflow.binding import Binding, ReadOptions
 from stanflow.binding.new_rows import has_values_for
 from stanflow.binding.table.reading import Table, read_table
-from stanflow.derive.new_rows.lockstep import in_lockstep
 from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.build import ZERO
 from stanflow.derive.syntax.flow import Flow, expand
@@ -153,11 +152,11 @@ def read_by_simulator(template: Template) -> set[str]:
 
 def _require_summaries(template: Template, binding: Binding) -> None:
     """Refuse a group that had no rows in the fit, if the program summarises each group's rows."""
-    program, old = with_sizes(template.fitted)
+    old = with_sizes(template.fitted)[1]
     for index, size in old.indexes.items():
         empty = np.setdiff1d(binding.data.get(index, []), [0, *np.ravel(old.data[index])])
         empty = empty[empty <= old.data[size]] if size != template.size else empty[:0]
-        if len(empty) and size in in_lockstep(program, template.size, [size]).summarised:
+        if len(empty) and size in template_for(template.fitted, [size]).summarised:
             label = binding.coordinates(size, binding.data[size])[int(empty[0]) - 1]
             raise DataError(
                 f"group '{label}' of {index} had no rows in the fit, and the program computes "

@@ -6,12 +6,14 @@ parameter, and nothing needs to move. In a centred one, such as `a ~ normal(g * 
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from stanflow.arrays import Array, Draws, count
 from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.scope import shape
+from stanflow.errors import NotDerivableError
 from stanflow.language.walk import names
 from stanflow.problem import Problem
 from stanflow.quantities import terms
@@ -43,16 +45,19 @@ def moved_effects(template: Template, values: Data, draws: Draws) -> Draws:
     before = terms.totals(old, few).prior
     if _agree(before, terms.totals(new, few).prior):
         return draws
+    try:
+        codes = populations(template)
+    except NotDerivableError:
+        why = "the effects that it predicts are not independent draws from a population"
+        raise _refuse(template, values, why) from None
     moved = dict(draws)
-    for name, code in populations(template).items():
+    for name, code in codes.items():
         (a, b, c), (x, y, z) = _drawn(old, code, name, draws), _drawn(new, code, name, moved)
         slope = (y - x) / (b - a)
         if not _agree(x + slope * (c - a), z):
             raise _refuse(template, values, f"it changes the shape of the distribution of '{name}'")
         moved[name] = x + slope * (draws[name] - a)
-    others = [
-        not set(prior.parameters) & set(populations(template)) for prior in old.derivation.priors
-    ]
+    others = [not set(prior.parameters) & set(codes) for prior in old.derivation.priors]
     if not _agree(before[:, others], terms.totals(new, few_draws(moved)).prior[:, others]):
         raise _refuse(template, values, "it enters a prior that is not that of a group's effect")
     return moved
@@ -67,17 +72,38 @@ def certify(fitted: Problem, variables: Collection[str], draws: Draws) -> None:
     template = template_for(fitted, sizes(template_for(fitted), variables))
     problem, draws = template.problem, few_draws(draws)
     reordered = {name: np.roll(fitted.data[name], 1, axis=0) for name in variables}
-    wanted = terms.pointwise(fitted.with_data(**reordered), draws)
-    actual = terms.pointwise(problem.with_data(**reordered), draws)
-    if not all(_agree(wanted[name], actual[name]) for name in wanted):
+    if not _have_the_same_terms(fitted, problem, reordered, draws):
         raise _refuse(template, variables, "the program combines it with the rows of its group")
     first_alone = {name: np.array(fitted.data[name]) for name in variables}
     for values in first_alone.values():
         values[0] = values[np.abs(values - values[0]).reshape(len(values), -1).sum(1).argmax()]
     before = terms.pointwise(problem, draws)
-    after = terms.pointwise(problem.with_data(**first_alone), draws)
+    moved = moved_effects(template, first_alone, draws)
+    after = terms.pointwise(problem.with_data(**first_alone), moved)
     if any(np.all(~np.isclose(before[name], after[name], rtol=1e-9)) for name in before):
         raise _refuse(template, variables, "one group's value enters the other groups' rows")
+
+
+def is_summarised_by_group(fitted: Problem, variables: Collection[str], draws: Draws) -> bool:
+    """Whether the groups have values, such as means, that come from these variables of the rows.
+
+    Predictions keep those as they were fitted. Summaries of all the rows ignore their order.
+    """
+    template = template_for(fitted)
+    body = replace(template.problem.program, data=())
+    twins = {template.twins[name] for name in variables if name in template.twins}
+    if not (template.problem.binding.indexes and twins & names(body)):
+        return False
+    order = np.random.default_rng(0).permutation(template.problem.data[template.size])
+    reordered = {name: fitted.data[name][order] for name in variables}
+    return not _have_the_same_terms(fitted, template.problem, reordered, few_draws(draws))
+
+
+def _have_the_same_terms(first: Problem, second: Problem, values: Data, draws: Draws) -> bool:
+    both = [problem.with_data(**values) for problem in (first, second)]
+    wanted, actual = (terms.pointwise(problem, draws) for problem in both)
+    priors = [terms.totals(problem, draws).prior.sum(axis=1) for problem in both]
+    return _agree(*priors) and all(_agree(wanted[name], actual[name]) for name in wanted)
 
 
 def _drawn(problem: Problem, code: str, name: str, draws: Draws) -> list[Array]:

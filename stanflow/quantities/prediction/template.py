@@ -1,7 +1,7 @@
 """The template for prediction: a fitted problem, rewritten so that it accepts other rows."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,8 @@ class Template:
 
     `size` is the data variable that counts the rows, and `groups` are the sizes that grow with
     unseen groups. The `exchangeable` ones among them count groups whose codes have no meaning.
-    `learned_from` are the data variables that enter summaries of the fitted rows.
+    `learned_from` are the data variables that enter summaries of the fitted rows, and `twins` name
+    the copies that hold the fitted values. The `summarised` groups have values from their own rows.
     """
 
     fitted: Problem
@@ -42,6 +43,8 @@ class Template:
     groups: frozenset[str] = frozenset()
     exchangeable: frozenset[str] = frozenset()
     learned_from: frozenset[str] = frozenset()
+    twins: Mapping[str, str] = field(default_factory=dict)
+    summarised: frozenset[str] = frozenset()
 
     def axes(self, name: str, size: str) -> list[int]:
         """The axes of a variable that `size` counts."""
@@ -149,7 +152,16 @@ def template_for(
         free = frozenset(
             n for n, use in uses.items() if use.role == Role.EXCHANGEABLE and not use.named
         )
-        return Template(fitted, problem, size, frozenset(groups), free, written.learned_from)
+        return Template(
+            fitted,
+            problem,
+            size,
+            frozenset(groups),
+            free,
+            written.learned_from,
+            written.copies,
+            written.summarised,
+        )
 
     return fitted.cache.get(f"template for {sorted(groups)}, {extending}", make)
 

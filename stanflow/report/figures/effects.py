@@ -12,11 +12,14 @@ from stanflow.report.figures.style import Picture
 
 def plan(main: MainEffects) -> dict[str, Callable[[], Picture]]:
     """How to draw each figure, by name."""
-    curves = (effect.curve for effect in main.effects)
-    return {f"{curve.noun} by {curve.axes[0].name}": partial(_curve, curve) for curve in curves}
+    names = (f"{each.curve.noun} by {each.curve.axes[0].name}" for each in main.effects)
+    return {
+        name: partial(_curve, each.curve, each.caption)
+        for name, each in zip(names, main.effects, strict=True)
+    }
 
 
-def _curve(estimand: Estimand) -> Picture:
+def _curve(estimand: Estimand, caption: str) -> Picture:
     curves, column = Curves.of(estimand, estimand.table(0.95)), str(estimand.axes[0].name)
     figure, axes = style.panel(
         f"Along {column}", column, estimand.noun, below=0.8 * curves.is_crowded
@@ -24,7 +27,6 @@ def _curve(estimand: Estimand) -> Picture:
     curves.draw(axes, [0])
     if estimand.parts:
         legend(axes)
-    caption = "The model's average, with its 95% interval."
     if observed := estimand.observed:
         caption += f" Dots are the data{', pooled into proportions' * observed.shares}."
     return Picture(figure, caption)

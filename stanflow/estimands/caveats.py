@@ -1,0 +1,51 @@
+"""Notes on what an average holds fixed, and on what its outcome means."""
+
+from collections.abc import Collection, Iterator
+
+from stanflow.arrays import Draws
+from stanflow.errors import DataError
+from stanflow.estimands.columns import Predictors
+from stanflow.estimands.outcome import Response
+from stanflow.estimands.population import Population
+from stanflow.quantities import terms
+from stanflow.quantities.prediction.regrouping import is_summarised_by_group
+from stanflow.wording import listed
+
+
+def on_columns(
+    predictors: Predictors, asked: Collection[str], fixed: Collection[str], draws: Draws
+) -> Iterator[str]:
+    """`fixed` are the columns that were `asked` for, and those that go with their groups.
+
+    Raises DataError if the program gathers a column into group values, which could not follow it.
+    """
+    if traits := [name for name in fixed if name not in asked]:
+        yield f"Rows that are moved to a group also get its own {listed(traits)}."
+    for name in (name for name in asked if not predictors[name].is_index):
+        by_row = set(predictors[name].variables) & set(predictors.template.row_wise)
+        if not is_summarised_by_group(predictors.problem, by_row, draws):
+            continue
+        if any(name in predictors.traits_of(index) for index in predictors):
+            raise DataError(
+                f"cannot set {name!r}: the program gathers it from the rows into a value for each "
+                "group. Declare it with one value for each group, and the same column will feed it."
+            )
+        yield f"What the program computes for each group from its {name} stays as it was fitted."
+
+
+def on_outcome(
+    response: Response, predictors: Predictors, rows: Population, *, is_weighted: bool
+) -> Iterator[str]:
+    """`is_weighted` says that the user has chosen the rows or their weights."""
+    outcome, title = response.law.outcome, response.title
+    if held := [name for name in rows.cells if predictors[name].mediator and name != title]:
+        yield (
+            f"The outcome {listed(held)} is held at its given values. To let it change too, leave "
+            "it out of a table given as `over`."
+        )
+    if outcome.weighted and not is_weighted:
+        yield "The rows count equally here, although the model weights them: see `weights`."
+    if outcome.censored:
+        yield f"This describes {title} as it would be without censoring."
+    elif terms.layout(response.problem)[outcome.name].censored.any():
+        yield f"This describes {title} as it is recorded, with censored values at their limit."
