@@ -25,6 +25,7 @@ from stanflow.quantities.certificates.trial import (
 from stanflow.quantities.kinds import laws
 
 _FOLDED_SHARE = 0.1
+_SINGLE_ROWS = 4
 _STEP = 1e-3
 _TOLERANCE = 1e-5
 
@@ -107,12 +108,23 @@ def _is_the_slope(trial: Trial, outcome: Outcome) -> bool | None:
     moved[rows] = current + (np.sign(inward) if outcome.is_integer else _STEP * inward)
     if direct := _matches(trial, name, values, moved):
         return direct
+    if "likelihood" in outcome.feeds and _each_matches(trial, name, values, moved):
+        return True
     # That step also moved any summaries, such as `sd(y)`. Two rows that trade values keep them.
     left, right = rows[: len(rows) - 1 : 2], rows[1::2]
     first, second = values.copy(), values.copy()
     first[right], second[left], second[right] = moved[left], moved[left], values[left]
     traded = _matches(trial, name, first, second)
     return direct if traded is None else traded
+
+
+def _each_matches(trial: Trial, name: str, values: Array, moved: Array) -> bool:
+    """Move a few rows one at a time, since a transform such as a difference reads its neighbour."""
+    rows, places = trial.rows(name), np.arange(len(values))[:, None]
+    return all(
+        _matches(trial, name, values, np.where(places == row, moved, values))
+        for row in rows[terms.spaced(len(rows), _SINGLE_ROWS)]
+    )
 
 
 def _matches(trial: Trial, name: str, first: Array, second: Array) -> bool | None:
