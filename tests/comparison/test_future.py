@@ -6,6 +6,7 @@ from normal_model import with_draws
 from series_models import autoregression, kalman, one_step_ahead, program, simulated, state_space
 
 import stanflow as sf
+from stanflow.comparison.held_out.future import future_observations, leave_future_out
 
 Y = simulated(60)
 # A score's Monte Carlo sd is its weights' coefficient of variation over the root of the effective
@@ -65,6 +66,25 @@ def test_a_row_that_reads_a_later_one_is_refused():
     fits = {"backward": with_draws(code, {"y": Y}, {"b": b}), "forward": autoregression(Y, 1)}
     with pytest.raises(sf.NotDerivableError, match=r"backward: <code>:6:.*later values"):
         sf.compare(fits, future=50)
+
+
+@pytest.mark.parametrize(
+    ("model", "setup", "warning"),
+    [
+        ("y ~ normal(m + b, 9);", "real m = mean(y[40:T]);", "summary of `y`"),
+        ("y ~ normal(mean(y) + b, 9); b ~ normal(0, sd(y));", "", "summary of `y`"),
+        ("for (t in 1:T - 2) y[t] ~ normal(b * mean(y[t + 1:t + 2]), 9);", "", "summary of `y`"),
+        ("y ~ normal(b, 9); b ~ normal(y[T], 1);", "", "prior reads future values"),
+        ("for (t in 3:T) y[t] ~ normal(b * mean(y[t - 2:t - 1]), 9);", "", ""),
+        ("y[2:T] ~ normal(b, 9); b ~ normal(y[1], sd(y));", "", ""),
+    ],
+)
+def test_a_future_that_reaches_the_past_gets_a_warning(model, setup, warning):
+    code = program("real b;", f"b ~ normal(0, 1); {model}", setup=setup)
+    fit = with_draws(code, {"y": Y}, {"b": np.random.default_rng(0).normal(0, 0.1, (4, 200))})
+    findings = leave_future_out(future_observations(fit.problem, 56), fit.tree).findings
+    warned = [f.message for f in findings if "future" in f.message and "took" not in f.message]
+    assert [warning in message for message in warned] == [True] * bool(warning)
 
 
 def test_rows_out_of_time_order_get_a_warning():

@@ -24,6 +24,7 @@ from stanflow.comparison.cross_validation.observations import LaterObservations,
 from stanflow.comparison.cross_validation.refit import mean_and_ess, refit_scores, rough_scores
 from stanflow.comparison.cross_validation.scores import Posterior
 from stanflow.derive.recognize.history import plugged_in
+from stanflow.derive.result import Outcome
 from stanflow.diagnostics.trust import distrust
 from stanflow.errors import DataError, StanflowError
 from stanflow.findings import Finding, Verdict, doubts, pareto_k_limit
@@ -46,6 +47,8 @@ _BLOCK = 50
 _CUTS = 3
 # Taking rows out widens the posterior, and Pareto k then tends to come out too low.
 _BACKWARD_K = 0.5
+
+type _Futures = tuple[int, list[Problem]]
 
 
 @dataclass(kw_only=True, repr=False)
@@ -79,8 +82,7 @@ def leave_future_out(
     """One-step-ahead scores. `settings` are the sampler's, for the refits."""
     problem, posterior = later.problem, Posterior.of(later.problem, tree)
     every, draws = posterior.observed, posterior.draws
-    if any("likelihood" in outcome.feeds for outcome in problem.outcomes):
-        _require_causal(later, few_draws(draws))
+    leaks = [f for o in problem.outcomes if o.feeds for f in _leaks(later, o, few_draws(draws))]
     rows = np.concatenate([later.row_of(name, at) for name, at in later.parts])
     order = np.argsort(rows, kind="stable")
     in_time = np.searchsorted(every.columns, later.columns)[order]
@@ -98,7 +100,7 @@ def leave_future_out(
         done += len(values)
     scores, ess, pareto_k = np.concatenate([*parts, last])[np.argsort(order)].T
 
-    findings = distrust(problem, tree) + doubts(checks)[:1] + _caveats(later)
+    findings = distrust(problem, tree) + doubts(checks)[:1] + leaks + _caveats(later)
     findings += rough_scores(later, np.arange(later.size), ess, later.size)
     message = f"Leave-future-out took {plural(len(refits), 'refit')}."
     findings.append(Finding("future", Verdict.NOTE, message, numbers={"refits": len(refits)}))
@@ -148,42 +150,67 @@ def _in_order(observed: Observations, draws: Draws, which: Array) -> Iterator[Ar
         yield np.concatenate(list(observed.log_lik(draws, block)))[places]
 
 
-def _require_causal(later: LaterObservations, draws: Draws) -> None:
-    """Refuse unless earlier rows keep their terms when the later outcomes take their extremes."""
-    problem = with_summaries_held(later.problem)
-    wanted, data = terms.pointwise(problem, draws), problem.data
-    rows = len(data[problem.outcomes[0].name])
-    for cut in later.earlier_rows + terms.spaced(rows - later.earlier_rows, _CUTS):
-        for outcome in (o for o in later.problem.outcomes if "likelihood" in o.feeds):
-            y, verdicts = data[outcome.name], []
-            flat = y.reshape(rows, -1).sum(axis=1)
-            for row in (flat.argmin(), flat.argmax()):
-                changed = np.concatenate([y[:cut], np.broadcast_to(y[row], y[cut:].shape)])
-                with suppress(DataError):  # that value may not be possible in every row
-                    other = problem.with_data(**{outcome.name: changed})
-                    actual = terms.pointwise(problem, draws, on=other)
-                    verdicts += [
-                        np.allclose(actual[name][:, :cut], values[:, :cut], rtol=1e-7)
-                        for name, values in wanted.items()
-                        if not np.isnan(actual[name]).all()
-                    ]
-            if not (verdicts and all(verdicts)):
-                why = "its earlier rows' terms may depend on later values"
-                remedy = "let each row depend only on the rows before it"
-                raise cannot(later.problem, _ACTION, outcome, why, remedy)
+def _other_futures(later: LaterObservations, problem: Problem, name: str) -> Iterator[_Futures]:
+    """At a few rows, the problems in which an outcome takes its extremes from there on."""
+    y = problem.data[name]
+    flat = y.reshape(len(y), -1).sum(axis=1)
+    for cut in later.earlier_rows + terms.spaced(len(y) - later.earlier_rows, _CUTS):
+        others = []
+        for row in (flat.argmin(), flat.argmax()):
+            changed = np.concatenate([y[:cut], np.broadcast_to(y[row], y[cut:].shape)])
+            with suppress(DataError):  # that value may not be possible in every row
+                others.append(problem.with_data(**{name: changed}))
+        yield cut, others
+
+
+def _is_causal(later: LaterObservations, problem: Problem, name: str, draws: Draws) -> bool:
+    """Whether earlier rows keep their terms when an outcome's later values change."""
+    wanted = terms.pointwise(problem, draws)
+    for cut, others in _other_futures(later, problem, name):
+        verdicts: list[bool] = []
+        for other in others:
+            with suppress(DataError):
+                verdicts += [
+                    np.allclose(values[:, :cut], wanted[key][:, :cut], rtol=1e-7)
+                    for key, values in terms.pointwise(problem, draws, on=other).items()
+                    if not np.isnan(values).all()
+                ]
+        if not (verdicts and all(verdicts)):
+            return False
+    return True
+
+
+def _prior_reads_future(later: LaterObservations, held: Problem, name: str, draws: Draws) -> bool:
+    """Whether the log prior changes with an outcome's later values, though its summaries do not."""
+    wanted, (_, others) = terms.totals(held, draws).prior, next(_other_futures(later, held, name))
+    return not all(np.allclose(terms.totals(o, draws).prior, wanted, rtol=1e-7) for o in others)
+
+
+def _leaks(later: LaterObservations, outcome: Outcome, draws: Draws) -> Iterator[Finding]:
+    """Warn if an outcome's future reaches its past by a summary or a prior, and else refuse it."""
+    problem, name = later.problem, outcome.name
+    held, title = with_summaries_held(problem), f"`{title_of(problem, name)}`"
+    if "likelihood" in outcome.feeds and not _is_causal(later, held, name, draws):
+        why = "its earlier rows' terms may depend on later values"
+        remedy = "let each row depend only on the rows before it"
+        raise cannot(problem, _ACTION, outcome, why, remedy)
+    if plugged_in(problem.observations(), name) or not (
+        "scale" in outcome.feeds or _is_causal(later, problem, name, draws)
+    ):
+        message = (
+            f"A distribution reads a summary of {title} that includes future values, which "
+            "flatters these scores."
+        )
+        advice = "Put a parameter in that summary's place."
+        yield Finding("future", Verdict.WARNING, message, advice)
+    if "prior" in outcome.feeds and _prior_reads_future(later, held, name, draws):
+        message = f"A prior reads future values of {title}, which may flatter these scores."
+        yield Finding("future", Verdict.WARNING, message, "Let only the likelihood read them.")
 
 
 def _caveats(later: LaterObservations) -> list[Finding]:
     problem = later.problem
     findings = later.notes(problem.outcomes, later.leaks, later.meaning)
-    for outcome in (o for o in problem.outcomes if not o.feeds & {"prior", "scale"}):
-        if plugged_in(problem.observations(), outcome.name):
-            message = (
-                f"The distribution of `{title_of(problem, outcome.name)}` reads a summary of all "
-                "its values, the future ones included, which flatters these scores."
-            )
-            advice = "Put a parameter in that summary's place."
-            findings.append(Finding("future", Verdict.WARNING, message, advice))
     times = [problem.data[index] for index in time_indexes(problem)]
     if times and not has_ordered_rows(problem) and all(np.any(np.diff(t) < 0) for t in times):
         message = (
