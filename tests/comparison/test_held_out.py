@@ -197,6 +197,23 @@ def test_an_autoregression_is_scored_one_step_ahead():
     assert "one step ahead" in str(score)
 
 
+@pytest.mark.parametrize("scale", ["", "log"])
+def test_a_differenced_series_is_scored_on_its_own_scale(scale):
+    y, a = 8 + simulated(15), DRAWS["a"].reshape(-1, 1)
+    code = program("real a;", f"for (t in 2:T) {scale}(y[t]) - {scale}(y[t - 1]) ~ normal(a, 1);")
+    score = with_draws(code, {"y": y[:12]}, {"a": DRAWS["a"]}).score({"y": y[12:]})
+    steps, jacobian = (np.diff(np.log(y)), -np.log(y[12:])) if scale else (np.diff(y), 0)
+    wanted = log_mean(stats.norm.logpdf(steps[-3:], a)) + jacobian
+    np.testing.assert_allclose(score.pointwise, wanted)
+
+
+def test_a_parameter_without_elements_does_not_stop_a_score():
+    code = program("real a; vector[0] b;", "a ~ normal(0, 1); y ~ normal(a + sum(b), 1);")
+    fit = with_draws(code, {"y": simulated(9)}, {"a": DRAWS["a"], "b": np.zeros((4, 1000, 0))})
+    wanted = np.log(stats.norm.pdf(1, DRAWS["a"]).mean())
+    assert fit.score({"y": [1]}).elpd == pytest.approx(wanted)
+
+
 def test_latent_states_are_scored_as_the_kalman_filter_forecasts():
     y, coming = simulated(12), np.array([0.5, -0.5, 1])
     exact = kalman([*y, *[np.nan] * 3]).logpdf([*y, *coming])[12:]

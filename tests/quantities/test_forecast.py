@@ -10,6 +10,7 @@ from scipy import stats
 from series_models import STATES, kalman, program, simulated, state_space
 
 import stanflow as sf
+from stanflow.quantities.draws import to_tree
 
 Y, STEPS, LEVEL = 8 + simulated(12), 4, 1e-4
 RNG = np.random.default_rng(0)
@@ -125,6 +126,29 @@ def test_counts_go_on_from_their_own_draws_and_the_coming_predictors():
     assert fit.forecast({"w": exposure}).coords["w"].values.tolist() == exposure.tolist()
     with pytest.raises(sf.DataError, match="does not say what 'w' will be"):
         fit.forecast(3)
+
+
+def test_the_library_autoregression_goes_on_by_steps_without_predictors():
+    problem = sf.models.autoregression("y ~ 1", {"y": Y}, engine="stanli").problem
+    draws = {"intercept_centered": SCALARS["a"], "partial": SCALARS["b"][..., None]}
+    draws |= {"sigma": SCALARS["s"], "beta": np.zeros((2, 500, 0))}
+    fit = sf.Fit(problem, to_tree(problem, draws, {}, method="gibbs", seed=1, info={}))
+    assert_standard_normal(lagged(series_of(fit))[-STEPS:] + B * Y.mean() / S)
+
+
+def test_a_censored_outcome_needs_its_flag_for_a_score_and_not_for_a_forecast():
+    fit = fit_of(
+        """for (t in 1:T) if (seen[t]) y[t] ~ normal(a + b * t, s);
+        else target += normal_lccdf(y[t] | a + b * t, s);""",
+        {"y": Y / 4, "seen": np.arange(len(Y)) % 2},
+        data="int T; vector[T] y; array[T] int seen;",
+    )
+    steps = len(Y) + np.arange(1, STEPS + 1)[:, None]
+    assert_standard_normal((series_of(fit)[-STEPS:] - A - B * steps) / S)
+    tail = stats.norm.sf(7, A + B * steps[0], S).mean()
+    assert fit.score({"y": [7], "seen": [0]}).elpd == pytest.approx(np.log(tail))
+    with pytest.raises(sf.DataError, match="seen"):
+        fit.score({"y": [7]})
 
 
 def test_successes_stay_within_the_coming_trials():

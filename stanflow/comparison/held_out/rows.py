@@ -40,7 +40,7 @@ class HeldOut(LaterObservations):
             )
             notes.append(Finding("score", Verdict.NOTE, message))
         shapes = self.fitted.evaluator().parameters
-        if grown := [name for name, v in self.draws.items() if v.shape[1:] != shapes[name]]:
+        if grown := [name for name, shape in shapes.items() if self.draws[name].shape[1:] != shape]:
             message = (
                 f"New elements of `{grown[0]}` were drawn from their prior. Rows that share them "
                 "succeed or fail together, so the standard error may be too small."

@@ -11,11 +11,14 @@ from stanflow.binding import Binding
 from stanflow.binding.indexes.roles import index_use, row_use
 from stanflow.binding.indexes.steps import find_steps
 from stanflow.binding.indexes.traits import Role
+from stanflow.binding.new_rows import has_values_for
 from stanflow.binding.table.table import Table
 from stanflow.derive.syntax.scope import shape
+from stanflow.derive.term import Term
 from stanflow.errors import DataError, StanflowError
-from stanflow.language.walk import names
+from stanflow.language.walk import find, names
 from stanflow.problem import Problem
+from stanflow.quantities.prediction.new_rows import read_by_simulator
 from stanflow.quantities.prediction.template import Template, row_size, template_for, with_sizes
 from stanflow.quantities.refusals import cannot
 from stanflow.wording import quoted
@@ -90,7 +93,8 @@ def steps_ahead(fitted: Problem, steps: Any) -> Table:
     steps = int(steps)
     template, times = template_for(fitted, extending=True), time_indexes(fitted)
     binding = template.problem.binding
-    needed = [name for name in template.row_wise if name not in unknown(template)]
+    unread = unknown(template, Table(length=steps))
+    needed = [name for name in template.row_wise if name not in unread]
     if not needed:
         return Table(length=steps)
     feed = binding.feed(needed[0])
@@ -110,15 +114,28 @@ def steps_ahead(fitted: Problem, steps: Any) -> Table:
     return Table(values={feed.column or needed[0]: np.array(values)}, length=steps)
 
 
-def unknown(template: Template) -> set[str]:
-    """The row-wise data that the coming rows do not give: the outcomes, and what is never read."""
-    return template.unused | {outcome.name for outcome in template.fitted.outcomes}
+def unknown(template: Template, table: Table) -> set[str]:
+    """The row-wise data that the coming rows do not give.
+
+    These are the outcomes, what is never read or has no columns, and any censoring flags or weights
+    that the `table` lacks: they only say how a value was recorded.
+    """
+    fitted, data = template.fitted, template.problem.data
+    unread = template.unused | {outcome.name for outcome in fitted.outcomes}
+    unread |= {name for name in template.row_wise if not np.size(data[name])}
+    if any(outcome.censored or outcome.weighted for outcome in fitted.outcomes):
+        model = template.problem.observations()
+        priors = (term for term in find(Term, model.flat.body) if not term.is_likelihood)
+        read = read_by_simulator(template) | model.flow.sources(*priors)
+        spare = set(template.row_wise) - read - template.problem.binding.indexes.keys()
+        unread |= {name for name in spare if not has_values_for(fitted.binding, name, table)}
+    return unread
 
 
 def bind_coming(fitted: Problem, table: Table, *, new_levels: bool) -> tuple[Template, Binding]:
     """The coming rows, and the template that takes them. Later times add steps, gaps included."""
     template = template_for(fitted, extending=True)
-    binding, old = template.bind(table, unknown(template), True), template.problem.data
+    binding, old = template.bind(table, unknown(template, table), True), template.problem.data
     grown = {size for size in binding.labels if binding.data[size] != old[size]}
     for size in sorted(() if new_levels else grown - set(time_indexes(fitted).values())):
         raise DataError(

@@ -126,10 +126,11 @@ def extend(
         raise cannot(fitted, "forecast", outcome, why, remedy)
     template, coming = bind_coming(fitted, table, new_levels=new_levels)
     with _at_users_line(fitted):
-        problem = _joined(template, coming)
+        problem = _joined(template, coming, unknown(template, table))
         _require_modelled(problem, template.problem.data[template.size])
         shapes = problem.evaluator(problem.derivation.totals).parameters
-    grown = {name: v.shape[1:] for name, v in draws.items() if v.shape[1:] != shapes[name]}
+    fitted_shapes = fitted.evaluator().parameters
+    grown = {name: shape for name, shape in fitted_shapes.items() if shape != shapes[name]}
     states, weights = _next_states(template, problem, draws, grown, seed)
     extension = Extension(template, problem, draws | states)
     extension.certify(weights, list(grown))
@@ -137,15 +138,15 @@ def extend(
     return extension
 
 
-def _joined(template: Template, coming: Binding) -> Problem:
+def _joined(template: Template, coming: Binding, unread: set[str]) -> Problem:
     """The fitted rows and the coming ones, in which the row of the least outcome stands in."""
     old, layout = template.problem.data, next(iter(terms.layout(template.fitted).values()))
     rows = old[template.size]
     whole = layout.modelled.reshape(rows, -1).all(axis=1)
     least = np.argmin(np.where(whole, layout.observed.reshape(rows, -1).sum(axis=1), np.inf))
     stand_ins = template.take(old, np.full(coming.data[template.size], least))
-    given = {name: v for name, v in coming.data.items() if name not in unknown(template)}
-    new = template.within_bounds(stand_ins | given, unknown(template))
+    given = {name: v for name, v in coming.data.items() if name not in unread}
+    new = template.within_bounds(stand_ins | given, unread)
     return template.problem.with_binding(coming.with_data(**template.join(old, new)))
 
 

@@ -60,7 +60,7 @@ def _in_blocks(series: Extension, seed: int) -> Generated:
 def _columns(series: Extension, table: Table) -> list[tuple[str, Array]]:
     """The columns of the coming rows that the model reads. An index has the fit's own labels."""
     template, binding, columns = series.template, series.problem.binding, []
-    for name in (name for name in template.row_wise if name not in unknown(template)):
+    for name in (name for name in template.row_wise if name not in unknown(template, table)):
         feed, values = binding.feed(name), binding.data[name][series.fitted_rows :]
         if (labels := binding.labels.get(binding.indexes.get(name, ""))) and values.ndim == 1:
             columns.append((feed.column or name, np.array(["", *labels])[values]))
