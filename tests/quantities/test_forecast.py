@@ -243,15 +243,16 @@ def test_what_a_longer_series_would_change_is_refused_by_line(model, state, reas
         fit_of(model, state=state).forecast(STEPS)
 
 
-def test_only_the_last_of_several_series_in_one_column_goes_on():
+@pytest.mark.parametrize(("kind", "first"), [("int", 1), ("int", 0), ("real", 1)])
+def test_only_the_last_of_several_series_in_one_column_goes_on(kind, first):
     fit = fit_of(
         "for (t in 2:T) y[t] ~ normal(a + (unit[t] == unit[t - 1]) * b * y[t - 1], s);",
-        {"y": Y, "unit": np.repeat([1, 2], 6)},
-        data="int T; vector[T] y; array[T] int unit;",
+        {"y": Y, "unit": np.repeat([first, first + 1], 6)},
+        data=f"int T; vector[T] y; array[T] {kind} unit;",
     )
-    assert_standard_normal(lagged(series_of(fit, {"unit": [2, 2]}))[-2:])
+    assert_standard_normal(lagged(series_of(fit, {"unit": [first + 1] * 2}))[-2:])
     with pytest.raises(sf.NotDerivableError, match="only the last can go on"):
-        fit.forecast({"unit": [1, 1]})
+        fit.forecast({"unit": [first] * 2})
 
 
 def test_time_must_be_the_first_axis():

@@ -13,9 +13,11 @@ from stanflow.binding.indexes.steps import find_steps
 from stanflow.binding.indexes.traits import Role
 from stanflow.binding.new_rows import has_values_for
 from stanflow.binding.table.table import Table
+from stanflow.derive.syntax.flow import root
 from stanflow.derive.syntax.scope import shape
 from stanflow.derive.term import Term
 from stanflow.errors import DataError, StanflowError
+from stanflow.language.tree import Binary
 from stanflow.language.walk import find, names
 from stanflow.problem import Problem
 from stanflow.quantities.prediction.new_rows import read_by_simulator
@@ -151,10 +153,13 @@ def _require_one_series(template: Template, coming: Binding) -> None:
     """Refuse to continue a series that others lie after, since the row before is then not its own.
 
     Series that lie end to end show in a column of codes, each of which fills one run of rows.
+    Reals, or zeros and ones, are codes only if the program compares one row's with another's.
     """
+    tests = (test for test in find(Binary, template.problem.program) if test.op in ("==", "!="))
+    compared = {root(test.left) for test in tests if root(test.left) == root(test.right)}
     for name in (n for n in template.row_wise if n in coming.data):
         old, new = template.problem.data[name], coming.data[name]
-        if old.ndim > 1 or old.dtype.kind != "i" or set(old) <= {0, 1}:
+        if old.ndim > 1 or (name not in compared and (old.dtype.kind != "i" or set(old) <= {0, 1})):
             continue
         if _is_in_runs(old) and len(set(old)) < len(old) and not _is_in_runs(np.append(old, new)):
             why = f"the fitted rows hold one run for each {name!r}, and only the last can go on"
