@@ -361,7 +361,8 @@ def test_new_rooms_come_from_their_school_and_new_schools_from_the_population(ne
 @pytest.mark.parametrize("kind", [dict, pd.DataFrame])
 def test_a_known_group_keeps_its_predictor_and_its_parent(nested, kind):
     same = nested.predict(kind({"room": ["a"], "school": ["west"], "funds": [2]}), expected=True)
-    xr.testing.assert_equal(same, nested.predict(kind({"room": ["a"]}), expected=True))
+    alone = nested.predict(kind({"room": ["a"]}), expected=True)
+    xr.testing.assert_equal(same.drop_vars(["funds", "school"]), alone)
     with pytest.raises(sf.DataError, match="'west' was fitted with funds = 2"):
         nested.predict(kind({"room": ["a"], "funds": [100]}))
     with pytest.raises(sf.DataError, match="'a' was fitted with school = 'west'"):

@@ -73,7 +73,7 @@ def planted(problem, name, *edits):
 
 def withheld(problem, seed):
     notes = []
-    draw._certified(problem, problem.derivation.prior_draws, 1000, seed, {}, notes)
+    draw.certified(problem, problem.derivation.prior_draws, 1000, seed, {}, notes)
     return bool(notes)
 
 
