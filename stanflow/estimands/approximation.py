@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -21,21 +20,11 @@ _SIMULATION_ERROR = 0.1  # of a posterior sd, which widens an interval by half a
 
 @dataclass(frozen=True)
 class Answer:
-    """The exact draws, or two independent `versions` of them by an approximate `method`."""
+    """Draws, and the root mean square `error` of each element's if the `method` is approximate."""
 
-    versions: list[Array]
+    values: Array
+    error: Array
     method: str = ""
-
-    @cached_property
-    def values(self) -> Array:
-        return np.mean(self.versions, axis=0) if self.method else self.versions[0]
-
-    @cached_property
-    def error(self) -> Array:
-        """The root mean square error of each element's draws."""
-        if not self.method:
-            return np.zeros(self.values.shape[1:])
-        return np.asarray(np.sqrt(np.mean((self.versions[0] - self.versions[1]) ** 2, axis=0)) / 2)
 
     @property
     def relative_error(self) -> float:
@@ -46,7 +35,8 @@ class Answer:
 
     def part(self, which: int, parts: int) -> "Answer":
         """One of the equal parts of the last axis."""
-        return replace(self, versions=[np.split(v, parts, axis=-1)[which] for v in self.versions])
+        values, error = (np.split(x, parts, axis=-1)[which] for x in (self.values, self.error))
+        return replace(self, values=values, error=error)
 
     def notes(self) -> tuple[str, ...]:
         if not self.method:
@@ -68,18 +58,23 @@ def approximate(
     sample = averager.certified(rows, scenarios)
     means = Means.choose(averager.predictors.problem, law, sample, averager.seed)
     if means.seed is None:
-        if both := from_subsets(averager, means.at, rows, scenarios):
-            return Answer([combine(each) for each in both], "weighting a few hundred of the rows")
-        return Answer([combine(averager.average(means.at, rows, scenarios))])
+        if found := from_subsets(averager, means.at, rows, scenarios):
+            error = _distance(*map(combine, found[1])) / np.sqrt(2)
+            return Answer(combine(found[0]), error, "weighting a few hundred of the rows")
+        values = combine(averager.average(means.at, rows, scenarios))
+        return Answer(values, np.zeros(values.shape[1:]))
 
     def simulated(copies: int) -> Answer:
         streams = (replace(means, seed=averager.seed + k).at for k in (1, 2))
-        versions = (averager.average(at, rows.repeated(copies), scenarios) for at in streams)
-        return Answer(
-            [combine(each) for each in versions], "simulation, since no formula gives them"
-        )
+        a, b = (combine(averager.average(at, rows.repeated(copies), scenarios)) for at in streams)
+        return Answer((a + b) / 2, _distance(a, b) / 2, "simulation, since no formula gives them")
 
     least, most = (-(-limit // (len(rows) * len(scenarios))) for limit in _SIMULATED_ROWS)
     first = simulated(least)
     copies = min(int(least * (first.relative_error / _SIMULATION_ERROR) ** 2), most)
     return simulated(copies) if copies > least else first
+
+
+def _distance(first: Array, second: Array) -> Array:
+    """The root mean square difference between two versions of each element's draws."""
+    return np.asarray(np.sqrt(np.mean((first - second) ** 2, axis=0)))

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import block_diag
 
 from stanflow.arrays import Array, count
 from stanflow.estimands.averaging import Averager
@@ -24,7 +23,7 @@ from stanflow.quantities.terms import spaced
 TOLERANCE = 1e-3  # of a posterior sd; the Monte Carlo error of 4,000 draws is 0.016 or more
 _FEWEST_VALUES = 300_000_000  # below this, the exact sums take a few seconds at most
 _FEWEST_SCENARIOS = 10
-_SUBSETS = (48, 200)  # rows
+_SUBSETS = (48, 200, 500)  # rows
 _SCENARIOS_FITTED, _DRAWS_FITTED, _DRAWS_TESTED = 4, 300, 100
 
 
@@ -33,14 +32,17 @@ def from_subsets(
     at: Callable[[NewRows], RowMeans],
     population: Population,
     scenarios: Sequence[Scenario],
-) -> list[Array] | None:
-    """Two close approximations of `averager.average`, or None if it is to be exact."""
+) -> tuple[Array, list[Array]] | None:
+    """A close approximation of `averager.average`, or None if it is to be exact.
+
+    With it come some of its draws, and the same draws from other rows.
+    """
     draws, rng = count(averager.draws), np.random.default_rng(averager.seed)
     if (
         draws * len(population) * len(scenarios) < _FEWEST_VALUES
         or len(scenarios) < _FEWEST_SCENARIOS
         or draws < 2 * (_DRAWS_FITTED + _DRAWS_TESTED)
-        or len(population) < 10 * _SUBSETS[-1]
+        or len(population) < 4 * _SUBSETS[-1]
         or averager.new_levels
     ):
         return None
@@ -54,11 +56,14 @@ def from_subsets(
         weights = [_combination(half, exact) for half in np.split(values, 2, axis=2)]
         if weights[0] is None or weights[1] is None:
             continue
-        shares = sparse.csr_array(block_diag(*weights))
-        sums = averager.average(at, replace(both, shares=shares), scenarios)
-        first, second = np.split(sums, 2, axis=2)
-        if _is_close(first, second):
-            return [first, second]
+        first, second = (
+            replace(population.each_of(rows), shares=sparse.csr_array(each))
+            for rows, each in zip(subsets, weights, strict=True)
+        )
+        averages = averager.average(at, first, scenarios)
+        check = averager.average(at, second, scenarios, chosen)
+        if _is_close(averages[chosen], check):
+            return averages, [averages[chosen], check]
     return None
 
 

@@ -20,7 +20,7 @@ from stanflow.quantities.replicates.inversion import Inversion
 from stanflow.quantities.replicates.simulate import Simulator
 
 _ROWS_AT_ONCE = 2000
-_REPLICATES, _ROWS_CERTIFIED = 2000, 10
+_REPLICATES, _ROWS_CERTIFIED = 500, 10
 _FALSE_ALARMS = 1e-7
 _COUNT_THEM = "predict new observations, and count those that exceed each time"
 
