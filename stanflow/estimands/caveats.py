@@ -2,35 +2,24 @@
 
 from collections.abc import Collection, Iterator
 
-from stanflow.arrays import Draws
-from stanflow.errors import DataError
 from stanflow.estimands.columns import Predictors
 from stanflow.estimands.outcome import Response
 from stanflow.estimands.population import Population
 from stanflow.quantities import terms
-from stanflow.quantities.prediction.regrouping import is_summarised_by_group
+from stanflow.quantities.prediction.gathered import is_summarised_by_group
 from stanflow.wording import listed
 
 
 def on_columns(
-    predictors: Predictors, asked: Collection[str], fixed: Collection[str], draws: Draws
+    predictors: Predictors, asked: Collection[str], fixed: Collection[str]
 ) -> Iterator[str]:
-    """`fixed` are the columns that were `asked` for, and those that go with their groups.
-
-    Raises DataError if the program gathers a column into group values, which could not follow it.
-    """
+    """`fixed` are the columns that were `asked` for, and those that go with their groups."""
     if traits := [name for name in fixed if name not in asked]:
         yield f"Rows that are moved to a group also get its own {listed(traits)}."
     for name in (name for name in asked if not predictors[name].is_index):
         by_row = set(predictors[name].variables) & set(predictors.template.row_wise)
-        if not is_summarised_by_group(predictors.problem, by_row, draws):
-            continue
-        if any(name in predictors.traits_of(index) for index in predictors):
-            raise DataError(
-                f"cannot set {name!r}: the program gathers it from the rows into a value for each "
-                "group. Declare it with one value for each group, and the same column will feed it."
-            )
-        yield f"What the program computes for each group from its {name} stays as it was fitted."
+        if is_summarised_by_group(predictors.problem, by_row):
+            yield f"What the program computes for each group from its {name} stays as fitted."
 
 
 def on_outcome(

@@ -19,10 +19,13 @@ from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language.walk import names
 from stanflow.problem import Problem
+from stanflow.quantities.prediction.gathered import gathered
 from stanflow.quantities.prediction.mediators import mediators
 from stanflow.quantities.prediction.new_rows import read_by_simulator
 from stanflow.quantities.prediction.template import Data, template_for, with_sizes
 from stanflow.wording import quoted, suggestion
+
+_FEWEST_REPEATS = 5
 
 type Cells = dict[str, Array]
 """Columns of one length, by name. Labels are strings, and all else is floats."""
@@ -139,7 +142,7 @@ class Predictors(Mapping[str, Predictor]):
     def traits_of(self, index: str) -> dict[str, dict[Any, Any]]:
         """The row-level columns that have one value in each group of an index column, by label.
 
-        Where most groups have one row, that says nothing about a column.
+        Where hardly a group has a second row, that says nothing about a column.
         """
         if (groups := self[index].cells) is None or groups.ndim > 1 or not self[index].is_index:
             return {}
@@ -148,7 +151,7 @@ class Predictors(Mapping[str, Predictor]):
             name: dict(zip(labels.tolist(), each.cells[first].tolist(), strict=True))
             for name, each in self.items()
             if name != index and each.by_row and each.cells is not None and each.cells.ndim == 1
-            if 2 * len(labels) <= self.length and len(np.unique(each.cells)) > 1
+            if self.length - len(labels) >= _FEWEST_REPEATS and len(np.unique(each.cells)) > 1
             if np.array_equal(each.cells[first][group], each.cells)
         }
 
@@ -181,7 +184,10 @@ class Predictors(Mapping[str, Predictor]):
     def _variables(self) -> Iterator[str]:
         """The data variables that belong to rows or groups, or that a column fed, and are read."""
         program = self.program
-        read = read_by_simulator(self.template) | set(mediators(self.template))
+        read = read_by_simulator(self.template) | {
+            *mediators(self.template),
+            *gathered(self.problem),
+        }
         in_model = names((program.transformed_data, program.transformed_parameters, program.model))
         sizes = names([extents(each.type) for each in program.data])
         for name, declaration in self.declared.items():

@@ -21,6 +21,7 @@ from stanflow.estimands.outcome import Response
 from stanflow.estimands.questions import Question
 from stanflow.problem import Problem
 from stanflow.quantities.kinds import laws
+from stanflow.quantities.prediction.gathered import gathered
 from stanflow.wording import exact, number
 
 MOST_PREDICTORS = 4
@@ -82,6 +83,7 @@ def _main_effects(problem: Problem, posterior: xr.Dataset, seed: int) -> MainEff
         for predictor in predictors.values()
         if _is_candidate(predictor, response) and not predictors.is_shared(predictor.name)
         if problem.binding.feed(predictor.variables[0]).reads()
+        if gathered(problem).keys().isdisjoint(predictor.variables)
     ]
     pairs.sort(key=lambda pair: -pair[0])
     effects = [

@@ -163,7 +163,7 @@ class Question:
                 self.predictors,
                 rows.given | {name: [each[name] for each in every] for name in every[0]},
             ),
-            *caveats.on_columns(self.predictors, asked[0], every[0], draws),
+            *caveats.on_columns(self.predictors, asked[0], every[0]),
             *caveats.on_outcome(
                 response,
                 self.predictors,

@@ -62,8 +62,15 @@ def with_traits(predictors: Predictors, scenarios: list[Scenario]) -> list[Scena
     """Rows that are moved to a fitted group also get the columns that are constant in it."""
     for index in list(scenarios[0]):
         for name, values in predictors.traits_of(index).items():
-            if name not in scenarios[0] and all(each[index] in values for each in scenarios):
-                scenarios = [{**each, name: values[each[index]]} for each in scenarios]
+            unseen = [each[index] for each in scenarios if each[index] not in values]
+            if name in scenarios[0] or len(unseen) == len(scenarios):
+                continue
+            if unseen:
+                raise DataError(
+                    f"each fitted {index} has its own {name!r}, but {unseen[0]!r} has none. Set "
+                    f"{name!r} too, or ask about that label on its own."
+                )
+            scenarios = [{**each, name: values[each[index]]} for each in scenarios]
     return scenarios
 
 

@@ -90,10 +90,14 @@ def test_a_predictor_may_be_standardised_in_a_loop(spelling):
     assert_allclose(fit.contrast({"u": (1, 2)}, ratio=True).draws, np.exp(G[..., 0]))
 
 
+RANKED = "vector[J] v; for (j in 1:J) v[j] = rank(u, j);"
+
+
 @pytest.mark.parametrize(
     ("log_rate", "setup", "why"),
     [
-        ("a[county]", "vector[J] v = u - mean(u[county]);", "combines it with the rows"),
+        ("a[county]", "vector[J] v = u - mean(u[county]);", "stays as it was fitted"),
+        ("a[county]", RANKED, "enters the other groups' rows"),
         ("a[county] - mean(a)", "vector[J] v = u;", "enters the other groups' rows"),
     ],
 )
@@ -108,13 +112,21 @@ def test_a_column_that_is_constant_in_each_group_moves_with_the_group():
     effect = fit.effect("county")
     assert_allclose(effect.draws, np.exp(Z + G * U))
     assert "its own u" in effect.notes[0]
+    with pytest.raises(sf.DataError, match="'new' has none"):
+        fit.effect("county", values=["a", "new"], new_levels="typical")
 
 
 def test_a_column_that_the_program_gathers_by_group_cannot_be_set():
     gather = "vector[J] v; for (n in 1:N) v[county[n]] = u[n];"
-    fit = hierarchy("a ~ normal(g * v, tau);", "a[county] + u", Z, gather, size="N")
-    with pytest.raises(sf.DataError, match="gathers it from the rows"):
-        fit.contrast({"u": (1, 2)})
+    fit = hierarchy("a ~ normal(0, tau);", "a[county] + g * v[county]", Z, gather, size="N")
+    assert_allclose(fit.effect("county").draws, np.exp(Z + G * U))
+    for ask in (
+        lambda: fit.contrast({"u": (1, 2)}),
+        lambda: fit.average(over=HOMES.assign(u=2)),
+        lambda: fit.predict({"county": "a", "u": 2}),
+    ):
+        with pytest.raises(sf.DataError, match="gathers it from the rows"):
+            ask()
 
 
 def test_an_unseen_group_whose_size_counts_is_refused():
@@ -153,3 +165,47 @@ def test_a_school_level_predictor_moves_the_rooms_within_it():
     assert_allclose(fit.contrast({"funds": (0, 2)}).draws, 2 * G[..., 0])
     assert_allclose(fit.contrast({"school": ("east", "west")}).draws, b[..., 1] - b[..., 0])
     assert_allclose(fit.average(by="school").draws.sel(school="west"), a[..., 3:].mean(axis=2))
+
+
+WITHIN_SCHOOL = """data {
+  int N, C, S;
+  array[N] int<lower=1, upper=C> room;
+  array[C] int<lower=1, upper=S> school;
+  vector[C] size;
+  vector[N] y;
+}
+transformed data {
+  vector[C] relative;
+  for (c in 1:C) {
+    real total = 0;
+    real rooms = 0;
+    for (other in 1:C) {
+      total += (school[other] == school[c]) * size[other];
+      rooms += school[other] == school[c];
+    }
+    relative[c] = size[c] - total / rooms;
+  }
+}
+parameters {
+  real g;
+  vector[S] b;
+  vector[C] a;
+}
+model {
+  g ~ normal(0, 1);
+  b ~ normal(0, 1);
+  a ~ normal(b[school], 1);
+  y ~ normal(a[room] + g * relative[room], 1);
+}"""
+
+
+def test_a_predictor_centred_within_schools_is_kept_for_fitted_rooms_and_cannot_be_set():
+    room = np.arange(24) % 6
+    rows = pd.DataFrame({"room": room + 1, "school": room // 3 + 1, "size": room**2, "y": room})
+    a, b = np.split(np.random.default_rng(1).normal(size=(1, 50, 8)), [6], axis=2)
+    fit = with_draws(WITHIN_SCHOOL, rows, {"g": G[..., 0], "a": a, "b": b})
+    new = pd.DataFrame({"room": [3, 7], "school": 1, "size": [4, 30]})
+    predicted = fit.predict(new, expected=True, new_levels="typical")["y"]
+    assert_allclose(predicted[..., 0], a[..., 2] + G[..., 0] * (4 - 5 / 3))
+    with pytest.raises(sf.NotDerivableError, match="other values of 'size'"):
+        fit.contrast({"size": (1, 2)})

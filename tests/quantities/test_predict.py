@@ -1113,7 +1113,7 @@ def test_the_certificate_catches_a_planted_fault(right, wrong, rows, reason, mon
 
 
 def test_the_certificate_catches_a_column_that_was_wrongly_filled_in(monkeypatch):
-    monkeypatch.setattr("stanflow.quantities.prediction.new_rows._needed", lambda *_: {"g"})
+    monkeypatch.setattr("stanflow.quantities.prediction.new_rows._needed", lambda *_, **__: {"g"})
     for model in (
         IN_PRIOR,
         """

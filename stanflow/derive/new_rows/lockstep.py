@@ -73,19 +73,25 @@ class Lockstep:
 
 
 def in_lockstep(
-    program: Program, rows: str, groups: Collection[str] = (), *, extending: bool = False
+    program: Program,
+    rows: str,
+    groups: Collection[str] = (),
+    *,
+    extending: bool = False,
+    regrouped: bool = False,
 ) -> Lockstep:
     """`rows` is the size that counts the rows, and `groups` are those that unseen groups add to.
 
     With `extending`, the new rows start with the fitted ones. An element such as `y[1]` is then no
     summary, and a count of the rows may size a parameter.
+    If `regrouped`, the known groups get other data, so a loop over groups is run for them too.
     """
     program = replace(program, generated_quantities=())
     blocks = (program.transformed_data, program.transformed_parameters, program.model)
     scope = Scope(program)
     writer = _Writer(scope, rows, {size: {size} for size in (rows, *groups)}, [])
     writer.loose = set(scope.parameters)
-    writer.extending = extending
+    writer.extending, writer.regrouped = extending, regrouped
     sizing = counts_in(program.parameters, program.transformed_data)
     counts = counts_in(blocks, blocks)
     writer.counts = counts | sizing if extending else counts - sizing
@@ -129,7 +135,7 @@ class _Writer(Liveness):
         self.twins: dict[str, str] = {}
         self.summarised: set[str] = set()
         self.callers: tuple[str, ...] = ()
-        self.apart = self.extending = False
+        self.apart = self.extending = self.regrouped = False
 
     # Expressions
 
@@ -353,5 +359,5 @@ class _Writer(Liveness):
         for name in sorted(summaries - all_written(kept)):
             yield Assignment(Variable(name), "=", Variable(self.twins[name]))
         reads_rows = self.rows in self.along(find(Variable, statement))
-        for name in sorted(wanted) if reads_rows or summaries or self.extending else ():
+        for name in sorted(wanted) if reads_rows or summaries or not self.regrouped else ():
             yield from self._known_groups(name, of_rows=self.rows in self.along(header(statement)))

@@ -20,7 +20,7 @@ from stanflow.language.walk import substitute
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import laws
-from stanflow.quantities.prediction import certificate, regrouping
+from stanflow.quantities.prediction import certificate, gathered, regrouping
 from stanflow.quantities.prediction.mediators import Chain, chain, mediators, require_uninformed
 from stanflow.quantities.prediction.new_levels import (
     TYPICAL,
@@ -69,9 +69,11 @@ def at_new_rows(
         certificate.certify_fitted(template, draws)
     binding, unread = _bind(template, table, bool(new_levels), changed)
     _require_summaries(template, binding)
+    gathered.require_as_fitted(template, table, unread, bool(new_levels))
     grown = {n for n in binding.labels if binding.data[n] != template.problem.data[n]}
     if grown or changed:
-        template = template_for(problem, grown | regrouping.sizes(template, changed))
+        groups = grown | regrouping.sizes(template, changed)
+        template = template_for(problem, groups, regrouped=bool(changed))
         if grown:
             _require_outcomes_unread(template, unread)
         binding, unread = _bind(template, table, bool(new_levels), changed)

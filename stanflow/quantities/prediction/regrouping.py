@@ -6,7 +6,6 @@ parameter, and nothing needs to move. In a centred one, such as `a ~ normal(g * 
 """
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
@@ -67,39 +66,45 @@ def certify(fitted: Problem, variables: Collection[str], draws: Draws) -> None:
     """Check that a group's rows follow its own values of these variables, and no other group's.
 
     Reordering the values leaves their summaries alone, so the program as it was fitted shows what
-    the rows must then get. Changing the first group's alone must leave the other groups' rows.
+    the rows must then get. And however the groups are halved by a bit of their numbers, no row may
+    follow both halves.
     """
-    template = template_for(fitted, sizes(template_for(fitted), variables))
+    template = template_for(fitted, sizes(template_for(fitted), variables), regrouped=True)
     problem, draws = template.problem, few_draws(draws)
     reordered = {name: np.roll(fitted.data[name], 1, axis=0) for name in variables}
-    if not _have_the_same_terms(fitted, problem, reordered, draws):
-        raise _refuse(template, variables, "the program combines it with the rows of its group")
-    first_alone = {name: np.array(fitted.data[name]) for name in variables}
-    for values in first_alone.values():
-        values[0] = values[np.abs(values - values[0]).reshape(len(values), -1).sum(1).argmax()]
+    if not have_the_same_terms(fitted, problem, reordered, draws):
+        raise _refuse(
+            template, variables, "what the program computes from it stays as it was fitted"
+        )
+    for name in variables:
+        _require_own_rows(template, name, draws)
+
+
+def _require_own_rows(template: Template, name: str, draws: Draws) -> None:
+    problem, fitted = template.problem, template.fitted.data[name]
     before = terms.pointwise(problem, draws)
-    moved = moved_effects(template, first_alone, draws)
-    after = terms.pointwise(problem.with_data(**first_alone), moved)
-    if any(np.all(~np.isclose(before[name], after[name], rtol=1e-9)) for name in before):
-        raise _refuse(template, variables, "one group's value enters the other groups' rows")
+
+    def follow(groups: Array) -> Array:
+        """Which terms change when these groups get the furthest of the other groups' values."""
+        values = {name: _changed(fitted, groups)}
+        after = terms.pointwise(problem.with_data(**values), moved_effects(template, values, draws))
+        same = (np.isclose(before[y], after[y], rtol=1e-9).all(axis=0) for y in before)
+        return ~np.concatenate([each.ravel() for each in same])
+
+    for bit in range((len(fitted) - 1).bit_length()):
+        half = (np.arange(len(fitted)) >> bit) % 2 == 1
+        if np.any(follow(half) & follow(~half)):
+            raise _refuse(template, [name], "one group's value enters the other groups' rows")
 
 
-def is_summarised_by_group(fitted: Problem, variables: Collection[str], draws: Draws) -> bool:
-    """Whether the groups have values, such as means, that come from these variables of the rows.
-
-    Predictions keep those as they were fitted. Summaries of all the rows ignore their order.
-    """
-    template = template_for(fitted)
-    body = replace(template.problem.program, data=())
-    twins = {template.twins[name] for name in variables if name in template.twins}
-    if not (template.problem.binding.indexes and twins & names(body)):
-        return False
-    order = np.random.default_rng(0).permutation(template.problem.data[template.size])
-    reordered = {name: fitted.data[name][order] for name in variables}
-    return not _have_the_same_terms(fitted, template.problem, reordered, few_draws(draws))
+def _changed(values: Array, groups: Array) -> Array:
+    lowest, highest = values.min(axis=0), values.max(axis=0)
+    other = np.where(values - lowest > highest - values, lowest, highest)
+    return np.where(groups.reshape(-1, *[1] * (values.ndim - 1)), other, values)
 
 
-def _have_the_same_terms(first: Problem, second: Problem, values: Data, draws: Draws) -> bool:
+def have_the_same_terms(first: Problem, second: Problem, values: Data, draws: Draws) -> bool:
+    """Whether two programs agree on the prior and on each observation, given these data."""
     both = [problem.with_data(**values) for problem in (first, second)]
     wanted, actual = (terms.pointwise(problem, draws) for problem in both)
     priors = [terms.totals(problem, draws).prior.sum(axis=1) for problem in both]

@@ -127,11 +127,16 @@ class Template:
 
 
 def template_for(
-    fitted: Problem, groups: Collection[str] = (), *, extending: bool = False
+    fitted: Problem,
+    groups: Collection[str] = (),
+    *,
+    extending: bool = False,
+    regrouped: bool = False,
 ) -> Template:
     """The template of a fitted problem. `groups` are the sizes that grow with unseen groups.
 
     With `extending`, it is for the fitted rows followed by new ones, and parameters may grow too.
+    If `regrouped`, it is for fitted groups that get other values of their predictors.
     """
 
     def make() -> Template:
@@ -139,7 +144,7 @@ def template_for(
         size = row_size(fitted)
         if not extending:
             _require_no_row_effects(fitted, program, size)
-        written = in_lockstep(program, size, groups, extending=extending)
+        written = in_lockstep(program, size, groups, extending=extending, regrouped=regrouped)
         copies = {copy: binding.data[name] for name, copy in written.copies.items()}
         code = to_stan(_unbounded(written.program, fitted.outcomes))
         problem = replace(
@@ -163,7 +168,7 @@ def template_for(
             written.summarised,
         )
 
-    return fitted.cache.get(f"template for {sorted(groups)}, {extending}", make)
+    return fitted.cache.get(f"template for {sorted(groups)}, {extending}, {regrouped}", make)
 
 
 def with_sizes(fitted: Problem) -> tuple[Program, Binding]:
