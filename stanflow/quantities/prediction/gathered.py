@@ -31,7 +31,8 @@ def is_summarised_by_group(fitted: Problem, variables: Collection[str]) -> bool:
         return False
     order = np.random.default_rng(0).permutation(template.problem.data[template.size])
     reordered = {name: fitted.data[name][order] for name in variables}
-    return not have_the_same_terms(fitted, template.problem, reordered, fitted.probe.points())
+    points = dict(fitted.probe.points())
+    return not have_the_same_terms(fitted, template.problem, reordered, points)
 
 
 def gathered(fitted: Problem) -> dict[str, str]:
