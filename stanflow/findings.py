@@ -54,10 +54,21 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
+class Edit:
+    """One line of a program, `old`, and the one or more lines, `new`, that take its place."""
+
+    file: str
+    line: int
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
 class Finding:
     """One judgement in words, with its numbers, a next step and the line to blame, if any.
 
     `brief` is the main clause of a long message, for a headline that joins two findings.
+    `edits` are one change to the program, to be made together, which stanc has accepted.
     """
 
     check: str
@@ -68,6 +79,7 @@ class Finding:
     file: str = ""
     numbers: Mapping[str, Any] = field(default_factory=dict)
     brief: str = field(default="", compare=False, repr=False)
+    edits: tuple[Edit, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The finding as the JSON outputs hold it."""
