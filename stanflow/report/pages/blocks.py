@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from stanflow.findings import Finding, Verdict
 
 _NUMBER = re.compile(r"[-−+<>≥≤]?\s?[\d,.]+(e[-+]?\d+)?%?|[-–]?|-?inf|nan")
+_CONTEXT_LINES = 2
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,19 @@ class Image:
 
 
 @dataclass(frozen=True)
+class Link:
+    """A link, as a block or a table's cell. `address` is a URL: quote a file's name first."""
+
+    text: str
+    address: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
 class Table:
-    """Cells are shown as they are given: format numbers first."""
+    """Cells are shown as they are given: format numbers first. A cell may be a `Link`."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -44,6 +58,42 @@ class Code:
     text: str
     numbers: Sequence[int] = ()
     marked: frozenset[int] = frozenset()
+
+
+class DiffLine(NamedTuple):
+    """A removed line has its old number, and the others have their new ones."""
+
+    change: Literal["kept", "removed", "added"]
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Diff:
+    """The lines in which two programs differ, among their neighbours."""
+
+    before: str
+    after: str
+
+    @cached_property
+    def hunks(self) -> list[list[DiffLine]]:
+        """Each run of changes. There are none if only the spaces at the ends of lines differ."""
+        old, new = (
+            [line.rstrip() for line in text.rstrip().split("\n")]
+            for text in (self.before, self.after)
+        )
+        hunks = []
+        matcher = SequenceMatcher(None, old, new, autojunk=False)
+        for group in matcher.get_grouped_opcodes(_CONTEXT_LINES):
+            lines: list[DiffLine] = []
+            for tag, old_start, old_end, start, end in group:
+                if tag == "equal":
+                    lines += [DiffLine("kept", k + 1, new[k]) for k in range(start, end)]
+                else:
+                    lines += [DiffLine("removed", k + 1, old[k]) for k in range(old_start, old_end)]
+                    lines += [DiffLine("added", k + 1, new[k]) for k in range(start, end)]
+            hunks.append(lines)
+        return hunks
 
 
 @dataclass(frozen=True)
@@ -70,4 +120,4 @@ class Section:
     verdict: Verdict | None = None
 
 
-type Block = str | Finding | Image | Table | Code | Cards | Columns | Section
+type Block = str | Finding | Image | Link | Table | Code | Diff | Cards | Columns | Section

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stanflow.errors import StanflowError
-from stanflow.report.pages.blocks import Block
+from stanflow.report.pages.blocks import Block, Link
 from stanflow.report.text import printable
 
 if TYPE_CHECKING:
@@ -76,4 +76,5 @@ def _environment() -> "Environment":
         "split_at_code": _CODE.split,
         "runs_by_kind": lambda blocks: groupby(blocks, lambda block: type(block).__name__),
     }
+    environment.tests["link"] = lambda cell: isinstance(cell, Link)
     return environment
