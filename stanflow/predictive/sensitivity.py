@@ -17,7 +17,14 @@ from stanflow.derive.result import Prior
 from stanflow.diagnostics.summary import variables_of
 from stanflow.diagnostics.trust import distrust
 from stanflow.errors import NotDerivableError, StanflowError
-from stanflow.findings import SENSITIVITY_LIMIT, Finding, Verdict, raise_warnings
+from stanflow.findings import (
+    ESS_TOTAL,
+    SENSITIVITY_LIMIT,
+    Finding,
+    Verdict,
+    pareto_k_limit,
+    raise_warnings,
+)
 from stanflow.options import MEASURED
 from stanflow.predictive.thresholds import FEWEST_PSIS_DRAWS
 from stanflow.problem import Problem
@@ -26,6 +33,9 @@ from stanflow.quantities.draws import element_names, parameters_of
 from stanflow.wording import at, listed
 
 ALPHAS = (0.99, 1.01)
+POWERS = (0.5, 0.67, 0.8, 1.0, 1.25, 1.5, 2.0)
+_SCALED = 6
+_ENDS = (0.025, 0.975)
 _CHUNK = 500
 
 
@@ -42,10 +52,15 @@ class Sensitivity:
         `prior` and `likelihood` are the sensitivities. Where the first is above the limit,
         `diagnosis` interprets the two, and `statement` and `line` give the prior that moves the
         element most.
+    scaled : DataFrame
+        The first six elements of `table`, with the priors raised to powers from 0.5 to 2. The
+        columns are `element`, `power`, `mean`, and `lower` and `upper`, which bound the central 95%
+        interval. A power whose importance weights are unreliable is left out.
     """
 
     findings: tuple[Finding, ...]
     table: pd.DataFrame
+    scaled: pd.DataFrame
 
     def __repr__(self) -> str:
         table = self.table.to_string(max_rows=20, float_format="{:.3f}".format, na_rep="")
@@ -109,13 +124,14 @@ def sensitivity(
     table["line"] = pd.array([prior.span.line if prior else None for prior in blamed], "Int64")
     order = np.argsort(-table["prior"].to_numpy(), kind="stable")
     table = table.iloc[order]
+    scaled = _scaled(list(table.index[:_SCALED]), values[order[:_SCALED]], log_prior)
     if np.ptp(log_prior) == 0:
         message = "The top-level priors are flat, so power-scaling cannot change them."
         flat = Finding("sensitivity", Verdict.NOTE, message, numbers={"largest": 0.0})
-        return Sensitivity((flat,), table)
+        return Sensitivity((flat,), table, scaled)
     first, *others = _judge(table, [blamed[i] for i in order], prior_conflict)
     first = _with_scope(first, len(chosen), len(varying), elements.has_generated)
-    return Sensitivity((first, *others), table)
+    return Sensitivity((first, *others), table, scaled)
 
 
 def diagnosed_sensitivity(problem: Problem, tree: xr.DataTree, *, most: int | None) -> Sensitivity:
@@ -179,6 +195,31 @@ def _weights(log_term: Array, alpha: float) -> Array:
     except ValueError:  # tied draws leave no tail to smooth
         log_weights = (alpha - 1) * (log_term - log_term.mean())
     return np.asarray(np.exp(log_weights))
+
+
+def _scaled(names: list[str], values: Array, log_prior: Array) -> pd.DataFrame:
+    """The mean and the interval of each row of draws, at each reliable power of the prior."""
+    weights = {power: _reliable_weights(log_prior, power) for power in POWERS}
+    rows = [
+        (name, power, w @ draws, *np.quantile(draws, _ENDS, weights=w, method="inverted_cdf"))
+        for name, draws in zip(names, values, strict=True)
+        for power, w in weights.items()
+        if w is not None
+    ]
+    return pd.DataFrame(rows, columns=["element", "power", "mean", "lower", "upper"])
+
+
+def _reliable_weights(log_prior: Array, power: float) -> Array | None:
+    """Smoothed weights that sum to 1, unless their Pareto k is too high or too few draws count."""
+    if power == 1 or np.ptp(log_prior) <= 1e-10:
+        return np.full(len(log_prior), 1 / len(log_prior))
+    try:
+        log_weights, k = array_stats.psislw((1 - power) * log_prior)  # which negates its input
+    except ValueError:  # tied draws leave no tail to judge
+        return None
+    weights = np.asarray(np.exp(log_weights))
+    enough = 1 / (weights @ weights) >= ESS_TOTAL  # the ends of an interval need so many
+    return weights if enough and k <= pareto_k_limit(len(weights)) else None
 
 
 def _with_scope(finding: Finding, measured: int, varying: int, generated: bool) -> Finding:

@@ -90,3 +90,20 @@ def test_flat_prior_has_nothing_to_scale(normal, y):
     result = normal.fit(y, normal.code(prior="uniform(-9, 9)", bounds="<lower=-9, upper=9>"))
     assert "flat" in result.sensitivity().findings[0].message
     assert result.sensitivity().table.prior["mu"] == 0
+
+
+def test_scaled_estimates_are_those_of_the_conjugate_posterior(normal, y):
+    fit = normal.fit(y, normal.code(prior="normal(0, 0.3)"), scale=0.3)
+    scaled = fit.sensitivity().scaled.set_index("power")
+    assert {0.8, 1, 1.25} <= set(scaled.index)
+    for power, row in scaled.loc[0.8:1.25].iterrows():
+        precision = len(y) + power / 0.3**2
+        exact = stats.norm(y.sum() / precision, precision**-0.5)
+        error = exact.std() / np.sqrt(fit.posterior["mu"].size / 2)
+        assert row["mean"] == pytest.approx(exact.mean(), abs=4 * error)
+        assert (row.lower, row.upper) == pytest.approx(exact.interval(0.95), abs=11 * error)
+
+
+def test_powers_that_the_draws_cannot_reach_are_left_out(normal, y):
+    fit = normal.fit(y + 4, normal.code(prior="normal(0, 0.2)"), scale=0.2)
+    assert list(fit.sensitivity().scaled.power) == [1]
