@@ -1,18 +1,27 @@
-"""A comparison of models: in the terminal, as JSON and as a page."""
+"""A comparison of models: in the terminal, as JSON and as a page.
+
+To link the page to each fit's report, call `comparison.linked({name: address}).html`. An address is
+a URL, best relative to where the page will lie, such as "../my%20model/report.html": pass a path
+through `urllib.parse.quote`. A model that is left out gets no link.
+"""
 
 from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from stanflow.comparison.ranking import Ranking
+from stanflow.comparison.ranking import Fits, Ranking
+from stanflow.errors import StanflowError
 from stanflow.findings import Finding, Verdict, worst
+from stanflow.report.differences import differences
 from stanflow.report.pages import html
-from stanflow.report.pages.blocks import Block, Code, Section, Table
+from stanflow.report.pages.blocks import Block, Code, Diff, Link, Section, Table
 from stanflow.report.text import json_values, printable
+from stanflow.wording import quoted
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -20,8 +29,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _HEADER = ("model", "elpd", "SE", "difference", "SE of difference", "p", "weight")
-_NOT_FITTING = (
-    "The best of these models may still fit badly: read its own report before relying on it."
+_EXPLAINED = (
+    "elpd is the log score of left-out data: higher is better. Differences are from the best "
+    "model, with paired standard errors. p is the effective number of parameters. The weights give "
+    "the best mixture of the predictions (stacking), and are not probabilities of the models."
+)
+_ABOUT_FIT = (
+    "A model can predict better than its rivals and still not fit. Here is the gravest finding on "
+    "each, from setting the data against replicates that it simulates."
 )
 
 
@@ -31,6 +46,8 @@ class Comparison(html.Page):
 
     ranking: Ranking
     programs: dict[str, str]
+    fits: Fits = field(default_factory=dict)
+    addresses: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -56,6 +73,21 @@ class Comparison(html.Page):
         """Whether every fit and refit behind the scores passed its checks of computation."""
         return worst(self.findings) is not Verdict.FAIL
 
+    @cached_property
+    def adequacy(self) -> dict[str, Finding]:
+        """Whether each model fits the data, best first. The checks run when first needed."""
+        from stanflow.comparison.adequacy import adequacy
+
+        return {name: adequacy(*self.fits[name]) for name in self.table.index if name in self.fits}
+
+    def linked(self, addresses: Mapping[str, str]) -> Comparison:
+        """The same comparison, whose page links each named model to the URL of its report."""
+        if unknown := [name for name in addresses if name not in self.table.index]:
+            raise StanflowError(
+                f"no model is called {unknown[0]!r}. The models are {quoted(self.table.index)}."
+            )
+        return replace(self, addresses=dict(addresses))
+
     def to_dict(self) -> dict[str, Any]:
         """The comparison as JSON holds it."""
         numbers = self.table[["rank", "elpd", "se", "elpd_diff", "dse", "p", "weight"]]
@@ -75,30 +107,72 @@ class Comparison(html.Page):
     def html(self) -> str:
         from stanflow.report.figures.criticism import comparison_pictures
 
-        best, second = self.table.index[:2]
-        explained = (
-            "elpd is the log score of left-out data: higher is better. Differences are from the "
-            "best model, with paired standard errors. p is the effective number of parameters. "
-            "The weights give the best mixture of the predictions (stacking), and are not "
-            "probabilities of the models."
-        )
-        largest = Table(
-            (str(self.ranking.largest.index.name), "difference"),
-            [(name, f"{gap:+,.2f}") for name, gap in self.ranking.largest.items()],
-            f"The score of {best} less that of {second}.",
-        )
-        programs = [Section(name, [Code(code)]) for name, code in self.programs.items()]
-        ranked = not self.ranking.unreliable
-        blocks: list[Block] = [
-            Section("Result", [self.sentence, *self.findings, *[_NOT_FITTING] * ranked]),
-            Table(_HEADER, self._rows(), explained),
+        rows = [
+            (Link(shown, self.addresses[name]) if name in self.addresses else shown, *cells)
+            for name, (shown, *cells) in zip(self.table.index, self._rows(), strict=True)
         ]
-        if ranked:
-            blocks += [picture.image for picture in comparison_pictures(self.ranking)]
-            blocks.append(Section("Largest differences", [largest]))
+        table = Table(_HEADER, rows, _EXPLAINED)
+        blocks: list[Block] = [
+            Section("Result", [self.sentence, *self._winner(), *self.findings, table]),
+            *self._fitting(),
+            Section("What differs", self._differences()),
+        ]
+        if not self.ranking.unreliable:
+            best, second = self.table.index[:2]
+            largest = Table(
+                (str(self.ranking.largest.index.name), "difference"),
+                [(name, f"{gap:+,.2f}") for name, gap in self.ranking.largest.items()],
+                f"The largest differences: the score of {best} less that of {second}.",
+            )
+            images = [picture.image for picture in comparison_pictures(self.ranking)]
+            blocks.append(Section("Differences in score", [*images, largest]))
+        programs = [
+            Section(", ".join(names), [Code(code, range(1, code.count("\n") + 2))])
+            for code, names in self._by_program.items()
+        ]
         blocks.append(Section("Programs", programs, folded=True))
         subtitle = f"{len(self.table)} models, each scored on {self.ranking.unit} at a time"
         return html.render("Model comparison", blocks, subtitle=subtitle)
+
+    @property
+    def _by_program(self) -> dict[str, list[str]]:
+        """The names of the models that have each program, best first."""
+        names: dict[str, list[str]] = {}
+        for name, code in self.programs.items():
+            names.setdefault(code, []).append(name)
+        return names
+
+    def _winner(self) -> list[Block]:
+        """Whether the best model fits."""
+        best = self.table.index[0]
+        if self.ranking.unreliable or best not in self.adequacy:
+            return []
+        verdict = self.adequacy[best].verdict
+        words = {
+            Verdict.PASS: "also passes its checks of fit to the data",
+            Verdict.NOTE: "also passes its checks of fit to the data, with a note",
+            Verdict.NOT_CHECKED: "may still fit the data badly: that could not be checked",
+        }.get(verdict, "still does not fit the data")
+        return [Finding("fit", verdict, f"The model with the highest score, {best}, {words}.")]
+
+    def _fitting(self) -> list[Block]:
+        models: list[Block] = []
+        for name, finding in self.adequacy.items():
+            address = self.addresses.get(name)
+            link = [Link(f"The report on {name}", address)] if address else []
+            models.append(Section(name, [finding, *link]))
+        return [Section("Whether each model fits", [_ABOUT_FIT, *models])] if models else []
+
+    def _differences(self) -> list[Block]:
+        (first, (best, *_)), *others = self._by_program.items()
+        diffs: list[Block] = [
+            Section(
+                f"From the program of {best} to that of {', '.join(names)}", [Diff(first, code)]
+            )
+            for code, names in others
+        ]
+        tables = differences({name: self.fits[name][0] for name in self.adequacy})
+        return [*tables, *diffs] if diffs else ["The models have the same program.", *tables]
 
     def _rows(self) -> list[tuple[str, ...]]:
         return [

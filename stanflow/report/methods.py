@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -89,7 +90,7 @@ class MethodComparison(html.Page):
             return [Picture(figure).image for name, figure in named if name.split()[0] in kinds]
 
         said = [
-            Finding(found.check, found.verdict, f"{label}: {found.message}", found.advice)
+            replace(found, message=f"{label}: {found.message}")
             for label, found in self.findings.items()
         ]
         sections: list[Block] = [

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import stanflow
+from stanflow.derive.result import Prior
 from stanflow.problem import Problem
 from stanflow.quantities.draws import info_of
 from stanflow.report.analysis import Analysis
@@ -67,7 +68,7 @@ def data(problem: Problem) -> list[Block]:
     defaults: list[list[str]] = []
     for name, value in problem.data.items():
         labels = binding.labels.get(name, ())
-        shown = _values(value) + (f": {listed(labels, 6)}" if labels else "")
+        shown = shown_value(value) + (f": {listed(labels, 6)}" if labels else "")
         rows = defaults if name in binding.defaulted and name not in binding.columns else given
         rows.append([name, binding.described.get(name, "given"), shown])
     header = ["variable", "source", "value"]
@@ -77,17 +78,18 @@ def data(problem: Problem) -> list[Block]:
     return blocks
 
 
+def settings(problem: Problem, prior: Prior) -> dict[str, str]:
+    """The data that a prior names, each as `name = value`."""
+    names = (name for name in re.findall(r"[A-Za-z]\w*", prior.text) if name in problem.data)
+    return {name: f"{name} = {shown_value(problem.data[name])}" for name in names}
+
+
 def priors_table(problem: Problem) -> Table:
     """Each prior statement, with the values of the settings that it names."""
-    rows: list[list[object]] = []
-    for prior in problem.derivation.priors:
-        names = dict.fromkeys(re.findall(r"[A-Za-z]\w*", prior.text))
-        settings = [
-            f"{name} = {_values(problem.data[name])}"
-            for name in names
-            if name in problem.data and np.size(problem.data[name]) <= 8
-        ]
-        rows.append([prior.span.line, prior.text, "; ".join(settings)])
+    rows: list[list[object]] = [
+        [prior.span.line, prior.text, "; ".join(settings(problem, prior).values())]
+        for prior in problem.derivation.priors
+    ]
     rows += [["–", f"{name} has no prior statement: flat", ""] for name in problem.derivation.flat]
     columns = 3 if any(row[2] for row in rows) else 2
     return Table(["line", "prior", "where"][:columns], [row[:columns] for row in rows])
@@ -97,7 +99,11 @@ def programs(analysis: Analysis) -> list[Block]:
     """The user's program, with the lines to blame marked, and what was derived from it."""
     problem = analysis.problem
     source = problem.source
-    blamed = {(finding.file, finding.line) for finding in analysis.problems}
+    blamed = {
+        (place.file, place.line)
+        for finding in analysis.problems
+        for place in finding.edits or (finding,)
+    }
     marked = frozenset(k for k, origin in enumerate(source.origins) if origin in blamed)
     derived: list[Block] = []
     for name, text in problem.derivation.programs().items():
@@ -112,13 +118,21 @@ def programs(analysis: Analysis) -> list[Block]:
     ]
 
 
-def _values(value: Any) -> str:
+def is_short(value: Any) -> bool:
+    """Whether `shown_value` gives every number."""
+    return (
+        not isinstance(value, Mapping | tuple | list) and np.ndim(value) < 2 and np.size(value) <= 8
+    )
+
+
+def shown_value(value: Any) -> str:
+    """A few numbers in full, or the shape and the range of many."""
     if isinstance(value, Mapping | tuple | list) or np.asarray(value).dtype.kind not in "biuf":
         return "(not shown)"
     array = np.asarray(value)
     if array.ndim == 0:
         return f"{value:,}" if array.dtype.kind != "f" else f"{value:,.6g}"
-    if array.ndim == 1 and array.size <= 8:
+    if is_short(value):
         return ", ".join(map(number, array)) or "empty"
     shape = " × ".join(f"{length:,}" for length in array.shape)
     span = f", from {number(array.min())} to {number(array.max())}" if array.size else ""
