@@ -67,7 +67,8 @@ def diagnose(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame | None =
             findings += _chains(problem, tree, varying, variables, least_ess)
         findings += judge(problem, tree)
     findings += _missing(table) + _constants(table)
-    findings.sort(key=lambda finding: -finding.verdict.severity)
+    # An improper posterior is the cause of any divergences and of poor mixing, so it comes first.
+    findings.sort(key=lambda finding: (-finding.verdict.severity, finding.check != "improper"))
     return Diagnosis(tuple(findings), _headline(findings), table, variables)
 
 

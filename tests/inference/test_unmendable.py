@@ -90,9 +90,8 @@ def test_the_verdict_does_not_depend_on_the_scale_of_the_data(
 def test_an_improper_posterior_fails_whether_or_not_a_chain_goes_down_its_neck():
     model = edited("normal_groups", groups(3, 40), (PROPER, "target += -log(tau);"))
     fit = model.fit(progress=False)
-    stayed_out = fit.posterior["tau"].min() > 0.5
     assert not fit.diagnose().ok
-    assert ("improper" if stayed_out else "diverged") in fit.diagnose().headline.message
+    assert "improper" in fit.diagnose().headline.message
 
 
 def test_an_improper_posterior_fails_though_precise_data_put_its_neck_far_away():
