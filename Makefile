@@ -43,6 +43,7 @@ lint: install ## Check style, types and the import order
 
 bench: setup ## Time stanflow beside hand-written scripts
 	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/watch.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/methods.py
 	$(BIN)/python benchmarks/effects.py

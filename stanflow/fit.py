@@ -584,7 +584,8 @@ def load(path: str | os.PathLike[str]) -> Fit:
     Parameters
     ----------
     path
-        A file that `Fit.save` or `stanflow run` wrote, in this version or an earlier one.
+        A file that `Fit.save` or `stanflow run` wrote, in this release or an earlier one. A name
+        such as "out/bikes@3" opens a version that an output folder keeps.
 
     Returns
     -------
@@ -597,9 +598,9 @@ def load(path: str | os.PathLike[str]) -> Fit:
     >>> sf.load("bikes.nc").method
     'nuts'
     """
-    from stanflow import storage
+    from stanflow import storage, versions
 
-    return Fit(*storage.load(path))
+    return Fit(*storage.load(versions.locate(path)))
 
 
 def scored_results(*, refits: bool) -> tuple[Result, ...]:

@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
@@ -10,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import stanflow
+from stanflow import dialect
 from stanflow.cli.commands import (
     calibrate,
     compare,
@@ -19,6 +19,7 @@ from stanflow.cli.commands import (
     effect,
     explain,
     forecast,
+    history,
     methods,
     models,
     predict,
@@ -30,7 +31,7 @@ from stanflow.cli.commands import (
     simulate,
 )
 from stanflow.cli.supervisor import quick_exit, stoppable, supervise
-from stanflow.cli.text import Status, remark, show
+from stanflow.cli.text import FAULTS, Status, describe_fault, escape_unprintable, remark, show
 from stanflow.errors import EngineError, StanflowError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -46,6 +47,7 @@ app = typer.Typer(
 )
 for _command in (
     run.run,
+    history.history,
     explain.explain,
     prior.prior,
     simulate.simulate,
@@ -86,24 +88,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(arguments: Sequence[str] | None) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    with stoppable():
+    escape_unprintable()
+    with stoppable(), dialect.shell():
         try:
             app(args=arguments, prog_name="stanflow")
-        except (StanflowError, OSError, MemoryError) as error:
+        except FAULTS as error:
             _fail(error)
 
 
 def _fail(error: Exception) -> NoReturn:
     system = error if isinstance(error, OSError) else error.__cause__
-    message = str(error)
-    if isinstance(error, MemoryError):
-        message = "out of memory. Ask for fewer draws, or keep fewer variables in the program."
-    elif isinstance(error, OSError) and error.strerror:
-        message = f"{error.filename or 'cannot go on'}: {error.strerror}."
-    remark(f"error: {message}")
+    remark(describe_fault(error))
     mendable = isinstance(error, StanflowError) and not isinstance(error, EngineError)
     disk_full = isinstance(system, OSError) and system.errno in _NO_ROOM
     sys.exit(Status.BAD_INPUT if mendable and not disk_full else Status.COULD_NOT_RUN)

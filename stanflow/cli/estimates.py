@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import stanflow
-from stanflow.cli.folder import checksum, outputs
+from stanflow.cli.folder import outputs
 from stanflow.cli.options import FIGURE_SUFFIXES, Given, Seed
 from stanflow.cli.saved import are_trusted, folder_of, saved_fit
 from stanflow.cli.text import exit_with, show, to_csv
 from stanflow.errors import StanflowError
+from stanflow.files import checksum
 
 if TYPE_CHECKING:
     from stanflow.fit import Fit

@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import stanflow
-from stanflow.cli.folder import FIT, WAITING_FIT, Folder, checksum, show_paths
+from stanflow.cli.folder import WAITING_FIT, Folder, show_paths
+from stanflow.cli.kept import keep, keep_earlier
 from stanflow.cli.saved import model_checksum
 from stanflow.cli.text import exit_with, remark, show, to_csv, to_json
+from stanflow.files import checksum
+from stanflow.versions import FIT, REPORT, RESULTS
 
 if TYPE_CHECKING:
     from stanflow.problem import Problem
 
-REPORTS = ("report.html", "summary.csv", "results.json")
+REPORTS = (REPORT, "summary.csv", RESULTS)
 FILES = (*REPORTS, FIT)
 _LARGE_FIT = 2**28  # bytes; a second core would hold copies of the draws
 
@@ -29,8 +32,13 @@ def keep_fit(write: Callable[[Path], object], problem: "Problem", folder: Folder
     return name
 
 
-def write_report(fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str) -> dict[str, Any]:
-    """Check the fit and publish its report. Returns what the terminal shows, and the verdict."""
+def write_report(
+    fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str, dress: Callable[[str], str] = str
+) -> dict[str, Any]:
+    """Check the fit, publish its report, and keep both as a version.
+
+    `dress` has the last word on the page. Returns what the terminal shows, and the verdict.
+    """
     from stanflow import engines, workflow
     from stanflow.second_core import SecondCore
 
@@ -39,18 +47,20 @@ def write_report(fit: "stanflow.Fit", folder: Folder, saved_as: str, key: str) -
         with SecondCore() as second_core:
             executor = second_core if fit.tree.nbytes < _LARGE_FIT else None
             report = workflow.report(fit._certificates, fit.tree, executor=executor)
-            page = report.html
+            page = dress(report.html)
         summary = to_csv(report.summary.rename_axis("variable").reset_index())
         texts = zip(REPORTS, (page, summary, to_json(report.to_dict())), strict=True)
         files = {name: folder.draft(name, text) for name, text in texts}
         if saved_as != FIT:
             files[FIT] = folder.path / saved_as
+            keep_earlier(folder, FILES)
         result = {"text": report.text, "ok": bool(report.ok)}
         sources, model = [checksum(folder.path / saved_as)], partial(model_checksum, fit._problem)
         folder.publish(files, key, result, sources=sources, model=model)
     except BaseException:
         remark(f"The report was not made, but the fit is saved in {folder.path / saved_as}.")
         raise
+    keep(folder, FILES)
     return result
 
 

@@ -8,7 +8,6 @@ that it follows from. A result whose sources do not include the folder's fit is 
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import secrets
@@ -21,19 +20,11 @@ from typing import Any
 
 from stanflow.cli.text import remark, show
 from stanflow.errors import StanflowError
+from stanflow.files import checksum
+from stanflow.versions import FIT, PRIVATE
 
-FIT = "fit.nc"
 WAITING_FIT = "fit.unreported.nc"
 PREDICTIONS = "predictions.csv"
-_PRIVATE = ".stanflow"
-
-
-def checksum(path: Path) -> str:
-    """The SHA-256 of a regular file's content, or an empty string for anything else."""
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Folder:
@@ -41,8 +32,8 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._ledger = path / _PRIVATE / "ledger.json"
-        self._drafts = path / _PRIVATE / "drafts"
+        self._ledger = path / PRIVATE / "ledger.json"
+        self._drafts = path / PRIVATE / "drafts"
 
     def key_of(self, name: str) -> str | None:
         """The request that the file was written for, if it is still just as it was written."""
@@ -85,6 +76,16 @@ class Folder:
                 ) from error
             yield
 
+    @contextmanager
+    def steady(self) -> Iterator[None]:
+        """Keep any other process from moving files in, so that one can be killed meanwhile."""
+        from filelock import FileLock
+
+        with ExitStack() as stack:
+            if self._ledger.parent.is_dir():
+                stack.enter_context(FileLock(self._ledger.with_name("moving.lock")))
+            yield
+
     def draft(self, name: str, text: str | None = None) -> Path:
         """Where to write `name` until it is published; `text` is written there."""
         if text is not None:
@@ -120,7 +121,7 @@ class Folder:
         alive = {k for known in ledger["files"].values() for k in known.values()}
         ledger["notes"] = {k: n for k, n in ledger["notes"].items() if k in alive} | {key: note}
         draft = self.draft(".ledger", json.dumps(ledger))
-        with self._writing():
+        with self._writing(), self.steady():
             for path in changed:
                 _keep_aside(path, "changed", "was changed after stanflow wrote it")
             for name in outdated:
@@ -130,6 +131,19 @@ class Folder:
                 self._move_in(files)
             finally:  # an interrupt between two moves must not leave half of each run
                 self._move_in(files)
+
+    def amend(self, name: str, edit: Callable[[str], str]) -> None:
+        """Rewrite a text that is still as stanflow wrote it. It stands for the same request."""
+        ledger = self._read()
+        if (key := self._key_of(name, ledger)) is None:
+            return
+        text = (self.path / name).read_bytes().decode()
+        if (edited := edit(text)) != text:
+            draft = self.draft(name, edited)
+            ledger["files"][name][checksum(draft)] = key
+            with self._writing():
+                self.draft(".ledger", json.dumps(ledger)).replace(self._ledger)
+                draft.replace(self.path / name)
 
     def retire(self, name: str) -> None:
         """Rename a file, if it is there, to show that it is outdated."""
@@ -211,8 +225,9 @@ def outputs(
     A `target` with the suffix of one of the names is that one file, and the others are dropped.
     """
     public = {name: name for name in names}
-    if not target.is_dir() and (same := [n for n in names if Path(n).suffix == target.suffix]):
-        target, public = target.parent, {same[0]: target.name}
+    if (place := place_of(target, *names)) != target:
+        same = next(name for name in names if Path(name).suffix == target.suffix)
+        target, public = place, {same: target.name}
     folder = Folder(target)
     with folder.claim(list(public.values())):
         if PREDICTIONS in public.values() and checksum(target / FIT) not in ("", *sources):
@@ -224,6 +239,12 @@ def outputs(
         drafts = {final: folder.draft(name) for name, final in public.items()}
         folder.publish(drafts, sources=sources)
     show_paths(target, list(public.values()))
+
+
+def place_of(target: Path, *names: str) -> Path:
+    """The folder that `outputs` writes in."""
+    is_file = not target.is_dir() and any(Path(name).suffix == target.suffix for name in names)
+    return target.parent if is_file else target
 
 
 def show_paths(folder: Path, names: Sequence[str]) -> None:

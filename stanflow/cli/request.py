@@ -9,14 +9,14 @@ import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import stanflow
 from stanflow import engines, library
-from stanflow.cli.folder import checksum
 from stanflow.errors import StanflowError
+from stanflow.files import checksum
 
 if TYPE_CHECKING:
     from stanflow import Model
@@ -68,7 +68,7 @@ class Request:
         return library.resolve(self.program)[0]
 
     @property
-    def _in_library(self) -> bool:
+    def in_library(self) -> bool:
         return self.program in library.names() and not Path(self.program).is_file()
 
     def folder(self, output: Path | None) -> Path:
@@ -88,7 +88,7 @@ class Request:
         options = dict(self.options)
         if "outcomes" in options:
             options["outcomes"] = [name.strip() for name in options["outcomes"].split(",")]
-        program = self.program if self._in_library else self._source
+        program = self.program if self.in_library else self._source
         return stanflow.Model(program, data, bind=read_assignments(assignments), **options)
 
     def key(self, *more: Any) -> str:
@@ -97,8 +97,9 @@ class Request:
         data, assignments = split_inputs(self.inputs)
         # A pipe can be read only once, so what comes from one is never up to date.
         content = [checksum(Path(file)) or secrets.token_hex() for file in data or ()]
-        program = source.text, source.origins, self._in_library
-        parts = program, data, content, sorted(assignments), self.options, more, _installation()
+        program = source.text, source.origins, self.in_library
+        software = installation(), os.environ.get("CMDSTAN", "")
+        parts = program, data, content, sorted(assignments), self.options, more, software
         text = json.dumps(parts, sort_keys=True, default=lambda function: function.__name__)
         return hashlib.sha256(text.encode()).hexdigest()
 
@@ -113,11 +114,12 @@ def start_build(model: Model, *methods: str, settings: dict[str, Any] | None = N
         engines.prepare(first_built(model.problem, settings), model.problem.engine)
 
 
-def _installation() -> list[str]:
-    """stanflow's own files, since two installs from git may share a version number."""
+@cache
+def installation() -> str:
+    """A checksum of stanflow's own files: two installs from git may share a version number."""
     from importlib.metadata import version
 
     folders = (Path(stanflow.__file__).parent, library.data_path("bikes.csv").parent)
     own = sorted(p for f in folders for p in f.rglob("*.*") if "__pycache__" not in p.parts)
     numerics = map(version, ("stanli", "arviz-stats", "numpy"))
-    return [*map(checksum, own), *numerics, os.environ.get("CMDSTAN", "")]
+    return hashlib.sha256(" ".join([*map(checksum, own), *numerics]).encode()).hexdigest()

@@ -10,9 +10,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stanflow.cli.folder import FIT, WAITING_FIT, outputs
+from stanflow.cli.folder import WAITING_FIT, outputs
 from stanflow.cli.text import remark
 from stanflow.errors import StanflowError
+from stanflow.versions import FIT, locate, origin
 
 if TYPE_CHECKING:
     from stanflow.fit import Fit
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 
 
 def saved_fit(name: str) -> Path:
-    """A fit's file. Its folder may name it, unless a newer fit waits there for its report."""
-    path = Path(name)
+    """A fit's file, or a kept version's. A folder names its own, unless a newer one waits there."""
+    path = locate(name)
     file = path / FIT if path.is_dir() else path
     waiting = file.parent / WAITING_FIT
     if file.name == FIT and waiting.exists():
@@ -46,7 +47,16 @@ def newest_fit(name: str) -> Path:
 
 def folder_of(file: Path) -> Path:
     """Where what follows from a saved fit is written by default."""
+    if kept := origin(file):
+        return kept[0] / f"version-{kept[1]}"
     return file.parent if file.name in (FIT, WAITING_FIT) else Path("out", file.stem)
+
+
+def name_of(file: Path) -> str:
+    """What a saved fit is called among others."""
+    if kept := origin(file.resolve()):
+        return f"{kept[0].name}@{kept[1]}"
+    return folder_of(file.resolve()).name
 
 
 def model_checksum(problem: Problem) -> str:

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import csv
+import io
 import json
 import re
+import sys
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from stanflow.errors import StanflowError
+
 if TYPE_CHECKING:
     import pandas as pd
 
+FAULTS = (StanflowError, OSError, MemoryError)  # these get a message, not a traceback
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[\d.]+")
@@ -28,6 +33,22 @@ class Status(IntEnum):
 def exit_with(ok: bool) -> typer.Exit:
     """The exit of a command that has written its outputs."""
     return typer.Exit(int(Status.DONE if ok else Status.FAILED_CHECKS))
+
+
+def escape_unprintable() -> None:
+    """Have a character that the terminal's encoding lacks written as an escape."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def describe_fault(error: Exception) -> str:
+    """The message for one of the `FAULTS`."""
+    if isinstance(error, MemoryError):
+        return "error: out of memory. Ask for fewer draws, or keep fewer variables in the program."
+    if isinstance(error, OSError) and error.strerror:
+        return f"error: {error.filename or 'cannot go on'}: {error.strerror}."
+    return f"error: {error}"
 
 
 def show(text: object, *, err: bool = False) -> None:

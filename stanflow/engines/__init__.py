@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from stanflow.engines.stanli.explorer import Explorer as Explorer
     from stanflow.engines.stanli.explorer import Stretch as Stretch
     from stanflow.engines.stanli.hosted import validate as validate
+    from stanflow.engines.workers.pool import dismiss_all as dismiss_all
     from stanflow.engines.workers.pool import dismiss_idle as dismiss_idle
     from stanflow.engines.workers.pool import start_cmdstanpy as start_cmdstanpy
     from stanflow.engines.workers.pool import start_stanli as start_stanli
@@ -36,7 +37,7 @@ _HOMES = {
     "cmdstan.output": ("read_run",),
     "evaluator": ("Evaluator", "Generated"),
     "health": ("doctor", "setup"),
-    "workers.pool": ("dismiss_idle", "start_cmdstanpy", "start_stanli"),
+    "workers.pool": ("dismiss_all", "dismiss_idle", "start_cmdstanpy", "start_stanli"),
     "memory": ("require_memory_for_draws",),
     "outputs": ("is_part_of", "optional_outputs", "without_outputs"),
     "run": ("Run", "Sampler"),

@@ -11,10 +11,11 @@ from typer import Argument, Option
 
 import stanflow
 from stanflow.cli import options
-from stanflow.cli.folder import checksum, outputs
-from stanflow.cli.saved import are_trusted, folder_of, saved_fit
+from stanflow.cli.folder import outputs
+from stanflow.cli.saved import are_trusted, name_of, saved_fit
 from stanflow.cli.text import exit_with, show, to_csv, to_json
 from stanflow.errors import StanflowError
+from stanflow.files import checksum
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,11 +111,11 @@ def _named(arguments: Sequence[str]) -> dict[str, Path]:
     named: dict[str, Path] = {}
     for text in arguments:
         name, equals, path = text.partition("=")
-        if equals and not Path(text).exists():
+        if equals and not any(Path(each).exists() for each in (text, text.rsplit("@", 1)[0])):
             file = saved_fit(path)
         else:
             file = saved_fit(text)
-            name = folder_of(file.resolve()).name
+            name = name_of(file)
         if name in named:
             raise StanflowError(f"two fits are called {name!r}. Name them, as in a={text}.")
         named[name] = file

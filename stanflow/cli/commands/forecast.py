@@ -7,10 +7,11 @@ from typer import Argument, Option
 
 import stanflow
 from stanflow.cli import options
-from stanflow.cli.folder import checksum, outputs
+from stanflow.cli.folder import outputs
 from stanflow.cli.predictions import briefly, tabulate_draws
 from stanflow.cli.saved import are_trusted, folder_of, saved_fit
 from stanflow.cli.text import exit_with, show, to_csv
+from stanflow.files import checksum
 
 _TABLE = "forecast.csv"
 

@@ -9,12 +9,13 @@ from typer import Argument, Option
 
 import stanflow
 from stanflow.cli import options
-from stanflow.cli.folder import PREDICTIONS, checksum, outputs
+from stanflow.cli.folder import PREDICTIONS, outputs
 from stanflow.cli.predictions import briefly, tabulate
 from stanflow.cli.request import read_assignments, split_inputs
 from stanflow.cli.saved import are_trusted, folder_of, saved_fit
 from stanflow.cli.text import exit_with, show, to_csv
 from stanflow.errors import StanflowError
+from stanflow.files import checksum
 
 
 @options.takes(reading=options.READING)

@@ -8,10 +8,11 @@ from typer import Argument, Option
 
 import stanflow
 from stanflow.cli import options
-from stanflow.cli.folder import checksum, outputs
+from stanflow.cli.folder import outputs
 from stanflow.cli.saved import folder_of, saved_fit
 from stanflow.cli.text import exit_with, show, to_csv
 from stanflow.errors import StanflowError
+from stanflow.files import checksum
 from stanflow.findings import Verdict, worst
 
 _TABLE, _POINTWISE = "score.csv", "score_pointwise.csv"

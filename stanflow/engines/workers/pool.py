@@ -80,3 +80,10 @@ def start_cmdstanpy() -> None:
 def dismiss_idle() -> None:
     """Free the memory of a cmdstanpy worker that has nothing to do."""
     _idle.clear()
+
+
+def dismiss_all() -> None:
+    """End this thread's stanli worker too. Later calls start new workers."""
+    dismiss_idle()
+    if worker := getattr(_thread_state, "worker", None):
+        worker.stop()

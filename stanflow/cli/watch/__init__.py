@@ -1,0 +1,1 @@
+"""`stanflow run --watch`: a new run for each save, and open pages that follow."""
