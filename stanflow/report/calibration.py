@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 
 from stanflow import __version__
 from stanflow.findings import CALIBRATION_FALSE_ALARMS, Finding
 from stanflow.problem import Problem
 from stanflow.report.pages import html
 from stanflow.report.pages.blocks import Block, Code, Section, Table
-from stanflow.report.text import printable, shorten
+from stanflow.report.text import distinct, printable
 from stanflow.simulation.rank_bands import LEVELS, RANKED_DRAWS, cumulative
 from stanflow.simulation.verdict import LOG_LIKELIHOOD, Calibration
 from stanflow.wording import plural, share
@@ -143,8 +143,9 @@ class CalibrationResult:
             rows = [_HEADER, *_rows(self._worst(_MOST_SHOWN))]
             width = min(max(cell_len(row[0]) for row in rows), 32)
             lines.append("")
-            for name, departure, half, most, pattern in rows:
-                name = set_cell_size(shorten(name, width), width)
+            names = distinct((row[0] for row in rows), width)
+            for name, (_, departure, half, most, pattern) in zip(names, rows, strict=True):
+                name += " " * (width - cell_len(name))
                 lines.append(f"{name}  {departure:>9}  {half:>15}  {most:>15}  {pattern}".rstrip())
             if hidden := len(self.calibration.quantities) - len(rows) + 1:
                 lines.append(f"... and {hidden:,} more, with smaller departures")

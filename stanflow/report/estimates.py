@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -83,19 +84,13 @@ def table(rows: pd.DataFrame, caption: str = "", *, full: bool = False) -> Table
     if full:
         header += ["median", "HDI from", "HDI to", "MCSE"]
         columns += ["median", "hdi_lower", "hdi_upper", "mcse_mean"]
-    chains = full and rows["r_hat"].notna().any()
-    cells = []
-    for name, row in zip(rows.index, rows.to_dict("records"), strict=True):
-        error = row["mcse_mean"] if row["mcse_mean"] > 0 else row["sd"] / 30
-        line = [name, *(_cell(row[column], error) for column in columns)]
-        if chains:
-            line += [
-                _cell(row["r_hat"], 0.001),
-                _cell(row["ess_bulk"], 1),
-                _cell(row["ess_tail"], 1),
-            ]
-        cells.append(line)
-    return Table([*header, *(["R-hat", "bulk ESS", "tail ESS"] if chains else [])], cells, caption)
+    errors = rows["mcse_mean"].where(rows["mcse_mean"] > 0, rows["sd"] / 30).tolist()
+    cells = [list(map(_cell, rows[column].tolist(), errors)) for column in columns]
+    if full and rows["r_hat"].notna().any():
+        header += ["R-hat", "bulk ESS", "tail ESS"]
+        for column, error in (("r_hat", 0.001), ("ess_bulk", 1), ("ess_tail", 1)):
+            cells.append([_cell(value, error) for value in rows[column].tolist()])
+    return Table(header, list(zip(rows.index.tolist(), *cells, strict=True)), caption)
 
 
 def variables_table(variables: pd.DataFrame) -> Table:
@@ -110,4 +105,4 @@ def variables_table(variables: pd.DataFrame) -> Table:
 
 
 def _cell(value: float, error: float) -> str:
-    return "–" if np.isnan(value) else number(value, error)
+    return "–" if math.isnan(value) else number(value, error)

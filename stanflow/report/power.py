@@ -1,15 +1,18 @@
-"""A power analysis as numbers and as text."""
+"""A power analysis as numbers, as text and as a page."""
 
 import math
+import os
 import textwrap
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 from scipy.stats import binomtest
 
 from stanflow.findings import Finding, Verdict
-from stanflow.report.pages.blocks import Table
+from stanflow.report.pages import html
+from stanflow.report.pages.blocks import Block, Section, Table
 from stanflow.report.terminal import WIDTH, plain
 from stanflow.report.text import printable
 from stanflow.simulation.power import Power
@@ -17,10 +20,16 @@ from stanflow.simulation.verdict import MOST_FAILED, failures
 from stanflow.wording import listed, number, plural, share
 
 _MOST_SHOWN = 20
+_MOST_LISTED = 200
+_EXPLAINED = (
+    "The bias is the posterior mean's average error, with its Monte Carlo error (MCSE), and RMSE "
+    "is its typical error. The last two columns say how often the interval held the truth, and how "
+    "wide it was on average."
+)
 
 
 @dataclass(frozen=True, repr=False)
-class PowerResult:
+class PowerResult(html.Page):
     """What `Model.power` returns."""
 
     power: Power
@@ -87,17 +96,33 @@ class PowerResult:
         finding = Finding("failed fits", verdict, " ".join(parts).strip(), advice, numbers=numbers)
         return finding, *self.power.findings
 
-    def __repr__(self) -> str:
+    @property
+    def html(self) -> str:
+        """One page that needs no other file and no network."""
+        table = self._shown(_MOST_LISTED)
+        blocks: list[Block] = [
+            Section("Result", [self._sentence, *self.findings]),
+            Section("How well the parameters are recovered", [table, *self._more(table)]),
+        ]
+        subtitle = f"{plural(len(self.power.results), 'data set')}, simulated and then fitted."
+        return html.render("Power analysis", blocks, subtitle=subtitle)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write the page: one file that opens offline."""
+        return html.write(self.html, path)
+
+    @property
+    def _sentence(self) -> str:
         power, fits = self.power, len(self.power.decisions)
         held = sum(power.decisions.values())
         low, high = map(share, binomtest(held, fits).proportion_ci())
         resumed = f" ({power.resumed:,} before an interruption)" * bool(power.resumed)
-        paragraphs = [
+        return (
             f"The decision held in {held:,} of {plural(fits, 'fit')} by {power.method}{resumed}: "
-            f"{share(self.rate)} (95% interval {low} to {high}).",
-            *(part for finding in self.findings for part in str(finding).splitlines()),
-        ]
-        interval = f"in {100 * power.ci_prob:g}% interval"
+            f"{share(self.rate)} (95% interval {low} to {high})."
+        )
+
+    def _shown(self, most: int) -> Table:
         rows = [
             [
                 name,
@@ -106,10 +131,18 @@ class PowerResult:
                 share(row.coverage),
                 number(row.width),
             ]
-            for name, row in power.table.head(_MOST_SHOWN).iterrows()
+            for name, row in self.power.table.head(most).iterrows()
         ]
+        interval = f"in {100 * self.power.ci_prob:g}% interval"
         header = ["parameter", "truth", "bias", "MCSE", "RMSE", interval, "width"]
-        hidden = len(power.table) - len(rows)
-        more = [f"and {hidden:,} more in the table"] if hidden else []
-        lines = [textwrap.fill(printable(part), WIDTH) for part in paragraphs]
-        return "\n".join([*lines, "", plain(Table(header, rows)), *more])
+        return Table(header, rows, _EXPLAINED)
+
+    def _more(self, shown: Table) -> list[str]:
+        hidden = len(self.power.table) - len(shown.rows)
+        return [f"and {hidden:,} more in the table"] if hidden else []
+
+    def __repr__(self) -> str:
+        said = (part for finding in self.findings for part in str(finding).splitlines())
+        lines = [textwrap.fill(printable(part), WIDTH) for part in (self._sentence, *said)]
+        table = self._shown(_MOST_SHOWN)
+        return "\n".join([*lines, "", plain(table), *self._more(table)])

@@ -2,6 +2,7 @@
 
 import math
 
+from stanflow import dialect
 from stanflow.findings import Finding, Verdict, worst
 from stanflow.report import estimates, provenance
 from stanflow.report.analysis import (
@@ -15,13 +16,14 @@ from stanflow.report.analysis import (
     Analysis,
 )
 from stanflow.report.figures.gallery import EFFECTS, ESTIMATES, Gallery
-from stanflow.report.pages.blocks import Block, Cards, Code, Columns, Section, Table
+from stanflow.report.pages.blocks import Block, Cards, Code, Columns, Search, Section, Table
 from stanflow.wording import listed, number
 
 DATA = "Data"
 _OTHER_PROBLEMS = 3
 _MOST_TABLES = 12
 _MOST_RANKED = 20
+_MOST_LISTED = 200
 _DOUBT = "These checks rest on draws that cannot be trusted: mend the computation first."
 _ABOUT = {
     PRIORS: "What the model expects before it sees the data. Good priors allow the data, and "
@@ -57,12 +59,18 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
     clean = analysis.verdicts[COMPUTATION].verdict == Verdict.PASS
     return [
         Cards(analysis.verdicts),
-        Columns([_worst_problem(analysis, gallery), _headline_estimates(analysis)]),
+        Columns(
+            [
+                _headline_estimates(analysis),
+                _worst_problem(analysis, gallery),
+                _other_problems(analysis),
+            ]
+        ),
         data,
         priors,
         topic(COMPUTATION, *_convergence(analysis), folded=clean),
         topic(FIT),
-        Section(ESTIMATES, [*_warning(analysis), *gallery.blocks(ESTIMATES), *_tables(analysis)]),
+        Section(ESTIMATES, [*_warning(analysis), *_estimates(analysis, gallery)]),
         *_effects(analysis, gallery),
         topic(SENSITIVITY),
         topic(PREDICTION, *_influential(analysis)),
@@ -87,7 +95,7 @@ def _worst_problem(analysis: Analysis, gallery: Gallery) -> list[Block]:
 
 def _blamed_line(analysis: Analysis, finding: Finding) -> list[Block]:
     source, origin = analysis.problem.source, (finding.file, finding.line or 0)
-    if origin not in source.origins:
+    if finding.edits or origin not in source.origins:
         return []
     text = source.text.split("\n")[source.origins.index(origin)].strip()
     return [
@@ -96,24 +104,25 @@ def _blamed_line(analysis: Analysis, finding: Finding) -> list[Block]:
 
 
 def _headline_estimates(analysis: Analysis) -> list[Block]:
-    blocks: list[Block] = []
-    if analysis.diagnosis:
-        elements = analysis.diagnosis.elements
-        rows = estimates.headline(analysis.problem, elements)
-        caption = "Each quantity lies between the last two numbers with probability 95%."
-        if len(rows) < len(elements):
-            caption += f" Shown: {len(rows)} of {len(elements):,}."
-            sizes = analysis.diagnosis.variables["elements"]
-            cut = [name for name, n in rows["variable"].value_counts().items() if n < sizes[name]]
-            caption += f" For `{cut[0]}`, the highest and the lowest." if cut else ""
-        table = _filled(estimates.table(rows, caption))
-        blocks += [Section("Main estimates", [*_warning(analysis), *table])] if table else []
+    if analysis.diagnosis is None:
+        return []
+    elements = analysis.diagnosis.elements
+    rows = estimates.headline(analysis.problem, elements)
+    caption = "Each quantity lies between the last two numbers with probability 95%."
+    if len(rows) < len(elements):
+        caption += f" Shown: {len(rows)} of {len(elements):,}."
+        sizes = analysis.diagnosis.variables["elements"]
+        cut = [name for name, n in rows["variable"].value_counts().items() if n < sizes[name]]
+        caption += f" For `{cut[0]}`, the highest and the lowest." if cut else ""
+    table = _filled(estimates.table(rows, caption))
+    return [Section("Main estimates", [*_warning(analysis), *table])] if table else []
+
+
+def _other_problems(analysis: Analysis) -> list[Block]:
     others = [other for other in analysis.further_problems if other is not analysis.problems[0]]
-    if others:
-        more = len(others) - _OTHER_PROBLEMS
-        rest = [f"And {more} more below."] if more > 0 else []
-        blocks.append(Section("Other problems", [*others[:_OTHER_PROBLEMS], *rest]))
-    return blocks
+    more = len(others) - _OTHER_PROBLEMS
+    rest = [f"And {more} more below."] if more > 0 else []
+    return [Section("Other problems", [*others[:_OTHER_PROBLEMS], *rest])] if others else []
 
 
 def _effects(analysis: Analysis, gallery: Gallery) -> list[Block]:
@@ -126,7 +135,8 @@ def _effects(analysis: Analysis, gallery: Gallery) -> list[Block]:
         "other columns as they are. These are comparisons: they are effects of a cause only if the "
         "design of the study makes them so."
     )
-    rest = f"`fit.effect` and `stanflow effect` also give those of {listed(main.left_out)}."
+    call = dialect.either(python="`fit.effect`", shell="`stanflow effect`")
+    rest = f"{call} also gives those of {listed(main.left_out)}."
     sentences = [effect.sentence for effect in main.effects]
     notes = dict.fromkeys(note for effect in main.effects for note in effect.curve.notes)
     blocks = [*_warning(analysis), about, *gallery.blocks(EFFECTS), *sentences, *notes]
@@ -148,24 +158,29 @@ def _convergence(analysis: Analysis) -> list[Block]:
     return [estimates.variables_table(diagnosis.variables)]
 
 
-def _tables(analysis: Analysis) -> list[Block]:
-    """Scalars and short vectors together; each longer vector folded."""
+def _estimates(analysis: Analysis, gallery: Gallery) -> list[Block]:
+    """A search among all, the figures, a table of the short variables, and each long one folded."""
     if analysis.diagnosis is None:
-        return []
+        return gallery.blocks(ESTIMATES)
     elements = analysis.diagnosis.elements
     variables = estimates.by_variable(analysis.problem, elements)
     long = {name: rows for name, rows in variables.items() if len(rows) > estimates.HEADLINE_ROWS}
     places = [k for name, rows in variables.items() if name not in long for k in rows["place"]]
+    blocks: list[Block] = []
+    if long or len(places) > estimates.MOST_ROWS:
+        every = elements.iloc[[k for rows in variables.values() for k in rows["place"].tolist()]]
+        blocks.append(Search(f"Find any of {len(every):,} by name:", estimates.table(every)))
+    summary = dialect.either(python="`fit.summary()`", shell="`summary.csv`")
     caption = (
         "2.5% and 97.5% bound the equal-tailed 95% interval, and the HDI is the shortest one. "
         "Digits stop at the Monte Carlo error of the mean (MCSE). Every quantity, unrounded, is "
-        "in `summary.csv` and `fit.summary()`."
+        f"in {summary}."
     )
     shown = elements.iloc[places[: estimates.MOST_ROWS]]
-    blocks = _filled(estimates.table(shown, caption, full=True))
+    blocks += [*gallery.blocks(ESTIMATES), *_filled(estimates.table(shown, caption, full=True))]
     for name, rows in list(long.items())[:_MOST_TABLES]:
         title = f"All {len(rows)} elements of {name}"
-        if len(rows) > estimates.MOST_ROWS:
+        if len(rows) > _MOST_LISTED:
             title = f"The highest and lowest ten of the {len(rows):,} elements of {name}"
             rows = estimates.ends(rows, estimates.EXTREMES)
         table = estimates.table(rows, "" if places else caption, full=True)

@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from os.path import commonprefix
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 
 # Control characters move a terminal's cursor and are not XML; the others reorder what follows.
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_FEWEST_CELLS = 8
 
 
 def printable(text: object) -> str:
@@ -24,6 +26,40 @@ def shorten(text: object, cells: int) -> str:
     tail = cells // 3
     end = set_cell_size(line[::-1], tail).rstrip()[::-1]
     return f"{set_cell_size(line, cells - tail - 1).rstrip()}…{end}"
+
+
+def distinct(texts: Iterable[object], cells: int) -> list[str]:
+    """Shorten each text, but keep the part that tells it from the others."""
+    lines = [printable(text) for text in texts]
+    short = {line: shorten(line, cells) for line in lines}
+    for alike in _alike(short):
+        shared = commonprefix(alike)  # noqa: RUF071
+        word = shared.rfind(" ", -cells // 4) + 1 or len(shared)
+        head = f"{set_cell_size(shared[:word], cells // 4).rstrip()}…"
+        if (room := cells - cell_len(head)) >= _FEWEST_CELLS:
+            rests = distinct((line[word:] for line in alike), room)
+            short |= {line: head + rest for line, rest in zip(alike, rests, strict=True)}
+    short |= {line: line for alike in _alike(short) for line in alike}
+    return [short[line] for line in lines]
+
+
+def _alike(short: Mapping[str, str]) -> list[list[str]]:
+    """The sets of lines that share a short form."""
+    lines: dict[str, list[str]] = {}
+    for line, form in short.items():
+        lines.setdefault(form, []).append(line)
+    return [alike for alike in lines.values() if len(alike) > 1]
+
+
+def wrapped(text: object, cells: int) -> list[str]:
+    """Lines at most `cells` wide, broken at spaces where there are any near their ends."""
+    lines, rest = [], printable(text)
+    while cell_len(rest) > cells:
+        fitting = chop_cells(rest, cells)[0]
+        end = rest.rfind(" ", len(fitting) // 2, len(fitting) + 1) + 1 or len(fitting)
+        lines.append(rest[:end].rstrip())
+        rest = rest[end:]
+    return [*lines, rest]
 
 
 def json_values(value: Any) -> Any:

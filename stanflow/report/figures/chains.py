@@ -16,7 +16,7 @@ from stanflow.findings import Verdict
 from stanflow.predictive.replicates.streaming import spaced
 from stanflow.report.figures import marks, style
 from stanflow.report.figures.style import Picture
-from stanflow.report.text import shorten
+from stanflow.report.text import distinct
 from stanflow.runs import is_chain
 
 _WORST = 4
@@ -61,7 +61,7 @@ def plan(tree: xr.DataTree, diagnosis: Diagnosis) -> dict[str, Callable[[], Pict
 
 
 def _trace(name: str, draws: Array, diverging: Array | None) -> Picture:
-    figure, axes = style.panel(f"Trace of {name}", "draw", height=2.1)
+    figure, axes = style.panel(f"Trace of {name}", "draw", style.axis_name(name), height=2.1)
     length = draws.shape[1]
     at = spaced(length, min(length, max(100, _TRACE_POINTS // len(draws))))
     curves = [marks.density(chain) for chain in draws]
@@ -99,17 +99,18 @@ def _ranks(draws: dict[str, Array]) -> Picture:
 
 
 def _autocorrelation(draws: dict[str, Array]) -> Picture:
-    figure, axes = style.panel("Autocorrelation", "lag", height=2.1)
-    for name, values in draws.items():
+    figure, axes = style.panel("Autocorrelation", "lag", "correlation", height=2.1)
+    for name, values in zip(distinct(draws, 32), draws.values(), strict=True):
         curve = array_stats.autocorr(values.astype(float))[:, : _LAGS + 1].mean(axis=0)
-        axes.plot(curve, label=f" {shorten(name, 28)}")
+        axes.plot(curve, label=f" {name}")
     axes.axhline(0, color=style.GREY, linewidth=0.6)
+    marks.whole_ticks(axes)
     axes.legend()
     return Picture(figure, "The sooner a line reaches zero, the more each draw is worth.")
 
 
 def _energy(energy: Array) -> Picture:
-    figure, axes = style.panel("Energy", "energy, centred", height=2.1, left=0.3)
+    figure, axes = style.panel("Energy", "energy, centred", "density", height=2.1, left=0.3)
     axes.plot(*marks.density(energy - energy.mean()), color=style.INK, label="over all draws")
     axes.plot(*marks.density(np.diff(energy)), color=style.BLUE, label="from one to the next")
     axes.margins(y=0.4)
@@ -128,7 +129,7 @@ def _pair(both: dict[str, Array], diverging: Array | None) -> Picture:
         names.append(f"log of {name}" if logged else name)
         values.append(np.log(flat) if logged else flat)
     x, y = values
-    figure, axes = style.panel("Joint draws", names[0], names[1])
+    figure, axes = style.panel("Joint draws", *distinct(names, 44))
     some = spaced(len(x), min(len(x), _PAIR_POINTS))
     axes.plot(x[some], y[some], "o", ms=2, mew=0, alpha=0.45)
     if diverging is None or not diverging.any():

@@ -7,14 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from stanflow.findings import ELPD_NO_DIFFERENCE, SENSITIVITY_LIMIT
-from stanflow.report.figures import style
+from stanflow.report.figures import marks, style
 from stanflow.report.figures.style import Picture
 from stanflow.report.text import shorten
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
     from stanflow.arrays import Array
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _POINTS = 1500
 _ROWS = 12
+_MOST_SCALED = 3
 
 
 def loo_plan(check: LooCheck) -> dict[str, Callable[[], Picture]]:
@@ -37,8 +38,17 @@ def loo_plan(check: LooCheck) -> dict[str, Callable[[], Picture]]:
 
 
 def sensitivity_plan(result: Sensitivity) -> dict[str, Callable[[], Picture]]:
-    """How to draw the figure of power-scaling, by the finding that it illustrates."""
-    return {"sensitivity": partial(_sensitivity, result)}
+    """How to draw the sensitivities, and the movement of the estimates that are most sensitive.
+
+    If none is sensitive, the one that comes nearest shows how little it moves.
+    """
+    plan: dict[str, Callable[[], Picture]] = {"sensitivity": partial(_sensitivity, result)}
+    moved = result.table["prior"].head(_MOST_SCALED)
+    shown = moved[moved > SENSITIVITY_LIMIT] if moved.max() > SENSITIVITY_LIMIT else moved[:1]
+    for name in shown.index[shown > 0]:
+        if len(rows := result.scaled[result.scaled["element"] == name]) > 1:
+            plan[f"strength {name}"] = partial(_strength, name, rows)
+    return plan
 
 
 @style.styled()
@@ -53,7 +63,7 @@ def _scatter(axes: Axes, values: Array, notable: Array) -> None:
     top = known[np.argsort(-notable[known])[: _POINTS // 3]]
     shown = np.union1d(top, known[:: 1 + len(known) // _POINTS])
     axes.plot(shown + 1, values[shown], "o", ms=4 if len(shown) < 100 else 2, mew=0, alpha=0.7)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    marks.whole_ticks(axes)
 
 
 def _pareto_k(check: LooCheck, limit: float) -> Picture:
@@ -113,10 +123,24 @@ def _sensitivity(result: Sensitivity) -> Picture:
     )
 
 
+def _strength(name: str, rows: pd.DataFrame) -> Picture:
+    title = f"How {name} moves with the priors"
+    figure, axes = style.panel(title, "strength of the priors (power)", style.axis_name(name))
+    at, fitted = np.log2(rows["power"]), rows[rows["power"] == 1]
+    axes.fill_between(at, rows["lower"], rows["upper"], color=style.PALE, lw=0)
+    axes.axhline(fitted["mean"].iloc[0], color=style.GREY, linestyle="--", linewidth=0.9)
+    axes.plot(at, rows["mean"], "o-", color=style.BLUE, ms=3.5)
+    axes.set_xticks([-1, 0, 1], ["half", "as fitted", "double"])
+    axes.set_xlim(-1.12, 1.12)
+    caption = "The mean and the 95% interval, if the priors counted less or more."
+    if np.ptp(at) < 2:
+        caption += " The band stops where the draws can no longer tell."
+    return Picture(figure, caption)
+
+
 def _differences(ranking: Ranking) -> Picture:
     table = ranking.table
     figure, axes = style.rows_panel(list(table.index), "Distance from the best", "elpd difference")
-    axes.locator_params("x", nbins=3)
     rows, gaps = np.arange(len(table)), table["elpd_diff"].to_numpy()
     axes.axvspan(-ELPD_NO_DIFFERENCE, 0, color=style.GREY, alpha=0.2, lw=0)
     axes.axvline(0, color=style.GREY, linewidth=0.6)

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from rich.cells import cell_len
 
 from stanflow.arrays import Array
 from stanflow.errors import StanflowError
 from stanflow.estimands.estimand import Estimand, Observed
-from stanflow.report.figures import style
-from stanflow.report.text import printable, shorten
+from stanflow.report.figures import style, ticks
+from stanflow.report.text import distinct, printable
 
 MOST_FACETS, MOST_NAMED_ROWS = 120, 150
 _MOST_OVERLAID = 4
@@ -65,15 +65,27 @@ class Curves:
         """Whether the labels along x must be turned upright."""
         return self.has_labels and len(self.x) * max(len(str(each)) for each in self.x) > 40
 
+    @property
+    def labels(self) -> list[str]:
+        return distinct(self.x, 24)
+
+    @property
+    def room_below(self) -> float:
+        """The inches that upright labels take."""
+        return ticks.CHARACTER * max(map(cell_len, self.labels)) if self.is_crowded else 0
+
     def draw(self, axes: Axes, curves: Sequence[int]) -> None:
         """Draw these curves on one set of axes, each with its data."""
         lines = list(product(curves, range(len(self.parts))))
         places = np.arange(len(self.x)) if self.has_labels else self.x.to_numpy()
         order = np.argsort(places)
-        for k, (curve, part) in enumerate(lines):
+        titles = (
+            ", ".join(filter(None, (self.names[curve] * (len(curves) > 1), self.parts[part])))
+            for curve, part in lines
+        )
+        names = distinct(titles, style.LABEL_CELLS)
+        for k, ((curve, part), name) in enumerate(zip(lines, names, strict=True)):
             colour = style.COLOURS[k % len(style.COLOURS)]
-            names = (self.names[curve] if len(curves) > 1 else "", self.parts[part])
-            name = shorten(", ".join(filter(None, names)), style.LABEL_CELLS)
             lower, mean, upper = self.bands[:, curve, part, order]
             shift = 0.5 * ((k + 0.5) / len(lines) - 0.5) * self.has_labels
             if self.has_labels or len(places) == 1:
@@ -84,8 +96,7 @@ class Curves:
                 axes.plot(places[order], mean, color=colour, label=name, zorder=4)
             self._draw_data(axes, curve, part, colour if len(lines) > 1 else style.INK, shift)
         if self.has_labels:
-            labels = [shorten(each, 14) for each in self.x]
-            axes.set_xticks(places, labels, rotation=90 * self.is_crowded)
+            axes.set_xticks(places, self.labels, rotation=90 * self.is_crowded)
             axes.set_xlim(-0.6, len(places) - 0.4)
         elif len(places) <= 3:
             axes.set_xticks(places)
@@ -118,7 +129,7 @@ def plot(estimand: Estimand, table: pd.DataFrame, axes: Axes | None) -> Figure:
     count = len(curves.names)
     if axes is None and count > (1 if estimand.parts else _MOST_OVERLAID):
         return _facets(estimand, curves)
-    axes = axes or ShownFigure((5, 3.4), layout="constrained").add_subplot()
+    axes = axes or _new_axes(3.4 + curves.room_below)
     curves.draw(axes, range(count))
     axes.set(xlabel=printable(curves.x.name), ylabel=printable(estimand.noun))
     if count * len(curves.parts) > 1:
@@ -129,6 +140,12 @@ def plot(estimand: Estimand, table: pd.DataFrame, axes: Axes | None) -> Figure:
         ]
         legend(axes, ", ".join(str(name) for axis in others for name in axis.names))
     return _figure_of(axes)
+
+
+def _new_axes(height: float) -> Axes:
+    axes = ShownFigure((5, height), layout="constrained").add_subplot()
+    ticks.readable(axes, 7)
+    return axes
 
 
 def legend(axes: Axes, title: str = "") -> None:
@@ -148,23 +165,23 @@ def _facets(estimand: Estimand, curves: Curves) -> Figure:
         )
     across = min(count, max(3, math.ceil(math.sqrt(count))))
     down, side = math.ceil(count / across), 2.1 if count <= 9 else 1.35
-    width, height = 0.9 + side * across, 0.8 + 0.9 * side * down + 0.8 * curves.is_crowded
+    width, height = 0.9 + side * across, 0.8 + 0.9 * side * down + curves.room_below
     figure = ShownFigure((width, height))
     margins = {"left": 0.75 / width, "right": 1 - 0.1 / width, "top": 1 - 0.3 / height}
     grid = figure.add_gridspec(
         down,
         across,
-        bottom=(0.6 + 0.8 * curves.is_crowded) / height,
+        bottom=(0.6 + curves.room_below) / height,
         hspace=0.35,
         wspace=0.12,
         **margins,
     )
     panels = [figure.add_subplot(grid[k]) for k in range(count)]
+    titles = distinct(curves.names, int(13 * side))
     for k, axes in enumerate(panels):
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        ticks.readable(axes, 4)
         curves.draw(axes, [k])
-        axes.set_title(shorten(curves.names[k], int(13 * side)), size=8, pad=2)
+        axes.set_title(titles[k], size=8, pad=2)
         axes.tick_params(labelleft=k % across == 0, labelbottom=k >= count - across)
     limits = np.array([(*axes.get_xlim(), *axes.get_ylim()) for axes in panels])
     lowest, highest = limits.min(axis=0), limits.max(axis=0)
@@ -183,15 +200,13 @@ def _intervals(estimand: Estimand, table: pd.DataFrame, axes: Axes | None) -> Fi
     if not (named := len(table) <= MOST_NAMED_ROWS):
         table = table.sort_values("mean", ascending=False)
     height = 0.9 + 0.17 * max(len(table), 3) if named else 5
-    axes = axes or ShownFigure((5, height), layout="constrained").add_subplot()
+    axes = axes or _new_axes(height)
     rows = np.arange(len(table))
     if estimand.null is not None:
         axes.axvline(estimand.null, color=style.GREY, linewidth=0.7)
     axes.hlines(rows, table["lower"], table["upper"], style.MID, linewidth=2.2 if named else 0.5)
     axes.plot(table["mean"], rows, "o", color=style.BLUE, ms=4 if named else 1.5)
-    axes.set_yticks(
-        rows * 1.0 if named else [], [shorten(n, style.LABEL_CELLS) for n in names if named]
-    )
+    axes.set_yticks(rows * 1.0 if named else [], distinct(names * named, style.LABEL_CELLS))
     axes.set(xlabel=printable(estimand.noun), ylim=(len(rows) - 0.4, -0.6))
     if len(estimand.axes) == 1:
         axes.set_ylabel(printable(", ".join(map(str, estimand.axes[0].names))))

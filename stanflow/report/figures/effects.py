@@ -21,9 +21,7 @@ def plan(main: MainEffects) -> dict[str, Callable[[], Picture]]:
 
 def _curve(estimand: Estimand, caption: str) -> Picture:
     curves, column = Curves.of(estimand, estimand.table(0.95)), str(estimand.axes[0].name)
-    figure, axes = style.panel(
-        f"Along {column}", column, estimand.noun, below=0.8 * curves.is_crowded
-    )
+    figure, axes = style.panel(f"Along {column}", column, estimand.noun, below=curves.room_below)
     curves.draw(axes, [0])
     if estimand.parts:
         legend(axes)

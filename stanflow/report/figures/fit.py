@@ -13,7 +13,7 @@ from stanflow.arrays import Array
 from stanflow.predictive.misfit import Misfit
 from stanflow.predictive.replicates.partitions import FEW_ROWS
 from stanflow.predictive.replicates.summaries import Replicated
-from stanflow.report.figures import marks, parts, style
+from stanflow.report.figures import marks, parts, style, ticks
 from stanflow.report.figures.marks import LEGEND
 from stanflow.report.figures.style import Picture
 from stanflow.report.text import shorten
@@ -90,8 +90,9 @@ def _distribution(result: Replicated, red: Array | None) -> Picture:
         marks.intervals(axes, at, bands)
         marks.dots(axes, at, ours, red)
         widening = np.ptp(np.diff(edges)) > 0
-        step = 1 + len(at) // (12 if edges[-1] < 100 else 7)
-        shown = at[(at % step == 0) | (widening & (at < 4))]
+        widest = max(len(f"{edge:,.0f}") for edge in edges[[0, -1]])
+        step = 1 + len(at) // (12 if widest < 3 else min(7, 36 // (widest + 2)))
+        shown = at[(at % step == 0) | (widening & (widest < 6) & (at < 4))]
         axes.set_xticks(shown, [f"{edges[k] + 0.5:,.0f}" for k in shown])
         caption = f"How often each value occurs. {LEGEND}"
         if (np.diff(edges) > 1).any():
@@ -101,12 +102,12 @@ def _distribution(result: Replicated, red: Array | None) -> Picture:
         if edges[-1] - edges[-2] > 2 * (edges[1] - edges[0]):
             edges = np.log10(edges)
             powers = np.arange(np.ceil(edges[0]), edges[-1], np.ceil(np.ptp(edges) / 6))
-            axes.set_xticks(powers, [marks.tick(10**power) for power in powers])
+            axes.set_xticks(powers, [ticks.label(10**power) for power in powers])
             axes.set_xlabel(f"{shorten(_axis(result), 24)} (logarithmic axis)")
         for low, high, colour in ((0, 4, style.PALE), (1, 3, style.MID)):
             axes.stairs(bands[high], edges, baseline=bands[low], fill=True, color=colour, lw=0)
         axes.stairs(ours, edges, color=style.INK, linewidth=1.3)
-        caption = "The data are in black; the bands hold 50% and 90% of the replicates."
+        caption = "The line is the data; the bands hold 50% and 90% of the replicates."
         caption += marks.round_the_circle(axes.xaxis, measures.law.scaled_circle)
     axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])
     return Picture(figure, caption)

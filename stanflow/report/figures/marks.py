@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from stanflow.arrays import Array
 from stanflow.quantities.circle import Circle
-from stanflow.report.figures import style
+from stanflow.report.figures import style, ticks
 
 BAND = (0.05, 0.25, 0.5, 0.75, 0.95)
 LEGEND = "Dots are the data, red where a check fails; bars hold 50% and 90% of the replicates."
@@ -27,7 +27,7 @@ def intervals(axes: Axes, at: Array, quantiles: Array, *, across: bool = False) 
 
 
 def dots(axes: Axes, x: Array, y: Array, alarming: Array | None = None) -> None:
-    """Draw the data as dark dots, and as red ones where a check failed."""
+    """Draw the data as dots, and as red ones where a check failed."""
     size = 4.5 if len(x) <= 60 else 2.2
     axes.plot(x, y, "o", color=style.INK, ms=size, mew=0, alpha=1 if size > 3 else 0.6, zorder=3)
     if alarming is not None and alarming.any():
@@ -51,7 +51,7 @@ def density(values: Array) -> tuple[Array, Array]:
 
 
 def whole_ticks(axis: Axes) -> None:
-    axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    axis.xaxis.set_major_locator(ticks.Places(6, whole=True))
 
 
 def round_the_circle(axis: Axis, circle: Circle | None) -> str:
@@ -69,10 +69,9 @@ def round_the_circle(axis: Axis, circle: Circle | None) -> str:
 
 
 def no_height(axes: Axes) -> None:
-    """Remove the vertical axis of a density plot."""
+    """Remove the scale from the vertical axis of a density plot."""
     axes.set_yticks([])
     axes.set_ylim(bottom=0)
-    axes.spines["left"].set_visible(False)
 
 
 def squeeze(values: Array, data: float) -> tuple[Callable[[Array], Array], Array] | None:
@@ -90,11 +89,5 @@ def squeeze(values: Array, data: float) -> tuple[Callable[[Array], Array], Array
     powers = 10.0 ** np.arange(first, last + 1, step)
     if min(values.min(), data) > 0:
         return np.log10, powers
-    ticks = np.concatenate([[0], *(sign * powers[1:] for sign in signs)])
-    return lambda x: np.arcsinh(x / 10**first), ticks
-
-
-def tick(value: float) -> str:
-    return (
-        f"{value:,g}" if abs(value) < 1e5 else f"{value:.0e}".replace("e+0", "e").replace("+", "")
-    )
+    places = np.concatenate([[0], *(sign * powers[1:] for sign in signs)])
+    return lambda x: np.arcsinh(x / 10**first), places

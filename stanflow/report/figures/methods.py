@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from stanflow.arrays import Array
 from stanflow.comparison.methods import Contest, Entry, marginal_density
 from stanflow.report.figures import style
-from stanflow.report.text import shorten
+from stanflow.report.text import distinct
 
 FIRST_STEPS = 50
 LAGS = 40
@@ -29,7 +29,7 @@ def _with_legend(title: str, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
 def _legend(axes: Axes, labels: Sequence[str]) -> None:
     """Add a legend. Labels are passed to it, since matplotlib hides those that start with `_`."""
     handles = [artist for artist in axes.get_children() if artist.get_gid() == "listed"]
-    names = [shorten(label, 16) for label in labels]
+    names = distinct(labels, 16)
     axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1.04), labelspacing=0.3)
 
 
@@ -84,7 +84,9 @@ def bars(
 @style.styled()
 def trace(label: str, entry: Entry, element: str) -> Figure:
     """The first kept draws of every chain."""
-    figure, axes = style.panel(f"Trace: {label}", "draw", element, height=2.3)
+    figure, axes = style.panel(
+        f"Trace of {element}: {label}", "draw", style.axis_name(element), height=2.3
+    )
     axes.plot(entry.draws(element)[:, :_TRACE_STEPS].T, linewidth=0.5, alpha=0.8)
     return figure
 

@@ -12,7 +12,7 @@ from stanflow.report.estimates import EXTREMES, MOST_ROWS
 from stanflow.report.figures import marks, style
 from stanflow.report.figures.marks import LEGEND
 from stanflow.report.figures.style import Picture
-from stanflow.report.text import shorten
+from stanflow.report.text import distinct
 
 
 def _worst_aspect(parts: Parts, red: Array | None) -> tuple[int, Array | None, str]:
@@ -53,7 +53,7 @@ def along(observed: Observed, parts: Parts, red: Array | None) -> Picture:
     marks.intervals(axes, partition.places, np.quantile(values[1:], marks.BAND, axis=0))
     marks.dots(axes, partition.places, values[0], red)
     if len(partition.places) == 2:
-        axes.set_xticks(partition.places, partition.labels)
+        axes.set_xticks(partition.places, distinct(partition.labels, 18))
         axes.margins(x=0.5)
     return Picture(figure, f"{caption} {LEGEND}{note}")
 
@@ -71,7 +71,8 @@ def groups(observed: Observed, parts: Parts, red: Array | None) -> Picture:
         caption += f" Of {len(order):,} groups, those that lie farthest from their replicates."
         distances = np.abs(parts.scores(parts.values[0])[aspect, order])
         order = order[np.sort(np.argsort(-distances)[: 2 * EXTREMES])]
-    labels = [shorten(partition.labels[k], 24) for k in order]
+    labels = [partition.labels[k] for k in order]
+    counts = None if partition.kind == "row" else partition.counts[order]
     if partition.kind == "row":
         heading, xlabel = "Each observation and its replicates", observed.title
         xlabel = f"rate of {xlabel}" if observed.measures.has_probabilities else xlabel
@@ -79,10 +80,7 @@ def groups(observed: Observed, parts: Parts, red: Array | None) -> Picture:
         noun = statistic.noun
         heading = f"{noun[0].upper()}{noun[1:]} by {partition.title}"
         xlabel = statistic.words(observed.title)
-        labels = [
-            f"{name} (n = {n:,})" for name, n in zip(labels, partition.counts[order], strict=True)
-        ]
-    figure, axes = style.rows_panel(labels, heading, xlabel)
+    figure, axes = style.rows_panel(labels, heading, xlabel, counts=counts)
     rows, values = np.arange(len(order)), values[:, order]
     marks.intervals(axes, rows, np.quantile(values[1:], marks.BAND, axis=0), across=True)
     marks.dots(axes, values[0], rows, None if red is None else red[order])

@@ -13,7 +13,6 @@ from stanflow.report import estimates
 from stanflow.report.analysis import Analysis
 from stanflow.report.figures import marks, style
 from stanflow.report.figures.style import Picture
-from stanflow.report.text import shorten
 
 _MOST_DENSITIES = 9
 _MOST_VECTORS = 6
@@ -60,7 +59,10 @@ def _grouping(analysis: Analysis, variable: str, size: int) -> tuple[Parts, str]
 
 
 def _density(name: str, posterior: Array | None, prior: Array | None) -> Picture:
-    figure, axes = style.panel(name, height=1.9, left=0.25, right=0.25)
+    title = f"{'Prior' if posterior is None else 'Posterior'} of {name}"
+    figure, axes = style.panel(
+        title, style.axis_name(name), "density", height=2.1, left=0.3, right=0.25
+    )
     shown = [
         (prior, style.GREY, "the prior in grey"),
         (posterior, style.BLUE, "the posterior in blue"),
@@ -74,6 +76,7 @@ def _density(name: str, posterior: Array | None, prior: Array | None) -> Picture
             grid, counts = np.unique(draws, return_counts=True)
             axes.bar(grid, counts / len(draws), 0.8, color=colour, alpha=0.4)
             marks.whole_ticks(axes)
+            axes.set_ylabel("probability")
         else:
             grid, height = marks.density(draws)
             axes.fill_between(grid, height, color=colour, alpha=0.2, lw=0)
@@ -87,7 +90,6 @@ def _density(name: str, posterior: Array | None, prior: Array | None) -> Picture
             np.clip(before_low, low - reach, low), np.clip(before_high, high, high + reach)
         )
     marks.no_height(axes)
-    axes.locator_params(axis="x", nbins=4)
     return Picture(figure, f"{', and '.join(words).capitalize()}.")
 
 
@@ -103,16 +105,17 @@ def _intervals(variable: str, rows: pd.DataFrame, grouped: tuple[Parts, str] | N
         counts[partition.places], raw[partition.places] = partition.counts, parts.values[0, 0]
         if partition.kind == "group":
             heading = f"{variable} by {partition.title}"
-            names = zip(rows["label"], counts, strict=True)
-            rows = rows.assign(label=[f"{shorten(name, 24)} (n = {n:,})" for name, n in names])
+            rows = rows.assign(n=counts)
         caption += " The line is the average of the groups."
         if _is_group_mean(parts, rows["mean"].to_numpy()[partition.places]):
             rows = rows.assign(raw=raw)
             caption += f" Crosses are each group's raw {parts.aspects[0].words(outcome)}."
     rows = estimates.ends(rows, size if size <= estimates.MOST_ROWS else estimates.EXTREMES)
     if len(rows) < size:
-        caption += f" The highest and lowest ten of {size:,}; the rest are in the summary."
-    figure, axes = style.rows_panel(list(rows["label"]), heading, variable, width=5.2)
+        caption += f" The highest and lowest ten of {size:,}; the search finds the rest."
+    figure, axes = style.rows_panel(
+        list(rows["label"]), heading, variable, width=5.2, counts=rows.get("n")
+    )
     at = np.arange(len(rows))
     if grouped:
         axes.axvline(average, color=style.GREY, linestyle="--", linewidth=0.9)

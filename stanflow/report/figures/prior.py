@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from stanflow.predictive.prior_check import PriorReplicates
-from stanflow.report.figures import marks, style
+from stanflow.report.figures import marks, style, ticks
 from stanflow.report.figures.style import Picture
 from stanflow.wording import share
 
@@ -57,14 +57,15 @@ def _statistic(result: PriorReplicates, name: str, failed: float) -> Picture:
     figure, axes = style.panel(
         f"What the priors expect: the {noun}",
         f"{xlabel} (logarithmic axis)" if squeezed else xlabel,
+        "data sets",
         height=2.3,
         left=0.3,
         right=0.3,
     )
     if squeezed:
-        scale, ticks = squeezed
+        scale, places = squeezed
         values, data = scale(values), float(scale(np.array(data)))
-        axes.set_xticks(scale(ticks), [marks.tick(tick) for tick in ticks])
+        axes.set_xticks(scale(places), [ticks.label(place) for place in places])
     low, high = min(values.min(), data), max(values.max(), data)
     if not squeezed and high - low < 60 and np.array_equal(values, values.round()):
         heights, edges = np.histogram(values, np.arange(low - 0.5, high + 1))

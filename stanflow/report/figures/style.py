@@ -1,16 +1,18 @@
 """How every figure looks, and how it gets into a page.
 
-Figures are plain matplotlib objects with fixed margins: pyplot and layout engines are never used.
+Figures are plain matplotlib objects whose margins follow from counting characters: pyplot and
+layout engines, which measure text, are too slow.
 They are written as SVG whose text is left to the browser, which has fonts for every script.
 """
 
 import base64
 import io
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,13 @@ from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox, blended_transform_factory
 from rich.cells import cell_len
 
+from stanflow.report.figures import ticks
 from stanflow.report.pages.blocks import Image
-from stanflow.report.text import shorten
+from stanflow.report.text import distinct, printable, shorten, wrapped
+from stanflow.wording import listed
 
 INK = "#1f2933"
 GREY = "#7b8794"
@@ -35,6 +39,10 @@ AMBER = "#c77c02"
 COLOURS = (BLUE, "#e08a1e", "#2a9270", "#a8559b", "#56b4e9", "#8c6d31", RED, GREY)
 LABEL_CELLS = 34
 _PIXELS_PER_INCH = 96
+_LINE = 0.15
+_LABEL_AND_TICKS = 0.37
+_TAG = re.compile(r"<[^>]*>\s*(?=<)")
+_SPARE_DIGITS = re.compile(r"(?<=\.\d\d)\d+")
 
 _RC: dict[str, Any] = {
     "font.size": 9,
@@ -48,7 +56,6 @@ _RC: dict[str, Any] = {
     "axes.titlesize": 9.5,
     "axes.titlelocation": "left",
     "axes.titley": 1.0,
-    "axes.formatter.limits": (-4, 7),
     "axes.prop_cycle": cycler(color=COLOURS),
     "xtick.color": GREY,
     "ytick.color": GREY,
@@ -75,7 +82,7 @@ class Picture:
     @cached_property
     def image(self) -> Image:
         width, height = (round(_PIXELS_PER_INCH * side) for side in self.figure.get_size_inches())
-        return Image(image(self.figure), width, height, self.caption)
+        return Image(image(self.figure), width, height, self.caption, str(self.figure.get_label()))
 
 
 @contextmanager
@@ -100,22 +107,50 @@ def panel(
     right: float = 0.18,
     below: float = 0,
 ) -> tuple[Figure, Axes]:
-    """A figure with one set of axes; sizes are in inches. `below` adds room for tall ticks."""
-    height += below
-    figure = Figure((width, height))
-    bottom, top = below + (0.5 if xlabel else 0.3), 0.32 if title else 0.12
-    axes = figure.add_axes(
-        (left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height)
+    """A figure with one set of axes; sizes are in inches. `below` adds room for tall ticks.
+
+    Long titles and labels wrap. The figure's own label describes it in full.
+    """
+    titles, xlabels = (
+        _lines(title, int(width * 12.5), 4),
+        _lines(xlabel, int((width - left) * 13), 2),
     )
+    ylabels = _lines(ylabel, int((height - 0.5) * 13), 2)
+    above, under, beside = (_LINE * (len(lines) - 1) for lines in (titles, xlabels, ylabels))
+    height += below + above + under
+    figure = Figure((width, height))
+    drawn = " against ".join(filter(None, (ylabel, xlabel)))
+    figure.set_label(printable(": ".join(filter(None, (title, drawn)))))
+    bottom, top = below + under + (0.5 if xlabel else 0.3), above + (0.32 if title else 0.12)
+    box = Bbox.from_extents(left / width, bottom / height, 1 - right / width, 1 - top / height)
+    axes = figure.add_axes(box.bounds)
     # Labels at fixed places spare matplotlib from measuring every tick.
-    figure.text(0.08 / width, 1 - 0.2 / height, shorten(title, int(width * 13.5)), size=9.5)
-    axes.set_xlabel(shorten(xlabel, int(width * 12)))
-    axes.set_ylabel(shorten(ylabel, int(height * 12)))
+    figure.text(0.08 / width, 1 - (0.2 + above) / height, "\n".join(titles), size=9.5)
+    axes.set(xlabel="\n".join(xlabels), ylabel="\n".join(ylabels))
     axes.xaxis.set_label_coords(0.5, -(0.28 + below) / (height - bottom - top))
-    axes.yaxis.set_label_coords((0.19 - left) / (width - left - right), 0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    at_edge = blended_transform_factory(figure.transFigure, axes.transAxes)
+    axes.yaxis.set_label_coords((0.19 + beside) / width, 0.5, at_edge)
+    ticks.readable(axes)
+    if ylabel:
+        axes.set_axes_locator(partial(_clear_of_ticks, box, width, _LABEL_AND_TICKS + beside))
     return figure, axes
+
+
+def axis_name(element: str) -> str:
+    """An element's name for an axis, or its variable's if the name is too long."""
+    return element if cell_len(element) <= 22 else element.partition("[")[0]
+
+
+def _lines(text: str, cells: int, most: int) -> list[str]:
+    lines = wrapped(text, cells)
+    rest = " ".join(lines[most - 1 :])
+    return lines if len(lines) <= most else [*lines[: most - 1], shorten(rest, cells)]
+
+
+def _clear_of_ticks(box: Bbox, width: float, margin: float, axes: Axes, _: object) -> Bbox:
+    """The place of the axes when they are drawn, with room for the vertical ticks' labels."""
+    left = max(box.x0, (margin + ticks.width_of_y(axes)) / width)
+    return Bbox.from_extents(left, box.y0, box.x1, box.y1).transformed(axes.figure.transSubfigure)
 
 
 def rows_panel(
@@ -125,18 +160,30 @@ def rows_panel(
     *,
     width: float = 4.4,
     row: float = 0.17,
+    counts: Iterable[int] | None = None,
 ) -> tuple[Figure, Axes]:
-    """A panel with one named row for each label, at y = 0, 1, ... from the top."""
-    shown = [shorten(label, LABEL_CELLS) for label in labels]
-    left = 0.25 + 0.068 * max(map(cell_len, shown), default=0)
+    """A panel with one named row for each label, at y = 0, 1, ... from the top.
+
+    Long labels wrap, and longer ones are cut where they are alike. `counts` follow the labels.
+    """
+    names = distinct(labels, 2 * LABEL_CELLS - 14)
+    if counts is not None:
+        names = [f"{name} (n = {n:,})" for name, n in zip(names, counts, strict=True)]
+    lines = [wrapped(name, LABEL_CELLS + 2) for name in names]
+    shown = ["\n".join(each) for each in lines]
+    left = 0.25 + 0.068 * max((cell_len(line) for each in lines for line in each), default=0)
+    row = max(row, 0.03 + 0.13 * max(map(len, lines), default=1))
     height = 0.95 + row * max(len(shown), 3)
     figure, axes = panel(title, xlabel, width=max(width, left + 2.3), height=height, left=left)
+    figure.set_label(f"{figure.get_label()}, for {printable(listed(list(labels), 3))}")
     axes.set_yticks([])
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.spines["left"].set_visible(False)
     beside = axes.get_yaxis_transform()
     for k, label in enumerate(shown):
-        axes.text(-0.02, k, label, transform=beside, ha="right", va="center", size=8)
+        axes.text(
+            -0.02, k, label, transform=beside, ha="right", va="center", size=8, linespacing=1.05
+        )
     return figure, axes
 
 
@@ -151,4 +198,6 @@ def image(figure: Figure) -> str:
     text = io.StringIO()
     with styled():
         FigureCanvasSVG(figure).print_svg(text, metadata={"Date": None, "Creator": None})  # type: ignore[no-untyped-call]
-    return "data:image/svg+xml;base64," + base64.b64encode(text.getvalue().encode()).decode()
+    # A hundredth of a point is too fine to see. Tags that hold text are left alone.
+    svg = _TAG.sub(lambda tag: _SPARE_DIGITS.sub("", tag[0].rstrip()), text.getvalue())
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

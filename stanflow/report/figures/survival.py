@@ -11,9 +11,9 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from stanflow.predictive.replicates.partitions import Partition
 from stanflow.predictive.survival.curves import Curve, Survival, is_logarithmic
 from stanflow.predictive.survival.events import Censored
-from stanflow.report.figures import marks, style
+from stanflow.report.figures import style, ticks
 from stanflow.report.figures.style import Picture
-from stanflow.report.text import shorten
+from stanflow.report.text import distinct, shorten
 
 _MOST_TICKS = 300
 _RED = " The red dot marks the share that the finding quotes."
@@ -36,7 +36,7 @@ def _panel(data: Censored, heading: str) -> tuple[Figure, Axes]:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     if is_logarithmic(data):
         axes.set(xscale="log", xlabel=f"{shorten(data.title, 24)} (logarithmic axis)")
-        axes.xaxis.set_major_formatter(lambda value, _: marks.tick(value))
+        axes.xaxis.set_major_formatter(lambda value, _: ticks.label(value))
         axes.xaxis.set_minor_locator(NullLocator())
     return figure, axes
 
@@ -55,7 +55,7 @@ def _overall(data: Censored, curve: Curve) -> Picture:
     axes.fill_between(x, bands[1], bands[3], step="post", color=style.MID, lw=0)
     _line(axes, data.side, curve, style.INK)
     caption = (
-        "The data are in black; at each value the bands hold 50% and 90% of the replicates, which "
+        "The line is the data; at each value the bands hold 50% and 90% of the replicates, which "
         "are censored as the data were."
     )
     limits = np.unique(data.times[~data.events])
@@ -68,10 +68,11 @@ def _overall(data: Censored, curve: Curve) -> Picture:
 
 def _by_part(data: Censored, partition: Partition, curves: list[Curve]) -> Picture:
     figure, axes = _panel(data, f"Kaplan-Meier curves by {partition.title}")
-    for curve, colour in zip(curves, style.COLOURS, strict=False):
+    names = distinct((curve.label for curve in curves), 24)
+    for curve, name, colour in zip(curves, names, style.COLOURS, strict=False):
         x, bands = data.side * curve.grid, curve.bands
         axes.fill_between(x, bands[0], bands[4], step="post", color=colour, alpha=0.2, lw=0)
-        _line(axes, data.side, curve, colour, f"{shorten(curve.label, 18)} (n = {curve.rows:,})")
+        _line(axes, data.side, curve, colour, f"{name} (n = {curve.rows:,})")
     # Labels are passed by hand, because matplotlib drops those that start with an underscore.
     lines = [line for line in axes.lines if line.get_marker() == "None"]
     corner = "upper right" if data.side > 0 else "upper left"

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -10,6 +13,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from stanflow.findings import Finding, Verdict
+from stanflow.report.text import printable
 
 _NUMBER = re.compile(r"[-−+<>≥≤]?\s?[\d,.]+(e[-+]?\d+)?%?|[-–]?|-?inf|nan")
 _CONTEXT_LINES = 2
@@ -17,12 +21,16 @@ _CONTEXT_LINES = 2
 
 @dataclass(frozen=True)
 class Image:
-    """A figure as a page holds it: a `data:` address, its size in pixels, and its caption."""
+    """A figure as a page holds it: a `data:` address, its size in pixels, and its caption.
+
+    The `description` says what is drawn, for a reader who cannot see it.
+    """
 
     address: str
     width: int
     height: int
     caption: str
+    description: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,21 @@ class Table:
         """For each column, whether all of its cells are numbers."""
         columns = range(len(self.header))
         return [all(_NUMBER.fullmatch(str(row[k])) for row in self.rows) for k in columns]
+
+
+@dataclass(frozen=True)
+class Search:
+    """A box that finds rows of a long table of numbers by the names in its first column."""
+
+    prompt: str
+    table: Table
+
+    @property
+    def packed(self) -> str:
+        """The columns as compressed JSON, which the page unpacks at the first keystroke."""
+        names, *numbers = zip(*self.table.rows, strict=True)
+        columns = json.dumps([[printable(name) for name in names], *numbers], separators=(",", ":"))
+        return base64.b64encode(zlib.compress(columns.encode(), 4)).decode()
 
 
 @dataclass(frozen=True)
@@ -105,7 +128,10 @@ class Cards:
 
 @dataclass(frozen=True)
 class Columns:
-    """Blocks side by side in a wide window, and one after another in a narrow one."""
+    """Two columns side by side in a wide window, with any more below the first.
+
+    In a narrow window and in print they come one after another.
+    """
 
     columns: Sequence[Sequence[Block]]
 
@@ -120,4 +146,4 @@ class Section:
     verdict: Verdict | None = None
 
 
-type Block = str | Finding | Image | Link | Table | Code | Diff | Cards | Columns | Section
+type Block = str | Finding | Image | Link | Table | Search | Code | Diff | Cards | Columns | Section
