@@ -150,7 +150,7 @@ def _lines(text: str, cells: int, most: int) -> list[str]:
 def _clear_of_ticks(box: Bbox, width: float, margin: float, axes: Axes, _: object) -> Bbox:
     """The place of the axes when they are drawn, with room for the vertical ticks' labels."""
     left = max(box.x0, (margin + ticks.width_of_y(axes)) / width)
-    return Bbox.from_extents(left, box.y0, box.x1, box.y1).transformed(axes.figure.transSubfigure)
+    return Bbox.from_extents(left, box.y0, box.x1, box.y1)
 
 
 def rows_panel(
