@@ -1,17 +1,15 @@
-"""What `stanflow effect` and `stanflow contrast` share: their options, and their outputs."""
+"""What `stanflow effect` and `stanflow contrast` share: reading a question, and answering it."""
 
 from __future__ import annotations
 
 import csv
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Option
+from typing import TYPE_CHECKING, Any
 
 import stanflow
 from stanflow.cli.folder import outputs
-from stanflow.cli.options import FIGURE_SUFFIXES, Given, Seed
+from stanflow.cli.options import FIGURE_SUFFIXES, Given
 from stanflow.cli.saved import are_trusted, folder_of, saved_fit
 from stanflow.cli.text import exit_with, show, to_csv
 from stanflow.errors import StanflowError
@@ -20,31 +18,6 @@ from stanflow.files import checksum
 if TYPE_CHECKING:
     from stanflow.fit import Fit
     from stanflow.report.answer import Estimate
-
-
-def _option(kind: Any, *flags: str, **details: Any) -> Any:
-    return Annotated[kind | None, Option(*flags, rich_help_panel="The question", **details)]
-
-
-QUESTION = {
-    "at": _option(list[str], metavar="COLUMN=VALUE", help="Set a column in every row."),
-    "over": _option(str, metavar="TABLE", help="The rows to average over, if not the fitted ones."),
-    "by": _option(list[str], metavar="COLUMN", help="Give an estimate for each of its labels."),
-    "weights": _option(str, metavar="COLUMN", help="Weight the rows, as to poststratify."),
-    "outcome": _option(str, help="The outcome, if the program has several."),
-    "new_levels": _option(bool, "--new-levels", help="Draw unseen groups from their population."),
-    "ci_prob": _option(float, help="The share inside each interval; the default is 0.95."),
-    "seed": Seed,
-}
-Output = Annotated[
-    Path | None,
-    Option(
-        "--output",
-        "-o",
-        metavar="DIR|FILE",
-        help="A .csv, .svg, .pdf or .png file, or a folder. The default is the fit's folder.",
-    ),
-]
 
 
 def read_values(assignments: Sequence[str] | None) -> dict[str, list[str]]:

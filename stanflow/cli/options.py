@@ -33,6 +33,18 @@ Inputs = Annotated[
 Output = Annotated[
     Path | None, Option("--output", "-o", metavar="DIR", help="Where to write; default out/NAME.")
 ]
+TableOrFigure = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="DIR|FILE",
+        help="A .csv, .svg, .pdf or .png file, or a folder. The default is the fit's folder.",
+    ),
+]
+SavedFit = Annotated[
+    str, Argument(metavar="FIT", help="A saved fit, its folder, or a version such as out/bikes@3.")
+]
 Seed = Annotated[
     int | None, Option(min=0, max=2**32 - 1, metavar="N", help="The default is a fixed seed.")
 ]
@@ -47,20 +59,23 @@ Method = Annotated[
 NewLevels = Annotated[
     bool, Option("--new-levels", help="Draw unseen groups from the fitted population.")
 ]
-CiProb = Annotated[float, Option(help="The share inside each equal-tailed interval.")]
+CiProb = Annotated[
+    float, Option(help="The share inside each equal-tailed interval.", show_default="0.95")
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the fits on this Dask scheduler.")
 ]
 
 
-def _panel(title: str, **options: tuple[Any, str]) -> dict[str, Any]:
-    def flag(name: str) -> str:
-        return "--" + name.replace("_", "-")
+def _panel(title: str, **options: tuple[Any, str] | tuple[Any, str, str]) -> dict[str, Any]:
+    """Options under one heading. Each is a type, its help, and perhaps a name for its value."""
 
-    return {
-        name: Annotated[kind | None, Option(flag(name), help=text, rich_help_panel=title)]
-        for name, (kind, text) in options.items()
-    }
+    def option(name: str, kind: Any, text: str, metavar: str | None = None) -> Any:
+        flag = "--" + name.replace("_", "-")
+        details = Option(flag, help=text, metavar=metavar, rich_help_panel=title)
+        return Annotated[kind | None, details]
+
+    return {name: option(name, *parts) for name, parts in options.items()}
 
 
 READING = _panel(
@@ -112,6 +127,14 @@ SAMPLER = _panel(
     tolerance=(float, "abc: the largest distance between summaries."),
 )
 SETTINGS = SAMPLER | _panel("Other methods", simulations=(int, "abc: how many data sets."))
+QUESTION = _panel(
+    "The question",
+    at=(list[str], "Set a column in every row.", "COLUMN=VALUE"),
+    over=(str, "The rows to average over, if not the fitted ones.", "TABLE"),
+    by=(list[str], "Give an estimate for each of its labels.", "COLUMN"),
+    weights=(str, "Weight the rows, as to poststratify.", "COLUMN"),
+    outcome=(str, "The outcome, if the program has several."),
+) | {"new_levels": NewLevels, "ci_prob": CiProb, "seed": Seed}
 
 
 def takes(**groups: Mapping[str, Any]) -> Callable[[Command], Command]:

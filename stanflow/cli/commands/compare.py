@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def compare(
     fits: Annotated[
         list[str],
-        Argument(metavar="[NAME=]FIT...", help="Two or more saved fits, or their folders."),
+        Argument(metavar="[NAME=]FIT...", help="Saved fits, their folders, or kept versions."),
     ],
     *,
     output: Annotated[

@@ -7,15 +7,15 @@ from typer import Argument, Option
 from stanflow.cli import estimates, options
 
 
-@options.takes(reading=options.READING, asked=estimates.QUESTION)
+@options.takes(reading=options.READING, asked=options.QUESTION)
 def contrast(
-    fit: Annotated[str, Argument(metavar="FIT", help="A saved fit, or its folder.")],
+    fit: options.SavedFit,
     pairs: Annotated[
         list[str], Argument(metavar="COLUMN=A,B...", help="Several columns change together.")
     ],
     *,
     ratio: Annotated[bool, Option("--ratio", help="Give B over A, and not B less A.")] = False,
-    output: estimates.Output = None,
+    output: options.TableOrFigure = None,
     asked: options.Given,
     reading: options.Given,
 ) -> None:

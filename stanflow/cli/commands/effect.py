@@ -7,15 +7,15 @@ from typer import Argument, Option
 from stanflow.cli import estimates, options
 
 
-@options.takes(reading=options.READING, asked=estimates.QUESTION)
+@options.takes(reading=options.READING, asked=options.QUESTION)
 def effect(
-    fit: Annotated[str, Argument(metavar="FIT", help="A saved fit, or its folder.")],
+    fit: options.SavedFit,
     column: Annotated[str, Argument(metavar="COLUMN", help="The column to vary.")],
     *,
     values: Annotated[
         str | None, Option(metavar="A,B,...", help="By default its labels, or its fitted range.")
     ] = None,
-    output: estimates.Output = None,
+    output: options.TableOrFigure = None,
     asked: options.Given,
     reading: options.Given,
 ) -> None:

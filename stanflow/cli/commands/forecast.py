@@ -1,9 +1,8 @@
 """`stanflow forecast`: the coming values of a series, from a saved fit."""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import stanflow
 from stanflow.cli import options
@@ -18,20 +17,12 @@ _TABLE = "forecast.csv"
 
 @options.takes(reading=options.READING)
 def forecast(
-    fit: Annotated[str, Argument(metavar="FIT", help="A saved fit, or its folder.")],
+    fit: options.SavedFit,
     future: Annotated[
         str, Argument(metavar="STEPS|TABLE", help="A number of steps, or the coming rows.")
     ],
     *,
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="DIR|FILE",
-            help="A folder, or a .csv, .svg, .pdf or .png file. The default is the fit's folder.",
-        ),
-    ] = None,
+    output: options.TableOrFigure = None,
     new_levels: options.NewLevels = False,
     ci_prob: options.CiProb = 0.95,
     seed: options.Seed = None,

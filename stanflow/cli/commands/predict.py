@@ -20,7 +20,7 @@ from stanflow.files import checksum
 
 @options.takes(reading=options.READING)
 def predict(
-    fit: Annotated[str, Argument(metavar="FIT", help="A saved fit, or its folder.")],
+    fit: options.SavedFit,
     inputs: Annotated[
         list[str],
         Argument(metavar="TABLE | COLUMN=VALUE...", help="The new rows, with no outcome column."),

@@ -20,7 +20,7 @@ _TABLE, _POINTWISE = "score.csv", "score_pointwise.csv"
 
 @options.takes(reading=options.READING)
 def score(
-    fit: Annotated[str, Argument(metavar="FIT", help="A saved fit, or its folder.")],
+    fit: options.SavedFit,
     test: Annotated[str, Argument(metavar="TABLE", help="Held-out rows, with their outcomes.")],
     *,
     output: Annotated[
