@@ -1,7 +1,9 @@
-"""Telling whether a file has changed, and replacing one so that no reader sees half of it."""
+"""Telling whether a file has changed, replacing one in a single step, and linking to one."""
 
 import hashlib
+import os
 from pathlib import Path
+from urllib.parse import quote
 
 
 def checksum(path: Path) -> str:
@@ -26,3 +28,11 @@ def overwrite(path: Path, text: str) -> None:
     draft = path.with_name(f"{path.name}.part")
     draft.write_text(text, encoding="utf-8")
     draft.replace(path)
+
+
+def address(file: Path, place: Path) -> str:
+    """The URL of a file from a page in the folder `place`; a relative one, if there is any."""
+    file, place = file.resolve(), place.resolve()
+    if file.drive != place.drive:
+        return file.as_uri()
+    return quote(os.fsencode(file.relative_to(place, walk_up=True).as_posix()))

@@ -140,7 +140,8 @@ def compare(fits: Fits, *, warn: bool = True, **options: Any) -> Comparison:
     ranking = rank(fits, **options)
     if warn:
         raise_warnings(ranking.findings)
-    return Comparison(ranking, {name: fits[name][0].source.text for name in ranking.table.index})
+    programs = {name: fits[name][0].source.text for name in ranking.table.index}
+    return Comparison(ranking, programs, fits)
 
 
 def compare_methods(

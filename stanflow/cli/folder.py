@@ -39,6 +39,11 @@ class Folder:
         """The request that the file was written for, if it is still just as it was written."""
         return self._key_of(name, self._read())
 
+    def follows(self, name: str, fit: Path) -> bool:
+        """Whether the file is as it was written, and is a result of this fit."""
+        ledger = self._read()
+        return bool(self._key_of(name, ledger)) and checksum(fit) in ledger["sources"].get(name, ())
+
     def recall(self, names: Sequence[str], key: str) -> Any:
         """The note that was stored when all these files were published for `key`, or None."""
         ledger = self._read()

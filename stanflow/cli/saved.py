@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stanflow.cli.folder import WAITING_FIT, outputs
+from stanflow.cli.folder import WAITING_FIT, Folder, outputs
 from stanflow.cli.text import remark
 from stanflow.errors import StanflowError
-from stanflow.versions import FIT, locate, origin
+from stanflow.versions import FIT, REPORT, locate, origin
 
 if TYPE_CHECKING:
     from stanflow.fit import Fit
@@ -57,6 +57,13 @@ def name_of(file: Path) -> str:
     if kept := origin(file.resolve()):
         return f"{kept[0].name}@{kept[1]}"
     return folder_of(file.resolve()).name
+
+
+def report_of(file: Path) -> Path | None:
+    """The report beside a saved fit, if it is known to be of that fit."""
+    report = file.with_name(REPORT)
+    known = report.is_file() if origin(file) else Folder(file.parent).follows(REPORT, file)
+    return report if known else None
 
 
 def model_checksum(problem: Problem) -> str:

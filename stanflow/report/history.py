@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
 
+from stanflow.files import address
 from stanflow.findings import Finding, Verdict
 from stanflow.report import terminal
 from stanflow.report.analysis import COMPUTATION, FIT, PREDICTION, PRIORS, UNTRUSTED
@@ -176,14 +175,6 @@ class History:
     def _link(self, entry: Entry, text: str, place: Path) -> Link | str:
         report = entry.version.path / REPORT
         return Link(text, address(report, place)) if report.is_file() else text
-
-
-def address(file: Path, place: Path) -> str:
-    """The URL of a file from a page in the folder `place`; a relative one, if there is any."""
-    file, place = file.resolve(), place.resolve()
-    if file.drive != place.drive:
-        return file.as_uri()
-    return quote(os.fsencode(file.relative_to(place, walk_up=True).as_posix()))
 
 
 def _unequal(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

@@ -11,11 +11,11 @@ from typer import Argument, Option
 
 import stanflow
 from stanflow.cli import options
-from stanflow.cli.folder import outputs
-from stanflow.cli.saved import are_trusted, name_of, saved_fit
+from stanflow.cli.folder import outputs, place_of
+from stanflow.cli.saved import are_trusted, name_of, report_of, saved_fit
 from stanflow.cli.text import exit_with, show, to_csv, to_json
 from stanflow.errors import StanflowError
-from stanflow.files import checksum
+from stanflow.files import address, checksum
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,7 +86,9 @@ def compare(
                 loaded, executor=executor, joint=joint, warn=False, **keywords
             )
         show(result)
-        write("comparison.html", result.html)
+        place = place_of(target, *names)
+        links = {name: address(page, place) for name, f in files.items() if (page := report_of(f))}
+        write("comparison.html", result.linked(links).html)
         write("comparison.csv", to_csv(result.table.rename_axis("model").reset_index()))
         write("comparison.json", to_json(result.to_dict()))
     raise exit_with(result.ok)
