@@ -5,8 +5,9 @@ a process that is started afresh must make it again. Advice is worded when its c
 must not be kept in a constant.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 _in_shell = False
 
@@ -20,6 +21,16 @@ def shell() -> Iterator[None]:
         yield
     finally:
         _in_shell = before
+
+
+def carried[Task, Result](function: Callable[[Task], Result]) -> Callable[[Task], Result]:
+    """The function, made to word its advice in another process as it would here."""
+    return partial(_call_in_shell, function) if _in_shell else function
+
+
+def _call_in_shell[Task, Result](function: Callable[[Task], Result], task: Task) -> Result:
+    with shell():
+        return function(task)
 
 
 def either(*, python: str, shell: str) -> str:

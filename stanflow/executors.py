@@ -9,6 +9,7 @@ from concurrent.futures import BrokenExecutor, Executor, as_completed
 from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection, Pipe
 
+from stanflow import dialect
 from stanflow.engines.progress import bars
 from stanflow.errors import EngineError, StanflowError
 
@@ -37,7 +38,7 @@ def run_all[Task, Result](
             f"executor must be a concurrent.futures.Executor, not a {type(executor).__name__}. "
             "For a Dask client, pass client.get_executor()."
         )
-    jobs = list(tasks)
+    jobs, function = list(tasks), dialect.carried(function)
     results: dict[int, Result] = {}
     with ExitStack() as stack:
         move = stack.enter_context(bars([description], show=progress is not False))

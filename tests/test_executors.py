@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from stanflow import dialect
 from stanflow.errors import EngineError, StanflowError
 from stanflow.executors import dask_executor, run_all
 
@@ -102,3 +103,8 @@ def test_what_is_not_an_executor_or_an_address_is_refused():
         run_all(abs, [1], executor=4)
     with pytest.raises(StanflowError, match="tcp://HOST:PORT"), dask_executor("nonsense://"):
         pass
+
+
+def test_workers_word_their_advice_as_the_caller_does():
+    with dialect.shell():
+        assert run_all(dialect.setting, ["draws", "thin"]) == ["`--draws`", "`--thin`"]
