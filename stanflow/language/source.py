@@ -142,6 +142,17 @@ def _read(path: Path) -> str:
         return file.read(MAX_CHARACTERS + 1)
 
 
+def include_places(file: Path, program: Path) -> list[Path]:
+    """Every place where the includes of one file of a program are sought, found or not."""
+    names = [m[m.lastgroup] for m in _INCLUDE.finditer(_read(file)) if m.lastgroup]
+    return [at for name in names if "\0" not in name for at in _places(name, program.parent, file)]
+
+
+def _places(wanted: str, folder: Path, *including: Path) -> list[Path]:
+    # Stan takes even "/a.stan" to lie under the program's folder.
+    return [folder / wanted.lstrip("/"), *(file.parent / wanted for file in including)]
+
+
 class _Flattener:
     """Collects the lines of a program and of all that it includes."""
 
@@ -191,8 +202,7 @@ class _Flattener:
 
         if len(chain) > MAX_INCLUDE_DEPTH:
             raise refusal(f"includes nest over {MAX_INCLUDE_DEPTH} deep", "merge some of the files")
-        # Stan takes even "/a.stan" to lie under the program's folder.
-        candidates = [self.folder / wanted.lstrip("/"), *(p.parent / wanted for p in chain[-1:])]
+        candidates = _places(wanted, self.folder, *chain[-1:])
         try:
             path = next((candidate for candidate in candidates if candidate.is_file()), None)
             if path is None:
