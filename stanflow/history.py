@@ -57,7 +57,7 @@ class Reader:
     def _difference(self, version: Version, summary: Summary) -> Difference | str:
         if not summary.ok:
             return "Not compared, because its computation failed its checks."
-        if summary.elpd is None:
+        if not summary.scored:
             why = summary.verdicts["prediction"].message
             return f"Not compared, because it has no reliable LOO score. {why}"
         earlier = [each for each in reversed(self.versions) if each.number < version.number]
@@ -74,7 +74,7 @@ class Reader:
 
     def _has_score(self, version: Version) -> bool:
         with suppress(DataError):
-            return self._summary(version).elpd is not None
+            return self._summary(version).scored
         return False
 
     def _summary(self, version: Version) -> Summary:
@@ -100,7 +100,7 @@ class Reader:
             results["ok"],
             {topic: _finding(found) for topic, found in results["verdicts"].items()},
             estimates.table(rows),
-            results["loo"]["elpd"] if results["ok"] and results["loo"] else None,
+            bool(results["ok"] and results["loo"]),
         )
         return asdict(summary)
 

@@ -21,13 +21,17 @@ TOPICS = {"computation": COMPUTATION, "priors": PRIORS, "fit": FIT, "prediction"
 _SIGNS = {"kept": " ", "removed": "-", "added": "+"}
 _ELPD = (
     "elpd is the log score of left-out data: higher is better. A difference is a version's score "
-    "less that of the latest earlier version that has one, with its paired standard error."
+    "less that of the latest earlier version that has one, with its paired standard error. Where "
+    "there is none, the version's section says why."
 )
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What one version was and found. `data` has a checksum of each variable."""
+    """What one version was and found. `data` has a checksum of each variable.
+
+    It is `scored` if its computation and its LOO score can both be trusted.
+    """
 
     program: str
     data: Mapping[str, str]
@@ -35,7 +39,7 @@ class Summary:
     ok: bool
     verdicts: Mapping[str, Finding]
     estimates: Table
-    elpd: float | None
+    scored: bool
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class History:
         """A page, newest first, whose links to the reports hold from the folder `place`."""
         overview = self._overview()
         rows = [
-            [self._link(entry, f"Version {entry.version.number}", place), *row[1:]]
+            [self._link(entry, f"@{entry.version.number}", place), *row[1:]]
             for entry, row in zip(self.entries, overview.rows, strict=True)
         ]
         sections = [self._section(entry, place) for entry in reversed(self.entries)]
@@ -101,16 +105,16 @@ class History:
         )
 
     def _overview(self) -> Table:
+        """The scores themselves are left out, since those of different data would mislead."""
         rows = []
         for entry in self.entries:
             summary, gap = entry.summary, entry.difference
             verdicts = [summary.verdicts[key].verdict if summary else "–" for key in TOPICS]
-            elpd = f"{summary.elpd:,.1f}" if summary and summary.elpd is not None else "–"
             numbers = ["–"] * 3
             if isinstance(gap, Difference):
                 numbers = [f"{gap.elpd:+z,.1f}", f"{gap.se:,.1f}", str(gap.baseline)]
-            rows.append([str(entry.version.number), *verdicts, elpd, *numbers])
-        return Table(["version", *TOPICS, "elpd", "difference", "SE", "against"], rows)
+            rows.append([str(entry.version.number), *numbers, *verdicts])
+        return Table(["version", "elpd difference", "SE", "against", *TOPICS], rows)
 
     def _lines(self, entry: Entry) -> list[str]:
         changes, diff = self._changes(entry)
