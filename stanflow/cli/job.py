@@ -10,6 +10,7 @@ from stanflow.cli.fit_folder import FILES, keep_fit, write_report
 from stanflow.cli.folder import WAITING_FIT, Folder
 from stanflow.cli.request import Request, start_build
 from stanflow.cli.text import remark
+from stanflow.errors import StanflowError
 from stanflow.versions import FIT
 
 
@@ -26,12 +27,14 @@ class Job:
     def run(self, *, force: bool, dress: Callable[[str], str] = str) -> dict[str, Any]:
         """Bring the folder up to date, and return what `write_report` does."""
         folder, settings = self.folder, options.read_settings(dict(self.settings), self.seed)
-        key = self.request.key(self.method, settings)
+        stamps, key = self.request.stamps(), self.request.key(self.method, settings)
         settled = not (force or (folder.path / WAITING_FIT).exists())
         if settled and (result := folder.recall(FILES, key)):
             remark(f"{folder.path} is up to date.")
             return dict(result)
         model = self.request.model()
+        if self.request.stamps() != stamps:  # the fit could pass for that of other data
+            raise StanflowError("the data were saved while they were being read. Run again.")
         with folder.claim((*FILES, WAITING_FIT)):
             saved = [n for n in (WAITING_FIT, FIT) if not force and folder.key_of(n) == key]
             if saved:

@@ -37,8 +37,10 @@
 
   const reload = (live) => {
     const open = folds().filter(([, fold]) => fold.open).map(([key]) => key);
-    history.replaceState({ watch: { open, x: scrollX, y: scrollY } }, "");
-    history.scrollRestoration = live ? "manual" : "auto";
+    if (live) {
+      history.replaceState({ watch: { open, x: scrollX, y: scrollY } }, "");
+      history.scrollRestoration = "manual";
+    }
     location.reload();
   };
 
@@ -47,7 +49,7 @@
     banner.className = mistake ? "mistake" : "";
   };
 
-  let beat, alive = false, silences = 0;
+  let beat, alive = Boolean(left), silences = 0;
   const hear = (news) => {
     // Only a second beat shows that a watch is running: a killed one leaves its last behind.
     const fresh = news !== undefined && beat !== undefined && news.beat !== beat;
@@ -55,7 +57,9 @@
     silences = fresh ? 0 : silences + 1;
     if (fresh && name in news.pages && news.pages[name] !== mine) return reload(news.pages[name]);
     const unheard = news === undefined ? !alive : !(name in news.pages);
-    if (unheard || news?.ended || silences > PATIENCE) {
+    // An old beat gets one more look, since the watch may run on a machine with another clock.
+    const old = !alive && !fresh && Date.now() - 1000 * beat > PATIENCE * EVERY_MS;
+    if (unheard || news?.ended || silences > (old ? 1 : PATIENCE)) {
       return say(alive ? "The watch has ended." : "");
     }
     if (fresh) {
@@ -63,7 +67,7 @@
       if (news.mistake) say(`This page shows the last good run.\n\n${news.mistake}`, true);
       else say(news.running ? "Running…" : "");
     }
-    setTimeout(look, EVERY_MS);
+    setTimeout(look, old ? 4 * EVERY_MS : EVERY_MS);
   };
 
   const look = () => {

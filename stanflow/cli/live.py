@@ -3,6 +3,12 @@
 import hashlib
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stanflow.versions import PRIVATE
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 # A page escapes the user's text, so that cannot pass for this tag.
 _SCRIPT = re.compile(r'<script data-live="(\w+)">.*?</script>\n', re.DOTALL)
@@ -25,3 +31,18 @@ def still(page: str) -> str:
 def mark_of(page: str) -> str:
     """The checksum that a live page carries. Any other has none."""
     return found[1] if (found := _SCRIPT.search(page)) else ""
+
+
+def watch_lock(folder: Path) -> "BaseFileLock":
+    """What a watch holds while it lives. Take it, or ask after it, only in a claimed folder."""
+    from filelock import FileLock
+
+    return FileLock(folder / PRIVATE / "watch.lock", blocking=False)
+
+
+def is_watched(folder: Path) -> bool:
+    try:
+        with watch_lock(folder):
+            return False
+    except TimeoutError:
+        return True

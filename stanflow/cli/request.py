@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import stanflow
 from stanflow import engines, library
 from stanflow.errors import StanflowError
-from stanflow.files import checksum
+from stanflow.files import checksum, stamp
 
 if TYPE_CHECKING:
     from stanflow import Model
@@ -90,6 +90,11 @@ class Request:
             options["outcomes"] = [name.strip() for name in options["outcomes"].split(",")]
         program = self.program if self.in_library else self._source
         return stanflow.Model(program, data, bind=read_assignments(assignments), **options)
+
+    def stamps(self) -> list[tuple[int, ...]]:
+        """What a write to any of the data files changes. A pipe has none."""
+        files = (Path(name).expanduser() for name in split_inputs(self.inputs)[0] or ())
+        return [stamp(file) for file in files if file.is_file()]
 
     def key(self, *more: Any) -> str:
         """A checksum of the content of everything that decides the result."""

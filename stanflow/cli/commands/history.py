@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from stanflow.cli.folder import Folder, outputs, place_of
 from stanflow.cli.kept import HISTORY_PAGE, is_kept, prune
+from stanflow.cli.live import is_watched, live
 from stanflow.cli.request import installation
 from stanflow.cli.text import remark, show
 from stanflow.errors import StanflowError
@@ -56,4 +57,5 @@ def history(
     if (folder / FIT).exists() and not is_kept(store):
         remark(f"The present {folder / FIT} is not the newest of these versions.")
     with outputs(target, HISTORY_PAGE) as write:
-        write(HISTORY_PAGE, found.html(place_of(target, HISTORY_PAGE)))
+        page = found.html(place_of(target, HISTORY_PAGE))
+        write(HISTORY_PAGE, live(page) if not output and is_watched(folder) else page)

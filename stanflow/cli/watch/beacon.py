@@ -1,7 +1,6 @@
 """The file from which the open pages hear of a watch."""
 
 import json
-import secrets
 import time
 from contextlib import suppress
 
@@ -31,7 +30,7 @@ class Beacon:
             pages = {name: self._mark(name) for name in PAGES if (self._folder / name).is_file()}
             news = {"pages": pages, "running": running, "mistake": mistake, "ended": ended}
             if news != self._news or time.monotonic() > self._due:
-                text = f"window.stanflowNews = {json.dumps(news | {'beat': secrets.token_hex(8)})};"
+                text = f"window.stanflowNews = {json.dumps(news | {'beat': time.time()})};"
                 overwrite(self._folder / PRIVATE / "live.js", text)
                 self._news, self._due = news, time.monotonic() + _BEAT_SECONDS
 

@@ -1,7 +1,6 @@
 """The files that a run reads, and whether they have changed."""
 
-import re
-from collections.abc import Iterator
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +9,7 @@ from stanflow.cli.job import Job
 from stanflow.cli.request import split_inputs
 from stanflow.errors import StanflowError
 from stanflow.files import checksum, stamp
-from stanflow.language.limits import COMMENT_OR_STRING, MAX_CHARACTERS
-
-_INCLUDE = re.compile(
-    rf"""{COMMENT_OR_STRING} | \#include\s*(?:["<](?P<enclosed>[^">\n]*) | (?P<bare>[^\s"<]+))""",
-    re.VERBOSE | re.DOTALL,
-)
+from stanflow.language.source import include_places
 
 
 @dataclass(frozen=True)
@@ -32,8 +26,10 @@ class Snapshot:
     @property
     def folders(self) -> set[Path]:
         """Where to listen. A file's own events would end when an editor replaces it."""
-        places = {place for path in self.stamps for place in (path.absolute(), path.resolve())}
-        return {next(filter(Path.is_dir, place.parents), place) for place in places}
+        # Unlike the methods of `Path`, these raise no error for a name that no file can have.
+        ways = (os.path.abspath, os.path.realpath)
+        places = {Path(way(path)) for path in self.stamps for way in ways}
+        return {next(filter(os.path.isdir, place.parents), place) for place in places}
 
     def changes(self, before: "Snapshot") -> list[Path]:
         """The files of the earlier snapshot that now have other content."""
@@ -48,6 +44,11 @@ class Inputs:
         names += filter(None, [job.settings.get("inits")])  # it may be a number, and no file
         self.program = Path(job.request.program).expanduser()
         self._others = [Path(name).expanduser() for name in names]
+        if job.request.in_library and not self._others:
+            raise StanflowError(
+                f"{self.program} is in the library, so there is no file to watch. Make a copy to "
+                f"edit with `stanflow models {self.program} -o {self.program}.stan`."
+            )
         for path in self._others if job.request.in_library else (self.program, *self._others):
             if stamp(path) and not path.is_file():
                 raise StanflowError(f"cannot watch {path}, which is not a regular file.")
@@ -60,21 +61,13 @@ class Inputs:
         while waiting:
             path = waiting.pop()
             stamps.setdefault(path, stamp(path))
-            with suppress(OSError, RuntimeError):  # the run says why a file cannot be read
+            with suppress(OSError, RuntimeError, StanflowError):  # the run says what is wrong
                 if path.is_file() and path.resolve() not in seen:
                     seen.add(path.resolve())
-                    waiting += self._includes(path)
+                    waiting += include_places(path, self.program)
         stamps |= {path: stamp(path) for path in self._others}
         checksums = dict.fromkeys(stamps, "")
         for path in stamps:
             with suppress(OSError):
                 checksums[path] = checksum(path)
         return Snapshot(stamps, checksums)
-
-    def _includes(self, path: Path) -> Iterator[Path]:
-        """Each place where an include may be. `Source` gives none while a program is faulty."""
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_CHARACTERS)
-        for match in _INCLUDE.finditer("" if "\0" in text else text):
-            if wanted := match["enclosed"] or match["bare"]:
-                yield from (self.program.parent / wanted.lstrip("/"), path.parent / wanted)

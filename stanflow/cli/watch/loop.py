@@ -8,19 +8,17 @@ from pathlib import Path
 from typing import NoReturn
 
 import watchfiles
-from filelock import FileLock, Timeout
 
 from stanflow.cli.fit_folder import FILES
 from stanflow.cli.folder import WAITING_FIT, Folder
 from stanflow.cli.job import Job
-from stanflow.cli.live import live, still
+from stanflow.cli.live import is_watched, live, still, watch_lock
 from stanflow.cli.text import remark
 from stanflow.cli.watch.beacon import PAGES, Beacon
 from stanflow.cli.watch.inputs import Inputs
 from stanflow.cli.watch.runner import Runner, warm_up
 from stanflow.engines.workers.starting import can_fork
 from stanflow.errors import StanflowError
-from stanflow.versions import PRIVATE
 from stanflow.wording import listed
 
 _QUIET_MS = 15  # an editor's save is several events, and is over once none comes for this long
@@ -30,12 +28,12 @@ _TICK_MS = 100
 def watch(job: Job, *, force: bool) -> NoReturn:
     """Run now and after each save, until Ctrl-C. `force` is for the first run."""
     inputs = Inputs(job)
-    with _live_pages(job.folder) as beacon:
+    with _alone(job.folder):
         names = [str(path) for path, content in inputs.snapshot().checksums.items() if content]
         remark(f"Watching {listed(names or [str(inputs.program)], 8)}. Ctrl-C ends the watch.")
         if can_fork():
             warm_up()
-        with closing(_Watch(job, inputs, beacon)) as runs:
+        with _live_pages(job.folder) as beacon, closing(_Watch(job, inputs, beacon)) as runs:
             runs.start(force=force)
             while True:
                 runs.listen()
@@ -104,6 +102,20 @@ class _Watch:
 
 
 @contextmanager
+def _alone(folder: Folder) -> Iterator[None]:
+    """Check that the folder can be written, and keep other watches out of it."""
+    with ExitStack() as stack:
+        with folder.claim((*FILES, WAITING_FIT)):
+            if is_watched(folder.path):
+                raise StanflowError(
+                    f"another watch writes to {folder.path}. End it, or name another folder "
+                    "with -o."
+                )
+            stack.enter_context(watch_lock(folder.path))
+        yield
+
+
+@contextmanager
 def _live_pages(folder: Folder) -> Iterator[Beacon]:
     """Have the folder's pages refresh themselves until the block ends."""
 
@@ -113,23 +125,14 @@ def _live_pages(folder: Folder) -> Iterator[Beacon]:
                 folder.amend(name, edit)
 
     beacon = Beacon(folder)
-    with ExitStack() as stack:
-        with folder.claim((*FILES, WAITING_FIT)):
-            try:
-                lock = FileLock(folder.path / PRIVATE / "watch.lock")
-                stack.enter_context(lock.acquire(blocking=False))
-            except Timeout:
-                raise StanflowError(
-                    f"another watch writes to {folder.path}. End it, or name another folder "
-                    "with -o."
-                ) from None
-        try:
-            rewrite(live)
-            yield beacon
-        finally:
-            beacon.send(ended=True)
-            if folder.path.exists():
-                rewrite(still)
+    try:
+        rewrite(live)
+        beacon.send(running=True)
+        yield beacon
+    finally:
+        beacon.send(ended=True)
+        if folder.path.exists():
+            rewrite(still)
 
 
 def _restore_terminal() -> None:
