@@ -107,13 +107,10 @@ class Comparison(html.Page):
     def html(self) -> str:
         from stanflow.report.figures.criticism import comparison_pictures
 
-        rows = [
-            (Link(shown, self.addresses[name]) if name in self.addresses else shown, *cells)
-            for name, (shown, *cells) in zip(self.table.index, self._rows(), strict=True)
-        ]
-        table = Table(_HEADER, rows, _EXPLAINED)
+        notes = [finding for finding in self.findings if finding.verdict is Verdict.NOTE]
+        doubts = [finding for finding in self.findings if finding not in notes]
         blocks: list[Block] = [
-            Section("Result", [self.sentence, *self._winner(), *self.findings, table]),
+            Section("Result", [self.sentence, *self._winner(), *doubts, self._ranked(), *notes]),
             *self._fitting(),
             Section("What differs", self._differences()),
         ]
@@ -141,6 +138,18 @@ class Comparison(html.Page):
         for name, code in self.programs.items():
             names.setdefault(code, []).append(name)
         return names
+
+    def _ranked(self) -> Table:
+        """The table of scores, with each model's link and its verdict on fit."""
+        rows = [
+            (
+                Link(shown, self.addresses[name]) if name in self.addresses else shown,
+                self.adequacy[name].verdict,
+                *cells,
+            )
+            for name, (shown, *cells) in zip(self.table.index, self._rows(), strict=True)
+        ]
+        return Table((_HEADER[0], "fit", *_HEADER[1:]), rows, _EXPLAINED)
 
     def _winner(self) -> list[Block]:
         """Whether the best model fits."""

@@ -51,15 +51,20 @@ def _alike(short: Mapping[str, str]) -> list[list[str]]:
     return [alike for alike in lines.values() if len(alike) > 1]
 
 
-def wrapped(text: object, cells: int) -> list[str]:
-    """Lines at most `cells` wide, broken at spaces where there are any near their ends."""
-    lines, rest = [], printable(text)
-    while cell_len(rest) > cells:
-        fitting = chop_cells(rest, cells)[0]
-        end = rest.rfind(" ", len(fitting) // 2, len(fitting) + 1) + 1 or len(fitting)
+def wrapped(text: object, cells: int, most: float = math.inf) -> list[str]:
+    """Lines at most `cells` wide, broken between words if that leaves them half full.
+
+    What does not fit in `most` lines is cut from the last.
+    """
+    lines: list[str] = []
+    rest = printable(text)
+    while cell_len(rest) > cells and len(lines) + 1 < most:
+        full = len(chop_cells(rest, cells)[0])
+        space, underscore = rest.rfind(" ", full // 2, full + 1), rest.rfind("_", full // 2, full)
+        end = space + 1 or underscore + 1 or full
         lines.append(rest[:end].rstrip())
         rest = rest[end:]
-    return [*lines, rest]
+    return [*lines, shorten(rest, cells)]
 
 
 def json_values(value: Any) -> Any:

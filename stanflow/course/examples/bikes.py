@@ -42,7 +42,7 @@ fit = model.fit(draws=5000, seed=SEED)
 report = fit.report()
 print(report)
 show(report.figures["Fit to the data: Y band"], "The bands of predictions follow the data.")
-show(report.figures["Fit to the data: Y distribution"], "The data (black) are lumpier.")
+show(report.figures["Fit to the data: Y distribution"], "The data (the line) are lumpier.")
 
 # %% Tomorrow, at 75 °F
 # The average of all such days is known well. One such day is not.

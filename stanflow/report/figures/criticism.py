@@ -76,7 +76,8 @@ def _pareto_k(check: LooCheck, limit: float) -> Picture:
         at = check.influential["position"].to_numpy()[:_POINTS]
         axes.plot(at, k[at - 1], "o", color=style.RED, ms=4, mew=0)
         axes.margins(y=0.15)
-        name = shorten(check.influential.index[0], 40)
+        label = check.influential.index[0]
+        name = label if len(label) <= 24 else shorten(label.partition(" (")[0], 24)
         across = at[0] / len(k)
         side = "left" if across < 0.35 else "right" if across > 0.65 else "center"
         place = (at[0], k[at[0] - 1])

@@ -112,7 +112,7 @@ def _intervals(variable: str, rows: pd.DataFrame, grouped: tuple[Parts, str] | N
             caption += f" Crosses are each group's raw {parts.aspects[0].words(outcome)}."
     rows = estimates.ends(rows, size if size <= estimates.MOST_ROWS else estimates.EXTREMES)
     if len(rows) < size:
-        caption += f" The highest and lowest ten of {size:,}; the search finds the rest."
+        caption += f" The highest and lowest ten of {size:,}."
     figure, axes = style.rows_panel(
         list(rows["label"]), heading, variable, width=5.2, counts=rows.get("n")
     )

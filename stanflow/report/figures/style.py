@@ -2,12 +2,8 @@
 
 Figures are plain matplotlib objects whose margins follow from counting characters: pyplot and
 layout engines, which measure text, are too slow.
-They are written as SVG whose text is left to the browser, which has fonts for every script.
 """
 
-import base64
-import io
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,14 +15,13 @@ from typing import Any
 import matplotlib.style
 from cycler import cycler
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox, blended_transform_factory
 from rich.cells import cell_len
 
-from stanflow.report.figures import ticks
+from stanflow.report.figures import svg, ticks
 from stanflow.report.pages.blocks import Image
-from stanflow.report.text import distinct, printable, shorten, wrapped
+from stanflow.report.text import distinct, printable, wrapped
 from stanflow.wording import listed
 
 INK = "#1f2933"
@@ -39,10 +34,9 @@ AMBER = "#c77c02"
 COLOURS = (BLUE, "#e08a1e", "#2a9270", "#a8559b", "#56b4e9", "#8c6d31", RED, GREY)
 LABEL_CELLS = 34
 _PIXELS_PER_INCH = 96
+_FEW_ROWS = 8
 _LINE = 0.15
 _LABEL_AND_TICKS = 0.37
-_TAG = re.compile(r"<[^>]*>\s*(?=<)")
-_SPARE_DIGITS = re.compile(r"(?<=\.\d\d)\d+")
 
 _RC: dict[str, Any] = {
     "font.size": 9,
@@ -82,7 +76,9 @@ class Picture:
     @cached_property
     def image(self) -> Image:
         width, height = (round(_PIXELS_PER_INCH * side) for side in self.figure.get_size_inches())
-        return Image(image(self.figure), width, height, self.caption, str(self.figure.get_label()))
+        with styled():
+            address = svg.address(self.figure)
+        return Image(address, width, height, self.caption, str(self.figure.get_label()))
 
 
 @contextmanager
@@ -111,13 +107,11 @@ def panel(
 
     Long titles and labels wrap. The figure's own label describes it in full.
     """
-    titles, xlabels = (
-        _lines(title, int(width * 12.5), 4),
-        _lines(xlabel, int((width - left) * 13), 2),
-    )
-    ylabels = _lines(ylabel, int((height - 0.5) * 13), 2)
+    titles = wrapped(title, int(width * 12.5), 4)
+    xlabels = wrapped(xlabel, int((width - left) * 13), 2)
+    ylabels = wrapped(ylabel, int((height - 0.5) * 13), 3)
     above, under, beside = (_LINE * (len(lines) - 1) for lines in (titles, xlabels, ylabels))
-    height += below + above + under
+    height += below + above + under + beside
     figure = Figure((width, height))
     drawn = " against ".join(filter(None, (ylabel, xlabel)))
     figure.set_label(printable(": ".join(filter(None, (title, drawn)))))
@@ -141,12 +135,6 @@ def axis_name(element: str) -> str:
     return element if cell_len(element) <= 22 else element.partition("[")[0]
 
 
-def _lines(text: str, cells: int, most: int) -> list[str]:
-    lines = wrapped(text, cells)
-    rest = " ".join(lines[most - 1 :])
-    return lines if len(lines) <= most else [*lines[: most - 1], shorten(rest, cells)]
-
-
 def _clear_of_ticks(box: Bbox, width: float, margin: float, axes: Axes, _: object) -> Bbox:
     """The place of the axes when they are drawn, with room for the vertical ticks' labels."""
     left = max(box.x0, (margin + ticks.width_of_y(axes)) / width)
@@ -166,13 +154,13 @@ def rows_panel(
 
     Long labels wrap, and longer ones are cut where they are alike. `counts` follow the labels.
     """
-    names = distinct(labels, 2 * LABEL_CELLS - 14)
+    names = distinct(labels, (4 if len(labels) <= _FEW_ROWS else 2) * LABEL_CELLS - 14)
     if counts is not None:
         names = [f"{name} (n = {n:,})" for name, n in zip(names, counts, strict=True)]
     lines = [wrapped(name, LABEL_CELLS + 2) for name in names]
     shown = ["\n".join(each) for each in lines]
     left = 0.25 + 0.068 * max((cell_len(line) for each in lines for line in each), default=0)
-    row = max(row, 0.03 + 0.13 * max(map(len, lines), default=1))
+    row = max(row, 0.03 + 0.14 * max(map(len, lines), default=1))
     height = 0.95 + row * max(len(shown), 3)
     figure, axes = panel(title, xlabel, width=max(width, left + 2.3), height=height, left=left)
     figure.set_label(f"{figure.get_label()}, for {printable(listed(list(labels), 3))}")
@@ -191,13 +179,3 @@ def rows_panel(
 def save(figure: Figure, path: Path) -> None:
     """Write SVG, PDF or PNG, by the suffix."""
     figure.savefig(path, dpi=200)
-
-
-def image(figure: Figure) -> str:
-    """The figure as a `data:` address for an `<img>`."""
-    text = io.StringIO()
-    with styled():
-        FigureCanvasSVG(figure).print_svg(text, metadata={"Date": None, "Creator": None})  # type: ignore[no-untyped-call]
-    # A hundredth of a point is too fine to see. Tags that hold text are left alone.
-    svg = _TAG.sub(lambda tag: _SPARE_DIGITS.sub("", tag[0].rstrip()), text.getvalue())
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

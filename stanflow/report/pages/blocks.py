@@ -46,7 +46,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are shown as they are given: format numbers first. A cell may be a `Link`."""
+    """A cell is a `Link`, a `Verdict`, or text that is shown as given: format numbers first."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[object]]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stanflow.errors import StanflowError
+from stanflow.findings import Verdict
 from stanflow.report.pages.blocks import Block, Link
 from stanflow.report.text import printable
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 _CODE = re.compile(r"(?<!\w)`([^`]+)`(?!\w)")
+# A browser would break the line at the hyphen, and 5e-05 would read as 5.
+_SMALL_NUMBER = re.compile(r"(-?\d[\d.]*e-\d+)")
 
 
 class Page:
@@ -74,7 +77,9 @@ def _environment() -> "Environment":
         "printable": printable,
         "anchor": lambda title: re.sub(r"\W+", "-", title.lower()),
         "split_at_code": _CODE.split,
+        "split_at_small_numbers": _SMALL_NUMBER.split,
         "runs_by_kind": lambda blocks: groupby(blocks, lambda block: type(block).__name__),
     }
     environment.tests["link"] = lambda cell: isinstance(cell, Link)
+    environment.tests["verdict"] = lambda cell: isinstance(cell, Verdict)
     return environment
