@@ -26,3 +26,20 @@ def fit_of():
 @pytest.fixture(scope="session")
 def y():
     return np.random.default_rng(1).normal(1, 1, 40)
+
+
+@pytest.fixture(scope="module")
+def visit(tmp_path_factory):
+    """A function that opens a page in Chromium. A notebook cannot run until the module ends."""
+    import browsing
+
+    with browsing.chromium() as browser:
+
+        def opened(html, width=1280, **options):
+            path = tmp_path_factory.mktemp("page") / "page.html"
+            path.write_text(html, encoding="utf-8")
+            page = browser.new_page(viewport={"width": width, "height": 844}, **options)
+            page.goto(path.as_uri())
+            return page
+
+        yield opened

@@ -46,7 +46,7 @@ class Comparison(html.Page):
 
     ranking: Ranking
     programs: dict[str, str]
-    fits: Fits = field(default_factory=dict)
+    fits: Fits
     addresses: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -78,7 +78,7 @@ class Comparison(html.Page):
         """Whether each model fits the data, best first. The checks run when first needed."""
         from stanflow.comparison.adequacy import adequacy
 
-        return {name: adequacy(*self.fits[name]) for name in self.table.index if name in self.fits}
+        return {name: adequacy(*self.fits[name]) for name in self.table.index}
 
     def linked(self, addresses: Mapping[str, str]) -> Comparison:
         """The same comparison, whose page links each named model to the URL of its report."""
@@ -111,7 +111,7 @@ class Comparison(html.Page):
         doubts = [finding for finding in self.findings if finding not in notes]
         blocks: list[Block] = [
             Section("Result", [self.sentence, *self._winner(), *doubts, self._ranked(), *notes]),
-            *self._fitting(),
+            self._fitting(),
             Section("What differs", self._differences()),
         ]
         if not self.ranking.unreliable:
@@ -154,7 +154,7 @@ class Comparison(html.Page):
     def _winner(self) -> list[Block]:
         """Whether the best model fits."""
         best = self.table.index[0]
-        if self.ranking.unreliable or best not in self.adequacy:
+        if self.ranking.unreliable:
             return []
         verdict = self.adequacy[best].verdict
         words = {
@@ -164,13 +164,13 @@ class Comparison(html.Page):
         }.get(verdict, "still does not fit the data")
         return [Finding("fit", verdict, f"The model with the highest score, {best}, {words}.")]
 
-    def _fitting(self) -> list[Block]:
+    def _fitting(self) -> Section:
         models: list[Block] = []
         for name, finding in self.adequacy.items():
             address = self.addresses.get(name)
             link = [Link(f"The report on {name}", address)] if address else []
             models.append(Section(name, [finding, *link]))
-        return [Section("Whether each model fits", [_ABOUT_FIT, *models])] if models else []
+        return Section("Whether each model fits", [_ABOUT_FIT, *models])
 
     def _differences(self) -> list[Block]:
         (first, (best, *_)), *others = self._by_program.items()

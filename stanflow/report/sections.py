@@ -46,10 +46,12 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
         findings = analysis.areas[title]
         doubt = [] if analysis.ok or title in (PRIORS, COMPUTATION) else [_DOUBT]
         blocks = [_ABOUT[title], *doubt, *findings, *gallery.blocks(title), *more]
-        return Section(title, blocks, folded, worst(findings))
+        card = analysis.verdicts.get(title)
+        return Section(title, blocks, folded, card.verdict if card else worst(findings))
 
     data = Section(DATA, provenance.data(problem))
-    priors = topic(PRIORS, *_filled(provenance.priors_table(problem)))
+    sensitivity = [] if analysis.tree is None else [topic(SENSITIVITY)]
+    priors = topic(PRIORS, *_filled(provenance.priors_table(problem)), *sensitivity)
     program = Section(DERIVATION, [*analysis.areas[DERIVATION], *provenance.programs(analysis)])
     origins = Section("How this was made", [provenance.provenance_table(analysis)])
     if analysis.tree is None:
@@ -72,7 +74,6 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
         topic(FIT),
         Section(ESTIMATES, [*_warning(analysis), *_estimates(analysis, gallery)]),
         *_effects(analysis, gallery),
-        topic(SENSITIVITY),
         topic(PREDICTION, *_influential(analysis)),
         program,
         origins,

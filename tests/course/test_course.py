@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import browsing
 import pytest
 
 import stanflow as sf
@@ -146,11 +147,8 @@ def test_a_handout_runs_by_itself(site, tmp_path):
     assert (tmp_path / "figure-3.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_pages_can_be_browsed_on_a_phone(site):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+def test_the_pages_can_be_browsed_on_a_phone_and_printed_whole(site):
+    with browsing.chromium() as browser:
         page = browser.new_page(viewport={"width": 360, "height": 700})
         page.goto((site / "index.html").as_uri())
         page.get_by_role("link", name="Globe tossing").click()
@@ -159,6 +157,7 @@ def test_the_pages_can_be_browsed_on_a_phone(site):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         source = page.get_by_role("cell", name="computed: closed form").first.bounding_box()
         assert source["x"] + source["width"] <= 360
+        assert browsing.lost_in_print(page, "pre, td") == []
 
 
 def command(*arguments, one_core=False):

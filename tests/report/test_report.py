@@ -1,12 +1,12 @@
 import base64
 import json
 import re
-import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 import arviz as az
+import browsing
 import matplotlib
 import matplotlib.pyplot as plt
 import nbformat
@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from nbclient import NotebookClient
-from playwright.sync_api import sync_playwright
 from predictive.made_up import fit_from
 from predictive.programs import CENTRED_SCHOOLS, fitted, model, simulated
 from rich.cells import cell_len
@@ -23,6 +22,7 @@ import stanflow as sf
 from stanflow import library, workflow
 from stanflow.findings import Verdict
 from stanflow.report import estimates, terminal
+from stanflow.report.pages import html
 
 LABELS = [
     "<b>x</b> & co",
@@ -74,25 +74,18 @@ def test_terminal_columns_line_up_and_hold_no_control_character(labelled):
     assert "\x1b" not in "".join(lines) + labelled.text
 
 
-def test_the_page_opens_offline_without_errors_wide_and_narrow(labelled, tmp_path):
-    path = tmp_path / "report.html"
-    path.write_text(labelled.html, encoding="utf-8")
+def test_the_page_opens_offline_without_errors_and_labels_stay_text(labelled, tmp_path):
     requests, errors = [], []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with browsing.chromium() as browser:
         page = browser.new_page()
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.on("pageerror", errors.append)
-        page.goto(path.as_uri())
+        page.goto(html.write(labelled.html, tmp_path / "report.html").as_uri())
         assert page.locator(".card").count() == 4
         assert page.locator("b", has_text=re.compile("^x$")).count() == 0
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        for width in (1280, 375):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-        browser.close()
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+        assert [url for url in requests if not url.startswith("data:")] == [page.url]
     assert errors == []
 
 

@@ -30,7 +30,8 @@ def labels(values: Iterable[float]) -> list[str]:
     power = power // 3 * 3 if 6 <= power < 12 else power
     if _width(plain) <= _SHORT or -3 <= power < 6:
         return plain
-    return min(plain, _in_units(numbers, power, tolerance), key=_width)
+    short = _in_units(numbers, power, tolerance)
+    return short if _width(short) < 0.8 * _width(plain) else plain
 
 
 def label(value: float) -> str:
