@@ -5,7 +5,7 @@ import pytest
 from inference import hierarchies
 
 import stanflow as sf
-from stanflow.inference.nuts import coordinates
+from stanflow.inference.nuts import coordinates, necks
 
 PROPER = "tau ~ normal(0, 1);"
 
@@ -25,11 +25,12 @@ def edited(name, data, *changes):
     return sf.Model.from_code(code, data or model.problem.data, engine="stanli")
 
 
-def improper_scale(model):
-    """It is measured from wherever the user's program has its unconstrained parameters at 0.5."""
+def improper_scale(model, typical=None):
+    """By default it is measured from where the program's unconstrained parameters are all 0.5."""
     evaluator = model.problem.evaluator()
-    typical = evaluator.constrain(np.full((1, evaluator.size), 0.5))
-    return coordinates.conditional(model.problem, typical).improper
+    typical = typical or evaluator.constrain(np.full((1, evaluator.size), 0.5))
+    standardised = coordinates.AsWritten(model.problem).standardised(typical)
+    return necks.endless_scale(standardised, typical)
 
 
 @pytest.mark.parametrize(
@@ -58,11 +59,18 @@ def test_the_neck_is_endless_if_the_prior_leaves_it_so(prior, scale, spread, end
 
 
 @pytest.mark.parametrize(
-    "name", ["non_centred/bernoulli_groups", "correlated_cholesky", "random_walk"]
+    "name",
+    [
+        "non_centred/bernoulli_groups",
+        "non_centred/correlated_cholesky",
+        "correlated_cholesky",
+        "random_walk",
+    ],
 )
 def test_an_endless_neck_is_found_in_any_form_of_hierarchy(name):
     prior = "target += -sum(log(tau));" if "correlated" in name else "target += -log(tau);"
     assert improper_scale(edited(name, None, (PROPER, prior))) == "tau"
+    assert improper_scale(edited(name, None)) is None
 
 
 @pytest.mark.parametrize("spread", [1e2, 1e4, 1e7])
@@ -82,16 +90,26 @@ def test_the_verdict_does_not_depend_on_the_scale_of_the_data(
 ):
     y, se = spread * groups(1)["y"][:8], 1 if precise else spread / 10
     changes = ("tau ~ cauchy(0, 5);", prior), ("normal(mu, tau)", f"normal(mu, {scale})")
-    problem = edited("eight_schools", {"y": y, "s": [se] * 8}, *changes).problem
+    model = edited("eight_schools", {"y": y, "s": [se] * 8}, *changes)
     typical = {"mu": np.array([spread / 3]), "tau": np.array([spread**power]), "theta": y[None]}
-    assert coordinates.conditional(problem, typical).improper == ("tau" if endless else None)
+    assert improper_scale(model, typical) == ("tau" if endless else None)
 
 
-def test_an_improper_posterior_fails_whether_or_not_a_chain_goes_down_its_neck():
-    model = edited("normal_groups", groups(3, 40), (PROPER, "target += -log(tau);"))
-    fit = model.fit(progress=False)
-    assert not fit.diagnose().ok
-    assert "improper" in fit.diagnose().headline.message
+@pytest.mark.parametrize(
+    ("name", "count", "settings"),
+    [
+        ("normal_groups", 40, {}),
+        ("normal_groups", 400, {}),
+        ("normal_groups", 40, {"inits": {"tau": 3}}),
+        ("normal_groups", 40, {"reparameterize": False}),
+        ("non_centred/normal_groups", 40, {"inits": {"tau": 3}}),
+    ],
+)
+def test_an_improper_posterior_is_named_wherever_the_chains_went(name, count, settings):
+    model = edited(name, groups(3, count), (PROPER, "target += -log(tau);"))
+    diagnosis = model.fit(progress=False, **settings).diagnose()
+    assert not diagnosis.ok
+    assert "improper" in diagnosis.headline.message
 
 
 def test_an_improper_posterior_fails_though_precise_data_put_its_neck_far_away():

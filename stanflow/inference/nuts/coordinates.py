@@ -4,7 +4,6 @@
 curvature of each effect's likelihood at typical values, and its density is proved to be the user's.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,7 +17,6 @@ from stanflow.derive.reparameterize.scales import scaled_effects
 from stanflow.engines.stanli.clearance.rewrites import without_generated
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import mode
-from stanflow.inference.nuts.necks import endless_scale
 from stanflow.language import Source
 from stanflow.problem import Problem
 from stanflow.quantities import terms
@@ -26,6 +24,7 @@ from stanflow.quantities import terms
 _TEST_POINTS = 5
 _MOST_DIFFERENCED = 300  # elements whose Jacobian is also checked by finite differences
 _TOLERANCE = 1e-6
+_RESOLVED = 1e-14  # as a share of an effect's value
 
 
 @dataclass(frozen=True)
@@ -54,16 +53,24 @@ class AsWritten:
         """The problem as the user wrote it."""
         return self.problem
 
-    @property
-    def improper(self) -> str | None:
-        """A scale towards whose bound the posterior is known to hold mass without end."""
-        return None
-
     @cached_property
     def density(self) -> engines.Evaluator:
         """The sampled program's density, by stanli. Raises EngineError if stanli cannot give it."""
         code, data = without_generated(self.problem.source.text), self.problem.data
         return engines.Evaluator(code, data, seed=self.problem.data_seed, fallback=False)
+
+    def standardised(self, typical: Draws) -> "AsWritten":
+        """Coordinates in which no effect is centred, if there are any. Scales are measured in them.
+
+        `typical` is one draw of the user's parameters.
+        """
+        if self.effects or self.users.first_sampled() == self.users.source.text:
+            return self
+        return conditional(self.users, typical) or self
+
+    def resolves(self, point: Array) -> bool:
+        """Whether each effect that was moved has a spread well above the rounding of its value."""
+        return True
 
     def nearby(self, values: Draws) -> Draws:
         """Values of the sampled program's parameters, near these values of the user's."""
@@ -80,20 +87,10 @@ class AsWritten:
 
 @dataclass(frozen=True)
 class Conditional(AsWritten):
-    """Each effect of the `original` problem is standardised by its conditional posterior.
-
-    That is estimated at one `typical` draw, which is given in these coordinates.
-    """
+    """Each effect of the `original` problem is standardised by its conditional posterior."""
 
     original: Problem
     form: Reparameterization
-    typical: Draws
-
-    @property
-    def improper(self) -> str | None:
-        with suppress(StanflowError):
-            return endless_scale(self.density, self.form, self.typical)
-        return None
 
     @property
     def effects(self) -> tuple[str, ...]:
@@ -115,6 +112,14 @@ class Conditional(AsWritten):
     @property
     def users(self) -> Problem:
         return self.original
+
+    def resolves(self, point: Array) -> bool:
+        shifted = point.copy()
+        for raw in self.added:
+            shifted[self.density.positions[raw]] += 1
+        values = self.density.constrain(np.array([point, shifted]), transformed=True)
+        pairs = (values[name] for name in self.effects)
+        return all(np.all(np.abs(b - a) > _RESOLVED * np.abs(a)) for a, b in pairs)
 
     def nearby(self, values: Draws) -> Draws:
         """Each effect is at its conditional mean."""
@@ -150,7 +155,7 @@ def conditional(problem: Problem, typical: Draws) -> Conditional | None:
             values[effect.raw] = np.zeros_like(values[effect.name])
         source = Source.from_code(form.sampled, f"{problem.source.name} (reparameterized)")
         sampled = replace(problem, source=source, binding=problem.binding.with_data(**data))
-        coordinates = Conditional(sampled, problem, form, values)
+        coordinates = Conditional(sampled, problem, form)
         _require_same_posterior(problem, form, coordinates.density, values)
     except StanflowError:
         return None

@@ -1,24 +1,24 @@
 """The neck of a funnel: chains that are caught in it, and whether its mass has an end.
 
 As a scale goes to 0 the likelihood tends to a constant, so only the scale's prior can make the
-density fall. Under 1 / tau it does not, and a centred sampler diverges on its way down. Conditional
-coordinates sample the bulk smoothly and may never go there, so the neck is measured instead.
+density fall. Under 1 / tau it does not. Chains may sample the bulk smoothly and never go there, in
+any coordinates, so the neck is measured instead.
 """
+
+from contextlib import suppress
 
 import numpy as np
 
 from stanflow.arrays import Array, Draws
-from stanflow.derive.reparameterize.programs import Reparameterization
-from stanflow.engines import Evaluator
+from stanflow.errors import StanflowError
 from stanflow.inference import mode
+from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.problem import Problem
 
 # These are on the unconstrained scale, where a scale is its logarithm. Precise data that lie far
 # apart put the neck of a variance 50 or more below the bulk.
 _DISTANCES = np.arange(16, 140, 3.0)
-_ENDS = np.array([16.0, 48.0, 136.0])
-_RESOLVED = 1e-14  # as a share of an effect's value
-_SHRINKS = 5.0  # the change in the log Jacobian by which a coordinate is known to be a scale
+_MOST_ELEMENTS = 30  # of a scale, that are measured
 # These are slopes of the log density. Under a prior that is finite at 0, it falls at a slope of 1.
 _FLAT, _STRAIGHT, _SLOW = 1e-4, 1e-3, 0.05
 _NEGLIGIBLE = 10.0  # in the log of a mass
@@ -45,38 +45,37 @@ def escapes(problem: Problem, values: Draws, rng: np.random.Generator) -> Draws 
 
 
 @np.errstate(invalid="ignore")
-def endless_scale(sampled: Evaluator, form: Reparameterization, values: Draws) -> str | None:
+def endless_scale(coordinates: AsWritten, values: Draws) -> str | None:
     """The scale in whose neck the posterior is improper, or so long that no chain can cover it.
 
-    `sampled` is the program in conditional coordinates, and `values` are one typical draw of it.
+    `values` are one typical draw of the user's parameters. The effects must be standardised in
+    these `coordinates`, so that they shrink with their scale.
     """
-    centre = sampled.unconstrain(values)[0]
-    for name, indices in sampled.positions.items():
-        for index in indices if name in form.scales else ():
-            axis = (np.arange(len(centre)) == index).astype(float)
-            ends = centre + np.outer([*_ENDS, *-_ENDS], axis)
-            log_jacobians = sampled.constrain(ends, transformed=True)[form.log_jacobian]
-            shrinks = np.any(np.abs(np.subtract(*np.split(log_jacobians, 2))) > _SHRINKS)
-            if shrinks and any(_is_endless(sampled, form, centre, way) for way in (-axis, axis)):
-                return name
+    with suppress(StanflowError):
+        for name in coordinates.scales:
+            centre = coordinates.density.unconstrain(coordinates.nearby(values))[0]
+            for index in coordinates.density.positions.get(name, [])[:_MOST_ELEMENTS]:
+                axis = (np.arange(len(centre)) == index).astype(float)
+                if any(_is_endless(coordinates, centre, way) for way in (-axis, axis)):
+                    return name
     return None
 
 
-def _is_endless(sampled: Evaluator, form: Reparameterization, centre: Array, way: Array) -> bool:
+def _is_endless(coordinates: AsWritten, centre: Array, way: Array) -> bool:
     """Judge the farthest stretch on which the log density is straight.
 
     Nearer than that the likelihood may still change. If the density falls beyond it, that is its
     end, unless rounding has spoiled the effects by then. The slopes are gradients, since
     differences of a log density that is very low would be lost to rounding too.
     """
-    points = centre + np.outer(_DISTANCES, way)
+    sampled, points = coordinates.density, centre + np.outer(_DISTANCES, way)
     slopes = sampled.log_densities_and_gradients(points)[1] @ way
     is_straight = np.abs(np.diff(slopes)) < _STRAIGHT
     straight = np.flatnonzero(is_straight[:-1] & is_straight[1:])
     if not len(straight) or (slope := slopes[last := straight[-1] + 1]) < -_SLOW:
         return False
     falls = last + np.flatnonzero(slopes[last:] < -_SLOW)
-    if len(falls) and _is_resolved(sampled, form, points[falls[0]]):
+    if len(falls) and coordinates.resolves(points[falls[0]]):
         return False
     if abs(slope) < _FLAT or slope > _SLOW:
         return True
@@ -84,13 +83,3 @@ def _is_endless(sampled: Evaluator, form: Reparameterization, centre: Array, way
     neck = sampled.log_density(mode.quasi_newton(sampled, points[first], units=1.0 * (way == 0)))
     bulk = sampled.log_density(mode.quasi_newton(sampled, centre))
     return bool(neck - np.log(abs(slope)) > bulk - _NEGLIGIBLE)
-
-
-def _is_resolved(sampled: Evaluator, form: Reparameterization, point: Array) -> bool:
-    """Whether each effect's conditional sd is still well above the rounding of its value."""
-    shifted = point.copy()
-    for effect in form.effects:
-        shifted[sampled.positions[effect.raw]] += 1
-    values = sampled.constrain(np.array([point, shifted]), transformed=True)
-    pairs = (values[effect.name] for effect in form.effects)
-    return all(np.all(np.abs(b - a) > _RESOLVED * np.abs(a)) for a, b in pairs)

@@ -14,7 +14,7 @@ from stanflow.engines.progress import bars
 from stanflow.engines.run import Inits, starts
 from stanflow.errors import DataError, EngineError
 from stanflow.inference.keep import dropped, first_built
-from stanflow.inference.nuts import pathfinder_starts, pilot, scale_modes
+from stanflow.inference.nuts import necks, pathfinder_starts, pilot, scale_modes
 from stanflow.inference.nuts.coordinates import AsWritten, conditional
 from stanflow.inference.nuts.mode_search import share_a_location
 from stanflow.language import Source
@@ -111,8 +111,8 @@ def fit(
     if retry and (better := conditional(problem, _median_draw(problem, run))):
         del run  # or two sets of draws would be in memory at once
         coordinates, (run, tuned) = better, sample(better)
-    survey = _survey(coordinates, run)
-    if survey and inits is None and (start := survey.destination):
+    improper, survey = _measure_scales(coordinates, run)
+    if survey and not improper and inits is None and (start := survey.destination):
         del run
         coordinates = choose(start)
         run, tuned = sample(coordinates, start)
@@ -120,7 +120,8 @@ def fit(
             " A first run had missed the mode that holds the mass, so these chains started there, "
             f"at {survey.place(survey.peaks[0])}."
         )
-        tuned, survey = tuned._replace(chosen=tuned.chosen + remark), _survey(coordinates, run)
+        tuned = tuned._replace(chosen=tuned.chosen + remark)
+        improper, survey = _measure_scales(coordinates, run)
     record = replace(
         NutsRun(**run.info),
         settings=run.info["settings"] | recorded,
@@ -129,7 +130,7 @@ def fit(
         several_modes=tuned.several_modes,
         unidentified=tuned.unidentified or None,
         reparameterized=coordinates.effects or None,
-        improper=coordinates.improper,
+        improper=improper,
         missed_mode=survey.place(survey.missed[0]) if survey and survey.missed else None,
         given={name: value for name, value in asked.described().items() if name in given},
         seconds=time.perf_counter() - began - building,
@@ -162,13 +163,22 @@ def _run(
     return coordinates.restore(replace(run, info=run.info | {"rejections": rejections}))
 
 
-def _survey(coordinates: AsWritten, run: engines.Run) -> scale_modes.Survey | None:
-    names = [d.name for d in coordinates.users.program.parameters if d.name in run.draws]
-    if not names:
-        return None
-    draws = {name: run.draws[name] for name in names}
+def _measure_scales(
+    coordinates: AsWritten, run: engines.Run
+) -> tuple[str | None, scale_modes.Survey | None]:
+    """A group-level scale whose neck has no end, and the modes of the scales if they have several.
+
+    Neither depends on the coordinates in which the chains ran, or on where they started.
+    """
+    problem = coordinates.users
+    if not (typical := _median_draw(problem, run)):
+        return None, None
+    coordinates, draws = coordinates.standardised(typical), {n: run.draws[n] for n in typical}
     values = {name: each.reshape(-1, *each.shape[2:]) for name, each in draws.items() if each.size}
-    return scale_modes.survey(coordinates, values, len(draws[names[0]]))
+    chains = len(next(iter(draws.values())))
+    return necks.endless_scale(coordinates, typical), scale_modes.survey(
+        coordinates, values, chains
+    )
 
 
 def _starting(
@@ -185,10 +195,11 @@ def _starting(
 
 def _median_draw(problem: Problem, run: engines.Run) -> Draws:
     """The parameters at the draw whose log density is the median."""
+    if not (names := [d.name for d in problem.program.parameters if d.name in run.draws]):
+        return {}
     lp = run.stats["lp"]
     chain, draw = np.unravel_index(np.argsort(lp, axis=None)[lp.size // 2], lp.shape)
-    names = (declaration.name for declaration in problem.program.parameters)
-    return {name: run.draws[name][chain, draw][None] for name in names if name in run.draws}
+    return {name: run.draws[name][chain, draw][None] for name in names}
 
 
 def _check_inits(problem: Problem, sampler: engines.Sampler) -> None:

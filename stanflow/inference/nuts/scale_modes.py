@@ -81,10 +81,8 @@ class Survey:
 
 def survey(coordinates: AsWritten, values: Draws, chains: int) -> Survey | None:
     """The modes of the scales, given the user's `values` in some chains. None if one is plain."""
-    problem = coordinates.users
     with suppress(StanflowError), np.errstate(all="ignore"):
-        if not coordinates.effects and problem.first_sampled() != problem.source.text:
-            coordinates = conditional(problem, take(values, slice(-1, None))) or coordinates
+        coordinates = coordinates.standardised(take(values, slice(-1, None)))
         if coordinates.scales:
             return _Landscape(coordinates).survey(values, chains)
     return None
