@@ -76,6 +76,15 @@ def test_each_form_of_hierarchy_has_coordinates_with_the_same_density(name):
     assert (problem.first_sampled() == problem.source.text) == name.startswith("non_centred")
 
 
+@pytest.mark.parametrize("declared", ["vector[J]", "row_vector[J]", "array[J] real"])
+@pytest.mark.parametrize("prior", ["3, tau", "to_array_1d(mu * s), tau * s'"])
+def test_a_whole_vector_of_any_type_gets_its_coordinates_without_a_loop(declared, prior):
+    code = hierarchies.model("eight_schools").code.replace("vector[J] theta", f"{declared} theta")
+    code = code.replace("normal(mu, tau)", f"normal({prior})")
+    problem = sf.Model.from_code(code, hierarchies.DATA["eight_schools"], engine="stanli").problem
+    assert "for (" not in conditional(problem).problem.source.text
+
+
 def test_the_precision_and_the_score_of_a_normal_likelihood_are_exact():
     problem = hierarchies.model("eight_schools").problem
     data, y, s = conditional(problem).problem.data, problem.data["y"], problem.data["s"]
@@ -115,7 +124,7 @@ def test_the_score_follows_the_coefficients_beside_an_effect_exactly(declared):
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
-        ("+= log(conditional_sd)", "+= 2 * log(conditional_sd)"),
+        ("+= sum(log(conditional_sd))", "+= 2 * sum(log(conditional_sd))"),
         ("target += log_jacobian", "target += 0"),
         ("cauchy(0, 5)", "cauchy(0, 4)"),
     ],

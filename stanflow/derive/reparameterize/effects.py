@@ -21,7 +21,7 @@ from stanflow.derive.syntax.elements import select
 from stanflow.derive.syntax.flow import expand, guards, located, root
 from stanflow.derive.syntax.scope import plain, shape
 from stanflow.derive.term import Term
-from stanflow.language.tree import Binary, Declaration, Expr, Program
+from stanflow.language.tree import Binary, Declaration, Expr, Program, Variable
 from stanflow.language.walk import find, names
 
 # The position of the location among a family's arguments. The scale follows it.
@@ -35,7 +35,7 @@ _REAL_TYPES = ("real", "vector", "row_vector", "matrix")
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    """A parameter that can be given other coordinates. Its `priors` are one for each element.
+    """A parameter that can be given other coordinates. Its `priors` describe each element once.
 
     The likelihood reads it as `shift + factor * effect`. A `positive` effect is lognormal. `raw`,
     `precision` and `score` are the names of the variables that its new coordinates add. If
@@ -78,7 +78,13 @@ class Hierarchy:
         self.effects = [self._following(effect, coefficients) for effect in effects]
 
     def _by_element(self, term: Term) -> Body:
-        return scalarise(self.scope, term) if self._described(term) else (term,)
+        """An effect's prior as a loop, unless it describes a whole vector that it does not read."""
+        if not (name := self._described(term)) or not (density := term.density):
+            return (term,)
+        is_whole = density.variate == Variable(name) and self.scope.rank_of(name) == 1
+        return (
+            (term,) if is_whole and name not in names(density.args) else scalarise(self.scope, term)
+        )
 
     def _described(self, term: Term) -> str | None:
         """The parameter whose elements a term gives a plain location-scale density, if any."""

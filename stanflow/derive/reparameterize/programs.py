@@ -5,10 +5,10 @@ conditional posterior that is near normal too. The sampler moves its standardise
 
     vector[J] theta;                    vector[J] theta_raw;
     ...                                 ...
-    theta ~ normal(mu, tau);            real sd = inv_sqrt(inv_square(tau) + precision[j]);
-                                        real pull = score[j] - precision[j] * mu;
-                                        theta[j] = mu + sd * (theta_raw[j] + sd * pull);
-                                        log_jacobian += log(sd);
+    theta ~ normal(mu, tau);            vector[J] sd = inv_sqrt(inv_square(tau) + precision);
+                                        vector[J] pull = score - precision * mu;
+                                        theta = mu + sd .* (theta_raw + sd .* pull);
+                                        log_jacobian += sum(log(sd));
 
 The score is the likelihood's precision times its own estimate. Both are data, so one compiled
 program serves every choice of them: with a precision of 0 it is non-centred. The user's own blocks
@@ -27,7 +27,7 @@ from stanflow.derive.emit.assemble import block, source_line
 from stanflow.derive.emit.densities.log_densities import each_element
 from stanflow.derive.reparameterize.effects import Effect, Hierarchy, location_and_scale
 from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, code, expr, negate
-from stanflow.derive.syntax.elements import length, select
+from stanflow.derive.syntax.elements import length, lengths, select
 from stanflow.derive.syntax.flow import expand, indices_of, prune
 from stanflow.derive.syntax.scope import plain, shape
 from stanflow.derive.term import Term
@@ -44,6 +44,7 @@ from stanflow.language.tree import (
 )
 
 _REAL = Type("real")
+_MOVED = "fma(precision, -m, score)"  # the score at m, from that at 0
 type _Element = Callable[[Effect, Expr, Expr, Expr], Body]
 
 
@@ -75,9 +76,8 @@ class Reparameterization:
         """A program that generates the sampler's coordinates from the user's parameters."""
         generated: list[Statement] = []
         for effect in self.effects:
-            generated.append(
-                Declaration(plain(self._scope.declarations[effect.name].type), effect.raw)
-            )
+            axes = shape(self._scope.declarations[effect.name].type)
+            generated.append(Declaration(_reals(axes), effect.raw))
             generated += self._at_priors(effect, partial(self._set, self._raw_of_element, effect))
         return to_stan(
             replace(
@@ -99,10 +99,11 @@ class Reparameterization:
         def cancel(term: Term) -> Body:
             assert term.density
             variate, jacobian = term.density.variate, Variable(self.log_jacobian)
-            size = length(self._scope, variate) if self._scope.rank(variate) else ONE
+            rank = self._scope.rank(variate)
+            size, logs = length(self._scope, variate) if rank else ONE, _sum_of_logs(variate, rank)
             return (
                 *add_to(jacobian, negate(term.amount())),
-                *add_to(jacobian, expr("-log(x)", x=variate) if effect.positive else ZERO),
+                *add_to(jacobian, negate(logs) if effect.positive else ZERO),
                 *add_to(Variable(self.described), size),
             )
 
@@ -117,24 +118,21 @@ class Reparameterization:
         program, raw = self._hierarchy.program, {effect.name: effect.raw for effect in effects}
         data, transformed, model = list(program.data), list(first), list(program.model)
         parameters = tuple(
-            Declaration(plain(d.type), raw[d.name]) if d.name in raw else d
+            Declaration(_reals(shape(d.type)), raw[d.name]) if d.name in raw else d
             for d in program.parameters
         )
         for effect in effects:
             declared = plain(self._scope.declarations[effect.name].type)
-            sizes = tuple(map(Variable, effect.sizes))
-            rank = len(declared.dims)
-            given = replace(declared, dims=sizes[:rank], sizes=sizes[rank:]) if sizes else declared
+            axes = tuple(map(Variable, effect.sizes)) or shape(declared)
             data += [Declaration(Type("int"), name) for name in effect.sizes]
-            data += [Declaration(given, name) for name in (effect.precision, effect.score)]
+            data += [Declaration(_reals(axes), name) for name in (effect.precision, effect.score)]
             for name, slope in effect.follows.items():
-                axes = shape(self._scope.declarations[name].type)
-                each = Type("vector", axes) if axes else _REAL
-                data.append(Declaration(replace(each, dims=shape(given)), slope))
+                followed = shape(self._scope.declarations[name].type)
+                data.append(Declaration(_reals((*axes, *followed)), slope))
             transformed.append(Declaration(declared, effect.name))
             transformed += self._at_priors(effect, partial(self._set, self._set_element, effect))
-            if effect.positive:
-                model += each_element(self._scope, Variable(effect.name), partial(_bound, effect))
+            if effect.positive:  # what its declared bound adds to the target of the user's program
+                model.append(Increment("target", expr("log(x)", x=Variable(effect.name))))
         return replace(
             program,
             data=tuple(data),
@@ -161,8 +159,10 @@ class Reparameterization:
         density, scope = term.density, self._scope
         assert density
         variate, (location, scale) = density.variate, location_and_scale(density)
-        if not scope.rank(variate):
-            return source_line(term), *element(effect, variate, location, scale)
+        if not density.family.startswith("multi_"):
+            return source_line(term), *element(
+                effect, variate, *map(self._vector, (location, scale))
+            )
         size, names = length(scope, variate), {"L": self._cholesky, "z": self._standard}
         factor = scale if "cholesky" in density.family else expr("cholesky_decompose(x)", x=scale)
 
@@ -183,20 +183,25 @@ class Reparameterization:
         )
 
     def _set_element(self, effect: Effect, place: Expr, location: Expr, scale: Expr) -> Body:
+        """`place` is one element, or a whole vector, whose gradient is cheaper than a loop's."""
         width, pull = self._conditional(effect, place, location, scale)
         sd, raw = Variable(self._sd), at(effect.raw, indices_of(place))
-        template = "sd * (z + sd * pull)" if location == ZERO else "m + sd * (z + sd * pull)"
+        template = "sd .* fma(sd, pull, z)" if location == ZERO else "fma(sd, fma(sd, pull, z), m)"
         value = expr(template, m=location, sd=sd, z=raw, pull=pull)
+        value = expr("exp(x)", x=value) if effect.positive else value
+        axes, kind = lengths(self._scope, place), self._scope.kind(place)
+        if kind.dims or kind.base == "row_vector":
+            value = expr("to_array_1d(x)" if kind.dims else "x'", x=value)
         return (
-            Declaration(_REAL, sd.name, width),
-            Assignment(place, "=", expr("exp(x)", x=value) if effect.positive else value),
-            *add_to(Variable(self.log_jacobian), expr("log(sd)", sd=sd)),
+            Declaration(_reals(axes), sd.name, width),
+            Assignment(place, "=", value),
+            *add_to(Variable(self.log_jacobian), _sum_of_logs(sd, len(axes))),
         )
 
     def _raw_of_element(self, effect: Effect, place: Expr, location: Expr, scale: Expr) -> Body:
         width, pull = self._conditional(effect, place, location, scale)
-        x = expr("log(x)", x=place) if effect.positive else place
-        value = expr("(x - m) / sd - sd * pull", x=x, m=location, sd=width, pull=pull)
+        x = expr("log(x)" if effect.positive else "x", x=self._vector(place))
+        value = expr("(x - m) ./ sd - sd .* pull", x=x, m=location, sd=width, pull=pull)
         return (Assignment(at(effect.raw, indices_of(place)), "=", value),)
 
     def _conditional(
@@ -206,22 +211,28 @@ class Reparameterization:
         indices = indices_of(place)
         precision, score = at(effect.precision, indices), at(effect.score, indices)
         for name, slope in effect.follows.items():
-            is_vector = self._scope.rank_of(name)
-            template = "score + dot_product(slope, x)" if is_vector else "score + slope * x"
-            x: Expr = Variable(name)
-            if self._scope.declarations[name].type.dims:
-                x = expr("to_vector(x)", x=x)
+            template = "score + slope * x" if self._scope.rank_of(name) else "fma(slope, x, score)"
+            x = self._vector(Variable(name))
             score = expr(template, score=score, slope=at(slope, indices), x=x)
         if effect.shift != ZERO:
-            score = expr("score - precision * a", score=score, precision=precision, a=effect.shift)
+            score = expr(_MOVED, score=score, precision=precision, m=effect.shift)
         if effect.factor != ONE:
             score = expr("b * score", b=effect.factor, score=score)
             precision = expr("precision * square(b)", precision=precision, b=effect.factor)
         if location != ZERO:
-            score = expr("score - precision * m", score=score, precision=precision, m=location)
+            score = expr(_MOVED, score=score, precision=precision, m=location)
         return expr("inv_sqrt(inv_square(s) + precision)", s=scale, precision=precision), score
 
+    def _vector(self, value: Expr) -> Expr:
+        """A row vector or an array as a vector. A scalar stays as it is."""
+        kind = self._scope.kind(value)
+        return expr("to_vector(x)", x=value) if kind.dims or kind.base == "row_vector" else value
 
-def _bound(effect: Effect, indices: list[Expr]) -> Body:
-    """What the declared bound of a positive effect adds to the target of the user's program."""
-    return (Increment("target", expr("log(x)", x=at(effect.name, indices))),)
+
+def _reals(axes: tuple[Expr, ...]) -> Type:
+    """A real, a vector, a matrix or an array of matrices."""
+    return Type(("real", "vector", "matrix")[min(len(axes), 2)], axes[-2:], dims=axes[:-2])
+
+
+def _sum_of_logs(value: Expr, rank: int) -> Expr:
+    return expr("sum(log(x))" if rank else "log(x)", x=value)
