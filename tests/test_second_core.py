@@ -6,9 +6,12 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import stanflow as sf
+from stanflow import dialect
 
 TASKS = """
 import os, time
@@ -37,9 +40,24 @@ def test_a_task_runs_in_another_process_that_is_ended_on_exit_and_whose_death_is
 def test_the_shell_writes_the_report_that_python_makes_inline(tmp_path):
     command = ["run", "bike_regression", "--engine", "stanli", "-o", tmp_path]
     subprocess.run([sys.executable, "-m", "stanflow", *command], check=True)
-    report = sf.load(tmp_path / "fit.nc").report()
-    pages = (tmp_path / "report.html").read_text(encoding="utf-8"), report.html
+    with dialect.shell():
+        report = sf.load(tmp_path / "fit.nc").report()
+        pages = (tmp_path / "report.html").read_text(encoding="utf-8"), report.html
     shell, python = (re.findall(r"<img.*?>", page) for page in pages)
     assert len(shell) > 10
     assert shell == python
     assert json.loads((tmp_path / "results.json").read_bytes()) == report.to_dict()
+
+
+def test_steps_that_do_not_wait_for_the_certificates_have_the_fits_own_random_data():
+    code = """
+    data { int N; vector[N] y; }
+    transformed data { real shift = normal_rng(0, 5); }
+    parameters { real mu; }
+    model { mu ~ normal(0, 1000); y ~ normal(mu + shift, 1); }
+    """
+    y = np.random.default_rng(1).normal(size=30)
+    fit = sf.Model.from_code(code, {"y": y}, engine="stanli").fit(seed=7)
+    exact = stats.norm((y.sum() - y) / 29, np.sqrt(30 / 29)).logpdf(y).sum()
+    # elpd is about lppd less a variance near 1, which 1,000 effective draws give to 0.045.
+    assert fit.report().to_dict()["loo"]["elpd"] == pytest.approx(exact, abs=4 * 0.045)

@@ -113,7 +113,7 @@ class Certificates:
     """The certificates of one fit. Each is computed once, when a result first needs it."""
 
     def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
-        self.unverified, self._tree = problem, tree
+        self.unverified, self._tree = problem.under_seed(int(tree.attrs["seed"])), tree
         self._computed: dict[Result, Certificate] = {}
         self._problems: dict[tuple[Result, ...], Problem] = {}
         self._trials: dict[int, list[Trial]] = {}
