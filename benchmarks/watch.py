@@ -21,16 +21,15 @@ from timing import BIKES, STANFLOW, bike_table
 
 # For each engine, its script and how many times as fast the watch is meant to be.
 PEERS = {"cmdstan": ("cmdstanpy", 8), "stanli": ("stanli", 5)}
-REST_SECONDS = 3  # after a report, the watch compares the versions and readies its next process
 
 
 def save(program):
     program.write_text(BIKES.replace("1000)", f"1000.000{uuid.uuid4().int % 10**9})"))
 
 
-def wait_for_report(watch):
+def wait_for(words, watch):
     for line in watch.stdout:
-        if line.startswith("Written:"):
+        if line.startswith(words):
             return
         if line.startswith("error:"):
             raise SystemExit(line)
@@ -46,14 +45,14 @@ def rounds(engine, folder, repeats):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, **streams) as watch:
         try:
-            wait_for_report(watch)
+            wait_for("Written:", watch)
             for _ in range(repeats):
-                time.sleep(REST_SECONDS)
                 theirs, _ = run(PEERS[engine][0], folder, table, new=True)
                 began = time.perf_counter()
                 save(program)
-                wait_for_report(watch)
+                wait_for("Written:", watch)
                 yield time.perf_counter() - began, theirs
+                wait_for("Version", watch)  # its comparison would slow the script
         finally:
             watch.terminate()
 

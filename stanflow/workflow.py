@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from stanflow.comparison.ranking import Fits
+    from stanflow.diagnostics.computation import Diagnosis
+    from stanflow.estimands.main_effects import MainEffects
     from stanflow.predictive.posterior_check import PosteriorCheck
     from stanflow.predictive.prior_check import PriorCheck
     from stanflow.quantities.certificates.register import Certificates
@@ -64,34 +66,34 @@ def report(
     The `executor` gets the work that can overlap with an import. By default it runs inline.
     """
     executor, seed = executor or InlineExecutor(), int(tree.attrs["seed"])
+    unverified = certificates.unverified
+    derived = unverified.derivation  # before any fork, or each would derive it again
 
     import_module(_REPORT_IMPORTS[0])
     import_module("stanflow.predictive.posterior_check")  # or both processes would import SciPy
     predictive_checks = executor.submit(_predictive_checks, certificates, tree, seed)
     from stanflow.comparison.cross_validation.assessment import assess
-    from stanflow.diagnostics.computation import diagnose
     from stanflow.predictive.sensitivity import sensitivity
     from stanflow.quantities.certificates import verification
 
-    # LOO does not wait for the certificates. It is run again if they withhold anything.
-    cross_validation = executor.submit(
-        _attempt, "loo", assess, certificates.unverified, tree, seed=seed
-    )
-    from stanflow.estimands.main_effects import main_effects
+    # These steps do not wait for the certificates, and are run again if those withhold anything.
+    cross_validation = executor.submit(_attempt, "loo", assess, unverified, tree, seed=seed)
+    early = None if predictive_checks.done() else _describe_draws(unverified, tree, seed)
     from stanflow.report import analysis as topics
     from stanflow.report.result import Report
 
     import_module("stanflow.report.sections")
     certificates, prior, posterior = predictive_checks.result()
     problem = certificates.problem(Result.EXPECTED)
-    effects = main_effects(problem, tree["posterior"].to_dataset(), seed)
+    if early is None or problem.derivation != derived:
+        early = _describe_draws(problem, tree, seed)
+    computation, effects = early
     conflict = prior.result is not None and prior.result.conflict
-    computation = _attempt("computation", diagnose, problem, tree)
     scaling = _attempt("sensitivity", sensitivity, problem, tree, prior_conflict=conflict)
     vouching = certificates.findings()
     derivation = _attempt("verification", verification.findings, problem, tree, vouching)
     comparable = certificates.problem(Result.REPLICATES, Result.JACOBIAN)
-    if comparable.derivation == certificates.unverified.derivation:
+    if comparable.derivation == derived:
         loo = cross_validation.result()
     else:
         loo = _attempt("loo", assess, comparable, tree, seed=seed)
@@ -184,6 +186,16 @@ def _predictive_checks(
     prior = _attempt("prior predictive", check_prior, problem, seed=seed)
     posterior = _attempt("posterior predictive", check_posterior, problem, tree, seed=seed)
     return certificates, prior, posterior
+
+
+def _describe_draws(
+    problem: Problem, tree: xr.DataTree, seed: int
+) -> tuple[_Step[Diagnosis], MainEffects]:
+    from stanflow.diagnostics.computation import diagnose
+    from stanflow.estimands.main_effects import main_effects
+
+    effects = main_effects(problem, tree["posterior"].to_dataset(), seed)
+    return _attempt("computation", diagnose, problem, tree), effects
 
 
 def _attempt[T](check: str, run: Callable[..., T], *arguments: Any, **options: Any) -> _Step[T]:

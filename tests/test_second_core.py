@@ -5,13 +5,17 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import stanflow as sf
-from stanflow import dialect
+from stanflow import dialect, workflow
+from stanflow.language import Source
+from stanflow.quantities.certificates.register import Certificates
+from stanflow.second_core import InlineExecutor
 
 TASKS = """
 import os, time
@@ -61,3 +65,18 @@ def test_steps_that_do_not_wait_for_the_certificates_have_the_fits_own_random_da
     exact = stats.norm((y.sum() - y) / 29, np.sqrt(30 / 29)).logpdf(y).sum()
     # elpd is about lppd less a variance near 1, which 1,000 effective draws give to 0.045.
     assert fit.report().to_dict()["loo"]["elpd"] == pytest.approx(exact, abs=4 * 0.045)
+
+
+def test_what_was_worked_out_early_is_dropped_if_the_certificates_withhold_it():
+    class Unfinished(InlineExecutor):
+        def submit(self, *task, **options):
+            future = super().submit(*task, **options)
+            future.done = lambda: False
+            return future
+
+    fit = sf.Model("bike_regression", engine="stanli").fit(draws=100)
+    other = fit.problem.source.text.replace("Y ~ normal(", "Y ~ student_t(5, ")
+    assert other != fit.problem.source.text
+    certificates = Certificates(replace(fit.problem, source=Source.from_code(other)), fit.tree)
+    analysis = workflow.report(certificates, fit.tree, executor=Unfinished()).analysis
+    assert analysis.problem.withheld and not analysis.effects.effects
