@@ -48,6 +48,7 @@ class Comparison(html.Page):
     programs: dict[str, str]
     fits: Fits
     addresses: Mapping[str, str] = field(default_factory=dict)
+    _checked: dict[str, Finding] = field(default_factory=dict)  # shared with linked copies
 
     @property
     def table(self) -> pd.DataFrame:
@@ -73,12 +74,17 @@ class Comparison(html.Page):
         """Whether every fit and refit behind the scores passed its checks of computation."""
         return worst(self.findings) is not Verdict.FAIL
 
-    @cached_property
+    @property
     def adequacy(self) -> dict[str, Finding]:
         """Whether each model fits the data, best first. The checks run when first needed."""
+        return {name: self._adequacy(name) for name in self.table.index}
+
+    def _adequacy(self, name: str) -> Finding:
         from stanflow.comparison.adequacy import adequacy
 
-        return {name: adequacy(*self.fits[name]) for name in self.table.index}
+        if name not in self._checked:
+            self._checked[name] = adequacy(*self.fits[name])
+        return self._checked[name]
 
     def linked(self, addresses: Mapping[str, str]) -> Comparison:
         """The same comparison, whose page links each named model to the URL of its report."""
@@ -124,7 +130,7 @@ class Comparison(html.Page):
             images = [picture.image for picture in comparison_pictures(self.ranking)]
             blocks.append(Section("Differences in score", [*images, largest]))
         programs = [
-            Section(", ".join(names), [Code(code, range(1, code.count("\n") + 2))])
+            Section("; ".join(names), [Code(code, range(1, code.count("\n") + 2))])
             for code, names in self._by_program.items()
         ]
         blocks.append(Section("Programs", programs, folded=True))
@@ -144,19 +150,19 @@ class Comparison(html.Page):
         rows = [
             (
                 Link(shown, self.addresses[name]) if name in self.addresses else shown,
-                self.adequacy[name].verdict,
+                self._adequacy(name).verdict,
                 *cells,
             )
             for name, (shown, *cells) in zip(self.table.index, self._rows(), strict=True)
         ]
         return Table((_HEADER[0], "fit", *_HEADER[1:]), rows, _EXPLAINED)
 
-    def _winner(self) -> list[Block]:
+    def _winner(self) -> list[Finding]:
         """Whether the best model fits."""
         best = self.table.index[0]
         if self.ranking.unreliable:
             return []
-        verdict = self.adequacy[best].verdict
+        verdict = self._adequacy(best).verdict
         words = {
             Verdict.PASS: "also passes its checks of fit to the data",
             Verdict.NOTE: "also passes its checks of fit to the data, with a note",
@@ -176,11 +182,11 @@ class Comparison(html.Page):
         (first, (best, *_)), *others = self._by_program.items()
         diffs: list[Block] = [
             Section(
-                f"From the program of {best} to that of {', '.join(names)}", [Diff(first, code)]
+                f"From the program of {best} to that of {'; '.join(names)}", [Diff(first, code)]
             )
             for code, names in others
         ]
-        tables = differences({name: self.fits[name][0] for name in self.adequacy})
+        tables = differences({name: self.fits[name][0] for name in self.table.index})
         return [*tables, *diffs] if diffs else ["The models have the same program.", *tables]
 
     def _rows(self) -> list[tuple[str, ...]]:
@@ -198,7 +204,7 @@ class Comparison(html.Page):
         import pandas as pd
 
         table = pd.DataFrame(self._rows(), columns=_HEADER).set_index("model").rename_axis(None)
-        lines = [printable(line) for line in (self.sentence, *self.findings)]
+        lines = [printable(line) for line in (self.sentence, *self._winner(), *self.findings)]
         return "\n".join([table.to_string(), "", *lines])
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from stanflow.problem import Problem
 from stanflow.report import provenance
 from stanflow.report.pages.blocks import Block, Section, Table
-from stanflow.wording import listed
 
 type _Facts = Callable[[Problem], dict[str, str]]
 
@@ -38,7 +37,7 @@ def _differing(problems: Mapping[str, Problem], facts_of: _Facts) -> Iterator[tu
             versions.setdefault(each.get(subject, "(not in this model)"), []).append(model)
         if len(versions) > 1:
             for version, models in versions.items():
-                yield subject, listed(models, len(models)), version
+                yield subject, "; ".join(models), version
 
 
 def _data(problem: Problem) -> dict[str, str]:
@@ -49,6 +48,7 @@ def _data(problem: Problem) -> dict[str, str]:
     binding = problem.binding
     declared = (problem.declarations[name] for name in problem.data if name in problem.declarations)
     sizes = {axis for declaration in declared for axis in binding.axes(declaration)}
+    sizes.update(binding.indexes.values())
     facts = {}
     for name, value in problem.data.items():
         if name in binding.columns:

@@ -144,6 +144,8 @@ def shown_value(value: Any) -> str:
 def _words(value: Any) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{key} {words}" for key, v in value.items() if (words := _words(v)))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, list):
         return listed([_words(item) for item in value], 8)
     return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -50,7 +50,7 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
         return Section(title, blocks, folded, card.verdict if card else worst(findings))
 
     data = Section(DATA, provenance.data(problem))
-    sensitivity = [] if analysis.tree is None else [topic(SENSITIVITY)]
+    sensitivity = [] if analysis.tree is None else [topic(SENSITIVITY, *_out_of_reach(analysis))]
     priors = topic(PRIORS, *_filled(provenance.priors_table(problem)), *sensitivity)
     program = Section(DERIVATION, [*analysis.areas[DERIVATION], *provenance.programs(analysis)])
     origins = Section("How this was made", [provenance.provenance_table(analysis)])
@@ -142,6 +142,16 @@ def _effects(analysis: Analysis, gallery: Gallery) -> list[Block]:
     notes = dict.fromkeys(note for effect in main.effects for note in effect.curve.notes)
     blocks = [*_warning(analysis), about, *gallery.blocks(EFFECTS), *sentences, *notes]
     return [Section(EFFECTS, blocks + [rest] * bool(main.left_out))]
+
+
+def _out_of_reach(analysis: Analysis) -> list[Block]:
+    """Why no estimate is drawn against the strength of the priors, if none is."""
+    if analysis.sensitivity is None or analysis.sensitivity.scaled["power"].nunique() != 1:
+        return []
+    return [
+        "These draws cannot tell where the estimates would lie under weaker or stronger priors. "
+        "To see that, change the priors and fit again."
+    ]
 
 
 def _warning(analysis: Analysis) -> list[Block]:

@@ -114,6 +114,7 @@ def test_a_wide_table_says_that_there_is_more_until_its_end_is_reached(large, vi
     box.evaluate("box => box.scrollTo(box.scrollWidth, 0)")
     expect(box).not_to_contain_class("more")
     assert box.evaluate(hint) == "none"
+    assert box.locator("td").first.bounding_box()["x"] > 0
 
 
 def test_every_group_is_listed_and_can_be_found_by_name(small, visit):
@@ -227,7 +228,9 @@ def test_a_comparison_shows_the_formulas_says_what_fits_and_links_to_reports(
     regressions, large, visit, tmp_path
 ):
     address = html.write(large.html, tmp_path / "straight.html").as_uri()
-    page = visit(sf.compare(regressions).linked({"straight": address}).html, PHONE)
+    comparison = sf.compare(regressions)
+    assert "bent, also passes its checks of fit" in str(comparison)
+    page = visit(comparison.linked({"straight": address}).html, PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE
     expect(page.locator("#result")).to_contain_text("bent, also passes its checks of fit")
     ranked = [row[:2] for row in rows_of(page.locator("#result table"))]
