@@ -109,7 +109,7 @@ def _adjusted_outcomes(observed: Observed) -> Iterator[tuple[str, Array]]:
         yield f"{name} - {title}", y - x
         if x.min() > 0:
             yield f"{name} / {title}", y / x
-        if y.min() >= 0:
+        if y.min() >= 0 and np.ptp(x) < 700:  # beyond which `exp` gives zeros, which look sorted
             yield f"{name} / exp({title})", y * np.exp(x.min() - x)
 
 
