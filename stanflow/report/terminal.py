@@ -11,7 +11,7 @@ from stanflow.findings import Finding, Verdict
 from stanflow.report import estimates
 from stanflow.report.analysis import UNTRUSTED, Analysis
 from stanflow.report.pages.blocks import Table
-from stanflow.report.text import printable, shorten
+from stanflow.report.text import distinct, printable
 from stanflow.wording import plural
 
 if TYPE_CHECKING:
@@ -51,10 +51,10 @@ def describe_fit(problem: Problem, tree: xr.DataTree, diagnosis: Diagnosis) -> s
 
 def plain(table: Table) -> str:
     """Lay out a table as text: names left, numbers right, and wide characters counted as two."""
-    rows = [[shorten(cell, 44) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    columns = [distinct(column, 44) for column in zip(table.header, *table.rows, strict=True)]
+    widths = [max(map(cell_len, column)) for column in columns]
     lines = []
-    for name, *numbers in rows:
+    for name, *numbers in zip(*columns, strict=True):
         padded = (cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=True))
         lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *padded]))
     return "\n".join(lines)

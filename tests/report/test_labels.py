@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from stanflow.report.figures import ticks
+from stanflow.report.pages.blocks import Table
+from stanflow.report.terminal import plain
 from stanflow.report.text import distinct, wrapped
 
 
@@ -27,6 +29,12 @@ def test_each_tick_holds_its_whole_value(values, expected):
 def test_names_that_differ_only_in_the_middle_stay_distinct(middles, cells):
     names = [f"{'University Hospital ' * 3}{middle}{' of Surgery' * 4}" for middle in middles]
     assert len(set(distinct(names, cells))) == len(names)
+
+
+def test_the_terminal_tells_long_names_apart():
+    names = [f"theta[University Hospital of the {town} Region, Cardiac Surgery]" for town in "NS"]
+    _, north, south = plain(Table(["", "mean"], [[name, "1"] for name in names])).split("\n")
+    assert "N Region" in north and "S Region" in south
 
 
 def test_wrapping_breaks_between_words_and_cuts_only_the_last_line():
