@@ -1,149 +1,12 @@
-"""The library's programs as typed functions. Each returns a `Model`.
+"""The regressions, whose outcome depends on predictors."""
 
-Called without data, a function uses the program's example. A prior setting left at None takes
-its default, which `model.explain()` and the report state. Further keywords go to `Model`, such as
-`engine="stanli"` or `drop_missing=True`. A normal prior takes a standard deviation as its scale;
-an exponential or gamma prior takes a rate.
-"""
-
-from __future__ import annotations
-
-import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from stanflow.errors import StanflowError
 from stanflow.model import Model
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-    from pandas import DataFrame
-
-__all__ = [
-    "autoregression",
-    "beta_binomial",
-    "bike_regression",
-    "gamma_poisson",
-    "gaussian_mixture",
-    "hierarchical_normal",
-    "normal",
-    "normal_means",
-    "ordinal_regression",
-    "regression",
-    "varying_slopes",
-    "weibull_regression",
-]
-
-type Table = DataFrame | Mapping[str, Any] | str | os.PathLike[str]
-type Data = Table | Sequence[Table] | None
-type Values = str | ArrayLike | None
-"""The name of a column of `data`, or the values themselves."""
-type ByCoefficient = ArrayLike | Mapping[str, float] | None
+from stanflow.models.arguments import ByCoefficient, Data, Values, library_model
 
 Family = Literal["normal", "student_t", "bernoulli", "binomial", "poisson", "negative_binomial"]
-
-
-def _model(name: str, arguments: Mapping[str, Any]) -> Model:
-    """A library model from a wrapper's arguments, which are named as the program's data are."""
-    given = {key: value for key, value in arguments.items() if value is not None}
-    data, options = given.pop("data", None), given.pop("options")
-    return Model(name, data, bind=given | dict(options.pop("bind", None) or {}), **options)
-
-
-def beta_binomial(
-    Y: int | None = None,
-    n: int | None = None,
-    *,
-    pi_alpha: float | None = None,
-    pi_beta: float | None = None,
-    **options: Any,
-) -> Model:
-    """A binomial count with a beta prior on the probability of success, `pi`.
-
-    Parameters
-    ----------
-    Y, n
-        The number of successes and the number of trials. Without them, the example is 9 of 10.
-    pi_alpha, pi_beta
-        The shapes of the prior `pi ~ beta(pi_alpha, pi_beta)`. Both default to 2.
-    **options
-        Passed to `Model`, such as `engine="stanli"`.
-
-    Examples
-    --------
-    >>> import stanflow as sf
-    >>> model = sf.models.beta_binomial(14, 20, pi_alpha=1, pi_beta=1)
-    >>> fit = model.fit(seed=1)
-    """
-    return _model("beta_binomial", locals())
-
-
-def gamma_poisson(
-    data: Data = None,
-    *,
-    Y: Values = None,
-    lambda_shape: float | None = None,
-    lambda_rate: float | None = None,
-    **options: Any,
-) -> Model:
-    """Poisson counts with one rate, `lambda`, which has a gamma prior.
-
-    The example is the counts 2 and 8, under a Gamma(3, 1) prior.
-
-    Parameters
-    ----------
-    data
-        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
-    Y
-        The counts: the name of a column, or the values.
-    lambda_shape, lambda_rate
-        The prior `lambda ~ gamma(lambda_shape, lambda_rate)`. By default the shape is 1 and the
-        prior mean is the mean count, or 1 if that is larger.
-    **options
-        Passed to `Model`, such as `engine="stanli"`.
-
-    Examples
-    --------
-    >>> import stanflow as sf
-    >>> model = sf.models.gamma_poisson(Y=[6, 2, 2, 1], lambda_shape=10, lambda_rate=2)
-    >>> fit = model.fit(seed=1)
-    """
-    return _model("gamma_poisson", locals())
-
-
-def normal(
-    data: Data = None,
-    *,
-    y: Values = None,
-    mu_location: float | None = None,
-    mu_scale: float | None = None,
-    sigma_rate: float | None = None,
-    **options: Any,
-) -> Model:
-    """A normal sample with unknown mean `mu` and standard deviation `sigma`.
-
-    The example is Newcomb's measurements of the speed of light.
-
-    Parameters
-    ----------
-    data
-        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
-    y
-        The observations: the name of a column, or the values.
-    mu_location, mu_scale
-        The normal prior on `mu`. The defaults are `mean(y)` and `2.5 * sd(y)`.
-    sigma_rate
-        The rate of the exponential prior on `sigma`. The default is `1 / sd(y)`.
-    **options
-        Passed to `Model`, such as `engine="stanli"`.
-
-    Examples
-    --------
-    >>> import stanflow as sf
-    >>> model = sf.models.normal(y=[1.64, 1.70, 1.72, 1.74, 1.82], mu_location=1.9, mu_scale=1)
-    >>> fit = model.fit(seed=1)
-    """
-    return _model("normal", locals())
 
 
 def bike_regression(
@@ -184,129 +47,7 @@ def bike_regression(
     >>> model = sf.models.bike_regression(X="temp_actual", beta1_scale=20)
     >>> fit = model.fit(seed=1)
     """
-    return _model("bike_regression", locals())
-
-
-def hierarchical_normal(
-    data: Data = None,
-    *,
-    y: Values = None,
-    group: Values = None,
-    mu_location: float | None = None,
-    mu_scale: float | None = None,
-    tau_rate: float | None = None,
-    sigma_rate: float | None = None,
-    **options: Any,
-) -> Model:
-    """Partially pooled group means: `y ~ normal(theta[group], sigma)`, `theta ~ normal(mu, tau)`.
-
-    The example is coagulation times under four diets.
-
-    Parameters
-    ----------
-    data
-        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
-    y
-        The observations: the name of a column, or the values.
-    group
-        Each observation's group: the name of a column, or the labels. They label `theta`.
-    mu_location, mu_scale
-        The normal prior on `mu`. The defaults are `mean(y)` and `2.5 * sd(y)`.
-    tau_rate
-        The rate of the exponential prior on `tau`. The default is `1 / sd(y)`.
-    sigma_rate
-        The rate of the exponential prior on `sigma`. The default is `1 / sd(y)`.
-    **options
-        Passed to `Model`, such as `engine="stanli"`.
-
-    Examples
-    --------
-    >>> import stanflow as sf
-    >>> data = {"time": [62, 60, 63, 67, 68, 66], "diet": ["A", "A", "B", "B", "C", "C"]}
-    >>> model = sf.models.hierarchical_normal(data, y="time", group="diet")
-    >>> fit = model.fit(seed=1)
-    """
-    return _model("hierarchical_normal", locals())
-
-
-def normal_means(
-    data: Data = None,
-    *,
-    y: Values = None,
-    sigma: Values = None,
-    mu_location: float | None = None,
-    mu_scale: float | None = None,
-    tau_rate: float | None = None,
-    **options: Any,
-) -> Model:
-    """Estimates with known standard errors, of effects `theta ~ normal(mu, tau)`.
-
-    The example is the eight schools.
-
-    Parameters
-    ----------
-    data
-        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
-    y, sigma
-        The estimates and their standard errors: names of columns, or the values.
-    mu_location, mu_scale
-        The normal prior on `mu`. The defaults are `mean(y)` and 2.5 times the spread of the data,
-        which is the larger of `sd(y)` and `mean(sigma)`.
-    tau_rate
-        The rate of the exponential prior on `tau`. The default is 1 over that spread.
-    **options
-        Passed to `Model`, such as `engine="stanli"`.
-
-    Examples
-    --------
-    >>> import stanflow as sf
-    >>> model = sf.models.normal_means(y=[28, 8, -3, 7], sigma=[15, 10, 16, 11])
-    >>> fit = model.fit(seed=1)
-    """
-    return _model("normal_means", locals())
-
-
-def gaussian_mixture(
-    data: Data = None,
-    *,
-    y: Values = None,
-    K: int | None = None,
-    weight_concentration: float | None = None,
-    mu_location: float | None = None,
-    mu_scale: float | None = None,
-    sigma_median: float | None = None,
-    sigma_log_scale: float | None = None,
-    **options: Any,
-) -> Model:
-    """A mixture of normals with weights `weight`, ordered means `mu` and scales `sigma`.
-
-    The example is the waiting times of Old Faithful.
-
-    Parameters
-    ----------
-    data
-        A DataFrame, a mapping or the path of a file. If no data are given, the example is used.
-    y
-        The observations: the name of a column, or the values.
-    K
-        The number of components. The default is 2.
-    weight_concentration
-        The concentration of the symmetric Dirichlet prior on `weight`. The default is 2.
-    mu_location, mu_scale
-        The normal prior on `mu`. The defaults are `mean(y)` and `2 * sd(y)`.
-    sigma_median, sigma_log_scale
-        The lognormal prior on `sigma`: its median, and the standard deviation of its logarithm.
-        The defaults are `sd(y) / K` and 1.
-    **options
-        Passed to `Model`, such as `engine="stanli"`.
-
-    Examples
-    --------
-    >>> import stanflow as sf
-    >>> model = sf.models.gaussian_mixture(y="eruptions", K=2)
-    >>> fit = model.fit(seed=1)
-    """
-    return _model("gaussian_mixture", locals())
+    return library_model("bike_regression", locals())
 
 
 def regression(
@@ -372,7 +113,7 @@ def regression(
     if family not in get_args(Family):
         raise StanflowError(f"unknown family {family!r}; choose {', '.join(get_args(Family))}.")
     del arguments["family"]
-    return _model(f"{family}_{'regression' if group is None else 'multilevel'}", arguments)
+    return library_model(f"{family}_{'regression' if group is None else 'multilevel'}", arguments)
 
 
 def ordinal_regression(
@@ -408,7 +149,7 @@ def ordinal_regression(
     >>> model = sf.models.ordinal_regression("relief ~ dose", data)
     >>> fit = model.fit(seed=1)
     """
-    return _model("ordinal_regression", locals())
+    return library_model("ordinal_regression", locals())
 
 
 def weibull_regression(
@@ -452,7 +193,7 @@ def weibull_regression(
     >>> model = sf.models.weibull_regression("months ~ dose", data, event="died")
     >>> fit = model.fit(seed=1)
     """
-    return _model("weibull_regression", locals())
+    return library_model("weibull_regression", locals())
 
 
 def autoregression(
@@ -498,7 +239,7 @@ def autoregression(
     >>> model = sf.models.autoregression("level ~ 1", data, P=2)
     >>> fit = model.fit(seed=1)
     """
-    return _model("autoregression", locals())
+    return library_model("autoregression", locals())
 
 
 def varying_slopes(
@@ -551,4 +292,4 @@ def varying_slopes(
     >>> model = sf.models.varying_slopes("mass ~ day", data, group="rat")
     >>> fit = model.fit(seed=1)
     """
-    return _model("varying_slopes", locals())
+    return library_model("varying_slopes", locals())
