@@ -10,7 +10,7 @@ from stanflow.estimands.averaging import Averager
 from stanflow.estimands.means import Means
 from stanflow.estimands.population import Population
 from stanflow.estimands.scenarios import Scenario
-from stanflow.estimands.subsets import from_subsets
+from stanflow.estimands.subsets import TOLERANCE, from_subsets
 from stanflow.quantities.kinds import OutcomeLaw
 from stanflow.wording import share
 
@@ -20,7 +20,11 @@ _SIMULATION_ERROR = 0.1  # of a posterior sd, which widens an interval by half a
 
 @dataclass(frozen=True)
 class Answer:
-    """Draws, and the root mean square `error` of each element's if the `method` is approximate."""
+    """Draws, and the `error` of each element's if the `method` is approximate.
+
+    That of a simulation is a root mean square. Any other is the largest at the tested draws, since
+    a few extreme draws have most of it.
+    """
 
     values: Array
     error: Array
@@ -59,8 +63,10 @@ def approximate(
     means = Means.choose(averager.predictors.problem, law, sample, averager.seed)
     if means.seed is None:
         if found := from_subsets(averager, means.at, rows, scenarios):
-            error = _distance(*map(combine, found[1])) / np.sqrt(2)
-            return Answer(combine(found[0]), error, "weighting a few hundred of the rows")
+            error = np.abs(combine(found.tested) - combine(found.wanted)).max(axis=0)
+            answer = Answer(combine(found.averages), error, found.method)
+            if answer.relative_error <= TOLERANCE:  # a contrast may vary far less than its sides
+                return answer
         values = combine(averager.average(means.at, rows, scenarios))
         return Answer(values, np.zeros(values.shape[1:]))
 

@@ -138,8 +138,8 @@ def test_a_mean_that_does_not_exist_is_refused(law):
         with_draws(program("vector[N] y;", law), rows, DRAWS).average()
 
 
-@pytest.mark.parametrize(("sites", "approximated"), [(4, True), (500, False)])
-def test_subsets_of_the_rows_serve_only_where_they_are_accurate(sites, approximated, monkeypatch):
+@pytest.mark.parametrize(("sites", "weighted"), [(4, True), (500, False)])
+def test_subsets_of_the_rows_serve_only_where_they_are_accurate(sites, weighted, monkeypatch):
     monkeypatch.setattr(subsets, "_FEWEST_VALUES", 0)
     rng, values = np.random.default_rng(2), np.linspace(0, 6, 10)
     z, site = rng.normal(size=2000), np.arange(2000) % sites
@@ -150,9 +150,27 @@ def test_subsets_of_the_rows_serve_only_where_they_are_accurate(sites, approxima
     effect = with_draws(REGRESSIONS["logistic"].code, rows, draws).effect("x", values=values)
     rest = a[:, site] + c[:, None] * z
     exact = [expit(rest + b[:, None] * (x - rows["x"].mean())).mean(axis=1) for x in values]
-    assert bool(effect.notes and effect.error) == approximated
-    errors = np.abs(effect.draws.values[0] - np.transpose(exact)) / np.std(exact, axis=1)
-    assert errors.max() < (2 * subsets.TOLERANCE if approximated else 1e-9)
+    assert "interpolating" in effect.notes[0]
+    assert ("weighting" in effect.notes[0]) == weighted
+    errors = np.sqrt(np.mean((effect.draws.values[0] - np.transpose(exact)) ** 2, axis=0))
+    assert np.all(errors < subsets.TOLERANCE * np.std(exact, axis=1))
+    assert errors.max() < effect.error
+
+
+def test_a_jump_that_few_rows_make_is_not_interpolated_away(monkeypatch):
+    monkeypatch.setattr(subsets, "_FEWEST_VALUES", 0)
+    rng, values = np.random.default_rng(3), np.linspace(0, 6, 25)
+    rows = {"x": rng.normal(3, 1, 2000), "z": rng.normal(size=2000), "y": rng.normal(size=2000)}
+    rows["site"] = np.arange(2000) % 4 + 1
+    jump = "(x[n] > 2.6 && z[n] > 1 && z[n] < 1.002)"
+    rows["z"][7] = 1.001
+    code = program("vector[N] y;", f"for (n in 1:N) y[n] ~ normal(eta[n] + 90 * {jump}, s);")
+    b, c = rng.normal([[0.4], [-0.5]], 0.05, (2, 800))
+    draws = {"a": np.zeros((1, 800, 4)), "b": b[None], "c": c[None], "s": np.ones((1, 800))}
+    effect = with_draws(code, rows, draws).effect("x", values=values)
+    jumps = 90 * np.mean((rows["z"] > 1) & (rows["z"] < 1.002)) * (values > 2.6)
+    exact = np.outer(b, values - rows["x"].mean()) + c[:, None] * rows["z"].mean() + jumps
+    assert np.all(np.abs(effect.draws.values[0] - exact) <= subsets.TOLERANCE * exact.std(axis=0))
 
 
 def test_a_value_far_outside_the_fitted_range_gets_a_note():

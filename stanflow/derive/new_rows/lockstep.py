@@ -61,7 +61,7 @@ from stanflow.language.walk import Nodes, children, find, map_children, names, r
 class Lockstep:
     """The rewritten program, and what it needs of the data.
 
-    `copies` names the fitted twin of each data variable that takes new values. `summarised` are the
+    `copies` names the fitted twin of each data variable whose twin is read. `summarised` are the
     sizes whose groups have values computed from their rows. `learned_from` are the data that have
     no twin but enter the twins' values, and so must not change.
     """
@@ -107,10 +107,12 @@ def in_lockstep(
     model = writer.needed(model)
     transformed = writer.needed(transformed, model)
     setup = writer.needed(setup, (parameters, transformed, model))
+    given = writer.needed(tuple(data), (setup, parameters, transformed, model))
     functions = (*program.functions, *writer.lifted)
-    result = Program(functions, tuple(data), setup, parameters, transformed, model)
+    result = Program(functions, given, setup, parameters, transformed, model)
     shared = {d.name for d in program.data} - copies.keys()
     learned_from = _fitted_side(setup + transformed + model, set(writer.twins.values())) & shared
+    copies = {name: copy for name, copy in copies.items() if copy in all_written(given)}
     return Lockstep(result, copies, frozenset(writer.summarised), frozenset(learned_from))
 
 
