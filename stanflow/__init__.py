@@ -7,10 +7,9 @@ from stanflow.errors import DataError, EngineError, NotDerivableError, ProgramEr
 
 if TYPE_CHECKING:
     from stanflow import conjugate, models, samplers
-    from stanflow.comparing import bayes_factor, compare, model_probabilities
+    from stanflow.comparing import bayes_factor, compare, model_probabilities, table
     from stanflow.fit import Fit, load
     from stanflow.model import Model, compare_methods
-    from stanflow.tabulating import table
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,7 +40,7 @@ _HOMES = {
     "compare_methods": "model",
     "load": "fit",
     "model_probabilities": "comparing",
-    "table": "tabulating",
+    "table": "comparing",
 }
 
 

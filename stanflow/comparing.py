@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
+from stanflow import findings
 from stanflow.errors import StanflowError
 from stanflow.fit import EVIDENCE_RESULTS, Fit, scored_results
 from stanflow.options import EVIDENCE_DRAWS, EVIDENCE_MCSE, RefitSettings
@@ -175,7 +176,48 @@ def model_probabilities(
     )
 
 
+def table(
+    fits: Mapping[str, Fit], var_names: str | Iterable[str] | None = None, *, ci_prob: float = 0.95
+) -> pd.DataFrame:
+    """Set the estimates of several fits side by side, as text for a paper.
+
+    Parameters
+    ----------
+    fits
+        The fits, by the names that are to head the columns.
+    var_names
+        The variables or elements to give, such as `["sigma", "beta[age]"]`. None gives all.
+    ci_prob
+        The probability inside the equal-tailed intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Each cell has a mean and its interval, or is empty if the fit has no such quantity. Its
+        `to_latex(escape=True)` and `to_markdown()` write it out.
+
+    Examples
+    --------
+    >>> list(sf.table({"bikes": fit}, ["beta1", "sigma"]).index)
+    ['beta1', 'sigma']
+    """
+    from stanflow.diagnostics.summary import require_known, rows_of, summarise
+    from stanflow.estimands.tables import side_by_side
+
+    fitted = _unpack(fits)
+    trees = [tree for _, tree in fitted.values()]
+    names = None if var_names is None else require_known(var_names, trees)
+    summaries = {
+        name: summarise(problem, tree, ci_prob=ci_prob, var_names=names)
+        for name, (problem, tree) in fitted.items()
+    }
+    for name in (name for name, fit in fits.items() if not fit.diagnose().ok):
+        findings.warn(f"The computation of {name} failed its checks, so do not rely on its column.")
+    cells = side_by_side(summaries)
+    return cells if names is None else cells.loc[rows_of(names, list(cells.index))]
+
+
 def _unpack(fits: Mapping[str, Fit], *results: Result) -> dict[str, tuple[Problem, xr.DataTree]]:
-    if not isinstance(fits, Mapping) or not all(isinstance(f, Fit) for f in fits.values()):
+    if not (isinstance(fits, Mapping) and fits and all(isinstance(f, Fit) for f in fits.values())):
         raise StanflowError("give fits by name, such as {'a': model_a.fit(), 'b': model_b.fit()}")
     return {str(name): (fit._certified(*results), fit.tree) for name, fit in fits.items()}

@@ -181,11 +181,6 @@ def read_settings(typed: Given, seed: int | None) -> Given:
     return typed | read | seeded(seed)
 
 
-def require_share(ci_prob: float) -> None:
-    if not 0 < ci_prob < 1:
-        raise StanflowError(f"--ci-prob must lie between 0 and 1, not {ci_prob}.")
-
-
 def _read_keep(text: str) -> list[str] | float:
     if re.match(r"[-+.\d]", text):  # no variable's name starts so
         with suppress(ValueError):

@@ -1,7 +1,6 @@
 """Estimates and their diagnostics, one row for each scalar quantity."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +16,7 @@ from stanflow.errors import StanflowError
 from stanflow.problem import Problem
 from stanflow.quantities.draws import SAMPLE_DIMS, declared_name, element_names
 from stanflow.runs import ImportanceRun, is_chain, run_of
+from stanflow.samplers.settings import check_value
 from stanflow.wording import listing, suggestion
 
 ESTIMATES = ("mean", "sd", "median", "mode", "q25", "q75")
@@ -50,7 +50,7 @@ def summarise(
     R-hat and ESS are NaN for a quantity that does not vary and for draws that are not chains.
     A quantity with a NaN draw has no summary at all: dropping draws would bias it.
     """
-    require_probability(ci_prob)
+    check_value("ci_prob", ci_prob)
     variables = variables_of(tree)
     extra = {k: _derive(k, function, variables) for k, function in (derived or {}).items()}
     if var_names is not None:
@@ -92,11 +92,6 @@ def require_known(var_names: str | Iterable[str], trees: Iterable[xr.DataTree]) 
                 f"There are {listing(choices, 12)}."
             )
     return var_names
-
-
-def require_probability(ci_prob: float) -> None:
-    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
-        raise StanflowError(f"ci_prob must lie between 0 and 1, such as 0.95, not {ci_prob!r}.")
 
 
 def variables_of(tree: xr.DataTree) -> dict[str, xr.DataArray]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from stanflow.diagnostics.summary import require_probability
 from stanflow.report.text import printable
+from stanflow.samplers.settings import check_value
 from stanflow.wording import number
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Estimate:
     """
 
     def __init__(self, estimand: Estimand, ci_prob: float) -> None:
-        require_probability(ci_prob)
+        check_value("ci_prob", ci_prob)
         self._estimand, self.ci_prob = estimand, ci_prob
         self.notes, self.error = estimand.notes, estimand.error
 

@@ -39,7 +39,7 @@ def check_value(name: str, value: Any) -> Any:
     if name == "reparameterize":
         _require(isinstance(value, bool), name, value, "True or False")
         return value
-    if name in ("adapt_delta", "keep"):
+    if name in ("adapt_delta", "ci_prob", "keep"):
         _require(number and 0 < value < 1, name, value, "a number between 0 and 1")
     elif name in ("step_size", "width"):
         _require(number and value > 0, name, value, "a positive number")

@@ -21,6 +21,7 @@ from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities.draws import label, parameters_of
 from stanflow.quantities.replicates.simulate import refit_problem
 from stanflow.runs import is_chain
+from stanflow.samplers.settings import check_value
 from stanflow.simulation import refits
 from stanflow.simulation.scenario import draw_scenario
 from stanflow.simulation.trial import Plan, Trial, TrialResult, column_names, columns, fit_longer
@@ -64,8 +65,7 @@ def power(
     """
     if not callable(decide):
         raise StanflowError("decide must be a function of the posterior that gives True or False.")
-    if not isinstance(ci_prob, float) or not 0 < ci_prob < 1:
-        raise StanflowError(f"ci_prob must lie between 0 and 1, such as 0.95, not {ci_prob!r}.")
+    check_value("ci_prob", ci_prob)
     seed, settings = refits.checked(simulations, seed, str(method), settings)
     problem = refits.refittable(problem, "estimate power")
     own_seed, *seeds = np.random.default_rng(seed).integers(2**31, size=simulations + 1).tolist()

@@ -34,8 +34,9 @@ def forecast(
     """
     from stanflow.report.figures import forecast as figures
     from stanflow.report.figures import style
+    from stanflow.samplers.settings import check_value
 
-    options.require_share(ci_prob)
+    check_value("ci_prob", ci_prob)
     coming = int(future) if future.isdecimal() else future
     file = saved_fit(fit)
     sources, loaded, target = [checksum(file)], stanflow.load(file), output or folder_of(file)

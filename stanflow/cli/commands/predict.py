@@ -39,7 +39,9 @@ def predict(
 
     For example: stanflow predict out temp_feel=75
     """
-    options.require_share(ci_prob)
+    from stanflow.samplers.settings import check_value
+
+    check_value("ci_prob", ci_prob)
     table, assignments = split_inputs(inputs)
     if table and assignments:
         raise StanflowError("give the new rows as a table or as column=value, not both.")
