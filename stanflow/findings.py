@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ BY_PART_TAIL = 0.01
 SERIAL_TAIL = 0.005
 FAILED_REPLICATES = 0.05
 SENSITIVITY_LIMIT = 0.05
+AT_THE_LIMIT = 3.0
 CALIBRATION_FALSE_ALARMS = 0.01
 ELPD_NO_DIFFERENCE = 4.0
 ELPD_FEW_OBSERVATIONS = 100
@@ -55,7 +57,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Edit:
-    """One line of a program, `old`, and the one or more lines, `new`, that take its place."""
+    """One line of a program, `old`, and the lines that take its place: none, if `new` is empty."""
 
     file: str
     line: int
@@ -69,6 +71,7 @@ class Finding:
 
     `brief` is the main clause of a long message, for a headline that joins two findings.
     `edits` are one change to the program, to be made together, which stanc has accepted.
+    `size` ranks warnings: it is roughly how many standard errors the data lie from the model.
     """
 
     check: str
@@ -80,13 +83,39 @@ class Finding:
     numbers: Mapping[str, Any] = field(default_factory=dict)
     brief: str = field(default="", compare=False, repr=False)
     edits: tuple[Edit, ...] = ()
+    size: float = field(default=AT_THE_LIMIT, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The finding as the JSON outputs hold it."""
-        return {name: value for name, value in asdict(self).items() if name != "brief"}
+        hidden = ("brief", "size")
+        return {name: value for name, value in asdict(self).items() if name not in hidden}
 
     def __str__(self) -> str:
-        return f"{self.verdict}: {self.message} {self.advice}".rstrip()
+        words = f"{self.verdict}: {self.message} {self.advice}".rstrip()
+        return "\n".join([words, *diff(self.edits)])
+
+
+class MendableError(NotDerivableError):
+    """A check cannot be made until the program has the edits that `finding` offers."""
+
+    finding: Finding
+
+
+def diff(edits: Iterable[Edit]) -> list[str]:
+    """Edits as text: `-` marks a line that goes, `+` one that comes, and `|` one that stays."""
+    lines = []
+    for file, of_file in groupby(edits, lambda edit: edit.file):
+        lines += [f"In {file}:"] * (file != "<code>")
+        for edit in of_file:
+            new = edit.new.split("\n") if edit.new else []
+            lines += [f"{edit.line:>4} - {edit.old}"] * (edit.old not in new)
+            lines += [f"{edit.line:>4} | {n}" if n == edit.old else f"     + {n}" for n in new]
+    return lines
+
+
+def gravest(findings: Iterable[Finding]) -> Finding:
+    """The largest of the findings that have the worst verdict; of equals, the first."""
+    return max(findings, key=lambda finding: (finding.verdict.severity, finding.size))
 
 
 def judge_rhat(r_hat: float) -> Verdict:
@@ -106,6 +135,8 @@ def worst(findings: Iterable[Finding]) -> Verdict:
 
 def not_checked(check: str, why: Exception | str) -> Finding:
     """Say why a check could not be made. An error with a refusal also gives its line and remedy."""
+    if isinstance(why, MendableError):
+        return why.finding
     if not isinstance(why, NotDerivableError) or why.refusal is None:
         return Finding(check, Verdict.NOT_CHECKED, f"Not checked, because {_sentence(str(why))}")
     span, reason, remedy = why.refusal.span, why.refusal.reason, why.refusal.remedy

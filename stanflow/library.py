@@ -47,6 +47,14 @@ def path(name: str) -> Path:
     return _ROOT / "stan_models" / f"{name}.stan"
 
 
+def name_of(source: Source) -> str | None:
+    """The library program that `source` is, if it is no copy that the user has."""
+    name = source.name.removesuffix(".stan")
+    if name not in names() or Path(source.name).is_file():
+        return None
+    return name if source.text == path(name).read_text(encoding="utf-8") else None
+
+
 def description(name: str) -> str:
     """One line on what a library program models."""
     return path(name).read_text(encoding="utf-8").splitlines()[0].removeprefix("// ")

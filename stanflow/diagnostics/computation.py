@@ -1,15 +1,17 @@
 """Decide whether a fit's computation can be trusted, from R-hat, ESS and its method's checks."""
 
 from dataclasses import dataclass, field, replace
+from textwrap import indent
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stanflow.diagnostics.hamiltonian import centred_advice, judge_sampler
+from stanflow.diagnostics.hamiltonian import blaming, judge_sampler
 from stanflow.diagnostics.methods import judge
 from stanflow.diagnostics.structure import centred_hierarchies, declared_type, fixed_cells
 from stanflow.diagnostics.summary import elements, summarise, variables_of
+from stanflow.dialect import either, setting
 from stanflow.findings import (
     ESS_PER_CHAIN,
     ESS_TOTAL,
@@ -24,7 +26,7 @@ from stanflow.findings import (
 from stanflow.language.tree import Declaration
 from stanflow.problem import Problem
 from stanflow.runs import MethodRun, NutsRun, is_chain, run_of
-from stanflow.wording import at, listed, plural, share
+from stanflow.wording import listed, plural, share
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,7 +51,7 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         opening = f"The computation {'can' if self.ok else 'cannot'} be trusted."
-        return "\n".join([opening, *(f"  {finding}" for finding in self.findings)])
+        return "\n".join([opening, *(indent(str(finding), "  ") for finding in self.findings)])
 
 
 def diagnose(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame | None = None) -> Diagnosis:
@@ -95,9 +97,7 @@ def _chains(
         if finding.verdict == Verdict.FAIL and diverged:
             finding = replace(finding, advice=f"Mend the divergences first. {finding.advice}")
         elif finding.verdict == Verdict.FAIL and blamed:
-            finding = replace(
-                finding, advice=f"{finding.advice} {centred_advice(blamed)}", **at(blamed.span)
-            )
+            finding = blaming(problem, finding, blamed)
         findings.append(finding)
     return [*_stuck(varying), *findings, *_rough_generated(variables)]
 
@@ -109,9 +109,10 @@ def _mending(run: MethodRun) -> list[Finding]:
     findings = [Finding("mending", Verdict.PASS, sentence) for sentence in run.mended or ()]
     if run.reparameterized:
         effects = listed([f"`{name}`" for name in run.reparameterized])
+        as_written = either(python="`reparameterize=False`", shell="`--as-written`")
         message = (
             f"Against a funnel, the sampler moved {effects} in other coordinates. The posterior is "
-            "the same, and `reparameterize=False` samples the program as written."
+            f"the same, and {as_written} samples the program as written."
         )
         brief = f"The sampler reparameterized {effects}"
         findings.insert(0, Finding("mending", Verdict.PASS, message, brief=brief))
@@ -190,7 +191,7 @@ def _rhat(varying: pd.DataFrame, variables: pd.DataFrame) -> Finding:
         )
         size, high = unmixed.loc[variable, ["elements", "high"]]
         message += f", as for {share(high)} of `{variable}`." if size * high > 1.5 else "."
-        advice = "Draw more: try twice as many `draws`."
+        advice = f"Draw more: try twice as many {setting('draws')}."
     else:
         message = f"The chains agree: R-hat is at most {value:.3f}."
         return Finding("R-hat", Verdict.PASS, message, numbers=numbers)
@@ -214,7 +215,7 @@ def _ess(varying: pd.DataFrame, least_ess: int) -> Finding:
     )
     times = int(np.ceil(1.5 * least_ess / max(lowest, 1)))
     advice = (
-        f"Draw more: about {times} times as many `draws`."
+        f"Draw more: about {times} times as many {setting('draws')}."
         if times <= 20
         else "Reparameterise, or tighten the priors: drawing enough would take very long."
     )

@@ -1,12 +1,16 @@
 """Checks of a Hamiltonian sampler's statistics: divergences, E-BFMI and tree depth."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
+from stanflow.advice.offers import advised
 from stanflow.arrays import Array
 from stanflow.diagnostics.structure import Hierarchy
 from stanflow.diagnostics.summary import elements, variables_of
+from stanflow.dialect import setting
 from stanflow.findings import EBFMI_LIMIT, Finding, Verdict
 from stanflow.problem import Problem
 from stanflow.quantities.draws import element_names
@@ -30,16 +34,20 @@ def judge_sampler(
         diverging = stats["diverging"].values.astype(bool).ravel()
         findings.append(_divergences(problem, tree, diverging, hierarchies))
     if "energy" in stats and stats["energy"].shape[1] > 1:
-        findings.append(_energy(stats["energy"].values, hierarchies))
+        findings.append(_energy(problem, stats["energy"].values, hierarchies))
     limit = run_of(tree).settings.get("max_treedepth")
     if "tree_depth" in stats and limit:
         findings.append(_depth(stats["tree_depth"].values, limit))
     return findings
 
 
-def centred_advice(hierarchy: Hierarchy) -> str:
-    """The next step where a centred hierarchy may be to blame."""
-    return f"Line {hierarchy.span.line} is a centred hierarchy. {hierarchy.remedy}"
+def blaming(problem: Problem, finding: Finding, hierarchy: Hierarchy) -> Finding:
+    """The finding with the next step, where a centred hierarchy may be to blame."""
+    name, span = hierarchy.parameter, hierarchy.span
+    remedy = f"Sample a standardised `{name}_raw`, and compute `{name}` from it."
+    offer = advised(problem, replace(finding, advice=remedy, **at(span)), hierarchy.fault)
+    advice = f"{finding.advice} Line {span.line} is a centred hierarchy. {offer.advice}"
+    return replace(offer, advice=advice.lstrip())
 
 
 def _divergences(
@@ -64,18 +72,12 @@ def _divergences(
             "not identify."
         )
         tried = nuts_settings(tree).get("adapt_delta", 0) >= 0.95
-        advice = advice.capitalize() if tried else f"Try `adapt_delta=0.95`. If they stay, {advice}"
+        shorter_step = f"Try {setting('adapt_delta', 0.95)}. If they stay, {advice}"
+        advice = advice.capitalize() if tried else shorter_step
         return Finding("divergences", Verdict.FAIL, message, advice, numbers=numbers)
     blamed = hierarchies[0]
     numbers |= {"scale": blamed.scales[0], "parameter": blamed.parameter}
-    return Finding(
-        "divergences",
-        Verdict.FAIL,
-        message,
-        centred_advice(blamed),
-        **at(blamed.span),
-        numbers=numbers,
-    )
+    return blaming(problem, Finding("divergences", Verdict.FAIL, message, numbers=numbers), blamed)
 
 
 def _cluster(tree: xr.DataTree, diverging: Array, among: set[str]) -> tuple[str, str, str] | None:
@@ -96,7 +98,7 @@ def _cluster(tree: xr.DataTree, diverging: Array, among: set[str]) -> tuple[str,
     return clearest
 
 
-def _energy(energy: Array, hierarchies: list[Hierarchy]) -> Finding:
+def _energy(problem: Problem, energy: Array, hierarchies: list[Hierarchy]) -> Finding:
     with np.errstate(divide="ignore", invalid="ignore"):
         by_chain = np.atleast_1d(array_stats.bfmi(energy))
     lowest = float(by_chain.min())
@@ -110,11 +112,10 @@ def _energy(energy: Array, hierarchies: list[Hierarchy]) -> Finding:
         f"Chain {by_chain.argmin() + 1} explores the tails poorly: "
         f"E-BFMI is {lowest:.2f}, under {EBFMI_LIMIT}."
     )
+    finding = Finding("energy", Verdict.FAIL, message, numbers=numbers)
     if hierarchies:
-        advice, location = centred_advice(hierarchies[0]), at(hierarchies[0].span)
-    else:
-        advice, location = "Look for heavy-tailed priors, or scales that are far apart.", {}
-    return Finding("energy", Verdict.FAIL, message, advice, **location, numbers=numbers)
+        return blaming(problem, finding, hierarchies[0])
+    return replace(finding, advice="Look for heavy-tailed priors, or scales that are far apart.")
 
 
 def _depth(depth: Array, limit: int) -> Finding:
@@ -128,6 +129,6 @@ def _depth(depth: Array, limit: int) -> Finding:
         Verdict.WARNING if reached > _DEPTH_SHARE else Verdict.NOTE,
         f"The tree depth limit of {limit} cut {share(reached)} of draws short, which is slow "
         "but does not bias them.",
-        f"Centre and scale the predictors, or try `max_treedepth={limit + 2}`.",
+        f"Centre and scale the predictors, or try {setting('max_treedepth', limit + 2)}.",
         numbers=numbers,
     )

@@ -2,6 +2,9 @@
 
 import xarray as xr
 
+from stanflow.advice.faults import PoorPriors
+from stanflow.advice.offers import advised
+from stanflow.dialect import method, setting
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import mode
 from stanflow.problem import Problem
@@ -34,12 +37,12 @@ def check_modes_were_sought(problem: Problem, tree: xr.DataTree) -> list[Finding
         f"With over {mode.LARGEST} parameters no other mode was sought, and the approximation was "
         "judged by its own draws, which cannot show mass where they do not go."
     )
-    return [Finding("modes", Verdict.NOTE, message, "Compare with `nuts`.")]
+    return [Finding("modes", Verdict.NOTE, message, f"Compare with {method('nuts')}.")]
 
 
 def check_modes_visited(tree: xr.DataTree, run: NutsRun | ChainRun) -> list[Finding]:
     """Chains fail if they miss a known mode. R-hat cannot see a mode that no chain is in."""
-    advice = "Run several `chains`."
+    advice = f"Run several {setting('chains')}."
     missed = run.unvisited_modes if isinstance(run, ChainRun) else None
     if missed is not None and missed > OTHER_MODES:
         why = f"about {share(missed)} of it lies in modes that the draws miss"
@@ -54,7 +57,7 @@ def check_modes_visited(tree: xr.DataTree, run: NutsRun | ChainRun) -> list[Find
         why = "one chain cannot weigh them: a pilot run's chains settled in separate places"
     elif isinstance(run, NutsRun) and run.several_modes and run.settings.get("inits"):
         why = "Pathfinder may leave some out: a pilot run's chains settled in separate places"
-        advice = "Leave `inits` out."
+        advice = f"Leave {setting('inits')} out."
     else:
         return []
     message = f"The posterior has several modes, and {why}."
@@ -73,5 +76,6 @@ def check_proper(problem: Problem, run: NutsRun) -> list[Finding]:
         "Give the group-level standard deviation a proper prior that is finite at 0, such as a "
         "half-normal or an exponential."
     )
-    span = problem.declarations[run.improper.partition(".")[0]].span
-    return [Finding("improper", Verdict.FAIL, message, advice, **at(span))]
+    declared = problem.declarations[run.improper.partition(".")[0]]
+    finding = Finding("improper", Verdict.FAIL, message, advice, **at(declared.span))
+    return [advised(problem, finding, PoorPriors((declared.name,)))]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stanflow.advice.faults import Centred
 from stanflow.arrays import Array
-from stanflow.language import to_stan, tree
-from stanflow.language.walk import find, names, walk
+from stanflow.language import tree
+from stanflow.language.walk import names, walk
 
 # The positions of location and scale among a distribution's arguments.
 _LOCATION_SCALE = {
@@ -25,12 +26,15 @@ _NO_MULTIPLIER = ("lognormal", "multi_normal", "multi_normal_cholesky")
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """A parameter whose prior scale is itself unknown, sampled on its own (centred) scale."""
+    """A parameter whose prior scale is itself unknown, sampled on its own (centred) scale.
+
+    It has a `fault` if an offset and a multiplier can undo that.
+    """
 
     parameter: str
     scales: tuple[str, ...]
     span: tree.Span
-    remedy: str
+    fault: Centred | None
 
 
 def fixed_cells(declared: tree.Type, shape: tuple[int, ...]) -> Array:
@@ -76,34 +80,9 @@ def centred_hierarchies(program: tree.Program) -> list[Hierarchy]:
         location, scale = (arguments[k] for k in _LOCATION_SCALE[family])
         scales = set[str]().union(*(sources.get(n, ()) for n in names(scale))) - {name}
         if scales:
-            earlier = list(parameters)[: list(parameters).index(name)]
-            remedy = _remedy(name, parameters[name], family, location, scale, earlier, program)
-            hierarchies.append(Hierarchy(name, tuple(sorted(scales)), span, remedy))
+            fault = None if family in _NO_MULTIPLIER else Centred(name, location, scale)
+            hierarchies.append(Hierarchy(name, tuple(sorted(scales)), span, fault))
     return hierarchies
-
-
-def _remedy(
-    name: str,
-    declared: tree.Type,
-    family: str,
-    location: tree.Expr,
-    scale: tree.Expr,
-    earlier: list[str],
-    program: tree.Program,
-) -> str:
-    """Advice on how to give `name` a non-centred parameterisation."""
-    data = find(tree.Declaration, (program.data, program.transformed_data))
-    visible = {*(d.name for d in data), *(d.name for d in program.parameters)} - {name}
-    used = names((location, scale))
-    plain = declared.name in ("real", "vector", "row_vector") and not (
-        declared.lower or declared.upper
-    )
-    if family in _NO_MULTIPLIER or not plain or not used <= visible:
-        return f"Sample a standardised `{name}_raw`, and compute `{name}` from it."
-    offset = "" if to_stan(location) == "0" else f"offset={to_stan(location)}, "
-    later = [d.name for d in program.parameters if d.name in used and d.name not in earlier]
-    order = f", after `{later[-1]}`" if later else ""
-    return f"Declare `{name}` with `<{offset}multiplier={to_stan(scale)}>`{order}."
 
 
 def _densities(

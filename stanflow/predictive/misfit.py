@@ -1,16 +1,17 @@
 """Finds where the data differ from their posterior replicates, and words it with a next step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
+from stanflow.advice.faults import Fault
 from stanflow.arrays import Array
-from stanflow.derive.distributions import FAMILIES
-from stanflow.findings import BY_PART_TAIL, PREDICTIVE_TAIL, SERIAL_TAIL
+from stanflow.findings import AT_THE_LIMIT, BY_PART_TAIL, PREDICTIVE_TAIL, SERIAL_TAIL
 from stanflow.predictive.replicates.partitions import Partition
 from stanflow.predictive.replicates.summaries import Parts, Replicated
+from stanflow.predictive.residuals import Residuals
 from stanflow.predictive.statistics import Comparison
 from stanflow.predictive.tails import UPPER, Tails, standardised, standing_out
 from stanflow.predictive.thresholds import SPREAD_BY_PART_TAIL
@@ -26,6 +27,7 @@ class Misfit:
 
     `key` names the statistic, and `by` the partition or the order in which it showed. `marks` are
     the cells to draw in red, by the name of their figure. `compared` holds the numbers to report.
+    `blamed` are the partitions that show it. `size` and `fault` come from `causes`.
     """
 
     key: str
@@ -34,6 +36,14 @@ class Misfit:
     by: str = ""
     marks: dict[str, Array] = field(default_factory=dict, compare=False)
     compared: Comparison | None = None
+    blamed: tuple[Parts, ...] = ()
+    size: float = AT_THE_LIMIT
+    fault: Fault | None = None
+
+    @property
+    def side(self) -> int:
+        """1 if the data lie above their replicates, -1 if below, and 0 with no one statistic."""
+        return int(np.sign(self.compared.p_lower - self.compared.p_upper)) if self.compared else 0
 
 
 @dataclass(frozen=True)
@@ -49,33 +59,22 @@ class Scope:
 
 
 def misfits(result: Replicated, tails: Tails, scope: Scope) -> list[Misfit]:
-    """Every misfit of one outcome, the most informative first."""
+    """Every misfit of one outcome."""
     sides = {name: tails.side(comparison) for name, comparison in result.statistics.items()}
     detected = list(_overall(result, sides))
     if not sides.get("mean"):  # a wrong overall mean would show in every part
         if sides.get("sd", 0) > 0:
             # So would too much spread. A pattern that stands out despite it is its likely cause.
-            detected[:0] = _by_parts(result, tails, scope, "mean", max(result.dispersion, 1))
+            dispersion = max(Residuals(result).dispersion_beside_curves(), 1)
+            detected[:0] = _by_parts(result, tails, scope, "mean", dispersion)
         else:
             detected += _by_parts(result, tails, scope, "mean")
             detected += _by_parts(result, tails, scope, "sd")
     detected += _serial(result, tails, scope, any(m.key == "mean by part" for m in detected))
     if sides.get("skew") and not any(m.key in ("min", "max", "farthest") for m in detected):
-        advice = result.observed.measures.advise("skew")
+        advice = result.observed.measures.advise("skew", sides["skew"])
         detected.append(_statistic_misfit(result, "skew", "The skew differs", advice))
     return detected or list(_shape(result, tails))
-
-
-def how_to_truncate(families: Sequence[str]) -> str:
-    """Advice on how to truncate a distribution.
-
-    `T[ , ]` needs a CDF, which Stan's `_log`, `_logit` and `_glm` forms and some families lack.
-    """
-    plain = {name.removesuffix("_log").removesuffix("_logit") for name in families}
-    family = FAMILIES.get(plain.pop()) if len(plain) == 1 else None
-    if family and family.has_cdf:
-        return f"write the distribution as `{family.name}(...) T[ , ]`"
-    return "subtract the log probability of the possible range from each term"
 
 
 def _statistic_misfit(result: Replicated, name: str, opening: str, advice: str) -> Misfit:
@@ -128,7 +127,7 @@ def _bounded(result: Replicated, name: str) -> Misfit:
         f"No {observed.measures.unit} of `{observed.title}` is {beyond} {end}, yet the model puts "
         f"{share(mass)} of them there."
     )
-    advice = observed.measures.advise("bounded").format(how_to_truncate(observed.outcome.families))
+    advice = observed.measures.advise("bounded")
     return Misfit(name, message, advice, compared=result.statistics[name])
 
 
@@ -147,7 +146,8 @@ def _by_parts(
     scores = np.column_stack([standardised(each).max(axis=1) for each in tested.values()])
     limit = BY_PART_TAIL if key == "mean" else SPREAD_BY_PART_TAIL
     if blamed := [list(tested)[k] for k in standing_out(scores, tails, limit)]:
-        # A named predictor or group says more than the prediction does.
+        # A named predictor or group says more than the prediction or the number of trials does.
+        blamed.sort(key=lambda parts: result.observed.is_trials(parts.partition.title))
         blamed.sort(key=lambda parts: parts.partition.kind == "fitted")
         yield _part_misfit(result, blamed)
 
@@ -181,7 +181,7 @@ def _part_misfit(result: Replicated, blamed: list[Parts]) -> Misfit:
     also = f" It also shows by {listed([p.partition.quoted for p in others])}." if others else ""
     marks = {each.name: _cells_to_mark(each) for each in blamed}
     message = f"{message}: {contrast}.{also}"
-    return Misfit(f"{parts.key} by part", message, advice, partition.title, marks)
+    return Misfit(f"{parts.key} by part", message, advice, partition.title, marks, None, (*blamed,))
 
 
 def missed_effect(partition: Partition) -> tuple[str, str]:

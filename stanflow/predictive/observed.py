@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stanflow.advice.faults import Groups, Predictor
 from stanflow.arrays import Array
 from stanflow.binding.indexes.roles import index_use
 from stanflow.binding.indexes.traits import Role
@@ -37,7 +38,7 @@ class Observed:
 
     `flat_indices` locate the values in the Stan variable. `axes` name the outcome's axes, and
     `positions` give each observation's position along them. `rows` labels each observation if there
-    is one axis.
+    is one axis. `variables` say where the program has each predictor and grouping, by its title.
     """
 
     title: str
@@ -48,6 +49,7 @@ class Observed:
     predictors: dict[str, Array]
     groupings: tuple[Grouping, ...]
     rows: Grouping | None
+    variables: dict[str, Predictor | Groups]
 
     @property
     def outcome(self) -> Outcome:
@@ -65,6 +67,10 @@ class Observed:
     @property
     def single(self) -> bool:
         return self.values.size == 1
+
+    def is_trials(self, title: str) -> bool:
+        """Whether a predictor is the number of trials."""
+        return np.array_equal(self.predictors.get(title, ()), self.measures.trials)
 
     def select(self, replicates: Array) -> Array:
         """Take the modelled values from replicates `(S, *Stan shape)`, as `(S, *values.shape)`."""
@@ -121,6 +127,7 @@ def _observe(problem: Problem, measures: Measures, shape: tuple[int, ...], flat:
     axes = binding.axes(outcome.declaration)[:rank]
     positions = np.unravel_index(flat[:: measures.data[0].size], shape)[:rank] if shape else ()
     predictors: dict[str, Array] = {}
+    variables: dict[str, Predictor | Groups] = {}
     groupings, rows = [], None
     for name, value in problem.data.items():
         its_axes = binding.axes(problem.declarations[name]) if np.ndim(value) else ()
@@ -132,9 +139,11 @@ def _observe(problem: Problem, measures: Measures, shape: tuple[int, ...], flat:
             else:
                 continue
             if name in binding.indexes and cells.ndim == 1:
-                groupings.append(_grouping(problem, name, cells))
+                groupings.append(grouping := _grouping(problem, name, cells))
+                variables[grouping.title] = Groups(grouping.title, name, grouping.size)
             elif name in outcome.predictors:
-                predictors |= _columns(problem, name, cells)
+                for predictor, column in _columns(problem, name, cells).items():
+                    predictors[predictor.title], variables[predictor.title] = column, predictor
     if len(axes) == 1:
         (axis,), (at,) = axes, positions
         names = binding.labels.get(axis) or (binding.row_labels if axis == binding.rows else None)
@@ -143,7 +152,9 @@ def _observe(problem: Problem, measures: Measures, shape: tuple[int, ...], flat:
     title = title_of(problem, outcome.name)
     if outcome.transform and not measures.law.is_categorical:
         title = outcome.transform.replace(f"({outcome.name})", f"({title})")
-    return Observed(title, measures, flat, axes, positions, predictors, tuple(groupings), rows)
+    return Observed(
+        title, measures, flat, axes, positions, predictors, tuple(groupings), rows, variables
+    )
 
 
 def _may_explain(problem: Problem, outcome: Outcome, name: str) -> bool:
@@ -167,19 +178,19 @@ def _grouping(problem: Problem, name: str, index: Array) -> Grouping:
     return Grouping(title_of(problem, name), size, index - 1, labels, names_rows)
 
 
-def _columns(problem: Problem, name: str, values: Array) -> dict[str, Array]:
+def _columns(problem: Problem, name: str, values: Array) -> dict[Predictor, Array]:
     """A vector, or each column of a matrix, by the user's name. Constant columns are left out."""
     if values.ndim == 1:
-        columns = {title_of(problem, name): values}
+        columns = {Predictor(title_of(problem, name), name): values}
     else:
         axis = problem.binding.axes(problem.declarations[name])[1]
         labels = problem.binding.labels.get(axis, ())
         columns = {
-            labels[k] if labels else f"{name}[,{k + 1}]": column
+            Predictor(labels[k] if labels else f"{name}[,{k + 1}]", name, k): column
             for k, column in enumerate(values.T)
         }
     return {
-        title: column.astype(float)
-        for title, column in columns.items()
+        predictor: column.astype(float)
+        for predictor, column in columns.items()
         if np.isfinite(column).all() and np.ptp(column) > 0
     }

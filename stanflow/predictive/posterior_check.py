@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import xarray as xr
 
+from stanflow.advice.offers import advised
 from stanflow.arrays import Array, Draws, count, take
 from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
 from stanflow.findings import FAILED_REPLICATES, Finding, Verdict
-from stanflow.predictive.misfit import Misfit, Scope, how_to_truncate, misfits
+from stanflow.predictive.causes import ranked
+from stanflow.predictive.misfit import Misfit, Scope, misfits
 from stanflow.predictive.observed import Observed, incomparable, observe
 from stanflow.predictive.replicates.streaming import complete, how_many, spaced, stream
 from stanflow.predictive.replicates.summaries import Replicated, Tally
@@ -83,7 +85,8 @@ def _check_uncensored(
     feed = _ReplicateFeed(problem, draws, list(tallies.values()), seed=seed, scaled=True)
     most = MOST_REPLICATES if all(o.single for o in outcomes.values()) else _FIRST_REPLICATES
     results, detected = feed.settle(judge, most)
-    judged = [f for name in results for f in _judge(results[name], detected[name], scopes[name])]
+    detected = {name: ranked(results[name], detected[name]) for name in results}
+    judged = [f for n in results for f in _judge(problem, results[n], detected[n], scopes[n])]
     return PosteriorCheck(_with_failures(judged, feed), results, detected)
 
 
@@ -98,7 +101,8 @@ def _check_censored(
     results = {r.data.outcome.name: r for r in map(survival, tallies, departures)}
     judged = []
     for name, result in results.items():
-        warnings = [_warning(result.data.outcome, m, result.data.lines) for m in result.misfits]
+        data = result.data
+        warnings = [_warning(problem, data.outcome, m, data.lines) for m in result.misfits]
         judged += warnings or [_passed(name, result.count, *result.agreement)]
     return PosteriorCheck(_with_failures(judged, feed), censored=results)
 
@@ -198,19 +202,24 @@ def _passed(outcome: str, replicates: int, brief: str, rest: str) -> Finding:
     return Finding(CHECK, Verdict.PASS, brief + rest, numbers=numbers, brief=brief)
 
 
-def _warning(outcome: Outcome, misfit: Misfit, lines: list[int]) -> Finding:
+def _warning(problem: Problem, outcome: Outcome, misfit: Misfit, lines: list[int]) -> Finding:
     numbers = {"outcome": outcome.name, "statistic": misfit.key, "by": misfit.by}
     if misfit.compared:
         numbers |= {k: getattr(misfit.compared, k) for k in ("observed", "p_upper", "p_lower")}
-    advice = f"{misfit.advice} on line{'s' * (len(lines) > 1)} {listed(list(map(str, lines)))}."
-    place = at(outcome.span)
-    return Finding(CHECK, Verdict.WARNING, misfit.message, advice, **place, numbers=numbers)
+    if misfit.advice.endswith("."):  # a whole sentence, which blames no line
+        finding = Finding(CHECK, Verdict.WARNING, misfit.message, misfit.advice)
+    else:
+        advice = f"{misfit.advice} on line{'s' * (len(lines) > 1)} {listed([*map(str, lines)])}."
+        finding = Finding(CHECK, Verdict.WARNING, misfit.message, advice, **at(outcome.span))
+    return advised(problem, replace(finding, numbers=numbers, size=misfit.size), misfit.fault)
 
 
-def _judge(result: Replicated, detected: list[Misfit], scope: Scope) -> Iterator[Finding]:
+def _judge(
+    problem: Problem, result: Replicated, detected: list[Misfit], scope: Scope
+) -> Iterator[Finding]:
     observed = result.observed
     outcome = observed.outcome
-    yield from (_warning(outcome, misfit, [outcome.span.line]) for misfit in detected)
+    yield from (_warning(problem, outcome, misfit, [outcome.span.line]) for misfit in detected)
     if not detected:
         brief, details = _agreement(result)
         yield _passed(outcome.name, result.count, brief, f"{details}.{_untested(result, scope)}")
@@ -219,10 +228,7 @@ def _judge(result: Replicated, detected: list[Misfit], scope: Scope) -> Iterator
             f"Of the replicated values of {observed.quoted}, {share(result.outside)} lie "
             "outside its declared bounds."
         )
-        advice = (
-            "Bounds on data do not truncate a distribution. To truncate it, "
-            f"{how_to_truncate(outcome.families)} on line {outcome.span.line}."
-        )
+        advice = f"Bounds on data do not truncate the distribution on line {outcome.span.line}."
         numbers = {"outcome": outcome.name, "outside": result.outside}
         yield Finding(CHECK, Verdict.NOTE, message, advice, **at(outcome.span), numbers=numbers)
     if "likelihood" in outcome.feeds:

@@ -7,15 +7,21 @@ from itertools import compress
 import numpy as np
 from scipy.special import logit
 
+from stanflow.advice.faults import PoorPriors
+from stanflow.advice.offers import advised
 from stanflow.arrays import Array, Draws, count, take
+from stanflow.derive.recognize.propriety import is_bounded
 from stanflow.derive.result import Prior
 from stanflow.errors import NotDerivableError
 from stanflow.findings import (
+    AT_THE_LIMIT,
     FAILED_REPLICATES,
     PRIOR_OUTER_SHARE,
     PRIOR_WIDTH_RATIO,
     Finding,
+    MendableError,
     Verdict,
+    diff,
     not_checked,
 )
 from stanflow.predictive.observed import Observed, incomparable, observe
@@ -78,7 +84,10 @@ def check_prior(problem: Problem, *, seed: int, draws: int | None = None) -> Pri
     A long table gets a few data sets first, and all of them only if an answer is close.
     """
     problem, most = for_simulation(problem), draws or _DRAWS
-    prior = draw_prior(problem, most, seed=seed)
+    try:
+        prior = draw_prior(problem, most, seed=seed)
+    except NotDerivableError as error:
+        raise _with_weak_priors(problem, error) from None
     if not prior.trusted:
         faults = [f.message for f in prior.findings if f.verdict == Verdict.FAIL]
         raise NotDerivableError(f"the prior could not be sampled reliably. {' '.join(faults[:1])}")
@@ -95,6 +104,21 @@ def check_prior(problem: Problem, *, seed: int, draws: int | None = None) -> Pri
     warned = (f for f in prior.findings if f.verdict == Verdict.WARNING)
     lost = (replace(finding, check=CHECK, verdict=verdict) for finding in warned)
     return replace(check, findings=(*check.findings, *lost))
+
+
+def _with_weak_priors(problem: Problem, error: NotDerivableError) -> NotDerivableError:
+    """The refusal of a prior that is flat and unbounded, with the edits that make it proper."""
+    declarations, refusal = problem.declarations, error.refusal
+    improper = tuple(n for n in problem.derivation.flat if not is_bounded(declarations[n].type))
+    if not (improper and refusal and refusal.span == declarations[improper[0]].span):
+        return error
+    finding = advised(problem, not_checked(CHECK, error), PoorPriors(improper))
+    if not finding.edits:
+        return error
+    opening = problem.source.render(refusal.span, refusal.reason)
+    mendable = MendableError("\n".join([opening, finding.advice, *diff(finding.edits)]), refusal)
+    mendable.finding = finding
+    return mendable
 
 
 def _check(problem: Problem, prior: Draws, wanted: int, tails: Tails, seed: int) -> PriorCheck:
@@ -171,14 +195,27 @@ def _simulate(
 def _overflow(problem: Problem, parameters: Draws, lost: Array, wanted: int, why: str) -> Finding:
     failed = len(lost) / wanted
     rows = spaced(count(parameters), wanted)
-    return _blaming(
-        _culprit(problem, parameters, rows, np.isin(rows, lost), distance=True),
+    culprit = _culprit(problem, parameters, rows, np.isin(rows, lost), distance=True)
+    finding = _blaming(
+        culprit,
         Verdict.WARNING if failed > FAILED_REPLICATES else Verdict.NOTE,
         f"In {share(failed)} of prior draws the simulated data overflow or fail, so the priors "
         "are wider than the figures show.",
         "Tighten",
         {"failed": failed, "error": why},
     )
+    if finding.verdict == Verdict.NOTE:
+        return finding
+    return _narrowed(problem, parameters, finding, culprit, failed / FAILED_REPLICATES)
+
+
+def _narrowed(
+    problem: Problem, parameters: Draws, finding: Finding, culprit: Prior | None, excess: float
+) -> Finding:
+    """A finding of priors that are `excess` times as wide as the limit, with weak ones instead."""
+    finding = replace(finding, size=AT_THE_LIMIT + float(np.log(excess)))
+    reaches = {n: float(np.quantile(np.abs(v), 0.95)) for n, v in parameters.items() if v.size}
+    return advised(problem, finding, PoorPriors(culprit.parameters, reaches) if culprit else None)
 
 
 def _judge(
@@ -195,9 +232,10 @@ def _judge(
         except NotDerivableError:
             untested = " Not tested: their width, as the model's probabilities cannot be derived."
     if wide:
-        message, extremity = wide
+        message, extremity, ratio = wide
         culprit = _culprit(problem, parameters, result.rows, extremity, distance=True)
-        return _blaming(culprit, Verdict.WARNING, message, "Tighten", numbers)
+        finding = _blaming(culprit, Verdict.WARNING, message, "Tighten", numbers)
+        return _narrowed(problem, parameters, finding, culprit, ratio / PRIOR_WIDTH_RATIO)
     if not result.has_data:
         message = f"Judge the priors by what they expect: {_expected(result, failed)}.{untested}"
         return Finding(CHECK, Verdict.NOTE, message, numbers=numbers)
@@ -211,7 +249,8 @@ def _judge(
             culprit = _culprit(problem, parameters, result.rows, compared.replicated)
             p = min(compared.p_upper, compared.p_lower)
             conflict = {**numbers, "conflict": True, "statistic": name, "p": p}
-            return _blaming(culprit, Verdict.WARNING, message, "Check the units of", conflict)
+            finding = _blaming(culprit, Verdict.WARNING, message, "Check the units of", conflict)
+            return advised(problem, replace(finding, size=max(compared.distance, AT_THE_LIMIT)))
     y = observed.values
     if measures.has_distances and (observed.single or not measures.has_probabilities):
         data = f"the data run from {number(y.min())} to {number(y.max())}"
@@ -266,8 +305,10 @@ def _exceeds(ratio: float, tails: Tails) -> bool:
     return ratio > PRIOR_WIDTH_RATIO
 
 
-def _too_wide(result: PriorReplicates, failed: float, tails: Tails) -> tuple[str, Array] | None:
-    """If the priors are far wider than the data: a message, and how extreme each draw is."""
+def _too_wide(
+    result: PriorReplicates, failed: float, tails: Tails
+) -> tuple[str, Array, float] | None:
+    """If the priors are far too wide: a message, how extreme each draw is, and the ratio."""
     measures, y = result.observed.measures, result.observed.values
     if len(y) < _FEWEST_FOR_WIDTH or not measures.has_distances:
         return None
@@ -281,12 +322,12 @@ def _too_wide(result: PriorReplicates, failed: float, tails: Tails) -> tuple[str
         f"The priors are far too wide: {_range(result, failed)}, {number(round(ratio))} times the "
         f"data's width{scale}."
     )
-    return message, np.abs(sample - data.mean()).mean(axis=1)
+    return message, np.abs(sample - data.mean()).mean(axis=1), ratio
 
 
 def _too_certain(
     problem: Problem, parameters: Draws, result: PriorReplicates, tails: Tails
-) -> tuple[str, Array] | None:
+) -> tuple[str, Array, float] | None:
     """Like `_too_wide`, for outcomes that are modelled by a probability.
 
     A probability cannot leave 0 to 1, so the width of its log odds is compared with that of the
@@ -308,14 +349,14 @@ def _too_certain(
     low, high = np.quantile(odds, [0.05, 0.95])
     if high > 36:  # a probability rounds to 1 at log odds near 37, but to 0 far later
         high = max(high, -low)
-    if not _exceeds((high - low) / (2 * logit(0.95)), tails):
+    if not _exceeds(ratio := float((high - low) / (2 * logit(0.95))), tails):
         return None
     certain = np.mean(np.minimum(probabilities, 1 - probabilities) < _CERTAIN)
     message = (
         f"The priors are far too wide: they put {share(certain)} of the chances of "
         f"`{observed.title}` within a millionth of 0 or 1."
     )
-    return message, np.abs(odds).mean(axis=1)
+    return message, np.abs(odds).mean(axis=1), ratio
 
 
 def _culprit(

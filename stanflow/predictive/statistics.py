@@ -32,6 +32,12 @@ class Comparison:
         return float(np.mean((self.replicated <= self.observed) | self._tied))
 
     @property
+    def distance(self) -> float:
+        """How many of the replicates' sds the data lie from their mean; 0 if that is unknown."""
+        sd = float(self.replicated.std())
+        return float(abs(self.observed - self.replicated.mean()) / sd) if 0 < sd < np.inf else 0.0
+
+    @property
     def _tied(self) -> Array:
         return np.isclose(self.replicated, self.observed, rtol=_TIE, atol=0)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stanflow.findings import Finding, Verdict
+from stanflow.findings import Finding, Verdict, gravest
 from stanflow.problem import Problem
 from stanflow.quantities.kinds import OutcomeLaw, laws
 from stanflow.wording import listed, plural
@@ -51,6 +51,12 @@ class Analysis:
     sensitivity: Sensitivity | None = None
     effects: MainEffects | None = None
 
+    def __post_init__(self) -> None:
+        """A check that rests on untrusted draws can raise an alarm, but it cannot pass."""
+        if self.tree is not None and not self.ok:
+            doubted = {t: tuple(map(_no_pass, self.areas[t])) for t in (*_FROM_DRAWS, SENSITIVITY)}
+            object.__setattr__(self, "areas", self.areas | doubted)
+
     @property
     def ok(self) -> bool:
         """Whether the draws can be trusted: the posterior's, or without a fit the prior's."""
@@ -78,11 +84,20 @@ class Analysis:
         from_draws = {topic: self.areas[topic] for topic in _FROM_DRAWS}
         return {COMPUTATION: (computation,), PRIORS: priors, **from_draws}
 
+    def findings_under(self, topic: str) -> tuple[Finding, ...]:
+        """A topic's findings, and any of another topic that decides its verdict."""
+        own = self.areas[topic]
+        if topic == PRIORS and (grave := gravest(self._by_verdict[topic])) not in own:
+            return (*own, grave)
+        return own
+
     @cached_property
     def problems(self) -> list[Finding]:
-        """Failures, then warnings, each in the order in which they are best mended."""
-        order = (COMPUTATION, DERIVATION, FIT, PRIORS, SENSITIVITY, PREDICTION)
-        findings = [finding for area in order for finding in self.areas.get(area, ())]
+        """Failures, then warnings: those of the computation and the program, then the largest."""
+        findings = [f for area in (COMPUTATION, DERIVATION) for f in self.areas.get(area, ())]
+        of_model = (FIT, PRIORS, SENSITIVITY, PREDICTION)
+        judged = (finding for area in of_model for finding in self.areas.get(area, ()))
+        findings += sorted(judged, key=lambda finding: -finding.size)
         alarms = [f for f in findings if f.verdict in (Verdict.WARNING, Verdict.FAIL)]
         return sorted(alarms, key=lambda finding: -finding.verdict.severity)
 
@@ -120,11 +135,14 @@ class Analysis:
         return " ".join(f"{part}." for part in (opening, listed(sizes)) if part)
 
     def _provisional(self, finding: Finding) -> Finding:
-        """If the draws are not trusted, say so in the finding, and turn a pass into a note."""
+        """If the draws are not trusted, say so in the finding."""
         if self.ok or finding.verdict == Verdict.NOT_CHECKED:
             return finding
-        verdict = Verdict.NOTE if finding.verdict == Verdict.PASS else finding.verdict
-        return replace(finding, verdict=verdict, message=f"From untrusted draws: {finding.message}")
+        return replace(finding, message=f"From untrusted draws: {finding.message}")
+
+
+def _no_pass(finding: Finding) -> Finding:
+    return replace(finding, verdict=Verdict.NOTE) if finding.verdict == Verdict.PASS else finding
 
 
 def _statements(problem: Problem, law: OutcomeLaw) -> list[str]:
@@ -141,11 +159,6 @@ def _statements(problem: Problem, law: OutcomeLaw) -> list[str]:
         return [f"{outcome.transform or outcome.name} ~ {families}"]
     spans = law.spans if outcome.censored else (outcome.span,)
     return [problem.source.excerpt(span).rstrip(";") for span in spans]
-
-
-def gravest(findings: tuple[Finding, ...]) -> Finding:
-    """The first of the findings that have the worst verdict."""
-    return max(findings, key=lambda finding: finding.verdict.severity)
 
 
 def _headline(findings: tuple[Finding, ...]) -> Finding:

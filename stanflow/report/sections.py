@@ -43,7 +43,7 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
     problem = analysis.problem
 
     def topic(title: str, *more: Block, folded: bool = False) -> Section:
-        findings = analysis.areas[title]
+        findings = analysis.findings_under(title)
         doubt = [] if analysis.ok or title in (PRIORS, COMPUTATION) else [_DOUBT]
         blocks = [_ABOUT[title], *doubt, *findings, *gallery.blocks(title), *more]
         card = analysis.verdicts.get(title)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
-from stanflow.findings import Finding, Verdict
+from stanflow.findings import Finding, Verdict, diff
 from stanflow.report import estimates
 from stanflow.report.analysis import UNTRUSTED, Analysis
 from stanflow.report.pages.blocks import Table
@@ -79,6 +79,7 @@ def _finding(lead: str, finding: Finding) -> str:
     lines = [_wrap(lead, finding.message.partition("\n")[0])]
     if finding.advice and not quiet:
         lines.append(_wrap(" " * len(lead) + "-> ", finding.advice))
+    lines += [f"    {printable(line)}" for line in diff(finding.edits)]  # whole, to be copied
     return "\n".join(lines)
 
 

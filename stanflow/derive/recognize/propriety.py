@@ -59,6 +59,5 @@ def require_proper(model: Observations, given: Collection[str] = ()) -> None:
             declarations[improper[0]].span,
             f"the prior is improper: {listed} {'has' if len(improper) == 1 else 'have'} no prior "
             "statement, and so a flat prior on an unbounded range",
-            f"give it one in the model block, such as `{improper[0]} ~ normal(0, 10);` on a "
-            "fitting scale",
+            "give each a proper prior in the model block, on the scale of the data",
         )

@@ -19,7 +19,7 @@ class Counts(Measures):
     posterior_tested: tuple[str, ...] = ("mean", "sd", "zeros", "min", "max")
     whole = True
     advice: ClassVar = Measures.advice | {
-        "bounded": "If the data were selected so, {}",
+        "bounded": "If the data were selected so, truncate the distribution",
         "more spread": "Try a wider prior on the dispersion, or more predictors",
         "less spread": "Try a distribution with less spread, such as `binomial`",
         "spread by": "Let the dispersion depend on {}",

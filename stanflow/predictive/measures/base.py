@@ -20,6 +20,7 @@ from stanflow.wording import number
 type Average = Callable[[Array], Array]
 
 _POSITIVE = {"lognormal", "gamma", "inv_gamma", "exponential", "weibull", "pareto", "frechet"}
+_SYMMETRIC = {"normal", "normal_id_glm", "student_t", "cauchy", "logistic", "double_exponential"}
 _OVERDISPERSED = {
     "poisson_log": "neg_binomial_2_log",
     "poisson": "neg_binomial_2",
@@ -62,7 +63,7 @@ class Measures:
         "tails",
         "extreme": "Check the extreme rows; if they are right, try heavier tails",
         "bounded": "If such values cannot occur, use a bounded or truncated distribution",
-        "skew": "Model the logarithm, or try `lognormal`, `gamma` or `skew_normal`",
+        "skew": "Try a distribution with another skew",
         "shape": "Look for a missing group, or try another distribution",
         "spread by": "Let the scale depend on {}",
         "serial": "Give the errors an autoregression, or add a latent trend,",
@@ -90,14 +91,21 @@ class Measures:
         single = self.data.size == 1 and name == "mean"
         return replace(statistic, noun="value", show=self.name) if single else statistic
 
-    def advise(self, fault: str) -> str:
-        """The next step to suggest for a `fault`, which is a key of `advice`."""
+    def advise(self, fault: str, side: int = 0) -> str:
+        """The next step for a `fault`, which is a key of `advice`. A skew has a `side`."""
         normal = any(family.startswith("normal") for family in self.law.outcome.families)
         if fault == "extreme" and normal:
             return f"{self.advice[fault]}, such as `student_t`,"
-        if fault == "skew" and self.advice is Measures.advice and self.data.min() <= 0:
-            return "Try `skew_normal`"
+        if fault == "skew" and self.advice is Measures.advice and self.is_symmetric:
+            if side > 0 and self.data.min() > 0:
+                return "Model the logarithm, or try a distribution that is skewed to the right"
+            return f"Try a distribution that is skewed to the {'right' if side > 0 else 'left'}"
         return self.advice[fault]
+
+    @property
+    def is_symmetric(self) -> bool:
+        families = self.law.outcome.families
+        return bool(families) and set(families) <= _SYMMETRIC
 
     @property
     def wider_family(self) -> str | None:

@@ -110,7 +110,8 @@ class Replicated:
 
     `frequencies`, each of `discrepancies` (one for each of `parts`) and `correlations` (a column
     for each of `neighbours`) have a row for the data, and then one for each replicate that was
-    scored. `dispersion` is the mean square of the data's standardised residuals.
+    scored. `moments` are the predictive mean and sd of each feature of each row, and `dispersion`
+    is the mean square of the data's standardised residuals.
 
     `intervals` holds the 5, 25, 50, 75 and 95% predictive quantiles of the observations
     `sampled`. `below`, `above` and `outside` are the shares of
@@ -126,6 +127,7 @@ class Replicated:
     neighbours: list[Neighbours]
     correlations: Array
     sorted_by: str
+    moments: tuple[Array, Array]
     dispersion: float
     sampled: Array
     intervals: Array
@@ -267,6 +269,7 @@ class Tally:
             self.neighbours,
             joined["correlations"],
             self.sorted_by,
+            self.row_moments,
             float(np.mean(np.square(list(residuals)))),
             self.sampled,
             ordered[:, ranks.round().astype(int)].T,

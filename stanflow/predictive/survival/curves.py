@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stanflow.advice.faults import WrongFamily
 from stanflow.arrays import Array
 from stanflow.predictive.measures import Measures
 from stanflow.predictive.misfit import Misfit, missed_effect
@@ -155,7 +156,9 @@ def _misfit(data: Censored, departure: Departure, curve: Curve) -> Misfit:
     )
     if partition is None:
         fault, advice = _overall(data, departure)
-        return Misfit("survival", f"{fault}: {contrast}.", advice, compared=curve.compared)
+        cause = WrongFamily(data.outcome.name, "shape") if advice.startswith(_WEIBULL) else None
+        message = f"{fault}: {contrast}."
+        return Misfit("survival", message, advice, compared=curve.compared, fault=cause)
     by = partition.quoted
     if departure.shape == "slope":
         fault = f"The shape of the curve changes with {by}"

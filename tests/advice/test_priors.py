@@ -1,0 +1,122 @@
+"""Plant a poor prior, make the edit that is offered, and see the finding go."""
+
+import re
+
+import numpy as np
+import pytest
+from advice.following import applied, fitted, program, warnings
+from scipy.special import expit
+
+import stanflow as sf
+from stanflow.predictive.prior_check import check_prior
+
+R, N = np.random.default_rng(2), 120
+X, G = R.normal(50, 10, N), np.arange(N) % 8 + 1
+Z = (X - 50) / 10
+LINE = {"x": X, "y": R.normal(3e4 + 2e3 * Z, 1e3)}
+GROUPED = {"g": G, "J": 8, "y": R.normal(R.normal(300, 40, 8)[G - 1], 20)}
+REAL, WHOLE = "int N; vector[N] x; vector[N] y;", "int N; vector[N] x; array[N] int y;"
+BY_GROUP = "int N; int J; array[N] int<lower=1, upper=J> g; vector[N] y;"
+SCALED = "real a; real b; real<lower=0> sigma;"
+LIKELIHOOD = "y ~ normal(a + b * x, sigma);"
+HIERARCHY = "real mu; real<lower=0> tau; real<lower=0> sigma; vector[J] theta;"
+
+IMPROPER = {
+    "a line": (program(REAL, SCALED, LIKELIHOOD), LINE),
+    "a line near 1e-5": (program(REAL, SCALED, LIKELIHOOD), LINE | {"y": LINE["y"] / 3e9}),
+    "a line near 1e7": (program(REAL, SCALED, LIKELIHOOD), LINE | {"y": LINE["y"] * 300}),
+    "a design matrix": (
+        program(
+            "int N; matrix[N, 3] X; vector[N] y;",
+            "vector[3] beta; real<lower=0> sigma;",
+            "y ~ normal(X * beta, sigma);",
+        ),
+        {"X": np.c_[np.ones(N), X, G % 2], "y": LINE["y"] / 1000},
+    ),
+    "counts": (
+        program(WHOLE, "real a; real b;", "for (i in 1:N) y[i] ~ poisson(exp(a + b * x[i]));"),
+        {"x": X, "y": R.poisson(np.exp(2 + Z / 2))},
+    ),
+    "a binary outcome": (
+        program(WHOLE, "vector[2] b;", "y ~ bernoulli_logit(b[1] + b[2] * x);"),
+        {"x": X, "y": R.binomial(1, expit(Z))},
+    ),
+    "a rate": (
+        program("int N; vector[N] y;", "real<lower=0> rate;", "y ~ exponential(rate);"),
+        {"y": R.exponential(500, N)},
+    ),
+    "a hierarchy": (
+        program(BY_GROUP, HIERARCHY, "theta ~ normal(mu, tau); y ~ normal(theta[g], sigma);"),
+        GROUPED,
+    ),
+}
+
+
+def offer(code, data):
+    """The finding of the prior check, made without a fit."""
+    try:
+        return check_prior(
+            sf.Model.from_code(code, data, engine="stanli").problem, seed=1
+        ).findings[0]
+    except sf.NotDerivableError as error:
+        return sf.findings.not_checked("prior predictive", error)
+
+
+@pytest.mark.parametrize("model", IMPROPER)
+def test_an_improper_prior_is_offered_a_weak_one(model):
+    code, data = IMPROPER[model]
+    finding = offer(code, data)
+    assert "the prior is improper" in finding.message
+    mended = applied(code, finding.edits)
+    assert offer(mended, data).verdict == "pass"
+    flat, weak = (fitted(each, data).summary() for each in (code, mended))
+    error = np.hypot(flat["mcse_mean"], weak["mcse_mean"])
+    assert ((weak["mean"] - flat["mean"]).abs() < 0.15 * flat["sd"] + 4 * error).all()
+
+
+def test_a_report_shows_the_edits_in_the_terminal_and_in_its_data():
+    code, data = IMPROPER["a line"]
+    report = fitted(code, data).report()
+    edits = report.verdicts["priors"].edits
+    assert re.search(r"\n +\+ +sigma ~ normal\(0, \d+\);\n +12 \| +y ~ normal", report.text)
+    assert report.to_dict()["verdicts"]["priors"]["edits"] == [vars(edit) for edit in edits]
+    assert warnings(fitted(applied(code, edits), data).report().findings) == []
+
+
+def test_a_parameter_with_no_known_scale_is_offered_nothing():
+    code = program(REAL, SCALED, "y ~ normal(a * sin(b * x), sigma);")
+    finding = offer(code, LINE)
+    assert "the prior is improper" in finding.message and not finding.edits
+
+
+@pytest.mark.parametrize(
+    ("data", "parameters", "model", "values"),
+    [
+        (REAL, SCALED, f"sigma ~ exponential(0.001); {LIKELIHOOD}", LINE),
+        (WHOLE, "real a; real b;", "y ~ poisson_log(a + b * x);", IMPROPER["counts"][1]),
+        (
+            WHOLE,
+            "real a; real b;",
+            "y ~ bernoulli_logit(a + b * x);",
+            IMPROPER["a binary outcome"][1],
+        ),
+    ],
+)
+def test_priors_that_are_far_too_wide_are_narrowed(data, parameters, model, values):
+    code = program(data, parameters, f"a ~ normal(0, 1e6); b ~ normal(0, 1e6); {model}")
+    finding = offer(code, values)
+    assert finding.verdict == "warning"
+    assert warnings(fitted(applied(code, finding.edits), values).report().findings) == []
+
+
+def test_an_improper_posterior_is_offered_a_proper_prior():
+    code = program(
+        BY_GROUP,
+        HIERARCHY,
+        "mu ~ normal(300, 100); target += -log(tau); sigma ~ exponential(0.05); "
+        "theta ~ normal(mu, tau); y ~ normal(theta[g], sigma);",
+    )
+    data = GROUPED | {"y": np.random.default_rng(1).normal(300 + G, 20)}
+    headline = fitted(code, data).diagnose().headline
+    assert headline.check == "improper"
+    assert fitted(applied(code, headline.edits), data).diagnose().ok
