@@ -5,7 +5,7 @@ from predictive.made_up import fit_of
 import stanflow as sf
 from stanflow.diagnostics.structure import centred_hierarchies
 from stanflow.findings import Verdict
-from stanflow.language import parse
+from stanflow.language import parse, to_stan
 
 SHAPE = (4, 1000)
 
@@ -93,21 +93,21 @@ def test_sampler_statistics():
 
 
 @pytest.mark.parametrize(
-    ("declared", "statement", "remedy"),
+    ("declared", "statement", "units"),
     [
-        ("vector[3] t;", "t ~ normal(mu, tau);", "`<offset=mu, multiplier=tau>`."),
+        ("vector[3] t;", "t ~ normal(mu, tau);", ("mu", "tau")),
         (
             "vector[3] t;",
             "for (j in 1:3) target += normal_lpdf(t[j] | 0, tau);",
-            "<multiplier=tau>",
+            ("0", "tau"),
         ),
-        ("vector[3] t;", "real s = exp(mu); t ~ student_t(4, 0, s);", "t_raw"),
-        ("vector<lower=0>[3] t;", "t ~ lognormal(mu, tau);", "t_raw"),
+        ("vector[3] t;", "real s = exp(mu); t ~ student_t(4, 0, s);", ("0", "s")),
+        ("vector<lower=0>[3] t;", "t ~ lognormal(mu, tau);", ()),
         ("vector<offset=mu, multiplier=tau>[3] t;", "t ~ normal(mu, tau);", None),
         ("vector[3] t;", "t ~ normal(mu, 1);", None),
     ],
 )
-def test_centred_hierarchies_are_recognised(declared, statement, remedy):
+def test_centred_hierarchies_are_recognised(declared, statement, units):
     code = f"""
     parameters {{
       real mu;
@@ -118,5 +118,8 @@ def test_centred_hierarchies_are_recognised(declared, statement, remedy):
       {statement}
     }}
     """
-    found = [(h.span.line, remedy in h.remedy) for h in centred_hierarchies(parse(code))]
-    assert found == ([(8, True)] if remedy else [])
+    found = [
+        (h.span.line, (to_stan(h.fault.location), to_stan(h.fault.scale)) if h.fault else ())
+        for h in centred_hierarchies(parse(code))
+    ]
+    assert found == ([] if units is None else [(8, units)])

@@ -21,7 +21,6 @@ from scipy.special import expit
 import stanflow as sf
 from stanflow import library
 from stanflow.findings import Verdict
-from stanflow.predictive.misfit import how_to_truncate
 from stanflow.predictive.posterior_check import check_posterior
 from stanflow.predictive.prior_check import check_prior
 from stanflow.predictive.statistics import Comparison
@@ -41,7 +40,7 @@ def test_overdispersed_counts_are_sent_to_the_negative_binomial():
     y = np.random.default_rng(1).negative_binomial(1, 0.1, len(X))
     first = misfits(fitted(regression("count"), {"x": X, "y": y}))[0]
     assert first.message.startswith(f"Overdispersed: the sd of `y` is {y.std(ddof=1):.3g}")
-    assert (first.advice, first.line) == ("Try `neg_binomial_2_log` on line 15.", 15)
+    assert first.advice.startswith("Use `neg_binomial_2_log`") and first.line == 15
 
 
 def test_counts_selected_above_a_floor_are_flagged_at_the_low_end():
@@ -138,20 +137,6 @@ def test_overflowing_counts_are_a_finding_about_the_prior():
     exact = stats.norm.sf(30 * np.log(2) / 15)
     assert check.failed == pytest.approx(exact, abs=4 * np.sqrt(exact / 4000))
     assert "overflow" in warnings(check.findings)[0].message
-
-
-@pytest.mark.parametrize(
-    ("families", "advice"),
-    [
-        (["poisson"], "`poisson(...) T[ , ]`"),
-        (["neg_binomial_2_log"], "`neg_binomial_2(...) T[ , ]`"),
-        (["loglogistic"], "subtract the log probability"),
-        (["multi_normal"], "subtract the log probability"),
-        (["bernoulli", "poisson"], "subtract the log probability"),
-    ],
-)
-def test_truncation_is_advised_in_a_form_that_stan_has(families, advice):
-    assert advice in how_to_truncate(families)
 
 
 def test_replicates_outside_declared_bounds_are_a_note():

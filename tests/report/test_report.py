@@ -136,7 +136,7 @@ def test_centred_eight_schools_exits_3_and_points_at_the_line(tmp_path):
     words = " ".join(done.stdout.split())
     assert done.returncode == 3
     assert "Line 14 is a centred hierarchy" in words
-    assert "`<offset=mu, multiplier=tau>`" in words
+    assert "+ vector<offset=mu, multiplier=tau>[J] theta;" in words
     assert "do not rely on these estimates" in words
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert "<mark>  theta ~ normal(mu, tau);</mark>" in page
