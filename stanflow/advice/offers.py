@@ -1,11 +1,14 @@
 """What a finding offers for its fault: edits that stanc accepts, or a way that needs none."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
 
 from stanflow import engines, library
 from stanflow.advice import faults, hierarchy, likelihood, weak_priors
+from stanflow.binding.formula.arithmetic import spell
+from stanflow.binding.formula.terms import read_factor
 from stanflow.dialect import either
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding
@@ -82,9 +85,12 @@ def _in_a_formula(problem: Problem, finding: Finding, fault: faults.Fault) -> Fi
     if not isinstance(fault, faults.MissedCurve) or fault.along.column is None:
         return None
     formula = problem.binding.feed(fault.along.variable).formula
-    if formula is None or [fault.along.title] not in formula.terms:
+    factors = [read_factor(text) for text, *more in (formula.terms if formula else ()) if not more]
+    along = [spell(x) for x in factors if spell(x, backticks=False) == fault.along.title]
+    if not along:
         return None
-    added = " + ".join(_IN_A_FORMULA[term].format(fault.along.title) for term in fault.terms)
+    x = re.sub(r"`([A-Za-z_]\w*)`", r"\1", along[0])
+    added = " + ".join(_IN_A_FORMULA[term].format(x) for term in fault.terms)
     numbers = {**finding.numbers, "add_to_formula": added}
     advice = f"Add `+ {added}` to the formula."
     return replace(finding, advice=advice, numbers=numbers, line=None, file="")

@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pandas as pd
 import pytest
 from advice.following import applied, fitted, program
@@ -106,14 +105,3 @@ def test_a_page_made_in_the_shell_names_options(untrusted):
     words = " ".join(f"{f.message} {f.advice}" for f in untrusted.findings)
     assert "`--draws`" in words
     assert not re.search(r"`(fit|sf)\.|\w=(True|False|None)", words + untrusted.text)
-
-
-def test_unreliable_loo_names_the_shells_remedy():
-    y = np.r_[np.zeros(5) + np.arange(5) / 10, 500]
-    code = program(
-        "int N; vector[N] y;", "real<lower=0> s;", "y ~ normal(0, s); s ~ normal(0, 900);"
-    )
-    fit = fitted(code, {"y": y})
-    with dialect.shell():
-        advice = " ".join(finding.advice for finding in fit.report().findings)
-    assert "`stanflow compare --refit`" in advice

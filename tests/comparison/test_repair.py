@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import stanflow as sf
+from stanflow import dialect
 from stanflow.comparison.cross_validation import assessment
 from stanflow.comparison.cross_validation.repair import own_effects
 from stanflow.comparison.cross_validation.scores import Posterior
@@ -218,6 +219,8 @@ def test_score_that_stays_unreliable_is_shown_nowhere():
     fit, _ = with_outlier(1000)
     with pytest.warns(UserWarning, match="refit=True"):
         result = fit.loo()
+    with dialect.shell(), pytest.warns(UserWarning, match="`stanflow compare --refit`"):
+        with_outlier(1000)[0].loo()
     assert not result.reliable
     report = fit.report()
     assert report.to_dict()["loo"] is None

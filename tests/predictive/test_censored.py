@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from advice.following import applied
 from matplotlib.colors import same_color
 from predictive.made_up import fit_from
 from predictive.programs import fitted, misfits, model, warnings
@@ -205,9 +206,10 @@ def test_replicates_have_the_laws_curve_although_they_are_censored():
 def test_a_rising_hazard_is_named_and_the_advice_mends_it(wrong):
     (finding,) = misfits(wrong)
     assert finding.message.startswith("The hazard is lower than the model's at first, and higher")
-    assert finding.advice.startswith("Replace `exponential(rate)` by `weibull(shape, 1 / rate)`")
+    assert finding.advice.startswith("Use `weibull`")
     assert finding.line == 19
-    assert not misfits(fitted(flagged(WEIBULL), wrong.problem.data))
+    mended = applied(wrong.problem.source.text, finding.edits)
+    assert not misfits(fitted(mended, wrong.problem.data))
 
 
 def test_a_hazard_that_rises_and_falls_is_named_and_the_advice_mends_it():
@@ -396,7 +398,7 @@ def test_censoring_seldom_raises_a_false_alarm(make):
 @pytest.mark.parametrize("shape", [0.6, 1.8])
 def test_an_exponential_on_weibull_times_is_seldom_missed(shape):
     runs = [misfits(fitted(*too_simple(seed, shape), seed=seed)) for seed in range(100)]
-    named = sum(any("`weibull(" in finding.advice for finding in found) for found in runs)
+    named = sum(any("`weibull" in finding.advice for finding in found) for found in runs)
     print(f"shape {shape}: flagged in {sum(map(bool, runs))} of 100, and named in {named}")
     assert named >= 90
 

@@ -465,7 +465,8 @@ def test_a_composition_is_checked_by_its_shares(concentration):
 def test_a_prior_that_makes_every_chance_certain_is_too_wide(kind):
     code, table = of_kind(kind, 0)
     (found,) = prior_warnings(code.replace("b ~ normal(0, 1)", "b ~ normal(0, 300)"), table)
-    assert "far too wide" in found.message and "b ~ normal(0, 300)" in found.advice
+    assert "far too wide" in found.message
+    assert "b ~ normal(0, 300)" in " ".join([found.advice, *(edit.old for edit in found.edits)])
 
 
 def test_a_prior_does_not_pass_on_the_draws_that_survive():

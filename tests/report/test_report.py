@@ -139,7 +139,7 @@ def test_centred_eight_schools_exits_3_and_points_at_the_line(tmp_path):
     assert "+ vector<offset=mu, multiplier=tau>[J] theta;" in words
     assert "do not rely on these estimates" in words
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
-    assert "<mark>  theta ~ normal(mu, tau);</mark>" in page
+    assert "<mark>  vector[J] theta;</mark>" in page
     assert '<section id="computation">' in page  # folded only when clean
 
 

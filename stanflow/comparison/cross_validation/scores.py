@@ -18,6 +18,7 @@ from stanflow.comparison.cross_validation.observations import (
 from stanflow.comparison.cross_validation.repair.densities import Densities
 from stanflow.comparison.cross_validation.repair.integrated import Integrated, integrate_own_effects
 from stanflow.comparison.cross_validation.repair.moment_matching import match_moments
+from stanflow.dialect import either
 from stanflow.errors import EngineError, NotDerivableError
 from stanflow.findings import Finding, Verdict, pareto_k_limit
 from stanflow.predictive.thresholds import FEWEST_PSIS_DRAWS
@@ -179,9 +180,15 @@ class Scores:
             f"observations, whose Pareto k is above {pareto_k_limit(self.posterior.size):.2g}:"
         )
         brief, message = self.listing(opening, rows)
-        remedy = "Refit without each: pass `refit=True` to `fit.loo` or `compare`."
+        remedy = "Refit without each: " + either(
+            python="pass `refit=True` to `fit.loo` or `compare`.",
+            shell="`stanflow compare --refit`.",
+        )
         if rows.size > 10:
-            remedy = "Use k-fold instead: `fit.kfold()`, or `k=10` in `compare`."
+            remedy = "Use k-fold instead: " + either(
+                python="`fit.kfold()`, or `k=10` in `compare`.",
+                shell="`stanflow compare --kfold 10`.",
+            )
         numbers = {"high_k": int(rows.size), "largest_k": min(largest, 1e9)}
         return Finding("loo", verdict, message, remedy, numbers=numbers, brief=brief)
 
