@@ -215,13 +215,31 @@ def test_each_card_agrees_with_the_section_that_it_leads_to(report, visit):
         assert badge.inner_text() == card.locator(".badge").inner_text()
 
 
-def test_an_edit_shows_both_lines_and_copies_the_new_one_alone(visit):
-    edit = Edit("a.stan", 9, "  real a;", "  real<lower=0> a;\n  real b;")
+@pytest.mark.parametrize(
+    ("new", "action", "removed", "added"),
+    [
+        (
+            "  real<lower=0> a;\n  real b;",
+            "Replace",
+            ["  real a;"],
+            "  real<lower=0> a;\n  real b;",
+        ),
+        ("  real a;\n  real b;\n  real c;", "Add after", [], "  real b;\n  real c;"),
+        ("  real b;\n  real a;", "Add before", [], "  real b;"),
+        ("", "Delete", ["  real a;"], ""),
+    ],
+)
+def test_an_edit_says_what_to_do_at_its_line_and_copies_the_new_text_alone(
+    visit, new, action, removed, added
+):
+    edit = Edit("a.stan", 9, "  real a;", new)
     page = visit(html.render("", [Finding("fit", Verdict.WARNING, "Wrong.", edits=(edit,))]))
-    expect(page.locator(".edit")).to_contain_text("Replace line 9 of a.stan")
-    assert page.locator("del").inner_text() == edit.old
-    page.get_by_role("button", name="Copy").click()
-    assert browsing.copied(page) == edit.new
+    expect(page.locator(".edit")).to_contain_text(f"{action} line 9 of a.stan")
+    assert page.locator("del").all_inner_texts() == removed
+    expect(page.get_by_role("button")).to_have_count(int(bool(added)))
+    if added:
+        page.get_by_role("button", name="Copy").click()
+        assert browsing.copied(page) == added
 
 
 def test_a_comparison_shows_the_formulas_says_what_fits_and_links_to_reports(

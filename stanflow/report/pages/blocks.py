@@ -12,7 +12,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from stanflow.findings import Finding, Verdict
+from stanflow.findings import Edit, Finding, Verdict
 from stanflow.report.text import printable
 
 _NUMBER = re.compile(r"[-−+<>≥≤]?\s?[\d,.]+(e[-+]?\d+)?%?|[-–]?|-?inf|nan")
@@ -89,6 +89,19 @@ class DiffLine(NamedTuple):
     change: Literal["kept", "removed", "added"]
     number: int
     text: str
+
+
+def instruction(edit: Edit) -> tuple[str, list[DiffLine]]:
+    """What to do at an edit's line, and the lines that show it. All have that line's number."""
+    new = [DiffLine("added", edit.line, text) for text in edit.new.split("\n")]
+    kept, removed = DiffLine("kept", edit.line, edit.old), DiffLine("removed", edit.line, edit.old)
+    if not edit.new:
+        return "Delete", [removed]
+    if new[0].text == edit.old:
+        return "Add after", [kept, *new[1:]]
+    if new[-1].text == edit.old:
+        return "Add before", [*new[:-1], kept]
+    return "Replace", [removed, *new]
 
 
 @dataclass(frozen=True)

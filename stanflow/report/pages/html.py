@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from stanflow.errors import StanflowError
 from stanflow.findings import Verdict
-from stanflow.report.pages.blocks import Block, Link
+from stanflow.report.pages.blocks import Block, Link, instruction
 from stanflow.report.text import printable
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ def _environment() -> "Environment":
     )
     environment.filters |= {
         "printable": printable,
+        "instruction": instruction,
         "anchor": lambda title: re.sub(r"\W+", "-", title.lower()),
         "split_at_code": _CODE.split,
         "split_at_small_numbers": _SMALL_NUMBER.split,

@@ -3,7 +3,8 @@
 for (const button of document.querySelectorAll("button.copy")) {
   button.hidden = false;
   button.addEventListener("click", () => {
-    getSelection().selectAllChildren(button.parentElement.querySelector("ins"));
+    const added = [...button.parentElement.querySelectorAll("ins")];
+    getSelection().setBaseAndExtent(added[0], 0, added.at(-1), added.at(-1).childNodes.length);
     // Unlike navigator.clipboard, this also works in a notebook's frame.
     button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
   });
