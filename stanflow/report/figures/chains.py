@@ -113,7 +113,7 @@ def _energy(energy: Array) -> Picture:
     figure, axes = style.panel("Energy", "energy, centred", "density", height=2.1, left=0.3)
     axes.plot(*marks.density(energy - energy.mean()), color=style.INK, label="over all draws")
     axes.plot(*marks.density(np.diff(energy)), color=style.BLUE, label="from one to the next")
-    axes.margins(y=0.4)
+    axes.margins(y=0.55)
     marks.no_height(axes)
     axes.legend()
     return Picture(

@@ -17,6 +17,7 @@ from stanflow.report.figures.style import Picture
 _MOST_DENSITIES = 9
 _MOST_VECTORS = 6
 _FEW_ELEMENTS = 3
+_DWARFED = 50
 
 
 def plan(analysis: Analysis) -> dict[str, Callable[[], Picture]]:
@@ -35,7 +36,11 @@ def plan(analysis: Analysis) -> dict[str, Callable[[], Picture]]:
         grouped = _grouping(analysis, variable, len(rows))
         if len(rows) > _FEW_ELEMENTS or grouped:
             if len(vectors) < _MOST_VECTORS:
-                vectors[f"intervals {variable}"] = partial(_intervals, variable, rows, grouped)
+                draw = partial(_intervals, variable)
+                vectors[f"intervals {variable}"] = partial(draw, rows, grouped, variable)
+                if not grouped and len(small := _dwarfed(rows)):
+                    title = f"{variable}: the elements near zero"
+                    vectors[f"small {variable}"] = partial(draw, small, None, title)
             continue
         for name, place in rows["place"].items():
             before = prior.get(variable)
@@ -44,6 +49,12 @@ def plan(analysis: Analysis) -> dict[str, Callable[[], Picture]]:
                 after = element_draws(analysis.tree, place).ravel()
                 densities[f"density {name}"] = partial(_density, name, after, before)
     return densities | vectors
+
+
+def _dwarfed(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows that would look like zero beside the others, as coefficients in other units do."""
+    reach = rows[["eti_lower", "eti_upper"]].abs().max(axis=1)
+    return rows[(reach > 0) & (_DWARFED * reach < reach.max())]
 
 
 def _grouping(analysis: Analysis, variable: str, size: int) -> tuple[Parts, str] | None:
@@ -90,14 +101,15 @@ def _density(name: str, posterior: Array | None, prior: Array | None) -> Picture
             np.clip(before_low, low - reach, low), np.clip(before_high, high, high + reach)
         )
     marks.no_height(axes)
-    return Picture(figure, f"{', and '.join(words).capitalize()}.")
+    return Picture(figure, f"{', and '.join(words).capitalize()}." if len(words) > 1 else "")
 
 
-def _intervals(variable: str, rows: pd.DataFrame, grouped: tuple[Parts, str] | None) -> Picture:
+def _intervals(
+    variable: str, rows: pd.DataFrame, grouped: tuple[Parts, str] | None, heading: str
+) -> Picture:
     size, average = len(rows), rows["mean"].mean()
     caption = "Posterior medians with 50% and 95% intervals."
     rows = rows.assign(label=[name.removeprefix(f"{variable}[")[:-1] for name in rows.index])
-    heading = variable
     if grouped:
         parts, outcome = grouped
         partition = parts.partition
