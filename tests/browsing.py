@@ -22,6 +22,8 @@ _BOXES = """() => [...document.querySelectorAll("svg")].map((svg) => {
       (bottom - dy - frame.top) / frame.height];
   });
 })"""
+_TOO_WIDE = "(all) => all.filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.textContent)"
+_BETWEEN_MARGINS = 703
 
 
 @contextmanager
@@ -41,11 +43,19 @@ def printed(page):
 
 
 def lost_in_print(page, selector):
-    """The lines of these elements, folded or not, that are missing from the paper."""
+    """The lines of these elements, folded or not, that the paper lacks or cuts at its margin."""
     paper = squeezed("".join(sheet.extract_text() for sheet in printed(page)))
     texts = page.locator(selector).all_text_contents()
     assert texts
-    return [line for text in texts for line in text.split("\n") if squeezed(line) not in paper]
+    lost = [line for text in texts for line in text.split("\n") if squeezed(line) not in paper]
+    # A PDF also holds the text that is beyond its margin.
+    window = page.viewport_size
+    page.set_viewport_size({**window, "width": _BETWEEN_MARGINS})
+    page.emulate_media(media="print")
+    lost += page.locator("main, pre, .scroll").evaluate_all(_TOO_WIDE)
+    page.emulate_media(media="null")
+    page.set_viewport_size(window)
+    return lost
 
 
 def copied(page):

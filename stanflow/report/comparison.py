@@ -182,7 +182,7 @@ class Comparison(html.Page):
         (first, (best, *_)), *others = self._by_program.items()
         diffs: list[Block] = [
             Section(
-                f"From the program of {best} to that of {'; '.join(names)}", [Diff(first, code)]
+                f"From the program of {'; '.join(names)} to that of {best}", [Diff(code, first)]
             )
             for code, names in others
         ]

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote
 
+import browsing
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,6 +90,17 @@ def test_the_history_shows_each_change_and_what_it_did(shell):
     assert links("pages/history.html") == {
         (version.path / "report.html").resolve() for version in Store(Path("out")).versions()
     }
+
+
+def test_the_page_fits_a_phone_prints_whole_and_leads_to_the_reports(shell):
+    shell("history out")
+    with browsing.chromium() as browser:
+        page = browser.new_page(viewport={"width": 390, "height": 844})
+        page.goto(Path("out/history.html").resolve().as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert browsing.lost_in_print(page, "p, pre:not(.diff), del, ins, tbody tr") == []
+        page.get_by_role("link", name="@1").click()
+        assert "normal(0, 10)" in page.locator("#priors").inner_text()
 
 
 def test_a_damaged_version_is_named_and_passed_over(shell):

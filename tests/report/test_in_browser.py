@@ -12,8 +12,10 @@ from matplotlib.image import imread
 from playwright.sync_api import expect
 
 import stanflow as sf
+from stanflow import workflow
 from stanflow.findings import Edit, Finding, Verdict
 from stanflow.report.pages import html
+from stanflow.report.pages.blocks import Search, Table
 
 PHONE = 390
 HOSPITALS = [
@@ -77,13 +79,6 @@ def test_paper_has_every_folded_section_every_cell_and_every_line_of_code(report
     page = visit(report.html)
     assert page.locator("details:not([open]) table").count() > 0
     assert browsing.lost_in_print(page, "h2, h3, h4, p, pre, figcaption, tbody tr") == []
-    # The PDF also holds text that is beyond the margin. A4 leaves 703 pixels between them.
-    page.set_viewport_size({"width": 703, "height": 1000})
-    page.emulate_media(media="print")
-    assert page.evaluate("document.documentElement.scrollWidth") == 703
-    assert page.evaluate(
-        "[...document.querySelectorAll('pre, .scroll')].every(e => e.scrollWidth <= e.clientWidth)"
-    )
 
 
 def test_paper_keeps_the_mark_on_the_blamed_line_and_is_white_in_a_dark_theme(large, visit):
@@ -101,9 +96,21 @@ def test_paper_keeps_the_mark_on_the_blamed_line_and_is_white_in_a_dark_theme(la
 def test_a_phone_starts_with_the_verdicts_and_estimates(report, visit):
     page = visit(report.html, PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE
-    for shown in (*page.locator(".card").all(), page.locator("tbody tr").first):
-        expect(shown).to_be_in_viewport(ratio=0.5)
+    first_estimate = page.locator("tbody tr").first.locator("td").all()
+    for shown in (*page.locator(".card").all(), *first_estimate):
+        expect(shown).to_be_in_viewport(ratio=0.99)
     assert page.locator("td").first.inner_text() == report.tables["Main estimates"].iloc[0, 0]
+
+
+def test_a_report_on_the_priors_fits_a_phone_and_paper(regressions, visit, drawn):
+    report = workflow.prior_report(regressions["straight"].problem)
+    page = visit(report.html, PHONE)
+    expect(page.locator(".finding").first).to_be_in_viewport()
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE
+    assert browsing.lost_in_print(page, "p, pre, tbody tr") == []
+    assert list(map(browsing.cut_or_colliding, drawn(report).values())) == [[]] * len(
+        report.figures
+    )
 
 
 def test_a_wide_table_says_that_there_is_more_until_its_end_is_reached(large, visit):
@@ -130,6 +137,14 @@ def test_every_group_is_listed_and_can_be_found_by_name(small, visit):
     assert float(mean) == pytest.approx(row["mean"], abs=row["mcse_mean"])
 
 
+def test_a_whole_name_is_found_first_among_thousands_that_hold_it(visit):
+    rows = [(f"a[<b>{k}]", f"{k}.5") for k in range(5000, 0, -1)]
+    page = visit(html.render("", [Search("Find:", Table(["", "mean"], rows))]))
+    page.get_by_role("searchbox").fill("<b>1")
+    expect(page.locator("output")).to_have_text("1,111 found; the first 50 are shown.")
+    assert page.locator("tbody tr").first.locator("td").all_inner_texts() == ["a[<b>1]", "1.5"]
+
+
 def test_long_labels_stay_distinct_in_figures(small, large, drawn):
     def words(report, description):
         (texts,) = (texts for alt, texts in drawn(report).items() if alt.startswith(description))
@@ -140,6 +155,13 @@ def test_long_labels_stay_distinct_in_figures(small, large, drawn):
     assert sites == [re.search(r"\d+", name)[0] for name in means.index[np.r_[:10, -10:0]]]
     along = words(large, "Along arm")
     assert all(kind in along for kind in ("clinic", "home", "telephone", "video"))
+
+
+def test_a_coefficient_in_other_units_is_also_drawn_on_its_own_scale(large):
+    (axes,) = large.figures["Estimates: small beta"].axes
+    low, high = axes.get_xlim()
+    row = large.summary.loc["beta[dose]"]
+    assert low < row["eti_lower"] < row["eti_upper"] < high < low + 10 * row["sd"]
 
 
 def test_no_text_of_a_figure_is_cut_or_collides(report, drawn):
@@ -185,6 +207,19 @@ def test_a_small_number_is_never_broken_at_its_exponent(visit):
       return range.getClientRects().length;
     })""")
     assert lines == [1] * 50
+
+
+def test_a_long_name_breaks_only_after_an_underscore(visit):
+    page = visit(html.render("", [f"`{OUTCOME}`"]), 200)
+    tops = page.evaluate("""() => [...document.querySelector("code").childNodes]
+      .filter((node) => node.length).map((text) => {
+        const range = new Range();
+        range.selectNode(text);
+        return [...range.getClientRects()].map((box) => box.top);
+      })""")
+    assert page.locator("code").inner_text() == OUTCOME
+    assert [len(each) for each in tops] == [1] * len(OUTCOME.split("_"))
+    assert tops[0] < tops[-1]
 
 
 def test_the_dark_theme_reaches_the_figures(large, visit):

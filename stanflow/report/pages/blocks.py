@@ -17,6 +17,7 @@ from stanflow.report.text import printable
 
 _NUMBER = re.compile(r"[-−+<>≥≤]?\s?[\d,.]+(e[-+]?\d+)?%?|[-–]?|-?inf|nan")
 _CONTEXT_LINES = 2
+_PHONE_CHARACTERS = 42
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,14 @@ class Table:
         """For each column, whether all of its cells are numbers."""
         columns = range(len(self.header))
         return [all(_NUMBER.fullmatch(str(row[k])) for row in self.rows) for k in columns]
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether a phone has room for a row's four numbers only below its name."""
+        if self.numeric != [False, True, True, True, True]:
+            return False
+        columns = zip(*self.rows, strict=True)
+        return sum(max(len(str(cell)) for cell in column) for column in columns) > _PHONE_CHARACTERS
 
 
 @dataclass(frozen=True)

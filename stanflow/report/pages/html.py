@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _CODE = re.compile(r"(?<!\w)`([^`]+)`(?!\w)")
 # A browser would break the line at the hyphen, and 5e-05 would read as 5.
 _SMALL_NUMBER = re.compile(r"(-?\d[\d.]*e-\d+)")
+_LONG_NAME = re.compile(r"[\w\[]{24,}")
 
 
 class Page:
@@ -62,6 +63,11 @@ def write(page: str, path: str | os.PathLike[str]) -> Path:
     return file
 
 
+def _split_long_names(line: str) -> list[str]:
+    """Split a line after each underscore of a long name, where a browser may then break it."""
+    return _LONG_NAME.sub(lambda name: name[0].replace("_", "_\n"), line).split("\n")
+
+
 @cache
 def _environment() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -77,6 +83,7 @@ def _environment() -> "Environment":
         "printable": printable,
         "instruction": instruction,
         "anchor": lambda title: re.sub(r"\W+", "-", title.lower()),
+        "split_long_names": _split_long_names,
         "split_at_code": _CODE.split,
         "split_at_small_numbers": _SMALL_NUMBER.split,
         "runs_by_kind": lambda blocks: groupby(blocks, lambda block: type(block).__name__),
