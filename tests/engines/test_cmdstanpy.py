@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 from engine_programs import DATA, PROGRAM
+from scipy import special
 
 import stanflow as sf
 from stanflow import engines
@@ -102,6 +103,28 @@ def test_a_toolchain_with_other_settings_is_brought_up_to_date(tmp_path):
     configuration.configure(own)
     assert "clang++" in (own.cmdstan / "make" / "local").read_text()
     assert not list(tmp_path.glob("*.pch"))
+
+    (own.cmdstan / "make" / "typical.hpp").write_text("// from an earlier release")
+    configuration.configure(own)
+    assert "no_initializer" in (own.cmdstan / "make" / "typical.hpp").read_text()
+
+
+def test_boosts_functions_are_right_without_their_initializers():
+    code = """
+    parameters { real x; }
+    model { x ~ std_normal(); }
+    generated quantities {
+      real u = 1 + x^2;
+      array[6] real f = {owens_t(u, 0.97), gamma_p(400, 390 + u), lgamma(u),
+        bessel_first_kind(1, u), modified_bessel_second_kind(0, u),
+        modified_bessel_second_kind(1, u)};
+    }
+    """
+    draws = engines.sample(code, {}, engines.Sampler(chains=1, draws=20, seed=1)).draws
+    u = draws["u"]
+    exact = special.owens_t(u, 0.97), special.gammainc(400, 390 + u), special.gammaln(u)
+    exact += special.j1(u), special.k0(u), special.k1(u)
+    assert draws["f"] == pytest.approx(np.stack(exact, axis=-1), rel=1e-9)
 
 
 @pytest.mark.parametrize(("asked", "given"), [(None, 4), (3, 3)])

@@ -5,19 +5,22 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from stanflow.engines.rejections import keeping_rejections
 from stanflow.engines.toolchain.discovery import LINUX, LOCAL, Toolchain, conda_environment
+from stanflow.files import overwrite
 from stanflow.language import parse
 from stanflow.language.tree import Call
 from stanflow.language.walk import find
 
 _PARALLEL = ("reduce_sum", "reduce_sum_static", "map_rect")
 _TYPICAL = LOCAL.with_name("typical.stan")
-_INSTANTIATE = b"""inline auto new_stanflow_typical(stan::io::var_context& data) {
+_BOOST = LOCAL.with_name("boost_initializers.hpp")
+_INSTANTIATE = """inline auto new_stanflow_typical(stan::io::var_context& data) {
   return new stanflow_typical_namespace::stanflow_typical(data);
 }
 """
@@ -73,9 +76,7 @@ def configure(toolchain: Toolchain) -> None:
     if not _is_configured(toolchain):
         drop_headers(toolchain)
         _write_typical_header(toolchain)
-        part = toolchain.cmdstan / "make" / "local.part"
-        part.write_bytes(LOCAL.read_bytes())
-        part.replace(part.with_suffix(""))
+        overwrite(toolchain.cmdstan / "make" / "local", LOCAL.read_text(encoding="utf-8"))
 
 
 def _write_typical_header(toolchain: Toolchain) -> None:
@@ -87,12 +88,16 @@ def _write_typical_header(toolchain: Toolchain) -> None:
     stanc, header = toolchain.cmdstan / "bin" / "stanc", toolchain.cmdstan / "make" / "typical.hpp"
     options = "--O1", "--name=stanflow_typical", "--o=/dev/stdout"
     code = subprocess.run([stanc, *options, _TYPICAL], capture_output=True, check=True).stdout
-    header.write_bytes(code.partition(b"using stan_model")[0] + _INSTANTIATE)
+    model = code.decode(errors="replace").partition("using stan_model")[0]
+    overwrite(header, _BOOST.read_text(encoding="utf-8") + model + _INSTANTIATE)
 
 
 def _is_configured(toolchain: Toolchain) -> bool:
-    local = toolchain.cmdstan / "make" / "local"
-    return local.exists() and local.read_bytes() == LOCAL.read_bytes()
+    local, header = (toolchain.cmdstan / "make" / name for name in ("local", "typical.hpp"))
+    with suppress(FileNotFoundError):
+        has_settings = local.read_bytes() == LOCAL.read_bytes()
+        return has_settings and header.read_bytes().startswith(_BOOST.read_bytes())
+    return False
 
 
 def drop_headers(toolchain: Toolchain) -> None:
