@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from stanflow import findings
 from stanflow.errors import StanflowError
-from stanflow.fit import EVIDENCE_RESULTS, Fit, scored_results
+from stanflow.fit import Fit
 from stanflow.options import EVIDENCE_DRAWS, EVIDENCE_MCSE, RefitSettings
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities.certificates.results import Result
+from stanflow.scores import EVIDENCE_RESULTS, scored_results
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -30,7 +30,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert namespace.keys() > {"__builtins__"}
 
 
-@pytest.mark.parametrize("module", ["fit", "model", "conjugate"])
+@pytest.mark.parametrize("module", ["fit", "scores", "model", "conjugate"])
 def test_the_examples_in_docstrings_give_what_they_show(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
