@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,6 +23,7 @@ from stanflow.files import checksum, overwrite
 from stanflow.wording import plural
 
 FIT, RESULTS, REPORT = "fit.nc", "results.json", "report.html"
+WAITING_FIT = "fit.unreported.nc"
 PRIVATE = ".stanflow"
 MEGABYTE = 10**6
 _HISTORY = "history"
@@ -126,8 +128,16 @@ class Store:
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
-    """The fit that a name such as `out@3` stands for. Any other name, or a real path, is itself."""
+    """The fit that a name such as `out@3` or an output folder stands for. A file is itself."""
     text = os.fspath(name)
+    if os.path.isdir(text):  # noqa: PTH112
+        if (waiting := Path(text, WAITING_FIT)).exists():
+            raise DataError(
+                f"{text} holds a newer fit than {FIT}, whose report is not finished: {waiting}. "
+                f"Finish it with `stanflow report {shlex.quote(text)}`, or name the file that "
+                "you mean."
+            )
+        return Path(text, FIT)
     if os.path.lexists(text) or not (match := _NAME.fullmatch(text)):
         return Path(text)
     kept = {version.number: version for version in Store(Path(match[1])).versions()}

@@ -7,13 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import stanflow
-from stanflow.cli.folder import outputs
 from stanflow.cli.options import FIGURE_SUFFIXES, Given
-from stanflow.cli.saved import are_trusted, folder_of, saved_fit
-from stanflow.cli.text import exit_with, show, to_csv
+from stanflow.cli.saved import Saved
+from stanflow.cli.text import show, to_csv
 from stanflow.errors import StanflowError
-from stanflow.files import checksum
 
 if TYPE_CHECKING:
     from stanflow.fit import Fit
@@ -40,23 +37,23 @@ def answer(fit: str, ask: Callable[[Fit], Estimate], stem: str, output: Path | N
     """Print the estimate, write its table and its figure, and exit."""
     from stanflow.report.figures.style import save
 
-    file = saved_fit(fit)
-    target, sources, loaded = output or folder_of(file), [checksum(file)], stanflow.load(file)
+    saved = Saved(fit, output)
+    target = saved.target
     stem = "".join(c if c.isalnum() or c in "-_" else "_" for c in stem)
     suffixes: Sequence[str] = (".csv", ".svg")
     if target.suffix and not target.is_dir():
         suffixes = (target.suffix,)
         if target.suffix not in (".csv", *FIGURE_SUFFIXES):
             raise StanflowError(f"cannot write {target}: name a .csv, .svg, .pdf or .png file.")
-    with outputs(target, *(stem + suffix for suffix in suffixes), sources=sources) as write:
-        estimate = ask(loaded)
+    with saved.outputs(*(stem + suffix for suffix in suffixes)) as write:
+        estimate = ask(saved.fit)
         for suffix in suffixes:
             if suffix == ".csv":
                 write(stem + suffix, to_csv(_table(estimate)))
             else:
                 save(estimate.plot(), write(stem + suffix))
         show(estimate)
-    raise exit_with(are_trusted({fit: loaded}))
+    saved.finish()
 
 
 def _table(estimate: Estimate) -> Any:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import stanflow
-from stanflow.cli.folder import WAITING_FIT, Folder, show_paths
+from stanflow.cli.folder import Folder, show_paths
 from stanflow.cli.kept import keep, keep_earlier
 from stanflow.cli.saved import model_checksum
 from stanflow.cli.text import exit_with, remark, show, to_csv, to_json
 from stanflow.files import checksum
-from stanflow.versions import FIT, REPORT, RESULTS
+from stanflow.versions import FIT, REPORT, RESULTS, WAITING_FIT
 
 if TYPE_CHECKING:
     from stanflow.problem import Problem
@@ -64,7 +64,11 @@ def write_report(
     return result
 
 
-def finish(folder: Folder, result: dict[str, Any]) -> NoReturn:
+def announce(folder: Folder, result: dict[str, Any]) -> None:
     show(result["text"])
     show_paths(folder.path, FILES)
+
+
+def finish(folder: Folder, result: dict[str, Any]) -> NoReturn:
+    announce(folder, result)
     raise exit_with(result["ok"])

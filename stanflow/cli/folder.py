@@ -21,9 +21,8 @@ from typing import Any
 from stanflow.cli.text import remark, show
 from stanflow.errors import StanflowError
 from stanflow.files import checksum
-from stanflow.versions import FIT, PRIVATE
+from stanflow.versions import FIT, PRIVATE, WAITING_FIT
 
-WAITING_FIT = "fit.unreported.nc"
 PREDICTIONS = "predictions.csv"
 
 
@@ -136,6 +135,10 @@ class Folder:
                 self._move_in(files)
             finally:  # an interrupt between two moves must not leave half of each run
                 self._move_in(files)
+
+    def write(self, texts: Mapping[str, str]) -> None:
+        """Publish these texts, by name."""
+        self.publish({name: self.draft(name, text) for name, text in texts.items()})
 
     def amend(self, name: str, edit: Callable[[str], str]) -> None:
         """Rewrite a text that is still as stanflow wrote it. It stands for the same request."""

@@ -33,6 +33,10 @@ Inputs = Annotated[
 Output = Annotated[
     Path | None, Option("--output", "-o", metavar="DIR", help="Where to write; default out/NAME.")
 ]
+TableOutput = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="DIR|FILE.csv", help="The default is the fit's folder."),
+]
 TableOrFigure = Annotated[
     Path | None,
     Option(

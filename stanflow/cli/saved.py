@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
-import shlex
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
-from stanflow.cli.folder import WAITING_FIT, Folder, outputs
-from stanflow.cli.text import remark
-from stanflow.errors import StanflowError
-from stanflow.versions import FIT, REPORT, locate, origin
+import stanflow
+from stanflow.cli.folder import Folder, outputs
+from stanflow.cli.text import exit_with, remark
+from stanflow.files import checksum
+from stanflow.versions import FIT, REPORT, WAITING_FIT, locate, origin
 
 if TYPE_CHECKING:
     from stanflow.fit import Fit
@@ -21,18 +21,26 @@ if TYPE_CHECKING:
     from stanflow.problem import Problem
 
 
+class Saved:
+    """The fit that a command names, and the `target` of what follows from it."""
+
+    def __init__(self, name: str, output: Path | None) -> None:
+        file = saved_fit(name)
+        self._name, self._sources = name, [checksum(file)]
+        self.fit, self.target = stanflow.load(file), output or folder_of(file)
+
+    def outputs(self, *names: str) -> AbstractContextManager[Callable[..., Path]]:
+        """Write results that stay beside this fit only."""
+        return outputs(self.target, *names, sources=self._sources)
+
+    def finish(self) -> NoReturn:
+        raise exit_with(are_trusted({self._name: self.fit}))
+
+
 def saved_fit(name: str) -> Path:
-    """A fit's file, or a kept version's. A folder names its own, unless a newer one waits there."""
-    path = locate(name)
-    file = path / FIT if path.is_dir() else path
-    waiting = file.parent / WAITING_FIT
-    if file.name == FIT and waiting.exists():
-        if path.is_dir():
-            raise StanflowError(
-                f"{path} holds a newer fit than {FIT}, whose report is not finished: {waiting}. "
-                f"Finish it with `stanflow report {shlex.quote(name)}`, or name the file that "
-                "you mean."
-            )
+    """The file of a fit, of an output folder's, or of a kept version."""
+    file = locate(name)
+    if file.name == FIT and (waiting := file.with_name(WAITING_FIT)).exists():
         remark(f"Using {file}, although a newer fit waits beside it: {waiting}.")
     return file
 

@@ -113,6 +113,7 @@ def test_a_damaged_version_is_named_and_passed_over(shell):
 def test_a_version_can_be_named_wherever_a_fit_can(shell):
     assert "normal(0, 10)" in sf.load("out@1").problem.source.text
     assert sf.compare({"a": sf.load("out@1"), "b": sf.load(Path("out@3"))}).table.index[0] == "a"
+    assert sf.load("out").posterior.equals(sf.load("out@4").posterior)
     Path("new.csv").write_text("y\n0.5\n1.5\n")
     for line, file in [("score out@1 new.csv", "score.csv"), ("report out@1", "report.html")]:
         assert shell(line).code == 0

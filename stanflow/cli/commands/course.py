@@ -28,6 +28,6 @@ def course(
     with folder.claim(files):
         result = run(names, engine=engine, **options.seeded(seed))
         show(result)
-        folder.publish({name: folder.draft(name, text) for name, text in result.files.items()})
+        folder.write(result.files)
     show_paths(output, files[:1])
     raise Exit(Status.COULD_NOT_RUN) if result.engine_failed else exit_with(result.ok)

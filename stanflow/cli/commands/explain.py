@@ -29,5 +29,5 @@ def explain(
         programs = {f"{name}.stan": text for name, text in explanation.programs.items()}
         folder = Folder(emit)
         with folder.claim(list(programs)):
-            folder.publish({name: folder.draft(name, text) for name, text in programs.items()})
+            folder.write(programs)
         remark(f"\nWritten to {emit}: {', '.join(programs) or 'nothing'}")

@@ -4,13 +4,10 @@ from typing import Annotated
 
 from typer import Argument
 
-import stanflow
 from stanflow.cli import options
-from stanflow.cli.folder import outputs
 from stanflow.cli.predictions import briefly, tabulate_draws
-from stanflow.cli.saved import are_trusted, folder_of, saved_fit
-from stanflow.cli.text import exit_with, show, to_csv
-from stanflow.files import checksum
+from stanflow.cli.saved import Saved
+from stanflow.cli.text import show, to_csv
 
 _TABLE = "forecast.csv"
 
@@ -38,10 +35,10 @@ def forecast(
 
     check_value("ci_prob", ci_prob)
     coming = int(future) if future.isdecimal() else future
-    file = saved_fit(fit)
-    sources, loaded, target = [checksum(file)], stanflow.load(file), output or folder_of(file)
-    figure = f"forecast{target.suffix if target.suffix in options.FIGURE_SUFFIXES else '.svg'}"
-    with outputs(target, _TABLE, figure, sources=sources) as write:
+    saved = Saved(fit, output)
+    loaded, suffix = saved.fit, saved.target.suffix
+    figure = f"forecast{suffix if suffix in options.FIGURE_SUFFIXES else '.svg'}"
+    with saved.outputs(_TABLE, figure) as write:
         paths = loaded.forecast(coming, new_levels=new_levels, **options.seeded(seed), **reading)
         table = tabulate_draws(loaded, paths, None, ci_prob)
         columns = {k: v for k, v in paths.coords.items() if k not in paths.dims and k not in table}
@@ -52,4 +49,4 @@ def forecast(
         style.save(figures.forecast(loaded.problem, paths, ci_prob), write(figure))
         show(f"The forecast, with {100 * ci_prob:g}% intervals:\n")
         show(briefly(table, *map(str, columns)))
-    raise exit_with(are_trusted({fit: loaded}))
+    saved.finish()

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-import stanflow
 from stanflow.cli import options
-from stanflow.cli.folder import PREDICTIONS, outputs
+from stanflow.cli.folder import PREDICTIONS
 from stanflow.cli.predictions import briefly, tabulate
 from stanflow.cli.request import read_assignments, split_inputs
-from stanflow.cli.saved import are_trusted, folder_of, saved_fit
-from stanflow.cli.text import exit_with, show, to_csv
+from stanflow.cli.saved import Saved
+from stanflow.cli.text import show, to_csv
 from stanflow.errors import StanflowError
-from stanflow.files import checksum
 
 
 @options.takes(reading=options.READING)
@@ -26,10 +23,7 @@ def predict(
         Argument(metavar="TABLE | COLUMN=VALUE...", help="The new rows, with no outcome column."),
     ],
     *,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="DIR|FILE.csv", help="The default is the fit's folder."),
-    ] = None,
+    output: options.TableOutput = None,
     new_levels: options.NewLevels = False,
     ci_prob: options.CiProb = 0.95,
     seed: options.Seed = None,
@@ -50,11 +44,10 @@ def predict(
         for column, value in read_assignments(assignments).items()
     }
     keywords: options.Given = {"new_levels": new_levels, **options.seeded(seed), **reading}
-    file = saved_fit(fit)
-    sources, loaded = [checksum(file)], stanflow.load(file)
-    with outputs(output or folder_of(file), PREDICTIONS, sources=sources) as write:
-        predictions = tabulate(loaded, rows, keywords, ci_prob)
+    saved = Saved(fit, output)
+    with saved.outputs(PREDICTIONS) as write:
+        predictions = tabulate(saved.fit, rows, keywords, ci_prob)
         write(PREDICTIONS, to_csv(predictions))
         show(f"New observations and their expected values, with {100 * ci_prob:g}% intervals:\n")
         show(briefly(predictions))
-    raise exit_with(are_trusted({fit: loaded}))
+    saved.finish()

@@ -11,11 +11,11 @@ from typer import Argument, Option
 import stanflow
 from stanflow.cli import options
 from stanflow.cli.fit_folder import FILES, REPORTS, finish, keep_fit, write_report
-from stanflow.cli.folder import WAITING_FIT, Folder
+from stanflow.cli.folder import Folder
 from stanflow.cli.request import Request
 from stanflow.cli.saved import folder_of, newest_fit
 from stanflow.errors import StanflowError
-from stanflow.versions import FIT
+from stanflow.versions import FIT, WAITING_FIT
 
 
 @options.takes(model=options.MODEL)

@@ -1,18 +1,14 @@
 """`stanflow score`: how well a saved fit predicts rows that it has not seen."""
 
 import warnings
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-import stanflow
 from stanflow.cli import options
-from stanflow.cli.folder import outputs
-from stanflow.cli.saved import folder_of, saved_fit
+from stanflow.cli.saved import Saved
 from stanflow.cli.text import exit_with, show, to_csv
 from stanflow.errors import StanflowError
-from stanflow.files import checksum
 from stanflow.findings import Verdict, worst
 
 _TABLE, _POINTWISE = "score.csv", "score_pointwise.csv"
@@ -23,10 +19,7 @@ def score(
     fit: options.SavedFit,
     test: Annotated[str, Argument(metavar="TABLE", help="Held-out rows, with their outcomes.")],
     *,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="DIR|FILE.csv", help="The default is the fit's folder."),
-    ] = None,
+    output: options.TableOutput = None,
     new_levels: options.NewLevels = False,
     seed: options.Seed = None,
     reading: options.Given,
@@ -37,11 +30,10 @@ def score(
     """
     if output and output.suffix.lower() in options.FIGURE_SUFFIXES:
         raise StanflowError("a score has no figure. Name a folder or a .csv file with -o.")
-    file = saved_fit(fit)
-    sources, loaded = [checksum(file)], stanflow.load(file)
-    with outputs(output or folder_of(file), _TABLE, _POINTWISE, sources=sources) as write:
+    saved = Saved(fit, output)
+    with saved.outputs(_TABLE, _POINTWISE) as write:
         with warnings.catch_warnings(action="ignore"):  # the findings are printed
-            result = loaded.score(test, new_levels=new_levels, **options.seeded(seed), **reading)
+            result = saved.fit.score(test, new_levels=new_levels, **options.seeded(seed), **reading)
         write(_TABLE, to_csv(result.table.rename_axis("outcome").reset_index()))
         write(_POINTWISE, to_csv(result.pointwise.to_series().rename("elpd").reset_index()))
         show(result)

@@ -10,7 +10,7 @@ from typing import NoReturn
 import watchfiles
 
 from stanflow.cli.fit_folder import FILES
-from stanflow.cli.folder import WAITING_FIT, Folder
+from stanflow.cli.folder import Folder
 from stanflow.cli.job import Job
 from stanflow.cli.live import is_watched, live, still, watch_lock
 from stanflow.cli.text import remark
@@ -19,6 +19,7 @@ from stanflow.cli.watch.inputs import Inputs
 from stanflow.cli.watch.runner import Runner, warm_up
 from stanflow.engines.workers.starting import can_fork
 from stanflow.errors import StanflowError
+from stanflow.versions import WAITING_FIT
 from stanflow.wording import listed
 
 _QUIET_MS = 15  # an editor's save is several events, and is over once none comes for this long

@@ -20,8 +20,7 @@ from typing import Any
 
 import stanflow
 from stanflow import dialect, engines
-from stanflow.cli.fit_folder import FILES
-from stanflow.cli.folder import show_paths
+from stanflow.cli.fit_folder import announce
 from stanflow.cli.job import Job
 from stanflow.cli.kept import HISTORY_PAGE, is_kept
 from stanflow.cli.live import live
@@ -133,8 +132,7 @@ def _run(job: Job, *, force: bool) -> str:
     except FAULTS as error:
         remark(message := describe_fault(error))
         return message
-    show(result["text"])
-    show_paths(job.folder.path, FILES)
+    announce(job.folder, result)
     sys.stdout.flush()
     return ""
 
@@ -153,6 +151,6 @@ def _update_history(job: Job) -> None:
             show(f"Version {newest.number}: {reader.entry(newest).sentence}")
         page = live(reader.history().html(folder.path))
         with folder.claim([HISTORY_PAGE]):
-            folder.publish({HISTORY_PAGE: folder.draft(HISTORY_PAGE, page)})
+            folder.write({HISTORY_PAGE: page})
     except (StanflowError, OSError) as error:
         remark(f"{HISTORY_PAGE} was not written: {error}")
