@@ -64,12 +64,17 @@ def predictors(model: Recognized, outcome: str, terms: list[Term]) -> tuple[str,
 
 
 def written(variate: Expr) -> str:
-    """A function of an outcome without its indices, as in `log(y)`."""
+    """A function of an outcome without its indices, as in `log(y)`, unless they differ."""
+    elements: dict[str, set[Node]] = {}
 
     def rule(node: Node) -> Node | None:
-        return Variable(name) if isinstance(node, Index) and (name := root(node)) else None
+        if isinstance(node, Index) and (name := root(node)):
+            elements.setdefault(name, set()).add(node)
+            return Variable(name)
+        return None
 
-    return to_stan(rewrite(variate, rule))
+    bare = rewrite(variate, rule)
+    return to_stan(variate if any(len(each) > 1 for each in elements.values()) else bare)
 
 
 def clauses(model: Recognized, outcome: str) -> Iterator[Clause]:
