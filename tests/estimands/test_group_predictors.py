@@ -129,6 +129,46 @@ def test_a_column_that_the_program_gathers_by_group_cannot_be_set():
             ask()
 
 
+def test_a_gathered_column_of_a_matrix_cannot_be_set_but_the_others_can():
+    code = """data { int N, J; array[N] int county; matrix[N, 2] X; array[N] int y; }
+    transformed data { vector[J] v; for (n in 1:N) v[county[n]] = X[n, 1]; }
+    parameters { real g; vector[J] a; }
+    model { g ~ normal(0, 1); a ~ normal(0, 1);
+      y ~ poisson_log(a[county] + g * (v[county] + X[, 2])); }
+    """
+    rows = HOMES.assign(w=HOMES["u"] ** 2)
+    fit = with_draws(code, rows, {"g": G[..., 0], "a": Z}, bind={"X": ["u", "w"]})
+    assert_allclose(fit.contrast({"w": (1, 2)}, ratio=True).draws, np.exp(G[..., 0]))
+    with pytest.raises(sf.DataError, match="gathers it from the rows"):
+        fit.average(over=rows.assign(u=2))
+
+
+def test_a_predictor_that_a_default_was_computed_from_cannot_be_set():
+    code = """data {
+      int N, J; array[N] int county, y; vector[J] u;
+      vector[J] square; // @default u .* u
+    }
+    parameters { real g; }
+    model { g ~ normal(0, 1); y ~ poisson_log(g * (u[county] + square[county])); }"""
+    fit = with_draws(code, HOMES, {"g": G[..., 0]})
+    assert_allclose(fit.effect("county").draws, np.exp(G * (U + U**2)))
+    with pytest.raises(sf.DataError, match="'square' was computed from it by its @default"):
+        fit.contrast({"u": (1, 2)})
+
+
+def test_a_program_that_counts_equal_rows_is_refused_although_none_were_fitted():
+    code = """data { int N; vector[N] u; array[N] int y; }
+    transformed data {
+      vector[N] ties = rep_vector(0, N);
+      for (n in 1:N) for (m in 1:N) ties[n] += u[m] == u[n];
+    }
+    parameters { real g; }
+    model { g ~ normal(0, 1); y ~ poisson_log(g * u ./ ties); }"""
+    fit = with_draws(code, HOMES.assign(u=np.arange(30) / 10), {"g": G[..., 0]})
+    with pytest.raises(sf.NotDerivableError, match="on the other rows"):
+        fit.predict({"u": [9, 9]})
+
+
 def test_an_unseen_group_whose_size_counts_is_refused():
     count = "vector[J] v = rep_vector(0, J); for (n in 1:N) v[county[n]] += 1;"
     fit = hierarchy("a ~ normal(u, tau);", "a[county] + g * v[county]", Z, count)

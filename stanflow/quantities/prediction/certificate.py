@@ -26,6 +26,7 @@ from stanflow.quantities.refusals import cannot
 
 DRAWS = 3
 ROWS = 200
+_REPEATED = 5
 
 
 def few_draws(draws: Draws) -> Draws:
@@ -96,9 +97,10 @@ def certify_unread(
 
 
 def _some_rows(rows: int, most: int) -> Array:
-    """The last row, others at random, and the first."""
+    """The last row, others at random, the first, and a few again, since new rows may repeat."""
     inner = np.random.default_rng(0).permutation(np.arange(1, rows - 1))
-    return np.array([rows - 1, *inner[:most][: max(most - 2, 0)], 0])
+    some = [rows - 1, *inner[:most][: max(most - 2, 0)], 0]
+    return np.array(some + some[:_REPEATED])
 
 
 def _terms(problem: Problem, draws: Draws) -> Draws:

@@ -8,6 +8,8 @@ import numpy as np
 
 from stanflow.arrays import Array, Draws
 from stanflow.binding import Binding, ReadOptions
+from stanflow.binding.data_block.declarations import leading_size
+from stanflow.binding.data_block.defaults import read_defaults
 from stanflow.binding.new_rows import has_values_for
 from stanflow.binding.table.reading import Table, read_table
 from stanflow.derive.result import Refusal
@@ -16,7 +18,7 @@ from stanflow.derive.syntax.flow import Flow, expand
 from stanflow.errors import DataError
 from stanflow.language import parse
 from stanflow.language.tree import If
-from stanflow.language.walk import substitute
+from stanflow.language.walk import names, substitute
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import laws
@@ -80,6 +82,7 @@ def at_new_rows(
     if grown:
         require_uninformed(template, list(populations(template)), unread)
     _require_same_settings(template, binding)
+    _require_current_defaults(template, binding)
     new = _filled(template, binding, unread)
     extended = regrouping.moved_effects(template, changed, draws) if changed else draws
     if grown:
@@ -178,6 +181,27 @@ def _require_same_settings(template: Template, binding: Binding) -> None:
             )
 
 
+def _require_current_defaults(template: Template, binding: Binding) -> None:
+    """Refuse if a default that is no summary, such as `log(dose)`, would keep an outdated value."""
+    fitted = template.fitted
+    shared = fitted.data.keys() - {template.size, *template.row_wise, *template.groups}
+    changed = {
+        n
+        for n in shared & binding.data.keys()
+        if not np.array_equal(binding.data[n], fitted.data[n])
+    }
+    rules = read_defaults(fitted.source, fitted.program) if binding.defaulted else {}
+    for name, rule in rules.items():
+        if isinstance(rule, str) or name not in shared.intersection(binding.defaulted):
+            continue
+        for read in sorted(names(rule) & changed if name not in changed else ()):
+            if len({leading_size(fitted.declarations[each].type) for each in (name, read)}) == 1:
+                raise DataError(
+                    f"cannot change {read!r}: {name!r} was computed from it by its @default, and "
+                    f"would keep its fitted value. Compute {name!r} in `transformed data`."
+                )
+
+
 def _require_outcomes_unread(template: Template, unread: set[str]) -> None:
     """Refuse if an unseen group's distribution depends on the outcome that is to be predicted."""
     needed = unread & _needed(template, new_levels=True) - set(mediators(template))
@@ -252,6 +276,6 @@ def _comparable(template: Template, new: Problem, unread: set[str], draws: Draws
     simulated = Simulator(new).draw(draws, seed=1)
     if simulated.failed.all():
         raise DataError(f"the model cannot be evaluated at the new rows: {simulated.error}")
-    row, names = np.argmin(simulated.failed), unread & simulated.values.keys()
-    typed = {name: simulated.values[name][row].astype(new.data[name].dtype) for name in names}
+    row, filled = np.argmin(simulated.failed), unread & simulated.values.keys()
+    typed = {name: simulated.values[name][row].astype(new.data[name].dtype) for name in filled}
     return new.with_data(**template.within_bounds(new.data | typed, unread))
