@@ -159,7 +159,7 @@ class Answers(ABC):
         new
             A table, a mapping or a file with the columns that the outcome's distribution reads.
         times
-            Values on the outcome's own scale.
+            Values on the outcome's own scale, or labels of an ordinal outcome.
         outcome, ci_prob, new_levels, seed, **reading
             As for `average`.
 

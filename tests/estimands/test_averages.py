@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from normal_model import with_draws
 from numpy.testing import assert_allclose
-from regressions import DRAWS, REGRESSIONS, SHAPE, SITES, S, eta, program, table
+from regressions import CUTS, DRAWS, REGRESSIONS, SHAPE, SITES, S, eta, program, table
 from scipy import stats
 from scipy.special import expit
 
@@ -242,6 +242,17 @@ def test_survival_matches_scipy(kind):
     rows, regression = table(3, seed=5), REGRESSIONS[kind]
     expected = np.stack([regression.tail(rows, t) for t in TIMES], axis=-1)
     assert_allclose(regression.fit().survival(rows, TIMES).draws, expected, atol=1e-9)
+
+
+def test_survival_of_an_ordinal_outcome_is_the_chance_of_a_later_label():
+    rows, labels = table(3, seed=5), ["poor", "fair", "good", "great"]
+    rated = table().assign(y=lambda t: pd.Categorical.from_codes(t["count"], labels, ordered=True))
+    fit = with_draws(REGRESSIONS["ordinal"].code, rated, DRAWS | {"cuts": CUTS})
+    above = expit(eta(rows)[..., None] - CUTS[:, :, None])
+    assert_allclose(fit.survival(rows, ["good", "poor"]).draws, above[..., [2, 0]])
+    assert_allclose(REGRESSIONS["ordinal"].fit().survival(rows, 2).draws, above[..., [1]])
+    with pytest.raises(sf.DataError, match="superb"):
+        fit.survival(rows, "superb")
 
 
 BY_HAND = {

@@ -12,6 +12,7 @@ from stanflow.errors import DataError
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import Kind, OutcomeLaw, laws
+from stanflow.quantities.prediction import mediation
 from stanflow.quantities.prediction.certificate import few_draws
 from stanflow.quantities.prediction.new_rows import NewRows
 from stanflow.quantities.prediction.template import template_for
@@ -57,6 +58,20 @@ def exceedances(fitted: Problem, law: OutcomeLaw, new: NewRows, times: Array, se
         )
     _certify(fitted, law, new, times, chances, seed)
     return np.asarray(np.clip(chances, 0, 1))
+
+
+def later_labels(fitted: Problem, law: OutcomeLaw, new: NewRows, places: Array, seed: int) -> Array:
+    """The chances `(draws, rows, places)` of a label after the one at each place, from 0."""
+    generated = mediation.expected(fitted, new, seed)
+    chances = generated.values[law.outcome.name]
+    if chances.ndim != 3:
+        why = "a row has several values of it"
+        raise cannot(fitted, "give the survival curve of", law.outcome, why, _COUNT_THEM)
+    if generated.failed.any():
+        raise DataError(
+            f"at some draws, the model cannot be evaluated at these rows: {generated.error}"
+        )
+    return np.asarray(chances @ (np.arange(len(law.labels))[:, None] > places))
 
 
 def _passes_a_limit(fitted: Problem, law: OutcomeLaw, times: Array) -> bool:
