@@ -7,7 +7,7 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.binding.data_block import conform, declarations
-from stanflow.binding.data_block.expressions import evaluate
+from stanflow.binding.data_block.expressions import bounds
 from stanflow.binding.table.columns import Column
 from stanflow.derive.syntax.flow import Flow
 from stanflow.language import tree
@@ -29,7 +29,7 @@ def placeholder(
     """A value within the declared bounds. With `other`, a second one that differs from it."""
     declared = declaration.type
     shape = tuple(length or 0 for length in conform.expected_shape(declared, data))
-    lower, upper = _bound(declared.lower, data, -np.inf), _bound(declared.upper, data, np.inf)
+    lower, upper = bounds(declared, data)
     shares: Array = np.full(shape, 0.5)
     if other:
         shares = np.random.default_rng(0).uniform(0.6, 0.9, shape)
@@ -47,8 +47,3 @@ def placeholder(
         values = start + shares * np.minimum(1, upper - start)
     values = np.asarray(values)
     return conform.conform(declaration, values, Column(declaration.name, values), data)
-
-
-def _bound(bound: tree.Expr | None, data: Mapping[str, Any], default: float) -> Array:
-    value = evaluate(bound, data) if bound else None
-    return np.asarray(default if value is None else value)

@@ -14,7 +14,7 @@ from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.recognize.terms.variates import is_linear
 from stanflow.derive.result import Outcome, Prior, Refusal
 from stanflow.derive.syntax.build import ONE, ZERO, at
-from stanflow.derive.syntax.flow import reads
+from stanflow.derive.syntax.flow import guards, reads
 from stanflow.derive.syntax.scope import shape
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Term
@@ -66,6 +66,19 @@ def outcomes(model: Recognized) -> Iterator[Outcome]:
             name in model.conditional,
             model.masses[name].vouched,
         )
+
+
+def is_censored_by_flags(model: Recognized, outcome: str) -> bool:
+    """Whether all censoring is of the outcome's own rows, chosen by data that do not read it."""
+    terms = [(term, path) for term, path in model.terms if term.is_likelihood]
+    tests = (test for _, path in terms for test in guards(path))
+    return (
+        model.is_understood
+        and list(model.outcomes) == [outcome]
+        and not (imputed(model) or model.masses[outcome].has_tails)
+        and all(term.owner for term, _ in terms)
+        and outcome not in model.flow.sources(*tests) | reads(model.flat.program.transformed_data)
+    )
 
 
 def _censored_outcomes(model: Recognized) -> set[str]:

@@ -9,7 +9,7 @@ from enum import StrEnum
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.binding.data_block.expressions import evaluate
+from stanflow.binding.data_block.expressions import bounds, evaluate
 from stanflow.derive.result import Clause, Outcome, Reading, Refusal
 from stanflow.derive.syntax.build import expr
 from stanflow.errors import EngineError
@@ -177,13 +177,8 @@ def _kind(problem: Problem, outcome: Outcome, clause: Clause) -> Kind:
 
 def _bounds(problem: Problem, outcome: Outcome) -> tuple[float, float]:
     """The declared bounds, where each is one known number."""
-    declared = outcome.declaration.type
-    ends = (declared.lower, declared.upper)
-    lower, upper = (evaluate(end, problem.data) if end else None for end in ends)
-    return (
-        -np.inf if lower is None or np.ndim(lower) else float(lower),
-        np.inf if upper is None or np.ndim(upper) else float(upper),
-    )
+    lower, upper = bounds(outcome.declaration.type, problem.data)
+    return -np.inf if np.ndim(lower) else float(lower), np.inf if np.ndim(upper) else float(upper)
 
 
 def _recoding(problem: Problem, outcome: Outcome, transform: str | None) -> tuple[int, int] | None:

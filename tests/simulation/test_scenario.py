@@ -93,6 +93,42 @@ def test_censoring_by_a_flag_is_refused_by_line():
         subject.simulate({"m": 0})
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        "for (n in 1:N) if (y[n] < 0) target += normal_lccdf(-y[n] | m, 1);"
+        "else y[n] ~ normal(m, 1);",
+        "y ~ normal(m, 1); target += sum(c) * normal_lccdf(5 | m, 1);",
+    ],
+)
+def test_censoring_that_no_flag_shows_is_refused(model):
+    table = {"c": [0, 2, 0], "y": [1, 2, 3]}
+    with pytest.raises(sf.NotDerivableError):
+        design("int N; array[N] int c; vector[N] y;", "real m;", model, table).simulate({"m": 6})
+
+
+def test_a_difference_is_shown_with_its_indices():
+    model = "for (n in 2:N) y[n] - y[n - 1] ~ normal(m, 1);"
+    subject = design("int N; vector[N] y;", "real m;", model, {"y": [1, 3, 2]})
+    assert "on the scale of y[n] - y[n - 1]" in str(subject.explain())
+
+
+def test_times_to_an_event_are_simulated_and_refitted_if_no_row_is_censored():
+    bind = {"X": "~ x", "event": 1, "y_center": 0}
+    model = sf.Model("weibull_regression", pd.DataFrame({"x": X}), bind=bind, engine="stanli")
+    values = {"intercept_centered": 0.5, "beta": 1, "shape": 2}
+    times = model.simulate(values, draws=2000)["prior_predictive"]["y"].values[0]
+    assert_follows(times, stats.weibull_min(2, scale=np.exp(0.5 + X)).cdf, (1, 2))
+    power = model.power(values, lambda p: p["shape"].min() > 0, simulations=1, progress=False)
+    assert power.rate == 1
+
+
+def test_values_outside_the_declared_bounds_are_kept_with_a_warning():
+    model = design("int N; vector[N] x; vector<lower=0>[N] y;", "real m;", "y ~ normal(m + x, 1);")
+    with pytest.warns(UserWarning, match="In 20 of 20 simulated data sets, y has values outside"):
+        assert model.simulate({"m": -3}, draws=20)["prior_predictive"]["y"].min() < 0
+
+
 def test_values_go_by_label_and_a_seed_repeats():
     model, effects = design(*HIERARCHY), {"c": 300, "a": 100, "d": 400, "b": 200}
     first, second = (

@@ -81,6 +81,14 @@ def evaluate(expr: tree.Expr, data: Mapping[str, Any]) -> Any:
         return None
 
 
+def bounds(declared: tree.Type, data: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The lower and upper bound. One that is missing, or cannot be computed here, is infinite."""
+    lower, upper = (
+        evaluate(end, data) if end else None for end in (declared.lower, declared.upper)
+    )
+    return -np.inf if lower is None else lower, np.inf if upper is None else upper
+
+
 def _value(expr: tree.Expr, data: Mapping[str, Any]) -> Any:
     def of(part: tree.Expr) -> Any:
         return _value(part, data)

@@ -7,6 +7,7 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.derive.emit.simulators.freeze import for_simulated_outcomes
+from stanflow.derive.facts import is_censored_by_flags
 from stanflow.derive.result import Outcome, Refusal, RefusedError
 from stanflow.engines import Generated
 from stanflow.language import Source, to_stan
@@ -136,12 +137,20 @@ def with_summaries_held(problem: Problem) -> Problem:
     return problem.cache.get("frozen", freeze)
 
 
+def has_censored_rows(problem: Problem, outcome: Outcome) -> bool:
+    """Whether the data are censored unlike the replicates. A flag may say that no row is."""
+    if not outcome.censored:
+        return False
+    model, name = problem.observations(), outcome.name
+    return not is_censored_by_flags(model, name) or bool(terms.layout(problem)[name].censored.any())
+
+
 def refit_problem(problem: Problem, values: Mapping[str, Array]) -> Problem:
     """The problem with simulated outcomes as its data. Summaries of the real ones stay fixed."""
     frozen = with_summaries_held(problem)
     for before, outcome in zip(problem.outcomes, frozen.outcomes, strict=True):
         obstacles = {
-            "its censoring cannot be simulated": outcome.censored,
+            "its censoring cannot be simulated": has_censored_rows(problem, before),
             "its weights cannot be simulated": outcome.weighted,
             "its number of trials is made from it": "trials" in outcome.feeds,
             "the prior depends on it": bool(outcome.feeds & {"prior", "bound"}),
