@@ -11,7 +11,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 
 from stanflow.engines.run import cores
-from stanflow.engines.workers.starting import can_fork, end_with
+from stanflow.engines.workers.starting import can_fork, end_with, uninterrupted
 from stanflow.errors import EngineError
 
 
@@ -40,9 +40,9 @@ class SecondCore(InlineExecutor):
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe(duplex=False)
         process = context.Process(target=_run, args=(partial(fn, *args, **kwargs), theirs))
-        with theirs:
+        with theirs, uninterrupted():
             process.start()
-        self._processes.append(process)
+            self._processes.append(process)
         return _ForkedFuture[T](ours)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

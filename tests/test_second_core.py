@@ -41,6 +41,27 @@ def test_a_task_runs_in_another_process_that_is_ended_on_exit_and_whose_death_is
     assert printed.split() == ["False", "True"]
 
 
+INTERRUPTED = """
+import os, signal
+from stanflow import second_core
+from stanflow.engines.workers.starting import own_process
+
+own_process()
+second_core.cores = lambda: 2
+os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))
+try:
+    with second_core.SecondCore() as executor:
+        executor.submit(signal.pause)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere nothing is forked")
+def test_ctrl_c_during_a_fork_is_not_lost():
+    assert subprocess.check_output([sys.executable, "-c", INTERRUPTED]) == b"interrupted\n"
+
+
 def test_the_shell_writes_the_report_that_python_makes_inline(tmp_path):
     command = ["run", "bike_regression", "--engine", "stanli", "-o", tmp_path]
     subprocess.run([sys.executable, "-m", "stanflow", *command], check=True)

@@ -17,7 +17,7 @@ from stanflow.cli.text import remark
 from stanflow.cli.watch.beacon import PAGES, Beacon
 from stanflow.cli.watch.inputs import Inputs
 from stanflow.cli.watch.runner import Runner, warm_up
-from stanflow.engines.workers.starting import can_fork
+from stanflow.engines.workers.starting import can_fork, uninterrupted
 from stanflow.errors import StanflowError
 from stanflow.versions import WAITING_FIT
 from stanflow.wording import listed
@@ -46,10 +46,12 @@ class _Watch:
     def __init__(self, job: Job, inputs: Inputs, beacon: Beacon) -> None:
         self._job, self._inputs, self._beacon = job, inputs, beacon
         self._seen = inputs.snapshot()
-        self._runners = [Runner(job)]
+        self._runners: list[Runner] = []
         self._due = False
 
+    @uninterrupted()
     def start(self, *, force: bool = False) -> None:
+        self._runners = self._runners or [Runner(self._job)]
         self._runners[0].go(force=force)
         self._runners.append(Runner(self._job))
         self._due = False
@@ -78,6 +80,7 @@ class _Watch:
             self._runners.pop().end()
         _restore_terminal()
 
+    @uninterrupted()
     def _tick(self) -> None:
         self._runners[0].poll()
         changes = self._look()
