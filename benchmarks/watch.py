@@ -24,7 +24,10 @@ PEERS = {"cmdstan": ("cmdstanpy", 8), "stanli": ("stanli", 5)}
 
 
 def save(program):
-    program.write_text(BIKES.replace("1000)", f"1000.000{uuid.uuid4().int % 10**9})"))
+    """Save by a rename, so that the watch never meets half a file."""
+    draft = program.with_suffix(".new")
+    draft.write_text(BIKES.replace("1000)", f"1000.000{uuid.uuid4().int % 10**9})"))
+    draft.replace(program)
 
 
 def wait_for(words, watch):

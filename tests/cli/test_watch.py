@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import shutil
 import signal
 import subprocess
@@ -137,7 +138,10 @@ def test_each_save_is_run_and_a_mistake_keeps_the_last_report(shell):
         assert watch.process.wait(PATIENCE) == 130
     for number, shape in enumerate([(11, 3), (29, 21), (2, 39), (2, 89)], 1):
         assert_posterior(f"out@{number}", *shape)
-    assert "data-live" not in REPORT.read_text(encoding="utf-8")
+    watched = REPORT.read_text(encoding="utf-8")
+    assert "data-live" not in watched
+    figures = [re.findall('src="data:.*?"', p) for p in (watched, sf.load("out").report().html)]
+    assert figures[0] and figures[0] == figures[1]
     assert "up to date" in shell("run coin.stan y.json --engine stanli -o out").err
     assert_whole()
 

@@ -32,6 +32,7 @@ from stanflow.errors import StanflowError
 from stanflow.versions import FIT, Store
 
 _GRACE_SECONDS = 2
+_PANELS = 30
 
 
 class Runner:
@@ -76,6 +77,8 @@ def warm_up() -> None:
     """Load all that a run needs, by making a small one that nobody sees."""
     for module in ("arviz_base", "cmdstanpy", "stanflow.history"):
         import_module(module)
+    from stanflow.report.figures.style import stock_panels
+
     installation()
     # The real run meets any fault here again, and reports it.
     with (
@@ -87,6 +90,7 @@ def warm_up() -> None:
         fit.save(Path(folder, FIT))
         fit.report(Path(folder, "report.html"))
     engines.dismiss_all()
+    stock_panels(_PANELS)
     gc.collect()
     gc.freeze()
 

@@ -35,6 +35,7 @@ COLOURS = (BLUE, "#e08a1e", "#2a9270", "#a8559b", "#56b4e9", "#8c6d31", RED, GRE
 LABEL_CELLS = 34
 _PIXELS_PER_INCH = 96
 _FEW_ROWS = 8
+_USUAL_TICKS = 5
 _LINE = 0.15
 _LABEL_AND_TICKS = 0.37
 
@@ -64,6 +65,7 @@ _RC: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "stanflow",
 }
+_stock: list[tuple[Figure, Axes]] = []
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,21 @@ def styled() -> Iterator[None]:
         yield
 
 
+@styled()
+def stock_panels(count: int) -> None:
+    """Make blank panels ahead of need. Axes and their ticks are a third of a figure's cost."""
+    for _ in range(count):
+        figure, axes = _blank()
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.get_major_ticks(_USUAL_TICKS)
+        _stock.append((figure, axes))
+
+
+def _blank() -> tuple[Figure, Axes]:
+    figure = Figure()
+    return figure, figure.add_axes((0, 0, 1, 1))
+
+
 def panel(
     title: str = "",
     xlabel: str = "",
@@ -112,12 +129,14 @@ def panel(
     ylabels = wrapped(ylabel, int((height - 0.5) * 13), 3)
     above, under, beside = (_LINE * (len(lines) - 1) for lines in (titles, xlabels, ylabels))
     height += below + above + under + beside
-    figure = Figure((width, height))
+    figure, axes = _stock.pop() if _stock else _blank()
+    figure.set_size_inches(width, height)
     drawn = " against ".join(filter(None, (ylabel, xlabel)))
     figure.set_label(printable(": ".join(filter(None, (title, drawn)))))
     bottom, top = below + under + (0.5 if xlabel else 0.3), above + (0.32 if title else 0.12)
     box = Bbox.from_extents(left / width, bottom / height, 1 - right / width, 1 - top / height)
-    axes = figure.add_axes(box.bounds)
+    axes.set_position(box.bounds)
+    axes.set_in_layout(True)
     # Labels at fixed places spare matplotlib from measuring every tick.
     figure.text(0.08 / width, 1 - (0.2 + above) / height, "\n".join(titles), size=9.5)
     axes.set(xlabel="\n".join(xlabels), ylabel="\n".join(ylabels))
