@@ -45,7 +45,7 @@ def answer(fit: str, ask: Callable[[Fit], Estimate], stem: str, output: Path | N
         suffixes = (target.suffix,)
         if target.suffix not in (".csv", *FIGURE_SUFFIXES):
             raise StanflowError(f"cannot write {target}: name a .csv, .svg, .pdf or .png file.")
-    with saved.outputs(*(stem + suffix for suffix in suffixes)) as write:
+    with saved.finishing(), saved.outputs(*(stem + suffix for suffix in suffixes)) as write:
         estimate = ask(saved.fit)
         for suffix in suffixes:
             if suffix == ".csv":
@@ -53,7 +53,6 @@ def answer(fit: str, ask: Callable[[Fit], Estimate], stem: str, output: Path | N
             else:
                 save(estimate.plot(), write(stem + suffix))
         show(estimate)
-    saved.finish()
 
 
 def _table(estimate: Estimate) -> Any:

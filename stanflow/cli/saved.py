@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -35,6 +35,16 @@ class Saved:
 
     def finish(self) -> NoReturn:
         raise exit_with(are_trusted({self._name: self.fit}))
+
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        """As `finish` after the block, during which a second core judges the fit."""
+        from stanflow.second_core import SecondCore
+
+        with SecondCore() as second_core:
+            ok = second_core.submit(lambda: self.fit.diagnose().ok)
+            yield
+            raise exit_with(_all_passed({self._name: ok.result()}))
 
 
 def saved_fit(name: str) -> Path:
@@ -89,7 +99,11 @@ def model_outputs(
 
 def are_trusted(fits: Mapping[str, Fit]) -> bool:
     """Whether every fit passed its checks of computation. Those that did not are named."""
-    failed = [name for name, fit in fits.items() if not fit.diagnose().ok]
+    return _all_passed({name: fit.diagnose().ok for name, fit in fits.items()})
+
+
+def _all_passed(passed: Mapping[str, bool]) -> bool:
+    failed = [name for name, ok in passed.items() if not ok]
     for name in failed:
         remark(f"Do not rely on this: the computation of {name} failed its checks. See its report.")
     return not failed
