@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -146,7 +147,8 @@ class Column:
 
     def texts(self) -> list[str]:
         """The text of every cell, flattened and unchecked. A missing value gives an empty text."""
-        return [label(cell) for cell in self.cells.ravel().tolist()]
+        read = cache(label) if self.cells.dtype.kind == "U" else label  # labels repeat
+        return [read(cell) for cell in self.cells.ravel().tolist()]
 
     def is_constant(self) -> bool:
         return len(set(self.texts())) == 1
