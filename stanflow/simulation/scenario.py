@@ -9,6 +9,7 @@ import xarray as xr
 
 from stanflow.binding.data_block.expressions import bounds
 from stanflow.derive.facts import is_censored_by_flags
+from stanflow.derive.recognize.sites.laws import PointMasses
 from stanflow.derive.result import Refusal
 from stanflow.engines import Generated
 from stanflow.errors import NotDerivableError
@@ -73,4 +74,9 @@ def simulable(problem: Problem, action: str) -> Problem:
             if not outcome.weighted and is_censored_by_flags(problem.observations(), outcome.name):
                 remedy = "give flags that censor no row, and censor the simulated values yourself"
             raise problem.error(Refusal(outcome.span, reason, remedy))
+        sites = problem.observations().sites.of.get(outcome.name, ())
+        if any(isinstance(site.law, PointMasses) and site.law.is_strict for site in sites):
+            why = "censored values are simulated at their limit, which this test does not censor"
+            remedy = "count the limit as censored, with `>=` in place of `>`, or `<=` for `<`"
+            raise problem.error(Refusal(outcome.span, f"cannot {action}: {why}", remedy))
     return problem

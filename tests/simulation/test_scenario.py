@@ -107,6 +107,14 @@ def test_censoring_that_no_flag_shows_is_refused(model):
         design("int N; array[N] int c; vector[N] y;", "real m;", model, table).simulate({"m": 6})
 
 
+def test_a_limit_that_a_refit_would_take_as_observed_is_refused():
+    model = (
+        "for (n in 1:N) if (y[n] > 1) target += normal_lccdf(1 | m, 1); else y[n] ~ normal(m, 1);"
+    )
+    with pytest.raises(sf.NotDerivableError, match="count the limit as censored"):
+        design(REALS, "real m;", model).simulate({"m": 1})
+
+
 def test_a_difference_is_shown_with_its_indices():
     model = "for (n in 2:N) y[n] - y[n - 1] ~ normal(m, 1);"
     subject = design("int N; vector[N] y;", "real m;", model, {"y": [1, 3, 2]})

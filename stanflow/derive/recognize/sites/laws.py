@@ -74,11 +74,15 @@ class Branch:
 
 @dataclass(frozen=True)
 class PointMasses:
-    """Point masses, each a value with its log probability's terms, and a law within `window`."""
+    """Point masses, each a value with its log probability's terms, and a law within `window`.
+
+    If it `is_strict`, a mass stands for the values beyond its point only, as under `y > limit`.
+    """
 
     points: tuple[tuple[Expr, Body], ...]
     rest: "Composite"
     window: Slice
+    is_strict: bool = False
 
 
 @dataclass(frozen=True)

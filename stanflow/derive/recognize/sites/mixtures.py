@@ -137,7 +137,8 @@ class Mixtures:
             if rest and (discrete or not any(self.holds_density(terms) for _, terms in points)):
                 ends = {side[t.right]: t.right for t in tests if t.op not in ("==", "!=")}
                 window = Slice(ONE, None) if discrete else Slice(ends.get(-1), ends.get(1))
-                return laws.PointMasses(points, rest, window), others
+                strict = any(_is_strict(test, side[test.right]) for test in tests)
+                return laws.PointMasses(points, rest, window, strict), others
         return None
 
     def _tested(self, node: Node, owner: Expr) -> Node | None:
@@ -183,6 +184,11 @@ def _is_test(node: Node, owner: Expr) -> bool:
     return isinstance(node, Binary) and node.op in _MIRRORED and node.left == owner
 
 
+def _is_strict(test: Binary, side: int) -> bool:
+    """Whether a test counts its limit among the rest, and not with the values on that `side`."""
+    return test.op in (("<", ">=") if side < 0 else (">", "<="))
+
+
 def _specialised(body: Body, owner: Expr, side: dict[Expr, int], point: Expr | None) -> Body:
     """The statements that run if the observation is at `point`, or else at none of the points."""
 
@@ -190,7 +196,7 @@ def _specialised(body: Body, owner: Expr, side: dict[Expr, int], point: Expr | N
         if isinstance(node, Binary) and _is_test(node, owner):
             # What `y < limit` censors lies beyond the limit, and is replicated at it.
             away = side[node.right]
-            beyond = away * (node.op in (("<", ">=") if away < 0 else (">", "<=")))
+            beyond = away * _is_strict(node, away)
             return _truth(_OPERATIONS[node.op](beyond if node.right == point else -away, 0))
         if point and node == owner:
             return point
