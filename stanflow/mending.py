@@ -7,6 +7,7 @@ modes, a direction that the data do not identify, or a funnel, is left to fail.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ ADAPT_DELTAS = (0.95, 0.99)
 MOST_DIVERGENT = 0.02  # of the draws; more than this is no matter of the step size
 MOST_THINNING = 10
 _MARGIN = 2.0  # times the effective sample size that is needed
-_BATCHES = 10  # in each chain
+_BATCHES = (10, 2)  # in each chain; R-hat compares the halves
 
 
 def fit(problem: Problem, *, seed: int, **settings: Any) -> xr.DataTree:
@@ -99,10 +100,10 @@ def _times_too_short(problem: Problem, tree: xr.DataTree) -> int | None:
 def _rough_ess(problem: Problem, tree: xr.DataTree) -> float:
     """The lowest effective sample size by batch means, which spares most fits ArviZ's import."""
     chains, draws = (tree["posterior"].sizes[dim] for dim in ("chain", "draw"))
-    lowest, length = math.inf, draws // _BATCHES
-    for values in parameters_of(problem, tree["posterior"]).values():
-        values = values.reshape(chains, draws, -1)[:, : _BATCHES * length]
-        batches = values.reshape(chains * _BATCHES, length, -1)
+    lowest = math.inf
+    for values, count in product(parameters_of(problem, tree["posterior"]).values(), _BATCHES):
+        values = values.reshape(chains, draws, -1)[:, : draws - draws % count]
+        batches = values.reshape(chains * count, draws // count, -1)
         for series in (batches, np.abs(batches - batches.mean(axis=(0, 1)))):
             with np.errstate(invalid="ignore", divide="ignore"):
                 ess = len(series) * series.var(axis=(0, 1)) / series.mean(axis=1).var(axis=0)

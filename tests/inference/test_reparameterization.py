@@ -13,7 +13,7 @@ from scipy import stats
 
 import stanflow as sf
 from stanflow.cli import main
-from stanflow.engines import Sampler
+from stanflow.engines import Explorer, Sampler
 from stanflow.inference.nuts import coordinates, pilot, sample
 from stanflow.second_core import InlineExecutor
 
@@ -297,3 +297,39 @@ def test_chains_that_are_caught_in_the_neck_are_no_sign_of_several_modes():
     problem = sf.Model.from_code(code, data, engine="stanli").problem
     for seed in range(1, 5):
         assert pilot.typical_values(problem, Sampler(seed=seed)) is not None
+
+
+def test_a_pilot_chain_that_is_thrown_to_where_effects_round_away_is_run_again(monkeypatch):
+    """There each effect equals its mean, which with many groups is a higher density than any."""
+    problem = sf.Model(
+        Path(hierarchies.__file__).with_name("eight_schools.stan"),
+        {"y": np.random.default_rng(0).normal(10, 1, 100), "s": np.ones(100)},
+    ).problem
+    found, advance, calls = conditional(problem), Explorer.advance, []
+
+    def thrown_once(explorer, sampler, points):
+        calls.append(stretch := advance(explorer, sampler, points))
+        if len(calls) == 2:
+            stretch.points[0, -1, found.density.positions["tau"]] = -40
+        return stretch
+
+    monkeypatch.setattr(Explorer, "advance", thrown_once)
+    tuned = pilot.tune(found, Sampler(), metric=None)
+    assert not tuned.several_modes
+    assert min(start["tau"] for start in tuned.sampler.inits) > 1e-6
+
+
+def test_pilot_chains_that_are_lost_on_the_way_are_no_sign_of_several_modes():
+    """Wide bounds put Stan's starting points at log densities of -1e15 and below."""
+    code = """
+    data { int N; array[N] int y; matrix[N, 3] X; }
+    parameters {
+      real<lower=-20, upper=20> a; vector<lower=-10, upper=10>[3] b;
+      vector[N] e; real<lower=0, upper=5> tau;
+    }
+    model { e ~ normal(0, tau); y ~ poisson_log(a + X * b + e); }"""
+    powers = np.linspace(-1.7, 1.7, 40)[:, None] ** [1, 2, 3]
+    counts = np.random.default_rng(0).poisson(np.exp(4 + powers @ [1, 0.1, -0.2]))
+    problem = sf.Model.from_code(code, {"y": counts, "X": powers}).problem
+    for seed in range(6):
+        assert pilot.typical_values(problem, Sampler(seed=seed))["a"] == pytest.approx(4, abs=0.3)

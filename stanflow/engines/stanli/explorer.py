@@ -68,7 +68,10 @@ class Explorer:
         self._gradient_seconds = 0.0
 
     def advance(self, sampler: Sampler, points: Array) -> Stretch:
-        """Run a chain from each of `points`. Its budget lets every tree grow to its full depth."""
+        """Run a chain from each of `points`. Its budget lets every tree grow to its full depth.
+
+        A value that rounds to the edge of its parameter's range gives a point that is not finite.
+        """
         iterations = sampler.chains * (sampler.warmup + sampler.draws)
         rows, lp, diverging, acceptance, step_size = self._model.call(
             Nuts.advance,
@@ -77,8 +80,6 @@ class Explorer:
             seconds=iterations * 2**sampler.max_treedepth * self._gradient_seconds,
         )
         visited = self._transforms.unconstrain(rows.reshape(iterations, -1))
-        if not np.isfinite(visited).all():
-            raise EngineError("a chain reached the edge of a parameter's range")
         return Stretch(visited.reshape(*lp.shape, -1), lp, diverging > 0, acceptance, step_size)
 
     def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:

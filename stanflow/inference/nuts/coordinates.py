@@ -68,7 +68,7 @@ class AsWritten:
             return self
         return conditional(self.users, typical) or self
 
-    def resolves(self, point: Array) -> bool:
+    def resolves(self, points: Array) -> bool:
         """Whether each effect that was moved has a spread well above the rounding of its value."""
         return True
 
@@ -113,12 +113,12 @@ class Conditional(AsWritten):
     def users(self) -> Problem:
         return self.original
 
-    def resolves(self, point: Array) -> bool:
-        shifted = point.copy()
+    def resolves(self, points: Array) -> bool:
+        shifted = points.copy()
         for raw in self.added:
-            shifted[self.density.positions[raw]] += 1
-        values = self.density.constrain(np.array([point, shifted]), transformed=True)
-        pairs = (values[name] for name in self.effects)
+            shifted[:, self.density.positions[raw]] += 1
+        values = self.density.constrain(np.vstack([points, shifted]), transformed=True)
+        pairs = (np.split(values[name], 2) for name in self.effects)
         return all(np.all(np.abs(b - a) > _RESOLVED * np.abs(a)) for a, b in pairs)
 
     def nearby(self, values: Draws) -> Draws:

@@ -75,7 +75,7 @@ def _is_endless(coordinates: AsWritten, centre: Array, way: Array) -> bool:
     if not len(straight) or (slope := slopes[last := straight[-1] + 1]) < -_SLOW:
         return False
     falls = last + np.flatnonzero(slopes[last:] < -_SLOW)
-    if len(falls) and coordinates.resolves(points[falls[0]]):
+    if len(falls) and coordinates.resolves(points[falls[:1]]):
         return False
     if abs(slope) < _FLAT or slope > _SLOW:
         return True

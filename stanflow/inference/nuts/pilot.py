@@ -29,8 +29,10 @@ from stanflow.problem import Problem
 FEWEST_CHAINS = 6  # in the first stage, which looks for the bulk of the posterior
 RADII = (2.0, 0.1)  # of the starting points, on the unconstrained scale; the first is Stan's
 ESCAPES = 3  # the most approaches, when chains are caught in the neck of a funnel
+LOST = 100  # wide gaps below the best chain's log density, which is more than a neck adds to that
 APPROACH_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)  # the tree depth of each of its stretches
 APPROACH_ITERATIONS = 15
+TRIES = 3  # of a stretch, if a chain leaves the range of floating point
 TUNING_ITERATIONS = 50  # as in the last stage of Stan's warm-up
 TRIAL_ITERATIONS = 40
 WARMUP = 25
@@ -139,19 +141,27 @@ class _Pilot:
         )
 
     def typical_values(self) -> Draws | None:
-        """The centre of the chain whose log density is the median: a funnel's neck is higher."""
+        """The centre of the chain whose log density is the median: a funnel's neck is higher.
+
+        Chains that are lost far below the others have no say, unless they are the most.
+        """
+        lost = LOST * mode.wide_gap(self.explorer.size)
         for _ in range(ESCAPES):
             last = self._approach()[-1]
-            values = by_chain(self.explorer.values(_pooled(last.points)), len(last.points))
-            if mode_search.share_a_location(self.problem, values):
-                break
+            heights = last.mean_log_densities
+            values = by_chain(self.explorer.values(_pooled(last.points)), len(heights))
+            arrived = np.flatnonzero(heights >= heights.max() - lost)
+            enough = 2 * len(arrived) >= len(heights)
+            located = {name: value[arrived] for name, value in values.items()}
+            if enough and mode_search.share_a_location(self.problem, located):
+                chain = arrived[np.argsort(heights[arrived])[len(arrived) // 2]]
+                return self.explorer.values(last.points[chain].mean(axis=0, keepdims=True))
             if (escapes := necks.escapes(self.problem, values, self.rng)) is None:
-                return None
+                break
             self.points = self.problem.evaluator().unconstrain(escapes)
-        else:
-            return None
-        chain = np.argsort(last.mean_log_densities)[len(last.mean_log_densities) // 2]
-        return self.explorer.values(last.points[chain].mean(axis=0, keepdims=True))
+        if not enough:
+            raise EngineError("most chains were lost")
+        return None
 
     def _move_to_a_missed_mode(self, now: Stretch) -> bool:
         """Search for distant peaks, and move chains to those that matter. True if any moved."""
@@ -281,12 +291,12 @@ class _Pilot:
         """Continue the chains, adapting only the step size.
 
         stanli leaves the metric alone in a warm-up of under 150 iterations, so any more iterations
-        than that are run as draws.
+        than that are run as draws. The first steps of an adaptation are wild, and can throw a chain
+        to where rounding spoils the density and holds it fast. The stretch is then run again.
         """
         settings = replace(
             self.sampler,
             chains=len(self.points),
-            seed=int(self.rng.integers(2**31)),
             warmup=min(warmup, 149),
             draws=draws + max(warmup - 149, 0),
             thin=1,
@@ -294,10 +304,15 @@ class _Pilot:
             metric=_metric_name(inv_metric[0] if per_chain else inv_metric),
             inv_metric=inv_metric,
         )
-        stretch = self.explorer.advance(settings, self.points)
-        self.points = stretch.points[:, -1].copy()
-        self.iterations += warmup + draws
-        return stretch
+        for _ in range(TRIES):
+            seed = int(self.rng.integers(2**31))
+            stretch = self.explorer.advance(replace(settings, seed=seed), self.points)
+            ends = stretch.points[:, -1]
+            if np.isfinite(stretch.points).all() and self.coordinates.resolves(ends):
+                self.points = ends.copy()
+                self.iterations += warmup + draws
+                return stretch
+        raise EngineError("a chain reached the edge of a parameter's range")
 
     def _choose_metric(self, stretch: Stretch) -> Array:
         """The metric that should give more effective draws a second, judged on held-out chains."""
