@@ -138,7 +138,7 @@ def test_initial_values_are_kept_and_the_fit_fails_with_the_place_of_the_mode():
 def test_the_evidence_refuses_draws_that_miss_the_mode(spelling, monkeypatch):
     model, _ = means("variance", 30, 3000, 1000, spelling)
     model = sf.Model.from_code(model.code.replace("(1, 1)", "(3, 3)"), model.data, engine="stanli")
-    monkeypatch.setattr("stanflow.inference.nuts.sample._survey", lambda *_: None)
+    monkeypatch.setattr("stanflow.inference.nuts.sample._measure_scales", lambda *_: (None, None))
     fit = model.fit(progress=False)
     assert fit.posterior["tau"].median() < 10
     assert fit.diagnose().ok
