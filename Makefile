@@ -1,7 +1,7 @@
 BIN := .venv/bin
 UV := .uv/bin/uv
 
-.PHONY: help install setup demo test course lint bench validate windows wheel lowest clean
+.PHONY: help install setup demo test course docs lint bench validate windows wheel lowest clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' Makefile
@@ -34,6 +34,9 @@ test: setup ## Run the tests
 
 course: setup ## Reproduce the course examples in out/course
 	$(BIN)/stanflow course -o out/course
+
+docs: install ## Build the manual as a site in out/docs
+	$(BIN)/mkdocs build
 
 lint: install ## Check style, types and the import order
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import doctest
 import re
-import shutil
+import runpy
 from importlib import import_module
 from pathlib import Path
 
@@ -11,23 +11,18 @@ import pytest
 import stanflow as sf
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    text = page.read_text(encoding="utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SCRIPT = runpy.run_path(ROOT / "docs/figures.py")
+blocks, run_examples = SCRIPT["blocks"], SCRIPT["run_examples"]
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "data", tmp_path / "data")
-    (tmp_path / "bikes.stan").write_text(blocks(PAGES[0], "stan")[0])
-    monkeypatch.chdir(tmp_path)
-    namespace = {}
-    for example in blocks(page, "python"):
-        exec(compile(example, page.name, "exec"), namespace)
-    assert namespace.keys() > {"__builtins__"}
+def test_examples_run(page, tmp_path):
+    assert run_examples(page, tmp_path).keys() > {"__builtins__"}
+
+
+def test_the_tutorials_program_is_the_readmes():
+    assert blocks(ROOT / "docs/tutorial.md", "stan") == blocks(PAGES[0], "stan")
 
 
 @pytest.mark.parametrize("module", ["fit", "scores", "model", "conjugate"])
@@ -48,4 +43,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    pages = (ROOT / "docs").glob("*.md")
+    assert [page.name for page in pages if f"docs/{page.name}" not in readme] == []
