@@ -76,11 +76,11 @@ class Centred:
 class PoorPriors:
     """The `blamed` parameters need weak priors, as may others whose priors reach too far.
 
-    `reaches` are the 95% quantiles of the parameters' absolute values under their priors.
+    `reaches` are the 5% and 95% quantiles of the parameters' absolute values under their priors.
     """
 
     blamed: tuple[str, ...]
-    reaches: Mapping[str, float] = field(default_factory=dict)
+    reaches: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
 
 type Misfitting = WrongFamily | CutOff | MissedCurve | MissedGroups | UnevenSpread

@@ -46,9 +46,18 @@ class Use:
         return not self.suffix.endswith(("cdf", "rng"))
 
 
+def density_of(problem: Problem, outcome: str) -> Use:
+    """The outcome's one density in the model block."""
+    own = [use for use in named_in(problem.program.model) if _describes(problem, outcome, use)]
+    law = laws(problem)[outcome].outcome
+    if len(own) != 1 or len(law.families) != 1 or law.weighted or (law.is_computed and law.feeds):
+        raise NoEditError
+    return replace(own[0], rows=_rows(problem, outcome, own[0]))
+
+
 def uses_of(problem: Problem, outcome: str) -> list[Use]:
-    """The uses of the outcome's one distribution. The first is its density in the model block."""
-    program = problem.program
+    """The uses of the outcome's one distribution, its density in the model block first."""
+    program, first = problem.program, density_of(problem, outcome)
     flow = flow_of(program)
 
     def parameters(use: Use) -> set[str]:
@@ -57,14 +66,6 @@ def uses_of(problem: Problem, outcome: str) -> list[Use]:
     def data(use: Use) -> set[str]:
         return flow.sources(*use.args) & {d.name for d in program.data if shape(d.type)}
 
-    def describes(use: Use) -> bool:
-        return use.is_density and outcome in names(use.variate)
-
-    own = [use for use in named_in(program.model) if describes(use)]
-    law = laws(problem)[outcome].outcome
-    if len(own) != 1 or len(law.families) != 1 or law.weighted or (law.is_computed and law.feeds):
-        raise NoEditError
-    (first,) = own
     stem = _LINK.sub("", first.family)
     bodies = [statement for f in program.functions for statement in f.body or ()]
     if any(_LINK.sub("", use.family) == stem for use in named_in(bodies) if use.suffix):
@@ -72,17 +73,36 @@ def uses_of(problem: Problem, outcome: str) -> list[Use]:
     uses = [first]
     later = (*program.transformed_parameters, *program.model, *program.generated_quantities)
     for use in named_in(later):
-        if use.node is first.node or _LINK.sub("", use.family) != stem:
+        if use.node is first.node:
             continue
-        if describes(use) or (not use.is_density and parameters(use) == parameters(first)):
-            uses.append(use)
-        elif not use.is_density and parameters(use) & parameters(first):
+        is_akin = _LINK.sub("", use.family) == stem
+        is_draw_or_tail = not use.is_density and parameters(use) == parameters(first)
+        if is_draw_or_tail or _describes(problem, outcome, use):
+            if not is_akin:
+                raise NoEditError  # as with `lognormal_rng` beside `log(y) ~ normal`
+            # A draw from other data, as for a counterfactual, describes none of the outcome's rows.
+            rows = _rows(problem, outcome, use) if data(use) == data(first) else None
+            uses.append(replace(use, rows=rows))
+        elif is_akin and not use.is_density and parameters(use) & parameters(first):
             raise NoEditError  # it may or may not be the same distribution
-    # A draw from other data, as for a counterfactual, describes none of the outcome's rows.
-    return [
-        replace(use, rows=_rows(problem, outcome, use)) if data(use) == data(first) else use
-        for use in uses
-    ]
+    return uses
+
+
+def _spellings(problem: Problem, outcome: str) -> set[str]:
+    """The outcome, and the transformed data of its size that may hold the function of it."""
+    program, size = problem.program, shape(problem.declarations[outcome].type)
+    if not laws(problem)[outcome].outcome.transform:
+        return {outcome}
+    flow = flow_of(program)
+    return {outcome} | {
+        made.name
+        for made in find(t.Declaration, program.transformed_data)
+        if shape(made.type) == size and outcome in flow.sources(t.Variable(made.name))
+    }
+
+
+def _describes(problem: Problem, outcome: str, use: Use) -> bool:
+    return use.is_density and bool(_spellings(problem, outcome) & names(use.variate))
 
 
 def flow_of(program: t.Program) -> Flow:
@@ -124,8 +144,9 @@ def _rows(problem: Problem, outcome: str, use: Use) -> tuple[t.Expr, ...] | None
     """The indices of the outcome in a variate, or of a variable of its size that takes a draw."""
     size = shape(problem.declarations[outcome].type)
     places: list[t.Expr] = []
-    if use.variate is not None and outcome in names(use.variate):
-        places = [p for p in find(t.Index, use.variate) if root(p) == outcome]
+    spellings = _spellings(problem, outcome)
+    if use.variate is not None and spellings & names(use.variate):
+        places = [p for p in find(t.Index, use.variate) if root(p) in spellings]
     elif use.variate is None and (taking := written(use.statement)):
         declared = problem.declarations.get(taking.pop())
         if declared is None or shape(declared.type) != size:

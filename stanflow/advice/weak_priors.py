@@ -13,11 +13,10 @@ import numpy as np
 from stanflow.advice.faults import NoEditError, PoorPriors
 from stanflow.advice.likelihood import add_priors
 from stanflow.advice.responses import Responses
-from stanflow.advice.scales import ANATOMY, UNITLESS, WEAK, centre_and_unit, rounded
-from stanflow.advice.uses import Use, named_in, uses_of
+from stanflow.advice.scales import UNITLESS, WEAK, anatomy, centre_and_unit, rounded
+from stanflow.advice.uses import Use, density_of, flow_of
 from stanflow.arrays import Array
 from stanflow.derive.syntax.build import ZERO
-from stanflow.derive.syntax.flow import root
 from stanflow.derive.syntax.scope import plain
 from stanflow.language.revision import Revision
 from stanflow.language.tree import Variable
@@ -26,6 +25,8 @@ from stanflow.wording import listed
 
 _MOST_ELEMENTS = 100
 _TOO_FAR = 3
+_LOG_SCALE_SD = 1.5
+_PROBES = np.array([1.0, 2.0, 4.0])
 # Past this sum of squared means of the predictors, in sds, the intercept's prior is centred.
 _UNCENTRED = 4
 _UNITLESS_AT = {
@@ -40,11 +41,15 @@ _UNITLESS_AT = {
 
 @dataclass(frozen=True)
 class _Prior:
-    """A weak prior as Stan `text`. Its draws seldom `reach` farther from 0."""
+    """A weak prior as Stan `text`. Its draws seldom `reach` farther from 0.
+
+    A precision makes the data wide when it is small, and its draws are seldom under a `floor`.
+    """
 
     text: str
     reach: float
     scale: float = math.nan
+    floor: float = 0.0
 
 
 def weaken(problem: Problem, revision: Revision, fault: PoorPriors) -> str:
@@ -55,11 +60,11 @@ def weaken(problem: Problem, revision: Revision, fault: PoorPriors) -> str:
     for outcome in problem.outcomes:
         with suppress(NoEditError):
             weak = _by_likelihood(problem, outcome.name) | weak
-    weak = dict(_inherited(problem, weak)) | weak
     wide = {
         name
-        for name, reach in fault.reaches.items()
-        if name in weak and reach > _TOO_FAR * max(prior.reach for prior in weak[name])
+        for name, (low, high) in fault.reaches.items()
+        if name in weak
+        if all(high > _TOO_FAR * p.reach or low < p.floor / _TOO_FAR for p in weak[name])
     }
     if not set(fault.blamed) <= (wide if fault.reaches else weak.keys()):
         raise NoEditError
@@ -101,14 +106,18 @@ def _lognormal(location: float, scale: float) -> _Prior:
 
 
 def _by_likelihood(problem: Problem, outcome: str) -> dict[str, list[_Prior]]:
-    """The priors of the parameters that enter one outcome's distribution in a known way."""
-    use = uses_of(problem, outcome)[0]
+    """The priors of the parameters that enter one outcome's distribution in a known way.
+
+    Group effects get none, since their prior is the model itself.
+    """
+    use = density_of(problem, outcome)
     centre, unit = centre_and_unit(problem, outcome, use.family)
     responses = Responses(problem, outcome, use)
     effects = {n for p in problem.derivation.priors if not p.top_level for n in p.parameters}
     ones = {name: np.ones_like(responses.origin[name]) for name in effects & {*responses.origin}}
     design, priors = {}, {}
-    for name, value in responses.origin.items():
+    for name in sorted(responses.origin, key=lambda name: name in effects):
+        value = responses.origin[name]
         together = name in effects or value.ndim > 2 or value.size > _MOST_ELEMENTS
         columns = responses.columns(name, responses.link, together=together, given={})
         if columns is not None and columns.any(axis=1).all():
@@ -120,7 +129,9 @@ def _by_likelihood(problem: Problem, outcome: str) -> dict[str, list[_Prior]]:
         float(np.mean(responses.origin[name].ravel()[: len(columns)] @ columns))
         for name, columns in design.items()
     )
-    return priors | _linear(problem, design, centre - offset, unit) | _unitless(use, design)
+    priors |= _linear(problem, design, centre - offset, unit) | _unitless(use, design)
+    priors = dict(_inherited(problem, responses, priors)) | priors
+    return {name: prior for name, prior in priors.items() if name not in effects}
 
 
 def _is_level(column: Array) -> bool:
@@ -142,30 +153,78 @@ def _linear(
     for name, columns in design.items():
         if not levels and _is_level(columns.sum(axis=0)):
             levels = [(name, k) for k in range(len(columns))]
-    priors, shifts, uncentred = {}, "", 0.0
-    for (name, k), x in elements.items():
-        if (name, k) in levels:
-            continue
-        if not levels or np.ptp(x) <= 1e-7 * np.abs(x).max():
-            size = unit if levels else math.hypot(unit, centre)
-            priors[name, k] = _normal(0, WEAK * size / np.sqrt(np.mean(x * x)))
-            continue
-        spread = np.ptp(x) if len(np.unique(x.round(9))) == 2 else x.std()
-        priors[name, k] = _normal(0, WEAK * unit / spread)
-        uncentred += (x.mean() / spread) ** 2
-        is_vector = bool(
-            problem.declarations[name].type.sizes or problem.declarations[name].type.dims
-        )
-        if abs(x.mean()) > spread / 2 and (len(design[name]) > 1 or not is_vector):
-            factor = f"{'-' if x.mean() > 0 else '+'} {rounded(abs(x.mean()), spread)}"
-            shifts += f" {factor} * {name}{f'[{k + 1}]' * is_vector}"
+    slopes = {key: x for key, x in elements.items() if key not in levels}
+    size = unit if levels else math.hypot(unit, centre)
+    scales = dict(zip(slopes, size * _slope_scales([*slopes.values()], bool(levels)), strict=True))
+    priors = {key: _normal(0, scale) for key, scale in scales.items()}
+    # How far each slope's prior moves the intercept, in units of the intercept's own scale.
+    moves = {key: x.mean() * scales[key] / (WEAK * unit) for key, x in slopes.items() if _varies(x)}
+    uncentred, shifts = sum(move**2 for move in moves.values()), ""
     level = _normal(centre, WEAK * unit * math.sqrt(1 + uncentred))
     if uncentred > _UNCENTRED:
-        level = replace(
-            level, text=f"normal({rounded(centre, unit)}{shifts}, {rounded(WEAK * unit)})"
-        )
+        for (name, k), move in [*moves.items()]:
+            if abs(move) > 0.5 and (element := _element(problem, name, k, len(design[name]))):
+                mean = rounded(abs(slopes[name, k].mean()), WEAK * unit / scales[name, k])
+                shifts += f" {'-' if move > 0 else '+'} {mean} * {element}"
+                del moves[name, k]
+        left = WEAK * unit * math.hypot(1, *moves.values())
+        level = replace(level, text=f"normal({rounded(centre, unit)}{shifts}, {rounded(left)})")
     priors |= dict.fromkeys(levels, replace(level, scale=WEAK * unit))
     return {name: [priors[name, k] for k in range(len(design[name]))] for name in design}
+
+
+def _varies(column: Array) -> bool:
+    return bool(np.ptp(column) > 1e-7 * np.abs(column).max())
+
+
+def _slope_scales(columns: list[Array], has_intercept: bool) -> Array:
+    """The scales of slopes' priors, for an outcome whose sd is 1.
+
+    Least squares cannot give a slope above 1 over the sd that the other columns leave in its own.
+    No scale is less than that, so nearly collinear columns, such as powers of a year, stay free.
+    """
+    if not columns:
+        return np.empty(0)
+    x = np.array([c - c.mean() if has_intercept and _varies(c) else c for c in columns])
+    sizes = np.sqrt(np.mean(x * x, axis=1))
+    x /= sizes[:, None]
+    inflation = np.sqrt(np.diag(np.linalg.pinv(x @ x.T / x.shape[1], 1e-12, hermitian=True)))
+    is_binary = [has_intercept and len(np.unique(c.round(9))) == 2 for c in x]
+    spreads = np.where(is_binary, np.ptp(columns, axis=1), sizes)
+    return np.asarray(np.maximum(WEAK / spreads, inflation / sizes))
+
+
+def _element(problem: Problem, name: str, k: int, columns: int) -> str | None:
+    """The slope of a parameter's `k`th column in Stan, unless that column is many elements'."""
+    declared = problem.declarations[name].type
+    if not (declared.sizes or declared.dims):
+        return name
+    is_effect = any(name in p.parameters and not p.top_level for p in problem.derivation.priors)
+    return f"{name}[{k + 1}]" if columns > 1 or not is_effect else None
+
+
+def _of_scale(scales: Array, unit: float) -> _Prior | None:
+    """The prior of a parameter of which a scale is a power, or the exponential.
+
+    `scales` are the scale's values at the probes, and `unit` is about as large as it can be.
+    """
+    if not np.all(np.isfinite(scales) & (scales > 0)):
+        return None
+    logs, typical = np.log(scales), math.log(unit) - 1
+    if np.allclose(logs, _PROBES):
+        return _normal(typical, _LOG_SCALE_SD)
+    power, again = np.diff(logs) / math.log(2)
+    if abs(power) < 0.1 or not math.isclose(power, again, rel_tol=1e-6):
+        return None
+    if math.isclose(power, 1):
+        return _normal(0, WEAK * unit / scales[0])
+    location, scale = (typical - logs[0]) / power, _LOG_SCALE_SD / abs(power)
+    floor = math.exp(location - 1.6 * scale) if power < 0 else 0.0
+    return replace(_lognormal(location, scale), floor=floor)
+
+
+def _is_positive(problem: Problem, name: str) -> bool:
+    return problem.declarations[name.partition(".")[0]].type.lower == ZERO
 
 
 def _other(
@@ -176,16 +235,10 @@ def _other(
     unit: float,
     ones: dict[str, Array],
 ) -> _Prior | None:
-    """The prior of a scale, a variance or a log scale; of an effect's sd; or of a plain rate."""
-    is_positive = problem.declarations[name.partition(".")[0]].type.lower == ZERO
-    scales = responses.scales(name, (1, 4))
-    if np.allclose(scales, (1, 4)):
-        return _normal(0, WEAK * unit)
-    if np.allclose(scales, (1, 2)):
-        return _normal(0, (WEAK * unit) ** 2)
-    if np.allclose(scales, np.exp((1, 4))):
-        return _normal(math.log(unit) - 1, 1.5)
-    if not is_positive:
+    """The prior of a scale in any form; of an effect's sd; or of a plain rate."""
+    if prior := _of_scale(responses.scales(name, _PROBES), unit):
+        return prior
+    if not _is_positive(problem, name):
         return None
     columns = responses.columns(name, responses.link, together=True, given=ones)
     if columns is not None and columns.any():
@@ -212,15 +265,22 @@ def _unitless(use: Use, design: dict[str, Array]) -> dict[str, list[_Prior]]:
 
 
 def _inherited(
-    problem: Problem, known: dict[str, list[_Prior]]
+    problem: Problem, responses: Responses, known: dict[str, list[_Prior]]
 ) -> Iterator[tuple[str, list[_Prior]]]:
     """The priors of the mean and the sd of a population, from the prior that its members have."""
-    for use in named_in(problem.program.model):
-        member = known.get(root(use.variate) or "") if use.variate else None
-        parts = ANATOMY.get(use.family)
-        if member and parts and parts.link == "identity" and parts.scale and member[0].scale > 0:
-            location, scale = use.args[parts.location], use.args[parts.scale]
-            if isinstance(location, Variable) and len(member) == 1:
-                yield location.name, member
-            if isinstance(scale, Variable):
-                yield scale.name, [_normal(0, member[0].scale)]
+    for name, use in responses.populations.items():
+        if not ((member := known.get(name)) and member[0].scale > 0):
+            continue
+        location = use.args[anatomy(use.family).location]
+        if (
+            isinstance(location, Variable)
+            and location.name in responses.origin
+            and len(member) == 1
+        ):
+            yield location.name, member
+        read = flow_of(problem.program).sources(use.args[anatomy(use.family).scale or 0])
+        if len(sources := read & responses.origin.keys()) == 1:
+            (source,) = sources
+            scales = responses.scales(source, _PROBES, of=name)
+            if prior := _of_scale(scales, member[0].scale / WEAK):
+                yield source, [prior]

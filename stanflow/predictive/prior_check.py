@@ -214,7 +214,11 @@ def _narrowed(
 ) -> Finding:
     """A finding of priors that are `excess` times as wide as the limit, with weak ones instead."""
     finding = replace(finding, size=AT_THE_LIMIT + float(np.log(excess)))
-    reaches = {n: float(np.quantile(np.abs(v), 0.95)) for n, v in parameters.items() if v.size}
+    reaches = {
+        name: tuple(np.quantile(np.abs(draws), [0.05, 0.95], method="nearest"))
+        for name, draws in parameters.items()
+        if draws.size
+    }
     return advised(problem, finding, PoorPriors(culprit.parameters, reaches) if culprit else None)
 
 

@@ -33,6 +33,32 @@ IMPROPER = {
         ),
         {"X": np.c_[np.ones(N), X, G % 2], "y": LINE["y"] / 1000},
     ),
+    "one uncentred column": (
+        program(
+            "int N; matrix[N, 1] X; vector[N] y;",
+            "real a; vector[1] beta; real<lower=0> sigma;",
+            "y ~ normal_id_glm(X, a, beta, sigma);",
+        ),
+        {"X": X[:, None] + 200, "y": LINE["y"] / 1000},
+    ),
+    "a precision": (
+        program(REAL, SCALED, "y ~ normal(a + b * x, inv_sqrt(sigma));"),
+        {"x": Z, "y": LINE["y"] / 1000},
+    ),
+    "logs taken in transformed data": (
+        program(REAL, SCALED, "logs ~ normal(a + b * x, sigma);").replace(
+            "parameters", "transformed data {\n  vector[N] logs = log(y);\n}\nparameters"
+        ),
+        LINE,
+    ),
+    "effects that are declared before the intercept": (
+        program(
+            BY_GROUP,
+            "vector[J] u; real a; real<lower=0> tau; real<lower=0> sigma;",
+            "u ~ normal(0, tau); y ~ normal(a + u[g], sigma);",
+        ),
+        GROUPED,
+    ),
     "counts": (
         program(WHOLE, "real a; real b;", "for (i in 1:N) y[i] ~ poisson(exp(a + b * x[i]));"),
         {"x": X, "y": R.poisson(np.exp(2 + Z / 2))},
@@ -83,10 +109,39 @@ def test_a_report_shows_the_edits_in_the_terminal_and_in_its_data():
     assert warnings(fitted(applied(code, edits), data).report().findings) == []
 
 
-def test_a_parameter_with_no_known_scale_is_offered_nothing():
-    code = program(REAL, SCALED, "y ~ normal(a * sin(b * x), sigma);")
-    finding = offer(code, LINE)
+@pytest.mark.parametrize(
+    "model",
+    ["y ~ normal(a * sin(b * x), sigma);", "b ~ normal(0, 1); y ~ normal(a * x^b, sigma);"],
+)
+def test_a_parameter_with_no_known_scale_is_offered_nothing(model):
+    finding = offer(program(REAL, SCALED, model), LINE)
     assert "the prior is improper" in finding.message and not finding.edits
+
+
+def test_the_priors_of_nearly_collinear_columns_cover_least_squares():
+    design, y = np.c_[X + 500, (X + 500) ** 2], Z**2
+    code = program(
+        "int N; matrix[N, 2] X; vector[N] y;",
+        "real a; vector[2] b;",
+        "y ~ normal(a + X * b, 1);",
+    )
+    mended = applied(code, offer(code, {"X": design, "y": y}).edits)
+    scales = np.array(re.findall(r"b\[\d\] ~ normal\(0, (.*)\)", mended), float)
+    slopes = np.linalg.lstsq(design - design.mean(axis=0), y - y.mean())[0]
+    assert (np.abs(slopes) < 1.05 * scales).all()  # the scales have two digits
+
+
+def test_vague_precisions_are_narrowed_and_the_hierarchy_stays():
+    hierarchy = "theta ~ normal(mu, inv_sqrt(tau));"
+    code = program(
+        BY_GROUP,
+        HIERARCHY,
+        "mu ~ normal(0, 1e6); tau ~ gamma(0.1, 0.1); sigma ~ inv_gamma(0.1, 0.1); "
+        f"{hierarchy} y ~ normal(theta[g], sqrt(sigma));",
+    )
+    mended = applied(code, offer(code, GROUPED).edits)
+    assert hierarchy in mended and "gamma" not in mended
+    assert offer(mended, GROUPED).verdict == "pass"
 
 
 @pytest.mark.parametrize(

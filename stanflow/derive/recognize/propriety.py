@@ -59,5 +59,6 @@ def require_proper(model: Observations, given: Collection[str] = ()) -> None:
             declarations[improper[0]].span,
             f"the prior is improper: {listed} {'has' if len(improper) == 1 else 'have'} no prior "
             "statement, and so a flat prior on an unbounded range",
-            "give each a proper prior in the model block, on the scale of the data",
+            f"give {'it' if len(improper) == 1 else 'each'} a proper prior in the model block, on "
+            "the scale of the data",
         )
