@@ -23,8 +23,8 @@ def uncentre(problem: Problem, revision: Revision, fault: Centred) -> str:
     if last is declaration:
         revision.replace(declared.span.start, declared.span.end, moved)
     else:
-        revision.restate(declaration.span, [])
-        revision.after(last.span, [f"{moved} {fault.parameter};"])
+        comment = revision.remove(declaration.span)
+        revision.after(last.span, [f"{moved} {fault.parameter};{comment}"])
     return (
         f"Declare `{fault.parameter}` in standard units. The model is the same, and the statement "
         "of its prior stays as it is."

@@ -93,12 +93,18 @@ def _chains(
     diverged = any(f.check == "divergences" and f.verdict == Verdict.FAIL for f in findings)
     for finding in (_rhat(varying, variables), _ess(varying, least_ess)):
         name = finding.numbers.get("variable")
-        blamed = next((h for h in hierarchies if name in (h.parameter, *h.scales)), None)
+        blamed = next((h for h in hierarchies if name in h.scales), None)
         if finding.verdict == Verdict.FAIL and diverged:
             finding = replace(finding, advice=f"Mend the divergences first. {finding.advice}")
         elif finding.verdict == Verdict.FAIL and blamed:
             finding = blaming(problem, finding, blamed)
         findings.append(finding)
+    edited = [k for k, finding in enumerate(findings) if finding.edits]
+    for k in edited[1:]:  # two edits of the same lines could not both be made
+        advice = (
+            f"Make the edit for the {findings[edited[0]].check} first, which may mend this too."
+        )
+        findings[k] = replace(findings[k], advice=advice, edits=())
     return [*_stuck(varying), *findings, *_rough_generated(variables)]
 
 

@@ -65,7 +65,7 @@ def _divergences(
         variable, element, side = where
         message += f" Divergences gather where `{element}` is {side}."
         numbers["element"] = element
-        hierarchies = sorted(hierarchies, key=lambda hierarchy: variable not in hierarchy.scales)
+        hierarchies = [h for h in hierarchies if variable in (h.parameter, *h.scales)]
     if not hierarchies:
         advice = (
             "tighten vague priors, or look for a parameter that lacks a bound or that the data do "

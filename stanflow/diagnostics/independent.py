@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from stanflow.dialect import method, setting
 from stanflow.findings import Finding, Verdict
 from stanflow.runs import AbcRun, GridRun, ImportanceRun, NormalRun, RejectionRun
 from stanflow.samplers.independent import ROUNDING
@@ -54,11 +55,11 @@ def check_grid(tree: xr.DataTree, run: GridRun) -> list[Finding]:
             f"The grid is too coarse: it has {fineness[coarsest]:.1f} points per posterior sd of "
             f"`{coarsest}`, under {GRID_POINTS_PER_SD:.0f}."
         )
-        advice = "Use more `points`, or narrower `ranges`."
+        advice = f"Use more {setting('points')}, or narrower {setting('ranges')}."
         findings.append(Finding("grid", Verdict.FAIL, message, advice, numbers=numbers))
     if run.outside is not None and run.outside > MASS_LEFT_OUT:
         message = f"About {share(run.outside)} of the posterior lies outside the grid."
-        advice = "Widen `ranges`, or leave them out."
+        advice = f"Widen {setting('ranges')}, or leave them out."
         findings.append(Finding("grid", Verdict.FAIL, message, advice, numbers=numbers))
     if findings or run.outside is None or run.misplaced is None or run.surely_misplaced is None:
         return findings
@@ -67,7 +68,8 @@ def check_grid(tree: xr.DataTree, run: GridRun) -> list[Finding]:
             f"The grid puts about {share(run.misplaced)} of the posterior in the wrong place: "
             "the density changes too fast between its points, as where it is infinite at a bound."
         )
-        advice = "Use `importance` or `nuts`, which work on the unconstrained scale."
+        others = f"{method('importance')} or {method('nuts')}"
+        advice = f"Use {others}, which work on the unconstrained scale."
         return [Finding("grid", Verdict.FAIL, message, advice, numbers=numbers)]
     message = (
         f"The grid of {probability.size:,} points covers the posterior, with at least "
@@ -81,7 +83,7 @@ def check_envelope(run: RejectionRun) -> list[Finding]:
     numbers = {key: getattr(run, key) for key in ("acceptance_rate", "log_envelope", "highest")}
     if run.highest > run.log_envelope + ROUNDING:
         message = "The envelope is too low: the posterior rises above it, so the draws are biased."
-        advice = f"`log_envelope` must be at least {run.highest:.6g}."
+        advice = f"{setting('log_envelope')} must be at least {run.highest:.6g}."
         return [Finding("envelope", Verdict.FAIL, message, advice, numbers=numbers)]
     message = (
         f"The envelope covered the posterior at all {run.proposals:,} proposals, of which "
@@ -101,5 +103,5 @@ def check_abc(run: AbcRun) -> list[Finding]:
     findings = [Finding("approximation", Verdict.NOT_CHECKED, message, advice)]
     if not run.prior_trusted:
         message = "The draws from the prior, from which ABC selects, failed their own checks."
-        findings.append(Finding("prior draws", Verdict.FAIL, message, "Use `nuts`."))
+        findings.append(Finding("prior draws", Verdict.FAIL, message, f"Use {method('nuts')}."))
     return findings

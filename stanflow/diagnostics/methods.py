@@ -4,6 +4,7 @@ import xarray as xr
 
 from stanflow import runs
 from stanflow.diagnostics import independent, modes, transitions, weights
+from stanflow.dialect import either, method, setting
 from stanflow.findings import Finding, Verdict
 from stanflow.problem import Problem
 
@@ -48,12 +49,16 @@ def _findings(problem: Problem, tree: xr.DataTree, run: runs.MethodRun) -> list[
     return []
 
 
-def _advice(method: str, run: runs.MethodRun) -> str:
+def _advice(name: str, run: runs.MethodRun) -> str:
     """What to try when this method's draws fail a check."""
-    if method == "advi" and run.settings.get("algorithm") == "meanfield":
-        return 'Mean-field leaves out correlations: try `algorithm="fullrank"`, or `nuts`.'
-    if method == "grid":
-        return "Use more `points`, or other `ranges`."
-    if method in ("importance", "rejection"):
-        return "Give a `proposal` that is wider than the posterior, or use `nuts`."
-    return "Use `nuts`."
+    if name == "advi" and run.settings.get("algorithm") == "meanfield":
+        full_rank = setting("algorithm", "fullrank")
+        return f"Mean-field leaves out correlations: try {full_rank}, or {method('nuts')}."
+    if name == "grid":
+        return f"Use more {setting('points')}, or other {setting('ranges')}."
+    if name in ("importance", "rejection"):
+        return either(
+            python="Give a `proposal` that is wider than the posterior, or use `nuts`.",
+            shell="Use `--method nuts`.",
+        )
+    return f"Use {method('nuts')}."

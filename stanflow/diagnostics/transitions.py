@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from stanflow.dialect import setting
 from stanflow.findings import Finding, Verdict
 from stanflow.runs import ChainRun
 from stanflow.wording import number, share
@@ -23,7 +24,9 @@ def check_acceptance(tree: xr.DataTree, run: ChainRun) -> list[Finding]:
     low, high = (0.6, 1.0) if method == "hmc" else GOOD_ACCEPTANCE
     advice = ""
     if "score" not in tree.children and not low <= rate <= high:
-        advice = f"A {'smaller' if rate < low else 'larger'} `step_size` would mix faster."
+        advice = (
+            f"A {'smaller' if rate < low else 'larger'} {setting('step_size')} would mix faster."
+        )
     message = f"Of the proposals, {share(rate)} were accepted."
     verdict = Verdict.NOTE if advice else Verdict.PASS
     return [Finding("acceptance", verdict, message, advice, numbers={"acceptance_rate": rate})]

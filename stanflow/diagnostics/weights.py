@@ -5,6 +5,7 @@ import xarray as xr
 
 from stanflow.arrays import Array
 from stanflow.diagnostics.summary import elements
+from stanflow.dialect import method
 from stanflow.findings import (
     APPROXIMATION_MEAN_SHIFT,
     APPROXIMATION_SD_CHANGE,
@@ -61,7 +62,8 @@ def check_moments(tree: xr.DataTree, advice: str) -> list[Finding]:
     """Compare means and sds with those from importance sampling, if that could be done."""
     if "corrected" not in tree.children:
         message = "Means and sds were not checked: importance sampling is unreliable here."
-        return [Finding("approximation", Verdict.NOT_CHECKED, message, "Compare with `nuts`.")]
+        advice = f"Compare with {method('nuts')}."
+        return [Finding("approximation", Verdict.NOT_CHECKED, message, advice)]
     names, after = _moments(tree["corrected"].to_dataset())
     findings = _compare_moments(tree, names, after, advice)
     if unjudged := [f"`{name}`" for name in names[np.isinf(after[3])]]:
@@ -69,7 +71,7 @@ def check_moments(tree: xr.DataTree, advice: str) -> list[Finding]:
             f"The mean and sd of {listed(unjudged)} were not judged: the tails are so heavy that "
             "there may be no finite variance."
         )
-        advice = "Report quantiles, from `nuts`."
+        advice = f"Report quantiles, from {method('nuts')}."
         findings.append(Finding("heavy tails", Verdict.NOTE, message, advice))
     return findings
 

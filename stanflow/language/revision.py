@@ -51,7 +51,14 @@ class Revision:
             indent = re.sub(r"\S.*", "", self._lead(span))
             self.insert(rest.end(), "".join(f"\n{indent}{s}" for s in statements))
         else:
-            self.insert(span.end, "".join(f" {s}" for s in statements))
+            self.insert(span.end, "".join(f" {s}" + "\n" * ("//" in s) for s in statements))
+
+    def remove(self, span: Span) -> str:
+        """Take out a statement. Return the comment that goes with it, if they fill their line."""
+        rest = _ENDS_ITS_LINE.match(self.source.text, span.end)
+        comment = rest[0] if rest and not self._lead(span).strip() else ""
+        self.replace(span.start, span.end + len(comment), "")
+        return comment
 
     @property
     def text(self) -> str:

@@ -21,6 +21,7 @@ _CAUSES = {
     "sd by part": ("changing spread", _OF_SHAPE),
     "sd": ("spread", _OF_SHAPE),
 }
+_PILED_UP = "The values pile up at that end, so model them as censored or as categories"
 _MOST_SKEW = 1.25  # a skew normal's skewness is under 1, and a sample's may be a little more
 
 
@@ -42,6 +43,8 @@ def ranked(result: Replicated, detected: list[Misfit]) -> list[Misfit]:
     def explained(misfit: Misfit) -> Misfit:
         if misfit.key in symptoms:
             return replace(misfit, advice=later)
+        if misfit.key in ("min", "max") and residuals.is_piled_up(_EXTREMES[misfit.key]):
+            return replace(misfit, advice=_PILED_UP)
         if misfit.key in _OF_SHAPE and _is_skewed(residuals) and not _wall(residuals, misfit):
             advice = result.observed.measures.advise("skew", residuals.lean)
             return replace(misfit, advice=advice)
@@ -120,7 +123,7 @@ def _fault(result: Replicated, residuals: Residuals, misfit: Misfit) -> faults.F
         return next(filter(None, found), None)
     if misfit.key == "sd" and misfit.side > 0:
         return faults.WrongFamily(name, "dispersion")
-    if misfit.key not in ("min", "max", "skew"):
+    if misfit.key not in ("min", "max", "skew") or any(map(residuals.is_piled_up, (-1, 1))):
         return None
     if cut := _wall(residuals, misfit):
         return cut

@@ -109,6 +109,12 @@ class Residuals:
         chances = (1 + excess * mean) ** (-1 / excess) if excess > 0 else np.exp(-mean)
         return bool(np.sum(y == 0) > 1.25 * chances.sum() + AT_THE_LIMIT * np.sqrt(chances.sum()))
 
+    def is_piled_up(self, side: int) -> bool:
+        """Whether many values of a continuous outcome equal the least (-1) or the greatest (1)."""
+        y = side * self.observed.values
+        ties = np.sum(y == y.max())
+        return not self.observed.outcome.discrete and bool(ties > max(_EDGE_ROWS, len(y) / 20))
+
     def wall(self, side: int) -> float | None:
         """The round number at which the data are cut off, below (-1) or above (1), if they are.
 
@@ -125,7 +131,9 @@ class Residuals:
             return None
         if is_count:
             return float(-side * y[0]) if ties[0] >= _EDGE_ROWS / 2 else None
-        # With an sd near its mean, a truncated normal tends to an exponential, and has no centre.
+        # A truncated normal tends to an exponential, whose sd is its mean and whose skewness is 2.
+        if BASIC_STATISTICS["skew"].of(y[None])[0] > 2:
+            return None
         if not (slack := 5 * (y[2 * k] - y[0]) / (2 * k)) or y.mean() - y[0] < 1.1 * y.std():
             return None
         unit = 10.0 ** math.ceil(math.log10(_ROUNDNESS * slack))

@@ -16,6 +16,7 @@ from stanflow.arrays import Array, count
 from stanflow.derive.result import Prior
 from stanflow.diagnostics.summary import variables_of
 from stanflow.diagnostics.trust import distrust
+from stanflow.dialect import either
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import (
     ESS_TOTAL,
@@ -230,7 +231,8 @@ def _with_scope(finding: Finding, measured: int, varying: int, generated: bool) 
             f" Of {varying:,} elements, only the {measured:,} were measured whose mean or sd the "
             "priors move most."
         )
-        advice = f"{advice} `fit.sensitivity(most=None)` measures all.".lstrip()
+        every = either(python="`fit.sensitivity(most=None)` measures all.", shell="")
+        advice = f"{advice} {every}".strip()
     if generated:
         message += " Generated quantities were not measured."
     return replace(finding, message=message, advice=advice)

@@ -17,7 +17,9 @@ SCHOOLS = pd.read_csv(library.data_path("eight_schools.csv"))
 
 
 def test_a_funnel_is_mended_at_the_declaration_alone():
-    finding = fitted(CENTRED_SCHOOLS, SCHOOLS, reparameterize=False).diagnose().headline
+    diagnosis = fitted(CENTRED_SCHOOLS, SCHOOLS, reparameterize=False).diagnose()
+    (finding,) = (finding for finding in diagnosis.findings if finding.edits)
+    assert finding == diagnosis.headline
     assert [(edit.line, edit.new) for edit in finding.edits] == [
         (9, "  vector<offset=mu, multiplier=tau>[J] theta;")
     ]
@@ -38,6 +40,9 @@ def test_a_declaration_moves_after_its_scale_in_the_file_that_holds_it(tmp_path)
     edits = diagnosis().headline.edits
     assert {edit.file for edit in edits} == {str(part)}
     part.write_text(applied(declared, edits))
+    assert part.read_text().endswith(
+        "tau;\nvector<offset=mu, multiplier=tau>[J] theta; // effects\n"
+    )
     assert diagnosis().ok
 
 

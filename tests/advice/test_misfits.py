@@ -97,6 +97,13 @@ PLANTED = {
     "values from 0 up": (normal(), lambda r: above(r.normal(0.2 + X / 20), 0), " T[0, ];"),
     "a parabola": (normal(), lambda r: given(r.normal((X - 3) ** 2)), "square("),
     "a parabola, in a loop": (LOOPED, lambda r: given(r.normal((X - 3) ** 2)), "square((x[i]"),
+    "a parabola in logs that are taken in transformed data": (
+        normal("for (i in 1:N) logs[i] ~ normal(a + b * x[i], sigma);").replace(
+            "parameters", "transformed data {\n  vector[N] logs = log(y);\n}\nparameters"
+        ),
+        lambda r: given(r.lognormal((X - 3) ** 2)),
+        "square((x[i]",
+    ),
     "a cubic": (normal(), lambda r: given(r.normal((X - 3) ** 3)), "pow("),
     "a curve in counts": (
         POISSON,
@@ -128,8 +135,8 @@ PLANTED = {
 }
 
 
-def misfits(fit):
-    return warnings(check_posterior(fit.problem, fit.tree, seed=1).findings)
+def misfits(fit, seed=1):
+    return warnings(check_posterior(fit.problem, fit.tree, seed=seed).findings)
 
 
 @pytest.mark.parametrize("fault", PLANTED)
@@ -166,7 +173,25 @@ UNSUITED = {
         lambda r: given(r.poisson(10, N) * r.binomial(1, 0.7, N)),
         "zero-inflated",
     ),
-    "values piled up at a limit": (normal(), lambda r: given(r.normal(0.5, 1, N).clip(0)), ""),
+    "values piled up at a limit": (
+        normal(),
+        lambda r: given(r.normal(0.5, 1, N).clip(0)),
+        "censored",
+    ),
+    "zeros and ones": (normal(), lambda r: given(r.binomial(1, 0.8, N) * 1.0), "categories"),
+    "positive values with a long tail": (
+        normal(),
+        lambda r: given(r.lognormal(0, 0.8, N)),
+        "logarithm",
+    ),
+    "a draw from the same law by another name": (
+        normal(
+            "log(y) ~ normal(a + b * x, sigma);",
+            rest="array[N] real y_rep = lognormal_rng(a + b * x, sigma);",
+        ),
+        lambda r: given(r.lognormal((X - 3) ** 2)),
+        "Add a curve",
+    ),
     "a draw for other rows, which would keep the old mean": (
         normal(
             data=f"{REAL} vector[N] z;", rest="array[N] real y_z = normal_rng(a + b * z, sigma);"

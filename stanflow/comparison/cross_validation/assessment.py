@@ -11,6 +11,7 @@ from stanflow.comparison.cross_validation import loo_pit, psis, screening
 from stanflow.comparison.cross_validation.elpd import Loo
 from stanflow.comparison.cross_validation.observations import Observations, OwnObservations
 from stanflow.comparison.cross_validation.scores import Posterior, Scores
+from stanflow.dialect import either
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
 from stanflow.predictive.observed import title_of
@@ -196,5 +197,6 @@ def _omissions(
             f"For speed, no Pareto k is fitted to {skipped:,} observations that cannot have undue "
             f"influence, as none of the {total:,} draws has twice their mean weight."
         )
-        notes.append(Finding("loo", Verdict.PASS, message, "`fit.loo()` gives every k."))
+        advice = either(python="`fit.loo()` gives every k.", shell="")
+        notes.append(Finding("loo", Verdict.PASS, message, advice))
     return notes
