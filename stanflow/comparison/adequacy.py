@@ -6,7 +6,7 @@ import xarray as xr
 
 from stanflow.diagnostics.trust import fault_of
 from stanflow.errors import StanflowError
-from stanflow.findings import Finding, not_checked
+from stanflow.findings import Finding, gravest, not_checked
 from stanflow.predictive.posterior_check import CHECK, check_posterior
 from stanflow.problem import Problem
 from stanflow.quantities.certificates.register import Certificates
@@ -23,5 +23,4 @@ def adequacy(problem: Problem, tree: xr.DataTree) -> Finding:
         findings = check_posterior(certified, tree, seed=int(tree.attrs["seed"])).findings
     except StanflowError as error:
         return not_checked(CHECK, error)
-    nothing = not_checked(CHECK, "there is nothing to check")
-    return max(findings, key=lambda finding: finding.verdict.severity, default=nothing)
+    return gravest(findings) if findings else not_checked(CHECK, "there is nothing to check")

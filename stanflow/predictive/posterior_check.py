@@ -46,6 +46,7 @@ class PosteriorCheck:
     outcomes: dict[str, Replicated] = field(default_factory=dict)
     misfits: dict[str, list[Misfit]] = field(default_factory=dict)
     censored: dict[str, Survival] = field(default_factory=dict)
+    scopes: dict[str, Scope] = field(default_factory=dict)
 
 
 def check_posterior(problem: Problem, tree: xr.DataTree, *, seed: int) -> PosteriorCheck:
@@ -87,7 +88,7 @@ def _check_uncensored(
     results, detected = feed.settle(judge, most)
     detected = {name: ranked(results[name], detected[name]) for name in results}
     judged = [f for n in results for f in _judge(problem, results[n], detected[n], scopes[n])]
-    return PosteriorCheck(_with_failures(judged, feed), results, detected)
+    return PosteriorCheck(_with_failures(judged, feed), results, detected, scopes=scopes)
 
 
 def _check_censored(

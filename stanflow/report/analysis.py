@@ -84,13 +84,6 @@ class Analysis:
         from_draws = {topic: self.areas[topic] for topic in _FROM_DRAWS}
         return {COMPUTATION: (computation,), PRIORS: priors, **from_draws}
 
-    def findings_under(self, topic: str) -> tuple[Finding, ...]:
-        """A topic's findings, and any of another topic that decides its verdict."""
-        own = self.areas[topic]
-        if topic == PRIORS and (grave := gravest(self._by_verdict[topic])) not in own:
-            return (*own, grave)
-        return own
-
     @cached_property
     def problems(self) -> list[Finding]:
         """Failures, then warnings: those of the computation and the program, then the largest."""

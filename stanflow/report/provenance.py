@@ -102,7 +102,7 @@ def programs(analysis: Analysis) -> list[Block]:
     blamed = {
         (place.file, place.line)
         for finding in analysis.problems
-        for place in finding.edits or (finding,)
+        for place in [e for e in finding.edits if e.old not in e.new.split("\n")] or [finding]
     }
     marked = frozenset(k for k, origin in enumerate(source.origins) if origin in blamed)
     derived: list[Block] = []

@@ -164,6 +164,11 @@ def test_a_coefficient_in_other_units_is_also_drawn_on_its_own_scale(large):
     assert low < row["eti_lower"] < row["eti_upper"] < high < low + 10 * row["sd"]
 
 
+def test_a_pattern_that_the_groups_own_effects_would_cause_is_not_drawn(small, large):
+    by_prediction = [any("prediction" in name for name in r.figures) for r in (small, large)]
+    assert by_prediction == [False, True]
+
+
 def test_no_text_of_a_figure_is_cut_or_collides(report, drawn):
     faults = {alt: browsing.cut_or_colliding(texts) for alt, texts in drawn(report).items()}
     assert {alt: found for alt, found in faults.items() if found} == {}

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.predictive.misfit import Misfit
+from stanflow.predictive.misfit import Misfit, Scope
 from stanflow.predictive.replicates.partitions import FEW_ROWS
 from stanflow.predictive.replicates.summaries import Replicated
 from stanflow.report.figures import marks, parts, style, ticks
@@ -24,7 +24,9 @@ _MOST_GROUPINGS = 3
 _MOST_LABELS = 30
 
 
-def plan(result: Replicated, misfits: list[Misfit]) -> dict[str, Callable[[], Picture]]:
+def plan(
+    result: Replicated, misfits: list[Misfit], scope: Scope
+) -> dict[str, Callable[[], Picture]]:
     """How to draw each figure, by name, the most telling first. Every failed check gets one."""
     observed, measures = result.observed, result.observed.measures
     red = {name: cells for misfit in misfits for name, cells in misfit.marks.items()}
@@ -41,7 +43,7 @@ def plan(result: Replicated, misfits: list[Misfit]) -> dict[str, Callable[[], Pi
     ordered = sorted(result.parts, key=lambda each: each.partition.kind != "fitted")
     if not found and ordered and ordered[0].partition.kind == "fitted":
         name = ordered[0].name
-        found[name] = partial(parts.calibration, observed, ordered.pop(0), red.get(name))
+        found[name] = partial(parts.calibration, observed, ordered.pop(0), red.get(name), scope)
     blamed = {misfit.key for misfit in misfits} & set(result.statistics)
     if len(result.statistics) > 1 or blamed or not found:
         found["statistics"] = partial(_statistics, result, blamed)
@@ -50,6 +52,7 @@ def plan(result: Replicated, misfits: list[Misfit]) -> dict[str, Callable[[], Pi
     # A fitted coefficient matches both means of a 0/1 predictor, so those show nothing.
     partitions = list(dict.fromkeys(each.partition for each in ordered))
     along = [p for p in partitions if p.is_ordered and len(p.labels) > 2]
+    along = [p for p in along if scope.by_prediction or p.kind != "fitted"]
     along = along[: _MOST_PREDICTORS if len(observed.values) > FEW_ROWS else 0]
     groups = [p for p in partitions if p.kind == "group"][:_MOST_GROUPINGS]
     wanted = {

@@ -33,9 +33,8 @@ class Gallery:
                 self._plan(PRIORS, partial(prior.plan, before, check.failed), f"{name} ")
         if analysis.posterior:
             for name, after in analysis.posterior.outcomes.items():
-                self._plan(
-                    FIT, partial(fit.plan, after, analysis.posterior.misfits[name]), f"{name} "
-                )
+                misfits, scope = analysis.posterior.misfits[name], analysis.posterior.scopes[name]
+                self._plan(FIT, partial(fit.plan, after, misfits, scope), f"{name} ")
             for name, curves in analysis.posterior.censored.items():
                 self._plan(FIT, partial(survival.plan, curves), f"{name} ")
         self._plan(ESTIMATES, partial(posterior.plan, analysis))

@@ -82,12 +82,15 @@ def squeeze(values: Array, data: float) -> tuple[Callable[[Array], Array], Array
     small, middle, large = np.quantile(sizes[sizes > 0], [0.05, 0.5, 1])
     if large < 20 * middle and not 0 < 300 * abs(data) < large:
         return None
-    first = np.floor(np.log10(min(small, abs(data) or small)))
-    last = np.floor(np.log10(sizes.max()))
     signs = [sign for sign in (-1, 1) if (sign * np.append(values, data) > 0).any()]
+    if len(signs) == 1:
+        unit = 10 ** np.floor(np.log10(min(small, abs(data) or small)))
+    else:  # The scale is linear within `unit` of zero. Too narrow a stretch splits a hump in two.
+        unit = min(2 * middle, 10 * abs(data) or np.inf)
+    first, last = np.floor(np.log10([unit, sizes.max()]))
     step = np.ceil((last - first + 1) * len(signs) / 6)
     powers = 10.0 ** np.arange(first, last + 1, step)
     if min(values.min(), data) > 0:
         return np.log10, powers
     places = np.concatenate([[0], *(sign * powers[1:] for sign in signs)])
-    return lambda x: np.arcsinh(x / 10**first), places
+    return lambda x: np.arcsinh(x / unit), places

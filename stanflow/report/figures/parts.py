@@ -6,6 +6,7 @@
 import numpy as np
 
 from stanflow.arrays import Array
+from stanflow.predictive.misfit import Scope
 from stanflow.predictive.observed import Observed
 from stanflow.predictive.replicates.summaries import Parts
 from stanflow.report.estimates import EXTREMES, MOST_ROWS
@@ -22,7 +23,7 @@ def _worst_aspect(parts: Parts, red: Array | None) -> tuple[int, Array | None, s
     return aspect, None if red is None else red[aspect], note
 
 
-def calibration(observed: Observed, parts: Parts, red: Array | None) -> Picture:
+def calibration(observed: Observed, parts: Parts, red: Array | None, scope: Scope) -> Picture:
     xlabel = f"predicted chance of {observed.title}"
     figure, axes = style.panel("Calibration", xlabel, "observed rate")
     at, rates = parts.partition.places, parts.values[:, 0]
@@ -31,10 +32,11 @@ def calibration(observed: Observed, parts: Parts, red: Array | None) -> Picture:
     axes.axline((at[0], at[0]), slope=1, color=style.BLUE, linewidth=0.8)
     axes.plot(at, rates[0], color=style.INK, linewidth=0.9)
     marks.dots(axes, at, rates[0], None if red is None else red[0])
+    caption = "Rows are binned by their predicted chance. The band holds 90% of replicates"
+    if scope.by_prediction:
+        return Picture(figure, f"{caption}, so a calibrated model's dots stay mostly inside it.")
     return Picture(
-        figure,
-        "Rows are binned by their predicted chance. The band holds 90% of replicates, so a "
-        "calibrated model's dots stay mostly inside it.",
+        figure, f"{caption}. With groups or many parameters, a right model may leave it."
     )
 
 
