@@ -56,6 +56,9 @@ class Analysis:
         if self.tree is not None and not self.ok:
             doubted = {t: tuple(map(_no_pass, self.areas[t])) for t in (*_FROM_DRAWS, SENSITIVITY)}
             object.__setattr__(self, "areas", self.areas | doubted)
+        if (fit := self.areas.get(FIT)) and gravest(fit).numbers.get("statistic") == "mean by part":
+            later = tuple(map(_after_the_mean, self.areas[PREDICTION]))
+            object.__setattr__(self, "areas", self.areas | {PREDICTION: later})
 
     @property
     def ok(self) -> bool:
@@ -132,6 +135,13 @@ class Analysis:
         if self.ok or finding.verdict == Verdict.NOT_CHECKED:
             return finding
         return replace(finding, message=f"From untrusted draws: {finding.message}")
+
+
+def _after_the_mean(finding: Finding) -> Finding:
+    """A wrong mean makes left-out predictions look too narrow, whatever the tails."""
+    if finding.advice and (finding.check == "loo_pit" or "outliers" in finding.numbers):
+        return replace(finding, advice="Mend the missed pattern first, which can cause this.")
+    return finding
 
 
 def _no_pass(finding: Finding) -> Finding:
