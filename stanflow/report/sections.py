@@ -1,8 +1,6 @@
 """The report's layout: a first screen that can stand alone, then each topic in full."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import replace
 
 from stanflow import dialect
 from stanflow.findings import Finding, Verdict, worst
@@ -27,7 +25,6 @@ _MOST_TABLES = 12
 _MOST_RANKED = 20
 _MOST_LISTED = 200
 _DOUBT = "These checks rest on draws that cannot be trusted: mend the computation first."
-_SAME_EDIT = "The edit that is already offered is meant to mend this too."
 _ABOUT = {
     PRIORS: "What the model expects before it sees the data. Good priors allow the data, and "
     "rule out the absurd.",
@@ -46,7 +43,7 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
     problem = analysis.problem
 
     def topic(title: str, *more: Block, folded: bool = False) -> Section:
-        findings = _each_edit_once(analysis.areas[title])
+        findings = analysis.areas[title]
         doubt = [] if analysis.ok or title in (PRIORS, COMPUTATION) else [_DOUBT]
         blocks = [_ABOUT[title], *doubt, *findings, *gallery.blocks(title), *more]
         card = analysis.verdicts.get(title)
@@ -81,14 +78,6 @@ def layout(analysis: Analysis, gallery: Gallery) -> list[Block]:
         program,
         origins,
     ]
-
-
-def _each_edit_once(findings: Iterable[Finding]) -> list[Finding]:
-    shown: list[Finding] = []
-    for finding in findings:
-        repeats = finding.edits and any(finding.edits == earlier.edits for earlier in shown)
-        shown.append(replace(finding, advice=_SAME_EDIT, edits=()) if repeats else finding)
-    return shown
 
 
 def _worst_problem(analysis: Analysis, gallery: Gallery) -> list[Block]:
@@ -131,10 +120,7 @@ def _headline_estimates(analysis: Analysis) -> list[Block]:
 
 
 def _other_problems(analysis: Analysis) -> list[Block]:
-    first = analysis.problems[:1]
-    others = _each_edit_once([*first, *(f for f in analysis.further_problems if f not in first)])[
-        1:
-    ]
+    others = [other for other in analysis.further_problems if other is not analysis.problems[0]]
     more = len(others) - _OTHER_PROBLEMS
     rest = [f"And {more} more below."] if more > 0 else []
     return [Section("Other problems", [*others[:_OTHER_PROBLEMS], *rest])] if others else []

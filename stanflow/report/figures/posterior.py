@@ -39,7 +39,7 @@ def plan(analysis: Analysis) -> dict[str, Callable[[], Picture]]:
                 draw = partial(_intervals, variable)
                 vectors[f"intervals {variable}"] = partial(draw, rows, grouped, variable)
                 if not grouped and len(small := _dwarfed(rows)):
-                    title = f"{variable}: the elements near zero"
+                    title = f"{variable}: the smaller elements, enlarged"
                     vectors[f"small {variable}"] = partial(draw, small, None, title)
             continue
         for name, place in rows["place"].items():
