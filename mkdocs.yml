@@ -2,7 +2,7 @@ site_name: stanflow
 site_description: One plain Stan program and one table in; the Bayesian workflow and a report out.
 site_dir: out/docs
 use_directory_urls: false  # so that the pages open from a folder; the search needs a server
-exclude_docs: figures.py
+exclude_docs: "*.py"
 strict: true
 validation:
   omitted_files: warn
