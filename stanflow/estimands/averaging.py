@@ -144,8 +144,8 @@ def _table(cells: Cells, scenarios: Sequence[Scenario], rows: int) -> Table:
 
 def _sum_rows(shares: sparse.sparray, values: Array) -> Array:
     """Weighted sums over the third axis, one for each row of `shares`."""
-    if shares.shape[0] == 1:
-        return np.asarray(shares.toarray() @ values)
+    if shares.shape[0] == 1:  # not by `@`, whose threads stall on a busy machine
+        return np.asarray(np.einsum("gr,dsrp->dsgp", shares.toarray(), values))
     by_row = np.moveaxis(values, 2, 0)
     sums = shares @ by_row.reshape(len(by_row), -1)
     return np.moveaxis(np.reshape(sums, (-1, *by_row.shape[1:])), 0, 2)

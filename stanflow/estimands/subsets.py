@@ -24,7 +24,7 @@ TOLERANCE = 5e-3  # of a posterior sd; the Monte Carlo error of 4,000 draws is 0
 _FEWEST_VALUES = 300_000_000  # below this, the exact sums take a few seconds at most
 _FEWEST_SCENARIOS = 10
 _MOST_NODES = 40
-_ROWS_INTERPOLATED, _ROWS_WEIGHTED = 100, 500  # at random, beside the unusual ones
+_ROWS_INTERPOLATED, _ROWS_WEIGHTED = 100, (120, 500)  # at random, beside the unusual ones
 _NODES_FITTED, _DRAWS_FITTED, _DRAWS_TESTED = 4, 300, 60
 _CHECKED = 3  # further scenarios with exact averages
 _MOST_LABELS = 100
@@ -53,7 +53,7 @@ def from_subsets(
         draws * len(population) * len(scenarios) < _FEWEST_VALUES
         or len(scenarios) < _FEWEST_SCENARIOS
         or draws < 2 * (_DRAWS_FITTED + _DRAWS_TESTED)
-        or len(population) < 4 * _ROWS_WEIGHTED
+        or len(population) < 4 * _ROWS_WEIGHTED[-1]
         or averager.new_levels
     ):
         return None
@@ -77,23 +77,26 @@ def from_subsets(
     at_first, known = np.split(average(population, first, chosen), [_DRAWS_TESTED])
     exact = np.concatenate([at_first, average(population, checked, tested)], axis=1)
 
-    def weighted() -> Population:
-        rows = sample(_ROWS_WEIGHTED)
+    def weighted(size: int) -> Population:
+        rows = sample(size)
         return replace(rows, shares=sparse.csr_array(_weights(average(rows, first, fitted), known)))
 
-    def verified(rows: Population, wanted: Array | None, method: str) -> Approximation | None:
-        """The averages over `rows`, if they give the exact ones, and elsewhere those `wanted`."""
-        found = _spread(rule, average(rows, nodes, tested))
-        wanted = found + misses if wanted is None else wanted
-        wanted[:, first + checked] = exact
-        if not np.all(np.abs(found - wanted) <= TOLERANCE * wanted.std(axis=0)):
-            return None
-        return Approximation(_spread(rule, average(rows, nodes, None)), found, wanted, method)
-
     between = [f"interpolating between {len(nodes)} of the values"] if others else []
-    both = ", and by ".join([*between, "weighting a few hundred of the rows"])
-    result = verified(weighted(), average(weighted(), every, tested), both)
-    return verified(population, None, between[0]) if between and not result else result
+    for size in (*_ROWS_WEIGHTED, None) if between else _ROWS_WEIGHTED:
+        rows = weighted(size) if size else population
+        found = _spread(rule, average(rows, nodes, tested))
+        if not _is_close(found[:, first + checked], exact):
+            continue
+        wanted = average(weighted(size), every, tested) if size else found + misses
+        wanted[:, first + checked] = exact
+        if _is_close(found, wanted):
+            method = ", and by ".join(between + ["weighting some of the rows"] * bool(size))
+            return Approximation(_spread(rule, average(rows, nodes, None)), found, wanted, method)
+    return None
+
+
+def _is_close(found: Array, wanted: Array) -> bool:
+    return bool(np.all(np.abs(found - wanted) <= TOLERANCE * wanted.std(axis=0)))
 
 
 def _unusual(population: Population) -> Array:

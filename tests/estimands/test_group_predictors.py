@@ -169,6 +169,14 @@ def test_a_program_that_counts_equal_rows_is_refused_although_none_were_fitted()
         fit.predict({"u": [9, 9]})
 
 
+def test_rows_that_are_groups_of_their_own_keep_their_effects():
+    code = """data { int N, J; array[N] int<lower=1, upper=J> row; vector[N] u; array[N] int y; }
+    parameters { real g; vector[J] z; }
+    model { g ~ normal(0, 1); z ~ normal(0, 1); y ~ poisson_log(g * u + z[row]); }"""
+    fit = with_draws(code, HOMES[:5].assign(row=range(1, 6)), {"g": G[..., 0], "z": Z})
+    assert_allclose(fit.average(at={"u": 2}).draws, np.exp(2 * G + Z).mean(axis=2))
+
+
 def test_an_unseen_group_whose_size_counts_is_refused():
     count = "vector[J] v = rep_vector(0, J); for (n in 1:N) v[county[n]] += 1;"
     fit = hierarchy("a ~ normal(u, tau);", "a[county] + g * v[county]", Z, count)
