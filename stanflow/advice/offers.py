@@ -3,10 +3,9 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import assert_never
 
 from stanflow import engines, library
-from stanflow.advice import faults, hierarchy, likelihood, weak_priors
+from stanflow.advice import faults
 from stanflow.binding.formula.arithmetic import spell
 from stanflow.binding.formula.terms import read_factor
 from stanflow.dialect import either
@@ -37,33 +36,15 @@ def advised(problem: Problem, finding: Finding, fault: faults.Fault | None = Non
 
 
 def _as_edits(problem: Problem, finding: Finding, fault: faults.Fault) -> Finding | None:
+    from stanflow.advice.writing import revise  # a healthy report need not load the edits
+
     with suppress(faults.NoEditError, StanflowError):
         revision = Revision(problem.source)
-        advice = _revise(problem, revision, fault)
+        advice = revise(problem, revision, fault)
         engines.validate(revision.text)
         if edits := revision.edits():
             return replace(finding, advice=advice, edits=edits)
     return None
-
-
-def _revise(problem: Problem, revision: Revision, fault: faults.Fault) -> str:
-    match fault:
-        case faults.WrongFamily():
-            return likelihood.change_family(problem, revision, fault)
-        case faults.CutOff():
-            return likelihood.truncate(problem, revision, fault)
-        case faults.MissedCurve():
-            return likelihood.add_curve(problem, revision, fault)
-        case faults.MissedGroups():
-            return likelihood.add_groups(problem, revision, fault)
-        case faults.UnevenSpread():
-            return likelihood.vary_scale(problem, revision, fault)
-        case faults.Centred():
-            return hierarchy.uncentre(problem, revision, fault)
-        case faults.PoorPriors():
-            return weak_priors.weaken(problem, revision, fault)
-        case _:
-            assert_never(fault)
 
 
 def _in_the_library(problem: Problem, finding: Finding, fault: faults.Fault) -> Finding | None:

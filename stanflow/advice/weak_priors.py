@@ -6,14 +6,15 @@ The scales follow Gelman, Hill and Vehtari (2020), "Regression and Other Stories
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from stanflow.advice.coefficients import WeakPrior, coefficient_priors, is_level, normal
 from stanflow.advice.faults import NoEditError, PoorPriors
 from stanflow.advice.likelihood import add_priors
 from stanflow.advice.responses import Responses
-from stanflow.advice.scales import UNITLESS, WEAK, anatomy, centre_and_unit, rounded
+from stanflow.advice.scales import UNITLESS, WEAK, anatomy, centre_and_unit
 from stanflow.advice.uses import Use, density_of, flow_of
 from stanflow.arrays import Array
 from stanflow.derive.syntax.build import ZERO
@@ -21,14 +22,11 @@ from stanflow.derive.syntax.scope import plain
 from stanflow.language.revision import Revision
 from stanflow.language.tree import Variable
 from stanflow.problem import Problem
-from stanflow.wording import listed
 
 _MOST_ELEMENTS = 100
 _TOO_FAR = 3
 _LOG_SCALE_SD = 1.5
 _PROBES = np.array([1.0, 2.0, 4.0])
-# Past this sum of squared means of the predictors, in sds, the intercept's prior is centred.
-_UNCENTRED = 4
 _UNITLESS_AT = {
     ("student_t", 0): "nu",
     ("neg_binomial_2", 1): "phi",
@@ -39,24 +37,11 @@ _UNITLESS_AT = {
 }
 
 
-@dataclass(frozen=True)
-class _Prior:
-    """A weak prior as Stan `text`. Its draws seldom `reach` farther from 0.
-
-    A precision makes the data wide when it is small, and its draws are seldom under a `floor`.
-    """
-
-    text: str
-    reach: float
-    scale: float = math.nan
-    floor: float = 0.0
-
-
 def weaken(problem: Problem, revision: Revision, fault: PoorPriors) -> str:
     """Replace the priors of the blamed parameters, and any others that reach far beyond weak."""
     if problem.binding.absent:
         raise NoEditError
-    weak: dict[str, list[_Prior]] = {}
+    weak: dict[str, list[WeakPrior]] = {}
     for outcome in problem.outcomes:
         with suppress(NoEditError):
             weak = _by_likelihood(problem, outcome.name) | weak
@@ -81,14 +66,13 @@ def weaken(problem: Problem, revision: Revision, fault: PoorPriors) -> str:
                 statements = []
         added += statements
     add_priors(problem, revision, added)
-    named, one = listed([f"`{name}`" for name in chosen]), len(chosen) == 1
+    these = "this one is" if len(chosen) == 1 else "these are"
     return (
-        f"Give {named} {'a prior' if one else 'priors'} from what you know. Failing that, "
-        f"{'this one is' if one else 'these are'} weak, on the scale of the data."
+        f"Choose priors from what you know. Failing that, {these} weak, on the scale of the data."
     )
 
 
-def _statements(problem: Problem, name: str, priors: list[_Prior]) -> list[str]:
+def _statements(problem: Problem, name: str, priors: list[WeakPrior]) -> list[str]:
     declared = plain(problem.declarations[name].type)
     rank = len(declared.dims) + len(declared.sizes)
     if len({prior.text for prior in priors}) == 1:
@@ -96,16 +80,11 @@ def _statements(problem: Problem, name: str, priors: list[_Prior]) -> list[str]:
     return [f"{name}[{k}] ~ {prior.text};" for k, prior in enumerate(priors, 1)]
 
 
-def _normal(location: float, scale: float) -> _Prior:
-    text = f"normal({rounded(location, scale)}, {rounded(scale)})"
-    return _Prior(text, abs(location) + 2 * scale, scale)
+def _lognormal(location: float, scale: float) -> WeakPrior:
+    return WeakPrior(f"log{normal(location, scale).text}", math.exp(location + 1.6 * scale))
 
 
-def _lognormal(location: float, scale: float) -> _Prior:
-    return _Prior(f"log{_normal(location, scale).text}", math.exp(location + 1.6 * scale))
-
-
-def _by_likelihood(problem: Problem, outcome: str) -> dict[str, list[_Prior]]:
+def _by_likelihood(problem: Problem, outcome: str) -> dict[str, list[WeakPrior]]:
     """The priors of the parameters that enter one outcome's distribution in a known way.
 
     Group effects get none, since their prior is the model itself.
@@ -121,7 +100,7 @@ def _by_likelihood(problem: Problem, outcome: str) -> dict[str, list[_Prior]]:
         together = name in effects or value.ndim > 2 or value.size > _MOST_ELEMENTS
         columns = responses.columns(name, responses.link, together=together, given={})
         if columns is not None and columns.any(axis=1).all():
-            if name in effects or not together or _is_level(columns[0]):
+            if name in effects or not together or is_level(columns[0]):
                 design[name] = columns
         elif prior := _other(problem, responses, name, centre, unit, ones):
             priors[name] = [prior]
@@ -129,81 +108,12 @@ def _by_likelihood(problem: Problem, outcome: str) -> dict[str, list[_Prior]]:
         float(np.mean(responses.origin[name].ravel()[: len(columns)] @ columns))
         for name, columns in design.items()
     )
-    priors |= _linear(problem, design, centre - offset, unit) | _unitless(use, design)
+    priors |= coefficient_priors(problem, design, centre - offset, unit) | _unitless(use, design)
     priors = dict(_inherited(problem, responses, priors)) | priors
     return {name: prior for name, prior in priors.items() if name not in effects}
 
 
-def _is_level(column: Array) -> bool:
-    return bool(np.allclose(column, 1, rtol=0, atol=1e-4))
-
-
-def _linear(
-    problem: Problem, design: dict[str, Array], centre: float, unit: float
-) -> dict[str, list[_Prior]]:
-    """The priors of coefficients, by their columns, and of the intercept.
-
-    The intercept is the first column of ones, or else a parameter whose columns add up to one. Its
-    prior holds at the predictors' means.
-    """
-    elements = {
-        (name, k): column for name, columns in design.items() for k, column in enumerate(columns)
-    }
-    levels = [key for key, column in elements.items() if _is_level(column)][:1]
-    for name, columns in design.items():
-        if not levels and _is_level(columns.sum(axis=0)):
-            levels = [(name, k) for k in range(len(columns))]
-    slopes = {key: x for key, x in elements.items() if key not in levels}
-    size = unit if levels else math.hypot(unit, centre)
-    scales = dict(zip(slopes, size * _slope_scales([*slopes.values()], bool(levels)), strict=True))
-    priors = {key: _normal(0, scale) for key, scale in scales.items()}
-    # How far each slope's prior moves the intercept, in units of the intercept's own scale.
-    moves = {key: x.mean() * scales[key] / (WEAK * unit) for key, x in slopes.items() if _varies(x)}
-    uncentred, shifts = sum(move**2 for move in moves.values()), ""
-    level = _normal(centre, WEAK * unit * math.sqrt(1 + uncentred))
-    if uncentred > _UNCENTRED:
-        for (name, k), move in [*moves.items()]:
-            if abs(move) > 0.5 and (element := _element(problem, name, k, len(design[name]))):
-                mean = rounded(abs(slopes[name, k].mean()), WEAK * unit / scales[name, k])
-                shifts += f" {'-' if move > 0 else '+'} {mean} * {element}"
-                del moves[name, k]
-        left = WEAK * unit * math.hypot(1, *moves.values())
-        level = replace(level, text=f"normal({rounded(centre, unit)}{shifts}, {rounded(left)})")
-    priors |= dict.fromkeys(levels, replace(level, scale=WEAK * unit))
-    return {name: [priors[name, k] for k in range(len(design[name]))] for name in design}
-
-
-def _varies(column: Array) -> bool:
-    return bool(np.ptp(column) > 1e-7 * np.abs(column).max())
-
-
-def _slope_scales(columns: list[Array], has_intercept: bool) -> Array:
-    """The scales of slopes' priors, for an outcome whose sd is 1.
-
-    Least squares cannot give a slope above 1 over the sd that the other columns leave in its own.
-    No scale is less than that, so nearly collinear columns, such as powers of a year, stay free.
-    """
-    if not columns:
-        return np.empty(0)
-    x = np.array([c - c.mean() if has_intercept and _varies(c) else c for c in columns])
-    sizes = np.sqrt(np.mean(x * x, axis=1))
-    x /= sizes[:, None]
-    inflation = np.sqrt(np.diag(np.linalg.pinv(x @ x.T / x.shape[1], 1e-12, hermitian=True)))
-    is_binary = [has_intercept and len(np.unique(c.round(9))) == 2 for c in x]
-    spreads = np.where(is_binary, np.ptp(columns, axis=1), sizes)
-    return np.asarray(np.maximum(WEAK / spreads, inflation / sizes))
-
-
-def _element(problem: Problem, name: str, k: int, columns: int) -> str | None:
-    """The slope of a parameter's `k`th column in Stan, unless that column is many elements'."""
-    declared = problem.declarations[name].type
-    if not (declared.sizes or declared.dims):
-        return name
-    is_effect = any(name in p.parameters and not p.top_level for p in problem.derivation.priors)
-    return f"{name}[{k + 1}]" if columns > 1 or not is_effect else None
-
-
-def _of_scale(scales: Array, unit: float) -> _Prior | None:
+def _of_scale(scales: Array, unit: float) -> WeakPrior | None:
     """The prior of a parameter of which a scale is a power, or the exponential.
 
     `scales` are the scale's values at the probes, and `unit` is about as large as it can be.
@@ -212,12 +122,12 @@ def _of_scale(scales: Array, unit: float) -> _Prior | None:
         return None
     logs, typical = np.log(scales), math.log(unit) - 1
     if np.allclose(logs, _PROBES):
-        return _normal(typical, _LOG_SCALE_SD)
+        return normal(typical, _LOG_SCALE_SD)
     power, again = np.diff(logs) / math.log(2)
     if abs(power) < 0.1 or not math.isclose(power, again, rel_tol=1e-6):
         return None
     if math.isclose(power, 1):
-        return _normal(0, WEAK * unit / scales[0])
+        return normal(0, WEAK * unit / scales[0])
     location, scale = (typical - logs[0]) / power, _LOG_SCALE_SD / abs(power)
     floor = math.exp(location - 1.6 * scale) if power < 0 else 0.0
     return replace(_lognormal(location, scale), floor=floor)
@@ -234,7 +144,7 @@ def _other(
     centre: float,
     unit: float,
     ones: dict[str, Array],
-) -> _Prior | None:
+) -> WeakPrior | None:
     """The prior of a scale in any form; of an effect's sd; or of a plain rate."""
     if prior := _of_scale(responses.scales(name, _PROBES), unit):
         return prior
@@ -242,31 +152,31 @@ def _other(
         return None
     columns = responses.columns(name, responses.link, together=True, given=ones)
     if columns is not None and columns.any():
-        return _normal(0, WEAK * unit / np.sqrt(np.mean(columns**2)))
+        return normal(0, WEAK * unit / np.sqrt(np.mean(columns**2)))
     columns = responses.columns(name, "identity", together=True, given={})
     if responses.link == "log" and columns is not None and columns.min() > 0:
         return _lognormal(centre - math.log(columns.mean()), WEAK * unit)
     return None
 
 
-def _unitless(use: Use, design: dict[str, Array]) -> dict[str, list[_Prior]]:
+def _unitless(use: Use, design: dict[str, Array]) -> dict[str, list[WeakPrior]]:
     """The priors of degrees of freedom, dispersions, shapes and cutpoints."""
     priors = {}
     for position, argument in enumerate(use.args):
         if not isinstance(argument, Variable):
             continue
         if stem := _UNITLESS_AT.get((use.family, position)):
-            priors[argument.name] = [_Prior(UNITLESS[stem], math.inf)]
+            priors[argument.name] = [WeakPrior(UNITLESS[stem], math.inf)]
         elif (use.family, position) == ("ordered_logistic", 1):
             columns = [x for each in design.values() for x in each if np.ptp(x)]
             uncentred = sum((x.mean() / x.std()) ** 2 for x in columns)
-            priors[argument.name] = [_normal(0, 2 * WEAK * math.sqrt(1 + uncentred))]
+            priors[argument.name] = [normal(0, 2 * WEAK * math.sqrt(1 + uncentred))]
     return priors
 
 
 def _inherited(
-    problem: Problem, responses: Responses, known: dict[str, list[_Prior]]
-) -> Iterator[tuple[str, list[_Prior]]]:
+    problem: Problem, responses: Responses, known: dict[str, list[WeakPrior]]
+) -> Iterator[tuple[str, list[WeakPrior]]]:
     """The priors of the mean and the sd of a population, from the prior that its members have."""
     for name, use in responses.populations.items():
         if not ((member := known.get(name)) and member[0].scale > 0):

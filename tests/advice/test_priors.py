@@ -41,6 +41,14 @@ IMPROPER = {
         ),
         {"X": X[:, None] + 200, "y": LINE["y"] / 1000},
     ),
+    "nearly collinear columns": (
+        program(
+            "int N; matrix[N, 2] X; vector[N] y;",
+            "real a; vector[2] b; real<lower=0> sigma;",
+            "y ~ normal(a + X * b, sigma);",
+        ),
+        {"X": np.c_[Z + 12, (Z + 12) ** 2], "y": Z**2 + LINE["y"] / 1000},
+    ),
     "a precision": (
         program(REAL, SCALED, "y ~ normal(a + b * x, inv_sqrt(sigma));"),
         {"x": Z, "y": LINE["y"] / 1000},
@@ -116,19 +124,6 @@ def test_a_report_shows_the_edits_in_the_terminal_and_in_its_data():
 def test_a_parameter_with_no_known_scale_is_offered_nothing(model):
     finding = offer(program(REAL, SCALED, model), LINE)
     assert "the prior is improper" in finding.message and not finding.edits
-
-
-def test_the_priors_of_nearly_collinear_columns_cover_least_squares():
-    design, y = np.c_[X + 500, (X + 500) ** 2], Z**2
-    code = program(
-        "int N; matrix[N, 2] X; vector[N] y;",
-        "real a; vector[2] b;",
-        "y ~ normal(a + X * b, 1);",
-    )
-    mended = applied(code, offer(code, {"X": design, "y": y}).edits)
-    scales = np.array(re.findall(r"b\[\d\] ~ normal\(0, (.*)\)", mended), float)
-    slopes = np.linalg.lstsq(design - design.mean(axis=0), y - y.mean())[0]
-    assert (np.abs(slopes) < 1.05 * scales).all()  # the scales have two digits
 
 
 def test_vague_precisions_are_narrowed_and_the_hierarchy_stays():
