@@ -49,6 +49,7 @@ nav:
       - how-to/paper.md
   - Guides:
       - report.md
+      - advice.md
       - watching.md
       - effects.md
       - forecasts.md
