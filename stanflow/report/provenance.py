@@ -133,7 +133,7 @@ def shown_value(value: Any) -> str:
     if array.ndim == 0:
         return f"{value:,}" if array.dtype.kind != "f" else f"{value:,.6g}"
     if is_short(value):
-        return ", ".join(map(number, array)) or "empty"
+        return ", ".join(number(each).replace(",", "") for each in array) or "empty"
     shape = " × ".join(f"{length:,}" for length in array.shape)
     span = f", from {number(array.min())} to {number(array.max())}" if array.size else ""
     if array.size and array.min() == array.max():

@@ -174,6 +174,19 @@ def test_no_text_of_a_figure_is_cut_or_collides(report, drawn):
     assert {alt: found for alt, found in faults.items() if found} == {}
 
 
+def test_the_legend_of_an_ordinal_effect_lies_beside_its_curves(drawn):
+    rng = np.random.default_rng(1)
+    dose = rng.uniform(1, 3, 120)
+    ranks = np.digitize(dose + rng.logistic(size=120), [1, 2, 3])
+    table = pd.DataFrame({"dose": dose, OUTCOME: pd.Categorical.from_codes(ranks, WARDS, True)})
+    figures = drawn(fitted("ordinal_regression", table, X="~dose").report())
+    (texts,) = (texts for alt, texts in figures.items() if alt.startswith("Along dose"))
+    assert browsing.cut_or_colliding(texts) == []
+    legend = [left for text, left, *_ in texts if text.startswith("Standard")]
+    assert len(legend) == 4
+    assert min(legend) > max(right for text, _, right, *_ in texts if text[0].isdigit())
+
+
 def test_each_figure_has_its_own_description(report, visit):
     described = visit(report.html).evaluate(
         "[...document.querySelectorAll('main > [id] img')].map((image) => image.alt)"

@@ -148,11 +148,15 @@ def _new_axes(height: float) -> Axes:
     return axes
 
 
-def legend(axes: Axes, title: str = "") -> None:
+def legend(axes: Axes, title: str = "", *, beside: bool = False) -> None:
     """Name every line. Matplotlib by itself would skip a label that starts with an underscore."""
     lines = [line for line in axes.lines if line.get_zorder() == 4]
     axes.legend(
-        lines, [str(line.get_label()) for line in lines], title=printable(title), loc="best"
+        lines,
+        [str(line.get_label()) for line in lines],
+        title=printable(title),
+        loc="upper left" if beside else "best",
+        bbox_to_anchor=(1, 1) if beside else None,
     )
 
 

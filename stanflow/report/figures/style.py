@@ -125,7 +125,7 @@ def panel(
     Long titles and labels wrap. The figure's own label describes it in full.
     """
     titles = wrapped(title, int(width * 12.5), 4)
-    xlabels = wrapped(xlabel, int((width - left) * 13), 2)
+    xlabels = wrapped(xlabel, int((width - left - right + 0.18) * 13), 2)
     ylabels = wrapped(ylabel, int((height - 0.5) * 13), 3)
     above, under, beside = (_LINE * (len(lines) - 1) for lines in (titles, xlabels, ylabels))
     height += below + above + under + beside
