@@ -11,6 +11,7 @@ import numpy as np
 
 import stanflow
 from stanflow.derive.result import Prior
+from stanflow.findings import Finding
 from stanflow.problem import Problem
 from stanflow.quantities.draws import info_of
 from stanflow.report.analysis import Analysis
@@ -99,11 +100,7 @@ def programs(analysis: Analysis) -> list[Block]:
     """The user's program, with the lines to blame marked, and what was derived from it."""
     problem = analysis.problem
     source = problem.source
-    blamed = {
-        (place.file, place.line)
-        for finding in analysis.problems
-        for place in [e for e in finding.edits if e.old not in e.new.split("\n")] or [finding]
-    }
+    blamed = _blamed(analysis.problems)
     marked = frozenset(k for k, origin in enumerate(source.origins) if origin in blamed)
     derived: list[Block] = []
     for name, text in problem.derivation.programs().items():
@@ -116,6 +113,17 @@ def programs(analysis: Analysis) -> list[Block]:
         Code(source.text, [line for _, line in source.origins], marked),
         Section("Stan code derived from it", derived, folded=True),
     ]
+
+
+def _blamed(problems: list[Finding]) -> set[tuple[str, int | None]]:
+    """The lines that edits change. A line that is only named counts if no edit answers for it."""
+    named = {(finding.file, finding.line) for finding in problems}
+    changed: set[tuple[str, int | None]] = set()
+    for finding in problems:
+        if edits := [e for e in finding.edits if e.old not in e.new.split("\n")]:
+            named.discard((finding.file, finding.line))
+            changed |= {(edit.file, edit.line) for edit in edits}
+    return named | changed
 
 
 def is_short(value: Any) -> bool:

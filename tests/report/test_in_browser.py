@@ -15,7 +15,7 @@ import stanflow as sf
 from stanflow import workflow
 from stanflow.findings import Edit, Finding, Verdict
 from stanflow.report.pages import html
-from stanflow.report.pages.blocks import Search, Table
+from stanflow.report.pages.blocks import Code, Search, Table
 
 PHONE = 390
 HOSPITALS = [
@@ -81,8 +81,9 @@ def test_paper_has_every_folded_section_every_cell_and_every_line_of_code(report
     assert browsing.lost_in_print(page, "h2, h3, h4, p, pre, figcaption, tbody tr") == []
 
 
-def test_paper_keeps_the_mark_on_the_blamed_line_and_is_white_in_a_dark_theme(large, visit):
-    page = visit(large.html, color_scheme="dark")
+def test_paper_keeps_the_mark_on_the_blamed_line_and_is_white_in_a_dark_theme(visit):
+    program = Code("real a;\nreal b;", [1, 2], frozenset([1]))
+    page = visit(html.render("", [program]), color_scheme="dark")
     page.emulate_media(media="print")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
     page.evaluate("document.querySelector('main').replaceChildren(document.querySelector('mark'))")
