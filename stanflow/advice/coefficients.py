@@ -41,11 +41,12 @@ def is_level(column: Array) -> bool:
 
 
 def coefficient_priors(
-    problem: Problem, design: dict[str, Array], centre: float, unit: float
+    problem: Problem, design: dict[str, Array], centre: float, unit: float, *, is_partial: bool
 ) -> dict[str, list[WeakPrior]]:
     """The priors of each parameter's elements, from their columns.
 
     The intercept is the first column of ones, or else a parameter whose columns add up to one.
+    Where the design `is_partial`, other parameters, such as cutpoints or a rate, may act as one.
     """
     elements = {(name, k): x for name, columns in design.items() for k, x in enumerate(columns)}
     levels = [key for key, column in elements.items() if is_level(column)][:1]
@@ -53,14 +54,15 @@ def coefficient_priors(
         if not levels and is_level(columns.sum(axis=0)):
             levels = [(name, k) for k in range(len(columns))]
     slopes = [key for key in elements if key not in levels]
-    keys = [*levels[:1], *slopes]
-    if not keys:
+    if not elements:
         return {}
+    if not levels and is_partial and not _spans_a_level(np.array([*elements.values()])):
+        levels, elements = [("", 0)], {("", 0): elements[slopes[0]], **elements}
+    keys = [*levels[:1], *slopes]
     x = np.array([np.ones_like(elements[key]) if key in levels else elements[key] for key in keys])
     loadings, spreads = _orthogonalised(x, has_intercept=bool(levels))
     scales = WEAK * (unit if levels else math.hypot(unit, centre)) / spreads
     marginal = np.linalg.norm(np.linalg.inv(loadings) * scales, axis=1)
-    spelled = [_element(problem, name, k, len(design[name])) for name, k in keys]
     priors = {}
     for k, key in enumerate(keys):
         location = centre if key in levels else 0.0
@@ -68,15 +70,21 @@ def coefficient_priors(
         text = rounded(location, unit)
         if np.linalg.norm(moves) > _ENTANGLED:
             for j in np.flatnonzero(np.abs(moves) > _NEGLIGIBLE):
-                if spelled[j]:
+                name, place = keys[j]
+                if element := _element(problem, name, place, len(design[name])):
                     factor = rounded(abs(loadings[k, j]), scales[k] / marginal[j])
-                    text += f" {'-' if moves[j] > 0 else '+'} {factor} * {spelled[j]}"
+                    text += f" {'-' if moves[j] > 0 else '+'} {factor} * {element}"
                     moves[j] = 0
         text = text.replace("0 - ", "-", 1) if text.startswith("0 -") else text.removeprefix("0 + ")
         text = f"normal({text}, {rounded(scales[k] * math.hypot(1, *moves))})"
         priors[key] = WeakPrior(text, abs(location) + 2 * marginal[k], scales[k])
-    priors |= dict.fromkeys(levels, priors[levels[0]])
+    for key in levels[1:]:
+        priors[key] = priors[levels[0]]
     return {name: [priors[name, k] for k in range(len(design[name]))] for name in design}
+
+
+def _spans_a_level(x: Array) -> bool:
+    return is_level(np.linalg.lstsq(x.T, np.ones(x.shape[1]), rcond=None)[0] @ x)
 
 
 def _orthogonalised(x: Array, *, has_intercept: bool) -> tuple[Array, Array]:

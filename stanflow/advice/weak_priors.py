@@ -108,7 +108,12 @@ def _by_likelihood(problem: Problem, outcome: str) -> dict[str, list[WeakPrior]]
         float(np.mean(responses.origin[name].ravel()[: len(columns)] @ columns))
         for name, columns in design.items()
     )
-    priors |= coefficient_priors(problem, design, centre - offset, unit) | _unitless(use, design)
+    read = flow_of(problem.program).sources(use.args[responses.parts.location])
+    is_partial = use.family == "ordered_logistic" or bool(
+        read & responses.origin.keys() - {*design}
+    )
+    priors |= coefficient_priors(problem, design, centre - offset, unit, is_partial=is_partial)
+    priors |= _unitless(use, design)
     priors = dict(_inherited(problem, responses, priors)) | priors
     return {name: prior for name, prior in priors.items() if name not in effects}
 

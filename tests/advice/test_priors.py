@@ -49,6 +49,10 @@ IMPROPER = {
         ),
         {"X": np.c_[Z + 12, (Z + 12) ** 2], "y": Z**2 + LINE["y"] / 1000},
     ),
+    "no intercept": (
+        program(REAL, "real b; real<lower=0> sigma;", "y ~ normal(b * x, sigma);"),
+        {"x": X, "y": 3 * X + LINE["y"] / 1000 - 30},
+    ),
     "a precision": (
         program(REAL, SCALED, "y ~ normal(a + b * x, inv_sqrt(sigma));"),
         {"x": Z, "y": LINE["y"] / 1000},
@@ -124,6 +128,23 @@ def test_a_report_shows_the_edits_in_the_terminal_and_in_its_data():
 def test_a_parameter_with_no_known_scale_is_offered_nothing(model):
     finding = offer(program(REAL, SCALED, model), LINE)
     assert "the prior is improper" in finding.message and not finding.edits
+
+
+@pytest.mark.parametrize(
+    ("parameter", "model"),
+    [
+        ("ordered[2] c;", "c ~ normal(0, 9); y ~ ordered_logistic(b * x, c);"),
+        ("real<lower=0> c;", "c ~ lognormal(0, 9); y ~ poisson(c * exp(b * x));"),
+    ],
+)
+def test_a_slope_is_scaled_by_the_sd_where_another_parameter_acts_as_the_intercept(
+    parameter, model
+):
+    data = {"x": X, "y": G % 3 + 1}
+    code = program(WHOLE, f"real b; {parameter}", model)
+    (scale,) = re.findall(r"b ~ normal\(0, (.*)\)", applied(code, offer(code, data).edits))
+    unit = 1 if "ordered" in model else np.log(data["y"]).std()
+    assert float(scale) == pytest.approx(2.5 * unit / X.std(), rel=0.05)  # it has two digits
 
 
 def test_vague_precisions_are_narrowed_and_the_hierarchy_stays():
