@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import stanflow
 from stanflow.cli.folder import Folder, show_paths
-from stanflow.cli.kept import keep, keep_earlier
+from stanflow.cli.kept import is_kept, keep, keep_earlier
 from stanflow.cli.saved import model_checksum
 from stanflow.cli.text import exit_with, remark, show, to_csv, to_json
 from stanflow.files import checksum
-from stanflow.versions import FIT, REPORT, RESULTS, WAITING_FIT
+from stanflow.versions import FIT, REPORT, RESULTS, WAITING_FIT, Store
 
 if TYPE_CHECKING:
     from stanflow.problem import Problem
@@ -67,6 +67,8 @@ def write_report(
 def announce(folder: Folder, result: dict[str, Any]) -> None:
     show(result["text"])
     show_paths(folder.path, FILES)
+    if is_kept(store := Store(folder.path)):
+        show(f"Kept as: {folder.path}@{store.versions()[-1].number}")
 
 
 def finish(folder: Folder, result: dict[str, Any]) -> NoReturn:

@@ -34,8 +34,7 @@ def keep(folder: Folder, names: Sequence[str]) -> None:
                 if REPORT in files:
                     page = still(files[REPORT].read_bytes().decode())
                     files[REPORT] = folder.draft(REPORT, page)
-                version = store.add(files, folder.draft("version"))
-                remark(f"Kept as {folder.path}@{version.number}.")
+                store.add(files, folder.draft("version"))
         elif store.limits.versions:
             remark(
                 f"This version takes {size / MEGABYTE:,.1f} MB, so it is not kept: the limit is "

@@ -144,9 +144,9 @@ def test_lower_limits_remove_the_oldest_and_say_so_and_leave_the_users_files(she
     assert {file.read_text() for file in first.iterdir()} == {"mine", "edited"}
     assert not second.exists()
 
-    said = shell(f"{RUN} --seed 2").err
-    assert "Kept as out@5." in said and "Removed out@3" in said
-    assert "Kept" not in shell(f"{RUN} --seed 2").err
+    result = shell(f"{RUN} --seed 2")
+    assert "Kept as: out@5" in result.out and "Removed out@3" in result.err
+    assert "Kept as: out@5" in shell(f"{RUN} --seed 2").out
     assert [version.number for version in Store(Path("out")).versions()] == [4, 5]
 
 
