@@ -175,9 +175,9 @@ def test_a_law_may_read_other_values(model):
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
-        ("y_keep[n]", "y_keep[n % N + 1]"),
-        ("y_keep[n]", "1"),
-        ("y_keep[n]", "!y_keep[n]"),
+        ("sort_indices_desc(y_keep)", "sort_indices_desc(reverse(y_keep))"),
+        ("sort_indices_desc(y_keep)", "linspaced_int_array(N, 1, N)"),
+        ("sort_indices_desc", "sort_indices_asc"),
         ("b | 0, 2", "b | 2, 1"),
     ],
 )

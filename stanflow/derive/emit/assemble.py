@@ -28,7 +28,7 @@ type Functions = Iterable[Function]
 
 OUTPUTS = ("log_prior", "log_lik", "log_weight")
 OUTPUT_ENDINGS = (
-    *("log_lik", "rep", "scaled", "log_mass", "order", "start", "keep"),
+    *("log_lik", "rep", "scaled", "log_mass", "order", "start", "keep", "kept"),
     *("count", "densities", "censored_side", "log_jacobian", "weight", "in_force", "most"),
 )
 

@@ -4,6 +4,7 @@ y[n] ~ normal(mu[n], s);                y_log_lik[n] += normal_lpdf(y[n] | mu[n]
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from stanflow.derive.emit.assemble import (
     assemble,
@@ -13,6 +14,7 @@ from stanflow.derive.emit.assemble import (
     source_line,
     unshifted,
 )
+from stanflow.derive.emit.densities import kept_rows
 from stanflow.derive.emit.densities.conditionals import conditionals
 from stanflow.derive.normalize.scalarise import counter, scalarise
 from stanflow.derive.recognize.recognized import Recognized
@@ -183,6 +185,15 @@ def masked(model: Recognized, prefix: str) -> str:
             span = model.scope.declarations[y].span
             raise RefusedError(span, f"{cannot} is computed from the data", "pass it in as data")
         masks.append(Declaration(Type("int", dims=units(model, y)), f"{prefix}{y}_keep"))
-    blocks = _sampled(model, flat, kept) | {"parameters": flat.program.parameters}
+    rows = {y: f"{prefix}{y}_kept" for y in model.outcomes if len(model.scope.shape_of(y)) == 1}
+
+    def at_once(loop: For) -> Body:
+        return (kept_rows.vectorised(model.scope, loop, rows) or loop,)
+
+    blocks = _sampled(model, replace(flat, model=expand(flat.model, For, at_once)), kept)
+    used = names(blocks["model"])
+    lists = (kept_rows.listing(rows[y], f"{prefix}{y}_keep") for y in rows if rows[y] in used)
     blocks["data"] = (*flat.program.data, *masks)
+    blocks["transformed_data"] = (*flat.setup, *lists)
+    blocks["parameters"] = flat.program.parameters
     return assemble(flat, "the model with some observations left out", (), **blocks)
