@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from stanflow.derive.distributions import Density, density_of
-from stanflow.derive.syntax.build import ZERO, Body, expr, negate, total
+from stanflow.derive.syntax.build import ONE, ZERO, Body, expr, negate, total
 from stanflow.derive.syntax.flow import Path, expand, located, root
 from stanflow.derive.tails import Range, log_chance
 from stanflow.language.tree import Binary, Call, Expr, Slice, Statement
@@ -78,7 +78,7 @@ class Term(Statement):
         """
         value = self.value
         if self.truncation and isinstance(density := value, Call):
-            value = total([density, negate(log_mass(density, self.truncation))])
+            value = total([density, negate(log_mass(density, self.truncation, as_stan=True))])
             if bounded:
                 value = expr(
                     "outside ? negative_infinity() : value",
@@ -106,16 +106,22 @@ def outside(value: Expr, window: Slice) -> Expr:
     return Binary("||", *tests) if len(tests) == 2 else tests[0]
 
 
-def log_mass(density: Call, window: Slice) -> Expr:
-    """The log probability that a density leaves within `window`, both ends included."""
+def log_mass(density: Call, window: Slice, *, as_stan: bool = False) -> Expr:
+    """The log probability that a density leaves within `window`, both ends included.
+
+    Far out, tails lose digits. Written `as_stan` writes `T[ , ]`, this one loses the same ones.
+    """
     family, args = density.name[: -len("_lpdf")], density.args[1:]
     lower, upper = window.lower, window.upper
     if lower is None:
         return Call(f"{family}_lcdf", (upper, *args)) if upper else ZERO
+    is_discrete = density.name.endswith("_lpmf")
+    if is_discrete and as_stan:
+        lower = Binary("-", lower, ONE)
     mass: Expr = Call(f"{family}_lccdf", (lower, *args))
     if upper:
         ends = (Call(f"{family}_lcdf", (end, *args)) for end in (upper, lower))
         mass = Call("log_diff_exp", tuple(ends))
-    if density.name.endswith("_lpmf"):
+    if is_discrete and not as_stan:
         return Call("log_sum_exp", (Call(density.name, (lower, *args)), mass))
     return mass

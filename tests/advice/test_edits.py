@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 from advice.following import applied, fitted, program
@@ -11,6 +12,7 @@ import stanflow as sf
 from stanflow import dialect, library
 from stanflow.advice import offers
 from stanflow.findings import Edit, diff
+from stanflow.quantities.certificates import verification
 from stanflow.report.pages.blocks import Section
 
 SCHOOLS = pd.read_csv(library.data_path("eight_schools.csv"))
@@ -110,3 +112,10 @@ def test_a_page_made_in_the_shell_names_options(untrusted):
     words = " ".join(f"{f.message} {f.advice}" for f in untrusted.findings)
     assert "`--draws`" in words
     assert not re.search(r"`(fit|sf)\.|\w=(True|False|None)", words + untrusted.text)
+
+
+def test_an_offered_truncation_of_counts_still_verifies_where_stans_tail_loses_digits():
+    code = program("array[2] int y;", "real a;", "y ~ neg_binomial_2(exp(a), 0.25) T[3, ];")
+    problem = sf.Model.from_code(code, {"y": [3, 9]}, engine="stanli").problem
+    draws = {"a": np.array([2.0, -3.0, -12.0])}
+    assert verification.mismatch(problem, verification.original(problem), draws) is None
