@@ -22,7 +22,6 @@ _CAUSES = {
     "sd": ("spread", _OF_SHAPE),
 }
 _PILED_UP = "The values pile up at that end, so model them as censored or as categories"
-_MOST_SKEW = 1.25  # a skew normal's skewness is under 1, and a sample's may be a little more
 
 
 def ranked(result: Replicated, detected: list[Misfit]) -> list[Misfit]:
@@ -128,7 +127,7 @@ def _fault(result: Replicated, residuals: Residuals, misfit: Misfit) -> faults.F
     if cut := _wall(residuals, misfit):
         return cut
     if _is_skewed(residuals):
-        return faults.WrongFamily(name, "skew") if abs(residuals.skewness) < _MOST_SKEW else None
+        return faults.WrongFamily(name, "skew") if residuals.suits_a_skew_normal else None
     outlying = misfit.side == _EXTREMES.get(misfit.key) and misfit.size > AT_THE_LIMIT
     return faults.WrongFamily(name, "tails") if outlying else None
 

@@ -27,6 +27,7 @@ _FARTHEST = 30
 _CLIPPED = 3
 _EDGE_ROWS = 10
 _ROUNDNESS = 10
+_MOST_SKEW = 1.25  # a sample's skewness may be a little more than its distribution's
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +100,11 @@ class Residuals:
         return int(np.sign(excess)) if abs(excess) > 2.5 * error else 0
 
     @property
-    def skewness(self) -> float:
-        return float(BASIC_STATISTICS["skew"].of(self.values)[0])
+    def suits_a_skew_normal(self) -> bool:
+        """Its skewness is under 1, and its kurtosis is at least a normal's."""
+        standard = _standard(self.values[0])
+        skewness, excess = np.mean(standard**3), np.mean(standard**4) - 3
+        return bool(abs(skewness) < _MOST_SKEW and excess > -2 * math.sqrt(24 / len(standard)))
 
     def has_extra_zeros(self) -> bool:
         """Whether counts have more zeros than a negative binomial of the same spread would."""

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from stanflow.dialect import setting
 from stanflow.findings import CALIBRATION_FALSE_ALARMS, Finding, Verdict, worst
 from stanflow.simulation.rank_bands import RANKED_DRAWS, Band, cumulative, simultaneous_band
 from stanflow.simulation.trial import TrialResult
@@ -95,7 +96,7 @@ class Calibration:
                 "a missing Jacobian, or another prior or likelihood."
                 if self.simulated_from
                 else "Do not rely on this method for this model: try NUTS with a higher "
-                "`adapt_delta`, or reparameterise."
+                f"{setting('adapt_delta')}, or reparameterise."
             )
             if outside.departure.max() < NARROW_DEPARTURE:
                 advice = (
@@ -144,7 +145,7 @@ def _failures(results: Sequence[TrialResult]) -> list[Finding]:
         return [Finding("failed fits", Verdict.NOTE, message, numbers=numbers)]
     advice = (
         f"With over {share(MOST_FAILED)} missing, the rest cannot vouch for the computation. "
-        "Tighten priors that allow absurd data, or raise `draws`."
+        f"Tighten priors that allow absurd data, or raise {setting('draws')}."
     )
     return [Finding("failed fits", Verdict.FAIL, message, advice, numbers=numbers)]
 
@@ -154,5 +155,5 @@ def _divergences(results: Sequence[TrialResult]) -> list[Finding]:
     if not diverged:
         return []
     message = f"{plural(diverged, 'fit')} had divergences; their ranks are included."
-    advice = "Check `fit.diagnose()` on the real data."
+    advice = "Check the computation of the fit to the real data."
     return [Finding("divergences", Verdict.NOTE, message, advice, numbers={"fits": diverged})]

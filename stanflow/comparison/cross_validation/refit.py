@@ -15,6 +15,7 @@ from stanflow.arrays import Array, Draws
 from stanflow.comparison.cross_validation.observations import Observations
 from stanflow.comparison.cross_validation.psis import log_mean_exp
 from stanflow.diagnostics.trust import fault_of
+from stanflow.dialect import setting
 from stanflow.errors import EngineError
 from stanflow.executors import run_all
 from stanflow.findings import Finding, Verdict
@@ -94,7 +95,7 @@ def rough_scores(
         f"of its {source}, so it is noisy and tends to be too low."
     )
     numbers = {"rough": int(rough.size)}
-    return [Finding(source, verdict, message, "More `draws` help.", numbers=numbers)]
+    return [Finding(source, verdict, message, f"More {setting('draws')} help.", numbers=numbers)]
 
 
 def refit_scores(
@@ -178,7 +179,7 @@ def _judge(observed: Observations, held_out: Sequence[Array], refits: Sequence[_
         Verdict.FAIL,
         f"{len(failed)} of {len(refits)} refits failed their checks, so these scores cannot be "
         f"trusted. Without {named(observed, held)}: {refit.fault}",
-        "Pass more `draws` or a higher `adapt_delta`, and give a proper prior to any parameter "
-        "that only the left-out rows inform.",
+        f"Fit with more {setting('draws')} or a higher {setting('adapt_delta')}, and give a proper "
+        "prior to any parameter that only the left-out rows inform.",
         numbers=numbers,
     )
