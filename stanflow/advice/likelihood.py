@@ -18,6 +18,7 @@ from stanflow.advice.scales import (
     rounded,
     shifted,
 )
+from stanflow.advice.stale import left_behind
 from stanflow.advice.uses import Use, flow_of, restate, uses_of
 from stanflow.arrays import Array
 from stanflow.derive.distributions import FAMILIES, Density, with_cdf
@@ -42,7 +43,7 @@ _MEANING = {
     "dispersion": "which has the same mean and more spread",
     "tails": "which has heavier tails",
     "skew": "whose location is then no longer the mean",
-    "shape": "whose hazard can rise or fall",
+    "shape": "whose hazard can rise or fall, and in which hazard ratios keep their meaning",
 }
 
 
@@ -51,13 +52,17 @@ def change_family(problem: Problem, revision: Revision, fault: faults.WrongFamil
     if any((use.family, fault.lacks) not in _WIDER for use in uses):
         raise NoEditError
     wider, stem, declared = _WIDER[uses[0].family, fault.lacks]
-    name = revision.fresh(stem)
+    name, position = revision.fresh(stem), 0 if fault.lacks == "skew" else None
+    left_behind(problem, fault.outcome, uses, position, keeps_mean=fault.lacks == "dispersion")
     for use in uses:
         family, last = _WIDER[use.family, fault.lacks][0], use.args[-1]
         if family == "student_t":
             restate(revision, use, family, first=name)
         elif family == "weibull":
-            restate(revision, use, family, first=name, around=(last, "inv(", ")"))
+            # Up to a typical time, the cumulative hazard is the exponential's, whatever the shape.
+            time, (ahead, behind) = rounded(np.mean(problem.data[fault.outcome])), _brackets(last)
+            scale = f"{time} * pow({time} * {ahead}", f"{behind}, -inv({name}))"
+            restate(revision, use, family, first=name, around=(last, *scale))
         elif family == "beta_binomial":
             ahead, behind = ("inv_logit(", ")") if use.family != "binomial" else _brackets(last)
             rest = f"{name} * (1 - {ahead}{to_stan(last)}{behind})"
@@ -75,6 +80,7 @@ def truncate(problem: Problem, revision: Revision, fault: faults.CutOff) -> str:
     alone = node is statement or (isinstance(statement, t.Increment) and statement.value is node)
     if others or not alone or use.variate is None or getattr(node, "truncation", None):
         raise NoEditError
+    left_behind(problem, fault.outcome, [use])
     density = with_cdf(Density(use.family, "density", use.variate, use.args))
     least = FAMILIES[density.family].support.partition(":")[0]
     lower = None if fault.lower is None or (least == "0" and fault.lower <= 0) else fault.lower
@@ -102,7 +108,8 @@ def add_curve(problem: Problem, revision: Revision, fault: faults.MissedCurve) -
     _add_to_mean(revision, uses, lambda use: added.replace("{}", _at(problem, fault.along, use)))
     scales = {name: rounded(WEAK * unit / columns[term].std()) for name, term in new.items()}
     _add_parameters(problem, revision, {n: ("real", f"normal(0, {s})") for n, s in scales.items()})
-    return f"Let the mean curve along `{fault.along.title}`."
+    remark = left_behind(problem, fault.outcome, uses, anatomy(uses[0].family).location)
+    return f"Let the mean curve along `{fault.along.title}`.{remark}"
 
 
 def add_groups(problem: Problem, revision: Revision, fault: faults.MissedGroups) -> str:
@@ -111,7 +118,8 @@ def add_groups(problem: Problem, revision: Revision, fault: faults.MissedGroups)
         raise NoEditError
     unit = centre_and_unit(problem, fault.outcome, uses[0].family)[1]
     _add_to_mean(revision, uses, _group_effect(problem, revision, fault.by, unit))
-    return f"Give each `{fault.by.title}` an effect of its own."
+    remark = left_behind(problem, fault.outcome, uses, anatomy(uses[0].family).location)
+    return f"Give each `{fault.by.title}` an effect of its own.{remark}"
 
 
 def vary_scale(problem: Problem, revision: Revision, fault: faults.UnevenSpread) -> str:
@@ -128,7 +136,8 @@ def vary_scale(problem: Problem, revision: Revision, fault: faults.UnevenSpread)
     for use, term in zip(uses, terms, strict=True):
         ahead, behind = _brackets(scale := use.args[position])
         restate(revision, use, around=(scale, ahead, f"{behind} * exp({term})"))
-    return f"Let the scale depend on `{by.title}`."
+    remark = left_behind(problem, fault.outcome, uses, position)
+    return f"Let the scale depend on `{by.title}`.{remark}"
 
 
 def _values_of(problem: Problem, predictor: Predictor) -> Array:

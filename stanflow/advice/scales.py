@@ -19,6 +19,7 @@ type Link = Literal["identity", "log", "logit"]
 WEAK = 2.5
 """The scale of a weak prior, in the data's units."""
 _LEAST_LOG_UNIT = 0.4
+_MOST_CENSORED = 0.25  # beyond this share, the recorded values do not show where the outcome lies
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,12 @@ def centre_and_unit(problem: Problem, outcome: str, family: str) -> tuple[float,
     y = (laid.scaled if law.outcome.transform else laid.observed)[laid.modelled]
     if law.kind == Kind.ORDINAL:
         return 0.0, 1.0
+    if (censored := laid.censored[laid.modelled]).any():
+        if family in ("exponential", "weibull") and censored.min() >= 0:
+            centre = np.log(y.sum() / (np.sum(censored == 0) + 0.5))  # the time for each event
+            return float(-centre if family == "exponential" else centre), 1.0
+        if np.mean(censored != 0) > _MOST_CENSORED:
+            raise NoEditError
     if link == "logit":
         trials = len(y) if law.trials is None else law.trials[laid.modelled].sum()
         return float(logit((y.sum() + 0.5) / (trials + 1))), 1.0

@@ -131,7 +131,7 @@ PLANTED = {
         lambda r: given(r.normal(X + G / 2), g=G, J=6),
         "b * x + g_effect[g]",
     ),
-    "a rising hazard": (CENSORED, weibull_times, "weibull_lccdf(y[i] | shape, inv(rate))"),
+    "a rising hazard": (CENSORED, weibull_times, "* rate, -inv(shape)))"),
 }
 
 
@@ -192,6 +192,19 @@ UNSUITED = {
         lambda r: given(r.lognormal((X - 3) ** 2)),
         "Add a curve",
     ),
+    "replicates by hand, which would keep the old tails": (
+        normal(
+            rest="vector[N] y_rep; for (i in 1:N) y_rep[i] = a + b * x[i] + sigma * "
+            "normal_rng(0, 1);"
+        ),
+        lambda r: given(X + r.standard_t(2, N)),
+        "tails",
+    ),
+    "an R², which would keep the old mean": (
+        normal(rest="real r2 = variance(a + b * x) / variance(y);"),
+        lambda r: given(r.normal((X - 3) ** 2)),
+        "Add a curve",
+    ),
     "a draw for other rows, which would keep the old mean": (
         normal(
             data=f"{REAL} vector[N] z;", rest="array[N] real y_z = normal_rng(a + b * z, sigma);"
@@ -208,6 +221,30 @@ def test_a_misfit_that_no_edit_suits_is_only_named(fault):
     found = misfits(fitted(code, draw(np.random.default_rng(1)), draws=250))
     assert words in found[0].advice
     assert not any(finding.edits or "lognormal" in finding.advice for finding in found)
+
+
+def test_a_hazard_ratio_keeps_its_meaning_under_the_weibull_edit():
+    rng, treated = np.random.default_rng(1), np.arange(N) % 2
+    times = 400 * (rng.exponential(size=N) / 3**treated) ** (1 / 2.5)
+    data = {"x": treated, "y": np.minimum(times, 500), "event": (times < 500).astype(int)}
+    code = program(
+        f"{REAL} array[N] int<lower=0, upper=1> event;",
+        LINE,
+        "a ~ normal(-6, 1); b ~ normal(0, 5); for (i in 1:N) { real rate = exp(a + b * x[i]); "
+        "if (event[i]) y[i] ~ exponential(rate); else target += exponential_lccdf(y[i] | rate); }",
+        "real hazard_ratio = exp(b);",
+    )
+    (edits,) = [finding.edits for finding in misfits(fitted(code, data)) if finding.edits]
+    b = fitted(applied(code, edits), data).posterior["b"].values
+    assert b.mean() == pytest.approx(np.log(3), abs=3 * b.std())
+
+
+def test_advice_names_the_variable_that_a_new_term_is_not_in():
+    code = normal("y ~ normal(mu, sigma);").replace(
+        "model {", "transformed parameters {\n  vector[N] mu = a + b * x;\n}\nmodel {"
+    )
+    worst = misfits(fitted(code, given(np.random.default_rng(1).normal((X - 3) ** 2))))[0]
+    assert worst.edits and "not part of `mu`" in worst.advice
 
 
 def test_few_rows_with_a_wrong_curve_are_not_told_to_widen_their_tails():

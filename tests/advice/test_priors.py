@@ -191,3 +191,19 @@ def test_an_improper_posterior_is_offered_a_proper_prior():
     headline = fitted(code, data).diagnose().headline
     assert headline.check == "improper"
     assert fitted(applied(code, headline.edits), data).diagnose().ok
+
+
+def test_a_weak_prior_for_a_rate_counts_events_and_not_censored_times():
+    times = np.random.default_rng(1).exponential(400, 2000)
+    data = {"y": np.minimum(times, 1), "event": (times < 1).astype(int)}
+    code = program(
+        "int N; vector[N] y; array[N] int<lower=0, upper=1> event;",
+        "real a;",
+        "for (i in 1:N) { if (event[i]) y[i] ~ exponential(exp(a)); "
+        "else target += exponential_lccdf(y[i] | exp(a)); }",
+    )
+    with pytest.raises(sf.NotDerivableError) as refusal:
+        sf.Model.from_code(code, data, engine="stanli").prior_report()
+    centre, scale = map(float, re.search(r"a ~ normal\((.*), (.*)\)", str(refusal.value)).groups())
+    assert centre == pytest.approx(np.log(data["event"].sum() / data["y"].sum()), abs=0.3)
+    assert scale >= 2

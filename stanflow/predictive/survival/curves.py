@@ -29,7 +29,10 @@ _HAZARD = {
     ("bend", 1): "is higher than the model's early and late, and lower in between",
     ("bend", -1): "is lower than the model's early and late, and higher in between",
 }
-_WEIBULL = "Replace `exponential(rate)` by `weibull(shape, 1 / rate)`, with a new positive `shape`,"
+_WEIBULL = (
+    "Replace `exponential(rate)` by `weibull(shape, pow(rate, -1 / shape))`, with a new positive "
+    "`shape`,"
+)
 _LOGNORMAL = "Try `lognormal`, whose first argument is the logarithm of the median,"
 _INSTEAD = {
     ("exponential", "slope", 1): _WEIBULL,
