@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any
 
@@ -70,7 +70,7 @@ class Reader:
             return f"Not compared with version {baseline.number}: {error}"
         if "refusal" in record:
             return str(record["refusal"])
-        return Difference(**(record | {"findings": list(map(_finding, record["findings"]))}))
+        return replace(Difference(**record), findings=list(map(_finding, record["findings"])))
 
     def _has_score(self, version: Version) -> bool:
         with suppress(DataError):
@@ -80,8 +80,7 @@ class Reader:
     def _summary(self, version: Version) -> Summary:
         record = self._noted(self._summarise, version)
         verdicts = {topic: _finding(found) for topic, found in record["verdicts"].items()}
-        table = Table(**record["estimates"])
-        return Summary(**(record | {"verdicts": verdicts, "estimates": table}))
+        return replace(Summary(**record), verdicts=verdicts, estimates=Table(**record["estimates"]))
 
     def _summarise(self, version: Version) -> Record:
         for name in (FIT, RESULTS):

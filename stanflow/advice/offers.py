@@ -7,7 +7,7 @@ from dataclasses import replace
 from stanflow import engines, library
 from stanflow.advice import faults
 from stanflow.binding.formula.arithmetic import spell
-from stanflow.binding.formula.terms import read_factor
+from stanflow.binding.formula.vocabulary import read_factor
 from stanflow.dialect import either
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding

@@ -104,10 +104,10 @@ def centre_and_unit(problem: Problem, outcome: str, family: str) -> tuple[float,
         y = y + 0.5 / len(y) * law.outcome.discrete
         logs = linked(np.maximum(y, 0.5) if law.outcome.discrete else y, link)
         centre = logs.mean() if family == "lognormal" else np.log(y.mean())
-        centre, unit = -centre if family == "exponential" else centre, logs.std()
-        unit = max(unit, _LEAST_LOG_UNIT)
+        centre = -centre if family == "exponential" else centre
+        unit = max(float(logs.std()), _LEAST_LOG_UNIT)
     else:
-        centre, unit = y.mean(), y.std()
+        centre, unit = y.mean(), float(y.std())
     if not 0 < unit < math.inf:
         raise NoEditError
     return float(centre), float(unit)

@@ -214,11 +214,12 @@ def _narrowed(
 ) -> Finding:
     """A finding of priors that are `excess` times as wide as the limit, with weak ones instead."""
     finding = replace(finding, size=AT_THE_LIMIT + float(np.log(excess)))
-    reaches = {
-        name: tuple(np.quantile(np.abs(draws), [0.05, 0.95], method="nearest"))
+    ends = {
+        name: np.quantile(np.abs(draws), [0.05, 0.95], method="nearest")
         for name, draws in parameters.items()
         if draws.size
     }
+    reaches = {name: (float(low), float(high)) for name, (low, high) in ends.items()}
     return advised(problem, finding, PoorPriors(culprit.parameters, reaches) if culprit else None)
 
 

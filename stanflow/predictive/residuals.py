@@ -129,7 +129,7 @@ class Residuals:
         k = max(_EDGE_ROWS, len(y) // 20)
         if len(y) <= 4 * k or y[k] - y[0] > y[4 * k] - y[2 * k]:
             return None
-        ties = np.unique(y, return_counts=True)[1][:2]
+        ties = np.unique(y, return_counts=True)[1][:2].tolist()
         is_count = self.observed.outcome.discrete
         if ties[0] > max(2 * ties[-1], _EDGE_ROWS / 2) and not (is_count and side < 0):
             return None

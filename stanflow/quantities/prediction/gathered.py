@@ -52,7 +52,7 @@ def gathered(fitted: Problem) -> dict[str, Gathered]:
     """The predictors that hold a group's own values but are given by row."""
 
     def find() -> dict[str, Gathered]:
-        template, found = template_for(fitted), {}
+        template, found = template_for(fitted), dict[str, Gathered]()
         given = [n for n in template.row_wise if np.size(fitted.data.get(n, []))]
         by_row = [n for n in given if template.axes(n, template.size) == [0]]
         predictors = set(by_row) - {outcome.name for outcome in fitted.outcomes}

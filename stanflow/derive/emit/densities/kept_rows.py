@@ -108,9 +108,8 @@ class _Rows:
             case Unary("-", operand):
                 return Unary("-", self._vector(operand))
             case Binary("+" | "-" | "*" | "/" as op, left, right):
-                if self._varies(right) and (op == "/" or (op == "*" and self._varies(left))):
-                    op = f".{op}"
-                return Binary(op, self._vector(left), self._vector(right))
+                dotted = self._varies(right) and (op == "/" or (op == "*" and self._varies(left)))
+                return Binary(f".{op}" if dotted else op, self._vector(left), self._vector(right))
             case Call(name, (arg,)) if is_elementwise(value) and not self.scope.function(value):
                 return Call(name, (self._vector(arg),))
         raise _NotVectorisedError
