@@ -1,3 +1,6 @@
+from dataclasses import astuple
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
@@ -5,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from stanflow.comparison.cross_validation import loo_pit
+from stanflow.comparison.cross_validation import loo_pit, tails
 from stanflow.comparison.cross_validation.psis import leave_out
 
 
@@ -39,6 +42,26 @@ def test_screening_keeps_the_total_and_every_uneven_observation():
     assert np.isnan(screened.pareto_k).mean() > 0.9
     assert screened.pareto_k[7] == full.pareto_k[7]
     assert screened.elpd.sum() == pytest.approx(full.elpd.sum(), abs=0.02)
+
+
+@pytest.mark.parametrize(("draws", "r_eff"), [(100, 1), (1003, 0.1), (1003, 0.7), (4000, 1.6)])
+def test_the_tails_alone_give_the_estimates_of_all_the_draws(draws, r_eff):
+    values, at = log_lik(300, draws), np.arange(draws)
+    values[0] *= 300
+    values[1] = -2
+    values[2] = np.where(at % 2, -1.0, -2.0)
+    values[3] = np.where(at == 3, -12.0, -1.0)
+    values[4, -1] -= 60  # beside this weight, the sum of the others is lost to rounding
+    values[5] -= 1e4
+    values[6] = values[6].round(2)
+
+    def in_runs(_, which, length):
+        return (values[which, first : first + length].T for first in range(0, draws, length))
+
+    observed = SimpleNamespace(log_lik_in_runs=in_runs)
+    found = tails.leave_out(observed, {"a": at}, r_eff, np.arange(300))
+    whole = leave_out(values, r_eff)[0]
+    np.testing.assert_allclose(astuple(found), astuple(whole), rtol=1e-8, atol=1e-8)
 
 
 def test_tied_weights_are_safe_only_when_many_draws_share_them():

@@ -1,4 +1,4 @@
-"""Leave-one-out cross-validation by Pareto-smoothed importance sampling, in blocks of rows."""
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
 
 from concurrent.futures import Executor
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stanflow.comparison.cross_validation import psis
+from stanflow.comparison.cross_validation import tails
 from stanflow.comparison.cross_validation.elpd import Loo
 from stanflow.comparison.cross_validation.refit import refit_log_scores
 from stanflow.comparison.cross_validation.scores import MOST_SINGLY, Posterior, Scores
@@ -36,8 +36,8 @@ def loo(
         )
     posterior = Posterior.of(problem, tree)
     observed = posterior.observed
-    blocks = (psis.leave_out(b, posterior.r_eff)[0] for b in observed.log_lik(posterior.draws))
-    scores = Scores(posterior, psis.LeftOut.join(blocks))
+    every = np.arange(observed.size)
+    scores = Scores(posterior, tails.leave_out(observed, posterior.draws, posterior.r_eff, every))
     scores.integrate_own_effects()
     if not refit:
         scores.match_moments()

@@ -118,6 +118,13 @@ class Observations:
             flat = {name: value.reshape(len(value), -1) for name, value in values.items()}
             yield np.hstack([flat[name].take(at, axis=1) for name, at in self.parts])
 
+    def log_lik_in_runs(self, draws: Draws, which: Array, length: int) -> Iterator[Array]:
+        """The terms `(draw, observation)` of the observations `which`, `length` draws at a time."""
+        columns = slice(None) if len(which) == self.size else which
+        for first in range(0, count(draws), length):
+            batches = self.log_lik_by_draw(take(draws, slice(first, first + length)))
+            yield np.vstack([batch[:, columns] for batch in batches])
+
     def name(self, index: int) -> str:
         """An observation as the user knows it: "row 212 (Elisa, popularity 8)"."""
         for name, positions in self.parts:
@@ -282,6 +289,10 @@ class OwnObservations(Observations):
     def _blocks(self, draws: Draws, which: Array) -> Iterator[Array]:
         flat = self.values.reshape(len(self.values), -1)
         return (flat[:, which[at : at + _BLOCK]] for at in range(0, len(which), _BLOCK))
+
+    def log_lik_in_runs(self, draws: Draws, which: Array, length: int) -> Iterator[Array]:
+        flat = self.values.reshape(len(self.values), -1)
+        return (flat[first : first + length, which] for first in range(0, count(draws), length))
 
     @property
     def unit(self) -> str:

@@ -15,7 +15,7 @@ from stanflow.arrays import Array, Draws, count
 
 # While no draw has twice the mean weight, leaving the observation out changes next to nothing.
 EVEN = 2.0
-_CONSTANT = 1e-9
+CONSTANT = 1e-9
 _TIED_WEIGHT = 0.01
 
 
@@ -54,18 +54,23 @@ def leave_out(log_lik: Array, r_eff: float, *, smoothed: float = 1) -> tuple[Lef
     mean = weights.mean(axis=1)
     weights /= weights.sum(axis=1, keepdims=True)
     elpd, unevenness = lowest - np.log(mean), 1 / mean
-    exact = highest - lowest < _CONSTANT
+    exact = highest - lowest < CONSTANT
     pareto_k = np.where(exact, 0.0, np.nan)
     tails = unevenness >= EVEN
     tails[np.argsort(-unevenness)[: math.ceil(smoothed * len(tails))]] = True
     for i in np.flatnonzero(tails & ~exact):
         log_weights, pareto_k[i] = _smooth(log_lik[i], r_eff)
-        if log_weights is None:  # tied draws leave no tail to fit; many equal weights are safe
-            pareto_k[i] = 0.0 if weights[i].max() <= _TIED_WEIGHT else np.inf
+        if log_weights is None:
+            pareto_k[i] = k_of_ties(weights[i].max())
         else:
             weights[i] = np.exp(log_weights)
             elpd[i] = log_mean_exp(log_weights + log_lik[i]) + math.log(log_lik.shape[1])
     return LeftOut(elpd, log_mean_exp(log_lik), pareto_k, unevenness), weights
+
+
+def k_of_ties(largest_weight: Array) -> Array:
+    """The k to give where tied draws leave no tail to fit. Many equal weights are safe."""
+    return np.where(largest_weight <= _TIED_WEIGHT, 0.0, np.inf)
 
 
 def _smooth(log_lik: Array, r_eff: float) -> tuple[Array | None, float]:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from stanflow.arrays import Array, Draws, count
-from stanflow.comparison.cross_validation import psis
+from stanflow.comparison.cross_validation import psis, tails
 from stanflow.comparison.cross_validation.observations import Observations
 
 _KEPT_TERMS = 4_000_000
@@ -32,8 +32,7 @@ def leave_out(
     estimates.update(likely[kept], psis.leave_out(terms[kept], r_eff)[0])
     wanted[likely[kept]] = False
     if (others := np.flatnonzero(wanted)).size:
-        blocks = (psis.leave_out(block, r_eff)[0] for block in observed.log_lik(draws, others))
-        estimates.update(others, psis.LeftOut.join(blocks))
+        estimates.update(others, tails.leave_out(observed, draws, r_eff, others))
     return estimates
 
 
