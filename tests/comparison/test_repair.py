@@ -80,6 +80,16 @@ def test_normal_effect_of_each_row_is_integrated_out(form):
     assert counted(result, "integrated") == N
 
 
+def test_effects_are_integrated_out_though_another_prior_is_improper():
+    y = np.random.default_rng(0).normal(1, 1.5, N)
+    code = program(*NORMAL_EFFECTS["non-centred"]).replace("mu ~ normal(0, 2);", "")
+    result = fitted(code, {"y": y}).loo()
+    terms = stats.norm.logpdf(y, MU, np.hypot(TAU, 0.3))
+    assert_close(result, exact_loo(terms, stats.norm.logpdf(TAU, 0, 2).ravel()))
+    assert counted(result, "integrated") == N
+    assert counted(result, "p_others") == pytest.approx(2, abs=1)  # mu and tau
+
+
 def test_poisson_effect_of_each_row_is_integrated_out():
     rng = np.random.default_rng(1)
     y = rng.poisson(np.exp(rng.normal(2, 1, N)))

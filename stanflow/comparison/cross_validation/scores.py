@@ -158,11 +158,16 @@ class Scores:
         """A note on each repair that was made."""
         notes = []
         if rows := sum(len(each.rows) for each in self.integrated):
+            others = sum(
+                float(np.sum(each.estimates.lppd - each.estimates.elpd)) for each in self.integrated
+            )
             message = (
                 f"For {plural(rows, 'observation')}, an effect that belongs to that observation "
-                "alone was integrated out, since importance sampling cannot leave it out."
+                "alone was integrated out, since importance sampling cannot leave it out. "
+                f"Without those effects, their part of p_loo is {others:.1f}."
             )
-            notes.append(Finding("loo", Verdict.NOTE, message, numbers={"integrated": rows}))
+            numbers = {"integrated": rows, "p_others": others}
+            notes.append(Finding("loo", Verdict.NOTE, message, numbers=numbers))
         if self.matched:
             matched = plural(len(self.matched), "observation")
             opening = f"Moment matching repaired the high Pareto k of {matched}:"

@@ -9,6 +9,7 @@ from stanflow import engines
 from stanflow.arrays import Array
 from stanflow.comparison.cross_validation.observations import Observations
 from stanflow.derive.emit.assemble import unshifted
+from stanflow.derive.emit.densities.log_densities import prior_only
 from stanflow.language import to_stan
 
 
@@ -27,8 +28,9 @@ class Densities:
 
     @cached_property
     def prior(self) -> engines.Evaluator:
+        """The density without its likelihood. Only an effect's own prior has to be proper."""
         problem = self.observed.problem
-        return problem.evaluator(problem.derivation.prior_only)
+        return problem.evaluator(prior_only(problem.observations()))
 
     def log_lik(self, points: Array, rows: Array | slice = slice(None)) -> Array:
         """The terms `(point, observation)` of `rows`. They are NaN where Stan rejects the point."""
