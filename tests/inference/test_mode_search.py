@@ -6,7 +6,10 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import stanflow as sf
+from stanflow.inference.nuts import mode_search
+from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.inference.nuts.linearity import is_generalised_linear
+from stanflow.language import parse
 
 
 def model(statements, y=(9.9, 10.0, 10.1, 10.2)):
@@ -101,6 +104,26 @@ def test_the_mode_beside_a_distant_prior_is_found():
 )
 def test_the_form_of_a_program_says_whether_its_prior_is_searched(statements, linear):
     assert is_generalised_linear(model(statements).problem.program) == linear
+
+
+@pytest.mark.parametrize(
+    ("mean", "linear"),
+    [("a * b * z + a * t", True), ("exp(-a * t) .* Phi(t / b)", False), ("t ./ (b + t)", False)],
+)
+def test_curves_of_positive_parameters_are_searched(mean, linear):
+    code = f"""
+    data {{ vector[3] t, y; }}
+    parameters {{ real<lower=0> a, b; vector[3] z; }}
+    model {{ y ~ normal({mean}, 1); }}"""
+    assert is_generalised_linear(parse(code)) == linear
+
+
+def test_chains_that_are_apart_prompt_a_search_that_needs_no_prior():
+    """The peaks are at multiples of π/2, and the highest is at -π/2, where no chain is."""
+    problem = model("y ~ normal(10 * cos(4 * x) - square(x + 1.5), 1);", y=[12.0]).problem
+    centres = np.array([[0.0], [np.pi / 2]])
+    peaks = mode_search.distant_peaks(AsWritten(problem), centres, np.array([0.01]), seed=1)
+    assert peaks[0].point == pytest.approx(-np.pi / 2, abs=0.01)
 
 
 @pytest.mark.parametrize("name", ["bike_regression", "beta_binomial", "gamma_poisson", "normal"])

@@ -29,8 +29,10 @@ def is_generalised_linear(program: Program) -> bool:
     functions = {function.name for function in program.functions}
 
     def is_scale(value: Expr) -> bool:
-        declarations = flat.scope.declarations
-        return all(declarations[name].type.lower == ZERO for name in dependence.parameters(value))
+        """A constant, or a function of positive parameters that is no curve along the data."""
+        declarations, read = flat.scope.declarations, dependence.parameters(value)
+        positive = all(declarations[name].type.lower == ZERO for name in read)
+        return positive and not (read and dependence.data(value))
 
     def is_plain(node: Node) -> bool:
         match node:

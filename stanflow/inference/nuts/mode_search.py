@@ -23,6 +23,7 @@ SEARCH_LIMIT = 20  # the most parameters for which distant peaks are sought
 DISTANT_POINTS = 100  # tried far from where the chains met
 PRIOR_DRAWS = 400
 _HIGHEST_STARTS, _MOST_CLIMBS, _POINTS_ON_A_PATH = 24, 6, 12
+_RANDOM_CLIMBS = 12
 _VALLEY = 1.0  # the least fall in log density on the way from one mode to another
 _TAIL = 3.0  # in the prior's standard deviations
 
@@ -88,7 +89,8 @@ def distant_peaks(
     Where a heavy-tailed prior is far from the data, the peak beside the likelihood's own may hold
     all the mass while the chains settle beside the prior, or the reverse. Draws from the prior are
     slow to derive, so they are tried only then, or if the model is not a generalised linear one.
-    A `thorough` search always tries them, and takes on larger models.
+    Chains that are apart in such a model suggest more modes, so it also climbs from random points.
+    A `thorough` search always tries the prior's draws, and takes on larger models.
     """
     problem, centre, peaks = coordinates.problem, centres[0], []
     if len(centre) > (DENSE_LIMIT if thorough else SEARCH_LIMIT):
@@ -101,7 +103,12 @@ def distant_peaks(
         if np.any(np.abs(start - centres) > MET * spread):
             peaks.append(mode.climb(evaluator, start, iterations=CLIMB_ITERATIONS))
         conflict = not coordinates.effects and _is_in_a_tail(evaluator, weak, centre, spread)
-        if thorough or conflict or not is_generalised_linear(coordinates.users.program):
+        nonlinear = not is_generalised_linear(coordinates.users.program)
+        if nonlinear and np.any(np.abs(centres - centre) > 2 * MET * spread):
+            peaks += mode.find_modes(
+                evaluator, seed=seed, starts=_RANDOM_CLIMBS, iterations=CLIMB_ITERATIONS
+            )
+        if thorough or conflict or nonlinear:
             draws = coordinates.nearby(_prior_proposals(coordinates.users, seed))
             peaks += _peaks_from(evaluator, evaluator.unconstrain(draws), centre)
     return _distinct(peaks)
