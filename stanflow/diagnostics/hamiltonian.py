@@ -1,4 +1,4 @@
-"""Checks of a Hamiltonian sampler's statistics: divergences, E-BFMI and tree depth."""
+"""Checks of a Hamiltonian sampler: stranded chains, divergences, E-BFMI and depth."""
 
 from dataclasses import replace
 
@@ -10,18 +10,20 @@ from stanflow.advice.offers import advised
 from stanflow.arrays import Array
 from stanflow.diagnostics.structure import Hierarchy
 from stanflow.diagnostics.summary import elements, variables_of
-from stanflow.dialect import setting
+from stanflow.dialect import either, setting
 from stanflow.findings import EBFMI_LIMIT, Finding, Verdict
+from stanflow.inference.mode import wide_gap
 from stanflow.problem import Problem
-from stanflow.quantities.draws import element_names
+from stanflow.quantities.draws import element_names, parameters_of
 from stanflow.runs import nuts_settings, run_of
-from stanflow.wording import at, plural, share
+from stanflow.wording import at, listed, plural, share
 
 # Divergences gather at one end of a parameter if their mean rank is this far from the middle.
 _GATHER_SHIFT = 0.15
 _GATHER_Z = 3.0
 _GATHER_ELEMENTS = 50
 _DEPTH_SHARE = 0.01
+_MOST_INITS = 8
 
 
 def judge_sampler(
@@ -29,10 +31,12 @@ def judge_sampler(
 ) -> list[Finding]:
     """A finding for each statistic that the sampler recorded."""
     stats = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
-    findings = []
+    findings: list[Finding] = []
     if "diverging" in stats:
-        diverging = stats["diverging"].values.astype(bool).ravel()
-        findings.append(_divergences(problem, tree, diverging, hierarchies))
+        diverging = stats["diverging"].values.astype(bool)
+        if "lp" in stats and not hierarchies:  # the highest chain may be the one in a funnel's neck
+            findings += _stranded(problem, tree, stats["lp"].values, diverging)
+        findings.append(_divergences(problem, tree, diverging.ravel(), hierarchies))
     if "energy" in stats and stats["energy"].shape[1] > 1:
         findings.append(_energy(problem, stats["energy"].values, hierarchies))
     limit = run_of(tree).settings.get("max_treedepth")
@@ -48,6 +52,28 @@ def blaming(problem: Problem, finding: Finding, hierarchy: Hierarchy) -> Finding
     offer = advised(problem, replace(finding, advice=remedy, **at(span)), hierarchy.fault)
     advice = f"{finding.advice} Line {span.line} is a centred hierarchy. {offer.advice}"
     return replace(offer, advice=advice.lstrip())
+
+
+def _stranded(problem: Problem, tree: xr.DataTree, lp: Array, diverging: Array) -> list[Finding]:
+    """Chains far below one that ran well. That explains their other faults, so it comes first."""
+    draws, heights = parameters_of(problem, tree["posterior"]), np.median(lp, axis=1)
+    best, size = int(heights.argmax()), sum(values[0].size for values in draws.values())
+    gaps = heights[best] - heights
+    lost = np.flatnonzero(gaps > wide_gap(size))
+    if not lost.size or diverging[best].any():
+        return []
+    message = (
+        f"{'Chain' if lost.size == 1 else 'Chains'} {listed([str(k + 1) for k in lost])} stayed "
+        f"far below chain {best + 1}: the log density is lower by at least {gaps[lost].min():,.0f}."
+    )
+    draw = best * lp.shape[1] + lp[best].argmax()
+    scalars = [f'"{name}": {v[draw]:.4g}' for name, v in draws.items() if v.ndim == 1]
+    advice = f"Give {setting('inits')} near chain {best + 1}"
+    if 0 < len(scalars) <= _MOST_INITS:
+        values = "{" + ", ".join(scalars) + "}"
+        advice += either(python=f": `inits={values}`", shell=f", in a file that holds `{values}`")
+    advice += ". That leaves out the lower places, and any better one that no chain found."
+    return [Finding("stranded", Verdict.FAIL, message, advice, numbers={"chains": lost.size})]
 
 
 def _divergences(

@@ -61,6 +61,18 @@ def test_chains_that_disagree_fail_and_mild_cases_are_told_to_draw_more():
     assert "Draw more" in failures(fit_of("real a;", a=noise() + 0.45 * shift))["R-hat"].advice
 
 
+def test_a_chain_far_below_the_others_is_named_first_with_initial_values():
+    a = noise() + np.array([[5], [5], [0], [5]])
+    lp = -np.square(noise()) / 2 - np.array([[0], [0], [300], [0]])
+    diverging = np.zeros(SHAPE, bool)
+    diverging[2, :100] = True
+    headline = fit_of("real a;", {"lp": lp, "diverging": diverging}, a=a).diagnose().headline
+    assert headline.message.startswith("Chain 3 stayed far below")
+    assert float(headline.advice.split('"a": ')[1].split("}")[0]) == pytest.approx(5, abs=0.1)
+    for stats in ({"lp": lp / 100, "diverging": diverging}, {"lp": lp, "diverging": ~diverging}):
+        assert "stranded" not in failures(fit_of("real a;", stats, a=a))
+
+
 def test_one_mild_rhat_among_hundreds_is_chance():
     a = noise(300)
     a[3, :, 0] += 0.45
