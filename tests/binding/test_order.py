@@ -315,3 +315,13 @@ def test_a_new_time_keeps_its_value_as_a_number():
     means = fit.predict({"t": [10]}, new_levels=True, expected=True)["y"].values[..., 0]
     effects = (means - 10 * fit.posterior["b"].values).ravel()
     assert effects.mean() == pytest.approx(0, abs=4 * 0.3 / np.sqrt(effects.size))
+
+
+def test_a_list_of_row_numbers_keeps_its_values():
+    code = """
+    data { int N; int H; vector[N] y; array[H] int holidays; }
+    parameters { real dip; }
+    model { vector[N] mu = rep_vector(0, N); mu[holidays] = rep_vector(dip, H); y ~ normal(mu, 1); }
+    """
+    data = bind(parse(code), pd.DataFrame({"y": np.arange(9.0)}), {"holidays": [7, 3]}).data
+    assert data["N"] == 9 and data["holidays"].tolist() == [7, 3]

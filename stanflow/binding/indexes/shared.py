@@ -61,11 +61,24 @@ def _size_is_fixed(
             continue
         if name == size or (name in members and declarations.may_be_zero(program, declaration)):
             return True
-        if size in axes and source.column.cells.ndim and (name in members or not source.from_rows):
+        if size not in axes or not source.column.cells.ndim:
+            continue
+        if name in members or not source.from_rows:
             keys = source.keys[axes.index(size) :]
             if not (keys and _are_ids(keys[0])):
                 return True
+        elif size == axes[0] and all(_lists_rows(sources[index], source) for index in members):
+            return True
     return False
+
+
+def _lists_rows(index: Source, rows: Source) -> bool:
+    """Whether an index is a list of some of the table's row numbers, such as its holidays.
+
+    One with a value for each row would instead put the rows into groups.
+    """
+    count = len(rows.column.cells)
+    return len(index.column.cells) != count and {*index.column.texts()} <= {*positions(count)}
 
 
 def _are_ids(keys: Keys) -> bool:
