@@ -48,7 +48,7 @@ class NutsRun(MethodRun):
     unidentified: bool | None = None
     """Whether the pilot run found a direction that only the prior bounds."""
     improper: str | None = None
-    """A group-level scale towards whose bound the posterior holds mass without end."""
+    """A group-level scale, or a parameter with no prior, along which the mass has no end."""
     missed_mode: str | None = None
     """The group-level scales at a mode that matters and that the draws miss, for a sentence."""
     reparameterized: Sequence[str] | None = None

@@ -9,6 +9,7 @@ import xarray as xr
 
 from stanflow.diagnostics.hamiltonian import blaming, judge_sampler
 from stanflow.diagnostics.methods import judge
+from stanflow.diagnostics.modes import SEPARATE_MODES
 from stanflow.diagnostics.structure import centred_hierarchies, declared_type, fixed_cells
 from stanflow.diagnostics.summary import elements, summarise, variables_of
 from stanflow.dialect import either, setting
@@ -98,6 +99,8 @@ def _chains(
             finding = replace(finding, advice=f"Mend the divergences first. {finding.advice}")
         elif finding.verdict == Verdict.FAIL and blamed:
             finding = blaming(problem, finding, blamed)
+        elif finding.verdict == Verdict.FAIL and isinstance(run, NutsRun) and run.several_modes:
+            finding = replace(finding, advice=SEPARATE_MODES)
         findings.append(finding)
     edited = [k for k, finding in enumerate(findings) if finding.edits]
     for k in edited[1:]:  # two edits of the same lines could not both be made

@@ -3,7 +3,7 @@
 import xarray as xr
 
 from stanflow import runs
-from stanflow.diagnostics import independent, modes, transitions, weights
+from stanflow.diagnostics import identification, independent, modes, transitions, weights
 from stanflow.dialect import either, method, setting
 from stanflow.findings import Finding, Verdict
 from stanflow.problem import Problem
@@ -22,7 +22,10 @@ def _findings(problem: Problem, tree: xr.DataTree, run: runs.MethodRun) -> list[
     advice = _advice(tree.attrs["method"], run)
     match run:
         case runs.NutsRun():
-            return modes.check_proper(problem, run) + modes.check_modes_visited(tree, run)
+            findings = identification.check_proper(problem, run) + modes.check_modes_visited(
+                tree, run
+            )
+            return findings + identification.check_identified(problem, tree, run)
         case runs.ChainRun():
             findings = modes.check_modes_visited(tree, run)
             return (

@@ -2,18 +2,20 @@
 
 import xarray as xr
 
-from stanflow.advice.faults import PoorPriors
-from stanflow.advice.offers import advised
 from stanflow.dialect import method, setting
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import mode
 from stanflow.problem import Problem
 from stanflow.quantities.draws import parameters_of
 from stanflow.runs import ChainRun, NormalRun, NutsRun
-from stanflow.wording import at, share
+from stanflow.wording import share
 
 OTHER_MODES = 0.05
 _ORDER = "If the modes only swap labels, as in a mixture, declare the components `ordered`."
+SEPARATE_MODES = (
+    "A pilot run found separate modes, and the share of the chains in each is not its "
+    f"probability. Look at the traces, and at whether the model suits the data. {_ORDER}"
+)
 
 
 def check_one_mode(run: NormalRun) -> list[Finding]:
@@ -62,20 +64,3 @@ def check_modes_visited(tree: xr.DataTree, run: NutsRun | ChainRun) -> list[Find
         return []
     message = f"The posterior has several modes, and {why}."
     return [Finding("modes", Verdict.FAIL, message, f"{advice} {_ORDER}")]
-
-
-def check_proper(problem: Problem, run: NutsRun) -> list[Finding]:
-    """A fit fails if the neck of a funnel has no end, whether or not a chain went down it."""
-    if run.improper is None:
-        return []
-    message = (
-        f"The posterior is improper, or nearly so: its density hardly falls as `{run.improper}` "
-        "goes to the end of its range, where the data cannot tell one value from the next."
-    )
-    advice = (
-        "Give the group-level standard deviation a proper prior that is finite at 0, such as a "
-        "half-normal or an exponential."
-    )
-    declared = problem.declarations[run.improper.partition(".")[0]]
-    finding = Finding("improper", Verdict.FAIL, message, advice, **at(declared.span))
-    return [advised(problem, finding, PoorPriors((declared.name,)))]

@@ -64,7 +64,8 @@ class Tuned(NamedTuple):
 def tune(coordinates: AsWritten, sampler: Sampler, *, metric: str | None) -> Tuned:
     """Tune `sampler` by a pilot run. If the pilot fails, the sampler is returned unchanged."""
     try:
-        return _Pilot(coordinates, sampler, metric).run()
+        with np.errstate(over="ignore", invalid="ignore"):  # a lost chain has huge gradients
+            return _Pilot(coordinates, sampler, metric).run()
     except (_UntrustedPilotError, np.linalg.LinAlgError) as reason:
         chosen = f"Stan's standard warm-up, because in a pilot run {reason}."
         return Tuned(sampler, chosen, unidentified=isinstance(reason, _UnidentifiedError))

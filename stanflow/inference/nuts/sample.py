@@ -14,7 +14,7 @@ from stanflow.engines.progress import bars
 from stanflow.engines.run import Inits, starts
 from stanflow.errors import DataError, EngineError
 from stanflow.inference.keep import dropped, first_built
-from stanflow.inference.nuts import necks, pathfinder_starts, pilot, scale_modes
+from stanflow.inference.nuts import flat_priors, necks, pathfinder_starts, pilot, scale_modes
 from stanflow.inference.nuts.coordinates import AsWritten, conditional
 from stanflow.inference.nuts.mode_search import share_a_location
 from stanflow.language import Source
@@ -166,7 +166,7 @@ def _run(
 def _measure_scales(
     coordinates: AsWritten, run: engines.Run
 ) -> tuple[str | None, scale_modes.Survey | None]:
-    """A group-level scale whose neck has no end, and the modes of the scales if they have several.
+    """A parameter along which the mass has no end, and the scales' modes if they have several.
 
     Neither depends on the coordinates in which the chains ran, or on where they started.
     """
@@ -176,9 +176,9 @@ def _measure_scales(
     coordinates, draws = coordinates.standardised(typical), {n: run.draws[n] for n in typical}
     values = {name: each.reshape(-1, *each.shape[2:]) for name, each in draws.items() if each.size}
     chains = len(next(iter(draws.values())))
-    return necks.endless_scale(coordinates, typical), scale_modes.survey(
-        coordinates, values, chains
-    )
+    endless = necks.endless_scale(coordinates, typical)
+    endless = endless or flat_priors.unbounded(coordinates, typical)
+    return endless, scale_modes.survey(coordinates, values, chains)
 
 
 def _starting(
