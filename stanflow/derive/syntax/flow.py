@@ -31,7 +31,7 @@ from stanflow.language.walk import Nodes, children, find, names, rewrite, walk
 
 type Path = tuple[Statement, ...]
 
-_RESHAPING = {"segment", "head", "tail", "col", "row", "sub_col", "sub_row", "block"}
+RESHAPING = {"segment", "head", "tail", "col", "row", "sub_col", "sub_row", "block"}
 
 
 def bodies(statement: Statement) -> tuple[Body, ...]:
@@ -146,7 +146,7 @@ def reads(values: Iterable[Node], *, by_value: bool = False) -> set[str]:
                 read.add(name)
             case Call(name, _) if name in SIZE_FUNCTIONS:
                 pass
-            case Call(name, (first, *_)) if by_value and name in _RESHAPING:
+            case Call(name, (first, *_)) if by_value and name in RESHAPING:
                 stack.append(first)
             case Index(base, _) if by_value:
                 stack.append(base)

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any, Self, cast
 from weakref import WeakKeyDictionary, finalize
 
@@ -17,7 +17,7 @@ from stanflow.engines.columns import Shapes, to_json
 from stanflow.engines.stanli import interpreter, residents
 from stanflow.engines.stanli.budget import Budget, OverBudgetError
 from stanflow.engines.stanli.clearance import rewrites
-from stanflow.engines.stanli.clearance.cleared import require_cleared
+from stanflow.engines.stanli.clearance.cleared import may_be_fused, require_cleared
 from stanflow.engines.stanli.interpreter import CannotRunError, Interpreter
 from stanflow.engines.workers.pool import stanli_worker
 from stanflow.engines.workers.worker import Worker, WorkerDiedError
@@ -82,7 +82,9 @@ class Hosted[T]:
             validate(code)  # for an invalid program, stanc's message on the original comes first
             raise
         self._code, self._inputs = code, inputs
-        self._make = partial(kind, rewritten, inputs.json, inputs.seed)
+        fused = may_be_fused(code)
+        self._recipe = kind, (rewritten, inputs.json, inputs.seed), fused
+        self._build_cost = _BUILD_COST * (3 if fused is None else 1)
         self._number = next(_numbers)
         self._budget = Budget(inputs.json.count(",") + 1, inputs.fallback, code)
         if _over_budget and self._key in _over_budget:
@@ -105,8 +107,9 @@ class Hosted[T]:
         register = _registers.setdefault(worker, _Register())
         try:
             if self._number not in register.present:
-                watch, unwanted = self._budget.watch(worker, _BUILD_COST), register.take_unwanted()
-                worker.call(residents.create, self._number, self._make, unwanted, watch=watch)
+                watch = self._budget.watch(worker, self._build_cost)
+                unwanted = register.take_unwanted()
+                worker.call(residents.create, self._number, *self._recipe, unwanted, watch=watch)
                 register.present.add(self._number)
                 finalize(self, register.unwanted.append, self._number)
             watch = self._budget.watch(worker, evaluations, outputs, seconds)

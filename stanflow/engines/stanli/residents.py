@@ -3,19 +3,32 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-_residents: dict[int, Any] = {}
+from stanflow.engines.stanli import fusion
+
+_residents: dict[int, tuple[Any, bool]] = {}
 
 
-def create(number: int, make: Callable[[], object], released: Iterable[int]) -> None:
+def create(
+    number: int,
+    make: Callable[[str, str, int], object],
+    arguments: tuple[str, str, int],
+    fused: bool | None,
+    released: Iterable[int],
+) -> None:
+    """Make an object of a program, its data and a seed. If `fused` is None, a trial decides it."""
     _release(released)
-    _residents[number] = make()
+    fused = fusion.is_harmless(*arguments) if fused is None else fused
+    fusion.allow(fused)
+    _residents[number] = make(*arguments), fused
 
 
 def call[T](
     number: int, function: Callable[..., T], arguments: Iterable[object], released: Iterable[int]
 ) -> T:
     _release(released)
-    return function(_residents[number], *arguments)
+    resident, fused = _residents[number]
+    fusion.allow(fused)  # a sampler builds its model again for another seed
+    return function(resident, *arguments)
 
 
 def _release(numbers: Iterable[int]) -> None:

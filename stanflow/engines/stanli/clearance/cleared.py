@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stanflow.engines.stanli.clearance.analysis import without_unused_functions
-from stanflow.engines.stanli.clearance.forms import Obstacle, obstacles
+from stanflow.engines.stanli.clearance.forms import Obstacle, obstacles, repeats_parts
 from stanflow.engines.stanli.clearance.overflow import overflowing
 from stanflow.engines.stanli.interpreter import CannotRunError
 from stanflow.language import parse, tree
@@ -33,6 +33,18 @@ def require_cleared(code: str, data: Mapping[str, Any]) -> None:
         obstacle = product, "a product of integers may overflow, which it computes unlike CmdStan"
     if obstacle:
         raise CannotRunError(f"{obstacle[1]} (line {obstacle[0].span.line})")
+
+
+@lru_cache(maxsize=256)
+def may_be_fused(code: str) -> bool | None:
+    """Whether stanli may fuse repeated statements, or None if a trial must show it.
+
+    Fusion can make a density several times faster. Outputs gain too little to repay a trial.
+    """
+    program = without_unused_functions(parse(code))
+    if not repeats_parts(program):
+        return True
+    return None if program.model else False
 
 
 @lru_cache(maxsize=256)

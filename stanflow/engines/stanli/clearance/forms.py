@@ -9,14 +9,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
-from stanflow.derive.syntax.flow import Flow, Path, calls_rng, located, loops, root, written
+from stanflow.derive.syntax.flow import (
+    RESHAPING,
+    Flow,
+    Path,
+    calls_rng,
+    header,
+    located,
+    loops,
+    root,
+    written,
+)
 from stanflow.engines.stanli.clearance import analysis
 from stanflow.engines.stanli.clearance.analysis import per_draw
 from stanflow.language import tree
 from stanflow.language.tree import Assignment, Call, Declaration, Index, Node, Program, Statement
-from stanflow.language.walk import find, names
+from stanflow.language.walk import find, names, walk
 
 type Obstacle = tuple[Node, str]
+
+_FEWEST_FUSED = 4
 
 
 def obstacles(program: Program) -> Iterator[Obstacle]:
@@ -37,6 +49,31 @@ def obstacles(program: Program) -> Iterator[Obstacle]:
         _parameter_dependent_indices,
     ):
         yield from rule(optimised)
+
+
+def repeats_parts(program: Program) -> bool:
+    """Whether statements on parts of containers may repeat; see `engines.stanli.fusion`.
+
+    stanli makes such a statement of an inner loop, and writes a function out at each call.
+    """
+    places = [(None, per_draw(program)), *((f, f.body or ()) for f in program.functions)]
+    for function, body in places:
+        scope, repeated = analysis.scope_of(program, function), int(function is not None)
+        count = 0
+        for statement, path in located(body):
+            depth = repeated + len(loops(path))
+            own = header(statement)
+            bases = {id(node.base) for node in find(Index, own)}
+            cuts = (n for n in walk(own) if isinstance(n, Index | Call) and id(n) not in bases)
+            parts = sum(
+                bool(scope.rank(n)) if isinstance(n, Index) else n.name in RESHAPING for n in cuts
+            )
+            count += parts
+            if depth and (parts or loops((statement,))):
+                return True
+        if count >= _FEWEST_FUSED:
+            return True
+    return False
 
 
 def _bare_while(program: Program) -> Iterator[Obstacle]:
