@@ -137,11 +137,15 @@ class Fit(Answers, Scores):
 
         return diagnose(self._problem, self.tree, self._summary.copy())
 
-    def posterior_predictive(self, *, seed: int = DEFAULT_SEED) -> xr.DataTree:
+    def posterior_predictive(
+        self, *, forward: bool = False, seed: int = DEFAULT_SEED
+    ) -> xr.DataTree:
         """Simulate one replicate of the data from each posterior draw.
 
         Parameters
         ----------
+        forward
+            Draw a series from its own simulated past, not one step ahead of the observed values.
         seed
             The seed of the random numbers. The default is fixed, so a call can be repeated.
 
@@ -157,7 +161,8 @@ class Fit(Answers, Scores):
         """
         from stanflow.quantities.arviz_groups import posterior_predictive
 
-        return posterior_predictive(self._certified(Result.REPLICATES), self.tree, seed=seed)
+        problem = self._certified(Result.REPLICATES)
+        return posterior_predictive(problem, self.tree, seed=seed, forward=forward)
 
     def log_likelihood(self) -> xr.Dataset:
         """Evaluate the pointwise log-likelihood, with its constants.
@@ -177,7 +182,12 @@ class Fit(Answers, Scores):
         return log_likelihood(self._certified(Result.POINTWISE), self.tree)
 
     def check(
-        self, statistic: Any, *, outcome: str | None = None, seed: int = DEFAULT_SEED
+        self,
+        statistic: Any,
+        *,
+        outcome: str | None = None,
+        forward: bool = False,
+        seed: int = DEFAULT_SEED,
     ) -> Check:
         """Compare a statistic of the data with the same statistic of their replicates.
 
@@ -188,6 +198,8 @@ class Fit(Answers, Scores):
             parameters.
         outcome
             The outcome to check, if the program has several.
+        forward
+            Draw a series from its own simulated past, not one step ahead of the observed values.
         seed
             The seed of the random numbers. The default is fixed, so a call can be repeated.
 
@@ -206,7 +218,7 @@ class Fit(Answers, Scores):
         from stanflow.predictive.user_statistic import check
 
         problem = self._certified(Result.REPLICATES)
-        return check(problem, self.tree, statistic, outcome=outcome, seed=seed)
+        return check(problem, self.tree, statistic, outcome=outcome, forward=forward, seed=seed)
 
     def predict(
         self,

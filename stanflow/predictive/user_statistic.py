@@ -81,7 +81,13 @@ class _Evaluation:
 
 
 def check(
-    problem: Problem, tree: xr.DataTree, statistic: Any, *, outcome: str | None = None, seed: int
+    problem: Problem,
+    tree: xr.DataTree,
+    statistic: Any,
+    *,
+    outcome: str | None = None,
+    forward: bool = False,
+    seed: int,
 ) -> Check:
     """Set a built-in statistic, or a function of `y` or `(y, params)`, against its replicates.
 
@@ -98,7 +104,8 @@ def check(
     variables = {k: v.values for k, v in variables_of(tree).items()}
     observed, replicated, error = [], [], ""
     evaluation, fixed, rng = None, np.nan, np.random.default_rng([seed, *b"censoring"])
-    for rows, block in stream(problem, draws, np.arange(wanted), seed=seed, scaled=False):
+    blocks = stream(problem, draws, np.arange(wanted), seed=seed, forward=forward, scaled=False)
+    for rows, block in blocks:
         error = error or block.error
         good = ~block.failed
         if censored:
@@ -129,7 +136,7 @@ def check(
         name,
         chosen.name,
         wanted - int(known.sum()),
-        "likelihood" in chosen.feeds,
+        "likelihood" in chosen.feeds and not forward,
     )
 
 

@@ -78,13 +78,15 @@ def prior_groups(problem: Problem, prior: PriorDraws, simulated: Generated | Non
     return xr.DataTree.from_dict(groups)
 
 
-def posterior_predictive(problem: Problem, tree: xr.DataTree, *, seed: int) -> xr.DataTree:
+def posterior_predictive(
+    problem: Problem, tree: xr.DataTree, *, seed: int, forward: bool = False
+) -> xr.DataTree:
     """One replicate of the outcomes for each draw of the fit, with the observed data."""
     chains, draws = _sample_shape(tree)
     parameters = parameters_of(problem, tree["posterior"])
-    simulated = replicates(problem, parameters, seed=seed, count=chains * draws)
+    simulated = replicates(problem, parameters, seed=seed, forward=forward, count=chains * draws)
     replicated = labelled(problem, typed(problem, simulated), chains, "replicate")
-    if any("likelihood" in outcome.feeds for outcome in problem.outcomes):
+    if not forward and any("likelihood" in outcome.feeds for outcome in problem.outcomes):
         replicated.attrs["conditioning"] = "one step ahead, given the observed values"
     observed = observed_data(problem, list(simulated.values))
     return xr.DataTree.from_dict({"posterior_predictive": replicated, "observed_data": observed})

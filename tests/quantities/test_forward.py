@@ -299,3 +299,19 @@ def test_an_outcome_of_the_transformed_data_is_simulated_forward():
 def test_a_cycle_is_refused_even_in_a_single_draw(statement):
     with pytest.raises(sf.NotDerivableError, match="described later"):
         derived.replicates(model(statement).problem, POINT, 1, forward=True)
+
+
+def test_a_fit_gives_whole_series_on_request():
+    code = """
+    data { vector[4] y; }
+    parameters { real<lower=0.79, upper=0.81> a; }
+    model { for (n in 2:4) y[n] ~ normal(a * y[n - 1], 5); }
+    """
+    fit = sf.Model.from_code(code, {"y": [10.0, 0, 20, 7]}, engine="stanli").fit()
+    a = fit.posterior["a"].values.ravel()
+    series = fit.posterior_predictive(forward=True)["posterior_predictive"]["y"].values
+    derived.assert_mean(series.reshape(-1, 4) - 10 * a[:, None] ** np.arange(4), 0)
+    whole, ahead = (fit.check(lambda y: y[-1], forward=each) for each in (True, False))
+    assert (whole.one_step_ahead, ahead.one_step_ahead) == (False, True)
+    derived.assert_mean(whole.replicated - 10 * a**3, 0)
+    derived.assert_mean(ahead.replicated - 20 * a, 0)
