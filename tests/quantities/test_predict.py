@@ -87,6 +87,19 @@ def fit_of(setup, likelihood, parameters=""):
 
 
 @pytest.mark.parametrize(
+    ("setup", "prior"),
+    [
+        ("", "a + b * mean(x) ~ normal(5, 1);"),
+        ("real m = mean(x);", "target += normal_lpdf(a + b * m | 5, 1);"),
+    ],
+)
+def test_a_prior_on_the_centred_intercept_is_still_a_prior_at_new_rows(setup, prior):
+    fit = fit_of(setup, f"{prior} y ~ normal(a + b * x, s);")
+    expected = fit.predict({"x": [20.0]}, expected=True)["y"][..., 0]
+    np.testing.assert_allclose(expected, fit.posterior["a"] + 20 * fit.posterior["b"])
+
+
+@pytest.mark.parametrize(
     ("setup", "predictor"),
     [
         ("vector[N] z = x - mean(x);", "z"),

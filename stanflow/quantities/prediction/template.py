@@ -14,14 +14,16 @@ from stanflow.binding.indexes.roles import index_use
 from stanflow.binding.indexes.traits import Role
 from stanflow.binding.new_rows import bind_new_rows
 from stanflow.binding.table.table import Table
+from stanflow.derive.distributions import density_of
 from stanflow.derive.emit.simulators.freeze import require_data
 from stanflow.derive.new_rows.literals import with_named_sizes
 from stanflow.derive.new_rows.lockstep import in_lockstep
 from stanflow.derive.result import Outcome, Refusal, RefusedError
+from stanflow.derive.syntax.flow import Flow
 from stanflow.derive.syntax.scope import Scope, plain, shape
 from stanflow.language import Source, to_stan
-from stanflow.language.tree import Program, Variable
-from stanflow.language.walk import names
+from stanflow.language.tree import Increment, Node, Program, Tilde, Variable
+from stanflow.language.walk import names, rewrite
 from stanflow.problem import Problem
 
 type Data = dict[str, Any]
@@ -146,7 +148,8 @@ def template_for(
             _require_no_row_effects(fitted, program, size)
         written = in_lockstep(program, size, groups, extending=extending, regrouped=regrouped)
         copies = {copy: binding.data[name] for name, copy in written.copies.items()}
-        code = to_stan(_unbounded(written.program, fitted.outcomes))
+        rewritten = _with_priors_named(written.program, fitted, copies.keys())
+        code = to_stan(_unbounded(rewritten, fitted.outcomes))
         problem = replace(
             fitted,
             source=Source.from_code(code, f"{fitted.name} (for new rows)"),
@@ -211,6 +214,24 @@ def _require_no_row_effects(fitted: Problem, program: Program, size: str) -> Non
                 "index it by a group column, and predict with new_levels; a series can forecast"
             )
             raise fitted.error(Refusal(declaration.span, f"cannot predict: {why}", remedy))
+
+
+def _with_priors_named(program: Program, fitted: Problem, twins: Collection[str]) -> Program:
+    """Mark the priors that read the fitted rows, as that of a centred intercept does.
+
+    No likelihood reads those rows any more, so such a prior might seem to describe them.
+    """
+    spans = {prior.span for prior in fitted.derivation.priors}
+    flow = Flow((*program.transformed_data, *program.transformed_parameters, *program.model))
+
+    def mark(node: Node) -> Node | None:
+        if not isinstance(node, Tilde | Increment) or node.span not in spans:
+            return None
+        density = density_of(node.value) if isinstance(node, Increment) else node
+        described = flow.sources(density.variate) if density else set()
+        return node if described.isdisjoint(twins) else replace(node, role="prior")
+
+    return rewrite(program, mark)
 
 
 def _unbounded(program: Program, outcomes: Sequence[Outcome]) -> Program:
