@@ -209,6 +209,23 @@ def test_a_chain_on_its_way_to_the_main_mode_is_no_sign_of_another():
     assert modes.important.tolist() == [True, True, False, False]
 
 
+def test_one_chain_starts_at_the_highest_place_if_the_pilots_were_trapped_below_it():
+    run = pilot_of("""
+    parameters {
+      real x;
+    }
+    model {
+      target += log_sum_exp(normal_lpdf(x | -9, 0.3) - 60, normal_lpdf(x | 3, 0.3));
+    }
+    """)
+    now = resting(run, [-9, -9, 3, -9])
+    tuned = run._keep_apart(now, now, mode_search.weigh_modes(run.problem, now))
+    first, *others = tuned.sampler.inits
+    assert first["x"] == pytest.approx(3, abs=1)
+    assert tuned.sampler.adapt
+    assert not any(others)
+
+
 def test_the_best_chain_counts_however_low_it_is():
     run = pilot_of("""
     parameters {

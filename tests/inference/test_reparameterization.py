@@ -58,6 +58,16 @@ def test_centred_eight_schools_pass_and_reach_the_neck_of_the_funnel(engine):
     assert_mean_is(tau < 0.25, probability[TAU < 0.25].sum())
 
 
+def test_a_pilot_that_only_seemed_split_does_not_cost_the_coordinates(monkeypatch):
+    monkeypatch.setattr(pilot, "typical_values", lambda *_: None)
+    code = """
+    data { vector[20] y; }
+    parameters { real mu; real<lower=0> tau; vector[20] a; }
+    model { mu ~ normal(0, 9); tau ~ normal(0, 9); a ~ normal(mu, tau); y ~ normal(a, 0.1); }"""
+    model = sf.Model.from_code(code, {"y": np.arange(20.0)}, engine="stanli")
+    assert list(model.fit(draws=100, progress=False).info["reparameterized"]) == ["a"]
+
+
 def test_as_written_they_diverge_and_no_shorter_step_hides_that():
     fit = hierarchies.model("eight_schools").fit(reparameterize=False, progress=False)
     assert fit.diagnose().headline.check == "divergences"

@@ -238,6 +238,8 @@ class _Pilot:
         if self.sampler.chains == 1 and (ends is not None or modes.several_peaks):
             chosen = f"{finding} The one chain had Stan's standard warm-up."
             return Tuned(self.sampler, chosen, several_modes=True)
+        if ends is None and self.sampler.inits is None and mode_search.is_trapped(before, now):
+            return self._keep_the_highest(now)
         if ends is None:
             raise _UntrustedPilotError("the chains did not meet")
         points = now.points[modes.important]
@@ -248,6 +250,16 @@ class _Pilot:
         step_size = self._advance(inv_metric, TUNING_ITERATIONS, 1).step_size.min()
         chosen = f"{finding} The sampler's chains were started in those, with the pilot's tuning."
         return Tuned(self._tuned(inv_metric, step_size, ends), chosen, several_modes=True)
+
+    def _keep_the_highest(self, now: Stretch) -> Tuned:
+        """Start one chain where the best ended, or all might agree in a place known to be lower."""
+        values = self.explorer.values(now.points[[now.mean_log_densities.argmax()], -1])
+        inits = [{name: value[0] for name, value in values.items()}]
+        chosen = (
+            "Stan's standard warm-up, because in a pilot run the chains did not meet. The first "
+            "chain started where the highest of those ended."
+        )
+        return Tuned(replace(self.sampler, inits=inits + [{}] * (self.sampler.chains - 1)), chosen)
 
     def _tuned(self, inv_metric: Array, step_size: float, points: Array) -> Sampler:
         values = self.explorer.values(points)

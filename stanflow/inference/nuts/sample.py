@@ -106,7 +106,8 @@ def fit(
     run, tuned = sample(coordinates)
     has_other_fault = tuned.several_modes or tuned.unidentified or coordinates.effects
     diverged = "diverging" in run.stats and run.stats["diverging"].any()
-    retry = reparameterize and diverged and not has_other_fault
+    is_centred = first != problem.source.text  # and a slow pilot may only have seemed to be split
+    retry = reparameterize and (diverged or is_centred) and not has_other_fault
     retry = retry and share_a_location(problem, run.draws)
     if retry and (better := conditional(problem, _median_draw(problem, run))):
         del run  # or two sets of draws would be in memory at once
