@@ -19,6 +19,7 @@ from stanflow.wording import listed, number, share
 
 _FEWEST_FOR_SHAPE = 20
 _MARKED = 3
+_FEWEST_CUT_OFF = 3  # rows that the model expects beyond the data's end
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,8 @@ def _bounded(result: Replicated, name: str) -> Misfit:
         f"{share(mass)} of them there."
     )
     advice = observed.measures.advise("bounded")
+    if mass * observed.values.size < _FEWEST_CUT_OFF:
+        advice = "That is a miss at a row or two, so look at the model's mean at that end"
     return Misfit(name, message, advice, compared=result.statistics[name])
 
 

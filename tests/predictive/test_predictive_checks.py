@@ -53,6 +53,16 @@ def test_counts_selected_above_a_floor_are_flagged_at_the_low_end():
     assert misfits(fit)[0].message.startswith("No value of `y` is under 3, yet the model puts")
 
 
+def test_one_row_that_falls_short_is_not_taken_for_selected_data():
+    x = np.linspace(0, 3, 21)
+    mean = np.exp(5 + x)
+    sds = np.append(np.tile([-1, 1], 10), -3.8)
+    y = np.round(mean + sds * np.sqrt(mean)).astype(int)
+    fit = fitted(regression("count", a="5, 0.001", b="1, 0.001"), {"x": x, "y": y})
+    (short,) = [f for f in misfits(fit) if f.message.startswith("No value of `y` is over")]
+    assert short.advice.startswith("That is a miss at a row or two")
+
+
 @pytest.mark.parametrize(
     ("kind", "draw", "words"),
     [
