@@ -31,6 +31,11 @@ def scored(problem: Problem) -> list[tuple[str, Array]]:
     return [(name, np.flatnonzero(each.counted)) for name, each in terms.layout(problem).items()]
 
 
+def _columns(values: Array, which: Array) -> Array:
+    """The sorted columns `which`, with no copy if that is all of them."""
+    return values if len(which) == values.shape[1] else values.take(which, axis=1)
+
+
 @dataclass(frozen=True)
 class Observations:
     """The modelled observations of a problem, one outcome after another."""
@@ -116,14 +121,18 @@ class Observations:
         for first in range(0, count(draws), step):
             values = terms.pointwise(self.problem, take(draws, slice(first, first + step)))
             flat = {name: value.reshape(len(value), -1) for name, value in values.items()}
-            yield np.hstack([flat[name].take(at, axis=1) for name, at in self.parts])
+            yield np.hstack([_columns(flat[name], at) for name, at in self.parts])
 
     def log_lik_in_runs(self, draws: Draws, which: Array, length: int) -> Iterator[Array]:
-        """The terms `(draw, observation)` of the observations `which`, `length` draws at a time."""
-        columns = slice(None) if len(which) == self.size else which
+        """Finite terms `(draw, observation)` of the sorted `which`, `length` draws at a time."""
         for first in range(0, count(draws), length):
-            batches = self.log_lik_by_draw(take(draws, slice(first, first + length)))
-            yield np.vstack([batch[:, columns] for batch in batches])
+            run = self._run(draws, slice(first, first + length), which)
+            if not (finite := np.isfinite(run).all(axis=0)).all():
+                next(self.log_lik(draws, which[~finite][:1]))  # its error counts all the draws
+            yield run
+
+    def _run(self, draws: Draws, run: slice, which: Array) -> Array:
+        return np.vstack([_columns(each, which) for each in self.log_lik_by_draw(take(draws, run))])
 
     def name(self, index: int) -> str:
         """An observation as the user knows it: "row 212 (Elisa, popularity 8)"."""
@@ -290,9 +299,8 @@ class OwnObservations(Observations):
         flat = self.values.reshape(len(self.values), -1)
         return (flat[:, which[at : at + _BLOCK]] for at in range(0, len(which), _BLOCK))
 
-    def log_lik_in_runs(self, draws: Draws, which: Array, length: int) -> Iterator[Array]:
-        flat = self.values.reshape(len(self.values), -1)
-        return (flat[first : first + length, which] for first in range(0, count(draws), length))
+    def _run(self, draws: Draws, run: slice, which: Array) -> Array:
+        return self.values.reshape(len(self.values), -1)[run, which]
 
     @property
     def unit(self) -> str:

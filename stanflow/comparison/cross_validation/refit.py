@@ -1,6 +1,6 @@
 """Fits of the model without some of its observations, each with its own diagnostics."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,6 +31,7 @@ _INHERITED = ("chains", "draws", "thin", "adapt_delta", "max_treedepth", "repara
 _CAREFUL_DELTA = 0.95
 _FEWEST_EFFECTIVE = 10
 _ROUGH_SHARE = 0.05
+_RUN = 50  # draws that are scored at once
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def log_scores(observed: Observations, draws: Draws, held: Array) -> Array:
 
     The ESS is the effective number of draws behind the mean of the density.
     """
-    return np.concatenate([mean_and_ess(b, draws) for b in observed.log_lik(draws, held)])
+    return mean_and_ess(observed.log_lik_in_runs(draws, held, _RUN), draws)
 
 
 def chained_log_scores(groups: Array, observed: Observations, draws: Draws, held: Array) -> Array:
@@ -57,15 +58,24 @@ def chained_log_scores(groups: Array, observed: Observations, draws: Draws, held
     for group, terms in zip(groups[held].tolist(), rows, strict=True):
         earlier = totals.get(group, np.zeros_like(terms))
         totals[group] = earlier + terms
-        scores.append(mean_and_ess(totals[group][None], draws) - [log_mean_exp(earlier), 0])
+        scores.append(mean_and_ess([totals[group][:, None]], draws) - [log_mean_exp(earlier), 0])
     return np.concatenate(scores)
 
 
-def mean_and_ess(log_lik: Array, draws: Draws) -> Array:
-    """For each row of terms, the log of the mean density and the effective draws behind it."""
-    mean = log_mean_exp(log_lik)
-    share = np.exp(2 * mean - log_mean_exp(2 * log_lik))
-    return np.column_stack([mean, share * (log_lik.shape[1] if draws else np.inf)])
+@np.errstate(all="ignore")
+def mean_and_ess(runs: Iterable[Array], draws: Draws) -> Array:
+    """For each observation, the log of its mean density and the effective draws behind it.
+
+    The terms come in `runs` of `(draw, observation)`. A draw may rule a value out.
+    """
+    sums, total = np.full((2, 1), -np.inf), 0
+    for run in runs:
+        top = np.nan_to_num(run.max(axis=0), neginf=0)
+        relative = np.exp(run - top)
+        powers = np.log([relative.sum(axis=0), np.einsum("ij,ij->j", relative, relative)])
+        sums, total = np.logaddexp(sums, powers + np.outer([1, 2], top)), total + len(run)
+    ess = np.exp(2 * sums[0] - sums[1]) if draws else np.full(sums.shape[1], np.inf)
+    return np.column_stack([sums[0] - np.log(total), ess])
 
 
 def refit_log_scores(

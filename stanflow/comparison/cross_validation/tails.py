@@ -33,8 +33,6 @@ def leave_out(observed: Observations, draws: Draws, r_eff: float, which: Array) 
             adding.result()
             adding = thread.submit(tails.add, run)
         adding.result()
-    if (improper := which[~tails.are_finite]).size:
-        next(observed.log_lik(draws, improper[:1]))  # which raises an error that names the term
     parts = [tails[rows] for rows in _slices(len(which), _WORTH_A_PROCESS)]
     return psis.LeftOut.join(run_all(_estimates, parts, progress=False))
 
@@ -62,11 +60,6 @@ class Tails:
         each = self.lowest[rows], self.highest[rows], self.weight[rows], self.density[rows]
         return Tails(*each, self.draws)
 
-    @property
-    def are_finite(self) -> Array:
-        return np.asarray(np.isfinite(self.lowest).all(axis=1) & np.isfinite(self.highest))
-
-    @np.errstate(all="ignore")
     def add(self, run: Array) -> None:
         """Take in more terms, `(draw, observation)`."""
         kept = self.lowest.shape[1]

@@ -134,7 +134,7 @@ def _scores(observed: Observations, draws: Draws, which: Array, *, backward: boo
         estimates, weights = psis.leave_out(left_out, 1.0)
         with np.errstate(divide="ignore"):
             weighted = np.log(weights * count(draws)) + block
-        scores, ess = mean_and_ess(weighted, draws).T
+        scores, ess = mean_and_ess([weighted.T], draws).T
         high = np.flatnonzero((estimates.pareto_k > limit) & (estimates.unevenness >= psis.EVEN))
         parts.append(np.column_stack([scores, ess, estimates.pareto_k])[: high.min(initial=_BLOCK)])
         if high.size:

@@ -1,6 +1,6 @@
 """The log score of rows that were not fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from arviz_stats.utils import ELPDData
 
 from stanflow.arrays import Array, count
 from stanflow.comparison.cross_validation.elpd import elpd_fields
-from stanflow.comparison.cross_validation.refit import named, rough_scores
+from stanflow.comparison.cross_validation.refit import mean_and_ess, named, rough_scores
 from stanflow.comparison.held_out.measures import measures
 from stanflow.comparison.held_out.rows import HeldOut, held_out
 from stanflow.diagnostics.trust import distrust
@@ -97,7 +97,7 @@ def log_score(
     held = held_out(problem, draws, test, new_levels=new_levels, seed=seed + 1, **reading)
     if not held.size:
         raise DataError("there is nothing to score: the program gives no held-out value a term.")
-    scores, ess = _log_densities(held)
+    scores, ess = mean_and_ess(_log_lik(held), held.draws).T
     findings = distrust(problem, tree)
     if (impossible := np.flatnonzero(np.isneginf(scores))).size:
         message = f"No draw can give {named(held, impossible)}, so elpd is minus infinity."
@@ -109,22 +109,12 @@ def log_score(
     return held, Score(**fields)
 
 
-@np.errstate(all="ignore")
-def _log_densities(held: HeldOut) -> tuple[Array, Array]:
-    """The log of each observation's mean density, and the effective number of draws behind it.
-
-    A draw may rule a value out, but must not fail.
-    """
-    sums = np.full((2, held.size), -np.inf)
+def _log_lik(held: HeldOut) -> Iterator[Array]:
+    """Batches `(draw, observation)` of terms. A draw may rule a value out, but must not fail."""
     for batch in held.log_lik_by_draw(held.draws):
         if not np.all(batch < np.inf):
             raise DataError(
                 "the log density of the held-out rows is undefined or infinite at some draws. "
                 "Check that the model can give each of their values."
             )
-        top = np.nan_to_num(batch.max(axis=0), neginf=0)
-        relative = np.exp(batch - top)
-        powers = np.log([relative.sum(axis=0), np.square(relative).sum(axis=0)])
-        sums = np.logaddexp(sums, powers + np.outer([1, 2], top))
-    ess = np.exp(2 * sums[0] - sums[1]) if held.draws else np.full(held.size, np.inf)
-    return sums[0] - np.log(count(held.draws)), ess
+        yield batch
