@@ -52,13 +52,15 @@ class Estimate:
         proportion = self._estimand.proportion
         return Estimate(proportion, self.ci_prob) if proportion else None
 
-    def plot(self, ax: Axes | None = None) -> Figure:
+    def plot(self, ax: Axes | None = None, *, label: str = "") -> Figure:
         """Draw the estimate. Successes of trials are drawn as a proportion.
 
         Parameters
         ----------
         ax
             The axes to draw on. By default there is a new figure, with facets for many groups.
+        label
+            The name of a curve in the legend, for several models on the same axes.
 
         Returns
         -------
@@ -68,7 +70,7 @@ class Estimate:
         from stanflow.report.figures.curves import plot
 
         shown = self.proportion or self
-        return plot(shown._estimand, shown.table, ax)
+        return plot(shown._estimand, shown.table, ax, label)
 
     def __repr__(self) -> str:
         parts = [each._describe() for each in (self, self.proportion) if each]

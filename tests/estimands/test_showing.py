@@ -32,6 +32,15 @@ def test_an_effect_is_drawn_over_its_data():
     assert_allclose(np.sort(dots(axes)[0], axis=0), np.sort(elm, axis=0))
 
 
+def test_curves_on_the_same_axes_get_their_own_colours_and_names():
+    fit = NORMAL.fit()
+    (axes,) = fit.effect("x").plot(label="all").axes
+    fit.effect("x", at={"site": "elm"}).plot(axes, label="elm")
+    legend = axes.get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["all", "elm"]
+    assert len({line.get_color() for line in legend.get_lines()}) == 2
+
+
 def test_successes_are_drawn_as_pooled_proportions():
     (axes,) = REGRESSIONS["binomial"].fit().effect("z").plot().axes
     totals = table().groupby("z")[["count", "trials"]].sum()

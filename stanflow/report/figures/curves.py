@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from rich.cells import cell_len
 
 from stanflow.arrays import Array
@@ -74,18 +75,18 @@ class Curves:
         """The inches that upright labels take."""
         return ticks.CHARACTER * max(map(cell_len, self.labels)) if self.is_crowded else 0
 
-    def draw(self, axes: Axes, curves: Sequence[int]) -> None:
-        """Draw these curves on one set of axes, each with its data."""
-        lines = list(product(curves, range(len(self.parts))))
+    def draw(self, axes: Axes, curves: Sequence[int], label: str = "") -> None:
+        """Draw these curves, each with its data, in colours that no curve on the axes has yet."""
+        lines, before = list(product(curves, range(len(self.parts)))), len(_curves_on(axes))
         places = np.arange(len(self.x)) if self.has_labels else self.x.to_numpy()
         order = np.argsort(places)
         titles = (
-            ", ".join(filter(None, (self.names[curve] * (len(curves) > 1), self.parts[part])))
-            for curve, part in lines
+            ", ".join(filter(None, (label, self.names[k] * (len(curves) > 1), self.parts[part])))
+            for k, part in lines
         )
         names = distinct(titles, style.LABEL_CELLS)
         for k, ((curve, part), name) in enumerate(zip(lines, names, strict=True)):
-            colour = style.COLOURS[k % len(style.COLOURS)]
+            colour = style.COLOURS[(before + k) % len(style.COLOURS)]
             lower, mean, upper = self.bands[:, curve, part, order]
             shift = 0.5 * ((k + 0.5) / len(lines) - 0.5) * self.has_labels
             if self.has_labels or len(places) == 1:
@@ -121,7 +122,7 @@ class Curves:
 
 
 @style.styled()
-def plot(estimand: Estimand, table: pd.DataFrame, axes: Axes | None) -> Figure:
+def plot(estimand: Estimand, table: pd.DataFrame, axes: Axes | None, label: str = "") -> Figure:
     """Draw on `axes`, or else in a new figure, which has a facet for each of many curves."""
     if estimand.curve is None:
         return _intervals(estimand, table, axes)
@@ -130,9 +131,9 @@ def plot(estimand: Estimand, table: pd.DataFrame, axes: Axes | None) -> Figure:
     if axes is None and count > (1 if estimand.parts else _MOST_OVERLAID):
         return _facets(estimand, curves)
     axes = axes or _new_axes(3.4 + curves.room_below)
-    curves.draw(axes, range(count))
+    curves.draw(axes, range(count), label)
     axes.set(xlabel=printable(curves.x.name), ylabel=printable(estimand.noun))
-    if count * len(curves.parts) > 1:
+    if label or count * len(curves.parts) > 1:
         others = [
             a
             for k, a in enumerate(estimand.axes)
@@ -150,7 +151,7 @@ def _new_axes(height: float) -> Axes:
 
 def legend(axes: Axes, title: str = "", *, beside: bool = False) -> None:
     """Name every line. Matplotlib by itself would skip a label that starts with an underscore."""
-    lines = [line for line in axes.lines if line.get_zorder() == 4]
+    lines = _curves_on(axes)
     axes.legend(
         lines,
         [str(line.get_label()) for line in lines],
@@ -158,6 +159,10 @@ def legend(axes: Axes, title: str = "", *, beside: bool = False) -> None:
         loc="upper left" if beside else "best",
         bbox_to_anchor=(1, 1) if beside else None,
     )
+
+
+def _curves_on(axes: Axes) -> list[Line2D]:
+    return [line for line in axes.lines if line.get_zorder() == 4]
 
 
 def _facets(estimand: Estimand, curves: Curves) -> Figure:
