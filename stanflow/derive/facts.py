@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stanflow.derive.distributions import density_of
 from stanflow.derive.emit.densities import clauses
 from stanflow.derive.normalize.scalarise import without_glm
+from stanflow.derive.normalize.summaries import written_summaries
 from stanflow.derive.recognize import history
 from stanflow.derive.recognize.latents import imputed
 from stanflow.derive.recognize.recognized import Recognized
@@ -20,7 +21,7 @@ from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Term
 from stanflow.language import to_stan
 from stanflow.language.tree import Binary, Call, For, Jump, Node, Variable
-from stanflow.language.walk import find, walk
+from stanflow.language.walk import find, substitute, walk
 
 
 def outcomes(model: Recognized) -> Iterator[Outcome]:
@@ -132,6 +133,7 @@ def _is_regular(model: Recognized, name: str) -> bool:
 
 def priors(model: Observations) -> Iterator[Prior]:
     dependence, body = model.roles.dependence, model.roles.flat.body
+    summaries = written_summaries(model.roles.flat)
     for share, span in enumerate(model.roles.shares):
         terms = [term for term in find(Term, body) if term.share == share]
         described = [v for term in terms for v in dependence.variates(term) if dependence.varies(v)]
@@ -142,7 +144,8 @@ def priors(model: Observations) -> Iterator[Prior]:
         raw = standard and any(_is_scaled(model, name) for name in drawn)
         left, right = (tuple(n for n in model.scope.parameters if n in s) for s in (drawn, others))
         family = density.family if density else None
-        yield Prior(span, _text(terms), left, family, right, not others and not raw)
+        text = _text([substitute(term, summaries) for term in terms])
+        yield Prior(span, text, left, family, right, not others and not raw)
 
 
 def _text(terms: list[Term]) -> str:

@@ -13,6 +13,7 @@ from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Call,
     Conditional,
+    Declaration,
     Expr,
     If,
     Node,
@@ -60,3 +61,12 @@ def name_summaries(flat: Flat) -> Flat:
         setup.append(lift(statement))
     flat = flat.map(lambda body: tuple(map(lift, body)))
     return replace(flat, setup=tuple(setup))
+
+
+def written_summaries(flat: Flat) -> dict[str, Expr]:
+    """What the user wrote in place of each variable that `name_summaries` made."""
+    own = all_written(flat.program.transformed_data)
+    made = (s for s in flat.setup if isinstance(s, Declaration) and s.name not in own)
+    return {
+        s.name: s.value for s in made if isinstance(s.value, Call) and s.value.name in SUMMARIES
+    }
