@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from stanflow.arrays import Draws
-from stanflow.errors import StanflowError
+from stanflow.derive.recognize.propriety import is_bounded
 from stanflow.inference.nuts.coordinates import AsWritten
 
 _MULTIPLES = np.exp(np.arange(6, 31, 3.0))  # of a parameter's typical size
@@ -23,8 +23,9 @@ def unbounded(coordinates: AsWritten, typical: Draws) -> str | None:
 
     `typical` is one draw of the user's parameters.
     """
-    flat = coordinates.users.derivation.flat
-    with suppress(StanflowError):
+    problem = coordinates.users
+    flat = [n for n in problem.derivation.flat if not is_bounded(problem.declarations[n].type)]
+    with suppress(Exception):  # a search that cannot be made must not cost the fit
         values = coordinates.nearby(typical)
         for moved in _paths({name: values[name] for name in flat if name in values}):
             if _has_no_end(coordinates, values, moved):
@@ -53,9 +54,9 @@ def _has_no_end(coordinates: AsWritten, values: Draws, moved: Draws) -> bool:
     density = coordinates.density
     held = {name: value.repeat(len(_MULTIPLES), axis=0) for name, value in values.items()}
     points = density.unconstrain(held)
-    at = [position for name in moved for position in density.positions[name]]
+    at = [position for name in moved for position in density.positions.get(name, [])]
     points[:, at] = density.unconstrain(held | moved)[:, at]
-    if not np.isfinite(points).all():  # the path leaves the declared range
+    if not (at and np.isfinite(points).all()):  # the path leaves the declared range
         return False
     lengths = np.abs(np.diff(points, axis=0)).max(axis=1)
     masses = density.log_densities(points[:-1]) + np.log(lengths)
