@@ -1,10 +1,11 @@
-"""Checks for parameters that the data do not determine: improper posteriors, and ridges."""
+"""Checks for parameters whose range is amiss: improper posteriors, ridges and missing bounds."""
 
 import numpy as np
 import xarray as xr
 
 from stanflow.advice.faults import PoorPriors
 from stanflow.advice.offers import advised
+from stanflow.diagnostics.structure import unbounded_scales
 from stanflow.diagnostics.summary import elements, variables_of
 from stanflow.findings import Finding, Verdict
 from stanflow.problem import Problem
@@ -36,6 +37,21 @@ def check_proper(problem: Problem, run: NutsRun) -> list[Finding]:
         )
     finding = Finding("improper", Verdict.FAIL, message, advice, **at(declared.span))
     return [advised(problem, finding, PoorPriors((declared.name,)))]
+
+
+def check_bounds(problem: Problem) -> list[Finding]:
+    """A warning for each scale that is declared without a bound. The sampler meets a wall at 0."""
+    return [
+        Finding(
+            "bounds",
+            Verdict.WARNING,
+            f"A distribution needs `{declared.name}` to be positive, but it has no bound. The "
+            "sampler rejects each step below 0, which may bias the estimates.",
+            f"Declare `{declared.name}` with `<lower=0>`.",
+            **at(declared.span),
+        )
+        for declared in unbounded_scales(problem.program)
+    ]
 
 
 def check_identified(problem: Problem, tree: xr.DataTree, run: NutsRun) -> list[Finding]:

@@ -22,9 +22,8 @@ def _findings(problem: Problem, tree: xr.DataTree, run: runs.MethodRun) -> list[
     advice = _advice(tree.attrs["method"], run)
     match run:
         case runs.NutsRun():
-            findings = identification.check_proper(problem, run) + modes.check_modes_visited(
-                tree, run
-            )
+            findings = identification.check_proper(problem, run)
+            findings += modes.check_modes_visited(tree, run) + identification.check_bounds(problem)
             return findings + identification.check_identified(problem, tree, run)
         case runs.ChainRun():
             findings = modes.check_modes_visited(tree, run)

@@ -1,4 +1,4 @@
-"""What a program's text says of its posterior: constant elements and centred hierarchies."""
+"""What a program's text says of its posterior: constant elements, hierarchies, missing bounds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ import numpy as np
 
 from stanflow.advice.faults import Centred
 from stanflow.arrays import Array
+from stanflow.derive.distributions import FAMILIES, GLMS, density_of
+from stanflow.derive.syntax.scope import is_constrained
 from stanflow.language import tree
 from stanflow.language.walk import names, walk
 
@@ -22,6 +24,7 @@ _LOCATION_SCALE = {
     "multi_normal_cholesky": (0, 1),
 }
 _NO_MULTIPLIER = ("lognormal", "multi_normal", "multi_normal_cholesky")
+_POSITIVE = {"sigma", "omega", "scale", "rate", "nu", "phi", "kappa"}  # among the arguments' names
 
 
 @dataclass(frozen=True)
@@ -85,14 +88,25 @@ def centred_hierarchies(program: tree.Program) -> list[Hierarchy]:
     return hierarchies
 
 
+def unbounded_scales(program: tree.Program) -> list[tree.Declaration]:
+    """The parameters that may be negative, though a distribution needs them to be positive."""
+    used = set[str]()
+    for _, family, _, arguments in _densities(program):
+        roles = GLMS[family][1].split() if family in GLMS else []
+        roles += [role for _, role in FAMILIES[family].arguments] if family in FAMILIES else []
+        pairs = zip(roles, arguments, strict=False)
+        used |= {_base(argument) for role, argument in pairs if role in _POSITIVE}
+    return [d for d in program.parameters if d.name in used and not is_constrained(d.type)]
+
+
 def _densities(
     program: tree.Program,
 ) -> Iterator[tuple[tree.Span, str, tree.Expr, tuple[tree.Expr, ...]]]:
     for node in walk(program.model):
         if isinstance(node, tree.Tilde):
             yield node.span, node.distribution, node.variate, node.args
-        elif isinstance(node, tree.Call) and node.name.endswith(("_lpdf", "_lupdf")):
-            yield node.span, node.name.rpartition("_")[0], node.args[0], node.args[1:]
+        elif isinstance(node, tree.Call) and (call := density_of(node)) and call.kind == "density":
+            yield node.span, call.family, call.variate, call.args
 
 
 def _base(expression: tree.Expr) -> str:

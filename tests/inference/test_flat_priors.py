@@ -1,9 +1,10 @@
-"""A flat prior fails a fit just where the posterior's integral is infinite; a ridge is named."""
+"""A flat prior fails a fit where the mass is infinite. Ridges and missing bounds are named."""
 
 import numpy as np
 import pytest
 
 import stanflow as sf
+from stanflow.diagnostics import identification
 from stanflow.inference.nuts import flat_priors
 from stanflow.inference.nuts.coordinates import AsWritten
 
@@ -37,6 +38,7 @@ def model(parameters, statements):
         (POSITIVE, "count ~ neg_binomial_2_log(a, s);", "s"),
         (POSITIVE, "count ~ neg_binomial_2_log(a, inv(s));", None),
         (LINE, "y ~ normal(a, 1);", "b"),
+        (f"simplex[1] one; sum_to_zero_vector[1] zero; {LINE}", "y ~ normal(a, 1);", "b"),
         (LINE, "split ~ bernoulli_logit(b * x - 0.4 * a);", "a"),
         (LINE, "mixed ~ bernoulli_logit(a + b * x);", None),
         ("real<lower=0> s;", "y[1] ~ normal(0, s);", "s"),
@@ -67,3 +69,17 @@ def test_a_ridge_that_only_the_priors_bound_is_named():
     (finding,) = (f for f in fit.diagnose().findings if f.check == "identification")
     assert "`a` and `b`" in finding.message
     assert finding.numbers["correlation"] == pytest.approx(-200 / (200 + 1 / 9), abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "statements", "named"),
+    [
+        (LINE, "y ~ normal(a, b);", ["b"]),
+        (LINE, "target += neg_binomial_2_log_glm_lpmf(count | to_matrix(x), a, [1]', b);", ["b"]),
+        (LINE, "y ~ normal(a, exp(b));", []),
+        (POSITIVE, "y ~ normal(a, s);", []),
+    ],
+)
+def test_a_scale_without_a_bound_is_named(parameters, statements, named):
+    findings = identification.check_bounds(model(parameters, statements).problem)
+    assert [finding.advice.split("`")[1] for finding in findings] == named
