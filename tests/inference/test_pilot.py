@@ -284,6 +284,21 @@ def test_the_users_settings_win(given):
     assert tree["sample_stats"]["acceptance_rate"].mean() > given.get("adapt_delta", 0.03) - 0.03
 
 
+def test_a_small_radius_keeps_the_pilot_and_narrows_its_starts():
+    assert "from a pilot run" in fit(REGRESSION, LINE, draws=10, inits=0.1).attrs["chosen"]
+    problem = sf.Model.from_code(REGRESSION, LINE, engine="stanli").problem
+    points = pilot._Pilot(AsWritten(problem), Sampler(seed=1, inits=0.1), None).points
+    assert 0 < np.abs(points).max() <= 0.1
+
+
+def test_a_dense_metric_that_was_asked_for_is_kept_on_a_ridge():
+    tree = fit(HARD_DATA + HARD["identified by wide priors alone"], Y, metric="dense_e")
+    assert tree.attrs["chosen"].startswith("A dense metric") and info_of(tree)["unidentified"]
+    difference = (tree["posterior"]["a"] - tree["posterior"]["b"]).values
+    error = array_stats.mcse(difference, chain_axis=0, draw_axis=1, method="sd")
+    assert difference.std() == pytest.approx(300 * np.sqrt(2), abs=4 * error)
+
+
 def test_given_inits_are_used_and_misspelled_ones_refused():
     tree = fit(REGRESSION, LINE, draws=1, warmup=0, inits={"a": 7.0, "b": 1.0})
     assert tree["posterior"]["a"].values == pytest.approx(7)

@@ -42,7 +42,12 @@ class Budget:
     def watch(
         self, worker: Worker, evaluations: float, outputs: float = 0, seconds: float = 0
     ) -> Callable[[], None]:
-        """A function to call at each tick of one call. It raises once a limit is passed."""
+        """A function to call at each tick of one call. It raises once a limit is passed.
+
+        A call with `seconds` of its own runs chains. Their wild first steps can fill any memory
+        with the gradient of a series, such as a Bessel function's, and would do so in CmdStan too.
+        """
+        replaceable = self.fallback and not seconds
         seconds += SECONDS + SECONDS_PER_VALUE * (evaluations * self.values + outputs)
         seconds *= 1 if self.fallback else _TIME_FACTOR_WITHOUT_FALLBACK
         memory = MEMORY + MEMORY_PER_VALUE * self.values + _BYTES_PER_OUTPUT * outputs
@@ -59,7 +64,7 @@ class Budget:
                     raise OverBudgetError(f"it took over {seconds:.0f} seconds")
                 if grown > memory:
                     where = _growing_loop(self.code)
-                    if self.fallback or where or grown > memory_limit_bytes() / 2:
+                    if replaceable or where or grown > memory_limit_bytes() / 2:
                         raise OverBudgetError(f"it took {grown / 1e9:.1f} GB of memory{where}")
 
         return check

@@ -96,6 +96,7 @@ class _Pilot:
         small = self.explorer.size <= metrics.DENSE_LIMIT
         self.may_be_dense = metric == "dense_e" or (metric is None and small)
         self.rng = np.random.default_rng(sampler.seed)
+        radius = min(radius, starts(sampler.inits, sampler.chains)[0])
         self.points = self._starts(max(sampler.chains, FEWEST_CHAINS), radius)
         self.iterations = 0
 
@@ -129,7 +130,8 @@ class _Pilot:
             raise _UntrustedPilotError("some transitions diverged")
         if _disagreement(trial) > AGREED:
             raise _UntrustedPilotError("the chains did not agree")
-        if inv_metric.ndim == 2 and self._unidentified(inv_metric, trial):
+        ridge = inv_metric.ndim == 2 and self._unidentified(inv_metric, trial)
+        if ridge and self.requested_metric is None:
             raise _UnidentifiedError("the data left a combination of parameters undetermined")
         tuned = self._tuned(inv_metric, self._step_size(inv_metric, trial), self.points)
         kind = "dense" if inv_metric.ndim == 2 else "diagonal"
@@ -139,6 +141,7 @@ class _Pilot:
             f"{self.iterations} iterations whose chains started apart and agreed. "
             f"Each chain went on from one of those, with {WARMUP} more iterations of warm-up."
             + remark,
+            unidentified=ridge,
         )
 
     def typical_values(self) -> Draws | None:
@@ -351,7 +354,8 @@ class _Pilot:
     def _unidentified(self, inv_metric: Array, stretch: Stretch) -> bool:
         """Whether the posterior is a long ridge that only the prior bounds.
 
-        A dense metric would sample it smoothly, and so hide what Stan's own diagnostics show.
+        A dense metric would sample it smoothly, and so hide what Stan's own diagnostics show. It
+        is used there only if the user asked for it.
         """
         factor = np.linalg.cholesky(inv_metric)
         widths = np.diag(np.linalg.inv(inv_metric)) ** -0.5  # with the other parameters held

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -43,7 +44,8 @@ def fit(
 ) -> xr.DataTree:
     """Sample the posterior, keeping `draws` draws of each chain.
 
-    A pilot run does the warm-up, under the settings given. With `warmup` or `inits`, Stan does.
+    A pilot run does the warm-up, under the settings given. With `warmup` or initial values,
+    Stan does; a radius under Stan's own only narrows the pilot's starts.
     A centred hierarchy gets conditional coordinates from the start, and any other hierarchy gets
     them if its run diverges. Initial values are in the program's own coordinates, and keep those.
     Pathfinder runs after the pilot, from where its chains ended, and in the same coordinates.
@@ -69,6 +71,7 @@ def fit(
     recorded |= {} if keep is None else {"keep": list(keep)}
     recorded |= {"inits": "pathfinder"} if by_pathfinder else {}
     reparameterize = reparameterize and not any(starts(inits, chains)[1])
+    narrowed = isinstance(inits, Real) and 0 < float(inits) < pilot.RADII[0]
     first = problem.first_sampled(reparameterize=reparameterize)
     engines.prepare(
         first_built(problem, {"reparameterize": reparameterize, "keep": keep}), problem.engine
@@ -82,7 +85,7 @@ def fit(
         sampler = _starting(asked, coordinates, start)
         source = engines.without_outputs(coordinates.problem.source, unwanted)
         engines.prepare(source.text, problem.engine)
-        if warmup is not None or inits is not None or metric == "unit_e":
+        if warmup is not None or (inits is not None and not narrowed) or metric == "unit_e":
             tuned = pilot.Tuned(sampler, "Stan's standard warm-up, with the settings given.")
         else:
             with bars(["Pilot run"], show=progress):
