@@ -69,3 +69,10 @@ def test_fusion_is_kept_where_it_is_right():
     code = FRAME + f"model {{ {ROWS} y[i] ~ normal(a[i], 1); }}"
     assert may_be_fused(code) is None
     assert fusion.is_harmless(code, to_json(DATA), 1)
+
+
+def test_a_function_of_a_matrix_is_read_for_its_rows():
+    function = "functions {{ real first(matrix m) {{ return {}; }} }}"
+    assert may_be_fused(function.format("m[1, 1]") + FRAME + "model { target += first(m); }")
+    code = function.format("sum(m[1])") + FRAME + "model { target += first(m); }"
+    assert may_be_fused(code) is None

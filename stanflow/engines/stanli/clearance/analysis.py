@@ -27,7 +27,8 @@ def scope_of(program: Program, function: Function | None = None) -> Scope:
     scope, first = Scope(program), dict[str, Declaration]()
     declared = list(find(Declaration, function or replace(program, functions=())))
     for arg in function.arguments if function else ():
-        declared.append(Declaration(Type(arg.type.name, dims=(ONE,) * arg.type.rank), arg.name))
+        kind = kind_of(arg.type)
+        declared.append(Declaration(kind.sized((ONE,) * kind.rank), arg.name))
     for declaration in declared:
         earlier = first.setdefault(declaration.name, declaration)
         if kind_of(earlier.type) != kind_of(declaration.type):
