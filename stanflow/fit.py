@@ -303,7 +303,9 @@ class Fit(Answers, Scores):
             self._certificates, self.tree, future, new_levels=new_levels, seed=seed, **reading
         )
 
-    def sensitivity(self, *, most: int | None = MEASURED) -> Sensitivity:
+    def sensitivity(
+        self, *, most: int | None = MEASURED, **derived: Callable[[Any], Any]
+    ) -> Sensitivity:
         """Measure how far power-scaling the priors and the likelihood moves each estimate.
 
         Parameters
@@ -311,6 +313,8 @@ class Fit(Answers, Scores):
         most
             The most elements to measure, chosen by how far the priors move them. None measures
             all.
+        **derived
+            `name=function`, as in `summary`. These are then measured in place of the parameters.
 
         Returns
         -------
@@ -324,7 +328,8 @@ class Fit(Answers, Scores):
         """
         from stanflow.predictive.sensitivity import diagnosed_sensitivity
 
-        return diagnosed_sensitivity(self._certified(Result.TOTALS), self.tree, most=most)
+        problem = self._certified(Result.TOTALS)
+        return diagnosed_sensitivity(problem, self.tree, most=most, derived=derived)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
         """Run every check, and make the report. A notebook shows it inline.

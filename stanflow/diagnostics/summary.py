@@ -26,6 +26,8 @@ _BLOCK_VALUES = 200_000
 _ROUNDING = 8 * np.finfo(float).eps
 _MODE_BINS = 256
 
+type Derived = Mapping[str, Callable[[Any], Any]]
+
 
 class Variables(SimpleNamespace):
     """A program's variables, as `p.name` or `p["name"]`."""
@@ -42,7 +44,7 @@ def summarise(
     tree: xr.DataTree,
     *,
     ci_prob: float = 0.95,
-    derived: Mapping[str, Callable[[Any], Any]] | None = None,
+    derived: Derived | None = None,
     var_names: Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """Unrounded `COLUMNS`, indexed like `theta[label]`, with `derived` quantities last.
@@ -52,7 +54,7 @@ def summarise(
     """
     check_value("ci_prob", ci_prob)
     variables = variables_of(tree)
-    extra = {k: _derive(k, function, variables) for k, function in (derived or {}).items()}
+    extra = derived_draws(tree, derived or {})
     if var_names is not None:
         asked = {name.partition("[")[0] for name in var_names}
         variables = {name: each for name, each in variables.items() if name in asked}
@@ -113,6 +115,11 @@ def element_draws(tree: xr.DataTree, position: int) -> Array:
             return np.asarray(draws[position])
         position -= len(draws)
     raise IndexError(position)
+
+
+def derived_draws(tree: xr.DataTree, derived: Derived) -> dict[str, xr.DataArray]:
+    """The draws of each named function of the program's variables."""
+    return {name: _derive(name, function, variables_of(tree)) for name, function in derived.items()}
 
 
 def _derive(name: str, function: Any, variables: dict[str, xr.DataArray]) -> xr.DataArray:

@@ -14,7 +14,7 @@ from arviz_stats.base import array_stats
 
 from stanflow.arrays import Array, count
 from stanflow.derive.result import Prior
-from stanflow.diagnostics.summary import variables_of
+from stanflow.diagnostics.summary import Derived, derived_draws, variables_of
 from stanflow.diagnostics.trust import distrust
 from stanflow.dialect import either
 from stanflow.errors import NotDerivableError, StanflowError
@@ -74,11 +74,13 @@ def sensitivity(
     *,
     prior_conflict: bool = False,
     most: int | None = MEASURED,
+    derived: Derived | None = None,
 ) -> Sensitivity:
     """Power-scale the top-level priors together, and the likelihood.
 
     Of a large model only the `most` elements are measured whose mean or sd the priors move
     furthest. Sensitivity is a note, and a warning only given a `prior_conflict` with the data.
+    Any `derived` quantities are measured in place of the program's own.
     """
     if most is not None and (not isinstance(most, Integral) or most < 1):
         raise StanflowError(f"most must be a positive whole number or None, not {most!r}")
@@ -97,7 +99,7 @@ def sensitivity(
             f"cannot power-scale: the model's density is not finite at {broken:,} of its draws"
         )
 
-    elements = _Elements(problem, tree)
+    elements = _Elements(problem, tree, derived or {})
     shifts = elements.shifts(np.column_stack([log_prior, log_priors]))
     varying = np.flatnonzero(np.isfinite(shifts[:, 0]))
     if not varying.size:
@@ -135,17 +137,19 @@ def sensitivity(
     return Sensitivity((first, *others), table, scaled)
 
 
-def diagnosed_sensitivity(problem: Problem, tree: xr.DataTree, *, most: int | None) -> Sensitivity:
+def diagnosed_sensitivity(
+    problem: Problem, tree: xr.DataTree, *, most: int | None, derived: Derived
+) -> Sensitivity:
     """`sensitivity` outside a report, where nothing else says that the draws are not trusted."""
-    result, doubts = sensitivity(problem, tree, most=most), distrust(problem, tree)
+    result, doubts = sensitivity(problem, tree, most=most, derived=derived), distrust(problem, tree)
     raise_warnings(doubts)
     return replace(result, findings=(*doubts, *result.findings))
 
 
 class _Elements:
-    """The elements of the parameters and transformed parameters, numbered in one sequence."""
+    """The elements of the parameters and transformed parameters, or of `derived`, in sequence."""
 
-    def __init__(self, problem: Problem, tree: xr.DataTree) -> None:
+    def __init__(self, problem: Problem, tree: xr.DataTree, derived: Derived) -> None:
         generated = {getattr(s, "name", "") for s in problem.program.generated_quantities}
         variables = {
             name: variable
@@ -153,6 +157,11 @@ class _Elements:
             if name.partition(".")[0] not in generated and variable.size
         }
         self.has_generated = len(variables) < sum(v.size > 0 for v in variables_of(tree).values())
+        if derived:
+            variables = {k: v.astype(float) for k, v in derived_draws(tree, derived).items()}
+            self.has_generated = False
+            if broken := [name for name, each in variables.items() if not np.isfinite(each).all()]:
+                raise StanflowError(f"cannot power-scale {broken[0]}: it is not always finite.")
         self.names = [e for item in variables.items() for e in element_names(*item)]
         self.flat = [v.values.reshape(v.shape[0] * v.shape[1], -1) for v in variables.values()]
 

@@ -40,6 +40,22 @@ def test_values_are_arviz_own(normal, y):
         assert fit.sensitivity().table[group]["mu"] == pytest.approx(expected, rel=1e-6)
 
 
+def test_a_derived_quantity_is_measured_as_a_parameter_would_be(normal, y):
+    fit = normal.fit(y, normal.code(prior="normal(0, 0.2)"), scale=0.2)
+    own, derived = fit.sensitivity(), fit.sensitivity(same=lambda p: p.mu, twice=lambda p: 2 * p.mu)
+    assert set(derived.table.index) == {"same", "twice"}
+    np.testing.assert_allclose(derived.table["prior"], own.table["prior"]["mu"])
+    twice = derived.scaled.query("element == 'twice'")
+    np.testing.assert_allclose(twice["mean"], 2 * own.scaled["mean"])
+    with pytest.raises(sf.StanflowError, match="not always finite"):
+        fit.sensitivity(broken=lambda p: p.mu * np.nan)
+
+
+def test_a_prior_is_quoted_with_its_summaries_as_written(normal, y):
+    fit = normal.fit(y, normal.code(prior="normal(0, 0.1 * sd(y))"), scale=0.1)
+    assert fit.sensitivity().table["statement"]["mu"] == "mu ~ normal(0, 0.1 * sd(y))"
+
+
 def test_weak_prior_passes_even_beside_a_conflict(normal, y):
     fit = normal.fit(y)
     (finding,) = sensitivity(fit.problem, fit.tree, prior_conflict=True).findings
