@@ -25,16 +25,16 @@ def check_proper(problem: Problem, run: NutsRun) -> list[Finding]:
             "not bound it, since the likelihood hardly falls however far out it goes."
         )
         advice = f"Give `{declared.name}` a proper prior, or delete it if nothing uses it."
-    else:
-        message = (
-            f"The posterior is improper, or nearly so: its density hardly falls as "
-            f"`{run.improper}` goes to the end of its range, where the data cannot tell one value "
-            "from the next."
-        )
-        advice = (
-            "Give the group-level standard deviation a proper prior that is finite at 0, such as "
-            "a half-normal or an exponential."
-        )
+        # The check of the priors offers the edits, which must not be made twice.
+        return [Finding("improper", Verdict.FAIL, message, advice, **at(declared.span))]
+    message = (
+        f"The posterior is improper, or nearly so: its density hardly falls as `{run.improper}` "
+        "goes to the end of its range, where the data cannot tell one value from the next."
+    )
+    advice = (
+        "Give the group-level standard deviation a proper prior that is finite at 0, such as a "
+        "half-normal or an exponential."
+    )
     finding = Finding("improper", Verdict.FAIL, message, advice, **at(declared.span))
     return [advised(problem, finding, PoorPriors((declared.name,)))]
 
