@@ -196,28 +196,24 @@ def resting(run, places):
     return Stretch(points, np.array(heights), None, None, None)
 
 
+MINOR_MODE = """
+parameters {
+  real x;
+}
+model {
+  target += log_sum_exp(normal_lpdf(x | -9, 0.3) - 60, normal_lpdf(x | 3, 0.3));
+}
+"""
+
+
 def test_a_chain_on_its_way_to_the_main_mode_is_no_sign_of_another():
-    run = pilot_of("""
-    parameters {
-      real x;
-    }
-    model {
-      target += log_sum_exp(normal_lpdf(x | -9, 0.3) - 60, normal_lpdf(x | 3, 0.3));
-    }
-    """)
+    run = pilot_of(MINOR_MODE)
     modes = mode_search.weigh_modes(run.problem, resting(run, [3, 3, -9, 6]))
     assert modes.important.tolist() == [True, True, False, False]
 
 
 def test_one_chain_starts_at_the_highest_place_if_the_pilots_were_trapped_below_it():
-    run = pilot_of("""
-    parameters {
-      real x;
-    }
-    model {
-      target += log_sum_exp(normal_lpdf(x | -9, 0.3) - 60, normal_lpdf(x | 3, 0.3));
-    }
-    """)
+    run = pilot_of(MINOR_MODE)
     now = resting(run, [-9, -9, 3, -9])
     tuned = run._keep_apart(now, now, mode_search.weigh_modes(run.problem, now))
     first, *others = tuned.sampler.inits
