@@ -21,6 +21,20 @@ class Range:
     def is_interval(self) -> bool:
         return bool(self.window.lower and self.window.upper)
 
+    def is_cell_of(self, value: Expr) -> bool:
+        """Whether it is one wide and moves with `value`, as from `y - 0.5` to `y + 0.5` does."""
+        lower, upper = (_offset(end, value) for end in (self.window.lower, self.window.upper))
+        return lower is not None and upper is not None and upper - lower == 1
+
+
+def _offset(end: Expr | None, value: Expr) -> float | None:
+    match end:
+        case Binary("+", first, second) if value in (first, second):
+            return number(second if first == value else first)
+        case Binary("-", first, second) if first == value and (gap := number(second)) is not None:
+            return -gap
+    return 0 if end == value else None
+
 
 def log_chance(value: Expr) -> Range | None:
     """The range whose log probability `value` is, if there is one.

@@ -60,7 +60,7 @@ class Measurer(Survey):
     def measure(self) -> tuple[Mass, tuple[int, ...]]:
         """The outcome's mass, and the keys of the loose terms that complete its laws."""
         if self._is_known:
-            return Mass("it is one of Stan's distributions"), ()
+            return Mass("it is one of Stan's distributions" if self.sites else ""), ()
         opaque = [site for site in self.sites if isinstance(site.law, laws.Row | laws.Opaque)]
         with suppress(UnmeasuredError), np.errstate(all="ignore"):
             if all(probes.is_integrable(self.model, site) for site in opaque):
@@ -75,12 +75,15 @@ class Measurer(Survey):
     def _on_either_scale(self) -> tuple[Mass, tuple[int, ...]]:
         """Try a density written by hand as an integral and as a sum, since counts may be reals.
 
-        Integrals take longest, so those over narrower supports come last.
+        Integrals take longest, so those over narrower supports come last. The chance of a cell
+        around the value both sums and integrates to one, and is a mass.
         """
         observed = self.observed
         if self.whole or not self.by_hand or np.any(observed != np.round(observed)):
             return self._search(_MOST_SUPPORTS)
-        if "to_int" in calls(site.by_hand.statements for site in self.sites if site.by_hand):
+        written = [site.by_hand.statements for site in self.sites if site.by_hand]
+        chances = filter(None, (term.chance for term in find(Term, written)))
+        if "to_int" in calls(written) or any(c.is_cell_of(laws.CANDIDATE) for c in chances):
             self.whole = True
             return self._search(_MOST_SUPPORTS)
         failed = []

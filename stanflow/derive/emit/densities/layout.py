@@ -18,6 +18,7 @@ from stanflow.derive.syntax.build import ONE, UNKNOWN, Body, add_to, at, expr, n
 from stanflow.derive.syntax.elements import select
 from stanflow.derive.syntax.flow import expand, indices_of, reads, root
 from stanflow.derive.syntax.scope import INT, plain, shape
+from stanflow.derive.tails import Range
 from stanflow.derive.term import Term
 from stanflow.language.tree import (
     Assignment,
@@ -78,12 +79,19 @@ def layout(model: Recognized, prefix: str) -> str:
     def has_density(term: Term) -> bool:
         return any(map(model.is_observed, model.dependence.direct_variates(term)))
 
+    def censoring(term: Term) -> Range | None:
+        """The range whose chance a term gives, unless that is the law of a rounded outcome."""
+        if not (term.chance and term.owner) or term.completes:
+            return None
+        by_hand = any(site.by_hand for site in model.sites.of[str(term.outcome)])
+        return None if by_hand and term.chance.is_cell_of(term.owner) else term.chance
+
     owned = [(root(t.owner), t) for t, _ in model.terms if t.owner and not t.completes]
-    chances = {y for y, term in owned if term.chance}
+    chances = {y for y, term in owned if censoring(term)}
     only_tails = chances - {y for y, term in owned if has_density(term)}
 
     def describe_kind(term: Term, owner: Expr) -> Iterator[Statement]:
-        chance = None if term.completes else term.chance
+        chance = censoring(term)
         if chance and not model.dependence.varies(chance.window):
             side = _SIDES[bool(chance.window.lower), bool(chance.window.upper)]
             yield Assignment(output_at(owner, prefix, "censored_side"), "=", side)

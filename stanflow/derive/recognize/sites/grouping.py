@@ -233,6 +233,7 @@ class Sites:
             chance.window.upper and chance.window.lower and owner in accesses(chance.window.upper)
             for chance in chances
         )
+        rounded |= all(t.chance and t.chance.is_cell_of(owner) for t in terms)
         if rounded or self._reads_itself(owner, [*tests, *calls[0].args], path):
             return None
         density = calls[0] if len(chances) < len(calls) else replace(calls[0], variate=owner)
