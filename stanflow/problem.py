@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from stanflow.derive.reparameterize.programs import Reparameterization
 
 DEFAULT_SEED = 84735
-_DERIVATION = "derivation"
+_DERIVATION, _ORIGINAL = "derivation", "copied from"
 _SHORT = range(1, 31)
 
 
@@ -115,10 +115,13 @@ class Problem:
     def observations(self, outcomes: Sequence[str] = ()) -> Recognized:
         """The program's terms with their roles and laws, from which all else is derived.
 
-        Raises RefusedError if nothing can be derived.
+        A copy on other data has those of its original, as it has its derivation. Raises
+        RefusedError if nothing can be derived.
         """
         from stanflow.derive.derivation import observe
 
+        if original := self._original:
+            return original.observations(outcomes)
         chosen = outcomes or self.chosen_outcomes
         return self.cache.get(
             f"observations of {chosen}",
@@ -230,7 +233,12 @@ class Problem:
         problem = replace(self, binding=binding)
         problem.cache.get("program", lambda: self.program)
         problem.cache.get(_DERIVATION, lambda: derivation)
+        problem.cache.get(_ORIGINAL, lambda: self._original or self)
         return problem
+
+    @property
+    def _original(self) -> Problem | None:
+        return self.cache.get(_ORIGINAL, lambda: None)
 
     def error(self, refusal: Refusal) -> NotDerivableError:
         """A refusal as an error that shows the user's line."""
