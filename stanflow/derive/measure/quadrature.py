@@ -64,6 +64,13 @@ class Table:
     def log_mass(self) -> Array:
         return np.asarray(np.logaddexp.reduce(np.concatenate([self.logs, self.atoms], -1), -1))
 
+    def of(self, rows: Array) -> "Table":
+        """The densities of some rows, which may repeat."""
+        ends = Support(self.support.lower[rows], self.support.upper[rows])
+        each = (self.centre, self.scale, self.logs, self.atoms)
+        centre, scale, logs, atoms = (values[..., rows, :] for values in each)
+        return Table(ends, centre, scale, self.grid, logs, atoms)
+
     def mean(self) -> Array:
         """Each density's mean, or NaN if the integral has not converged.
 

@@ -22,20 +22,25 @@ _GRID_TOLERANCE, _SUM_TOLERANCE = 0.02, 1e-6
 
 
 class Inversion:
-    """Draws those observations of one outcome for which the derived simulator has no `_rng`."""
+    """Draws those observations of one outcome for which the derived simulator has no `_rng`.
+
+    Rows with the same law are evaluated once. `law` gives each row's place among the distinct ones,
+    to which `lower`, `upper` and `candidates` belong.
+    """
 
     def __init__(self, problem: Problem, outcome: Outcome, written: HandWritten) -> None:
         self.problem, self.outcome, self.side = problem, outcome, written.side
         ends = terms.evaluate_once(problem, written.extents)
         lower, upper = (np.asarray(ends.get(PROBE + end, ())) for end in ("lower", "upper"))
         self.rows = np.flatnonzero(~np.isnan(lower))
-        self.lower, self.upper = lower.ravel()[self.rows], upper.ravel()[self.rows]
+        first, self.law = _distinct(ends, self.rows)
+        self.lower, self.upper = lower.ravel()[first], upper.ravel()[first]
         if self.outcome.discrete:
             self.lower, self.upper = np.ceil(self.lower), np.floor(self.upper)
-        at_rows = partial(Candidates, problem.probe, shape=lower.shape, rows=self.rows)
+        at_rows = partial(Candidates, problem.probe, shape=lower.shape, rows=first)
         self.candidates = at_rows(written.candidates)
         self.tails = at_rows(written.tails) if written.tails else None
-        self._tabulated, self._failures = 0, np.zeros(len(self.rows))
+        self._tabulated, self._failures = 0, np.zeros(len(first))
 
     def fill(self, values: Array, draws: Mapping[str, Array], seed: int | None) -> Array:
         """`values` with those observations drawn, or their means if `seed` is None.
@@ -43,7 +48,8 @@ class Inversion:
         They are NaN where the inversion fails.
         """
         flat, rng = values.reshape(len(values), -1).copy(), np.random.default_rng(seed)
-        step = 1 + _VALUES_AT_ONCE // (_NODES * max(1, len(self.rows)))
+        tables = len(self.lower if self.outcome.discrete else self.rows)
+        step = 1 + _VALUES_AT_ONCE // max(1, _NODES * tables, len(self.rows))
         for first in range(0, len(flat) * bool(len(self.rows)), step):
             chunk = slice(first, first + step)
             given = take(draws, chunk) or {"": np.zeros(len(flat[chunk]))}
@@ -60,12 +66,12 @@ class Inversion:
 
     def tails_at(self, draws: Mapping[str, Array], values: Array) -> Array:
         """The chances `(draws, rows, values)` that those observations exceed these values."""
-        step = 1 + _VALUES_AT_ONCE // (_NODES * len(values) * max(1, len(self.rows)))
+        step = 1 + _VALUES_AT_ONCE // (_NODES * len(values) * max(1, len(self.lower)))
         tails = self._count_tails if self.outcome.discrete else self._real_tails
         chunks = (take(draws, slice(k, k + step)) for k in range(0, count(draws), step))
         try:
             with np.errstate(all="ignore"):
-                return np.concatenate([tails(chunk, values) for chunk in chunks])
+                return np.concatenate([tails(chunk, values) for chunk in chunks])[:, self.law]
         except UnmeasuredError:
             raise self._refuse("its density cannot be evaluated at other values") from None
 
@@ -84,7 +90,7 @@ class Inversion:
 
     def _count_tails(self, draws: Mapping[str, Array], values: Array) -> Array:
         """One less the masses up to each value, which are summed downward from the largest."""
-        below, top = np.zeros((count(draws), len(self.rows), len(values))), int(values.max())
+        below, top = np.zeros((count(draws), len(self.lower), len(values))), int(values.max())
         upper = np.minimum(self.upper, np.maximum(top, self.lower))
         for block in self.candidates.sweep(self.lower, upper, top, 3000 + abs(top)):
             masses = np.exp(block.log_masses(draws))
@@ -94,13 +100,13 @@ class Inversion:
     def _reals(self, draws: Mapping[str, Array], uniforms: Array, *, means: bool) -> Array:
         """Invert a continuous distribution function, by quadrature of its density.
 
-        A tail function, if there is one, needs a tenth of the evaluations. If all the draws are the
-        same, one table serves them all.
+        A tail function, if there is one, needs a tenth of the evaluations, but serves one row only.
+        If all the draws are the same, one table serves them all.
         """
         support = quadrature.Support(self.lower[:, None], self.upper[:, None])
         if all(np.all(values == values[:1]) for values in draws.values()):
             draws = take(draws, slice(1))
-        elif self.tails and not means:
+        elif self.tails and not means and len(self.lower) == len(self.rows):
             log_tail = partial(self.tails.at_reals, draws, len(uniforms))
             quantiles = quadrature.invert_tail(log_tail, support, uniforms, self.side)
             if not np.isnan(quantiles).any():
@@ -108,38 +114,44 @@ class Inversion:
         log_density = partial(self.candidates.at_reals, draws, count(draws))
         for nodes in (_NODES, _FINE_NODES):
             table = quadrature.tabulate(log_density, support, _REACH, nodes)
-            values = table.mean() if means else table.quantile(uniforms)
+            values = table.mean()[:, self.law] if means else table.of(self.law).quantile(uniforms)
             normalised = np.abs(table.log_mass) < _GRID_TOLERANCE
-            if not (means and np.isnan(values[normalised]).any()):
+            if not (means and np.isnan(values[normalised[:, self.law]]).any()):
                 self._tabulated += len(normalised)
                 self._failures += (np.isfinite(table.log_mass) & ~normalised).sum(axis=0)
-                return np.where(normalised, values, np.nan)
+                return np.where(normalised[:, self.law], values, np.nan)
         raise self._no_mean()
 
     def _counts(self, draws: Mapping[str, Array], uniforms: Array, *, means: bool) -> Array:
         """Invert a discrete distribution by summing its masses, which may be done in any order."""
         observed = terms.observed(self.problem, self.outcome.name).ravel()[self.rows]
-        goal = np.full_like(uniforms, 1 - 1e-10) if means else uniforms
-        cdf, moment, drawn = np.zeros_like(goal), np.zeros_like(goal), np.full_like(goal, np.nan)
+        cdf, moment = np.zeros((2, len(uniforms), len(self.lower)))
+        drawn = np.full(uniforms.size, np.nan)
+        draw, row = np.divmod(np.arange(0 if means else uniforms.size), len(self.rows))
         reach = 3000 + 3 * int(np.ptp(observed))
         for block in self.candidates.sweep(self.lower, self.upper, int(np.median(observed)), reach):
-            waiting = np.flatnonzero((cdf < goal).any(axis=1))
+            is_waiting = (cdf < 1 - 1e-10).any(axis=1) & means
+            is_waiting[draw] = True
+            waiting = np.flatnonzero(is_waiting)
             if not len(waiting):
                 break
             masses = np.exp(block.log_masses(take(draws, waiting)))
             running = cdf[waiting, :, None] + np.cumsum(masses, axis=-1)
-            reached = running >= goal[waiting, :, None]
-            is_new = reached[..., -1] & np.isnan(drawn[waiting])
-            quantiles = block.values[:, 0] + reached.argmax(-1)
-            drawn[waiting] = np.where(is_new, quantiles, drawn[waiting])
             cdf[waiting] = running[..., -1]
             moment[waiting] += (masses * block.values).sum(axis=-1)
+            law, goal = self.law[row], uniforms[draw, row]
+            gap = cdf[draw, law] - goal
+            new = gap >= 0
+            table = (np.cumsum(is_waiting) - 1)[draw[new]] * len(self.lower) + law[new]
+            steps = _first_reaching(running.reshape(-1, running.shape[-1]), table, goal[new])
+            drawn[draw[new] * len(self.rows) + row[new]] = block.values[law[new], steps]
+            draw, row = draw[gap < 0], row[gap < 0]
         if np.any(cdf > 1 + _SUM_TOLERANCE):
             why = f"the probabilities of an observation add up to {np.nanmax(cdf):.4g}, not to 1"
             raise self._refuse(why)
         if means and np.any(cdf < 1 - _SUM_TOLERANCE):
             raise self._no_mean()
-        return moment / cdf if means else drawn
+        return (moment / cdf)[:, self.law] if means else drawn.reshape(uniforms.shape)
 
     def _no_mean(self) -> Exception:
         reason = f"the density of '{self.outcome.name}' has no mean, or none that can be integrated"
@@ -148,3 +160,25 @@ class Inversion:
 
     def _refuse(self, why: str) -> Exception:
         return cannot(self.problem, "simulate", self.outcome, why, WRITE_AN_RNG)
+
+
+def _distinct(ends: Mapping[str, Array], rows: Array) -> tuple[Array, Array]:
+    """The first of the `rows` with each law, in order, and the place of each row's among them."""
+    if not len(rows):
+        return rows, rows
+    keys = [np.ravel(column)[rows] for column in ends.values()]
+    unshared = np.where(np.ravel(ends[f"{PROBE}site"])[rows] > 0, -1, rows)
+    _, first, law = np.unique([unshared, *keys], axis=1, return_index=True, return_inverse=True)
+    first, law = np.unique(first[law.ravel()], return_inverse=True)
+    return rows[first], law
+
+
+def _first_reaching(tables: Array, chosen: Array, goals: Array) -> Array:
+    """Where each `chosen` row of the rising `tables` first reaches its goal, by bisection."""
+    width, flat = tables.shape[1], tables.ravel()
+    start = place = chosen * width
+    while width > 1:
+        half = width // 2
+        place = place + half * (flat[place + half - 1] < goals)
+        width -= half
+    return np.asarray(place - start)

@@ -28,7 +28,18 @@ from stanflow.derive.syntax.build import (
     tally,
 )
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import expand, indices_of, prune, rename, root
+from stanflow.derive.syntax.flow import (
+    Path,
+    all_written,
+    declared_in,
+    expand,
+    indices_of,
+    located,
+    loops,
+    prune,
+    rename,
+    root,
+)
 from stanflow.derive.syntax.scope import plain
 from stanflow.derive.term import Term, without_terms
 from stanflow.language.tree import (
@@ -37,12 +48,15 @@ from stanflow.language.tree import (
     Declaration,
     Expr,
     For,
+    ForEach,
     If,
+    Index,
+    Node,
     Statement,
     Type,
     Variable,
 )
-from stanflow.language.walk import find, substitute
+from stanflow.language.walk import find, names, rewrite, substitute
 
 PROBE = "sf_probe_"
 SLOTS, ROWS, WIDTH = (f"{PROBE}{name}" for name in ("slots", "rows", "width"))
@@ -135,7 +149,14 @@ def is_integrable(model: Recognized, site: Site) -> bool:
 
 
 def extents(model: Recognized, outcome: str) -> str:
-    """The `lower` and `upper` ends of the support, for the observations with a law by hand."""
+    """The `lower` and `upper` ends of the support, for the observations with a law by hand.
+
+    Those that agree in a `site` above 0 and in every `column_K` have the same law.
+    """
+    scope, sizes = model.scope, units(model, outcome)
+    paths = {id(statement): path for statement, path in located(model.sites.body)}
+    read = {id(s): _deciding_columns(model, s, paths[id(s)]) for s in model.sites.of[outcome]}
+    numbers = {site: k for k, site in enumerate(read, 1) if read[site] is not None}
 
     def mark(site: Site) -> Body:
         support = model.support(site.owner)
@@ -143,11 +164,42 @@ def extents(model: Recognized, outcome: str) -> str:
         upper = support.upper or expr("positive_infinity()")
         ends = {"a": _of("lower", site.owner), "b": _of("upper", site.owner)}
         marked = code("a = lower_end; b = upper_end;", lower_end=lower, upper_end=upper, **ends)
-        return marked if isinstance(site.law, laws.ByHand) else ()
+        numbered = Assignment(_of("site", site.owner), "=", literal(numbers.get(id(site), 0)))
+        return (*marked, numbered) if isinstance(site.law, laws.ByHand) else ()
 
-    outputs = [tally(PROBE + end, units(model, outcome), UNKNOWN) for end in ("lower", "upper")]
+    outputs = [tally(PROBE + name, sizes, UNKNOWN) for name in ("lower", "upper", "site")]
+    for k, name in enumerate(sorted({name for each in read.values() for name in each or ()})):
+        outputs.append(
+            Declaration(plain(scope.type_of(name)), f"{PROBE}column_{k}", Variable(name))
+        )
     body = _each_site(model, outcome, mark)
     return program(model.flat, f"where {outcome} has a law written by hand", outputs, body)
+
+
+def _deciding_columns(model: Recognized, site: Site, path: Path) -> set[str] | None:
+    """The constant columns by which alone a site's law differs between rows, if it has such."""
+    if not (site.by_hand and loops(path)):
+        return None
+    scope, law, columns = model.scope, site.by_hand.statements, set[str]()
+    own, sizes = declared_in(law), scope.shape_of(str(root(site.owner)))
+    counters = {loop.variable for loop in path if isinstance(loop, For | ForEach)}
+    moving, computed = counters | all_written(loops(path)), model.dependence.varying - own
+
+    def without_column(node: Node) -> Node | None:
+        name = root(node) if isinstance(node, Index) else None
+        if not name or name in moving | own or not scope.is_constant(name):
+            return None
+        if node != at(name, indices_of(site.owner)) or scope.shape_of(name) != sizes:
+            return None
+        columns.add(name)
+        return ONE
+
+    def rest(node: Node) -> Node | None:
+        if not isinstance(node, Expr):
+            return None
+        return rewrite(model.dependence.meanings.of(node, computed), without_column)
+
+    return None if names(rewrite(s, rest) for s in law) & (moving - own) else columns
 
 
 def candidates(model: Recognized, outcome: str, *, whole: bool, completed: bool = False) -> str:
