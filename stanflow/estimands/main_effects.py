@@ -142,7 +142,7 @@ def _effect(question: Question, predictor: Predictor) -> Iterator[MainEffect]:
         number(each, difference.std() / 3)
         for each in (difference.mean(), *np.quantile(difference, [0.025, 0.975]))
     )
-    first, second = (end if predictor.levels else exact(end) for end in ends)
+    first, second = ends if predictor.levels else _written(ends)
     noun = curve.noun + (f" ({curve.axes[-1][part]})" if curve.parts else "")
     sentence = (
         f"Between rows that are alike but for `{name}`, going from {first} to {second}, the {noun} "
@@ -180,6 +180,11 @@ def _averaged(question: Question, name: str, values: list[Any], most: int) -> tu
         folds, values=mean + error, axes=(folds.axes[0], *folds.axes[2:]), observed=data
     )
     return effect, f", allowing for the use of a random {most:,} rows"
+
+
+def _written(ends: list[float]) -> list[str]:
+    """Two values, to no more than four digits of their distance."""
+    return [exact(round(end, 3 - int(np.floor(np.log10(ends[1] - ends[0]))))) for end in ends]
 
 
 def _ends(cells: Array) -> list[float]:

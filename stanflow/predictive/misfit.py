@@ -123,7 +123,10 @@ def _bounded(result: Replicated, name: str) -> Misfit:
     """The misfit of data that stop short of where their replicates reach."""
     observed = result.observed
     beyond, mass = ("under", result.below) if name == "min" else ("over", result.above)
-    end = number(float(result.statistics[name].observed))
+    last = float(result.statistics[name].observed)
+    end = number(last)
+    if end == number(typical := float(np.median(result.statistics[name].replicated))):
+        end = number(last, abs(typical - last) / 3)
     message = (
         f"No {observed.measures.unit} of `{observed.title}` is {beyond} {end}, yet the model puts "
         f"{share(mass)} of them there."

@@ -295,6 +295,27 @@ def test_a_dense_metric_that_was_asked_for_is_kept_on_a_ridge():
     assert difference.std() == pytest.approx(300 * np.sqrt(2), abs=4 * error)
 
 
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_chains_that_are_still_climbing_get_time_to_reach_a_tiny_scale(seed):
+    code = """
+    data {
+      vector[30] y;
+    }
+    parameters {
+      real mu;
+      real<lower=0> sigma;
+    }
+    model {
+      y ~ normal(mu, sigma);
+    }
+    """
+    y = Y["y"] * 1e-9
+    mu = fit(code, {"y": y}, seed=seed)["posterior"]["mu"].values
+    error = array_stats.mcse(mu, chain_axis=0, draw_axis=1, method="sd")
+    exact = stats.t.std(28) * np.sqrt(y.var() / 28)
+    assert mu.std() == pytest.approx(exact, abs=4 * error) and error < exact / 10
+
+
 def test_given_inits_are_used_and_misspelled_ones_refused():
     tree = fit(REGRESSION, LINE, draws=1, warmup=0, inits={"a": 7.0, "b": 1.0})
     assert tree["posterior"]["a"].values == pytest.approx(7)

@@ -32,6 +32,7 @@ ESCAPES = 3  # the most approaches, when chains are caught in the neck of a funn
 LOST = 100  # wide gaps below the best chain's log density, which is more than a neck adds to that
 APPROACH_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)  # the tree depth of each of its stretches
 APPROACH_ITERATIONS = 15
+LONGEST_APPROACH = 36  # stretches, while the lowest chain climbs, as it does to a scale of 1e-9
 TRIES = 3  # of a stretch, if a chain leaves the range of floating point
 TUNING_ITERATIONS = 50  # as in the last stage of Stan's warm-up
 TRIAL_ITERATIONS = 40
@@ -215,14 +216,16 @@ class _Pilot:
         estimate = metrics.dense if self.may_be_dense else metrics.diagonal
         chain_metrics = np.ones_like(self.points)
         stretches: list[Stretch] = []
-        for depth in APPROACH_DEPTHS:
+        for number in range(1, LONGEST_APPROACH + 1):
+            depth = APPROACH_DEPTHS[:number][-1]
             stretch = self._advance(
                 chain_metrics, APPROACH_ITERATIONS - 1, 1, depth=depth, per_chain=True
             )
             stretches.append(stretch.after(3))
-            if len(stretches) > 1 and _disagreement(stretches[-1]) <= MET:
+            over = number >= len(APPROACH_DEPTHS) or _disagreement(stretches[-1]) <= MET
+            if number > 1 and over and not _is_climbing(stretches[-1]):
                 break
-            if len(stretches) > 3 and mode_search.is_trapped(stretches[-4], stretches[-1]):
+            if number > 3 and mode_search.is_trapped(stretches[-4], stretches[-1]):
                 break
             points = stretches[-1].points
             chain_metrics = np.array(list(map(estimate, points, self.explorer.gradients(points))))
@@ -374,6 +377,12 @@ class _Pilot:
 def _disagreement(stretch: Stretch) -> float:
     """The largest `separation` of the chains, in any coordinate or in the log density."""
     return float(mode_search.separation(np.dstack([stretch.points, stretch.log_density])).max())
+
+
+def _is_climbing(stretch: Stretch) -> bool:
+    """Whether the lowest chain rose beyond chance. Chains that climb abreast seem to agree."""
+    lowest = stretch.log_density[stretch.mean_log_densities.argmin()]
+    return bool(lowest[-1] - lowest[0] > mode.wide_gap(stretch.points.shape[-1]))
 
 
 def _pooled(values: Array) -> Array:
