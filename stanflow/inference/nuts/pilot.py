@@ -222,8 +222,9 @@ class _Pilot:
                 chain_metrics, APPROACH_ITERATIONS - 1, 1, depth=depth, per_chain=True
             )
             stretches.append(stretch.after(3))
-            over = number >= len(APPROACH_DEPTHS) or _disagreement(stretches[-1]) <= MET
-            if number > 1 and over and not _is_climbing(stretches[-1]):
+            if number > 1 and _have_met(*stretches[-2:]):
+                break
+            if number >= len(APPROACH_DEPTHS) and not _has_risen(stretches[-4], stretches[-1]):
                 break
             if number > 3 and mode_search.is_trapped(stretches[-4], stretches[-1]):
                 break
@@ -379,10 +380,16 @@ def _disagreement(stretch: Stretch) -> float:
     return float(mode_search.separation(np.dstack([stretch.points, stretch.log_density])).max())
 
 
-def _is_climbing(stretch: Stretch) -> bool:
-    """Whether the lowest chain rose beyond chance. Chains that climb abreast seem to agree."""
-    lowest = stretch.log_density[stretch.mean_log_densities.argmin()]
-    return bool(lowest[-1] - lowest[0] > mode.wide_gap(stretch.points.shape[-1]))
+def _have_met(before: Stretch, now: Stretch) -> bool:
+    """Whether the chains agree, and not merely because all are still climbing abreast."""
+    all_rise = np.all(now.log_density[:, -1] > now.log_density[:, 0])
+    return _disagreement(now) <= MET and not (all_rise and _has_risen(before, now))
+
+
+def _has_risen(before: Stretch, now: Stretch) -> bool:
+    """Whether the lowest chain's log density has risen by more than chance."""
+    rise = now.mean_log_densities.min() - before.mean_log_densities.min()
+    return bool(rise > mode.wide_gap(now.points.shape[-1]))
 
 
 def _pooled(values: Array) -> Array:
