@@ -60,6 +60,7 @@ nav:
       - methods.md
       - library.md
       - course.md
+      - book.md
   - Reference:
       - api.md
       - signatures.md

@@ -142,10 +142,10 @@ def priors(model: Observations) -> Iterator[Prior]:
         density = next((term.density for term in terms if term.density), None)
         standard = density is not None and density.args[-2:] in ((), (ZERO, ONE))
         raw = standard and any(_is_scaled(model, name) for name in drawn)
-        left, right = (tuple(n for n in model.scope.parameters if n in s) for s in (drawn, others))
+        in_order = tuple(name for name in model.scope.parameters if name in drawn)
         family = density.family if density else None
         text = _text([substitute(term, summaries) for term in terms])
-        yield Prior(span, text, left, family, right, not others and not raw)
+        yield Prior(span, text, in_order, family, not others and not raw)
 
 
 def _text(terms: list[Term]) -> str:

@@ -118,15 +118,13 @@ class Outcome:
 class Prior:
     """One statement's share of the log prior.
 
-    `parameters` are those it describes, and `depends_on` the other parameters in its arguments.
-    `top_level` is false for group effects, centred or raw.
+    `parameters` are those it describes. `top_level` is false for group effects, centred or raw.
     """
 
     span: Span
     text: str
     parameters: tuple[str, ...]
     family: str | None
-    depends_on: tuple[str, ...]
     top_level: bool
 
 

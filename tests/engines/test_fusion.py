@@ -71,6 +71,27 @@ def test_fusion_is_kept_where_it_is_right():
     assert fusion.is_harmless(code, to_json(DATA), 1)
 
 
+ELEMENTS = ["p[1]", "y[i, 2]", "v[i]", "v[i - 1]", "v[h[i, 1]]", "m[i, 2]", "a[i, 1]", "w[i - 1]"]
+STATEMENTS = [
+    "y[i, 1] ~ normal({} + {}, exp({}));",
+    "target += normal_lpdf({} | {} * {}, 2);",
+    "h[i, 1] ~ poisson_log({} - {} * {});",
+    "if (h[i, 2] > 20) target += normal_lcdf({} | {}, exp({}));",
+    "w[i] = {} * inv_logit({}) + {};",
+    "w[h[i, 1]] += {} + {} * {};",
+]
+
+
+def test_loops_over_single_elements_need_no_trial():
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        chosen = rng.choice(STATEMENTS, rng.integers(1, 4))
+        body = " ".join(each.format(*rng.choice(ELEMENTS, 3)) for each in chosen)
+        loop = f"vector[{N * K}] w = v; for (i in 2:{N}) {{ {body} }} w ~ std_normal();"
+        code = FRAME + f"model {{ {loop} }}"
+        assert may_be_fused(code) and fusion.is_harmless(code, to_json(DATA), 1), body
+
+
 def test_a_function_of_a_matrix_is_read_for_its_rows():
     function = "functions {{ real first(matrix m) {{ return {}; }} }}"
     assert may_be_fused(function.format("m[1, 1]") + FRAME + "model { target += first(m); }")

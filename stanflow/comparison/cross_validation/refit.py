@@ -184,11 +184,13 @@ def _judge(observed: Observations, held_out: Sequence[Array], refits: Sequence[_
         message = f"The computation of each refit ({len(refits)} in all) passed its checks."
         return Finding("refit", Verdict.PASS, message, numbers=numbers)
     held, refit = failed[0]
+    opening = f"{len(failed)} of {len(refits)} refits failed their checks"
+    opening = opening if len(refits) > 1 else "A refit failed its checks"
     return Finding(
         "refit",
         Verdict.FAIL,
-        f"{len(failed)} of {len(refits)} refits failed their checks, so these scores cannot be "
-        f"trusted. Without {named(observed, held)}: {refit.fault}",
+        f"{opening}, so these scores cannot be trusted. Without {named(observed, held)}: "
+        f"{refit.fault}",
         f"Fit with more {setting('draws')} or a higher {setting('adapt_delta')}, and give a proper "
         "prior to any parameter that only the left-out rows inform.",
         numbers=numbers,
