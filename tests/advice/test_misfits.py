@@ -118,7 +118,7 @@ PLANTED = {
     ),
     "a growing spread": (
         normal(),
-        lambda r: given(r.normal(X, np.exp(X / 2 - 1.5))),
+        lambda r: given(r.normal(X, np.exp(0.75 * X - 2.25))),
         "sigma * exp(b_scale",
     ),
     "a spread for each group": (

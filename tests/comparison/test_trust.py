@@ -110,9 +110,11 @@ def test_loo_pit_is_calm_when_its_seed_also_simulated_the_data(fit_of):
 
 def test_unknown_options_are_blamed_on_the_call_that_was_made(normal, y):
     fit = normal.fit(y)
-    for call in (fit.evidence, fit.sensitivity, fit.report):
+    for call in (fit.evidence, fit.report):
         with pytest.raises(TypeError, match=rf"\.{call.__name__}\(\) .* 'alpha'"):
             call(alpha=2)
+    with pytest.raises(sf.StanflowError, match="alpha must be a function of the parameters"):
+        fit.sensitivity(alpha=2)
     with pytest.raises(sf.StanflowError, match="give one of them"):
         sf.compare({"a": fit, "b": fit}, k=2, refit=True)
 

@@ -12,6 +12,7 @@ import numpy as np
 from stanflow.arrays import Draws
 from stanflow.derive.recognize.propriety import is_bounded
 from stanflow.inference.nuts.coordinates import AsWritten
+from stanflow.language.tree import Program, Tilde, Variable
 
 _MULTIPLES = np.exp(np.arange(6, 31, 3.0))  # of a parameter's typical size
 _MOST_ELEMENTS = 30  # of a parameter, that are measured one by one
@@ -24,6 +25,8 @@ def unbounded(coordinates: AsWritten, typical: Draws) -> str | None:
     `typical` is one draw of the user's parameters.
     """
     problem = coordinates.users
+    if _states_every_prior(problem.program):  # which spares an ordinary fit the derivation
+        return None
     flat = [n for n in problem.derivation.flat if not is_bounded(problem.declarations[n].type)]
     with suppress(Exception):  # a search that cannot be made must not cost the fit
         values = coordinates.nearby(typical)
@@ -31,6 +34,13 @@ def unbounded(coordinates: AsWritten, typical: Draws) -> str | None:
             if _has_no_end(coordinates, values, moved):
                 return max(moved, key=lambda name: np.abs(moved[name]).max())
     return None
+
+
+def _states_every_prior(program: Program) -> bool:
+    """Whether each parameter stands whole on the left of a `~` that always runs."""
+    variates = [statement.variate for statement in program.model if isinstance(statement, Tilde)]
+    described = {variate.name for variate in variates if isinstance(variate, Variable)}
+    return described >= {declaration.name for declaration in program.parameters}
 
 
 def _paths(flat: Draws) -> Iterator[Draws]:
