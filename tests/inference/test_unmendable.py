@@ -147,6 +147,11 @@ UNMENDABLE = {
 }
 
 
+def test_a_new_start_at_a_scales_mode_does_not_merge_mirrored_modes():
+    model = edited("normal_groups", *UNMENDABLE["mirrored means"])
+    assert not model.fit(seed=2, progress=False).diagnose().ok
+
+
 @pytest.mark.validate
 @pytest.mark.parametrize("name", UNMENDABLE)
 def test_they_fail_at_least_as_often_as_when_sampled_as_written(name):

@@ -17,6 +17,7 @@ from stanflow.errors import DataError, EngineError
 from stanflow.inference.keep import dropped, first_built
 from stanflow.inference.nuts import flat_priors, necks, pathfinder_starts, pilot, scale_modes
 from stanflow.inference.nuts.coordinates import AsWritten, conditional
+from stanflow.inference.nuts.linearity import is_generalised_linear
 from stanflow.inference.nuts.mode_search import share_a_location
 from stanflow.language import Source
 from stanflow.problem import Problem
@@ -116,7 +117,8 @@ def fit(
         del run  # or two sets of draws would be in memory at once
         coordinates, (run, tuned) = better, sample(better)
     improper, survey = _measure_scales(coordinates, run)
-    if survey and not improper and inits is None and (start := survey.destination):
+    start = survey.destination if survey and not improper and inits is None else None
+    if survey and start and _has_one_location(problem, run):
         del run
         coordinates = choose(start)
         run, tuned = sample(coordinates, start)
@@ -165,6 +167,11 @@ def _run(
         raise type(error)(source.locate(str(error))) from None
     rejections = {source.locate(message): n for message, n in run.info["rejections"].items()}
     return coordinates.restore(replace(run, info=run.info | {"rejections": rejections}))
+
+
+def _has_one_location(problem: Problem, run: engines.Run) -> bool:
+    """Whether only the scales can part the chains. One start for all would hide any other modes."""
+    return is_generalised_linear(problem.program) or share_a_location(problem, run.draws)
 
 
 def _measure_scales(
