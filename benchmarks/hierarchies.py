@@ -24,7 +24,7 @@ import timing
 from arviz_stats.base import array_stats
 
 import stanflow as sf
-from stanflow import mending
+from stanflow.workflow import mending
 
 sys.path.append(str(timing.ROOT / "tests"))
 from inference import hierarchies

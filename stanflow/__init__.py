@@ -7,8 +7,8 @@ from stanflow.errors import DataError, EngineError, NotDerivableError, ProgramEr
 
 if TYPE_CHECKING:
     from stanflow import conjugate, models, samplers
-    from stanflow.comparing import bayes_factor, compare, model_probabilities, table
     from stanflow.fit import Fit, load
+    from stanflow.fit.comparing import bayes_factor, compare, model_probabilities, table
     from stanflow.model import Model, compare_methods
 
 __version__ = "0.1.0"
@@ -35,12 +35,12 @@ _MODULES = ("conjugate", "models", "samplers")
 _HOMES = {
     "Fit": "fit",
     "Model": "model",
-    "bayes_factor": "comparing",
-    "compare": "comparing",
+    "bayes_factor": "fit.comparing",
+    "compare": "fit.comparing",
     "compare_methods": "model",
     "load": "fit",
-    "model_probabilities": "comparing",
-    "table": "comparing",
+    "model_probabilities": "fit.comparing",
+    "table": "fit.comparing",
 }
 
 

@@ -188,9 +188,9 @@ class Model:
         >>> list(model.prior_report("prior.html").verdicts)
         ['priors']
         """
-        from stanflow import workflow
+        from stanflow.workflow import reporting
 
-        return workflow.prior_report(self.problem, path, draws=draws, seed=seed)
+        return reporting.prior_report(self.problem, path, draws=draws, seed=seed)
 
     def simulate(
         self, values: Mapping[str, Any], *, draws: int = 1, seed: int = DEFAULT_SEED
@@ -306,14 +306,14 @@ class Model:
         >>> model.fit(chains=2, draws=500).posterior["sigma"].shape
         (2, 500)
         """
-        from stanflow import workflow
         from stanflow.fit import Fit
         from stanflow.inference.keep import as_names, is_share
+        from stanflow.workflow import fitting
 
         self.problem.binding.require_outcomes()
         if keep is not None:
             settings["keep"] = keep if is_share(method, keep) else as_names(keep)
-        return Fit(self.problem, workflow.fit(self.problem, method, seed=seed, **settings))
+        return Fit(self.problem, fitting.fit(self.problem, method, seed=seed, **settings))
 
     def adopt(self, run: Any) -> Fit:
         """Make a fit from a CmdStan run of this model that was made elsewhere.
@@ -401,7 +401,7 @@ def compare_methods(model: Model, methods: Any, **options: Any) -> MethodCompari
     >>> list(sf.compare_methods(coin, ["grid", "laplace"]).table.index)
     ['grid', 'laplace']
     """
-    from stanflow import workflow
+    from stanflow.workflow import comparing
 
     model.problem.binding.require_outcomes()
-    return workflow.compare_methods(model.problem, methods, **options)
+    return comparing.compare_methods(model.problem, methods, **options)

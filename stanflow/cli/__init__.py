@@ -10,26 +10,18 @@ import typer
 
 import stanflow
 from stanflow import dialect
-from stanflow.cli.commands import (
-    calibrate,
+from stanflow.cli.commands.fit import (
     compare,
     contrast,
-    course,
-    doctor,
     effect,
-    explain,
     forecast,
     history,
-    methods,
-    models,
     predict,
-    prior,
     report,
-    run,
     score,
-    setup,
-    simulate,
 )
+from stanflow.cli.commands.installation import course, doctor, models, setup
+from stanflow.cli.commands.program import calibrate, explain, methods, prior, run, simulate
 from stanflow.cli.supervisor import quick_exit, stoppable, supervise
 from stanflow.cli.text import FAULTS, Status, describe_fault, escape_unprintable, remark, show
 from stanflow.errors import EngineError, StanflowError

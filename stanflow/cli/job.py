@@ -6,12 +6,12 @@ from typing import Any
 
 import stanflow
 from stanflow.cli import options
-from stanflow.cli.fit_folder import FILES, keep_fit, write_report
-from stanflow.cli.folder import Folder
+from stanflow.cli.output.fit_folder import FILES, keep_fit, write_report
+from stanflow.cli.output.folder import Folder
 from stanflow.cli.request import Request, start_build
 from stanflow.cli.text import remark
 from stanflow.errors import StanflowError
-from stanflow.versions import FIT, WAITING_FIT
+from stanflow.storage.versions import FIT, WAITING_FIT
 
 
 @dataclass(frozen=True)

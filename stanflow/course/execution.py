@@ -17,7 +17,7 @@ from stanflow.course import references
 from stanflow.course.figures import collected
 from stanflow.course.tolerance import Check
 from stanflow.model import Model
-from stanflow.report.figures.style import Picture, styled
+from stanflow.report.figures.drawing.style import Picture, styled
 
 _WIDTH = 100
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from stanflow.report.figures import style
-from stanflow.report.figures.style import Picture
+from stanflow.report.figures.drawing import style
+from stanflow.report.figures.drawing.style import Picture
 
 __all__ = ["panel", "show"]
 

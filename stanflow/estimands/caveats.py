@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from stanflow.estimands.columns import Predictors
 from stanflow.estimands.outcome import Response
-from stanflow.estimands.population import Population
+from stanflow.estimands.rows.columns import Predictors
+from stanflow.estimands.rows.population import Population
 from stanflow.quantities import terms
 from stanflow.quantities.prediction.gathered import is_summarised_by_group
 from stanflow.wording import listed

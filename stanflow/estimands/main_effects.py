@@ -13,12 +13,12 @@ import xarray as xr
 from stanflow.arrays import Array
 from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError
-from stanflow.estimands import scenarios
-from stanflow.estimands.columns import Predictor
 from stanflow.estimands.estimand import Estimand
 from stanflow.estimands.observed import observed
 from stanflow.estimands.outcome import Response
 from stanflow.estimands.questions import Question
+from stanflow.estimands.rows import scenarios
+from stanflow.estimands.rows.columns import Predictor
 from stanflow.problem import Problem
 from stanflow.quantities.kinds import laws
 from stanflow.quantities.prediction.gathered import gathered

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stanflow.estimands import scenarios
-from stanflow.estimands.columns import Predictors, as_written
 from stanflow.estimands.estimand import Observed
 from stanflow.estimands.outcome import Response
-from stanflow.estimands.population import Population
+from stanflow.estimands.rows import scenarios
+from stanflow.estimands.rows.columns import Predictors, as_written
+from stanflow.estimands.rows.population import Population
 from stanflow.quantities.kinds import Kind
 
 

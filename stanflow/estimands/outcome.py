@@ -7,7 +7,7 @@ import pandas as pd
 
 from stanflow.arrays import Array
 from stanflow.errors import DataError
-from stanflow.estimands.columns import as_written
+from stanflow.estimands.rows.columns import as_written
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import Kind, OutcomeLaw, laws

@@ -14,15 +14,16 @@ from stanflow.arrays import Array
 from stanflow.binding import ReadOptions
 from stanflow.binding.table.reading import Table, read_table
 from stanflow.errors import DataError
-from stanflow.estimands import caveats, scenarios
-from stanflow.estimands.approximation import approximate
-from stanflow.estimands.averaging import Averager
-from stanflow.estimands.columns import Predictors, as_written
+from stanflow.estimands import caveats
+from stanflow.estimands.averages.approximation import approximate
+from stanflow.estimands.averages.averaging import Averager
 from stanflow.estimands.estimand import Estimand
 from stanflow.estimands.observed import observed
 from stanflow.estimands.outcome import Response
-from stanflow.estimands.population import Population, population
-from stanflow.estimands.scenarios import Scenario
+from stanflow.estimands.rows import scenarios
+from stanflow.estimands.rows.columns import Predictors, as_written
+from stanflow.estimands.rows.population import Population, population
+from stanflow.estimands.rows.scenarios import Scenario
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.kinds import Kind

@@ -12,9 +12,9 @@ from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import encode
 from stanflow.binding.table.reading import read_table
 from stanflow.errors import DataError
-from stanflow.estimands.columns import as_written
 from stanflow.estimands.estimand import Estimand
 from stanflow.estimands.outcome import Response
+from stanflow.estimands.rows.columns import as_written
 from stanflow.problem import Problem
 from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.kinds import Kind

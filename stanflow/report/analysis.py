@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from stanflow.diagnostics.computation import Diagnosis
     from stanflow.estimands.main_effects import MainEffects
     from stanflow.predictive.posterior_check import PosteriorCheck
-    from stanflow.predictive.prior_check import PriorCheck
+    from stanflow.predictive.prior.check import PriorCheck
     from stanflow.predictive.sensitivity import Sensitivity
 
 COMPUTATION = "Computation"

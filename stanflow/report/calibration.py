@@ -70,7 +70,7 @@ class CalibrationResult:
 
     def figure(self, quantity: str) -> Figure:
         """The ECDF of one quantity's ranks, less the uniform one, inside its band."""
-        from stanflow.report.figures import style
+        from stanflow.report.figures.drawing import style
 
         calibration = self.calibration
         fits, band = len(calibration.ranks), calibration.band
@@ -97,7 +97,7 @@ class CalibrationResult:
 
     def report(self, path: str | os.PathLike[str] | None = None) -> CalibrationPage:
         """The page: written to `path` if one is given, and shown inline in a notebook."""
-        from stanflow.report.figures.style import Picture
+        from stanflow.report.figures.drawing.style import Picture
 
         blocks: list[Block] = [*self.findings]
         if len(self.calibration.ranks):

@@ -111,7 +111,7 @@ class Comparison(html.Page):
 
     @cached_property
     def html(self) -> str:
-        from stanflow.report.figures.criticism import comparison_pictures
+        from stanflow.report.figures.checks.criticism import comparison_pictures
 
         notes = [finding for finding in self.findings if finding.verdict is Verdict.NOTE]
         doubts = [finding for finding in self.findings if finding not in notes]

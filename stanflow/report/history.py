@@ -14,7 +14,7 @@ from stanflow.report.analysis import COMPUTATION, FIT, PREDICTION, PRIORS, UNTRU
 from stanflow.report.pages import html
 from stanflow.report.pages.blocks import Block, Code, Diff, Link, Section, Table
 from stanflow.report.text import printable
-from stanflow.versions import MEGABYTE, REPORT, Limits, Version
+from stanflow.storage.versions import MEGABYTE, REPORT, Limits, Version
 from stanflow.wording import listed, plural
 
 TOPICS = {"computation": COMPUTATION, "priors": PRIORS, "fit": FIT, "prediction": PREDICTION}

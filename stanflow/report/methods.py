@@ -83,7 +83,7 @@ class MethodComparison(html.Page):
 
     @cached_property
     def html(self) -> str:
-        from stanflow.report.figures.style import Picture
+        from stanflow.report.figures.drawing.style import Picture
 
         def pictures(*kinds: str) -> list[Block]:
             named = self.figures.items()

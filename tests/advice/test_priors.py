@@ -8,7 +8,7 @@ from advice.following import applied, fitted, program, warnings
 from scipy.special import expit
 
 import stanflow as sf
-from stanflow.predictive.prior_check import check_prior
+from stanflow.predictive.prior.check import check_prior
 
 R, N = np.random.default_rng(2), 120
 X, G = R.normal(50, 10, N), np.arange(N) % 8 + 1

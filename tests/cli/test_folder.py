@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stanflow.cli.folder import Folder, outputs
+from stanflow.cli.output.folder import Folder, outputs
 from stanflow.cli.text import show, to_csv, to_json
 from stanflow.errors import StanflowError
 
@@ -129,7 +129,7 @@ def test_a_label_cannot_steer_the_terminal(capsys):
 
 def test_a_second_writer_waits_for_the_first(folder, monkeypatch):
     waiting = threading.Event()
-    monkeypatch.setattr("stanflow.cli.folder.remark", lambda text: waiting.set())
+    monkeypatch.setattr("stanflow.cli.output.folder.remark", lambda text: waiting.set())
     second = threading.Thread(target=fill, args=(Folder(folder.path), "second"))
     with folder.claim(NAMES):
         drafts = {name: folder.draft(name, "first") for name in NAMES}

@@ -16,10 +16,10 @@ from scipy import stats
 
 import stanflow as sf
 from stanflow.cli import main
-from stanflow.cli.folder import Folder
-from stanflow.cli.kept import keep
+from stanflow.cli.output.folder import Folder
+from stanflow.cli.output.kept import keep
 from stanflow.files import checksum
-from stanflow.versions import FIT, RESULTS, Limits, Store
+from stanflow.storage.versions import FIT, RESULTS, Limits, Store
 
 MEAN = """data { int N; vector[N] y; }
 parameters { real mu; }
@@ -183,10 +183,10 @@ KILLS = """
 import os, shutil, signal, sys
 from itertools import count
 from pathlib import Path
-from stanflow.cli.fit_folder import FILES
-from stanflow.cli.folder import Folder
-from stanflow.cli.kept import keep
-from stanflow.versions import Limits, Store
+from stanflow.cli.output.fit_folder import FILES
+from stanflow.cli.output.folder import Folder
+from stanflow.cli.output.kept import keep
+from stanflow.storage.versions import Limits, Store
 
 def run(path, text):
     folder = Folder(Path(path))

@@ -46,7 +46,7 @@ def interrupted(shell, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("stanflow.workflow.report", interrupt)
+        patch.setattr("stanflow.workflow.reporting.report", interrupt)
         assert shell(f"run {model(2)} -o out").code == 130
 
 

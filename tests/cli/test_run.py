@@ -94,7 +94,7 @@ def test_a_fit_survives_a_failed_report_and_is_not_made_again(shell, monkeypatch
     shell(RUN)
     before = contents()
     with monkeypatch.context() as patch:
-        patch.setattr("stanflow.workflow.report", fail_with(KeyboardInterrupt()))
+        patch.setattr("stanflow.workflow.reporting.report", fail_with(KeyboardInterrupt()))
         stopped = shell(RUN.replace("Y=9", "Y=1"))
     assert stopped.code == 130
     assert "fit.unreported.nc" in stopped.err

@@ -19,12 +19,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import stanflow as sf
-from stanflow.cli.folder import Folder
 from stanflow.cli.job import Job
+from stanflow.cli.output.folder import Folder
 from stanflow.cli.request import Request
 from stanflow.cli.watch.inputs import Inputs
 from stanflow.files import checksum
-from stanflow.versions import Store
+from stanflow.storage.versions import Store
 
 PATIENCE = 120  # seconds; only a failing test waits so long
 WATCH = "run coin.stan y.json --watch -o out"

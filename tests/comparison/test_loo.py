@@ -8,8 +8,8 @@ from scipy import stats
 import stanflow as sf
 from stanflow.comparison.cross_validation import assessment, loo
 from stanflow.findings import worst
-from stanflow.report.figures.criticism import loo_plan
-from stanflow.report.figures.style import styled
+from stanflow.report.figures.checks.criticism import loo_plan
+from stanflow.report.figures.drawing.style import styled
 from stanflow.report.pages import html
 
 POISSON = """data {

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import expit
 
 import stanflow as sf
-from stanflow.estimands import averaging, subsets
+from stanflow.estimands.averages import averaging, subsets
 
 NORMAL = REGRESSIONS["normal"]
 

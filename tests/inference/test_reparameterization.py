@@ -15,7 +15,7 @@ import stanflow as sf
 from stanflow.cli import main
 from stanflow.engines import Explorer, Sampler
 from stanflow.inference.nuts import coordinates, pilot, sample
-from stanflow.second_core import InlineExecutor
+from stanflow.workflow.second_core import InlineExecutor
 
 
 def conditional(problem):

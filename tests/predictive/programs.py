@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 import stanflow as sf
 from stanflow.findings import Verdict
 from stanflow.predictive.posterior_check import check_posterior
-from stanflow.predictive.prior_check import check_prior
+from stanflow.predictive.prior.check import check_prior
 
 REGRESSION = """data {{
   int N;

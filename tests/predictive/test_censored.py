@@ -14,7 +14,7 @@ import stanflow as sf
 from stanflow.findings import Verdict
 from stanflow.predictive.posterior_check import check_posterior
 from stanflow.quantities import terms
-from stanflow.report.figures import style
+from stanflow.report.figures.drawing import style
 
 PROGRAM = """data {{
   int N;

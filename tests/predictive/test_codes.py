@@ -9,7 +9,7 @@ from predictive.programs import fitted, misfits, model, prior_warnings
 from scipy import stats
 from scipy.special import expit
 
-from stanflow.cli.predictions import tabulate
+from stanflow.cli.commands.fit.predictions import tabulate
 from stanflow.quantities.kinds import Kind, laws
 
 DRAWS = 2000

@@ -18,7 +18,7 @@ from scipy.signal import lfilter
 from scipy.special import expit
 
 from stanflow.findings import Verdict
-from stanflow.report.figures import style
+from stanflow.report.figures.drawing import style
 
 WELLS = """data {
   int N;

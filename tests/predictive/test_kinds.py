@@ -22,10 +22,10 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 import stanflow as sf
-from stanflow.cli.predictions import tabulate
+from stanflow.cli.commands.fit.predictions import tabulate
 from stanflow.findings import Verdict
 from stanflow.predictive.posterior_check import check_posterior
-from stanflow.predictive.prior_check import check_prior
+from stanflow.predictive.prior.check import check_prior
 from stanflow.quantities.kinds import laws
 
 TRAVEL = """data {

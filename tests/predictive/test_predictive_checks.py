@@ -22,7 +22,7 @@ import stanflow as sf
 from stanflow import library
 from stanflow.findings import Verdict
 from stanflow.predictive.posterior_check import check_posterior
-from stanflow.predictive.prior_check import check_prior
+from stanflow.predictive.prior.check import check_prior
 from stanflow.predictive.statistics import Comparison
 from stanflow.predictive.tails import Tails
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 import stanflow as sf
 from stanflow.predictive.sensitivity import sensitivity
-from stanflow.report.figures.criticism import sensitivity_plan
+from stanflow.report.figures.checks.criticism import sensitivity_plan
 
 MEANS = """data {
   int N;

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import stanflow as sf
-from stanflow.cli.predictions import tabulate
+from stanflow.cli.commands.fit.predictions import tabulate
 
 CODE = """
 data {{

@@ -12,10 +12,10 @@ from matplotlib.image import imread
 from playwright.sync_api import expect
 
 import stanflow as sf
-from stanflow import workflow
 from stanflow.findings import Edit, Finding, Verdict
 from stanflow.report.pages import html
 from stanflow.report.pages.blocks import Code, Search, Table
+from stanflow.workflow import reporting
 
 PHONE = 390
 HOSPITALS = [
@@ -104,7 +104,7 @@ def test_a_phone_starts_with_the_verdicts_and_estimates(report, visit):
 
 
 def test_a_report_on_the_priors_fits_a_phone_and_paper(regressions, visit, drawn):
-    report = workflow.prior_report(regressions["straight"].problem)
+    report = reporting.prior_report(regressions["straight"].problem)
     page = visit(report.html, PHONE)
     expect(page.locator(".finding").first).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE

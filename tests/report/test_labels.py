@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from stanflow.report.figures import ticks
+from stanflow.report.figures.drawing import ticks
 from stanflow.report.pages.blocks import Table
 from stanflow.report.terminal import plain
 from stanflow.report.text import distinct, wrapped

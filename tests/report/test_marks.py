@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stanflow.report.figures.marks import density, squeeze
+from stanflow.report.figures.drawing.marks import density, squeeze
 
 
 @pytest.mark.filterwarnings("error")

@@ -19,10 +19,11 @@ from predictive.programs import CENTRED_SCHOOLS, fitted, model, simulated
 from rich.cells import cell_len
 
 import stanflow as sf
-from stanflow import library, workflow
+from stanflow import library
 from stanflow.findings import Verdict
 from stanflow.report import estimates, terminal
 from stanflow.report.pages import html
+from stanflow.workflow import reporting
 
 LABELS = [
     "<b>x</b> & co",
@@ -180,7 +181,7 @@ def test_a_step_or_figure_that_breaks_does_not_stop_the_rest(monkeypatch):
         raise ZeroDivisionError("broken on purpose")
 
     monkeypatch.setattr("stanflow.comparison.cross_validation.assessment.assess", broken)
-    monkeypatch.setattr("stanflow.report.figures.chains._energy", broken)
+    monkeypatch.setattr("stanflow.report.figures.checks.chains._energy", broken)
     report = fitted(*simulated("normal", 0)).report()
     assert report.verdicts["prediction"].verdict == Verdict.NOT_CHECKED
     assert "broken on purpose" in report.verdicts["prediction"].message
@@ -217,7 +218,7 @@ def test_thousands_of_parameters_make_a_small_page():
 
 
 def test_the_priors_have_a_report_of_their_own():
-    report = workflow.prior_report(sf.Model("bike_regression", engine="stanli").problem)
+    report = reporting.prior_report(sf.Model("bike_regression", engine="stanli").problem)
     assert report.ok
     assert list(report.verdicts) == ["priors"]
     assert "mean of rides" in figure_text(whole(report))

@@ -14,8 +14,8 @@ import pytest
 import xarray as xr
 
 import stanflow as sf
-from stanflow import storage
 from stanflow.language import Source
+from stanflow.storage import netcdf
 
 CODE = """
 data {
@@ -55,7 +55,7 @@ def saved(fit, tmp_path):
 
 
 def test_a_saved_fit_comes_back_the_same_without_its_files(fit, saved):
-    problem, tree = storage.load(saved)
+    problem, tree = netcdf.load(saved)
     xr.testing.assert_identical(tree, fit.tree)
     assert tree["sample_stats"]["diverging"].dtype == bool
     assert sorted(tree["posterior"]["J"].values) == sorted(LABELS)
@@ -88,7 +88,7 @@ def test_plain_arviz_opens_it(fit, saved):
 
 def test_a_newer_format_is_refused(fit, saved, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT", storage.FORMAT + 1)
+        patch.setattr(netcdf, "FORMAT", netcdf.FORMAT + 1)
         fit.save(saved)
     with pytest.raises(sf.DataError, match="Upgrade stanflow"):
         sf.load(saved)
@@ -189,12 +189,12 @@ def test_a_fit_of_the_second_format_still_predicts_and_reports():
 
 
 def test_a_stored_formula_is_never_run_as_python(tmp_path):
-    problem, tree = storage.load(Path(__file__).with_name("format-1.nc"))
+    problem, tree = netcdf.load(Path(__file__).with_name("format-1.nc"))
     python = f"open({(tmp_path / 'ran').as_posix()!r}, 'w')"
     binding = type(problem.binding).from_json(
         problem.binding.to_json().replace("center(size)", python)
     )
-    storage.save(replace(problem, binding=binding), tree, tmp_path / "fit.nc")
+    netcdf.save(replace(problem, binding=binding), tree, tmp_path / "fit.nc")
     with pytest.raises(sf.DataError):
         sf.load(tmp_path / "fit.nc").predict({"town": ["Lund"], "size": [1], "kind": ["flat"]})
     assert not (tmp_path / "ran").exists()
@@ -203,7 +203,7 @@ def test_a_stored_formula_is_never_run_as_python(tmp_path):
 def test_a_stored_program_cannot_include_a_local_file(fit, tmp_path):
     (tmp_path / "local.stan").write_text("model { }")
     source = Source.verbatim(f"#include {tmp_path / 'local.stan'}", "m.stan")
-    storage.save(replace(fit._problem, source=source), fit.tree, tmp_path / "fit.nc")
+    netcdf.save(replace(fit._problem, source=source), fit.tree, tmp_path / "fit.nc")
     with pytest.raises(sf.ProgramError, match="found '#'"):
         sf.load(tmp_path / "fit.nc")
 
@@ -215,7 +215,7 @@ def test_large_draws_are_saved_whole_without_a_copy(fit, tmp_path):
     tree["posterior/wide"] = xr.DataArray(rows[..., 1:], dims=("chain", "draw", "row"))
     tracemalloc.start()
     try:
-        storage.save(fit.problem, tree, tmp_path / "wide.nc")
+        netcdf.save(fit.problem, tree, tmp_path / "wide.nc")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -1,1 +1,1 @@
-"""One file for each command of `stanflow`."""
+"""One file for each command of `stanflow`, in folders by what the command takes."""

@@ -4,11 +4,11 @@ import json
 import time
 from contextlib import suppress
 
-from stanflow.cli.folder import Folder
-from stanflow.cli.kept import HISTORY_PAGE
-from stanflow.cli.live import mark_of
+from stanflow.cli.output.folder import Folder
+from stanflow.cli.output.kept import HISTORY_PAGE
+from stanflow.cli.output.live import mark_of
 from stanflow.files import overwrite, stamp
-from stanflow.versions import PRIVATE, REPORT
+from stanflow.storage.versions import PRIVATE, REPORT
 
 PAGES = (REPORT, HISTORY_PAGE)
 _BEAT_SECONDS = 0.4

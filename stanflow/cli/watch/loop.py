@@ -9,17 +9,17 @@ from typing import NoReturn
 
 import watchfiles
 
-from stanflow.cli.fit_folder import FILES
-from stanflow.cli.folder import Folder
 from stanflow.cli.job import Job
-from stanflow.cli.live import is_watched, live, still, watch_lock
+from stanflow.cli.output.fit_folder import FILES
+from stanflow.cli.output.folder import Folder
+from stanflow.cli.output.live import is_watched, live, still, watch_lock
 from stanflow.cli.text import remark
 from stanflow.cli.watch.beacon import PAGES, Beacon
 from stanflow.cli.watch.inputs import Inputs
 from stanflow.cli.watch.runner import Runner, warm_up
 from stanflow.engines.workers.starting import can_fork, uninterrupted
 from stanflow.errors import StanflowError
-from stanflow.versions import WAITING_FIT
+from stanflow.storage.versions import WAITING_FIT
 from stanflow.wording import listed
 
 _QUIET_MS = 15  # an editor's save is several events, and is over once none comes for this long

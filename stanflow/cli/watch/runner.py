@@ -20,16 +20,16 @@ from typing import Any
 
 import stanflow
 from stanflow import dialect, engines
-from stanflow.cli.fit_folder import announce
 from stanflow.cli.job import Job
-from stanflow.cli.kept import HISTORY_PAGE, is_kept
-from stanflow.cli.live import live
+from stanflow.cli.output.fit_folder import announce
+from stanflow.cli.output.kept import HISTORY_PAGE, is_kept
+from stanflow.cli.output.live import live
 from stanflow.cli.request import installation
 from stanflow.cli.text import FAULTS, describe_fault, escape_unprintable, remark, show
 from stanflow.engines.workers.starting import can_fork, end_with
 from stanflow.engines.workers.worker import how_it_ended
 from stanflow.errors import StanflowError
-from stanflow.versions import FIT, Store
+from stanflow.storage.versions import FIT, Store
 
 _GRACE_SECONDS = 2
 _PANELS = 30
@@ -75,9 +75,9 @@ class Runner:
 
 def warm_up() -> None:
     """Load all that a run needs, by making a small one that nobody sees."""
-    for module in ("arviz_base", "cmdstanpy", "stanflow.history"):
+    for module in ("arviz_base", "cmdstanpy", "stanflow.cli.output.history"):
         import_module(module)
-    from stanflow.report.figures.style import stock_panels
+    from stanflow.report.figures.drawing.style import stock_panels
 
     installation()
     # The real run meets any fault here again, and reports it.
@@ -143,7 +143,7 @@ def _run(job: Job, *, force: bool) -> str:
 
 def _update_history(job: Job) -> None:
     """Say how the new version compares, and write the page. The report does not wait for this."""
-    from stanflow.history import Reader
+    from stanflow.cli.output.history import Reader
 
     folder, store = job.folder, Store(job.folder.path)
     try:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from stanflow.report.figures import style
+from stanflow.report.figures.drawing import style
 
 _TITLE = "Prior, likelihood and posterior"
 

@@ -16,7 +16,7 @@ from rich.cells import cell_len
 from stanflow.arrays import Array
 from stanflow.errors import StanflowError
 from stanflow.estimands.estimand import Estimand, Observed
-from stanflow.report.figures import style, ticks
+from stanflow.report.figures.drawing import style, ticks
 from stanflow.report.text import distinct, printable
 
 MOST_FACETS, MOST_NAMED_ROWS = 120, 150

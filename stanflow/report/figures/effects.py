@@ -7,9 +7,9 @@ from rich.cells import cell_len
 
 from stanflow.estimands.estimand import Estimand
 from stanflow.estimands.main_effects import MainEffects
-from stanflow.report.figures import style, ticks
 from stanflow.report.figures.curves import Curves, legend
-from stanflow.report.figures.style import Picture
+from stanflow.report.figures.drawing import style, ticks
+from stanflow.report.figures.drawing.style import Picture
 
 
 def plan(main: MainEffects) -> dict[str, Callable[[], Picture]]:

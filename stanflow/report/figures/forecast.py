@@ -9,7 +9,7 @@ from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import element_name, stored_name
 from stanflow.quantities.forecast.coming_rows import time_axis
-from stanflow.report.figures import marks, style
+from stanflow.report.figures.drawing import marks, style
 from stanflow.report.text import shorten
 
 _FEWEST_PAST, _PAST_PER_STEP = 100, 5

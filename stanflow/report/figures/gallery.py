@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from stanflow.findings import Finding
 from stanflow.report.analysis import COMPUTATION, FIT, PREDICTION, PRIORS, SENSITIVITY, Analysis
-from stanflow.report.figures import chains, criticism, effects, fit, posterior, prior, survival
-from stanflow.report.figures.style import Picture, styled
+from stanflow.report.figures import effects, posterior
+from stanflow.report.figures.checks import chains, criticism, fit, prior, survival
+from stanflow.report.figures.drawing.style import Picture, styled
 from stanflow.report.pages.blocks import Block, Image
 
 type Drawing = Callable[[], Picture]

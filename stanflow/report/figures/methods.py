@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from stanflow.arrays import Array
 from stanflow.comparison.methods import Contest, Entry, marginal_density
-from stanflow.report.figures import style
+from stanflow.report.figures.drawing import style
 from stanflow.report.text import distinct
 
 FIRST_STEPS = 50

@@ -11,8 +11,8 @@ from stanflow.diagnostics.summary import element_draws
 from stanflow.predictive.replicates.summaries import Parts
 from stanflow.report import estimates
 from stanflow.report.analysis import Analysis
-from stanflow.report.figures import marks, style
-from stanflow.report.figures.style import Picture
+from stanflow.report.figures.drawing import marks, style
+from stanflow.report.figures.drawing.style import Picture
 
 _MOST_DENSITIES = 9
 _MOST_VECTORS = 6

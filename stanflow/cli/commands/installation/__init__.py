@@ -1,0 +1,1 @@
+"""The commands for what comes with stanflow: the toolchain, the library and the course."""

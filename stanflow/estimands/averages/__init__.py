@@ -1,0 +1,1 @@
+"""Expected values averaged over rows, exactly or with a measured error."""

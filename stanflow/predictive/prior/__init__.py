@@ -1,0 +1,1 @@
+"""The prior predictive check."""

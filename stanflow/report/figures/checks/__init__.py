@@ -1,0 +1,1 @@
+"""The figures that illustrate the checks of a report."""

@@ -1,0 +1,1 @@
+"""What all figures are drawn with: the style, marks, ticks and SVG."""
