@@ -213,7 +213,8 @@ class Certificates:
         """A sample of the rows, if there is one, and then the whole table."""
         if id(problem) not in self._trials:
             whole = Trial(problem, self._draws)
-            self._trials[id(problem)] = list(filter(None, [whole.sample(), whole]))
+            sample = whole.sample()
+            self._trials[id(problem)] = [sample, whole] if sample and _accepts(sample) else [whole]
         return self._trials[id(problem)]
 
     @cached_property
@@ -227,6 +228,15 @@ class Certificates:
         rows = np.flatnonzero(np.isfinite(original.log_densities(original.unconstrain(draws))))
         rows = rows if len(rows) else np.arange(count(draws))
         return take(draws, rows[terms.spaced(len(rows), POINTS)])
+
+
+def _accepts(sample: Trial) -> bool:
+    """Whether the user's program loads a shorter table, which data that name rows may not fit."""
+    try:
+        verification.original(sample.problem)
+    except StanflowError:
+        return False
+    return True
 
 
 def _with_needs(wanted: tuple[Result, ...]) -> list[Result]:
