@@ -51,6 +51,8 @@ class NutsRun(MethodRun):
     """A group-level scale, or a parameter with no prior, along which the mass has no end."""
     missed_mode: str | None = None
     """The group-level scales at a mode that matters and that the draws miss, for a sentence."""
+    unfinished_scan: bool | None = None
+    """Whether the scan of those scales showed signs of other modes that it did not follow up."""
     reparameterized: Sequence[str] | None = None
     """The effects that were sampled in conditional coordinates."""
     mended: Sequence[str] | None = None

@@ -60,6 +60,13 @@ def check_modes_visited(tree: xr.DataTree, run: NutsRun | ChainRun) -> list[Find
     elif isinstance(run, NutsRun) and run.several_modes and run.settings.get("inits"):
         why = "Pathfinder may leave some out: a pilot run's chains settled in separate places"
         advice = f"Leave {setting('inits')} out."
+    elif isinstance(run, NutsRun) and run.unfinished_scan:
+        message = (
+            "A group-level scale may have a mode that the draws miss. The search for one stopped "
+            "unfinished, when it had cost as much as the sampling."
+        )
+        advice = f"More {setting('draws')} let it go further."
+        return [Finding("modes", Verdict.WARNING, message, advice)]
     else:
         return []
     message = f"The posterior has several modes, and {why}."

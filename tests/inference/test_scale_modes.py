@@ -238,3 +238,31 @@ def test_the_modes_get_the_weights_that_quadrature_gives_them(prior, spelling):
 def test_a_scale_with_one_mode_costs_no_climb(name, monkeypatch):
     monkeypatch.setattr(scale_modes, "Summit", lambda *_: pytest.fail("it climbed"))
     assert "missed_mode" not in hierarchies.model(name).fit(draws=200, progress=False).info
+
+
+def test_rounding_in_effects_with_an_offset_is_no_sign_of_a_mode(monkeypatch):
+    """Below a scale of 1e-12, `theta - 100` is mostly rounding."""
+    code = """
+    data {
+      vector[20] y;
+    }
+    parameters {
+      real<lower=0> tau;
+      vector<offset=100, multiplier=tau>[20] theta;
+    }
+    model {
+      tau ~ exponential(1);
+      theta ~ normal(100, tau);
+      y ~ normal(theta, 1);
+    }"""
+    model = sf.Model.from_code(code, {"y": 100 + effects(20, 2)}, engine="stanli")
+    monkeypatch.setattr(scale_modes, "Summit", lambda *_: pytest.fail("it climbed"))
+    assert "missed_mode" not in model.fit(draws=200, progress=False).info
+
+
+def test_a_scan_that_runs_out_of_gradients_is_not_a_pass(monkeypatch):
+    monkeypatch.setattr(scale_modes, "_FEWEST_GRADIENTS", 10)
+    monkeypatch.setattr("stanflow.inference.nuts.sample._gradients", lambda run: 0)
+    model, _ = means("variance", 30, 2000, 1000, "non-centred")
+    findings = model.fit(inits={"v": 1.0}, progress=False).diagnose().findings
+    assert [f.verdict for f in findings if f.check == "modes"] == ["warning"]

@@ -13,6 +13,7 @@ from stanflow.problem import Problem
 from stanflow.wording import share
 
 MOST_MISSED = 0.01  # of the posterior, which is also about the error in the log evidence
+_GRADIENTS = 1_000_000  # for the climbs to the modes of the scales
 
 
 def require_no_missed_mode(problem: Problem, points: Array, log_integral: float, seed: int) -> None:
@@ -41,10 +42,15 @@ def require_no_missed_mode(problem: Problem, points: Array, log_integral: float,
 
 def require_no_missed_scale(coordinates: AsWritten, values: Draws, chains: int) -> None:
     """Refuse draws that miss a mode of a group-level scale, in a model of any size."""
-    survey = scale_modes.survey(coordinates, values, chains)
-    if survey and survey.missed_share > MOST_MISSED and survey.missed:
+    survey = scale_modes.survey(coordinates, values, chains, _GRADIENTS)
+    if survey and survey.missed and survey.missed_share > MOST_MISSED:
         place = f" at {survey.place(survey.missed[0])}"
         raise _refusal(place, survey.missed_share, "Choose a prior on the scale of the data.")
+    if survey and survey.unfinished:
+        raise NotDerivableError(
+            "the evidence cannot be estimated: a group-level scale may have a mode that the draws "
+            "miss, and the search for one did not finish. Compare the models by cross-validation."
+        )
 
 
 def _refusal(place: str, part: float, remedy: str) -> NotDerivableError:

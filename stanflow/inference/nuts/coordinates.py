@@ -69,8 +69,29 @@ class AsWritten:
         return conditional(self.users, typical) or self
 
     def resolves(self, points: Array) -> bool:
-        """Whether each effect that was moved has a spread well above the rounding of its value."""
-        return True
+        """Whether each effect has a spread well above the rounding of its value."""
+        return bool(self.resolved(points, _RESOLVED).all())
+
+    def resolved(self, points: Array, share: float) -> Array:
+        """At each point, whether every effect's spread is over a `share` of its value.
+
+        An effect that was moved, or that has a multiplier, is a location plus a spread. Its density
+        takes the location off again, and only rounding is left of a spread that is too small.
+        """
+        declared = (d.name for d in self.problem.program.parameters if d.type.multiplier)
+        multiplied = [name for name in declared if name in self.density.positions]
+        resolved = np.ones(len(points), dtype=bool)
+        if not (multiplied or self.effects):
+            return resolved
+        shifted = points.copy()
+        for name in (*multiplied, *self.added):
+            shifted[:, self.density.positions[name]] += 1
+        both = np.vstack([points, shifted])
+        values = self.density.constrain(both, transformed=bool(self.effects))
+        for name in (*multiplied, *self.effects):
+            before, after = np.split(values[name].reshape(len(both), -1), 2)
+            resolved &= (np.abs(after - before) > share * np.abs(before)).all(axis=1)
+        return resolved
 
     def nearby(self, values: Draws) -> Draws:
         """Values of the sampled program's parameters, near these values of the user's."""
@@ -112,14 +133,6 @@ class Conditional(AsWritten):
     @property
     def users(self) -> Problem:
         return self.original
-
-    def resolves(self, points: Array) -> bool:
-        shifted = points.copy()
-        for raw in self.added:
-            shifted[:, self.density.positions[raw]] += 1
-        values = self.density.constrain(np.vstack([points, shifted]), transformed=True)
-        pairs = (np.split(values[name], 2) for name in self.effects)
-        return all(np.all(np.abs(b - a) > _RESOLVED * np.abs(a)) for a, b in pairs)
 
     def nearby(self, values: Draws) -> Draws:
         """Each effect is at its conditional mean."""

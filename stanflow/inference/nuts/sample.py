@@ -138,6 +138,7 @@ def fit(
         reparameterized=coordinates.effects or None,
         improper=improper,
         missed_mode=survey.place(survey.missed[0]) if survey and survey.missed else None,
+        unfinished_scan=True if survey and survey.unfinished else None,
         given={name: value for name, value in asked.described().items() if name in given},
         seconds=time.perf_counter() - began - building,
     )
@@ -189,7 +190,14 @@ def _measure_scales(
     chains = len(next(iter(draws.values())))
     endless = necks.endless_scale(coordinates, typical)
     endless = endless or flat_priors.unbounded(coordinates, typical)
-    return endless, scale_modes.survey(coordinates, values, chains)
+    return endless, scale_modes.survey(coordinates, values, chains, _gradients(run))
+
+
+def _gradients(run: engines.Run) -> int:
+    """About how many gradients a run took. Its warm-up and thinned draws are taken to be alike."""
+    settings = run.info["settings"]
+    iterations = settings["warmup"] + settings["draws"] * settings["thin"]
+    return int(run.stats["n_steps"].mean(axis=1).sum() * iterations)
 
 
 def _starting(

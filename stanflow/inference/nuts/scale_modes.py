@@ -4,14 +4,14 @@ Far below the data's resolution the likelihood does not depend on a scale, so th
 is a mode, which can hold the chains while all the mass is at the data's own scale. The reverse
 happens too. So each scale's axis is scanned, with its effects integrated out by Laplace's method.
 If that profile has one plain hump, as it nearly always does, nothing more is done. Otherwise its
-peaks are climbed and weighed, in conditional coordinates if the program has any.
+peaks are climbed and weighed, in conditional coordinates if the program has any, for as long as an
+allowance of gradients lasts.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -19,18 +19,19 @@ from stanflow.arrays import Array, Draws, count, take
 from stanflow.errors import StanflowError
 from stanflow.inference import mode
 from stanflow.inference.nuts.coordinates import AsWritten, conditional
-from stanflow.inference.nuts.summits import Summit
+from stanflow.inference.nuts.summits import Allowance, SpentError, Summit
 
 _REACH = 40  # on the unconstrained scale, where a scale is its logarithm
 _OFFSETS = np.arange(-_REACH, _REACH + 1.0)
 _MOST_ELEMENTS = 30  # of a parameter that is scanned
 _DRAWS_PER_CHAIN = 10  # from which its centre is found
-_CLIMBS = 12
+_FEWEST_GRADIENTS = 25_000  # that the climbs are allowed, however short the run was
 _PROMINENCE = 0.25  # the least rise and fall in the profile's slope that makes a shoulder
 _DEPTH = 10  # in wide gaps. A profile holds the other scales, so it can be far below a peak.
 _BLUR = 0.25  # added to a peak's width, since its place is only approximate
 _NEAR = 1.0  # a climb that ends so close to the chains' scales has come back to them
 _NUDGE = 1e-3
+_RESOLVED = 1e-10  # the least spread, as a share of an effect, at which a nudge shows the curvature
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,20 @@ class Peak:
 
 @dataclass(frozen=True)
 class Survey:
-    """The `peaks` of some `scales`, the heaviest first, and those that each chain has `visited`."""
+    """The `peaks` of some `scales`, the heaviest first, and those that each chain has `visited`.
+
+    If it is `unfinished`, some leads were not followed, and there may be no peaks.
+    """
 
     scales: tuple[str, ...]
     peaks: list[Peak]
     visited: Array  # (chain, peak)
+    unfinished: bool
 
     @cached_property
     def _matter(self) -> Array:
-        best = self.peaks[0].marginal
-        return np.array([not mode.negligible(peak.marginal, best) for peak in self.peaks])
+        marginals = [peak.marginal for peak in self.peaks]
+        return np.array([not mode.negligible(each, marginals[0]) for each in marginals], dtype=bool)
 
     @property
     def destination(self) -> Draws | None:
@@ -79,20 +84,24 @@ class Survey:
         )
 
 
-def survey(coordinates: AsWritten, values: Draws, chains: int) -> Survey | None:
-    """The modes of the scales, given the user's `values` in some chains. None if one is plain."""
+def survey(coordinates: AsWritten, values: Draws, chains: int, gradients: int = 0) -> Survey | None:
+    """The modes of the scales, given the user's `values` in some chains. None if one is plain.
+
+    The climbs may take as many `gradients` as the chains did.
+    """
+    allowance = Allowance(max(gradients, _FEWEST_GRADIENTS))
     with suppress(StanflowError), np.errstate(all="ignore"):
         coordinates = coordinates.standardised(take(values, slice(-1, None)))
         if coordinates.scales:
-            return _Landscape(coordinates).survey(values, chains)
+            return _Landscape(coordinates, allowance).survey(values, chains)
     return None
 
 
 class _Landscape:
     """The density in some coordinates, with the `axes` of its scales and the effects of each."""
 
-    def __init__(self, coordinates: AsWritten) -> None:
-        self.coordinates, self.density = coordinates, coordinates.density
+    def __init__(self, coordinates: AsWritten, allowance: Allowance) -> None:
+        self.coordinates, self.density, self.allowance = coordinates, coordinates.density, allowance
         positions, declared = self.density.positions, coordinates.users.declarations
         self.axes: dict[int, Array] = {}
         self.names: dict[int, str] = {}
@@ -104,6 +113,9 @@ class _Landscape:
             if len(axes) <= min(len(effects) // 2, _MOST_ELEMENTS):
                 self.axes |= dict.fromkeys(axes, np.sort(effects))
                 self.names |= dict.fromkeys(axes, name)
+        # An effect that multiplies others, as an item's slope does, is still integrated out.
+        for axis in self.axes.keys() & {k for effects in self.axes.values() for k in effects}:
+            del self.axes[axis], self.names[axis]
 
     def survey(self, values: Draws, chains: int) -> Survey | None:
         centres = self._centres(values, chains) if self.axes else []
@@ -112,18 +124,24 @@ class _Landscape:
             return None
         if not self.coordinates.effects and (better := self._fitted_to(self._values(centres[0]))):
             return better.survey(values, chains)
-        if not (peaks := self._peaks(centres, leads)):
-            return None
+        peaks, unfinished = list[Peak](), False
+        try:
+            self._find(peaks, centres, leads)
+        except SpentError:
+            unfinished = True
+        if not peaks:
+            return Survey((), [], np.zeros((chains, 0), dtype=bool), True) if unfinished else None
+        peaks.sort(key=lambda peak: -peak.marginal.log_mass)
         points = self._points(values)[:, list(self.axes)].reshape(chains, -1, len(self.axes))
         visited = np.array([[mode.is_within(each, p.marginal) for p in peaks] for each in points])
         places = np.array([peak.marginal.point for peak in peaks])
         spans = np.ptp(np.vstack([places, points.mean(axis=1)]), axis=0)
         differing = np.array(list(self.names.values()))[spans >= min(1, spans.max())]
-        return Survey(tuple(dict.fromkeys(map(str, differing))), peaks, visited)
+        return Survey(tuple(dict.fromkeys(map(str, differing))), peaks, visited, unfinished)
 
     def _fitted_to(self, values: Draws) -> "_Landscape | None":
         coordinates = conditional(self.coordinates.users, values)
-        return _Landscape(coordinates) if coordinates else None
+        return _Landscape(coordinates, self.allowance) if coordinates else None
 
     def _points(self, values: Draws) -> Array:
         return self.density.unconstrain(self.coordinates.nearby(values))
@@ -146,23 +164,25 @@ class _Landscape:
     def _leads(self, centre: Array) -> Iterator[Array]:
         """Points along the axes, from which a climb may reach another mode."""
         for axis in self.axes:
-            points, heights = self._profile(centre, axis)
+            points, heights, resolved = self._profile(centre, axis)
             floor = heights[_REACH] - _DEPTH * mode.wide_gap(len(centre))
             for side in (-1, 1):
-                outward = slice(_REACH, None, side)
+                outward = np.arange(len(_OFFSETS))[_REACH::side]
+                outward = outward[resolved[outward]]
                 for k in shoulders(heights[outward], floor):
                     yield points[outward][k]
 
-    def _profile(self, centre: Array, axis: int) -> tuple[Array, Array]:
+    def _profile(self, centre: Array, axis: int) -> tuple[Array, Array, Array]:
         """Points along an axis, with the effects at their best, and the log density of the scale.
 
-        Conditional coordinates have both built in. Others get one step of Newton's method.
+        Conditional coordinates have both built in. Others get one step of Newton's method. The last
+        array marks the points that rounding has not spoiled: its noise would pass for peaks.
         """
         effects, points = self.axes[axis], np.tile(centre, (len(_OFFSETS), 1))
         points[:, axis] += _OFFSETS
         points[:, effects] = 0
         if self.coordinates.scales[self.names[axis]] <= self.coordinates.added:
-            return points, self.density.log_densities(points)
+            return points, self.density.log_densities(points), np.ones(len(points), dtype=bool)
         slopes = self.density.log_densities_and_gradients(points)[1][:, effects]
         nudged, nudges = (
             points.copy(),
@@ -171,23 +191,25 @@ class _Landscape:
         nudged[:, effects] = nudges
         changes = slopes - self.density.log_densities_and_gradients(nudged)[1][:, effects]
         curvatures = np.maximum(changes / nudges, 1)
+        resolved = self.coordinates.resolved(points, _RESOLVED)
         points[:, effects] = slopes / curvatures
-        return points, self.density.log_densities(points) - np.log(curvatures).sum(axis=1) / 2
+        heights = self.density.log_densities(points) - np.log(curvatures).sum(axis=1) / 2
+        return points, heights, resolved
 
-    def _peaks(self, centres: list[Array], leads: list[Array]) -> list[Peak]:
-        """The peaks at the chains and at the leads. There are none if each lead comes back.
+    def _find(self, peaks: list[Peak], centres: list[Array], leads: list[Array]) -> None:
+        """Add the peaks at the chains and at the leads. There are none if each lead comes back.
 
         Each new peak is scanned from in turn, since two scales may both have to leave their
         priors' peaks before either gains by it. One that may matter is weighed in coordinates
         that are fitted to it, and not to the chains.
         """
-        axes, homes, peaks = list(self.axes), np.array(centres), list[Peak]()
+        axes, homes = list(self.axes), np.array(centres)
         waiting = (lead for lead in leads if not _is_known(lead[axes], peaks))
-        for summit in map(self._climb, islice(waiting, _CLIMBS)):
+        for summit in map(self._climb, waiting):
             if len(homes) == 1 and np.abs(summit.point - homes)[:, axes].max() < _NEAR:
                 continue
-            for centre in () if peaks else centres:
-                _add(peaks, self._weighed(self._climb(centre)))
+            for home in [] if peaks else [self._weighed(self._climb(each)) for each in centres]:
+                _add(peaks, home)
             if _is_known(summit.point[axes], peaks):
                 continue
             landscape, peak = self, self._weighed(summit)
@@ -199,14 +221,13 @@ class _Landscape:
                     landscape, peak = there, again
             if _add(peaks, peak):
                 leads += landscape._leads(landscape._points(peak.values)[0])
-        return sorted(peaks, key=lambda peak: -peak.marginal.log_mass)
 
     def _climb(self, start: Array) -> Summit:
         """A long parameter is integrated out like an effect, which spares its Hessian."""
         axes = np.array(list(self.axes))
         long = (each for each in self.density.positions.values() if len(each) > _MOST_ELEMENTS)
         effects = np.setdiff1d(np.concatenate([*self.axes.values(), *long]), axes)
-        return Summit(self.density, start, axes, effects)
+        return Summit(self.density, start, axes, effects, self.allowance)
 
     def _weighed(self, summit: Summit) -> Peak:
         log_mass, variances = summit.weigh()

@@ -6,6 +6,7 @@ spread, and the climb is on the evidence lower bound, over a few fixed draws of 
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,14 +22,32 @@ _SPREAD_CURVATURE = 2.0  # that of the bound in the log of a normal effect's spr
 _WIDEST = 2.0  # the standard deviation of a scale's logarithm on a plateau
 
 
+class SpentError(Exception):
+    """An allowance has run out."""
+
+
+@dataclass
+class Allowance:
+    """The gradients that some climbs may still take. Unlike a time, it is the same in every run."""
+
+    gradients: int
+
+    def spend(self, gradients: int) -> None:
+        self.gradients -= gradients
+        if self.gradients < 0:
+            raise SpentError
+
+
 class Summit:
     """The mode above `start`, at `point`. `scales` and `effects` are positions in a point.
 
     The scales are held at first, or they would slide back before the other parameters had moved.
     """
 
-    def __init__(self, density: Evaluator, start: Array, scales: Array, effects: Array) -> None:
-        bound = _LowerBound(density, effects)
+    def __init__(
+        self, density: Evaluator, start: Array, scales: Array, effects: Array, allowance: Allowance
+    ) -> None:
+        bound = _LowerBound(density, effects, allowance)
         point = bound.extend(start)
         for held in (scales, *[scales[:0]] * _ROUNDS):
             before, units = bound.log_density(point), bound.widths(point)
@@ -54,8 +73,9 @@ class Summit:
 class _LowerBound:
     """The bound, as a log density of the parameters followed by the log of each effect's spread."""
 
-    def __init__(self, density: Evaluator, effects: Array) -> None:
+    def __init__(self, density: Evaluator, effects: Array, allowance: Allowance) -> None:
         self._density, self._effects, self._size = density, effects, density.size
+        self._allowance = allowance
         self._others = np.setdiff1d(np.arange(self._size), effects)
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PAIRS, len(effects)))
         self._signs = np.vstack([signs, -signs])
@@ -65,6 +85,7 @@ class _LowerBound:
         return np.append(point, -np.log(np.fmax(curvatures, 1)) / 2)
 
     def log_densities_and_gradients(self, points: Array) -> tuple[Array, Array]:
+        self._allowance.spend(len(points) * len(self._signs))
         means, spreads = np.hsplit(points, [self._size])
         shifts = np.exp(spreads)[:, None] * self._signs
         draws = np.repeat(means[:, None], len(self._signs), axis=1)
