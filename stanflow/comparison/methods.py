@@ -16,7 +16,7 @@ from stanflow.diagnostics.summary import elements
 from stanflow.errors import StanflowError
 from stanflow.inference import registry
 from stanflow.problem import Problem
-from stanflow.quantities.draws import element_names
+from stanflow.quantities.draws import element_names, stored_name
 from stanflow.runs import AbcRun, ChainRun, RejectionRun, is_chain, run_of
 
 COLUMNS = ("ok", "mean_error", "sd_error", "ess", "seconds", "ess_per_second", "acceptance_rate")
@@ -42,7 +42,7 @@ class Entry:
         if group not in self.tree.children:
             return np.empty((self.tree["posterior"].sizes["chain"], 0))
         name = self.estimates.loc[element, "variable"]
-        variable = self.tree[group].to_dataset()[name]
+        variable = self.tree[group].to_dataset()[stored_name(name)]
         if "draw" not in variable.dims:
             variable = variable.expand_dims("draw", axis=1)
         return np.asarray(elements(variable)[element_names(name, variable).index(element)])

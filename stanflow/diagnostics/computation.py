@@ -36,19 +36,15 @@ class Diagnosis:
 
     `elements` is the summary with four more columns: each row's `variable`, its `block`
     ("parameter", "transformed" or "generated"), and whether it is `constant` by construction or
-    `stuck`. `variables` has a row for each variable that varies.
+    `stuck`. `variables` has a row for each variable that varies. It is `ok` if nothing failed, and
+    the method's own checks could be made.
     """
 
+    ok: bool
     findings: tuple[Finding, ...]
     headline: Finding
     elements: pd.DataFrame = field(compare=False)
     variables: pd.DataFrame = field(compare=False)
-
-    @property
-    def ok(self) -> bool:
-        """Nothing failed, and something could be checked."""
-        verdicts = {finding.verdict for finding in self.findings}
-        return Verdict.FAIL not in verdicts and bool(verdicts - {Verdict.NOT_CHECKED})
 
     def __repr__(self) -> str:
         opening = f"The computation {'can' if self.ok else 'cannot'} be trusted."
@@ -69,10 +65,12 @@ def diagnose(problem: Problem, tree: xr.DataTree, summary: pd.DataFrame | None =
         if is_chain(tree):
             findings += _chains(problem, tree, varying, variables, least_ess)
         findings += judge(problem, tree)
-    findings += _missing(table) + _constants(table)
+    checked = any(finding.verdict != Verdict.NOT_CHECKED for finding in findings)
+    findings += _missing(table) + _constants(table)  # these say nothing for the method
     # An improper posterior is the cause of any divergences and of poor mixing, so it comes first.
     findings.sort(key=lambda finding: (-finding.verdict.severity, finding.check != "improper"))
-    return Diagnosis(tuple(findings), _headline(findings), table, variables)
+    ok = checked and worst(findings) != Verdict.FAIL
+    return Diagnosis(ok, tuple(findings), _headline(findings), table, variables)
 
 
 def _chains(
@@ -269,8 +267,6 @@ def _constants(table: pd.DataFrame) -> list[Finding]:
 
 def _headline(findings: list[Finding]) -> Finding:
     numbers = {finding.check: finding.numbers for finding in findings}
-    if not findings:
-        return Finding("computation", Verdict.NOT_CHECKED, "This method has no diagnostics.")
     if worst(findings) != Verdict.PASS or "R-hat" not in numbers:
         return findings[0]
     message = (

@@ -48,7 +48,7 @@ def _findings(problem: Problem, tree: xr.DataTree, run: runs.MethodRun) -> list[
             return independent.check_grid(tree, run) + weights.check_moments(tree, advice)
         case runs.AbcRun():
             return independent.check_abc(run)
-    return []
+    return [Finding("computation", Verdict.NOT_CHECKED, "This method has no diagnostics.")]
 
 
 def _advice(name: str, run: runs.MethodRun) -> str:

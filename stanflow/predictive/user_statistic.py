@@ -14,7 +14,7 @@ from stanflow.derive.result import Outcome, Refusal
 from stanflow.diagnostics.summary import Variables, variables_of
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.predictive.measures import measures_of
-from stanflow.predictive.observed import incomparable
+from stanflow.predictive.observed import incomparable, title_of
 from stanflow.predictive.replicates.streaming import one_per_draw, stream
 from stanflow.predictive.statistics import Comparison, Statistic
 from stanflow.predictive.survival import kaplan_meier
@@ -219,6 +219,8 @@ def _outcome(
     separate = [n for n in outcomes if n not in quantities or quantities[n].outcomes[0].name == n]
     if name is None and len(separate) == 1:
         (name,) = separate
+    elif name is not None and name not in outcomes:  # it may be the outcome's column
+        name = next((each for each in outcomes if title_of(problem, each) == name), None)
     if name not in outcomes:
         raise StanflowError(f"give outcome= one of: {', '.join(separate)}.")
     quantity = quantities.get(name)

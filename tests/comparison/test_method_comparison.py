@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from inference.method_models import bioassay, coin, model
+from scipy import stats
 
 import stanflow as sf
 
@@ -36,6 +37,13 @@ def test_paths_start_where_the_chains_did():
     assert result.table.loc["laplace", "mean_error"] == pytest.approx(
         (11.64 - 7.75) / 5.77, abs=0.1
     )
+
+
+def test_a_parameter_may_have_the_name_of_an_axis():
+    named = model("parameters { real draw; } model { draw ~ std_normal(); }")
+    result = sf.compare_methods(named, {"slice": {"draws": 100}}, exact=stats.norm())
+    drawn = result.figures["trace slice"].axes[0].lines[0].get_ydata()
+    np.testing.assert_array_equal(drawn, result.trees["slice"]["posterior"]["draw__"][0])
 
 
 def test_method_that_cannot_run_is_listed_with_its_reason():

@@ -160,6 +160,16 @@ def test_funnel_is_refused_or_not_passed():
     assert not funnel().fit("importance").diagnose().ok
 
 
+@pytest.mark.parametrize("value", ["1", "not_a_number()"])
+def test_a_remark_on_a_generated_quantity_does_not_vouch_for_an_unchecked_fit(value):
+    code = f"""data {{ int y; }} parameters {{ real a; }}
+    model {{ a ~ std_normal(); y ~ poisson_log(a); }}
+    generated quantities {{ real c = {value}; }}"""
+    fit = sf.Model.from_code(code, {"y": 2}, engine="stanli").fit("abc", simulations=2000)
+    assert len(set(verdicts(fit).values())) == 2
+    assert not fit.diagnose().ok
+
+
 def test_mode_on_a_bound_is_refused():
     with pytest.raises(sf.StanflowError, match="highest on a parameter's bound"):
         coin(3, 3, 1, 1).fit("quadratic")

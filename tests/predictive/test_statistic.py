@@ -37,6 +37,13 @@ def test_tails_match_the_beta_binomial_and_both_count_ties(globe):
     assert globe.check("mean").p_upper == check.p_upper
 
 
+def test_an_outcome_may_be_named_by_its_column():
+    fit = sf.Model.from_code(GLOBE, {"water": TOSSES}, bind={"y": "water"}, engine="stanli").fit()
+    assert fit.check(np.sum, outcome="water").observed == 6
+    with pytest.raises(sf.StanflowError, match="one of: y"):
+        fit.check(np.sum, outcome="land")
+
+
 def test_a_statistic_sees_order_and_type_and_cannot_spoil_the_data(globe):
     def switches(y):
         assert y.dtype.kind == "i"
