@@ -63,7 +63,7 @@ class EngineProbe:
 
         def run(draws: Draws) -> dict[str, Array]:
             with _unmeasured_on(EngineError):
-                return evaluator.generate(draws, draws=len(next(iter(draws.values())))).values
+                return evaluator.generate(draws).values
 
         return run
 

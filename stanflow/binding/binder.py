@@ -10,7 +10,7 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.binding import feeds
 from stanflow.binding.data_block import conform, declarations
-from stanflow.binding.data_block.declarations import extents, is_opaque, leading_size, size_names
+from stanflow.binding.data_block.declarations import is_opaque, leading_size, size_names
 from stanflow.binding.data_block.defaults import by_label, compute_default
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.indexes.alignment import Keys
@@ -27,6 +27,7 @@ from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import encode, refuse_typos
 from stanflow.binding.table.reading import read_table
 from stanflow.binding.table.table import ReadOptions, Table
+from stanflow.derive.syntax.scope import shape
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.language.walk import names as variables
@@ -189,7 +190,7 @@ class _Binder:
         if key is None or name in self.sizes or has_default_column:
             return None
         source = feeds.read(Feed(column=key), self.table)
-        if extents(declaration.type):
+        if shape(declaration.type):
             return source if source.column.cells.ndim else None
         return source if source.column.is_constant() else None
 
@@ -237,7 +238,7 @@ class _Binder:
         if feed.formula is not None and values.ndim == 2:
             self.notes += review_design(self.program, name, feed.formula, values)
         conform.require_finite(self.program, name, values, source.column, source.from_rows)
-        if not extents(declaration.type) and source.from_rows and values.size > 1:
+        if not shape(declaration.type) and source.from_rows and values.size > 1:
             if not source.column.is_constant():
                 raise DataError(
                     f"{source.column.title} has {len(values)} rows that differ, but "
@@ -263,7 +264,7 @@ class _Binder:
         # An axis sized by `N` alone takes precedence over one sized by `N + 1`.
         for name in sorted(self.values, key=lambda n: None in size_names(self.declared[n].type)):
             values = self.values[name]
-            lengths = extents(self.declared[name].type)
+            lengths = shape(self.declared[name].type)
             for axis, (extent, length) in enumerate(zip(lengths, values.shape, strict=False)):
                 match extent:
                     case tree.Variable(size):
@@ -284,8 +285,8 @@ class _Binder:
         inferable = {n for d in lacking for n in (*size_names(d.type), self.indexes.get(d.name))}
         scalars = {n: int(v) for n, v in self.values.items() if n in self.sizes and not v.ndim}
         for declaration in list(lacking):
-            shape = conform.expected_shape(declaration.type, scalars)
-            if 0 in shape and None not in shape and declaration.name not in self.absent:
+            lengths = conform.expected_shape(declaration.type, scalars)
+            if 0 in lengths and None not in lengths and declaration.name not in self.absent:
                 self.values[declaration.name] = np.empty(0)
                 self.described[declaration.name] = "empty"
                 lacking.remove(declaration)
@@ -329,7 +330,7 @@ class _Binder:
         source = self.sources.get(name) or Source(
             Feed(), Column(f"{name} ({self.described[name]})", values)
         )
-        if values.ndim == 0 and extents(declaration.type):
+        if values.ndim == 0 and shape(declaration.type):
             self.sources[name] = replace(source, feed=Feed(constant=float(values)))
         column, index = source.column, name in self.indexes
         self.data[name] = conform.conform(declaration, values, column, self.data, index=index)

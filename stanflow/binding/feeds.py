@@ -9,10 +9,10 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.binding.data_block.conform import written
-from stanflow.binding.data_block.declarations import extents
 from stanflow.binding.formula import Formula
 from stanflow.binding.table.columns import Column, label
 from stanflow.binding.table.table import Table
+from stanflow.derive.syntax.scope import shape
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.wording import exact, listing, plural, quoted
@@ -53,7 +53,7 @@ class Source:
 
     def numbers(self, declaration: tree.Declaration) -> Array:
         """The cells as numbers, with a single column shaped to suit the declaration."""
-        name, rank = declaration.name, len(extents(declaration.type))
+        name, rank = declaration.name, len(shape(declaration.type))
         advice = f" The program declares `{written(declaration)}`."
         if (key := self.feed.column) is not None and self.column.is_nominal():
             column = key if key.isidentifier() else f"`{key}`"
@@ -111,7 +111,7 @@ def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source
         text = value.strip()
         if text.startswith("~"):
             formula = Formula.parse(text)
-            if not formula.contrasts and len(extents(declaration.type)) < 2:
+            if not formula.contrasts and len(shape(declaration.type)) < 2:
                 raise DataError(
                     f"in {name}={text}, 0 or - 1 removes an intercept, but {name} is not a matrix. "
                     "Leave it out, or put arithmetic inside I(), as in I(a - 1)."
@@ -123,10 +123,10 @@ def interpret(declaration: tree.Declaration, value: Any, table: Table) -> Source
         if all(map(table.find, value)):
             return read(Feed(columns=tuple(value)), table)
     all_text = isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)
-    takes_labels = declaration.type.name == "int" and len(extents(declaration.type)) == 1
+    takes_labels = declaration.type.name == "int" and len(shape(declaration.type)) == 1
     if all_text and not takes_labels:
         return read(Feed(columns=tuple(value)), table)
-    if isinstance(value, Real) and extents(declaration.type) and label(value) in table.values:
+    if isinstance(value, Real) and shape(declaration.type) and label(value) in table.values:
         raise DataError(
             f"{name}={label(value)} could be a number or the column of that name. "
             f"For the column, write {name}='`{label(value)}`'."

@@ -8,7 +8,7 @@ import numpy as np
 from stanflow.binding import feeds
 from stanflow.binding.data_block import declarations
 from stanflow.binding.data_block.conform import check_index, conform, require_finite, written
-from stanflow.binding.data_block.declarations import extents, leading_size, size_names
+from stanflow.binding.data_block.declarations import leading_size, size_names
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.indexes.alignment import Keys, is_default
 from stanflow.binding.indexes.arrangement import Arranger
@@ -16,6 +16,7 @@ from stanflow.binding.indexes.new_groups import NewGroups
 from stanflow.binding.record import Binding
 from stanflow.binding.table.columns import Column, MissingValuesError, label
 from stanflow.binding.table.table import Table
+from stanflow.derive.syntax.scope import shape
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.language.walk import names
@@ -50,7 +51,7 @@ def _bind(
     if rows not in outcome_sizes:
         rows = next(filter(None, outcome_sizes), rows)
     wanted = [d for d in program.data if d.name not in skip]
-    by_row = [d for d in wanted if rows in names(extents(d.type))]
+    by_row = [d for d in wanted if rows in names(shape(d.type))]
     settings = _settings(fitted, program, table, [d for d in wanted if d not in by_row], rows)
     if rows is None and not settings:
         raise DataError(
@@ -111,7 +112,7 @@ def _settings(
         key = key or feeds.column_for(name, fitted.data, table)
         if name in sizes or key is None:
             continue
-        if extents(declaration.type):
+        if shape(declaration.type):
             given_whole = table.length is None and not feed.per_group
             if given_whole and not np.array_equal(table.values[key], fitted.data[name]):
                 raise DataError(f"{key!r} is not one value per row, so new data cannot change it.")
@@ -131,7 +132,7 @@ def _as_rows(table: Table, rows: str | None, keys: list[str]) -> tuple[Table, in
     else:
         keys = [key for key in keys if key in table.values]
         shapes = {key: table.column(key).cells.shape for key in keys or table.values}
-        lengths = [shape[0] for shape in shapes.values() if shape]
+        lengths = [each[0] for each in shapes.values() if each]
         stated = rows is not None and rows in table.values
         length = int(table.column(str(rows)).numbers()) if stated else max(lengths, default=1)
         single = {key: [table.values[key]] * length for key in keys if not shapes[key]}

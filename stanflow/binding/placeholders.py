@@ -10,9 +10,10 @@ from stanflow.binding.data_block import conform, declarations
 from stanflow.binding.data_block.expressions import bounds
 from stanflow.binding.table.columns import Column
 from stanflow.derive.syntax.flow import Flow
+from stanflow.derive.syntax.scope import REAL_TYPES
 from stanflow.language import tree
 
-_TYPES = ("int", "real", "vector", "row_vector", "matrix", "simplex")
+_TYPES = ("int", *REAL_TYPES, "simplex")
 
 
 def may_be_absent(program: tree.Program) -> set[str]:

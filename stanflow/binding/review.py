@@ -6,10 +6,11 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.binding.data_block.conform import written
-from stanflow.binding.data_block.declarations import adds_to, extents, size_names, variates
+from stanflow.binding.data_block.declarations import adds_to, size_names, variates
 from stanflow.binding.formula import Formula
 from stanflow.binding.table.levels import label_notes
 from stanflow.binding.table.table import Table
+from stanflow.derive.syntax.scope import shape
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.wording import closest, quoted, suggestion
@@ -63,7 +64,7 @@ def unfed_error(
         elif close := closest(name, unused):
             fix = f"did you mean {name}={close[0]}?"
         else:
-            fix = f"give {name}={'COLUMN' if extents(declaration.type) and unused else 'VALUE'}"
+            fix = f"give {name}={'COLUMN' if shape(declaration.type) and unused else 'VALUE'}"
         lines.append(f"  {written(declaration)}: {fix}")
     if table.values:
         hint = table.header_hint([declaration.name for declaration in lacking])

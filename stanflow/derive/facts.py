@@ -26,11 +26,11 @@ from stanflow.language.walk import find, substitute, walk
 
 def outcomes(model: Recognized) -> Iterator[Outcome]:
     scope, dependence, flow = model.scope, model.dependence, model.flow
-    priors = [t for t in find(Term, model.flat.body) if not t.is_likelihood]
     declared = [scope.type_of(name) for name in scope.parameters]
     limits = [v for t in declared for v in (*shape(t), t.lower, t.upper) if v]
     censored = _censored_outcomes(model)
-    bounding, scaling = flow.sources(*limits), flow.sources(*priors, stop=model.parameter_sizes)
+    bounding = flow.sources(*limits)
+    scaling = flow.sources(*model.priors, stop=model.parameter_sizes)
     for name in model.outcomes:
         terms = clauses.terms_of(model, name)
         calls = [

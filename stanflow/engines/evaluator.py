@@ -1,7 +1,6 @@
 """Log densities, transforms and generated quantities of a program with its data."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from typing import Any, Concatenate
@@ -9,6 +8,7 @@ from typing import Any, Concatenate
 import numpy as np
 
 from stanflow.arrays import Array
+from stanflow.derive.syntax.flow import calls_rng
 from stanflow.engines.cmdstan.compiled import Compiled
 from stanflow.engines.columns import Shapes, join, split, width
 from stanflow.engines.rounding import ROUNDING_SENSITIVE_TYPES, restore
@@ -18,7 +18,8 @@ from stanflow.engines.stanli.interpreters import Interpreters
 from stanflow.engines.toolchain.installation import obstacle
 from stanflow.errors import EngineError, ProgramError
 from stanflow.language import parse, to_stan
-from stanflow.language.tree import Declaration, Program
+from stanflow.language.tree import Program
+from stanflow.language.walk import declared_by
 
 _OUT_OF_RANGE = "a parameter is outside its declared range"
 
@@ -79,7 +80,7 @@ class Evaluator:
     def parameters(self) -> Shapes:
         if self._stanli.transforms:
             return self._stanli.transforms.shapes(False, False)
-        return self._compiled.shapes(_declared(self._program.parameters))
+        return self._compiled.shapes(declared_by(self._program.parameters))
 
     @cached_property
     @_or_cmdstan
@@ -99,7 +100,7 @@ class Evaluator:
     def generated(self) -> Shapes:
         if self._stanli.whole:
             return self._beyond_parameters(self._stanli.whole.shapes(False, True))
-        declared = _declared(self._program.generated_quantities)
+        declared = declared_by(self._program.generated_quantities)
         return self._compiled.shapes(declared) if declared else {}
 
     @_or_cmdstan
@@ -163,7 +164,7 @@ class Evaluator:
     ) -> Generated:
         """The generated quantities at each draw of the parameters.
 
-        `draws` counts them where there are no parameters. With `restart`, draw s has a stream of
+        `draws` counts them where there are no `values`. With `restart`, draw s has a stream of
         its own, fixed by `seed` and s.
         """
         given = self._parameter_rows(values, None if self.parameters else draws)
@@ -178,13 +179,13 @@ class Evaluator:
             failures |= dict.fromkeys(np.flatnonzero(invalid).tolist(), _OUT_OF_RANGE)
         elif not self.generated:
             rows, failures = np.empty((len(given), 0)), {}
-        elif re.search(r"_rng\(", to_stan(self._program.transformed_data)):
+        elif calls_rng(self._program.transformed_data):
             raise EngineError(
                 "CmdStan cannot keep random transformed data fixed between runs, and stanli cannot "
                 "run this program. Draw those values beforehand and pass them as data."
             )
         else:
-            declared = _declared(self._program.generated_quantities)
+            declared = declared_by(self._program.generated_quantities)
             rows, failures = self._compiled.generate(given, declared, seeds, restart)
         failed = np.zeros(len(rows), dtype=bool)
         failed[list(failures)] = True
@@ -210,7 +211,7 @@ class Evaluator:
 
     @cached_property
     def _compiled(self) -> Compiled:
-        parameters = _declared(self._program.parameters)
+        parameters = declared_by(self._program.parameters)
         return Compiled(self._code, self._inputs.json, self._inputs.seed, parameters)
 
     def _require_transforms(self) -> HostedInterpreter:
@@ -236,7 +237,3 @@ class Evaluator:
                 "the transformed parameters cannot be recomputed: stanli cannot run this program, "
                 "and they change the log density. Move that to the model block."
             ) from None
-
-
-def _declared(block: Iterable[object]) -> set[str]:
-    return {statement.name for statement in block if isinstance(statement, Declaration)}

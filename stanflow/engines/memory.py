@@ -7,6 +7,7 @@ from typing import Any
 from stanflow.binding.data_block.conform import expected_shape
 from stanflow.binding.memory_limit import BYTES_PER_VALUE, require_memory
 from stanflow.language import tree
+from stanflow.language.walk import declared_by
 
 _SAMPLER_COLUMNS = 7
 
@@ -29,10 +30,9 @@ def require_memory_for_draws(
     require_memory(BYTES_PER_VALUE * width * draws, f"{draws:,} draws of {width:,} values", advice)
 
 
-def sizes(statements: Iterable[object], data: Mapping[str, Any]) -> dict[str, int]:
+def sizes(statements: Iterable[tree.Statement], data: Mapping[str, Any]) -> dict[str, int]:
     """The number of values in each declared variable. A length that only Stan knows counts as 1."""
     return {
-        d.name: math.prod(1 if n is None else max(n, 0) for n in expected_shape(d.type, data))
-        for d in statements
-        if isinstance(d, tree.Declaration)
+        name: math.prod(1 if n is None else max(n, 0) for n in expected_shape(d.type, data))
+        for name, d in declared_by(statements).items()
     }

@@ -4,22 +4,22 @@ A transformed parameter that is not wanted becomes a local variable of the model
 quantity that is not wanted is computed only if a wanted one needs it, and then as a local too.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
 
 from stanflow.derive.syntax.build import Body
-from stanflow.derive.syntax.flow import all_written, as_locals, is_check, prune, rename
+from stanflow.derive.syntax.flow import all_written, as_locals, is_check, prune, rename, uses_target
 from stanflow.derive.syntax.scope import plain
 from stanflow.engines.rejections import keeping_rejections
 from stanflow.language import Source, parse, to_stan, tree
-from stanflow.language.tree import Declaration, For, ForEach, Node, Program, Statement, Variable
-from stanflow.language.walk import find, map_children, names, walk
+from stanflow.language.tree import For, ForEach, Node, Program, Statement, Variable
+from stanflow.language.walk import declared_by, find, map_children, names, walk
 
 
 def optional_outputs(program: Program) -> list[str]:
     """The names of the transformed parameters and the generated quantities."""
-    return list(_declarations((*program.transformed_parameters, *program.generated_quantities)))
+    return list(declared_by((*program.transformed_parameters, *program.generated_quantities)))
 
 
 def is_part_of(variable: str, declared: Collection[str]) -> bool:
@@ -37,7 +37,7 @@ def without_outputs(source: Source, dropped: tuple[str, ...]) -> Source:
     if not dropped:
         return source
     program = parse(source)
-    outputs = _declarations((*program.transformed_parameters, *program.generated_quantities))
+    outputs = declared_by((*program.transformed_parameters, *program.generated_quantities))
     wanted = outputs.keys() - set(dropped)
     for name in reversed(outputs):
         if name in wanted:
@@ -52,20 +52,16 @@ def without_outputs(source: Source, dropped: tuple[str, ...]) -> Source:
     return source if lean == program else _printed(keeping_rejections(lean), source)
 
 
-def _declarations(body: Iterable[Statement]) -> dict[str, Declaration]:
-    return {statement.name: statement for statement in body if isinstance(statement, Declaration)}
-
-
 def _partition(body: Body, wanted: set[str]) -> tuple[Body, Body]:
     """The statements that stay in the transformed parameters, and those that can follow them all.
 
     A statement cannot move if one that stays uses what it sets, or later changes what it uses.
     """
-    declared = _declarations(body)
+    declared = declared_by(body)
     fixed = {name for name, d in declared.items() if name in wanted or d.type != plain(d.type)}
     sets = [all_written(statement) & declared.keys() for statement in body]
     uses = [_mentioned(statement) & declared.keys() for statement in body]
-    stays = {k for k, statement in enumerate(body) if sets[k] & fixed or _uses_target(statement)}
+    stays = {k for k, statement in enumerate(body) if sets[k] & fixed or _must_stay(statement)}
     waiting = list(stays)
     while waiting:
         j = waiting.pop()
@@ -82,21 +78,19 @@ def _mentioned(node: Node) -> set[str]:
     return names(node) | all_written(node) | counters
 
 
-def _uses_target(statement: Statement) -> bool:
+def _must_stay(statement: Statement) -> bool:
     """Whether a statement changes the log density or reads it, so that its place matters."""
-    called = {call.name for call in find(tree.Call, statement)}
-    is_called = "target" in called or any(name.endswith(("_lp", "_jacobian")) for name in called)
-    return is_called or any(find(tree.Increment, statement))
+    return uses_target(statement) or any(find(tree.Increment, statement))
 
 
 def _generated(program: Program, moved: Body, wanted: set[str]) -> Body:
     """The block that writes the `wanted` generated quantities alone."""
-    written = [d for d in _declarations(program.generated_quantities).values() if d.name in wanted]
+    written = [d for d in declared_by(program.generated_quantities).values() if d.name in wanted]
     if not written:
         return ()
     own = prune(program.generated_quantities, wanted, is_check)
     body = (*prune(moved, names(own)), *own)
-    if body == own and _declarations(body).keys() <= wanted:
+    if body == own and declared_by(body).keys() <= wanted:
         return body
     taken, suffix = _mentioned(program), "_local"
     while any(d.name + suffix in taken for d in written):

@@ -37,7 +37,7 @@ from stanflow.language.tree import (
     Statement,
     Variable,
 )
-from stanflow.language.walk import Nodes, children, find, names
+from stanflow.language.walk import Nodes, children, declared_by, find, names
 
 _NEVER = expr("pi() < 0")  # which the optimiser cannot work out
 # These give a value, if only NaN, whatever the parameters are. Any other function may reject.
@@ -51,7 +51,7 @@ _TOTAL = (
 def keeping_rejections(program: Program) -> Program:
     """The program, with a read that never runs after each unread assignment that may reject."""
     inputs = {declaration.name for declaration in (*program.data, *program.parameters)}
-    outputs = {s.name for s in program.transformed_parameters if isinstance(s, Declaration)}
+    outputs = set(declared_by(program.transformed_parameters))
     density = program.transformed_parameters + program.model
     reader = _Reader(program.transformed_data + density, inputs, outputs)
     passed = _passed(program, inputs | outputs | declared_in(program.transformed_data))

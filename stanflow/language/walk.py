@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from stanflow.language.tree import Expr, Node, Variable
+from stanflow.language.tree import Declaration, Expr, Node, Variable
 
 type Nodes = Node | Iterable[Nodes] | None
 
@@ -41,6 +41,11 @@ def names(nodes: Nodes) -> set[str]:
     return {node.name for node in find(Variable, nodes)}
 
 
+def declared_by(block: Iterable[Node]) -> dict[str, Declaration]:
+    """The top-level variables of a block, by name."""
+    return {node.name: node for node in block if isinstance(node, Declaration)}
+
+
 def map_children[N: Node](node: N, change: Callable[[Any], Node]) -> N:
     """A copy of `node` with `change` applied to each node directly below it."""
     changed: dict[str, Any] = {}
@@ -63,3 +68,8 @@ def rewrite[N: Node](node: N, rule: Callable[[Node], Node | None]) -> N:
 def substitute[N: Node](node: N, values: Mapping[str, Expr]) -> N:
     """Replace variables by expressions."""
     return rewrite(node, lambda n: values.get(n.name) if isinstance(n, Variable) else None)
+
+
+def replaced[N: Node](node: N, old: Expr, new: Expr) -> N:
+    """Replace an expression wherever it occurs."""
+    return rewrite(node, lambda inner: new if inner == old else None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stanflow.derive.emit.assemble import HEADING
 from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.problem import Problem
@@ -21,7 +22,6 @@ _USES = {
     "prior_only": ("prior draws", ""),
     "masked": ("k-fold and refits", IDENTITIES[Result.MASKED]),
 }
-_GENERATED = "// Derived by stanflow"
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Explanation:
         """Write the derived programs. Only files that stanflow wrote are overwritten."""
         paths = {Path(folder, f"{name}.stan"): text for name, text in self.programs.items()}
         for path in paths:
-            if path.exists() and not path.read_bytes().startswith(_GENERATED.encode()):
+            if path.exists() and not path.read_bytes().startswith(HEADING.encode()):
                 raise StanflowError(f"{path} was not written by stanflow: choose another folder")
         Path(folder).mkdir(parents=True, exist_ok=True)
         for path, text in paths.items():

@@ -128,7 +128,7 @@ def _layout(problem: Problem, outcome: Outcome, values: Mapping[str, Array]) -> 
 def totals(problem: Problem, draws: Mapping[str, Array]) -> Totals:
     """The log prior and the total log-likelihood at each draw."""
     derivation = problem.derivation
-    values = problem.evaluator(derivation.totals).generate(draws, draws=count(draws)).values
+    values = problem.evaluator(derivation.totals).generate(draws).values
     prior = values[f"{derivation.prefix}log_prior"][:, : len(derivation.priors)]
     return Totals(prior, values[f"{derivation.prefix}log_lik"])
 
@@ -146,7 +146,7 @@ def pointwise(problem: Problem, draws: Mapping[str, Array], *, on: Problem | Non
     """
     source = on or problem
     evaluator = source.cache.get("pointwise", lambda: source.evaluator(source.derivation.pointwise))
-    values = evaluator.generate(draws, draws=count(draws)).values
+    values = evaluator.generate(draws).values
     prefix = problem.derivation.prefix
     return {
         name: values.get(f"{prefix}{name}_log_lik", np.zeros((count(draws), *shape.sites.shape)))

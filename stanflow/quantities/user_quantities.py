@@ -11,7 +11,7 @@ from stanflow.arrays import Array, by_chain, count, take
 from stanflow.derive.result import Refusal
 from stanflow.errors import NotDerivableError
 from stanflow.findings import Finding, Verdict
-from stanflow.language.tree import Declaration
+from stanflow.language.walk import declared_by
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import label, parameters_of, stored_name
@@ -42,7 +42,7 @@ def with_log_lik(problem: Problem, tree: xr.DataTree) -> xr.DataTree:
     evaluator, posterior = lean.evaluator(), tree["posterior"].to_dataset()
     draws = parameters_of(problem, posterior)
     if "log_lik" in evaluator.generated:
-        values = evaluator.generate(draws, seed=int(tree.attrs["seed"]), draws=count(draws)).values
+        values = evaluator.generate(draws, seed=int(tree.attrs["seed"])).values
     else:
         values = evaluator.constrain(evaluator.unconstrain(draws), transformed=True)
     if "log_lik" not in values:  # it has no elements
@@ -60,8 +60,8 @@ def _all_missing(values: Array) -> Array:
 
 def failed_quantities(problem: Problem, tree: xr.DataTree) -> Iterator[Finding]:
     """Warn if the generated quantities block failed in some draws."""
-    declared = (s for s in problem.program.generated_quantities if isinstance(s, Declaration))
-    names = [d.name for d in declared if stored_name(d.name) in tree["posterior"].data_vars]
+    declared = declared_by(problem.program.generated_quantities)
+    names = [name for name in declared if stored_name(name) in tree["posterior"].data_vars]
     rows = [np.asarray(tree["posterior"][stored_name(name)]) for name in names]
     failed = np.all([_all_missing(values) for values in rows], axis=0)
     if names and failed.any():

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.binding.data_block.declarations import extents, must_be_finite
+from stanflow.binding.data_block.declarations import must_be_finite
 from stanflow.binding.data_block.expressions import evaluate
 from stanflow.binding.memory_limit import BYTES_PER_VALUE, require_memory
 from stanflow.binding.table.columns import Column
+from stanflow.derive.syntax.scope import shape
 from stanflow.errors import DataError
 from stanflow.language import to_stan, tree
 from stanflow.language.walk import names
@@ -26,7 +27,7 @@ def written(declaration: tree.Declaration) -> str:
 
 def expected_shape(declared: tree.Type, data: Mapping[str, Any]) -> tuple[int | None, ...]:
     """The declared length of each axis, or None where it cannot be computed from `data`."""
-    lengths = (evaluate(extent, data) for extent in extents(declared))
+    lengths = (evaluate(extent, data) for extent in shape(declared))
     return tuple(None if length is None else int(length) for length in lengths)
 
 
@@ -102,39 +103,39 @@ def _reshape(
     declaration: tree.Declaration, values: Array, source: Column, data: Mapping[str, Any]
 ) -> Array:
     """`values` in the declared shape. A single number is repeated to fill it."""
-    shape = expected_shape(declaration.type, data)
-    known = [length for length in shape if length is not None]
+    wanted = expected_shape(declaration.type, data)
+    known = [length for length in wanted if length is not None]
     if any(length < 0 for length in known):
         raise DataError(f"`{written(declaration)}` has the negative size {min(known)}.")
-    if not shape and values.size == 1:
+    if not wanted and values.size == 1:
         return values.reshape(())
-    if len(known) == len(shape):
+    if len(known) == len(wanted):
         if values.ndim == 0:
-            what = f"`{written(declaration)}`, with {_describe_shape(shape)},"
+            what = f"`{written(declaration)}`, with {_describe_shape(wanted)},"
             require_memory(BYTES_PER_VALUE * math.prod(known), what, "Check its size.")
             return np.full(known, values)
-        if values.size == 0 and 0 in known and values.shape in (shape[: values.ndim], (0,)):
+        if values.size == 0 and 0 in known and values.shape in (wanted[: values.ndim], (0,)):
             return values.reshape(known)  # JSON loses the axes that follow an empty one.
-    if values.ndim == len(shape) and all(
-        expected in (None, actual) for expected, actual in zip(shape, values.shape, strict=True)
+    if values.ndim == len(wanted) and all(
+        expected in (None, actual) for expected, actual in zip(wanted, values.shape, strict=True)
     ):
         return values
-    used = sorted(names(extents(declaration.type)) & set(data))
+    used = sorted(names(shape(declaration.type)) & set(data))
     where = ", ".join(f"{name} = {data[name]}" for name in used if not np.ndim(data[name]))
-    transposed = values.ndim == 2 and values.shape == shape[::-1]
+    transposed = values.ndim == 2 and values.shape == wanted[::-1]
     raise DataError(
         f"{source.title} has {_describe_shape(values.shape)}, but `{written(declaration)}` needs "
-        f"{_describe_shape(shape)}{f' ({where})' if where else ''}."
+        f"{_describe_shape(wanted)}{f' ({where})' if where else ''}."
         + (" Its rows and columns are the other way round." if transposed else "")
     )
 
 
-def _describe_shape(shape: tuple[int | None, ...]) -> str:
-    if len(shape) > 1:
-        return f"shape ({', '.join('?' if n is None else str(n) for n in shape)})"
-    if not shape:
+def _describe_shape(lengths: tuple[int | None, ...]) -> str:
+    if len(lengths) > 1:
+        return f"shape ({', '.join('?' if n is None else str(n) for n in lengths)})"
+    if not lengths:
         return "a single number"
-    return "an array" if shape[0] is None else plural(shape[0], "value")
+    return "an array" if lengths[0] is None else plural(lengths[0], "value")
 
 
 def plain(value: Any) -> Any:

@@ -3,21 +3,15 @@
 from collections.abc import Iterator
 
 from stanflow.binding.operators import COMPARISONS
+from stanflow.derive.syntax.flow import root
+from stanflow.derive.syntax.scope import shape
 from stanflow.language import tree
 from stanflow.language.walk import find, names
-
-_SQUARE = {"cov_matrix", "corr_matrix", "cholesky_factor_corr", "cholesky_factor_cov"}
-
-
-def extents(declared: tree.Type) -> tuple[tree.Expr, ...]:
-    """The length of each axis: those of the array, then those of its elements."""
-    square = declared.name in _SQUARE and len(declared.sizes) == 1
-    return declared.dims + declared.sizes * (2 if square else 1)
 
 
 def size_names(declared: tree.Type) -> tuple[str | None, ...]:
     """The variable that sizes each axis, or None where the size is any other expression."""
-    return tuple(map(_name, extents(declared)))
+    return tuple(map(_name, shape(declared)))
 
 
 def _name(expr: tree.Expr | None) -> str | None:
@@ -35,7 +29,7 @@ def is_opaque(declared: tree.Type) -> bool:
 
 def sizes(program: tree.Program) -> set[str]:
     """The integer data variables that some declaration takes a size from."""
-    used = names(extents(declared) for declared in find(tree.Type, program))
+    used = names(shape(declared) for declared in find(tree.Type, program))
     return used & {d.name for d in program.data if d.type.name == "int" and not d.type.dims}
 
 
@@ -70,20 +64,13 @@ def lengths_picked(program: tree.Program, index: str) -> set[tree.Expr]:
 
 def _subscripts(program: tree.Program) -> Iterator[tuple[str, tree.Expr]]:
     """`(g, J)` for each `a[g]` or `a[g[n]]` in which that axis of `a` has size `J`."""
-    axes = {d.name: extents(d.type) for d in find(tree.Declaration, program)}
+    axes = {d.name: shape(d.type) for d in find(tree.Declaration, program)}
     blocks = (program.transformed_data, program.transformed_parameters, program.model)
     for use in find(tree.Index, (blocks, program.generated_quantities)):
         if isinstance(use.base, tree.Variable):
             for index, size in zip(use.indices, axes.get(use.base.name, ()), strict=False):
                 if name := root(index):
                     yield name, size
-
-
-def root(expr: tree.Expr) -> str | None:
-    """The variable that an expression indexes: `a` for `a[i][j]`, and for `a` itself."""
-    while isinstance(expr, tree.Index):
-        expr = expr.base
-    return _name(expr)
 
 
 def variates(program: tree.Program, families: str | tuple[str, ...] = "") -> set[str]:
@@ -115,7 +102,7 @@ def must_be_finite(program: tree.Program, name: str, tabular: bool) -> bool:
     It does if it comes from a table, is an outcome, or is as long as an outcome. A variable that
     the program uses as a limit does not, since infinity there means that there is no limit.
     """
-    lengths = {d.name: extents(d.type)[:1] for d in program.data}
+    lengths = {d.name: shape(d.type)[:1] for d in program.data}
     outcomes = variates(program) & lengths.keys()
     like_outcome = lengths[name] and lengths[name] in (lengths[y] for y in outcomes)
     return bool(tabular or name in outcomes or like_outcome) and not _is_limit(program, name)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.binding.data_block.declarations import extents
 from stanflow.binding.feeds import Source
 from stanflow.binding.indexes import alignment
 from stanflow.binding.indexes.alignment import Keys, Order, is_default, order_of
@@ -14,6 +13,7 @@ from stanflow.binding.indexes.numbering import positions
 from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import per_group
 from stanflow.binding.table.table import Table
+from stanflow.derive.syntax.scope import shape
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.wording import listing
@@ -57,7 +57,7 @@ class Arranger:
     axis_labels: dict[tree.Expr, Keys]
 
     def __post_init__(self) -> None:
-        self.axes = {name: extents(d.type) for name, d in self.declared.items()}
+        self.axes = {name: shape(d.type) for name, d in self.declared.items()}
         for name, source in self.sources.items():
             if source.from_rows and len(axes := self.axes[name]) == 2:
                 self.axis_labels.setdefault(axes[1], source.headings)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stanflow.binding.data_block.declarations import root
+from stanflow.derive.syntax.flow import root
 from stanflow.language import tree
 from stanflow.language.walk import children, find, names
 

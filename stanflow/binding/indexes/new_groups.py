@@ -9,7 +9,7 @@ from stanflow.arrays import Array
 from stanflow.binding import feeds
 from stanflow.binding.data_block import declarations
 from stanflow.binding.data_block.conform import conform, written
-from stanflow.binding.data_block.declarations import extents, leading_size
+from stanflow.binding.data_block.declarations import leading_size
 from stanflow.binding.feeds import Feed, Source
 from stanflow.binding.indexes.numbering import place_unseen, positions
 from stanflow.binding.indexes.roles import IndexUse, index_use
@@ -18,6 +18,7 @@ from stanflow.binding.record import Binding
 from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import encode, find_levels, per_group, refuse_typos
 from stanflow.binding.table.table import Table
+from stanflow.derive.syntax.scope import shape
 from stanflow.errors import DataError
 from stanflow.language import tree
 from stanflow.language.walk import names
@@ -83,7 +84,7 @@ class NewGroups:
             if name in self.old.indexes and codes[index].all():
                 codes[name] = self.data[name][codes[index] - 1]
         for declaration in others:
-            if names(extents(declaration.type)) & set(self.extended):
+            if names(shape(declaration.type)) & set(self.extended):
                 name, feed = declaration.name, self.old.feed(declaration.name)
                 if feed.constant is None and declaration in waiting:
                     raise _no_values(declaration, feed)
@@ -93,7 +94,7 @@ class NewGroups:
     def index_of(self, declaration: tree.Declaration, codes: dict[str, Array]) -> str | None:
         """The index that gives each new row its element of a variable, if one does."""
         size, feed = leading_size(declaration.type), self.old.feed(declaration.name)
-        if feed.constant is not None or size in names(extents(declaration.type)[1:]):
+        if feed.constant is not None or size in names(shape(declaration.type)[1:]):
             return None
         candidates = [i for i in codes if self.old.indexes[i] == size and np.ndim(codes[i]) == 1]
         return next((i for i in candidates if feed.per_group in (None, i)), None)
@@ -110,7 +111,7 @@ class NewGroups:
         taken |= self.old.data.keys()
         if not any(table.find(key) for key in feed.named if key not in taken):
             return None
-        if len(extents(declaration.type)) > 1:
+        if len(shape(declaration.type)) > 1:
             return Feed(columns=feed.named)
         return Feed(column=feed.named[0], levels=feed.levels)
 
@@ -150,7 +151,7 @@ def _no_values(declaration: tree.Declaration, feed: Feed) -> DataError:
     name = declaration.name
     columns = (feed.reads() if feed.per_group else feed.named) or [name]
     advice = f"Give the new rows as a table with {quoted(columns)}."
-    if columns == [name] and len(extents(declaration.type)) > 1:
+    if columns == [name] and len(shape(declaration.type)) > 1:
         advice = f"Fit the model with {name} made from columns, so that new rows can bring theirs."
     return DataError(
         f"cannot add groups: `{written(declaration)}` has no values for them. {advice}"

@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from stanflow.binding.data_block import declarations
-from stanflow.binding.data_block.declarations import extents, root
 from stanflow.binding.indexes.loops import loop_carried, visits_pairs
 from stanflow.binding.indexes.traits import Length, Role, Traits
 from stanflow.binding.operators import COMPARISONS
 from stanflow.derive.normalize.summaries import SUMMARIES
+from stanflow.derive.syntax.flow import root
+from stanflow.derive.syntax.scope import shape
 from stanflow.language import tree
 from stanflow.language.walk import find, names
 
@@ -145,7 +146,7 @@ class _RoleFinder:
 
     def declare(self, declaration: tree.Declaration, scope: _Scope) -> None:
         name, declared = declaration.name, declaration.type
-        axes = tuple(self.length(extent, scope) for extent in extents(declared))
+        axes = tuple(self.length(extent, scope) for extent in shape(declared))
         if "ordered" in declared.name and axes[-1] != Length.OTHER:
             self.raise_role(Role.ORDERED)
         self.as_numbers((declared.lower, declared.upper), scope)

@@ -10,6 +10,7 @@ from stanflow.binding.indexes.numbering import Numbering, number_groups, positio
 from stanflow.binding.indexes.roles import IndexUse, index_use
 from stanflow.binding.indexes.traits import Role
 from stanflow.binding.table.notation import are_numbers
+from stanflow.derive.syntax.flow import root
 from stanflow.language import tree
 from stanflow.language.walk import find
 
@@ -46,7 +47,7 @@ def number_indexes(program: tree.Program, sources: Mapping[str, Source]) -> Iter
 def _named(use: IndexUse, others: Mapping[str, Source]) -> dict[str, str]:
     """Each value that the program takes for a position, and the data variable that gives it."""
     named = {literal.text: "" for literal in find(tree.Literal, use.named)}
-    for name in sorted({str(declarations.root(position)) for position in use.named} & {*others}):
+    for name in sorted({str(root(position)) for position in use.named} & {*others}):
         named |= dict.fromkeys(others[name].column.texts(), name)
     return named
 

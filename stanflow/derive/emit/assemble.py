@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
-from stanflow.derive.syntax.build import Body
+from stanflow.derive.syntax.build import Body, at
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import as_locals, calls, map_bodies, prune
+from stanflow.derive.syntax.flow import as_locals, calls, indices_of, map_bodies, prune, root
+from stanflow.derive.syntax.scope import unshifted
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import (
     Assignment,
@@ -26,6 +27,7 @@ from stanflow.language.walk import map_children, rewrite
 
 type Functions = Iterable[Function]
 
+HEADING = "// Derived by stanflow"
 OUTPUTS = ("log_prior", "log_lik", "log_weight")
 OUTPUT_ENDINGS = (
     *("log_lik", "rep", "scaled", "log_mass", "order", "start", "keep", "kept"),
@@ -40,6 +42,11 @@ def choose_prefix(taken: set[str]) -> str:
     while any(prefix + name in taken for name in wanted):
         prefix += "sf_"
     return prefix
+
+
+def output_at(place: Expr, prefix: str, ending: str) -> Expr:
+    """The same element of the output that goes with a variable: `y_rep[n]` for `y[n]`."""
+    return at(f"{prefix}{root(place)}_{ending}", indices_of(place))
 
 
 @cache
@@ -92,13 +99,6 @@ def exposed(flat: Flat, body: Body) -> Body:
     return *(replace(s, value=None) for s in outputs), Block(as_locals(tuple(inner)))
 
 
-def unshifted(declarations: Iterable[Declaration]) -> tuple[Declaration, ...]:
-    """Drop `offset` and `multiplier`, which guide the sampler and change no distribution."""
-    return tuple(
-        replace(d, type=replace(d.type, offset=None, multiplier=None)) for d in declarations
-    )
-
-
 def assemble(flat: Flat, purpose: str, extra: Functions = (), **blocks: Body) -> str:
     """A program with the user's data and parameters, these blocks, and the functions they call."""
     parts = {
@@ -123,7 +123,12 @@ def assemble(flat: Flat, purpose: str, extra: Functions = (), **blocks: Body) ->
             return map_children(replace(node, name=name), lambda n: rewrite(n, name_helpers))
         return None
 
-    return f"// Derived by stanflow: {purpose}.\n{to_stan(rewrite(program, name_helpers))}"
+    return printed(rewrite(program, name_helpers), purpose)
+
+
+def printed(program: Program, purpose: str) -> str:
+    """The text of a derived program, under a comment that says what it is for."""
+    return f"{HEADING}: {purpose}.\n{to_stan(program)}"
 
 
 def computing(

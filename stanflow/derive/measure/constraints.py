@@ -6,12 +6,11 @@
 Such a constraint cuts the prior, whichever rows are left out. It is looked for at scattered points.
 """
 
-from stanflow.derive.emit.densities.log_densities import each_element
 from stanflow.derive.emit.simulators import probes
 from stanflow.derive.measure.candidates import Probe, UnmeasuredError
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, expr, reals
-from stanflow.derive.syntax.elements import bounds_at, select
+from stanflow.derive.syntax.elements import bounds_at, each_element, select
 from stanflow.derive.syntax.flow import as_locals, expand, guards, is_check, located
 from stanflow.derive.syntax.scope import is_constrained, plain
 from stanflow.derive.term import outside

@@ -10,21 +10,20 @@ for (t in 2:T)                          for (t in 1:50) x[t] = x_fitted[t];
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from stanflow.derive.emit.assemble import assemble, unshifted
-from stanflow.derive.emit.densities.log_densities import each_element
+from stanflow.derive.emit.assemble import assemble
 from stanflow.derive.emit.priors.forward_prior import ForwardPrior
 from stanflow.derive.emit.priors.parameters import ParameterDraws, not_forward
 from stanflow.derive.emit.priors.proposals import components
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.syntax.build import ONE, Body, add_to, at, expr, literal, negate, reals
+from stanflow.derive.syntax.elements import each_element
 from stanflow.derive.syntax.flow import expand, indices_of, root
-from stanflow.derive.syntax.scope import Scope
+from stanflow.derive.syntax.scope import REAL_TYPES, Scope, unshifted
 from stanflow.derive.term import Term
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import Assignment, Call, Declaration, Expr, For, If, Variable
 
 _PREFIX = "continued_"
-_PLAIN_TYPES = ("real", "vector", "row_vector", "matrix")
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def next_states(model: Observations, shapes: Mapping[str, tuple[int, ...]]) -> S
     grown = [d for d in model.flat.program.parameters if d.name in shapes]
     copies: Body = ()
     for name, declaration in ((d.name, d) for d in grown):
-        if declaration.type.name not in _PLAIN_TYPES:
+        if declaration.type.name not in REAL_TYPES:
             raise not_forward(declaration.span, "its type ties its elements together")
         given.append(scope.add(reals(inputs[name], map(literal, shapes[name]))))
 

@@ -11,7 +11,7 @@ vector[N] mu = b * z;                   live, and loose because it reads a param
 from collections.abc import Iterable
 
 from stanflow.derive.new_rows.axes import axes, measured, stated_sizes
-from stanflow.derive.syntax.flow import guards, header, located, reads, written
+from stanflow.derive.syntax.flow import guards, header, located, reads, uses_target, written
 from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope, shape
 from stanflow.language.tree import (
     Assignment,
@@ -25,7 +25,7 @@ from stanflow.language.tree import (
     Type,
     Variable,
 )
-from stanflow.language.walk import Nodes, children, find, names, walk
+from stanflow.language.walk import Nodes, children, names, walk
 
 
 def counts_in(users: Nodes, body: Nodes) -> set[str]:
@@ -85,10 +85,7 @@ class Liveness:
         )
 
     def has_twin(self, nodes: Nodes) -> bool:
-        effects = ("_lp", "_jacobian", "target")
-        return not (
-            names(nodes) & self.loose or any(c.name.endswith(effects) for c in find(Call, nodes))
-        )
+        return not (names(nodes) & self.loose or uses_target(nodes))
 
     def is_count(self, name: str) -> bool:
         return name in self.counts and self.scope.kind(Variable(name)) == INT

@@ -21,7 +21,16 @@ from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import ONE, ZERO, Body, expr, number
 from stanflow.derive.syntax.elements import element, length
 from stanflow.derive.syntax.flat import Flat, local
-from stanflow.derive.syntax.flow import bodies, header, is_check, located, map_bodies, prune, root
+from stanflow.derive.syntax.flow import (
+    adds_to_target,
+    bodies,
+    header,
+    is_check,
+    located,
+    map_bodies,
+    prune,
+    root,
+)
 from stanflow.derive.syntax.scope import INT, REAL, Kind, Scope, kind_of
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Role, Term
@@ -51,6 +60,7 @@ from stanflow.language.tree import (
 from stanflow.language.walk import (
     Nodes,
     children,
+    declared_by,
     find,
     map_children,
     names,
@@ -81,7 +91,7 @@ def flatten(program: Program) -> Flat:
     model = reader.read(program.model, _Frame())
     for statement, _ in located(transformed + model):
         for call in find(Call, header(statement)):
-            if call.name == "target" or _adds_to_target(call):
+            if call.name == "target" or adds_to_target(call):
                 raise RefusedError(
                     statement.span,
                     f"cannot follow what {call.name}() does with the target here",
@@ -96,7 +106,7 @@ def flatten(program: Program) -> Flat:
     flat = without_collectors(without_temporaries(flat, split), split)
     flat = flat.map(lambda body: versioned(flat.scope, body))
     setup = versioned(flat.scope, flat.setup)
-    flat.scope.transformed_data = tuple(s.name for s in setup if isinstance(s, Declaration))
+    flat.scope.transformed_data = tuple(declared_by(setup))
     return name_summaries(replace(flat, setup=setup))
 
 
@@ -116,8 +126,8 @@ class _Reader:
 
     def top(self, body: Body) -> Body:
         """Read a program block, whose top-level variables keep their names."""
-        declared = (s.name for s in body if isinstance(s, Declaration))
-        return self.read(body, _Frame({name: Variable(name) for name in declared}), top=True)
+        frame = _Frame({name: Variable(name) for name in declared_by(body)})
+        return self.read(body, frame, top=True)
 
     def read(self, body: Body, frame: _Frame, *, top: bool = False) -> Body:
         frame = replace(frame, values=dict(frame.values))
@@ -143,7 +153,7 @@ class _Reader:
             test, *branches = (self._rejections(part, frame) for part in children(value))
             return *test, *[If(value.condition, *branches)] * any(branches)
         checks = tuple(s for part in children(value) for s in self._rejections(part, frame))
-        if not isinstance(value, Call) or density_of(value) or _adds_to_target(value):
+        if not isinstance(value, Call) or density_of(value) or adds_to_target(value):
             return checks
         is_fixed = all(self.scope.is_constant(n) or n in self.counters for n in names(value))
         if is_fixed or self.scope.kind(value).base == "void":
@@ -160,7 +170,7 @@ class _Reader:
 
     def _defined(self, declaration: Declaration, frame: _Frame) -> Body:
         value, target = declaration.value, Variable(declaration.name)
-        if isinstance(value, Call) and _adds_to_target(value):
+        if isinstance(value, Call) and adds_to_target(value):
             call = self._inline(value, replace(frame, span=frame.span or declaration.span), target)
             if call:
                 return replace(declaration, value=None), *call
@@ -193,10 +203,10 @@ class _Reader:
                 if isinstance(frame.result, Expr) and value:
                     return (Assignment(frame.result, "=", value, span=base.span),)
                 return ()
-            case CallStatement(call) if _adds_to_target(call):
+            case CallStatement(call) if adds_to_target(call):
                 inlined = self._inline(call, here, None)
                 return (statement,) if inlined is None else inlined
-            case Assignment(target, "=", Call() as call) if _adds_to_target(call):
+            case Assignment(target, "=", Call() as call) if adds_to_target(call):
                 return self._inline(call, here, target) or (statement,)
             case Assignment(target, "=", Binary("+", left, right)) if left == target:
                 statement = replace(statement, op="+=", value=right)
@@ -278,7 +288,7 @@ class _Reader:
             return False
         density = density_of(call)
         if density is None:
-            return self._has_density(call) or _adds_to_target(call)
+            return self._has_density(call) or adds_to_target(call)
         if density.kind != "density":
             return False
         draws = self.scope.overloads(f"{density.family}_rng")
@@ -316,10 +326,6 @@ class _Reader:
         callers = (*frame.callers, function.name)
         inner = replace(frame, values=values, result=result, callers=callers)
         return *bound, *self.read(function.body or (), inner)
-
-
-def _adds_to_target(call: Call) -> bool:
-    return call.name.endswith(("_lp", "_jacobian"))
 
 
 def _rejects(node: Node) -> bool:

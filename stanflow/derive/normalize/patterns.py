@@ -11,9 +11,9 @@ from dataclasses import replace
 
 from stanflow.derive.distributions import Density, density_of
 from stanflow.derive.normalize.pieces import split_pieces
-from stanflow.derive.normalize.scalarise import counter, vectorised, without_glm
+from stanflow.derive.normalize.scalarise import vectorised, without_glm
 from stanflow.derive.syntax.build import ONE, ZERO, Body, at, expr
-from stanflow.derive.syntax.elements import length
+from stanflow.derive.syntax.elements import counter, length
 from stanflow.derive.syntax.flat import Flat
 from stanflow.derive.syntax.flow import Flow, map_bodies, reads, root
 from stanflow.derive.syntax.meanings import Meanings

@@ -8,20 +8,12 @@ from dataclasses import replace
 
 from stanflow.derive.distributions import FAMILIES, GLMS, UNDRAWN, Density
 from stanflow.derive.syntax.build import ONE, Body, expr
-from stanflow.derive.syntax.elements import element, length
+from stanflow.derive.syntax.elements import counter, element, length
 from stanflow.derive.syntax.flat import local
 from stanflow.derive.syntax.scope import Scope
 from stanflow.derive.term import Term
 from stanflow.language.tree import Call, Expr, For, Statement, Variable
 from stanflow.language.walk import map_children, names
-
-
-def counter(scope: Scope, depth: int = 0) -> str:
-    """The name of generated loops at one depth, which the program does not use."""
-    while len(scope.counters) <= depth:
-        free = [name for name in "nikjm" if name not in scope.taken]
-        scope.counters.append(scope.fresh(free[0] if free else "i"))
-    return scope.counters[depth]
 
 
 def without_glm(term: Term) -> Term:

@@ -35,7 +35,7 @@ from stanflow.language.tree import (
     Variable,
     While,
 )
-from stanflow.language.walk import find, names, rewrite, substitute, walk
+from stanflow.language.walk import declared_by, find, names, replaced, rewrite, substitute, walk
 
 _EARLIER = "<earlier>"
 
@@ -147,7 +147,7 @@ class _Versions:
         """Rewrite the loop to work on a scalar, which starts from the earlier version's element."""
         counter = Variable(loop.variable)
         element, scalar = at(name, [counter]), Variable(self.scope.fresh(f"{name}_{counter.name}"))
-        body = tuple(rewrite(s, lambda n: scalar if n == element else None) for s in loop.body)
+        body = tuple(replaced(s, element, scalar) for s in loop.body)
         start = None if not before or _overwrites(body, scalar.name) else Index(before, (counter,))
         kind = Type("int" if self.types[name].name == "int" else "real")
         # The earlier version must not be taken for the new one, which may come to have its name.
@@ -161,7 +161,7 @@ class _Versions:
         """Give each local's name to its last version, and copy back the outer variables."""
         last = {n: version.name for n, version in self.current.items() if n in self.types}
         swaps = {a: b for n in last.keys() & self.locals for a, b in ((n, last[n]), (last[n], n))}
-        first = {s.name: s for s in result if isinstance(s, Declaration)}
+        first = declared_by(result)
         closed: list[Statement] = []
         for statement in result:
             if isinstance(statement, Declaration) and statement.name in swaps:

@@ -18,8 +18,8 @@ from stanflow.language.walk import find
 
 def frozen_values(model: Observations) -> Refusal | None:
     """Why data simulated from the prior would depend on the observed outcomes, if they would."""
-    for term in find(Term, model.flat.body):
-        if not term.is_likelihood and (read := _read_by(model, term) & set(model.outcomes)):
+    for term in model.priors:
+        if read := _read_by(model, term) & set(model.outcomes):
             reason = (
                 f"cannot simulate data from the prior: this prior reads the outcome '{min(read)}'"
             )

@@ -12,9 +12,8 @@ for (t in 1:T) {
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.recognize.terms.variates import accesses
 from stanflow.derive.syntax.flow import Definition, guards, indices_of, reads, root
-from stanflow.derive.term import Term
 from stanflow.language.tree import Call, For, Index, Node, Slice, Variable
-from stanflow.language.walk import find, rewrite
+from stanflow.language.walk import rewrite
 
 
 def held_summaries(model: Observations) -> set[str]:
@@ -22,8 +21,7 @@ def held_summaries(model: Observations) -> set[str]:
     summaries, flow = model.dependence.summaries & model.from_outcomes, model.flow
     if not summaries:
         return set()
-    priors = (term for term in find(Term, model.flat.body) if not term.is_likelihood)
-    held = summaries & flow.sources(*priors)
+    held = summaries & flow.sources(*model.priors)
     held.update(*(_self_summaries(model, y) for y in model.outcomes))
     for name in (name for name in flow.definitions if name in summaries):
         inputs = reads(flow.assigned_to(name)) & model.from_outcomes

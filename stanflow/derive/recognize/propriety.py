@@ -5,8 +5,7 @@ from collections.abc import Collection
 from stanflow.derive.recognize.latents import imputed, measured
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.result import RefusedError
-from stanflow.derive.syntax.flow import calls, located
-from stanflow.derive.term import Term
+from stanflow.derive.syntax.flow import calls
 from stanflow.language.tree import Type
 
 COMPACT = {
@@ -25,9 +24,9 @@ def is_bounded(declared: Type) -> bool:
 def flat_parameters(model: Observations) -> tuple[str, ...]:
     """The parameters that no term of the prior describes."""
     dependence = model.dependence
-    terms = [t for t, _ in located(model.flat.body) if isinstance(t, Term) and not t.is_likelihood]
     described = [
-        [v for v in dependence.variates(t) if dependence.varies(v)] or [t.value] for t in terms
+        [v for v in dependence.variates(t) if dependence.varies(v)] or [t.value]
+        for t in model.priors
     ]
     reached = dependence.parameters(*(value for values in described for value in values))
     return tuple(name for name in model.scope.parameters if name not in reached | model.empty)

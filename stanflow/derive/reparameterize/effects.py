@@ -19,7 +19,7 @@ from stanflow.derive.recognize.terms.dependence import Dependence
 from stanflow.derive.syntax.build import ONE, ZERO, Body
 from stanflow.derive.syntax.elements import select
 from stanflow.derive.syntax.flow import expand, guards, located, root
-from stanflow.derive.syntax.scope import plain, shape
+from stanflow.derive.syntax.scope import REAL_TYPES, plain, shape
 from stanflow.derive.term import Term
 from stanflow.language.tree import Binary, Declaration, Expr, Program, Variable
 from stanflow.language.walk import find, names
@@ -30,7 +30,6 @@ _LOCATION = {
     **dict.fromkeys(("std_normal", "multi_normal", "multi_normal_cholesky"), 0),
     **dict.fromkeys(("student_t", "multi_student_t", "multi_student_t_cholesky"), 1),
 }
-_REAL_TYPES = ("real", "vector", "row_vector", "matrix")
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,13 +134,13 @@ class Hierarchy:
         declared = self.scope.declarations[name].type
         unbounded = replace(declared, lower=None) if declared.lower == ZERO else declared
         in_declarations = names(declaration.type for declaration in self.program.parameters)
-        is_plain = declared.name in _REAL_TYPES and unbounded == plain(declared)
+        is_plain = declared.name in REAL_TYPES and unbounded == plain(declared)
         return is_plain and bool(shape(declared)) and name not in in_declarations
 
     def _is_coefficient(self, name: str) -> bool:
         """Whether a parameter is a real or vector that is no scale, and the data block sizes."""
         declared = self.scope.declarations[name].type
-        is_free = declared.name in _REAL_TYPES and declared.lower != ZERO
+        is_free = declared.name in REAL_TYPES and declared.lower != ZERO
         axes = shape(declared)
         return is_free and len(axes) <= 1 and names(axes) <= set(self.scope.data)
 

@@ -23,11 +23,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from stanflow.derive.emit.assemble import block, source_line
-from stanflow.derive.emit.densities.log_densities import each_element
+from stanflow.derive.emit.assemble import block, printed, source_line
 from stanflow.derive.reparameterize.effects import Effect, Hierarchy, location_and_scale
 from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, code, expr, negate
-from stanflow.derive.syntax.elements import length, lengths, select
+from stanflow.derive.syntax.elements import each_element, length, lengths, select
 from stanflow.derive.syntax.flow import expand, indices_of, prune
 from stanflow.derive.syntax.scope import plain, shape
 from stanflow.derive.term import Term
@@ -69,7 +68,7 @@ class Reparameterization:
     def sampled(self) -> str:
         """The program that the sampler runs."""
         purpose = "the same posterior, with its hierarchical effects in other coordinates"
-        return f"// Derived by stanflow: {purpose}.\n{to_stan(self._rewritten(self.effects, ()))}"
+        return printed(self._rewritten(self.effects, ()), purpose)
 
     @cached_property
     def inverse(self) -> str:

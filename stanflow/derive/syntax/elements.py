@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from stanflow.derive.syntax.build import ONE, expr
+from stanflow.derive.syntax.build import ONE, Body, expr
 from stanflow.derive.syntax.scope import INT, Scope, is_elementwise
 from stanflow.language.tree import (
     Binary,
     Call,
     Collection,
     Expr,
+    For,
     Index,
     Literal,
     Slice,
@@ -173,3 +174,20 @@ def lengths(scope: Scope, value: Expr) -> tuple[Expr, ...]:
 def bounds_at(scope: Scope, bounds: Slice, indices: Sequence[Expr]) -> Slice:
     """The bounds of one element. Each bound may be a scalar or a container."""
     return map_children(bounds, lambda end: select(scope, end, indices[: scope.rank(end)]))
+
+
+def counter(scope: Scope, depth: int = 0) -> str:
+    """The name of generated loops at one depth, which the program does not use."""
+    while len(scope.counters) <= depth:
+        free = [name for name in "nikjm" if name not in scope.taken]
+        scope.counters.append(scope.fresh(free[0] if free else "i"))
+    return scope.counters[depth]
+
+
+def each_element(scope: Scope, value: Expr, do: Callable[[list[Expr]], Body]) -> Body:
+    """Loops over a container, around `do(indices)`."""
+    counters = [counter(scope, 3 + axis) for axis in range(scope.rank(value))]
+    body = do([Variable(name) for name in counters])
+    for axis in reversed(range(len(counters))):
+        body = (For(counters[axis], ONE, length(scope, value, axis), body),)
+    return body

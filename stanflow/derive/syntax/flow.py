@@ -137,6 +137,15 @@ def calls_rng(nodes: Nodes) -> bool:
     return any(call.name.endswith("_rng") for call in find(Call, nodes))
 
 
+def adds_to_target(call: Call) -> bool:
+    return call.name.endswith(("_lp", "_jacobian"))
+
+
+def uses_target(nodes: Nodes) -> bool:
+    """Whether `nodes` call a function that changes the log density, or that reads it."""
+    return any(call.name == "target" or adds_to_target(call) for call in find(Call, nodes))
+
+
 def reads(values: Iterable[Node], *, by_value: bool = False) -> set[str]:
     """The variables whose contents matter; `by_value` also leaves out those that only index."""
     read, stack = set(), list(values)

@@ -26,8 +26,8 @@ from stanflow.derive.syntax.flow import (
     root,
 )
 from stanflow.derive.syntax.scope import INT, Scope, is_size_call
-from stanflow.language.tree import Assignment, Binary, Declaration, Expr, For, Jump, Node, Variable
-from stanflow.language.walk import find, map_children, names, rewrite, substitute, walk
+from stanflow.language.tree import Assignment, Binary, Expr, For, Jump, Node, Variable
+from stanflow.language.walk import declared_by, find, map_children, names, rewrite, substitute, walk
 
 # Definitions that each read the one before twice would double at every step.
 _MOST_STEPS = 30
@@ -47,7 +47,7 @@ class Meanings:
             reading = dropwhile(lambda s: isinstance(s, Assignment), reversed(body))
             last = [s for s, _ in located(tuple(islice(reading, 1)))][-1:]
             end = len(statements) if body is flow.body or not last else self._order[id(last[0])]
-            self._last_read |= {s.name: end for s in body if isinstance(s, Declaration)}
+            self._last_read |= dict.fromkeys(declared_by(body), end)
         self._known: dict[str, Definition | None] = {}
 
     def of(self, value: Expr, through: Container[str], steps: int = _MOST_STEPS) -> Expr:

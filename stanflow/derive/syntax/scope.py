@@ -1,6 +1,7 @@
 """The names of a program and the types of its expressions. stanc has already judged validity."""
 
 import re
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 from stanflow.language.tree import (
@@ -19,13 +20,15 @@ from stanflow.language.tree import (
     Program,
     Projection,
     Slice,
+    Statement,
     Type,
     Unary,
     UnsizedType,
     Variable,
 )
-from stanflow.language.walk import walk
+from stanflow.language.walk import declared_by, walk
 
+REAL_TYPES = ("real", "vector", "row_vector", "matrix")
 VECTORS = {"simplex", "ordered", "positive_ordered", "unit_vector", "sum_to_zero_vector"}
 SIZE_FUNCTIONS = {"size", "num_elements", "rows", "cols", "dims"}
 ELEMENTWISE = set(
@@ -106,6 +109,19 @@ def plain(declared: Type) -> Type:
     return Type(name, sizes, declared.dims, slots=tuple(map(plain, declared.slots)))
 
 
+def unshifted(declarations: Iterable[Declaration]) -> tuple[Declaration, ...]:
+    """Drop `offset` and `multiplier`, which guide the sampler and change no distribution."""
+    return tuple(
+        replace(d, type=replace(d.type, offset=None, multiplier=None)) for d in declarations
+    )
+
+
+def unbounded(program: Program, data: Container[str]) -> Program:
+    """The program without the declared constraints of some of its data."""
+    free = (replace(d, type=plain(d.type)) if d.name in data else d for d in program.data)
+    return replace(program, data=tuple(free))
+
+
 def is_constrained(declared: Type) -> bool:
     return bool(declared.lower or declared.upper) or declared.name != plain(declared).name
 
@@ -141,8 +157,8 @@ class Scope:
         self.parameters = self._declare(program.parameters)
         self.transformed = self._declare(program.transformed_parameters)
 
-    def _declare(self, block: tuple[object, ...]) -> tuple[str, ...]:
-        declared = {s.name: s for s in block if isinstance(s, Declaration)}
+    def _declare(self, block: tuple[Statement, ...]) -> tuple[str, ...]:
+        declared = declared_by(block)
         self.declarations |= declared
         return tuple(declared)
 

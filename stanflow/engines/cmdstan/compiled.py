@@ -4,7 +4,7 @@ Each call starts a CmdStan process.
 """
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
@@ -32,7 +32,7 @@ type Outcome = tuple[Table, Ended]
 class Compiled:
     """A built program with its data. Rows are in the order of `columns.split`."""
 
-    def __init__(self, code: str, data: str, seed: int, parameters: set[str]) -> None:
+    def __init__(self, code: str, data: str, seed: int, parameters: Collection[str]) -> None:
         self._code, self._data, self._seed, self._declared = code, data, seed, parameters
         self._constant = 0.0
 
@@ -45,11 +45,11 @@ class Compiled:
         """The column names, from a run of no draws: at a random point the program might hang."""
         return self._first_draws(0).names
 
-    def names(self, declared: set[str]) -> list[str]:
+    def names(self, declared: Collection[str]) -> list[str]:
         """The columns of the `declared` variables, in CmdStan's order."""
         return [n for n in self._columns if n.split(".")[0].split(":")[0] in declared]
 
-    def shapes(self, declared: set[str]) -> Shapes:
+    def shapes(self, declared: Collection[str]) -> Shapes:
         return regroup(self.names(declared))[0]
 
     @cached_property
@@ -92,7 +92,7 @@ class Compiled:
         return rows
 
     def generate(
-        self, given: Array, declared: set[str], seeds: Array, restart: bool
+        self, given: Array, declared: Collection[str], seeds: Array, restart: bool
     ) -> tuple[Array, dict[int, str]]:
         """The generated quantities of each row of parameters, and the failures by row."""
         names, parameters = self.names(declared), self.names(self._declared)

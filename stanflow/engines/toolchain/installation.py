@@ -14,6 +14,7 @@ from stanflow.engines.toolchain import discovery, installer
 from stanflow.engines.toolchain.discovery import LINUX, MOVE_TOOLCHAIN, VERSION, Toolchain, locked
 from stanflow.engines.workers.worker import Worker, explained
 from stanflow.errors import EngineError
+from stanflow.files import overwrite
 
 _MACHINES = ("x86_64", "aarch64", "arm64")
 _failures: dict[Path, str] = {}  # an installation that failed is tried again only by `setup`
@@ -75,8 +76,7 @@ def install(*, again: bool = False) -> Toolchain:
         except NoCompilerError as error:
             _failures[prefix] = str(error)
             raise
-        (prefix / "marker.part").write_text("".join(sorted(packages)))
-        (prefix / "marker.part").replace(prefix / discovery.MARKER)
+        overwrite(prefix / discovery.MARKER, "".join(sorted(packages)))
     return Toolchain(prefix / "bin" / "cmdstan", "stanflow's own", prefix)
 
 

@@ -11,11 +11,12 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.binding import feeds
 from stanflow.binding.data_block.conform import conform
-from stanflow.binding.data_block.declarations import extents, leading_size, size_names
+from stanflow.binding.data_block.declarations import leading_size, size_names
 from stanflow.binding.feeds import Feed
 from stanflow.binding.table.columns import Column, label
 from stanflow.binding.table.levels import encode, find_levels
 from stanflow.binding.table.table import Table
+from stanflow.derive.syntax.scope import shape
 from stanflow.errors import DataError
 from stanflow.language.walk import names
 from stanflow.problem import Problem
@@ -189,7 +190,7 @@ class Predictors(Mapping[str, Predictor]):
             *gathered(self.problem),
         }
         in_model = names((program.transformed_data, program.transformed_parameters, program.model))
-        sizes = names([extents(each.type) for each in program.data])
+        sizes = names([shape(each.type) for each in program.data])
         for name, declaration in self.declared.items():
             feed = self.binding.feed(name)
             if name in self.binding.defaulted and not feed.reads():
@@ -199,7 +200,7 @@ class Predictors(Mapping[str, Predictor]):
             elif self._is_of_groups(name):
                 wanted = name in in_model and feed.constant is None
             else:
-                is_number = not extents(declaration.type) and name not in sizes
+                is_number = not shape(declaration.type) and name not in sizes
                 wanted = is_number and name in read and feed.column is not None
             if wanted:
                 yield name

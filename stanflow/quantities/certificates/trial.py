@@ -112,7 +112,7 @@ class Trial:
         """One replicate at each of these draws, without those that failed."""
         simulator = self.problem.cache.get("simulator", lambda: Simulator(self.problem))
         draws, seed = take(self.draws, points), 1000 * seed + int(points[0])
-        output = simulator.draw(draws, seed=seed, scaled=scaled, count=len(points))
+        output = simulator.draw(draws, seed=seed, scaled=scaled)
         return {
             name: value.reshape(len(points), *self.values(name).shape)[~output.failed]
             for name, value in output.values.items()

@@ -15,7 +15,6 @@ from stanflow.binding.new_rows import has_values_for
 from stanflow.binding.table.table import Table
 from stanflow.derive.syntax.flow import root
 from stanflow.derive.syntax.scope import shape
-from stanflow.derive.term import Term
 from stanflow.errors import DataError, StanflowError
 from stanflow.language.tree import Binary
 from stanflow.language.walk import find, names
@@ -127,8 +126,7 @@ def unknown(template: Template, table: Table) -> set[str]:
     unread |= {name for name in template.row_wise if not np.size(data[name])}
     if any(outcome.censored or outcome.weighted for outcome in fitted.outcomes):
         model = template.problem.observations()
-        priors = (term for term in find(Term, model.flat.body) if not term.is_likelihood)
-        read = read_by_simulator(template) | model.flow.sources(*priors)
+        read = read_by_simulator(template) | model.flow.sources(*model.priors)
         spare = set(template.row_wise) - read - template.problem.binding.indexes.keys()
         unread |= {name for name in spare if not has_values_for(fitted.binding, name, table)}
     return unread

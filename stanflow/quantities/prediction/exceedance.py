@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from stanflow.arrays import Array, count, take
+from stanflow.arrays import Array, take
 from stanflow.derive.emit.simulators.exceedance import exceedance
 from stanflow.derive.result import RefusedError
 from stanflow.errors import DataError
@@ -97,7 +97,7 @@ def _at_times(fitted: Problem, law: OutcomeLaw, new: NewRows, times: Array) -> A
     data = template.take(problem.data, np.tile(np.arange(rows), len(times))) | {name: asked}
     data = template.within_bounds(data, {name})
     evaluator = problem.with_data(**data).evaluator(code)
-    chances = evaluator.generate(new.draws, draws=count(new.draws)).values[f"{prefix}{name}_rep"]
+    chances = evaluator.generate(new.draws).values[f"{prefix}{name}_rep"]
     chances = np.where(asked < data[name], 1.0, chances)
     return chances.reshape(len(chances), len(times), rows).swapaxes(1, 2)
 

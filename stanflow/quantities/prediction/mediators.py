@@ -7,12 +7,11 @@ from graphlib import CycleError, TopologicalSorter
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.build import Body
-from stanflow.derive.syntax.flow import guards, map_bodies, root
-from stanflow.derive.term import Term
+from stanflow.derive.syntax.flow import guards, map_bodies
 from stanflow.errors import DataError
 from stanflow.language import Source, to_stan
 from stanflow.language.tree import Binary, Block, Call, Conditional, Index, Node, Span, Unary
-from stanflow.language.walk import find, walk
+from stanflow.language.walk import walk
 from stanflow.problem import Problem
 from stanflow.quantities.prediction.template import Template
 
@@ -74,8 +73,7 @@ def require_uninformed(
     That is right only if no other outcome reads those effects, or any that share a prior with them.
     """
     model = template.problem.observations()
-    priors = (term for term in find(Term, model.flat.body) if not term.is_likelihood)
-    tied = [model.dependence.parameters(term).intersection(effects) for term in priors]
+    tied = [model.dependence.parameters(term).intersection(effects) for term in model.priors]
     for name in (name for name in mediators(template) if name not in lacking):
         informed = _read_by(model, name).intersection(effects)
         for _ in effects:
@@ -92,7 +90,7 @@ def require_uninformed(
 
 def _guarded_terms(model: Recognized, outcome: str) -> list[tuple[Node, ...]]:
     """Each term of an outcome, followed by the conditions under which it is reached."""
-    return [(t, *guards(path)) for t, path in model.terms if t.owner and root(t.owner) == outcome]
+    return [(t, *guards(path)) for t, path in model.terms if t.outcome == outcome]
 
 
 def _read_by(model: Recognized, outcome: str) -> set[str]:
@@ -125,7 +123,7 @@ def _tested_by(model: Recognized, outcome: str) -> set[str]:
 
 def _in_order(model: Recognized, new: Problem, order: list[str]) -> Problem:
     """The model block once for each outcome, without the statements that describe the others."""
-    owned = [(term.span, root(term.owner)) for term, _ in model.terms if term.owner]
+    owned = [(term.span, term.outcome) for term, _ in model.terms if term.owner]
     remaining = {span for span, _ in owned}
     every, parts = set(remaining), []
     for name in order:

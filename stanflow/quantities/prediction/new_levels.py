@@ -4,7 +4,7 @@ from typing import Final, Literal
 
 import numpy as np
 
-from stanflow.arrays import Draws, count
+from stanflow.arrays import Draws
 from stanflow.derive.distributions import FAMILIES, Density
 from stanflow.derive.emit.priors.forward_prior import ForwardPrior
 from stanflow.derive.emit.simulators.random import Sampler
@@ -61,8 +61,7 @@ def require_populations(template: Template, new: Problem, draws: Draws) -> None:
             raise _no_population(template, effects[0])
         evaluator = new.evaluator(populations(template)[effects[0]])
         first, second = (
-            evaluator.generate(draws, seed=seed, draws=count(draws)).values[f"{_PREFIX}log_weight"]
-            for seed in (1, 2)
+            evaluator.generate(draws, seed=seed).values[f"{_PREFIX}log_weight"] for seed in (1, 2)
         )
         if not np.allclose(first, second, equal_nan=True):
             remedy = "repeat those bounds in that effect's statement, as `T[0, ]`"
@@ -79,7 +78,7 @@ def _require_unconstrained(template: Template, effects: list[str], draws: Draws)
     checks += [(d, Variable(d.name)) for d in declared if is_constrained(d.type)]
     if any(model.dependence.parameters(*check) & set(effects) for check in checks):
         evaluator = problem.evaluator(ForwardPrior(model, _PREFIX, effects).program())
-        if evaluator.generate(draws, draws=count(draws)).failed.any():
+        if evaluator.generate(draws).failed.any():
             remedy = "put the bounds here, in place of a `reject` or a transformed parameter's"
             raise cannot_draw(template, effects[0], "a constraint cuts its range", remedy)
 
@@ -97,7 +96,7 @@ def with_new_levels(
         codes = {name: _at_centre(template, name) for name in codes}
     seeds = np.random.default_rng(seed).integers(1, 2**31, len(codes)).tolist()
     for (name, code), stream in zip(codes.items(), seeds, strict=True):
-        values = new.evaluator(code).generate(draws, seed=stream, draws=count(draws)).values[name]
+        values = new.evaluator(code).generate(draws, seed=stream).values[name]
         values[tuple(map(slice, draws[name].shape))] = draws[name]
         draws = draws | {name: values}
     return draws

@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws, count
+from stanflow.arrays import Array, Draws
 from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.scope import shape
 from stanflow.errors import NotDerivableError
@@ -113,7 +113,7 @@ def have_the_same_terms(first: Problem, second: Problem, values: Data, draws: Dr
 
 def _drawn(problem: Problem, code: str, name: str, draws: Draws) -> list[Array]:
     evaluator = problem.evaluator(code)
-    return [evaluator.generate(draws, seed=s, draws=count(draws)).values[name] for s in _SEEDS]
+    return [evaluator.generate(draws, seed=s).values[name] for s in _SEEDS]
 
 
 def _agree(first: Array, second: Array) -> bool:

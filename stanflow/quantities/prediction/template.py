@@ -18,13 +18,14 @@ from stanflow.derive.distributions import density_of
 from stanflow.derive.emit.simulators.freeze import require_data
 from stanflow.derive.new_rows.literals import with_named_sizes
 from stanflow.derive.new_rows.lockstep import in_lockstep
-from stanflow.derive.result import Outcome, Refusal, RefusedError
+from stanflow.derive.result import Outcome, Refusal
 from stanflow.derive.syntax.flow import Flow
-from stanflow.derive.syntax.scope import Scope, plain, shape
+from stanflow.derive.syntax.scope import Scope, shape, unbounded
 from stanflow.language import Source, to_stan
 from stanflow.language.tree import Increment, Node, Program, Tilde, Variable
 from stanflow.language.walk import names, rewrite
 from stanflow.problem import Problem
+from stanflow.quantities.refusals import shown_in
 
 type Data = dict[str, Any]
 
@@ -149,7 +150,7 @@ def template_for(
         written = in_lockstep(program, size, groups, extending=extending, regrouped=regrouped)
         copies = {copy: binding.data[name] for name, copy in written.copies.items()}
         rewritten = _with_priors_named(written.program, fitted, copies.keys())
-        code = to_stan(_unbounded(rewritten, fitted.outcomes))
+        code = to_stan(_for_any_rows(rewritten, fitted.outcomes))
         problem = replace(
             fitted,
             source=Source.from_code(code, f"{fitted.name} (for new rows)"),
@@ -187,10 +188,8 @@ def with_sizes(fitted: Problem) -> tuple[Program, Binding]:
 def row_size(fitted: Problem) -> str:
     """The size that counts the rows: the table's, or else that of the outcomes."""
     program, binding = with_sizes(fitted)
-    try:
+    with shown_in(fitted):
         require_data(Scope(program), fitted.outcomes, "predict")
-    except RefusedError as error:
-        raise fitted.error(error.refusal) from None
     declared = {declaration.name: declaration.type for declaration in program.data}
     first = [shape(declared[outcome.name])[:1] for outcome in fitted.outcomes]
     match first:
@@ -234,12 +233,11 @@ def _with_priors_named(program: Program, fitted: Problem, twins: Collection[str]
     return rewrite(program, mark)
 
 
-def _unbounded(program: Program, outcomes: Sequence[Outcome]) -> Program:
+def _for_any_rows(program: Program, outcomes: Sequence[Outcome]) -> Program:
     """Drop the bounds of sizes and of real outcomes, which new rows need not meet.
 
     An integer outcome keeps its bounds, since they say which values it can take.
     """
     free = {outcome.name for outcome in outcomes if not outcome.is_integer}
     free |= names(shape(declaration.type) for declaration in program.data)
-    data = (replace(d, type=plain(d.type)) if d.name in free else d for d in program.data)
-    return replace(program, data=tuple(data))
+    return unbounded(program, free)

@@ -11,17 +11,19 @@ from stanflow.binding import feeds
 from stanflow.binding.data_block import conform
 from stanflow.binding.indexes.alignment import is_default, mismatch, order_of
 from stanflow.binding.table.table import Table
-from stanflow.derive.emit.assemble import unshifted
 from stanflow.derive.emit.priors.conditional import conditional_prior
-from stanflow.derive.result import Refusal, RefusedError
+from stanflow.derive.result import Refusal
 from stanflow.derive.syntax.flow import Flow
+from stanflow.derive.syntax.scope import unshifted
 from stanflow.errors import DataError, StanflowError
 from stanflow.findings import Finding
 from stanflow.language import to_stan
 from stanflow.language.tree import Declaration, Variable
+from stanflow.language.walk import declared_by
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.prior.draw import PriorDraws, certified, draw_prior, require_room
+from stanflow.quantities.refusals import shown_in
 from stanflow.wording import listed, listing, suggestion
 
 _TRIES = 200
@@ -33,10 +35,8 @@ def draw_given(problem: Problem, values: Mapping[str, Any], draws: int, *, seed:
     if not fixed:
         return draw_prior(problem, draws, seed=seed)
     require_room(problem, draws)
-    try:
+    with shown_in(problem):
         prior = conditional_prior(problem.observations(), problem.derivation.prefix, list(fixed))
-    except RefusedError as error:
-        raise problem.error(error.refusal) from None
     _require_constraints(problem, fixed)
     free = [d for d in problem.program.parameters if d.name not in fixed]
     conditional = problem.with_derivation(replace(problem.derivation, prior_only=prior.density))
@@ -69,7 +69,7 @@ def _read(problem: Problem, values: Mapping[str, Any]) -> Draws:
     """The values in their declared order and shapes, each with a leading axis of one."""
     if not isinstance(values, Mapping):
         raise StanflowError("values must map parameters to their values, as in {'sigma': 2}.")
-    declared = {d.name: d for d in problem.program.parameters}
+    declared = declared_by(problem.program.parameters)
     for name in (name for name in values if name not in declared):
         raise StanflowError(_not_a_parameter(problem, str(name), list(declared)))
     shapes, fixed = problem.evaluator().parameters, dict[str, Any]()
@@ -87,7 +87,7 @@ def _not_a_parameter(problem: Problem, name: str, parameters: list[str]) -> str:
     if name in problem.declarations:
         flow = Flow(program.transformed_parameters + program.generated_quantities)
         sources = [each for each in parameters if each in flow.sources(Variable(name))]
-        is_transformed = name in Flow(program.transformed_parameters).declared_at
+        is_transformed = name in declared_by(program.transformed_parameters)
         kind = "a transformed parameter" if is_transformed else "computed by the program"
         instead = f" Give what it is computed from: {listing(sources)}." if sources else ""
         return f"{name!r} is {kind}, so it takes no value.{instead}"

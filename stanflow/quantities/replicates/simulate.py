@@ -8,13 +8,13 @@ import numpy as np
 from stanflow.arrays import Array
 from stanflow.derive.emit.simulators.freeze import for_simulated_outcomes
 from stanflow.derive.facts import is_censored_by_flags
-from stanflow.derive.result import Outcome, Refusal, RefusedError
+from stanflow.derive.result import Outcome, Refusal
 from stanflow.engines import Generated
 from stanflow.language import Source, to_stan
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import OutcomeLaw, laws
-from stanflow.quantities.refusals import cannot
+from stanflow.quantities.refusals import cannot, shown_in
 from stanflow.quantities.replicates.enumeration import Enumeration
 from stanflow.quantities.replicates.forward import Forward
 from stanflow.quantities.replicates.inversion import WRITE_AN_RNG, Inversion
@@ -80,7 +80,7 @@ class Simulator:
         if self.forward:
             output = Forward(self.problem, self.evaluator).draw(draws, seed, count)
         else:
-            output = self.evaluator.generate(draws, seed=seed, draws=count or 1)
+            output = self.evaluator.generate(draws, seed=seed, draws=count)
         if self.user_names:
             values = {name: output.values[variable] for name, variable in self.user_names.items()}
         else:
@@ -124,10 +124,8 @@ def with_summaries_held(problem: Problem) -> Problem:
     """The problem in which summaries such as `mean(y)` keep their values when outcomes change."""
 
     def freeze() -> Problem:
-        try:
+        with shown_in(problem):
             program, copies = for_simulated_outcomes(problem.program, problem.outcomes)
-        except RefusedError as error:
-            raise problem.error(error.refusal) from None
         if program == problem.program:
             return problem
         binding = problem.binding.with_data(**{c: problem.data[n] for n, c in copies.items()})

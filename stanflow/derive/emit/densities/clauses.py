@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stanflow.derive.distributions import FAMILIES, Density, density_of
-from stanflow.derive.emit.assemble import computing
-from stanflow.derive.emit.densities.log_densities import output_at, units
+from stanflow.derive.emit.assemble import computing, output_at
 from stanflow.derive.normalize.scalarise import without_glm
 from stanflow.derive.recognize.codes import readings
 from stanflow.derive.recognize.recognized import Recognized
@@ -117,7 +116,7 @@ def in_force(model: Observations, prefix: str) -> str:
     for y in model.outcomes:
         occurrences = _occurrences(model, y)
         outputs.append(tally(f"{prefix}{y}_in_force", [literal(len(occurrences))]))
-        outputs.append(tally(f"{prefix}{y}_most", units(model, y), UNKNOWN))
+        outputs.append(tally(f"{prefix}{y}_most", model.units(y), UNKNOWN))
         for k, occurrence in enumerate(occurrences, 1):
             body: Body = (Assignment(at(f"{prefix}{y}_in_force", [literal(k)]), "=", ONE),)
             if model.dependence.varies(*guards(paths[id(occurrence.statement)])):

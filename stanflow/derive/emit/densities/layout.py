@@ -8,14 +8,13 @@ log(y[n]) ~ normal(mu, s);              y_count[n] += 1;
 from collections.abc import Iterator
 
 from stanflow.derive.distributions import without_densities
-from stanflow.derive.emit.assemble import computing
-from stanflow.derive.emit.densities.log_densities import each_element, output_at, units
+from stanflow.derive.emit.assemble import computing, output_at
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.sites.laws import Site
 from stanflow.derive.recognize.sites.weights import weight_of
 from stanflow.derive.recognize.terms.variates import DRAW, parts
 from stanflow.derive.syntax.build import ONE, UNKNOWN, Body, add_to, at, expr, negate, reals, tally
-from stanflow.derive.syntax.elements import select
+from stanflow.derive.syntax.elements import each_element, select
 from stanflow.derive.syntax.flow import expand, indices_of, reads, root
 from stanflow.derive.syntax.scope import INT, plain, shape
 from stanflow.derive.tails import Range
@@ -145,7 +144,7 @@ def layout(model: Recognized, prefix: str) -> str:
     outputs: list[Declaration] = []
     for y in model.outcomes:
         for ending in ("count", "densities", "censored_side", "log_jacobian", "weight"):
-            outputs.append(tally(f"{prefix}{y}_{ending}", units(model, y)))
+            outputs.append(tally(f"{prefix}{y}_{ending}", model.units(y)))
         declared = scope.type_of(y)
         if model.transform_of(y):
             outputs.append(tally(f"{prefix}{y}_scaled", shape(declared), UNKNOWN))

@@ -11,32 +11,22 @@ from stanflow.derive.emit.assemble import (
     block,
     computing,
     exposed,
+    output_at,
     source_line,
-    unshifted,
 )
 from stanflow.derive.emit.densities import kept_rows
 from stanflow.derive.emit.densities.conditionals import conditionals
-from stanflow.derive.normalize.scalarise import counter, scalarise
+from stanflow.derive.normalize.scalarise import scalarise
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.result import RefusedError
-from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, literal, reals
-from stanflow.derive.syntax.elements import length
+from stanflow.derive.syntax.build import ZERO, Body, add_to, at, literal, reals
 from stanflow.derive.syntax.flat import Flat
-from stanflow.derive.syntax.flow import as_locals, expand, indices_of, is_check, prune, root
-from stanflow.derive.syntax.scope import Scope
+from stanflow.derive.syntax.flow import as_locals, expand, is_check, prune, root
+from stanflow.derive.syntax.scope import unshifted
 from stanflow.derive.term import Term
 from stanflow.language.tree import Assignment, Declaration, Expr, For, If, Increment, Type, Variable
 from stanflow.language.walk import find, names
-
-
-def each_element(scope: Scope, value: Expr, do: Callable[[list[Expr]], Body]) -> Body:
-    """Loops over a container, around `do(indices)`."""
-    counters = [counter(scope, 3 + axis) for axis in range(scope.rank(value))]
-    body = do([Variable(name) for name in counters])
-    for axis in reversed(range(len(counters))):
-        body = (For(counters[axis], ONE, length(scope, value, axis), body),)
-    return body
 
 
 def amounts(model: Observations, term: Term, use: Callable[[Expr], Body]) -> Body:
@@ -75,17 +65,6 @@ def totals(model: Observations, prefix: str) -> str:
     return assemble(flat, purpose, generated_quantities=(*outputs, *block(body)))
 
 
-def units(model: Observations, outcome: str) -> tuple[Expr, ...]:
-    """The shape of an outcome's log-likelihood."""
-    sizes = model.scope.shape_of(outcome)
-    return sizes[: len(sizes) - model.unit_ranks[outcome]]
-
-
-def output_at(place: Expr, prefix: str, ending: str) -> Expr:
-    """The same element of the output that goes with a variable: `y_rep[n]` for `y[n]`."""
-    return at(f"{prefix}{root(place)}_{ending}", indices_of(place))
-
-
 def _require_factored(model: Recognized) -> None:
     """Refuse a likelihood that has no normalised term for each observation."""
     if refusal := model.joint or model.score_refusal:
@@ -108,7 +87,7 @@ def pointwise(model: Recognized, prefix: str) -> str:
 
     outputs = []
     for y in model.outcomes:
-        sizes = model.scope.shape_of(y) if y in model.conditional else units(model, y)
+        sizes = model.scope.shape_of(y) if y in model.conditional else model.units(y)
         outputs.append(reals(f"{prefix}{y}_log_lik", sizes, zero=True))
     purpose = "the log-likelihood of each observation, with its constants"
     return computing(model.flat, purpose, outputs, expand(model.flat.body, Term, add))
@@ -184,7 +163,7 @@ def masked(model: Recognized, prefix: str) -> str:
         if y not in model.scope.data:
             span = model.scope.declarations[y].span
             raise RefusedError(span, f"{cannot} is computed from the data", "pass it in as data")
-        masks.append(Declaration(Type("int", dims=units(model, y)), f"{prefix}{y}_keep"))
+        masks.append(Declaration(Type("int", dims=model.units(y)), f"{prefix}{y}_keep"))
     rows = {y: f"{prefix}{y}_kept" for y in model.outcomes if len(model.scope.shape_of(y)) == 1}
 
     def at_once(loop: For) -> Body:

@@ -14,8 +14,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from stanflow.derive.emit.assemble import assemble, block, computing, exposed, unshifted
-from stanflow.derive.emit.densities.log_densities import amounts, each_element, output_at
+from stanflow.derive.emit.assemble import assemble, block, computing, exposed, output_at
+from stanflow.derive.emit.densities.log_densities import amounts
 from stanflow.derive.emit.priors.parameters import ParameterDraws, not_forward
 from stanflow.derive.emit.priors.proposals import components, with_walks
 from stanflow.derive.emit.priors.refresh import refreshed
@@ -24,6 +24,7 @@ from stanflow.derive.normalize.scalarise import scalarise
 from stanflow.derive.recognize.terms.dependence import Dependence
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, code, reals, tally
+from stanflow.derive.syntax.elements import each_element
 from stanflow.derive.syntax.flow import (
     Path,
     all_written,
@@ -35,12 +36,12 @@ from stanflow.derive.syntax.flow import (
     prune,
     root,
 )
-from stanflow.derive.syntax.scope import shape
+from stanflow.derive.syntax.scope import REAL_TYPES, shape, unshifted
 from stanflow.derive.term import Term, located_terms
 from stanflow.language.tree import Declaration, Expr, Variable
 from stanflow.language.walk import find, names
 
-_FREE = {"real", "vector", "row_vector", "matrix", "ordered", "positive_ordered"}
+_FREE = {*REAL_TYPES, "ordered", "positive_ordered"}
 _FAMILIES_BY_TYPE = {
     "simplex": {"dirichlet"},
     "corr_matrix": {"lkj_corr"},
@@ -254,7 +255,7 @@ class ForwardPrior:
             if not (is_free or self.dependence.parameters(term).isdisjoint(self.terms)):
                 return False
         kinds = {self.scope.type_of(name).name for name in self.drawn}
-        return all(self.terms.values()) and kinds <= {"real", "vector", "row_vector", "matrix"}
+        return all(self.terms.values()) and kinds <= {*REAL_TYPES}
 
     def coverage(self) -> str:
         """A program that counts the statements that draw each element."""

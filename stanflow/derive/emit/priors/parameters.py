@@ -8,13 +8,12 @@ from collections.abc import Callable
 
 from stanflow.derive.distributions import Density
 from stanflow.derive.emit.assemble import block, mark_helpers, source_line
-from stanflow.derive.emit.densities.log_densities import each_element
 from stanflow.derive.emit.priors.proposals import components
 from stanflow.derive.emit.simulators.random import Sampler, intersect
 from stanflow.derive.recognize.propriety import COMPACT, is_bounded
 from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, code, expr, negate, total
-from stanflow.derive.syntax.elements import bounds_at, lengths, select
+from stanflow.derive.syntax.elements import bounds_at, each_element, lengths, select
 from stanflow.derive.syntax.flow import indices_of, root
 from stanflow.derive.syntax.scope import Kind, Scope
 from stanflow.derive.term import Term

@@ -14,10 +14,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from stanflow.derive.emit.densities.log_densities import each_element
 from stanflow.derive.recognize.terms.variates import accesses
 from stanflow.derive.syntax.build import Body, expr
-from stanflow.derive.syntax.elements import length, select
+from stanflow.derive.syntax.elements import each_element, length, select
 from stanflow.derive.syntax.flow import (
     Path,
     bodies,

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stanflow.derive.distributions import Density, with_cdf
-from stanflow.derive.emit.assemble import computing
-from stanflow.derive.emit.densities.log_densities import output_at
+from stanflow.derive.emit.assemble import computing, output_at
 from stanflow.derive.emit.simulators.composites import Composites
 from stanflow.derive.emit.simulators.random import Sampler, intersect
 from stanflow.derive.emit.simulators.simulator import Writer

@@ -20,11 +20,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from stanflow.derive.emit.assemble import computing
-from stanflow.derive.emit.densities.log_densities import each_element
 from stanflow.derive.emit.simulators.simulator import Writer, replicates
 from stanflow.derive.recognize.history import held_summaries
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.syntax.build import ZERO, Body, at, expr, filled, reals
+from stanflow.derive.syntax.elements import each_element
 from stanflow.derive.syntax.flow import all_written, loops, map_bodies, prune, reads, rename
 from stanflow.derive.syntax.scope import SIZE_FUNCTIONS, plain, shape
 from stanflow.language.tree import (

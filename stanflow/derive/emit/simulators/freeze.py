@@ -10,7 +10,7 @@ from stanflow.derive.normalize.summaries import SUMMARIES
 from stanflow.derive.recognize.terms.variates import accesses
 from stanflow.derive.result import Outcome, RefusedError
 from stanflow.derive.syntax.flow import Flow, all_written, indices_of, prune, reads, rename, root
-from stanflow.derive.syntax.scope import Scope, plain
+from stanflow.derive.syntax.scope import Scope, plain, unbounded
 from stanflow.language.tree import Binary, Call, Node, Program, Variable
 from stanflow.language.walk import names, rewrite
 
@@ -73,8 +73,7 @@ def for_simulated_outcomes(
     scope = Scope(program)
     require_data(scope, outcomes, "refit to a simulated")
     observed = [outcome.name for outcome in outcomes]
-    data = tuple(replace(d, type=plain(d.type)) if d.name in observed else d for d in program.data)
-    program = replace(program, data=data)
+    program = unbounded(program, observed)
     if not any(outcome.feeds or outcome.transform for outcome in outcomes):
         return program, {}
     return _freeze(program, scope, observed, _computed_from(program, scope, observed))

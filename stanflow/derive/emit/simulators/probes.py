@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from stanflow.derive.emit.assemble import computing
-from stanflow.derive.emit.densities.log_densities import units
 from stanflow.derive.emit.simulators.composites import Composites, add_terms
 from stanflow.derive.emit.simulators.random import Sampler
 from stanflow.derive.recognize.recognized import Recognized
@@ -78,7 +77,7 @@ def _of(name: str, owner: Expr) -> Expr:
 
 
 def _slotted(model: Recognized, outcome: str) -> Body:
-    slots = Declaration(Type("int", dims=units(model, outcome)), SLOTS)
+    slots = Declaration(Type("int", dims=model.units(outcome)), SLOTS)
     return Declaration(Type("int"), ROWS), Declaration(Type("int"), WIDTH), slots
 
 
@@ -94,7 +93,7 @@ def survey(model: Recognized, outcome: str, values: Iterable[Expr]) -> str:
 
     `value_K` is the K-th of the constant `values`.
     """
-    scope, sizes, sites = model.scope, units(model, outcome), model.sites.of[outcome]
+    scope, sizes, sites = model.scope, model.units(outcome), model.sites.of[outcome]
     terms = model.terms_of(outcome)
 
     def number(site: Site) -> Body:
@@ -153,7 +152,7 @@ def extents(model: Recognized, outcome: str) -> str:
 
     Those that agree in a `site` above 0 and in every `column_K` have the same law.
     """
-    scope, sizes = model.scope, units(model, outcome)
+    scope, sizes = model.scope, model.units(outcome)
     paths = {id(statement): path for statement, path in located(model.sites.body)}
     read = {id(s): _deciding_columns(model, s, paths[id(s)]) for s in model.sites.of[outcome]}
     numbers = {site: k for k, site in enumerate(read, 1) if read[site] is not None}

@@ -17,7 +17,7 @@ from stanflow.derive.syntax.scope import Scope, kind_of
 from stanflow.derive.term import log_mass
 from stanflow.language import parse, to_stan
 from stanflow.language.tree import Call, Expr, Function, Slice, Span, Variable
-from stanflow.language.walk import find, names, rewrite, substitute
+from stanflow.language.walk import find, names, replaced, substitute
 
 # Plain draws are tried first. If none falls inside, the distribution function is inverted, so a
 # far tail costs a bounded time.
@@ -128,16 +128,12 @@ def mean_through(inverse: Expr, law: Density | None, span: Span) -> Expr:
     """The mean of an affine function of exp(a z + b), for a normal draw z."""
     for power in find(Call, inverse):
         if law and law.family == "normal" and power.name == "exp" and DRAW.name in names(power):
-            outer, (exponent,) = _replaced(inverse, power, DRAW), power.args
+            outer, (exponent,) = replaced(inverse, power, DRAW), power.args
             if is_linear(outer, {DRAW.name}) and is_linear(exponent, {DRAW.name}):
                 mu, sigma = law.args
-                a, b = (_replaced(exponent, DRAW, z) for z in (mu, total([mu, sigma])))
-                return _replaced(outer, DRAW, expr("exp(a + square(b - a) / 2)", a=a, b=b))
+                a, b = (replaced(exponent, DRAW, z) for z in (mu, total([mu, sigma])))
+                return replaced(outer, DRAW, expr("exp(a + square(b - a) / 2)", a=a, b=b))
     raise no_mean(span, "the outcome on its own scale")
-
-
-def _replaced(value: Expr, old: Expr, new: Expr) -> Expr:
-    return rewrite(value, lambda node: new if node == old else None)
 
 
 class Sampler:

@@ -9,13 +9,14 @@ transformed data {                      transformed data {
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from stanflow.derive.emit.assemble import printed
 from stanflow.derive.emit.simulators.forward import in_step
 from stanflow.derive.emit.simulators.freeze import for_simulated_outcomes
 from stanflow.derive.result import Outcome
 from stanflow.derive.syntax.build import literal
 from stanflow.derive.syntax.flow import all_written, as_locals
 from stanflow.derive.syntax.scope import Scope, plain
-from stanflow.language import parse, to_stan
+from stanflow.language import parse
 from stanflow.language.tree import Assignment, Declaration, Variable
 from stanflow.language.walk import find, rewrite
 
@@ -56,9 +57,8 @@ def replay(
     if hold_summaries:
         given = [replace(outcome, name=inputs[outcome.name]) for outcome in outcomes]
         program, copies = for_simulated_outcomes(program, given)
-    code = to_stan(replace(program, generated_quantities=draws))
     return Replay(
-        f"// Derived by stanflow: replicates of simulated outcomes.\n{code}",
+        printed(replace(program, generated_quantities=draws), "replicates of simulated outcomes"),
         inputs,
         {name: copies[given] for name, given in inputs.items() if given in copies},
     )

@@ -11,8 +11,7 @@ It leaves out laws written by hand, and those of whole rows, which are inverted 
 from collections.abc import Iterator
 
 from stanflow.derive.distributions import FAMILIES, Density, density_of
-from stanflow.derive.emit.assemble import block, computing, helper, source_line
-from stanflow.derive.emit.densities.log_densities import each_element, output_at
+from stanflow.derive.emit.assemble import block, computing, helper, output_at, source_line
 from stanflow.derive.emit.simulators.composites import Composites
 from stanflow.derive.emit.simulators.random import Sampler, mean_through, no_mean
 from stanflow.derive.normalize.scalarise import without_glm
@@ -23,7 +22,7 @@ from stanflow.derive.recognize.sites.laws import Site
 from stanflow.derive.recognize.terms.variates import DRAW, is_linear, parts
 from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import ONE, ZERO, Body, add_to, at, literal, reals
-from stanflow.derive.syntax.elements import lengths, select
+from stanflow.derive.syntax.elements import each_element, lengths, select
 from stanflow.derive.syntax.flow import expand, indices_of, root
 from stanflow.derive.syntax.scope import INT, Kind
 from stanflow.derive.term import Term, without_terms

@@ -51,7 +51,7 @@ from stanflow.language.tree import (
     Statement,
     Variable,
 )
-from stanflow.language.walk import Nodes, find, names, rewrite
+from stanflow.language.walk import Nodes, find, names, replaced, rewrite
 
 DEFINE_RNG = (
     "write the observation's density as a function of your own with a matching `_rng`, or define "
@@ -152,7 +152,7 @@ class Sites:
         """Add the Jacobian that turns a density of a transform into one of the observation."""
         transform = self.model.transform(variate)
         assert transform is not None
-        slope = rewrite(transform.log_jacobian, lambda node: CANDIDATE if node == owner else None)
+        slope = replaced(transform.log_jacobian, owner, CANDIDATE)
         return laws.ByHand((*law.statements, Term(slope)))
 
     def _scales(self, variates: list[Expr], owner: Expr) -> list[Expr]:

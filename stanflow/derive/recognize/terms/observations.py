@@ -75,6 +75,16 @@ class Observations:
             for name in self.flow.sources(term.value, by_value=True).intersection(self.outcomes):
                 self._describing[name] += self.described_by(term, name)
 
+    @property
+    def priors(self) -> list[Term]:
+        """The terms that are no part of the likelihood."""
+        return [term for term in find(Term, self.flat.body) if not term.is_likelihood]
+
+    def units(self, outcome: str) -> tuple[Expr, ...]:
+        """The shape of an outcome's log-likelihood."""
+        sizes = self.scope.shape_of(outcome)
+        return sizes[: len(sizes) - self.unit_ranks[outcome]]
+
     def terms_of(self, outcome: str) -> list[Term]:
         """The terms of the likelihood that belong to an observation of `outcome`."""
         return [term for term, _ in self.terms if term.outcome == outcome]

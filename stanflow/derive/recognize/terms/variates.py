@@ -9,7 +9,7 @@ from stanflow.derive.syntax.build import ZERO, expr, total
 from stanflow.derive.syntax.flow import Flow, indices_of, reads, root
 from stanflow.derive.syntax.scope import INT, SIZE_FUNCTIONS, Scope, is_size_call
 from stanflow.language.tree import Binary, Call, Collection, Expr, Index, Node, Unary, Variable
-from stanflow.language.walk import Nodes, children, find, rewrite, substitute, walk
+from stanflow.language.walk import Nodes, children, find, replaced, substitute, walk
 
 # For each step: its inverse at z, and the log of its absolute derivative at x. c is the constant.
 _FUNCTIONS = {
@@ -50,7 +50,7 @@ class Transform:
 
     def at(self, place: Expr) -> Expr:
         """The same function of another element."""
-        return rewrite(self.value, lambda node: place if node == self.place else None)
+        return replaced(self.value, self.place, place)
 
     def undo(self, value: Expr) -> Expr:
         return substitute(self.inverse, {DRAW.name: value})

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from stanflow.derive.syntax.scope import SIZE_FUNCTIONS
 from stanflow.language import parse, tree
 from stanflow.language.tree import Binary, Call, Expr, Index, Variable
 from stanflow.language.walk import walk
 
 _LARGEST = 2**31 - 1
-_COUNTS = ("size", "num_elements", "rows", "cols")
 
 
 def overflowing(code: str, data: Mapping[str, Any]) -> Binary | None:
@@ -35,7 +35,7 @@ def overflowing(code: str, data: Mapping[str, Any]) -> Binary | None:
                 return bounds[name]
             case Index(inner, _) | tree.Unary("-", inner) | Call("max" | "min" | "abs", (inner,)):
                 return largest(inner)
-            case Call(name, (Variable(table),)) if name in _COUNTS and table in data:
+            case Call(name, (Variable(table),)) if name in SIZE_FUNCTIONS and table in data:
                 return len(data[table])
             case Binary("+" | "-" | "*" as op, left, right):
                 if (b := largest(right)) is not None and (a := largest(left)) is not None:

@@ -5,7 +5,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from stanflow.derive.syntax.flow import all_written, calls_rng, rename
-from stanflow.derive.syntax.scope import Scope, plain
+from stanflow.derive.syntax.scope import Scope, plain, unshifted
 from stanflow.engines.rejections import keeping_rejections
 from stanflow.engines.stanli.clearance import analysis
 from stanflow.engines.stanli.clearance.analysis import scope_of
@@ -16,12 +16,9 @@ from stanflow.language.walk import find, names, rewrite
 
 
 def without_multipliers(program: Program, parameters: Container[str]) -> Program:
-    def unscaled(declaration: Declaration) -> Declaration:
-        if declaration.name not in parameters:
-            return declaration
-        return replace(declaration, type=replace(declaration.type, offset=None, multiplier=None))
-
-    return replace(program, parameters=tuple(map(unscaled, program.parameters)))
+    pairs = zip(program.parameters, unshifted(program.parameters), strict=True)
+    chosen = (new if old.name in parameters else old for old, new in pairs)
+    return replace(program, parameters=tuple(chosen))
 
 
 @functools.lru_cache(maxsize=256)
@@ -108,11 +105,10 @@ def without_transforms(code: str) -> str:
     """
     program = parse(code)
     given, checked = [], []
-    for declaration in program.parameters:
-        kind, name = declaration.type, f"{declaration.name}_as_given"
-        given.append(Declaration(plain(kind), name))
-        kind = replace(kind, offset=None, multiplier=None)
-        checked.append(Declaration(kind, declaration.name, Variable(name)))
+    for declaration in unshifted(program.parameters):
+        name = f"{declaration.name}_as_given"
+        given.append(Declaration(plain(declaration.type), name))
+        checked.append(replace(declaration, value=Variable(name)))
     transformed = (*checked, *program.transformed_parameters)
     return to_stan(
         replace(program, parameters=tuple(given), transformed_parameters=transformed, model=())

@@ -6,7 +6,7 @@ has mean 0.
 
 import numpy as np
 
-from stanflow.arrays import Array, count
+from stanflow.arrays import Array
 from stanflow.derive.result import Outcome
 from stanflow.quantities.certificates.trial import EFFORTS, FailedError, Tested, Trial
 from stanflow.quantities.kinds import laws
@@ -18,7 +18,7 @@ _LARGEST_SHARE = 0.1  # of the variance, from one replicate; above it, the tails
 
 
 def are_means(trial: Trial) -> Tested:
-    means = Simulator(trial.problem, means=True).draw(trial.draws, seed=1, count=count(trial.draws))
+    means = Simulator(trial.problem, means=True).draw(trial.draws, seed=1)
     tested = {}
     for outcome in trial.outcomes:
         law, shape = laws(trial.problem)[outcome.name], trial.values(outcome.name).shape

@@ -7,13 +7,12 @@ and the identity also holds where the support depends on the parameters.
 """
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
 from stanflow.arrays import Array, Draws, count
 from stanflow.derive.result import Outcome, Refusal
-from stanflow.derive.syntax.scope import plain
+from stanflow.derive.syntax.scope import unbounded
 from stanflow.errors import StanflowError
 from stanflow.language import parse, to_stan
 from stanflow.quantities.certificates.trial import EFFORTS, Trial
@@ -73,7 +72,7 @@ def _log_likelihood(trial: Trial, name: str, replicate: Draws, *, whole: bool) -
         return np.full((count(trial.draws), 1), np.nan)
     values = {key: np.where(np.isnan(v), trial.values(key), v) for key, v in replicate.items()}
     code = problem.require(derivation.totals if whole else derivation.pointwise)
-    free = problem.cache.get(f"unbounded {name} {whole}", lambda: _unbounded(code, values))
+    free = problem.cache.get(f"unbounded {name} {whole}", lambda: _without_bounds(code, values))
     output = trial.changed(values).evaluator(free).generate(trial.draws).values
     if whole:
         return output[f"{derivation.prefix}log_lik"][:, None]
@@ -82,9 +81,8 @@ def _log_likelihood(trial: Trial, name: str, replicate: Draws, *, whole: bool) -
     return np.asarray(each[:, rows] / layout.weight.ravel()[rows])
 
 
-def _unbounded(code: str, names: Collection[str]) -> str:
+def _without_bounds(code: str, names: Collection[str]) -> str:
     """The program without the declared bounds of these data variables."""
     program = parse(code)
-    data = tuple(replace(d, type=plain(d.type)) if d.name in names else d for d in program.data)
-    heading = code.partition("\n")[0]
-    return code if data == program.data else f"{heading}\n{to_stan(replace(program, data=data))}"
+    free = unbounded(program, names)
+    return code if free == program else f"{code.splitlines()[0]}\n{to_stan(free)}"

@@ -45,7 +45,7 @@ def has_no_self_reference(trial: Trial) -> Tested:
 def _drawn(trial: Trial, code: str, problem: Problem) -> Draws:
     """A simulator's output from fixed random numbers, with 0 where it is not finite."""
     draws = take(trial.draws, np.arange(_STREAMS) % count(trial.draws))
-    output = problem.evaluator(code).generate(draws, draws=_STREAMS, restart=True)
+    output = problem.evaluator(code).generate(draws, restart=True)
     drawn = {"failed": np.where(output.failed, np.nan, 0)[None]}
     for name in (outcome.name for outcome in trial.outcomes):
         values = output.values[f"{problem.derivation.prefix}{name}_rep"]
