@@ -30,6 +30,9 @@ def bind_new_rows(
 
     With `new_levels`, a label that the fit has not seen adds a group and is not an error.
     """
+    worded = (name for name, cells in fitted.kept.items() if cells.dtype.kind == "U")
+    logical = (name for name in worded if Column.of(name, np.unique(fitted.kept[name])).truths())
+    table = replace(table, logical=frozenset(filter(None, map(table.find, logical))))
     try:
         return _bind(fitted, program, table, skip, new_levels)
     except MissingValuesError as error:

@@ -71,6 +71,8 @@ matrix covariance(matrix x, real b) {
 """
 
 EXCHANGEABLE = {
+    "a while loop": {"model": "int j = 1; while (j <= J) { a[j] ~ normal(0, b); j += 1; }"},
+    "ranks after the fit": {"generated": "vector[J] ranked = sort_asc(a);"},
     "vectorised": {"model": "a ~ normal(0, b);"},
     "loops": {
         "model": """
@@ -236,6 +238,27 @@ EXCHANGEABLE = {
 }
 
 ORDERED = {
+    "a walk up to another size": {"model": "for (s in 1:N) a[s + 1] ~ normal(a[s], 1);"},
+    "a trend in a while loop": {
+        "model": "int s = 1; while (s <= J) { a[s] ~ normal(b * s, 1); s += 1; }"
+    },
+    "a walk in a while loop": {
+        "model": """
+        int s = 1;
+        real last = 0;
+        while (s <= J) {
+          a[s] ~ normal(last, 1);
+          last = a[s];
+          s += 1;
+        }
+        """
+    },
+    "sorted effects": {"parameters": "vector[J] z;", "then": "vector[J] a = sort_asc(z);"},
+    "thresholds in a function": {
+        "functions": "real between(int k, vector c) { return Phi(c[k]) - Phi(c[k - 1]); }",
+        "parameters": "vector[J] a; vector[J - 1] c;",
+        "model": "for (n in 1:N) target += log(between(h[n], c));",
+    },
     "a walk": {"model": "for (s in 2:J) a[s] ~ normal(a[s - 1], 1);"},
     "a walk forward": {"model": "for (s in 1:(J - 1)) a[s + 1] ~ normal(a[s], 1);"},
     "a walk by slices": {"model": "a[2:J] ~ normal(a[1:(J - 1)], 1);"},

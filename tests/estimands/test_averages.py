@@ -244,6 +244,20 @@ def test_survival_matches_scipy(kind):
     assert_allclose(regression.fit().survival(rows, TIMES).draws, expected, atol=1e-9)
 
 
+def test_survival_goes_on_beyond_declared_bounds():
+    code = program("array[N] int<lower=0, upper=3> y;", "y ~ poisson_log(eta);")
+    fit = with_draws(code, table().assign(y=lambda t: t["count"]), DRAWS)
+    rows, times = table(3, seed=5), [-1, 2, 3, 4, 8]
+    expected = stats.poisson.sf(times, np.exp(eta(rows))[..., None])
+    assert_allclose(fit.survival(rows, times).draws, expected, atol=1e-9)
+
+
+def test_a_column_of_y_and_n_can_be_set_to_one_of_them():
+    rows = table().assign(y=NORMAL.y, z=lambda t: np.where(t["z"] == 1, "Y", "N"))
+    fit = with_draws(NORMAL.code, rows, DRAWS)
+    assert_allclose(fit.average(at={"z": "Y"}).draws, NORMAL.fit().average(at={"z": 1}).draws)
+
+
 def test_survival_of_an_ordinal_outcome_is_the_chance_of_a_later_label():
     rows, labels = table(3, seed=5), ["poor", "fair", "good", "great"]
     rated = table().assign(y=lambda t: pd.Categorical.from_codes(t["count"], labels, ordered=True))
@@ -292,6 +306,14 @@ def test_survival_is_refused_where_the_left_side_falls_as_the_outcome_rises():
     fit = with_draws(code, table().assign(y=lambda t: t["amount"]), DRAWS)
     with pytest.raises(sf.NotDerivableError, match="falls as it rises"):
         fit.survival(table(2), [1])
+
+
+def test_survival_of_an_integer_under_a_density_of_reals_takes_whole_times():
+    code = program("array[N] int y;", "y ~ normal(eta, s);")
+    fit, rows = with_draws(code, table().assign(y=lambda t: t["count"]), DRAWS), table(2)
+    assert_allclose(fit.survival(rows, 1).draws[..., 0], stats.norm.sf(1, eta(rows), S))
+    with pytest.raises(sf.NotDerivableError, match="not whole"):
+        fit.survival(rows, 1.1)
 
 
 def test_survival_stops_at_a_limit_of_censoring():

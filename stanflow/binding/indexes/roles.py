@@ -15,7 +15,8 @@ from stanflow.binding.indexes.loops import loop_carried, visits_pairs
 from stanflow.binding.indexes.traits import Length, Role, Traits
 from stanflow.binding.operators import COMPARISONS
 from stanflow.derive.normalize.summaries import SUMMARIES
-from stanflow.derive.syntax.flow import root
+from stanflow.derive.syntax.build import ONE, ZERO
+from stanflow.derive.syntax.flow import all_written, root
 from stanflow.derive.syntax.scope import shape
 from stanflow.language import tree
 from stanflow.language.walk import find, names
@@ -30,7 +31,7 @@ _FILLING = ("rep_", "zeros_", "ones_", "identity_matrix")
 _REDUCING = SUMMARIES | {"sum", "prod", "dot_self", "dot_product", "log_sum_exp"}
 _LENGTHS = {"size": 0, "num_elements": 0, "dims": 0, "rows": 0, "cols": -1}
 _MESSAGES = ("print", "reject", "fatal_error")
-_ONE, _TWO = tree.Literal("1"), tree.Literal("2")
+_TWO = tree.Literal("2")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,14 @@ _Scope = dict[str, Traits]
 
 
 class _RoleFinder:
-    """Walks a program, computing the `Traits` of each expression and the role that they imply."""
+    """Walks a program, computing the `Traits` of each expression and the role that they imply.
+
+    `axis` has the expressions that count the groups, and `integers` the variables that can hold a
+    position. `shifts` has the distances from a position at which the current iteration has picked
+    from each container, with those that span all the groups together under None. `calls` has the
+    results of the user's functions. `Role.EXCHANGEABLE` is false, so an integer that is no known
+    position fails a test of its `numeric_role`, as a real does.
+    """
 
     def __init__(
         self, program: tree.Program, indexes: Collection[str], axis: Collection[tree.Expr]
@@ -140,7 +148,13 @@ class _RoleFinder:
                     self.run(body, scope)
                 case tree.While(condition, body):
                     self.value(condition, scope)
-                    self.run(body, scope)
+                    counters = names(condition) & all_written(body)
+                    picking = (name for name in counters if self.picks_groups(name, body, scope))
+                    if counter := min(picking, default=None):
+                        if self.carries_state(counter, body):
+                            self.raise_role(Role.ORDERED)
+                        scope[counter] = Traits(numeric_role=self.counter_role)
+                    self.iterate(body, scope)
                 case tree.Block(body):
                     self.run(body, scope)
 
@@ -177,7 +191,9 @@ class _RoleFinder:
         return Length.WHOLE if expr in self.axis else self.value(expr, scope).length
 
     def loop(self, loop: tree.For, scope: _Scope) -> None:
-        over_groups = self.length(loop.upper, scope) != Length.OTHER
+        over_groups = self.length(loop.upper, scope) != Length.OTHER or (
+            loop.lower in (ONE, _TWO) and self.picks_groups(loop.variable, loop.body, scope)
+        )
         bounds_vary = any(self.value(end, scope).numeric_role for end in (loop.lower, loop.upper))
         if bounds_vary:
             bounds = names((loop.lower, loop.upper)) & scope.keys()
@@ -185,18 +201,37 @@ class _RoleFinder:
             ordered = not (counters and (self.generating or visits_pairs(loop, counters)))
         else:
             ordered = over_groups and (
-                loop.lower not in (_ONE, _TWO) or self.carries_state(loop.variable, loop.body)
+                loop.lower not in (ONE, _TWO) or self.carries_state(loop.variable, loop.body)
             )
         if ordered:
             self.raise_role(Role.ORDERED)
             self.single_out(loop.lower)
-        # Without an index, the positions are row numbers and the counter is the number itself.
-        counts = Role.ORDERED if self.indexes else Role.NUMBER
-        over_positions = over_groups or bounds_vary
-        scope[loop.variable] = Traits(numeric_role=counts if over_positions else Role.EXCHANGEABLE)
+        role = self.counter_role if over_groups or bounds_vary else Role.EXCHANGEABLE
+        scope[loop.variable] = Traits(numeric_role=role)
+        self.iterate(loop.body, scope)
+
+    @property
+    def counter_role(self) -> Role:
+        """What a program relies on if it computes with the counter of a loop over the groups.
+
+        Without an index, the positions are row numbers, and the counter is the number itself.
+        """
+        return Role.ORDERED if self.indexes else Role.NUMBER
+
+    def picks_groups(self, counter: str, body: Sequence[tree.Statement], scope: _Scope) -> bool:
+        """Whether a loop runs along an index's groups, though its end may be another size."""
+        return bool(self.indexes) and any(
+            index == tree.Variable(counter) and axis == Length.WHOLE
+            for picked in find(tree.Index, body)
+            if isinstance(picked.base, tree.Variable) and picked.base.name in scope
+            for index, axis in zip(picked.indices, scope[picked.base.name].axes, strict=False)
+        )
+
+    def iterate(self, body: Sequence[tree.Statement], scope: _Scope) -> None:
+        """Walk one iteration. Two shifts from one position are a lag only within an iteration."""
         outer = self.shifts
         self.shifts = defaultdict(set) if outer is None else outer
-        self.run(loop.body, scope)
+        self.run(body, scope)
         self.shifts = outer
 
     def carries_state(self, counter: str, body: Sequence[tree.Statement]) -> bool:
@@ -259,7 +294,7 @@ class _RoleFinder:
         for position, other, against in ((a, b, right), (b, a, left)):
             if not position.numeric_role:
                 continue
-            at_an_end = against in (tree.Literal("0"), _ONE, *self.axis)
+            at_an_end = against in (ZERO, ONE, *self.axis)
             harmless = op in ("==", "!=") or at_an_end or (self.generating and other.numeric_role)
             if not other.numeric_role:
                 self.single_out(against)
@@ -311,11 +346,11 @@ class _RoleFinder:
             return axis
         self.single_out(*(end for end in ends if not isinstance(end, tree.Literal)))
         upper = axis if part.upper is None else self.length(part.upper, scope)
-        if part.lower in (None, _ONE) and upper == axis:
+        if part.lower in (None, ONE) and upper == axis:
             return axis
         self.cuts.add(part.lower == _TWO)
         alone = unordered or (self.generating and len(self.cuts) == 1)
-        if not (alone and part.lower in (None, _ONE, _TWO) and upper != Length.OTHER):
+        if not (alone and part.lower in (None, ONE, _TWO) and upper != Length.OTHER):
             self.raise_role(Role.ORDERED)
         return Length.RELATED
 
@@ -332,7 +367,7 @@ class _RoleFinder:
             case "col", [matrix, j]:
                 return self.pick(matrix, [tree.Slice(None, None), j], scope, False)
             case "reduce_sum" | "reduce_sum_static", [tree.Variable(partial), sliced, _, *shared]:
-                return self.call(partial, (sliced, _ONE, _ONE, *shared), scope)
+                return self.call(partial, (sliced, ONE, ONE, *shared), scope)
         stem, _, suffix = name.rpartition("_")
         density = suffix in ("lpdf", "lpmf", "lupdf", "lupmf")
         spellings = (f"{stem}_lpdf", f"{stem}_lpmf") if density else (name,)
@@ -374,7 +409,10 @@ class _RoleFinder:
             self.calls[key] = Traits()  # what a recursive call finds
             outside = self.line, self.shifts, self.integers
             self.shifts, self.integers = None, set()
-            self.run(function.body or (), scope)
+            if any(find(tree.For, function)) or any(find(tree.While, function)):
+                self.run(function.body or (), scope)
+            else:
+                self.iterate(function.body or (), scope)
             self.line, self.shifts, self.integers = outside
             self.calls[key] = scope.get("return", Traits())
         return self.calls[key]
@@ -396,6 +434,9 @@ class _RoleFinder:
         if along or (name.startswith(_UP_TO) and sizes):
             self.raise_role(Role.ORDERED)
         self.raise_role(result.numeric_role)
+        sorts = name in ("sort_asc", "sort_desc") and first.by_group
+        if sorts and self.indexes and not self.generating:
+            self.raise_role(Role.ORDERED)  # like an `ordered` vector; after the fit it only ranks
         if name.startswith("append_") and self.generating and self.cuts:
             self.raise_role(Role.ORDERED)  # a slice that is padded again has been shifted
         if name.startswith(_FILLING):

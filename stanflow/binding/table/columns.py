@@ -90,6 +90,8 @@ class Column:
     """The value labels that are in order once the rows with no answer are left out."""
     places: Array | None = None
     """Each cell's row, in words, if the cells were spread over the rows from a further table."""
+    logical: bool = False
+    """Whether the column is known to hold truths, even if it has nothing but T or N."""
 
     @classmethod
     def of(cls, title: str, value: Any) -> Column:
@@ -170,7 +172,8 @@ class Column:
         words = self._words()
         for pair in _TRUTHS:
             if words and all(word.casefold() in pair for word in words):
-                if len(pair[0]) == 1 and len({word.casefold() for word in words}) == 1:
+                is_one_letter = len(pair[0]) == 1 and len({word.casefold() for word in words}) == 1
+                if is_one_letter and not self.logical:
                     break  # A column of nothing but F is as likely to mean female.
                 return {word: float(pair.index(word.casefold())) for word in sorted(words)}
         return {cell.text: cell.code for cell in self._coded()}

@@ -41,7 +41,8 @@ class Table:
 
     `repeated` holds the names that occur more than once, `lines` each row's line in its file, and
     `kept` the positions of the rows that remain after some were dropped. `joined` says where the
-    values that came from further tables lay, and how those wrote their numbers.
+    values that came from further tables lay, and how those wrote their numbers. `logical`
+    names the columns that are known to hold truths, since they did in the fitted table.
     """
 
     name: str = "the data"
@@ -55,6 +56,7 @@ class Table:
     notes: tuple[str, ...] = ()
     exact_labels: bool = False
     joined: Mapping[str, Joined] = field(default_factory=dict)
+    logical: frozenset[str] = frozenset()
 
     def find(self, name: str) -> str | None:
         """The column that the user means by `name`. In a table, an unambiguous match may differ in
@@ -80,9 +82,11 @@ class Table:
         if joined := self.joined.get(key):
             for match in joined.keys:
                 self.column(match).labels()  # This raises if a row does not say its group.
-            return joined.column if self.kept is None else joined.column.take(self.kept)
-        title = repr(key) if self.length is None else f"column {key!r}"
-        return self.wrap(title, self.values[key])
+            column = joined.column if self.kept is None else joined.column.take(self.kept)
+        else:
+            title = repr(key) if self.length is None else f"column {key!r}"
+            column = self.wrap(title, self.values[key])
+        return replace(column, logical=key in self.logical)
 
     def header_hint(self, names: Collection[str]) -> str:
         """Advice, if a column that is sought is named in one of the first rows."""

@@ -204,7 +204,7 @@ class Certificates:
             terms.layout(problem)
             if result in (Result.REPLICATES, Result.EXPECTED):
                 simulator = Simulator(problem, means=result == Result.EXPECTED)
-                simulator.draw(self._draws, seed=1, count=count(self._draws))
+                simulator.draw(self._draws, seed=1)
         except StanflowError:
             return False
         return True

@@ -23,27 +23,28 @@ from stanflow.quantities.replicates.simulate import Simulator
 _ROWS_AT_ONCE = 2000
 _REPLICATES, _ROWS_CERTIFIED = 500, 10
 _FALSE_ALARMS = 1e-7
-_COUNT_THEM = "predict new observations, and count those that exceed each time"
 
 
 def exceedances(fitted: Problem, law: OutcomeLaw, new: NewRows, times: Array, seed: int) -> Array:
     """The chances `(draws, rows, times)`. Censoring by a flag is left out."""
     name, template = law.outcome.name, template_for(fitted)
+    is_rounded = law.outcome.is_integer and not law.outcome.discrete
     obstacles = {
         "its values have no order": law.kind in (Kind.NOMINAL, Kind.CIRCULAR),
         "a row has several values of it": np.ndim(new.problem.data[name]) != 1,
         "the new rows lack an outcome that it depends on": new.chain and new.chain.parents[name],
         "its probabilities are those of whole rows": name in fitted.derivation.by_rows,
         "a time is beyond the limit at which it is censored": _passes_a_limit(fitted, law, times),
+        "a time is not whole, and it is an integer under a density of reals": is_rounded
+        and np.any(times % 1),
     }
     for why in (why for why, holds in obstacles.items() if holds):
-        raise cannot(fitted, "give the survival curve of", law.outcome, why, _COUNT_THEM)
+        raise _refuse(fitted, law, why)
     if law.outcome.transform:
         ends = np.quantile(terms.observed(fitted, name), [0.1, 0.9], method="nearest")
         low, high = _at_times(fitted, law, replace(new, draws=few_draws(new.draws)), ends).T
         if np.any(high > low):
-            why = "its left side falls as it rises"
-            raise cannot(fitted, "give the survival curve of", law.outcome, why, _COUNT_THEM)
+            raise _refuse(fitted, law, "its left side falls as it rises")
     rows = np.arange(new.problem.data[template.size])
     step = max(_ROWS_AT_ONCE // len(rows), 1)
     blocks = [_at_times(fitted, law, new, times[k : k + step]) for k in range(0, len(times), step)]
@@ -65,8 +66,7 @@ def later_labels(fitted: Problem, law: OutcomeLaw, new: NewRows, places: Array, 
     generated = mediation.expected(fitted, new, seed)
     chances = generated.values[law.outcome.name]
     if chances.ndim != 3:
-        why = "a row has several values of it"
-        raise cannot(fitted, "give the survival curve of", law.outcome, why, _COUNT_THEM)
+        raise _refuse(fitted, law, "a row has several values of it")
     if generated.failed.any():
         raise DataError(
             f"at some draws, the model cannot be evaluated at these rows: {generated.error}"
@@ -90,15 +90,11 @@ def _at_times(fitted: Problem, law: OutcomeLaw, new: NewRows, times: Array) -> A
     try:
         code = exceedance(problem.observations().uncensored(), prefix, name)
     except RefusedError as error:
-        raise cannot(
-            fitted, "give the survival curve of", law.outcome, error.refusal.reason, _COUNT_THEM
-        ) from None
+        raise _refuse(fitted, law, error.refusal.reason) from None
     asked = np.repeat(np.floor(times).astype(int) if law.outcome.is_integer else times, rows)
     data = template.take(problem.data, np.tile(np.arange(rows), len(times))) | {name: asked}
-    data = template.within_bounds(data, {name})
     evaluator = problem.with_data(**data).evaluator(code)
     chances = evaluator.generate(new.draws).values[f"{prefix}{name}_rep"]
-    chances = np.where(asked < data[name], 1.0, chances)
     return chances.reshape(len(chances), len(times), rows).swapaxes(1, 2)
 
 
@@ -113,9 +109,11 @@ def _certify(
     drawn = Simulator(some, fitted=laws(fitted)).draw(repeated, seed=seed).values[law.outcome.name]
     exceeding = (drawn[..., None] > times).sum(axis=0)
     binomial = stats.binom(_REPLICATES, np.clip(chances[0, rows], 1e-4, 1 - 1e-4))
-    if (
-        min(binomial.cdf(exceeding).min(), binomial.sf(exceeding - 1).min())
-        < _FALSE_ALARMS / exceeding.size
-    ):
-        why = "its tail probabilities disagree with its replicates"
-        raise cannot(fitted, "give the survival curve of", law.outcome, why, _COUNT_THEM)
+    least = min(binomial.cdf(exceeding).min(), binomial.sf(exceeding - 1).min())
+    if least < _FALSE_ALARMS / exceeding.size:
+        raise _refuse(fitted, law, "its tail probabilities disagree with its replicates")
+
+
+def _refuse(fitted: Problem, law: OutcomeLaw, why: str) -> Exception:
+    remedy = "predict new observations, and count those that exceed each time"
+    return cannot(fitted, "give the survival curve of", law.outcome, why, remedy)

@@ -8,8 +8,8 @@ import numpy as np
 from stanflow import engines
 from stanflow.arrays import Array
 from stanflow.comparison.cross_validation.observations import Observations
-from stanflow.derive.emit.assemble import unshifted
 from stanflow.derive.emit.densities.log_densities import prior_only
+from stanflow.derive.syntax.scope import unshifted
 from stanflow.language import to_stan
 
 

@@ -19,18 +19,24 @@ from stanflow.derive.recognize.sites import laws
 from stanflow.derive.recognize.sites.laws import Site
 from stanflow.derive.result import RefusedError
 from stanflow.derive.syntax.build import OPEN, Body, expr
-from stanflow.derive.syntax.flow import root
+from stanflow.derive.syntax.flow import calls_rng, prune, root
+from stanflow.derive.syntax.scope import unbounded
 from stanflow.derive.term import log_mass
 from stanflow.language.tree import Assignment, Call, Expr, Slice, Span, Statement
+from stanflow.language.walk import names
 
 
 def exceedance(model: Recognized, prefix: str, outcome: str) -> str:
-    """Laws that are written by hand are left out, as they are by the simulator."""
+    """Laws that are written by hand are left out, as they are by the simulator.
+
+    The values may lie beyond the outcome's declared bounds, which do not truncate its law.
+    """
     writer = _Writer(model, prefix, outcome)
     outputs, body = writer.write()
-    return computing(
-        model.flat, f"the chance that {outcome} exceeds its given value", outputs, body
-    )
+    program = unbounded(model.flat.program, [outcome])
+    setup = prune(model.flat.setup, names((program.parameters, outputs, body)), calls_rng)
+    flat = replace(model.flat, program=program, setup=setup)
+    return computing(flat, f"the chance that {outcome} exceeds its given value", outputs, body)
 
 
 class _Tails(Sampler):
