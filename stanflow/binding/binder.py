@@ -22,11 +22,12 @@ from stanflow.binding.kept_columns import kept_columns
 from stanflow.binding.missing_rows import bind_complete_rows
 from stanflow.binding.placeholders import may_be_absent
 from stanflow.binding.record import Binding
-from stanflow.binding.review import absence_note, review_design, unfed_error
+from stanflow.binding.review import review_design
 from stanflow.binding.table.columns import Column
 from stanflow.binding.table.levels import encode, refuse_typos
 from stanflow.binding.table.reading import read_table
 from stanflow.binding.table.table import ReadOptions, Table
+from stanflow.binding.unfed import absence_note, unfed_error
 from stanflow.derive.syntax.scope import shape
 from stanflow.errors import DataError
 from stanflow.language import tree

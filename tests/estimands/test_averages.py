@@ -316,6 +316,14 @@ def test_survival_of_an_integer_under_a_density_of_reals_takes_whole_times():
         fit.survival(rows, 1.1)
 
 
+def test_survival_is_refused_where_the_trials_are_made_from_the_outcome():
+    law = "for (n in 1:N) y[n] ~ binomial_logit(y[n] + failures[n], eta[n]);"
+    code = program("array[N] int y;", law, data="array[N] int failures;")
+    rows = table().assign(y=lambda t: t["count"], failures=2)
+    with pytest.raises(sf.NotDerivableError, match="trials is made from it"):
+        with_draws(code, rows, DRAWS).survival(rows[:2], 30)
+
+
 def test_survival_stops_at_a_limit_of_censoring():
     law = """for (n in 1:N) {
       if (y[n] >= 3) target += lognormal_lccdf(3 | eta[n], s);

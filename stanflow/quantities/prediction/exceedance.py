@@ -33,6 +33,7 @@ def exceedances(fitted: Problem, law: OutcomeLaw, new: NewRows, times: Array, se
         "its values have no order": law.kind in (Kind.NOMINAL, Kind.CIRCULAR),
         "a row has several values of it": np.ndim(new.problem.data[name]) != 1,
         "the new rows lack an outcome that it depends on": new.chain and new.chain.parents[name],
+        "its number of trials is made from it": "trials" in law.outcome.feeds,
         "its probabilities are those of whole rows": name in fitted.derivation.by_rows,
         "a time is beyond the limit at which it is censored": _passes_a_limit(fitted, law, times),
         "a time is not whole, and it is an integer under a density of reals": is_rounded
