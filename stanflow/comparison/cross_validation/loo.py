@@ -8,11 +8,16 @@ import xarray as xr
 
 from stanflow.comparison.cross_validation import tails
 from stanflow.comparison.cross_validation.elpd import Loo
-from stanflow.comparison.cross_validation.refit import refit_log_scores
+from stanflow.comparison.cross_validation.refit import (
+    FEWEST_EFFECTIVE,
+    log_scores,
+    refit_scores,
+    rough_scores,
+)
 from stanflow.comparison.cross_validation.scores import MOST_SINGLY, Posterior, Scores
 from stanflow.diagnostics.trust import distrust
 from stanflow.errors import StanflowError
-from stanflow.findings import Verdict, raise_warnings
+from stanflow.findings import Finding, Verdict, raise_warnings
 from stanflow.problem import Problem
 
 
@@ -41,19 +46,35 @@ def loo(
     scores.integrate_own_effects()
     if not refit:
         scores.match_moments()
-    findings, rows = [*scores.repairs(), *observed.caveats()], np.sort(scores.high_k)
-    if refit and rows.size:
-        if rows.size > MOST_SINGLY:
-            raise StanflowError(
-                f"{rows.size:,} observations have a high Pareto k, and each needs a fit of its "
-                f"own. Beyond {MOST_SINGLY}, use `kfold()`, which needs ten fits."
-            )
-        exact, refitted = refit_log_scores(observed, tree, list(rows[:, None]), executor, settings)
-        scores.estimates.elpd[rows], scores.estimates.pareto_k[rows] = exact, 0
-        findings += refitted
-    elif rows.size:
+    refitted = _refit(scores, tree, executor, settings) if refit and scores.high_k.size else []
+    findings = [*scores.repairs(), *observed.caveats(), *refitted]
+    if scores.high_k.size:
         findings.insert(0, scores.unreliable(Verdict.WARNING))
     findings = distrust(problem, tree) + findings
     if warn:
         raise_warnings(findings)
     return scores.result(findings)
+
+
+def _refit(
+    scores: Scores, tree: xr.DataTree, executor: Executor | None, settings: dict[str, Any]
+) -> list[Finding]:
+    """Score each observation with a high Pareto k by a fit without it.
+
+    Few draws of such a fit come near an observation that is far out, and its score is then much too
+    low. Moment matching does not have that fault, so it is preferred there if it succeeds.
+    """
+    observed, estimates, rows = scores.posterior.observed, scores.estimates, np.sort(scores.high_k)
+    if rows.size > MOST_SINGLY:
+        raise StanflowError(
+            f"{rows.size:,} observations have a high Pareto k, and each needs a fit of its "
+            f"own. Beyond {MOST_SINGLY}, use `kfold()`, which needs ten fits."
+        )
+    held_out = list(rows[:, None])
+    values, findings = refit_scores(observed, tree, held_out, executor, settings, log_scores)
+    estimates.elpd[rows], ess = values.T
+    estimates.pareto_k[rows[ess >= FEWEST_EFFECTIVE]] = 0
+    scores.match_moments()
+    kept = ~np.isin(rows, scores.matched)
+    estimates.pareto_k[rows[kept]] = 0
+    return findings + rough_scores(observed, rows[kept], ess[kept], rows.size)

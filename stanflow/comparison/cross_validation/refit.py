@@ -29,7 +29,7 @@ type Score = Callable[[Observations, Draws, Array], Array]
 
 _INHERITED = ("chains", "draws", "thin", "adapt_delta", "max_treedepth", "reparameterize")
 _CAREFUL_DELTA = 0.95
-_FEWEST_EFFECTIVE = 10
+FEWEST_EFFECTIVE = 10
 _ROUGH_SHARE = 0.05
 _RUN = 50  # draws that are scored at once
 
@@ -96,12 +96,12 @@ def rough_scores(
     observed: Observations, held: Array, ess: Array, total: int, source: str = "refit"
 ) -> list[Finding]:
     """A finding, if any of the scores `held`, out of `total`, rest on very few effective draws."""
-    rough = np.sort(held[ess < _FEWEST_EFFECTIVE])
+    rough = np.sort(held[ess < FEWEST_EFFECTIVE])
     if not rough.size:
         return []
     verdict = Verdict.WARNING if rough.size > _ROUGH_SHARE * total else Verdict.NOTE
     message = (
-        f"The score of {named(observed, rough)} rests on under {_FEWEST_EFFECTIVE} draws "
+        f"The score of {named(observed, rough)} rests on under {FEWEST_EFFECTIVE} draws "
         f"of its {source}, so it is noisy and tends to be too low."
     )
     numbers = {"rough": int(rough.size)}
