@@ -168,6 +168,7 @@ def _derive(program: Program, model: Recognized) -> Derivation:
         in_force=attempt(lambda: clauses.in_force(model, prefix), likelihood),
         pointwise=attempt(lambda: log_densities.pointwise(model, prefix), likelihood),
         masked=attempt(lambda: log_densities.masked(model, prefix), likelihood),
+        selected=attempt(lambda: log_densities.selected(model, prefix), likelihood),
         replicates=attempt(lambda: simulator.replicates(uncensored, prefix), likelihood),
         expected=attempt(lambda: simulator.replicates(uncensored, prefix, means=True), likelihood),
         forward=attempt(lambda: forward.forward(uncensored, prefix), likelihood),

@@ -163,6 +163,7 @@ class Derivation:
     in_force: str | Refusal
     pointwise: str | Refusal
     masked: str | Refusal
+    selected: str | Refusal
     replicates: str | Refusal
     expected: str | Refusal
     forward: str | Refusal

@@ -1,7 +1,7 @@
 """The terms of the density at given parameters: log prior, log-likelihood and Jacobian."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -198,12 +198,31 @@ def pointwise_blocks(
             yield block
 
 
+def selected(problem: Problem, which: Array) -> Callable[[Mapping[str, Array]], Array]:
+    """A function of draws that gives the terms `(draw, observation)` of the observations `which`.
+
+    It builds a program of its own, which pays only if they are few among many.
+    """
+    slots = np.zeros(sum(len(indices) for _, indices in observations(problem)), int)
+    slots[which] = np.arange(1, len(which) + 1)
+    prefix = problem.derivation.prefix
+    data = _by_outcome(problem, "slot", slots, 0) | {f"{prefix}selected": len(which)}
+    evaluator = problem.with_data(**data).evaluator(problem.derivation.selected)
+    return lambda draws: evaluator.generate(draws, draws=count(draws)).values[f"{prefix}log_lik"]
+
+
 def masked(problem: Problem, keep: Array) -> tuple[str, dict[str, Any]]:
     """The program and data in which only the observations marked in `keep` count."""
-    code, masks, first = problem.require(problem.derivation.masked), {}, 0
+    code = problem.require(problem.derivation.masked)
+    return code, problem.data | _by_outcome(problem, "keep", keep, 1)
+
+
+def _by_outcome(problem: Problem, ending: str, values: Array, elsewhere: int) -> dict[str, Any]:
+    """An integer for each observation, as data in the shape of each outcome."""
+    data, first = {}, 0
     for name, indices in observations(problem):
-        mask = np.ones(layout(problem)[name].sites.shape, dtype=int)
-        mask.flat[indices] = keep[first : first + len(indices)]
-        masks[f"{problem.derivation.prefix}{name}_keep"] = mask if mask.ndim else int(mask)
+        part = np.full(layout(problem)[name].sites.shape, elsewhere)
+        part.flat[indices] = values[first : first + len(indices)]
+        data[f"{problem.derivation.prefix}{name}_{ending}"] = part if part.ndim else int(part)
         first += len(indices)
-    return code, problem.data | masks
+    return data

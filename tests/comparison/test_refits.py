@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import stanflow as sf
+from stanflow.comparison.cross_validation import observations
 
 GROUPED = """data {
   int N, J;
@@ -109,6 +110,21 @@ def test_refit_mends_the_score_of_an_influential_row(fit_of):
     assert abs(rough.elpd_i[-1] - exact) > 0.3
     np.testing.assert_array_equal(mended.elpd_i[:-1], fit.loo(warn=False).elpd_i[:-1])
     assert not mended.warning
+
+
+def test_a_refit_that_never_comes_near_its_row_does_not_score_it(normal, y):
+    """The refit's best draw lies 4 sds towards the outlier, and the draws that matter lie at 9."""
+    y = np.append(y, 60.0)
+    result = normal.fit(y).loo(refit=True)
+    assert result.elpd_i[-1] == pytest.approx(normal.predictive(y[:-1]).logpdf(60), abs=0.2)
+    assert any("Moment matching repaired" in finding.message for finding in result.findings)
+
+
+def test_the_folds_of_a_long_table_are_scored_alone_as_they_are_among_all(normal, y, monkeypatch):
+    fit = normal.fit(y)
+    among_all = fit.kfold(4)
+    monkeypatch.setattr(observations, "_MANY_TERMS", 0)
+    np.testing.assert_allclose(fit.kfold(4).elpd_i, among_all.elpd_i, rtol=1e-10)
 
 
 def test_accuracy_of_left_out_predictions(normal, y):

@@ -9,7 +9,7 @@ from scipy import stats
 from stanflow.engines.columns import to_json
 from stanflow.engines.stanli.nuts import Nuts
 from stanflow.quantities.replicates import expectation
-from stanflow.quantities.terms import layout
+from stanflow.quantities.terms import layout, observations, selected
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,28 @@ def test_terms_and_replicates_match_scipy(name):
         if "generator" not in name:
             means = expectation.expected(problem, derived.repeated(point, 1))[first][0]
             np.testing.assert_allclose(means, case.mean, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "vectorised",
+        "ragged",
+        "truncated by row",
+        "hurdle in two statements",
+        "two outcomes",
+        "matrix of outcomes",
+        "rows of a multivariate normal",
+        "under a condition",
+        "autoregression with a running error",
+    ],
+)
+def test_the_terms_of_selected_observations_match_scipy(name):
+    case = CASES[name]
+    problem, point = case.problem(), derived.repeated(POINT | case.point, 1)
+    expected = np.concatenate([np.ravel(case.log_lik[y])[at] for y, at in observations(problem)])
+    which = np.arange(len(expected))[1::2]
+    np.testing.assert_allclose(selected(problem, which)(point)[0], expected[which], rtol=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from stanflow.quantities.user_quantities import with_log_lik
 
 _BLOCK = 125
 _BATCH_TERMS = 300_000  # few enough to stay in the processor's cache
+_FEW, _MANY_TERMS = 0.25, 10_000_000  # a share of so many terms repays a program of its own
 
 
 def scored(problem: Problem) -> list[tuple[str, Array]]:
@@ -125,14 +126,22 @@ class Observations:
 
     def log_lik_in_runs(self, draws: Draws, which: Array, length: int) -> Iterator[Array]:
         """Finite terms `(draw, observation)` of the sorted `which`, `length` draws at a time."""
+        terms_at = self._runs(draws, which)
         for first in range(0, count(draws), length):
-            run = self._run(draws, slice(first, first + length), which)
+            run = terms_at(slice(first, first + length))
             if not (finite := np.isfinite(run).all(axis=0)).all():
                 next(self.log_lik(draws, which[~finite][:1]))  # its error counts all the draws
             yield run
 
-    def _run(self, draws: Draws, run: slice, which: Array) -> Array:
-        return np.vstack([_columns(each, which) for each in self.log_lik_by_draw(take(draws, run))])
+    def _runs(self, draws: Draws, which: Array) -> Callable[[slice], Array]:
+        """A function that gives the terms of the sorted `which` at a slice of the draws."""
+        is_few = len(which) <= _FEW * self.size and self.size * count(draws) >= _MANY_TERMS
+        if is_few and not isinstance(self.problem.derivation.selected, Refusal):
+            selected = terms.selected(self.problem, self.columns[which])
+            return lambda run: selected(take(draws, run))
+        return lambda run: np.vstack(
+            [_columns(each, which) for each in self.log_lik_by_draw(take(draws, run))]
+        )
 
     def name(self, index: int) -> str:
         """An observation as the user knows it: "row 212 (Elisa, popularity 8)"."""
@@ -299,8 +308,8 @@ class OwnObservations(Observations):
         flat = self.values.reshape(len(self.values), -1)
         return (flat[:, which[at : at + _BLOCK]] for at in range(0, len(which), _BLOCK))
 
-    def _run(self, draws: Draws, run: slice, which: Array) -> Array:
-        return self.values.reshape(len(self.values), -1)[run, which]
+    def _runs(self, draws: Draws, which: Array) -> Callable[[slice], Array]:
+        return lambda run: self.values.reshape(len(self.values), -1)[run, which]
 
     @property
     def unit(self) -> str:

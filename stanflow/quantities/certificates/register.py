@@ -65,7 +65,7 @@ _REMEDIES = {
     Result.MASKED: "fit the model to each training set yourself",
 }
 _SIMULATORS = ("replicates", "expected", "forward")
-_BY_OBSERVATION = ("pointwise", "masked")
+_BY_OBSERVATION = ("pointwise", "selected", "masked")
 _RULES = {
     Result.TOTALS: _Rule(totals.follow_the_program, "layout", None, exempt=None),
     Result.LAWS: _Rule(

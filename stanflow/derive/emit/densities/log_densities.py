@@ -20,7 +20,7 @@ from stanflow.derive.normalize.scalarise import scalarise
 from stanflow.derive.recognize.recognized import Recognized
 from stanflow.derive.recognize.terms.observations import Observations
 from stanflow.derive.result import RefusedError
-from stanflow.derive.syntax.build import ZERO, Body, add_to, at, literal, reals
+from stanflow.derive.syntax.build import ZERO, Body, add_to, at, expr, literal, reals
 from stanflow.derive.syntax.flat import Flat
 from stanflow.derive.syntax.flow import as_locals, expand, is_check, prune, root
 from stanflow.derive.syntax.scope import unshifted
@@ -93,6 +93,44 @@ def pointwise(model: Recognized, prefix: str) -> str:
     return computing(model.flat, purpose, outputs, expand(model.flat.body, Term, add))
 
 
+def _per_observation(model: Recognized, prefix: str, ending: str) -> list[Declaration]:
+    """Data that hold an integer for each observation of each outcome."""
+    for y in model.outcomes:
+        cannot = f"cannot leave out observations of '{y}', which"
+        if y in model.conditional:
+            remedy = "use LOO, which scores each by its conditional"
+            raise RefusedError(model.sites.of[y][0].span, f"{cannot} has one joint density", remedy)
+        if y not in model.scope.data:
+            span = model.scope.declarations[y].span
+            raise RefusedError(span, f"{cannot} is computed from the data", "pass it in as data")
+    return [
+        Declaration(Type("int", dims=model.units(y)), f"{prefix}{y}_{ending}")
+        for y in model.outcomes
+    ]
+
+
+def selected(model: Recognized, prefix: str) -> str:
+    """The log-likelihood of those observations whose slot in the output is above 0."""
+    _require_factored(model)
+    size, output = f"{prefix}selected", f"{prefix}log_lik"
+    data = Declaration(Type("int"), size), *_per_observation(model, prefix, "slot")
+
+    def add(term: Term) -> Body:
+        if term.owner is None:
+            return ()
+        slot = output_at(term.owner, prefix, "slot")
+        body = amounts(model, term, lambda amount: add_to(at(output, [slot]), amount))
+        return source_line(term), If(expr("slot > 0", slot=slot), body)
+
+    body = block(prune(expand(model.flat.body, Term, add), [output]))
+    return assemble(
+        model.flat,
+        "the log-likelihood of some observations",
+        data=(*model.flat.program.data, *data),
+        generated_quantities=(reals(output, [Variable(size)], zero=True), *body),
+    )
+
+
 def _sampled(
     model: Observations, flat: Flat, guard: Callable[[Term], Expr | None]
 ) -> dict[str, Body]:
@@ -154,16 +192,7 @@ def masked(model: Recognized, prefix: str) -> str:
     def kept(term: Term) -> Expr | None:
         return output_at(term.owner, prefix, "keep") if term.owner else None
 
-    masks = []
-    for y in model.outcomes:
-        cannot = f"cannot leave out observations of '{y}', which"
-        if y in model.conditional:
-            remedy = "use LOO, which scores each by its conditional"
-            raise RefusedError(model.sites.of[y][0].span, f"{cannot} has one joint density", remedy)
-        if y not in model.scope.data:
-            span = model.scope.declarations[y].span
-            raise RefusedError(span, f"{cannot} is computed from the data", "pass it in as data")
-        masks.append(Declaration(Type("int", dims=model.units(y)), f"{prefix}{y}_keep"))
+    masks = _per_observation(model, prefix, "keep")
     rows = {y: f"{prefix}{y}_kept" for y in model.outcomes if len(model.scope.shape_of(y)) == 1}
 
     def at_once(loop: For) -> Body:
