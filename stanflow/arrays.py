@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 type Array = NDArray[Any]
@@ -23,3 +24,13 @@ def take(values: Mapping[str, Array], rows: Array | slice) -> Draws:
 def count(values: Mapping[str, Array]) -> int:
     """How many draws there are; a program with no parameters has one."""
     return len(next(iter(values.values()))) if values else 1
+
+
+def draw_size(values: Mapping[str, Array]) -> int:
+    """How many numbers one draw has."""
+    return sum(value[0].size for value in values.values())
+
+
+def spaced(total: int, wanted: int) -> Array:
+    """`wanted` evenly spaced indices below `total`, with both ends included."""
+    return np.linspace(0, total - 1, wanted).round().astype(int)

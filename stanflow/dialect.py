@@ -50,3 +50,13 @@ def setting(name: str, value: float | str | None = None) -> str:
 def method(name: str) -> str:
     """An inference method: `nuts`, or `--method nuts`."""
     return either(python=f"`{name}`", shell=f"`--method {name}`")
+
+
+def call(name: str) -> str:
+    """A method of a fit that is also a command: `fit.effect`, or `stanflow effect`."""
+    return either(python=f"`fit.{name}`", shell=f"`stanflow {name}`")
+
+
+def expected_values() -> str:
+    """The way to each new row's expected value."""
+    return either(python="predict(expected=True)", shell="`stanflow predict`")

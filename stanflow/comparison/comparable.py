@@ -8,6 +8,7 @@ import numpy as np
 
 from stanflow.arrays import Array
 from stanflow.derive.result import Outcome
+from stanflow.dialect import setting
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.problem import Problem
 from stanflow.quantities import terms
@@ -23,10 +24,6 @@ JACOBIAN_REMEDY = (
 _PUT_IN_PROGRAM = (
     "Fit both to the same rows of the same column, and write any transform in the program, "
     "as in `log(y) ~ normal(...)`."
-)
-_CONDITIONAL = (
-    "Its score is conditional: compare it with another such model, by leave-future-out "
-    "(`future=`), or by Bayes factor."
 )
 _WRITE_CENSORING = (
     "Give the events a density and the censored rows a tail, as in "
@@ -115,7 +112,8 @@ def require_comparable(
 def _observed(name: str, problem: Problem) -> list[_Observed]:
     if not problem.outcomes:
         raise NotDerivableError(
-            f"cannot compare {name!r}: it has no outcome. Name the observed data in `outcomes`."
+            f"cannot compare {name!r}: it has no outcome. "
+            f"Name the observed data in {setting('outcomes')}."
         )
     try:
         layouts = terms.layout(problem)
@@ -192,7 +190,11 @@ def _adjust(
             refuse(*mismatch)
         lagged = {"likelihood" in part.outcome.feeds for part in (a, b)}
         if pointwise and not causal and len(lagged) > 1:
-            refuse("only one of them predicts each value from other observed values", _CONDITIONAL)
+            refuse(
+                "only one of them predicts each value from other observed values",
+                "Its score is conditional: compare it with another such model, by "
+                f"leave-future-out ({setting('future')}), or by Bayes factor.",
+            )
         if (relation := _relation(a, b)) is None:
             refuse(_difference(a.values.ravel(), b.values.ravel()), _PUT_IN_PROGRAM)
         slopes, how = relation
@@ -241,7 +243,7 @@ def _mismatch(a: _Observed, b: _Observed, pointwise: bool) -> tuple[str, str] | 
     if not a.outcome.weighted and (unshared := differ(a.modelled, b.modelled)).any():
         return f"only one of them has a term for value {unshared.argmax() + 1}", (
             "Give both a term for the same observations, for example by starting both loops there. "
-            "Leave-future-out (`future=`) does not need that."
+            f"Leave-future-out ({setting('future')}) does not need that."
         )
     if (unequal := differ(a.weight, b.weight)).any():
         verb = "are not known to agree" if np.isnan([*a.weight, *b.weight]).any() else "differ"

@@ -134,14 +134,6 @@ def joint_density(x: Array, y: Array) -> tuple[Array, Array, Array, Array]:
     return across, up, height, np.quantile(smooth(points), [0.05, 0.2, 0.5])
 
 
-def marginal_density(draws: Array) -> tuple[Array, Array] | None:
-    """A density curve; None if there are too few different values to draw one."""
-    if len(np.unique(draws)) < 10:
-        return None
-    x, density, _ = array_stats.kde(draws.ravel(), bw="scott", grid_len=200)
-    return x, density
-
-
 def _requests(chosen: Any, seed: int) -> dict[str, tuple[str, dict[str, Any]]]:
     if isinstance(chosen, Iterable) and not isinstance(chosen, str | Mapping):
         chosen = {str(name): {} for name in chosen}

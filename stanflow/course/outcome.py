@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from stanflow.course.tolerance import Check, Kind, Remark, Row
 from stanflow.findings import Finding, Verdict
+from stanflow.wording import listed
 
 COLUMNS = ("quantity", "reference", "ours", "tolerance", "agrees", "source")
 
@@ -92,6 +93,6 @@ def _left_out(outcomes: Sequence[Outcome]) -> str:
 def _tally(checks: Sequence[Check]) -> str:
     """Count the references by kind, as in "4 published and 9 computed values"."""
     counts = Counter(check.source.kind for check in checks if isinstance(check, Row) and check.ok)
-    *most, last = [f"{counts[kind]} {kind}" for kind in Kind if counts[kind]]
+    kinds = listed([f"{counts[kind]} {kind}" for kind in Kind if counts[kind]])
     noun = "value" if counts.total() == 1 else "values"
-    return f"{', '.join(most)} and {last} {noun}" if most else f"{last} {noun}"
+    return f"{kinds} {noun}"

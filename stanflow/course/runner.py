@@ -10,9 +10,10 @@ from stanflow.course.execution import execute
 from stanflow.course.outcome import Outcome, cells_of, counted, headline
 from stanflow.course.tolerance import Row
 from stanflow.engines.toolchain.installation import NoCompilerError
-from stanflow.errors import EngineError, StanflowError
+from stanflow.errors import EngineError
 from stanflow.executors import run_all
 from stanflow.problem import DEFAULT_SEED
+from stanflow.samplers.settings import check_value
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,10 +50,8 @@ class Course:
 
 def run_course(names: Sequence[str] | None, *, seed: int | None, engine: str) -> Course:
     chosen = syllabus.select(names)
-    seed = DEFAULT_SEED if seed is None else seed
+    seed = DEFAULT_SEED if seed is None else check_value("seed", seed)
     engine = engines.usable(engine)
-    if not isinstance(seed, int) or not 0 <= seed < 2**32:
-        raise StanflowError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
     handouts = {name: syllabus.handout(name, SEED=seed, ENGINE=engine) for name in chosen}
     # The later examples are the slow ones: started first, they leave no core idle at the end.
     tasks = list(handouts.items())[::-1]

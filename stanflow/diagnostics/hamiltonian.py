@@ -7,7 +7,7 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from stanflow.advice.offers import advised
-from stanflow.arrays import Array
+from stanflow.arrays import Array, draw_size
 from stanflow.diagnostics.structure import Hierarchy
 from stanflow.diagnostics.summary import elements, variables_of
 from stanflow.dialect import either, setting
@@ -57,7 +57,7 @@ def blaming(problem: Problem, finding: Finding, hierarchy: Hierarchy) -> Finding
 def _stranded(problem: Problem, tree: xr.DataTree, lp: Array, diverging: Array) -> list[Finding]:
     """Chains far below one that ran well. That explains their other faults, so it comes first."""
     draws, heights = parameters_of(problem, tree["posterior"]), np.median(lp, axis=1)
-    best, size = int(heights.argmax()), sum(values[0].size for values in draws.values())
+    best, size = int(heights.argmax()), draw_size(draws)
     gaps = heights[best] - heights
     lost = np.flatnonzero(gaps > wide_gap(size))
     if not lost.size or diverging[best].any():

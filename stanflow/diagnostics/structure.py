@@ -1,16 +1,15 @@
 """What a program's text says of its posterior: constant elements, hierarchies, missing bounds."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from stanflow.advice.faults import Centred
+from stanflow.advice.uses import Use, flow_of, named_in
 from stanflow.arrays import Array
-from stanflow.derive.distributions import FAMILIES, GLMS, density_of
+from stanflow.derive.distributions import FAMILIES
 from stanflow.derive.syntax.scope import is_constrained
 from stanflow.language import tree
-from stanflow.language.walk import names, walk
 
 # The positions of location and scale among a distribution's arguments.
 _LOCATION_SCALE = {
@@ -70,46 +69,35 @@ def declared_type(program: tree.Program, variable: str) -> tree.Type | None:
 def centred_hierarchies(program: tree.Program) -> list[Hierarchy]:
     """Each statement that gives an unscaled parameter a prior whose scale is unknown."""
     parameters = {d.name: d.type for d in program.parameters}
-    sources = {name: {name} for name in parameters}
-    for node in walk((program.transformed_parameters, program.model)):
-        if isinstance(node, tree.Assignment | tree.Declaration):
-            name = node.name if isinstance(node, tree.Declaration) else _base(node.target)
-            sources.setdefault(name, set()).update(*(sources.get(n, ()) for n in names(node.value)))
-    hierarchies = []
-    for span, family, variate, arguments in _densities(program):
-        name = _base(variate)
-        if family not in _LOCATION_SCALE or name not in parameters or parameters[name].multiplier:
+    flow, hierarchies = flow_of(program), []
+    for use in _densities(program):
+        name = _base(use.variate)
+        is_unscaled = name in parameters and not parameters[name].multiplier
+        if use.family not in _LOCATION_SCALE or not is_unscaled:
             continue
-        location, scale = (arguments[k] for k in _LOCATION_SCALE[family])
-        scales = set[str]().union(*(sources.get(n, ()) for n in names(scale))) - {name}
-        if scales:
-            fault = None if family in _NO_MULTIPLIER else Centred(name, location, scale)
-            hierarchies.append(Hierarchy(name, tuple(sorted(scales)), span, fault))
+        location, scale = (use.args[k] for k in _LOCATION_SCALE[use.family])
+        if scales := (flow.sources(scale, by_value=True) & parameters.keys()) - {name}:
+            fault = None if use.family in _NO_MULTIPLIER else Centred(name, location, scale)
+            hierarchies.append(Hierarchy(name, tuple(sorted(scales)), use.node.span, fault))
     return hierarchies
 
 
 def unbounded_scales(program: tree.Program) -> list[tree.Declaration]:
     """The parameters that may be negative, though a distribution needs them to be positive."""
-    used = set[str]()
-    for _, family, _, arguments in _densities(program):
-        roles = GLMS[family][1].split() if family in GLMS else []
-        roles += [role for _, role in FAMILIES[family].arguments] if family in FAMILIES else []
-        pairs = zip(roles, arguments, strict=False)
-        used |= {_base(argument) for role, argument in pairs if role in _POSITIVE}
+    used = {
+        _base(argument)
+        for use in _densities(program)
+        for (_, role), argument in zip(FAMILIES[use.family].arguments, use.args, strict=False)
+        if role in _POSITIVE
+    }
     return [d for d in program.parameters if d.name in used and not is_constrained(d.type)]
 
 
-def _densities(
-    program: tree.Program,
-) -> Iterator[tuple[tree.Span, str, tree.Expr, tuple[tree.Expr, ...]]]:
-    for node in walk(program.model):
-        if isinstance(node, tree.Tilde):
-            yield node.span, node.distribution, node.variate, node.args
-        elif isinstance(node, tree.Call) and (call := density_of(node)) and call.kind == "density":
-            yield node.span, call.family, call.variate, call.args
+def _densities(program: tree.Program) -> list[Use]:
+    return [use for use in named_in(program.model) if use.is_density]
 
 
-def _base(expression: tree.Expr) -> str:
+def _base(expression: tree.Expr | None) -> str:
     match expression:
         case tree.Variable(name):
             return name

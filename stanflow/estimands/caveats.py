@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from stanflow.dialect import setting
 from stanflow.estimands.outcome import Response
 from stanflow.estimands.rows.columns import Predictors
 from stanflow.estimands.rows.population import Population
@@ -30,10 +31,13 @@ def on_outcome(
     if held := [name for name in rows.cells if predictors[name].mediator and name != title]:
         yield (
             f"The outcome {listed(held)} is held at its given values. To let it change too, leave "
-            "it out of a table given as `over`."
+            f"it out of a table given as {setting('over')}."
         )
     if outcome.weighted and not is_weighted:
-        yield "The rows count equally here, although the model weights them: see `weights`."
+        yield (
+            "The rows count equally here, although the model weights them: "
+            f"see {setting('weights')}."
+        )
     if outcome.censored:
         yield f"This describes {title} as it would be without censoring."
     elif terms.layout(response.problem)[outcome.name].censored.any():

@@ -12,6 +12,7 @@ import xarray as xr
 
 from stanflow.arrays import Array
 from stanflow.derive.result import Refusal
+from stanflow.dialect import call
 from stanflow.errors import NotDerivableError
 from stanflow.estimands.estimand import Estimand
 from stanflow.estimands.observed import observed
@@ -60,11 +61,11 @@ def main_effects(problem: Problem, posterior: xr.Dataset, seed: int) -> MainEffe
     ):
         return MainEffects()
     if isinstance(derivation.expected, Refusal) or derivation.by_hand or derivation.by_rows:
-        return MainEffects(
-            why_none="the outcome's mean has no formula. `fit.effect` takes longer, and may find it"
-        )
+        why = f"the outcome's mean has no formula. {call('effect')} takes longer, and may find it"
+        return MainEffects(why_none=why)
     if any(outcome.weighted for outcome in problem.outcomes):
-        return MainEffects(why_none="the model weights its rows. Give `fit.effect` those weights")
+        why = f"the model weights its rows. Give {call('effect')} those weights"
+        return MainEffects(why_none=why)
     try:
         return _main_effects(problem, posterior, seed)
     except NotDerivableError as error:

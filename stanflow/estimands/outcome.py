@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stanflow.arrays import Array
+from stanflow.dialect import setting
 from stanflow.errors import DataError
 from stanflow.estimands.rows.columns import as_written
 from stanflow.problem import Problem
@@ -28,7 +29,7 @@ class Response:
         titles = [each.title for each in every]
         if outcome is None and len(every) > 1:
             raise DataError(
-                f"the program has the outcomes {quoted(titles)}. Name one as `outcome`."
+                f"the program has the outcomes {quoted(titles)}. Name one as {setting('outcome')}."
             )
         if outcome is not None and outcome not in by_name:
             raise DataError(

@@ -13,6 +13,7 @@ import xarray as xr
 from stanflow.arrays import Array
 from stanflow.binding import ReadOptions
 from stanflow.binding.table.reading import Table, read_table
+from stanflow.dialect import expected_values, setting
 from stanflow.errors import DataError
 from stanflow.estimands import caveats
 from stanflow.estimands.averages.approximation import approximate
@@ -108,7 +109,7 @@ class Question:
         response = Response.named(self.problem, self.outcome)
         template = self.predictors.template
         if template.axes(response.name, template.size) != [0]:
-            why, remedy = "its first axis does not count the rows", "use predict(expected=True)"
+            why, remedy = "its first axis does not count the rows", f"use {expected_values()}"
             raise cannot(self.problem, "average", response.law.outcome, why, remedy)
         return response
 
@@ -142,7 +143,7 @@ class Question:
         """`combine` takes the averages `(draws, varied, ...)`, and keeps that axis if `along`."""
         response, fixed = self.response, self._fixed
         if twice := sorted(fixed.keys() & varied[0].keys()):
-            raise DataError(f"{twice[0]!r} is varied, so `at` cannot also set it.")
+            raise DataError(f"{twice[0]!r} is varied, so {setting('at')} cannot also set it.")
         grid = [dict(zip(fixed, values, strict=True)) for values in product(*fixed.values())]
         asked: list[Scenario] = [{**first, **second} for first in varied for second in grid]
         every = scenarios.with_traits(self.predictors, asked)
@@ -208,7 +209,8 @@ class Question:
             raise DataError("`by` takes a column's name, or a list of names.")
         if clash := [name for name in by if name in fixed]:
             raise DataError(
-                f"{clash[0]!r} is set for every row, so `by` cannot also divide the rows."
+                f"{clash[0]!r} is set for every row, so {setting('by')} cannot also divide the "
+                "rows."
             )
         return list(by)
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from stanflow import engines
-from stanflow.arrays import count, take
+from stanflow.arrays import count, spaced, take
 from stanflow.errors import DataError
 from stanflow.problem import Problem
 from stanflow.quantities.certificates.verification import follows_lp, keeps_lp
@@ -30,7 +30,7 @@ def adopt(problem: Problem, source: Any) -> xr.DataTree:
     seed = int(record.settings.get("seed", 0))
     tree = to_tree(problem, run.draws, run.stats, method="nuts", seed=seed, info=record)
     draws = parameters_of(problem, tree["posterior"])
-    rows = np.unique(np.linspace(0, count(draws) - 1, 40).astype(int))
+    rows = np.unique(spaced(count(draws), 40))
     if keeps_lp(problem) and not follows_lp(
         problem, evaluator, take(draws, rows), run.stats["lp"].ravel()[rows], record.sig_figs or 17
     ):

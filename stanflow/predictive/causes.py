@@ -7,13 +7,12 @@ import numpy as np
 
 from stanflow.advice import faults
 from stanflow.findings import AT_THE_LIMIT
-from stanflow.predictive.misfit import Misfit
+from stanflow.predictive.misfit import EXTREMES, Misfit
 from stanflow.predictive.replicates.summaries import Parts, Replicated
 from stanflow.predictive.residuals import Residuals
 from stanflow.quantities.kinds import Kind
 
-_EXTREMES = {"min": -1, "max": 1, "farthest": 1}
-_OF_SHAPE = {*_EXTREMES, "skew", "zeros"}
+_OF_SHAPE = {*EXTREMES, "skew", "zeros"}
 # A wrong mean or spread also distorts the statistics that it is listed with.
 _CAUSES = {
     "mean": ("centre", {*_OF_SHAPE, "sd"}),
@@ -42,7 +41,7 @@ def ranked(result: Replicated, detected: list[Misfit]) -> list[Misfit]:
     def explained(misfit: Misfit) -> Misfit:
         if misfit.key in symptoms:
             return replace(misfit, advice=later)
-        if misfit.key in ("min", "max") and residuals.is_piled_up(_EXTREMES[misfit.key]):
+        if misfit.key in ("min", "max") and residuals.is_piled_up(EXTREMES[misfit.key]):
             return replace(misfit, advice=_PILED_UP)
         if misfit.key in _OF_SHAPE and _is_skewed(residuals) and not _wall(residuals, misfit):
             advice = result.observed.measures.advise("skew", residuals.lean)
@@ -62,7 +61,7 @@ def _size(result: Replicated, residuals: Residuals, misfit: Misfit) -> float:
         return math.sqrt(max(0, *(residuals.spread_gain(p.partition) for p in misfit.blamed)))
     if key == "sd" and result.dispersion > 0:
         return math.sqrt(rows * max(result.dispersion - 1 - math.log(result.dispersion), 0))
-    if misfit.side == _EXTREMES.get(key):
+    if misfit.side == EXTREMES.get(key):
         return float(np.abs(residuals.values).max())
     if key in ("min", "max"):
         mass = result.below if key == "min" else result.above
@@ -103,12 +102,12 @@ def _is_skewed(residuals: Residuals) -> bool:
 
 
 def _wall(residuals: Residuals, misfit: Misfit) -> faults.CutOff | None:
-    if misfit.key not in ("min", "max") or misfit.side == _EXTREMES[misfit.key]:
+    if misfit.key not in ("min", "max") or misfit.side == EXTREMES[misfit.key]:
         return None
     observed = residuals.observed
     if observed.measures.law.kind not in (Kind.CONTINUOUS, Kind.COUNT):
         return None
-    if (end := residuals.wall(_EXTREMES[misfit.key])) is None:
+    if (end := residuals.wall(EXTREMES[misfit.key])) is None:
         return None
     name = observed.outcome.name
     return faults.CutOff(name, lower=end) if misfit.key == "min" else faults.CutOff(name, upper=end)
@@ -128,7 +127,7 @@ def _fault(result: Replicated, residuals: Residuals, misfit: Misfit) -> faults.F
         return cut
     if _is_skewed(residuals):
         return faults.WrongFamily(name, "skew") if residuals.suits_a_skew_normal else None
-    outlying = misfit.side == _EXTREMES.get(misfit.key) and misfit.size > AT_THE_LIMIT
+    outlying = misfit.side == EXTREMES.get(misfit.key) and misfit.size > AT_THE_LIMIT
     return faults.WrongFamily(name, "tails") if outlying else None
 
 

@@ -1,6 +1,6 @@
 """Finds where the data differ from their posterior replicates, and words it with a next step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -16,6 +16,9 @@ from stanflow.predictive.statistics import Comparison
 from stanflow.predictive.tails import UPPER, Tails, standardised, standing_out
 from stanflow.predictive.thresholds import SPREAD_BY_PART_TAIL
 from stanflow.wording import listed, number, share
+
+EXTREMES = {"min": -1, "max": 1, "farthest": 1}
+"""The side of its replicates on which each of these statistics is too extreme."""
 
 _FEWEST_FOR_SHAPE = 20
 _MARKED = 3
@@ -72,7 +75,7 @@ def misfits(result: Replicated, tails: Tails, scope: Scope) -> list[Misfit]:
             detected += _by_parts(result, tails, scope, "mean")
             detected += _by_parts(result, tails, scope, "sd")
     detected += _serial(result, tails, scope, any(m.key == "mean by part" for m in detected))
-    if sides.get("skew") and not any(m.key in ("min", "max", "farthest") for m in detected):
+    if sides.get("skew") and not any(m.key in EXTREMES for m in detected):
         advice = result.observed.measures.advise("skew", sides["skew"])
         detected.append(_statistic_misfit(result, "skew", "The skew differs", advice))
     return detected or list(_shape(result, tails))
@@ -83,13 +86,17 @@ def _statistic_misfit(result: Replicated, name: str, opening: str, advice: str) 
     comparison, statistic = result.statistics[name], result.observed.measures.worded(name)
     observed = float(comparison.observed)
     typical = float(np.quantile(comparison.replicated, 0.5, method="lower"))
-    data, replicates = statistic.show(observed), statistic.show(typical)
-    if data == replicates:
-        gap = abs(typical - observed) / 3
-        data, replicates = number(observed, gap), number(typical, gap)
+    data, replicates = _told_apart(observed, typical, statistic.show)
     subject = statistic.words(result.observed.quoted)
     message = f"{opening}: the {subject} is {data}, replicates give {replicates}."
     return Misfit(name, message, advice, compared=comparison)
+
+
+def _told_apart(a: float, b: float, show: Callable[[float], str] = number) -> tuple[str, str]:
+    """Two numbers as `show` writes them, or with more digits if they would look the same."""
+    if show(a) != show(b):
+        return show(a), show(b)
+    return number(a, abs(b - a) / 3), number(b, abs(b - a) / 3)
 
 
 def _overall(result: Replicated, sides: dict[str, int]) -> Iterator[Misfit]:
@@ -102,7 +109,7 @@ def _overall(result: Replicated, sides: dict[str, int]) -> Iterator[Misfit]:
     # For other families the extremes say more than the sd.
     if sides.get("sd", 0) > 0 and measures.wider_family:
         yield misfit("sd", "Overdispersed", f"Try `{measures.wider_family}`")
-    for name, outward in (("min", -1), ("max", 1), ("farthest", 1)):
+    for name, outward in EXTREMES.items():
         if sides.get(name) == outward:
             yield misfit(name, "Too extreme", measures.advise("extreme"))
         elif sides.get(name) and measures.has_distances:
@@ -123,10 +130,8 @@ def _bounded(result: Replicated, name: str) -> Misfit:
     """The misfit of data that stop short of where their replicates reach."""
     observed = result.observed
     beyond, mass = ("under", result.below) if name == "min" else ("over", result.above)
-    last = float(result.statistics[name].observed)
-    end = number(last)
-    if end == number(typical := float(np.median(result.statistics[name].replicated))):
-        end = number(last, abs(typical - last) / 3)
+    compared = result.statistics[name]
+    end, _ = _told_apart(float(compared.observed), float(np.median(compared.replicated)))
     message = (
         f"No {observed.measures.unit} of `{observed.title}` is {beyond} {end}, yet the model puts "
         f"{share(mass)} of them there."
@@ -134,7 +139,7 @@ def _bounded(result: Replicated, name: str) -> Misfit:
     advice = observed.measures.advise("bounded")
     if mass * observed.values.size < _FEWEST_CUT_OFF:
         advice = "That is a miss at a row or two, so look at the model's mean at that end"
-    return Misfit(name, message, advice, compared=result.statistics[name])
+    return Misfit(name, message, advice, compared=compared)
 
 
 def _by_parts(

@@ -7,14 +7,14 @@ import numpy as np
 import xarray as xr
 
 from stanflow.advice.offers import advised
-from stanflow.arrays import Array, Draws, count, take
+from stanflow.arrays import Array, Draws, count, draw_size, spaced, take
 from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
 from stanflow.findings import FAILED_REPLICATES, Finding, Verdict
 from stanflow.predictive.causes import ranked
 from stanflow.predictive.misfit import Misfit, Scope, misfits
 from stanflow.predictive.observed import Observed, incomparable, observe
-from stanflow.predictive.replicates.streaming import complete, how_many, spaced, stream
+from stanflow.predictive.replicates.streaming import complete, how_many, stream
 from stanflow.predictive.replicates.summaries import Replicated, Tally
 from stanflow.predictive.survival.curves import Survival, survival
 from stanflow.predictive.survival.events import Censored, Unchecked, read_censored
@@ -165,7 +165,7 @@ class _ReplicateFeed:
 
 
 def _scope(observed: Observed, draws: Draws) -> Scope:
-    parameters = sum(value[0].size for value in draws.values())
+    parameters = draw_size(draws)
     return Scope(
         by_prediction=parameters <= FEW_PARAMETERS and not observed.groupings,
         alternation=parameters * _ROWS_PER_PARAMETER <= len(observed.values),

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.cells import cell_len
 
 from stanflow import __version__
 from stanflow.findings import CALIBRATION_FALSE_ALARMS, Finding
 from stanflow.problem import Problem
 from stanflow.report.pages import html
 from stanflow.report.pages.blocks import Block, Code, Section, Table
-from stanflow.report.text import distinct, printable
+from stanflow.report.terminal import paragraphs, plain
+from stanflow.report.text import printable
 from stanflow.simulation.rank_bands import LEVELS, RANKED_DRAWS, cumulative
 from stanflow.simulation.verdict import LOG_LIKELIHOOD, Calibration
 from stanflow.wording import plural, share
@@ -136,18 +135,11 @@ class CalibrationResult:
 
     def __repr__(self) -> str:
         lines = [printable(self._title), printable(self._subtitle), ""]
-        for finding in self.findings:
-            for part in str(finding).splitlines():
-                lines += textwrap.wrap(printable(part), 100, subsequent_indent="  ")
+        lines += paragraphs(self.findings)
         if len(self.calibration.ranks):
-            rows = [_HEADER, *_rows(self._worst(_MOST_SHOWN))]
-            width = min(max(cell_len(row[0]) for row in rows), 32)
-            lines.append("")
-            names = distinct((row[0] for row in rows), width)
-            for name, (_, departure, half, most, pattern) in zip(names, rows, strict=True):
-                name += " " * (width - cell_len(name))
-                lines.append(f"{name}  {departure:>9}  {half:>15}  {most:>15}  {pattern}".rstrip())
-            if hidden := len(self.calibration.quantities) - len(rows) + 1:
+            rows = _rows(self._worst(_MOST_SHOWN))
+            lines += ["", plain(Table(_HEADER, rows), widest=32)]
+            if hidden := len(self.calibration.quantities) - len(rows):
                 lines.append(f"... and {hidden:,} more, with smaller departures")
         return "\n".join(lines)
 

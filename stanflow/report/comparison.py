@@ -8,7 +8,6 @@ through `urllib.parse.quote`. A model that is left out gets no link.
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,8 +23,6 @@ from stanflow.report.text import json_values, printable
 from stanflow.wording import quoted
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     import pandas as pd
 
 _HEADER = ("model", "elpd", "SE", "difference", "SE of difference", "p", "weight")
@@ -41,7 +38,7 @@ _ABOUT_FIT = (
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(html.Page):
+class Comparison(html.WritablePage):
     """Models of the same observations, ranked by how well they predict left-out data."""
 
     ranking: Ranking
@@ -104,10 +101,6 @@ class Comparison(html.Page):
             "models": json_values(numbers.to_dict(orient="index")),
             "findings": [finding.to_dict() for finding in self.findings],
         }
-
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one HTML file that opens offline."""
-        return html.write(self.html, path)
 
     @cached_property
     def html(self) -> str:

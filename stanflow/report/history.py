@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -190,7 +189,4 @@ def _time(entry: Entry) -> str:
 
 
 def _wrapped(text: str, lead: str = "") -> list[str]:
-    sentence = printable(text.partition("\n")[0])
-    return textwrap.wrap(
-        sentence, terminal.WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead)
-    )
+    return terminal.wrap(lead, text.partition("\n")[0]).splitlines()

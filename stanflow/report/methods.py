@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,8 +20,6 @@ from stanflow.runs import is_chain
 from stanflow.wording import number, share
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from matplotlib.figure import Figure
 
 _HEADER = ("method", "diagnosis", "mean error", "sd error", "ESS", "seconds", "ESS/s", "accepted")
@@ -32,7 +29,7 @@ _CAPTION = (
 )
 
 
-class MethodComparison(html.Page):
+class MethodComparison(html.WritablePage):
     """`table`, `estimates`, `figures`, each method's `trees`, and `report(path)`."""
 
     def __init__(self, problem: Problem, contest: Contest, shown: list[str]) -> None:
@@ -113,10 +110,6 @@ class MethodComparison(html.Page):
             sections,
             subtitle=self._against,
         )
-
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write the page: one file that opens offline."""
-        return html.write(self.html, path)
 
     @property
     def _against(self) -> str:

@@ -1,11 +1,8 @@
 """A power analysis as numbers, as text and as a page."""
 
 import math
-import os
-import textwrap
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 from scipy.stats import binomtest
@@ -13,8 +10,7 @@ from scipy.stats import binomtest
 from stanflow.findings import Finding, Verdict
 from stanflow.report.pages import html
 from stanflow.report.pages.blocks import Block, Section, Table
-from stanflow.report.terminal import WIDTH, plain
-from stanflow.report.text import printable
+from stanflow.report.terminal import paragraphs, plain
 from stanflow.simulation.power import Power
 from stanflow.simulation.verdict import MOST_FAILED, failures
 from stanflow.wording import listed, number, plural, share
@@ -29,7 +25,7 @@ _EXPLAINED = (
 
 
 @dataclass(frozen=True, repr=False)
-class PowerResult(html.Page):
+class PowerResult(html.WritablePage):
     """What `Model.power` returns."""
 
     power: Power
@@ -107,10 +103,6 @@ class PowerResult(html.Page):
         subtitle = f"{plural(len(self.power.results), 'data set')}, simulated and then fitted."
         return html.render("Power analysis", blocks, subtitle=subtitle)
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write the page: one file that opens offline."""
-        return html.write(self.html, path)
-
     @property
     def _sentence(self) -> str:
         power, fits = self.power, len(self.power.decisions)
@@ -142,7 +134,6 @@ class PowerResult(html.Page):
         return [f"and {hidden:,} more in the table"] if hidden else []
 
     def __repr__(self) -> str:
-        said = (part for finding in self.findings for part in str(finding).splitlines())
-        lines = [textwrap.fill(printable(part), WIDTH) for part in (self._sentence, *said)]
+        lines = paragraphs([self._sentence, *self.findings])
         table = self._shown(_MOST_SHOWN)
         return "\n".join([*lines, "", plain(table), *self._more(table)])

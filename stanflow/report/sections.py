@@ -136,8 +136,7 @@ def _effects(analysis: Analysis, gallery: Gallery) -> list[Block]:
         "other columns as they are. These are comparisons: they are effects of a cause only if the "
         "design of the study makes them so."
     )
-    call = dialect.either(python="`fit.effect`", shell="`stanflow effect`")
-    rest = f"{call} also gives those of {listed(main.left_out)}."
+    rest = f"{dialect.call('effect')} also gives those of {listed(main.left_out)}."
     sentences = [effect.sentence for effect in main.effects]
     notes = dict.fromkeys(note for effect in main.effects for note in effect.curve.notes)
     blocks = [*_warning(analysis), about, *gallery.blocks(EFFECTS), *sentences, *notes]

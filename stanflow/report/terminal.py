@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
@@ -26,8 +27,8 @@ _MOST_PROBLEMS = 5
 
 def describe(analysis: Analysis) -> str:
     """The first screen of the report."""
-    lines = [_wrap(f"{printable(analysis.title)}: ", analysis.description, indent=2)]
-    lines += [*(_wrap("Note: ", note) for note in analysis.problem.binding.notes), ""]
+    lines = [wrap(f"{printable(analysis.title)}: ", analysis.description, indent=2)]
+    lines += [*(wrap("Note: ", note) for note in analysis.problem.binding.notes), ""]
     for title, finding in analysis.verdicts.items():
         lines.append(_finding(f"{title:<16} ", finding))
     others = analysis.further_problems
@@ -49,14 +50,19 @@ def describe_fit(problem: Problem, tree: xr.DataTree, diagnosis: Diagnosis) -> s
     return "\n".join([opening, verdict, *_estimates(problem, diagnosis)])
 
 
-def plain(table: Table) -> str:
+def paragraphs(items: Iterable[object]) -> list[str]:
+    """Findings and sentences, with each of their lines wrapped."""
+    return [wrap("", line, indent=2) for item in items for line in str(item).splitlines()]
+
+
+def plain(table: Table, widest: int = 44) -> str:
     """Lay out a table as text: names left, numbers right, and wide characters counted as two."""
-    columns = [distinct(column, 44) for column in zip(table.header, *table.rows, strict=True)]
+    columns = [distinct(column, widest) for column in zip(table.header, *table.rows, strict=True)]
     widths = [max(map(cell_len, column)) for column in columns]
     lines = []
     for name, *numbers in zip(*columns, strict=True):
         padded = (cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=True))
-        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *padded]))
+        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *padded]).rstrip())
     return "\n".join(lines)
 
 
@@ -76,14 +82,15 @@ def _estimates(problem: Problem, diagnosis: Diagnosis) -> list[str]:
 def _finding(lead: str, finding: Finding) -> str:
     quiet = finding.verdict in (Verdict.PASS, Verdict.NOTE)
     lead += f"{finding.verdict:<11}  "
-    lines = [_wrap(lead, finding.message.partition("\n")[0])]
+    lines = [wrap(lead, finding.message.partition("\n")[0])]
     if finding.advice and not quiet:
-        lines.append(_wrap(" " * len(lead) + "-> ", finding.advice))
+        lines.append(wrap(" " * len(lead) + "-> ", finding.advice))
     lines += [f"    {printable(line)}" for line in diff(finding.edits)]  # whole, to be copied
     return "\n".join(lines)
 
 
-def _wrap(lead: str, text: str, indent: int | None = None) -> str:
+def wrap(lead: str, text: str, indent: int | None = None) -> str:
+    """`text` after `lead`. Further lines hang under the text, or else at `indent`."""
     hanging = " " * (len(lead) if indent is None else indent)
     wrapped = textwrap.fill(
         printable(text),

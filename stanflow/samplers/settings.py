@@ -41,7 +41,7 @@ def check_value(name: str, value: Any) -> Any:
         return value
     if name in ("adapt_delta", "ci_prob", "keep"):
         _require(number and 0 < value < 1, name, value, "a number between 0 and 1")
-    elif name in ("step_size", "width"):
+    elif name in ("step_size", "width", "mcse", "max_draws"):
         _require(number and value > 0, name, value, "a positive number")
     elif name == "tolerance":
         _require(number and value >= 0, name, value, "a number, 0 or more")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stanflow.arrays import Draws, take
-from stanflow.comparison.evidence.integrals import require_trusted
+from stanflow.diagnostics.trust import require_trusted
 from stanflow.errors import StanflowError
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms

@@ -10,11 +10,11 @@ import pandas as pd
 import xarray as xr
 
 from stanflow.arrays import Array, Draws, take
-from stanflow.comparison.evidence.integrals import require_trusted
 from stanflow.diagnostics.convergence import FEWEST_DRAWS, convergence
 from stanflow.diagnostics.hamiltonian import judge_sampler
 from stanflow.diagnostics.methods import judge
 from stanflow.diagnostics.summary import variables_of
+from stanflow.diagnostics.trust import require_trusted
 from stanflow.errors import EngineError, StanflowError
 from stanflow.findings import ESS_PER_CHAIN, RHAT_FAIL, Finding, Verdict
 from stanflow.problem import DEFAULT_SEED, Problem
@@ -27,6 +27,7 @@ from stanflow.simulation.scenario import draw_scenario
 from stanflow.simulation.trial import Plan, Trial, TrialResult, column_names, columns, fit_longer
 
 _UNMIXED = "R-hat or ESS"
+_NO_PASS = (Verdict.FAIL, Verdict.NOT_CHECKED)
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def _recovery(problem: Problem, truths: Draws, estimates: list[Array]) -> pd.Dat
 
 
 def _diagnosed(plan: Plan, trial: Trial) -> TrialResult:
-    """Fit one data set. Draws that fail a check are kept, and `failure` names the check."""
+    """Fit one data set. Draws that do not pass a check are kept, and `failure` names it."""
     problem = refit_problem(plan.problem, trial.outcomes)
     for tree in fit_longer(problem, plan, np.random.default_rng(trial.seed)):
         draws = columns(parameters_of(problem, tree["posterior"]))
@@ -140,8 +141,9 @@ def _diagnosed(plan: Plan, trial: Trial) -> TrialResult:
         by_chain = draws.T.reshape(draws.shape[1], tree["posterior"].sizes["chain"], -1)
         if mixed := not is_chain(tree) or _has_mixed(by_chain):
             break
-    findings = judge_sampler(problem, tree, []) + judge(problem, tree)
-    failed = [f.check for f in findings if f.verdict == Verdict.FAIL] + [_UNMIXED] * (not mixed)
+    failed = [f.check for f in judge_sampler(problem, tree, []) if f.verdict == Verdict.FAIL]
+    failed += [f.check for f in judge(problem, tree) if f.verdict in _NO_PASS]
+    failed += [] if mixed else [_UNMIXED]
     values = {name: variable.values for name, variable in variables_of(tree).items()}
     return TrialResult(failure=failed[0] if failed else "", draws=values)
 

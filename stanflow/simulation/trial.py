@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, spaced
 from stanflow.errors import StanflowError
 from stanflow.findings import ESS_PER_CHAIN
 from stanflow.inference import registry
@@ -97,7 +97,7 @@ def ranked(plan: Plan, trial: Trial) -> TrialResult:
         if plan.method not in MCMC_METHODS and not callable(plan.method):
             kept = rng.choice(len(values), RANKED_DRAWS, replace=False)
         elif _mixed(values.reshape(chains, -1, len(truth)), truth):
-            kept = np.linspace(0, len(values) - 1, RANKED_DRAWS).round().astype(int)
+            kept = spaced(len(values), RANKED_DRAWS)
         else:
             continue
         return TrialResult(rank(truth, values[kept], rng).tolist(), divergences=divergences)

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import stanflow
 from stanflow.cli.output.folder import Folder, outputs
@@ -33,12 +33,9 @@ class Saved:
         """Write results that stay beside this fit only."""
         return outputs(self.target, *names, sources=self._sources)
 
-    def finish(self) -> NoReturn:
-        raise exit_with(are_trusted({self._name: self.fit}))
-
     @contextmanager
     def finishing(self) -> Iterator[None]:
-        """As `finish` after the block, during which a second core judges the fit."""
+        """Exit after the block, by the fit's diagnosis, which a second core makes meanwhile."""
         from stanflow.workflow.second_core import SecondCore
 
         with SecondCore() as second_core:

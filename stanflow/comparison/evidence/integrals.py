@@ -2,13 +2,12 @@
 
 import math
 import zlib
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from stanflow.arrays import Array, Draws, count, take
+from stanflow.arrays import Array, Draws, count, draw_size, take
 from stanflow.comparison.evidence.bridge import Integral, bridge
 from stanflow.comparison.evidence.funnels import coordinates_for, without_funnels
 from stanflow.comparison.evidence.missed_modes import (
@@ -17,10 +16,12 @@ from stanflow.comparison.evidence.missed_modes import (
 )
 from stanflow.derive.result import Refusal
 from stanflow.diagnostics.computation import diagnose
+from stanflow.diagnostics.trust import complaints, require_trusted
+from stanflow.dialect import either
 from stanflow.engines import Evaluator
 from stanflow.engines.columns import to_json
 from stanflow.errors import NotDerivableError
-from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict, doubts
+from stanflow.findings import VERIFICATION_TOLERANCE, Finding, Verdict
 from stanflow.inference import registry
 from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.language.tree import Type
@@ -28,7 +29,7 @@ from stanflow.language.walk import find
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import parameters_of
-from stanflow.quantities.prior.draw import PriorDraws, draw_prior
+from stanflow.quantities.prior.draw import draw_prior
 from stanflow.runs import GridRun, NutsRun, is_chain, nuts_settings, run_of
 
 _FIRST_DRAWS = 4000
@@ -60,21 +61,11 @@ def prior_integral(problem: Problem, *, mcse: float, max_draws: int, seed: int) 
         else:
             evaluator = problem.evaluator(problem.derivation.prior_only)
             integral = _bridged(problem, evaluator, prior.values, 1, seed, likelihood=False)
-        size = sum(value[0].size for value in prior.values.values())
+        size = draw_size(prior.values)
         draws, before = _draws_needed(draws, integral.mcse / mcse, max_draws, size), draws
         if draws == before:
             break
     return integral
-
-
-def require_trusted(prior: PriorDraws, purpose: str) -> None:
-    """Refuse a prior that could only be sampled by NUTS, if NUTS failed its checks."""
-    if not prior.trusted:
-        raise NotDerivableError(
-            f"{purpose} needs draws from the prior, and NUTS could not sample it: "
-            f"{_complaints(prior.findings)} The prior may be improper. Give each parameter one "
-            "proper statement of its own, such as `sigma ~ exponential(1);`."
-        )
 
 
 def posterior_integral(
@@ -111,8 +102,9 @@ def posterior_integral(
             if level == len(_ADAPT_DELTAS) - 1 or attempt == _ROUNDS:
                 raise NotDerivableError(
                     "the evidence needs sound draws, and a longer, more careful NUTS run failed "
-                    f"its checks too: {_complaints(diagnosis.findings)} "
-                    "Follow the advice of fit.diagnose() first."
+                    f"its checks too: {complaints(diagnosis.findings)} "
+                    f"Follow the advice of {either(python='fit.diagnose()', shell='its report')} "
+                    "first."
                 )
             reason = reason or "The draws failed their checks"
             if not level:
@@ -242,10 +234,6 @@ def _constants(problem: Problem, evaluator: Evaluator, points: Array, *, likelih
             "from draw to draw. Write each `~` statement as `target += ..._lpdf(...)`."
         )
     return float(np.median(dropped))
-
-
-def _complaints(findings: Iterable[Finding]) -> str:
-    return " ".join(finding.message for finding in doubts(findings))
 
 
 def _seed(*entropy: int) -> int:

@@ -19,12 +19,14 @@ from stanflow.comparison.evidence.integrals import (
     prior_integral,
 )
 from stanflow.derive.result import Refusal
+from stanflow.dialect import either
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import BAYES_FACTOR_WORDS, Finding, Verdict
 from stanflow.inference import registry
 from stanflow.options import EVIDENCE_DRAWS, EVIDENCE_MCSE
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities import terms
+from stanflow.samplers.settings import check_value
 
 type Fitted = tuple[Problem, xr.DataTree]
 
@@ -128,26 +130,24 @@ def evidence(
     seed: int = DEFAULT_SEED,
 ) -> Evidence:
     """Z(prior x likelihood) / Z(prior), drawing up to `max_draws` to bring its error to `mcse`."""
-    for name, value in (("mcse", mcse), ("max_draws", max_draws)):
-        if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-            raise StanflowError(f"{name} must be a positive number, not {value!r}")
+    mcse = min(check_value("mcse", mcse), LARGEST_MCSE)
+    max_draws = int(check_value("max_draws", max_draws))
     seed = registry.checked("nuts", seed=seed).get("seed", DEFAULT_SEED)
     findings = _screen(problem)
     jacobian = _outcome_jacobian(problem)
-    mcse, max_draws = min(mcse, LARGEST_MCSE), int(max_draws)
     prior = prior_integral(problem, mcse=mcse / 2, max_draws=max_draws, seed=seed)
     remaining = math.sqrt(mcse**2 - min(prior.mcse, mcse / 2) ** 2)
     joint, notes = posterior_integral(problem, tree, mcse=remaining, max_draws=max_draws, seed=seed)
     log_value = joint.log_value - prior.log_value + jacobian
     error = math.hypot(joint.mcse, prior.mcse)
-    remedy = "Raise `max_draws`"
+    remedy = either(python="Raise `max_draws`", shell="Fit with more `--draws`")
     if (most := draws_that_fit(problem.evaluator().size)) <= max_draws and error > mcse:
         remedy = f"Fit with more than the {most:,} draws that are made of so large a model"
     if not error <= LARGEST_MCSE:
         raise NotDerivableError(
             f"the evidence cannot be estimated: after {joint.draws:,} draws its Monte Carlo error "
             f"is {error:.2g}, too large to be believed. {remedy}, make the posterior more "
-            "nearly normal (non-centre group effects), or compare by sf.compare instead."
+            "nearly normal (non-centre group effects), or compare by cross-validation instead."
         )
     if math.isnan(log_value):
         raise NotDerivableError(

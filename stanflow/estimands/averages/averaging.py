@@ -15,6 +15,7 @@ from scipy import sparse
 from stanflow.arrays import Array, Draws, count, take
 from stanflow.binding.memory_limit import require_memory
 from stanflow.binding.table.table import Table
+from stanflow.dialect import expected_values
 from stanflow.errors import DataError
 from stanflow.estimands.averages.means import RowMeans
 from stanflow.estimands.rows.columns import Cells, Predictors
@@ -132,7 +133,7 @@ class Averager:
                 raise DataError(
                     f"cannot average over an unseen group of {old.columns.get(index, index)}: the "
                     "program computes values for each group from its rows. Pass those values in "
-                    "as group-level columns, or use predict(expected=True)."
+                    f"as group-level columns, or use {expected_values()}."
                 )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stanflow.arrays import Array, Draws, take
+from stanflow.dialect import expected_values
 from stanflow.engines import Generated
 from stanflow.errors import DataError, NotDerivableError
 from stanflow.problem import Problem
@@ -41,7 +42,7 @@ class Means:
     def choose(cls, fitted: Problem, law: OutcomeLaw, new: NewRows, seed: int) -> "Means":
         """The formula if there is one at the rows `new`, or else simulation if that converges."""
         if law.circle:
-            remedy = "use predict(expected=True) for the mean direction of each row"
+            remedy = f"use {expected_values()} for the mean direction of each row"
             raise cannot(fitted, "average", law.outcome, "it is an angle", remedy)
         try:
             if not all(each.is_categorical for each in laws(fitted).values()):

@@ -12,6 +12,7 @@ from stanflow.arrays import Array, take
 from stanflow.binding.table.columns import Column, MissingValuesError, label
 from stanflow.binding.table.levels import find_levels
 from stanflow.binding.table.table import Table
+from stanflow.dialect import setting
 from stanflow.errors import DataError
 from stanflow.estimands.rows.columns import Cells, Predictors, as_written
 from stanflow.wording import exact
@@ -102,7 +103,7 @@ def _length(over: Table) -> int:
         raise DataError("the labelled values in `over` may be in different orders: give one table.")
     lengths = (len(value) for value in over.values.values() if np.ndim(value))
     if not (length := max(lengths, default=1) if over.length is None else over.length):
-        raise DataError("`over` has no rows.")
+        raise DataError(f"{setting('over')} has no rows.")
     return length
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from stanflow.dialect import setting
 from stanflow.errors import StanflowError
 from stanflow.inference.approximate.laplace import describe_normal, draw_normal
 from stanflow.inference.correction import CHECKED_DRAWS, normal_fit
@@ -14,7 +15,7 @@ from stanflow.problem import Problem
 def fit(problem: Problem, *, seed: int, chains: int = 4, draws: int = 1000) -> xr.DataTree:
     """Draw from the normal, leaving out what falls where the posterior is zero."""
     target = Target(problem, "quadratic", seed)
-    scale = ConstrainedScale(target, "use method='laplace'")
+    scale = ConstrainedScale(target, f"use {setting('method', 'laplace')}")
     mode = _peak(target, scale)
     points, log_ratios = np.empty((0, scale.size)), np.empty(0)
     while np.isfinite(log_ratios).sum() < max(chains * draws, CHECKED_DRAWS):

@@ -9,6 +9,7 @@ import xarray as xr
 
 from stanflow.arrays import Array, Draws, take
 from stanflow.derive.result import Refusal
+from stanflow.dialect import setting
 from stanflow.errors import StanflowError
 from stanflow.inference.target import Target
 from stanflow.problem import Problem
@@ -75,7 +76,8 @@ def fit(
     if len(kept) < chains * (draws or 1):
         raise StanflowError(
             f"'abc' kept {len(kept):,} of {simulations:,} simulations, which is too few; the "
-            f"nearest was {distance.min():.3g} away. Raise `simulations`, `tolerance` or `keep`."
+            f"nearest was {distance.min():.3g} away. Raise {setting('simulations')}, "
+            f"{setting('tolerance')} or {setting('keep')}."
         )
     run = AbcRun(
         settings={"simulations": simulations},

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from stanflow.arrays import Array
+from stanflow.dialect import setting
 from stanflow.errors import StanflowError
 from stanflow.inference.correction import correction, trusted_reference
 from stanflow.inference.target import ConstrainedScale, Target
@@ -38,7 +39,7 @@ def fit(
 ) -> xr.DataTree:
     """Evaluate, normalise, and draw grid points by their probability."""
     target = Target(problem, "grid", seed)
-    scale = ConstrainedScale(target, "use method='importance'")
+    scale = ConstrainedScale(target, f"use {setting('method', 'importance')}")
     counts = _counts(scale, points)
     axes, widths = _axes(scale, ranges, counts)
     cells = math.prod(counts)
@@ -50,7 +51,7 @@ def fit(
     top = log_density.max()
     if not math.isfinite(top):
         where = "zero at every point" if top < 0 else "infinite at a point"
-        raise StanflowError(f"the density is {where} of the grid: change `ranges`")
+        raise StanflowError(f"the density is {where} of the grid: change {setting('ranges')}")
     height = np.exp(log_density - top).reshape(counts)
     probability, integral = height / height.sum(), _integrate(height, widths)
 
@@ -88,7 +89,8 @@ def _counts(scale: ConstrainedScale, points: Any) -> list[int]:
         total = f"{cells:,}" if cells < 1e15 else f"about 10^{math.log10(cells):.0f}"
         raise StanflowError(
             f"a grid over {scale.size} parameters needs {product} = {total} points, and the limit "
-            f"is {LARGEST:,}. Each parameter multiplies the work: use fewer `points`, or 'nuts'."
+            f"is {LARGEST:,}. Each parameter multiplies the work: use fewer "
+            f"{setting('points')}, or 'nuts'."
         )
     return counts
 

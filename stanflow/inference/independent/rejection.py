@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from stanflow.dialect import setting
 from stanflow.errors import StanflowError
 from stanflow.inference.correction import correction
 from stanflow.inference.independent.proposals import dropped_constant, proposer
@@ -55,7 +56,8 @@ def fit(
         raise StanflowError(
             f"'rejection' accepted {len(kept):,} of {len(ratios):,} proposals, and needs "
             f"{chains * draws:,}. Its acceptance rate falls fast with the number of parameters: "
-            "raise `proposals`, lower `draws`, or use 'importance' or 'nuts'."
+            f"raise {setting('proposals')}, lower {setting('draws')}, or use 'importance' or "
+            "'nuts'."
         )
     run = RejectionRun(
         proposals=len(ratios),

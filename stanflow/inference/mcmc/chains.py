@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from stanflow.arrays import Array, Draws, by_chain
+from stanflow.dialect import setting
 from stanflow.engines.run import starts
 from stanflow.errors import StanflowError
 from stanflow.inference.mode import relative_masses
@@ -160,8 +161,8 @@ def initial_values(target: Target, inits: Any, chains: int, latent: Any = ()) ->
                 break
         else:
             raise StanflowError(
-                f"the posterior is zero where chain {chain + 1} would start. Give `inits` that lie "
-                "strictly inside the parameters' constraints."
+                f"the posterior is zero where chain {chain + 1} would start. Give "
+                f"{setting('inits')} that lie strictly inside the parameters' constraints."
             )
     return initial
 

@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.random import Generator
 
 from stanflow.arrays import Array
+from stanflow.dialect import setting
 from stanflow.errors import StanflowError
 from stanflow.inference.mcmc.chains import Length, Tuning, sample, score_test, shaped
 from stanflow.inference.target import ConstrainedScale, Target
@@ -43,7 +44,8 @@ def fit(
         size = target.size
         tuning = Tuning(target.rough_fit.factors[0], 2.38 / size**0.5, 0.234 + 0.21 / size)
         return sample(target, length, inits, _tuned_kernel, tuning)
-    scale = ConstrainedScale(target, "leave out `step_size` and `proposal`")
+    given = setting("step_size" if proposal is None else "proposal")
+    scale = ConstrainedScale(target, f"leave out {given}")
     if proposal is None:
         step = _fixed_kernel(scale, step_size)
         return sample(target, length, inits, lambda _: step, scale=scale)

@@ -33,11 +33,6 @@ def how_many(problem: Problem, *, most: int) -> int:
     return min(most, max(_FEWEST, _VALUE_BUDGET // _size(problem)))
 
 
-def spaced(total: int, wanted: int) -> Array:
-    """`wanted` evenly spaced indices below `total`, with both ends included."""
-    return np.linspace(0, total - 1, wanted).round().astype(int)
-
-
 def blocks(problem: Problem, rows: Array) -> list[Array]:
     """Split the draws `rows` into blocks whose replicates fit in a few megabytes."""
     step = int(np.clip(_BLOCK_VALUES // _size(problem), 1, _BLOCK_DRAWS))

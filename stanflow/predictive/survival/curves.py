@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from stanflow.advice.faults import WrongFamily
-from stanflow.arrays import Array
+from stanflow.arrays import Array, spaced
 from stanflow.predictive.measures import Measures
 from stanflow.predictive.misfit import Misfit, missed_effect
 from stanflow.predictive.replicates.partitions import Partition
-from stanflow.predictive.replicates.streaming import spaced
 from stanflow.predictive.statistics import Comparison
 from stanflow.predictive.survival import kaplan_meier
 from stanflow.predictive.survival.events import Censored

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
-from stanflow.arrays import Array, Draws, count, take
+from stanflow.arrays import Array, Draws, count, draw_size, take
 from stanflow.derive.distributions import Density, density_of
 from stanflow.derive.recognize.latents import imputed
 from stanflow.derive.recognize.recognized import Recognized
@@ -250,7 +250,7 @@ def _read(
             "its censored values",
             f"store each censored row's limit in `{outcome.name}`, and give that row one tail",
         )
-    few_parameters = sum(value[0].size for value in draws.values()) <= FEW_PARAMETERS
+    few_parameters = draw_size(draws) <= FEW_PARAMETERS
     partitions = _partitions(observed, np.median(replicates, axis=0) if few_parameters else None)
     fair = tuple(p for p in partitions if not _reveals_censoring(p, events))
     return replace(min(readings, key=lambda reading: reading[0])[1], partitions=fair)

@@ -36,8 +36,7 @@ def forecast(problem: Problem, paths: xr.Dataset, ci_prob: float = 0.95) -> Figu
         axes.plot(past[shown], observed, color=style.GREY, linewidth=0.6)
     marks.dots(axes, past[shown], observed)
     if len(coming) > 1 and np.all(np.diff(coming) == 1):
-        axes.fill_between(coming, bands[0], bands[4], color=style.PALE, lw=0)
-        axes.fill_between(coming, bands[1], bands[3], color=style.MID, lw=0)
+        marks.ribbons(axes, coming, bands)
         axes.plot(coming, bands[2], color=style.BLUE)
     else:
         marks.intervals(axes, coming, bands)

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from stanflow.arrays import Array
-from stanflow.comparison.methods import Contest, Entry, marginal_density
-from stanflow.report.figures.drawing import style
+from stanflow.comparison.methods import Contest, Entry
+from stanflow.report.figures.drawing import marks, style
 from stanflow.report.text import distinct
 
 FIRST_STEPS = 50
@@ -33,9 +33,14 @@ def _legend(axes: Axes, labels: Sequence[str]) -> None:
     axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1.04), labelspacing=0.3)
 
 
+def _density(draws: Array) -> tuple[Array, Array] | None:
+    """A density curve; None if there are too few different values to draw one."""
+    return marks.density(draws) if len(np.unique(draws)) >= 10 else None
+
+
 def _truth(contest: Contest, element: str) -> tuple[Array, Array] | None:
     if contest.reference is not None:
-        return marginal_density(contest.reference.draws(element))
+        return _density(contest.reference.draws(element))
     low, high = contest.exact[element].ppf([0.0005, 0.9995])
     x = np.linspace(low, high, 200)
     return x, contest.exact[element].pdf(x)
@@ -51,7 +56,7 @@ def posteriors(contest: Contest, element: str) -> Figure:
         labels.append("reference" if contest.reference else "exact")
     for k, (label, entry) in enumerate(contest.entries.items()):
         draws = entry.draws(element)
-        if (curve := marginal_density(draws)) is not None:
+        if (curve := _density(draws)) is not None:
             axes.plot(*curve, gid="listed", **_line(k))
         else:  # a coarse grid
             x, counts = np.unique(draws, return_counts=True)

@@ -36,6 +36,14 @@ class Page:
         return _environment().get_template("frame.html").render(page=page)
 
 
+class WritablePage(Page):
+    """A result whose page is written only on request."""
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write the page: one HTML file that opens offline."""
+        return write(self.html, path)
+
+
 def render(
     title: str,
     blocks: Iterable[Block],

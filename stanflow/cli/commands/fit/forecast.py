@@ -38,7 +38,7 @@ def forecast(
     saved = Saved(fit, output)
     loaded, suffix = saved.fit, saved.target.suffix
     figure = f"forecast{suffix if suffix in options.FIGURE_SUFFIXES else '.svg'}"
-    with saved.outputs(_TABLE, figure) as write:
+    with saved.finishing(), saved.outputs(_TABLE, figure) as write:
         paths = loaded.forecast(coming, new_levels=new_levels, **options.seeded(seed), **reading)
         table = tabulate_draws(loaded, paths, None, ci_prob)
         columns = {k: v for k, v in paths.coords.items() if k not in paths.dims and k not in table}
@@ -49,4 +49,3 @@ def forecast(
         style.save(figures.forecast(loaded.problem, paths, ci_prob), write(figure))
         show(f"The forecast, with {100 * ci_prob:g}% intervals:\n")
         show(briefly(table, *map(str, columns)))
-    saved.finish()

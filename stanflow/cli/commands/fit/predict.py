@@ -45,9 +45,8 @@ def predict(
     }
     keywords: options.Given = {"new_levels": new_levels, **options.seeded(seed), **reading}
     saved = Saved(fit, output)
-    with saved.outputs(PREDICTIONS) as write:
+    with saved.finishing(), saved.outputs(PREDICTIONS) as write:
         predictions = tabulate(saved.fit, rows, keywords, ci_prob)
         write(PREDICTIONS, to_csv(predictions))
         show(f"New observations and their expected values, with {100 * ci_prob:g}% intervals:\n")
         show(briefly(predictions))
-    saved.finish()

@@ -9,11 +9,10 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from matplotlib.collections import LineCollection
 
-from stanflow.arrays import Array
+from stanflow.arrays import Array, spaced
 from stanflow.diagnostics.computation import Diagnosis
 from stanflow.diagnostics.summary import element_draws
 from stanflow.findings import Verdict
-from stanflow.predictive.replicates.streaming import spaced
 from stanflow.report.figures.drawing import marks, style
 from stanflow.report.figures.drawing.style import Picture
 from stanflow.report.text import distinct

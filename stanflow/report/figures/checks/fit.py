@@ -79,7 +79,7 @@ def _labels(result: Replicated, red: Array | None) -> Picture:
         [labels[k] for k in shown], "The data and its replicates", f"share in {observed.title}"
     )
     rows = np.arange(len(shown))
-    marks.intervals(axes, rows, np.quantile(shares[1:, shown], marks.BAND, axis=0), across=True)
+    marks.intervals(axes, rows, marks.bands(shares[1:, shown]), across=True)
     marks.dots(axes, shares[0, shown], rows, None if red is None else red[shown])
     axes.set_xlim(left=0)
     return Picture(figure, caption)
@@ -87,7 +87,7 @@ def _labels(result: Replicated, red: Array | None) -> Picture:
 
 def _distribution(result: Replicated, red: Array | None) -> Picture:
     measures, edges = result.observed.measures, result.edges
-    ours, bands = result.frequencies[0], np.quantile(result.frequencies[1:], marks.BAND, axis=0)
+    ours, bands = result.frequencies[0], marks.bands(result.frequencies[1:])
     figure, axes = style.panel("The data and its replicates", _axis(result), "rows")
     if measures.whole:
         at = np.arange(len(ours))
@@ -143,9 +143,8 @@ def _band(result: Replicated) -> Picture:
     # Neighbours are averaged, to calm the noise of simulation; both ends stay where they are.
     starts = np.unique(np.r_[0, np.linspace(1, len(x) - 1, 30).astype(int)])
     sizes = np.diff(starts, append=len(x))
-    at, *bands = np.add.reduceat(np.vstack([x, result.intervals]), starts, axis=1) / sizes
-    axes.fill_between(at, bands[0], bands[4], color=style.PALE, lw=0)
-    axes.fill_between(at, bands[1], bands[3], color=style.MID, lw=0)
+    at, bands = (np.add.reduceat(each, starts, axis=-1) / sizes for each in (x, result.intervals))
+    marks.ribbons(axes, at, bands)
     axes.plot(at, bands[2], color=style.BLUE)
     marks.dots(axes, x, y)
     some = f" Shown: {len(x):,} of the rows." if len(x) < len(observed.values) else ""
@@ -167,7 +166,7 @@ def _statistics(result: Replicated, blamed: set[str]) -> Picture:
     for row, (name, compared) in enumerate(result.statistics.items()):
         statistic = result.observed.measures.statistics[name]
         show = statistic.show
-        value, band = float(compared.observed), np.quantile(compared.replicated, marks.BAND)
+        value, band = float(compared.observed), marks.bands(compared.replicated)
         low, high = min(value, band[0]), max(value, band[4])
         place = (np.append(band, value) - low) / (high - low) if high > low else np.full(6, 0.5)
         bands.append(place[:5])
@@ -188,7 +187,7 @@ def _neighbours(result: Replicated, red: Array) -> Picture:
     orders = [pairs.order.replace("`", "") for pairs in result.neighbours]
     heading = f"Neighbouring residuals of {result.observed.title}"
     figure, axes = style.rows_panel(orders, heading, "correlation")
-    rows, bands = np.arange(len(orders)), np.quantile(result.correlations[1:], marks.BAND, axis=0)
+    rows, bands = np.arange(len(orders)), marks.bands(result.correlations[1:])
     marks.intervals(axes, rows, bands, across=True)
     marks.dots(axes, result.correlations[0], rows, red)
     return Picture(figure, f"The correlation of each row's residual with the next one's. {LEGEND}")

@@ -27,7 +27,7 @@ def calibration(observed: Observed, parts: Parts, red: Array | None, scope: Scop
     xlabel = f"predicted chance of {observed.title}"
     figure, axes = style.panel("Calibration", xlabel, "observed rate")
     at, rates = parts.partition.places, parts.values[:, 0]
-    bands = np.quantile(rates[1:], marks.BAND, axis=0)
+    bands = marks.bands(rates[1:])
     axes.fill_between(at, bands[0], bands[4], color=style.PALE, lw=0)
     axes.axline((at[0], at[0]), slope=1, color=style.BLUE, linewidth=0.8)
     axes.plot(at, rates[0], color=style.INK, linewidth=0.9)
@@ -52,7 +52,7 @@ def along(observed: Observed, parts: Parts, red: Array | None) -> Picture:
         heading, ylabel = f"Spread by {partition.title}", f"{noun} of {observed.title}"
         caption = f"The {noun} within each bin."
     figure, axes = style.panel(heading, partition.title, ylabel)
-    marks.intervals(axes, partition.places, np.quantile(values[1:], marks.BAND, axis=0))
+    marks.intervals(axes, partition.places, marks.bands(values[1:]))
     marks.dots(axes, partition.places, values[0], red)
     if len(partition.places) == 2:
         axes.set_xticks(partition.places, distinct(partition.labels, 18))
@@ -84,6 +84,6 @@ def groups(observed: Observed, parts: Parts, red: Array | None) -> Picture:
         xlabel = statistic.words(observed.title)
     figure, axes = style.rows_panel(labels, heading, xlabel, counts=counts)
     rows, values = np.arange(len(order)), values[:, order]
-    marks.intervals(axes, rows, np.quantile(values[1:], marks.BAND, axis=0), across=True)
+    marks.intervals(axes, rows, marks.bands(values[1:]), across=True)
     marks.dots(axes, values[0], rows, None if red is None else red[order])
     return Picture(figure, caption + marks.round_the_circle(axes.xaxis, statistic.circle))

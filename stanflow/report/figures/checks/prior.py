@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from stanflow.predictive.prior.check import PriorReplicates
+from stanflow.predictive.prior.replicates import PriorReplicates
 from stanflow.report.figures.drawing import marks, style, ticks
 from stanflow.report.figures.drawing.style import Picture
 from stanflow.wording import share
@@ -31,7 +31,7 @@ def _shares(result: PriorReplicates, failed: float) -> Picture:
     shares = [result.statistics[name] for name in measures.prior_tested[:_MOST_LABELS]]
     heading, xlabel = "What the priors expect: the shares", f"share in {result.observed.title}"
     figure, axes = style.rows_panel(labels, heading, xlabel)
-    rows, bands = np.arange(len(labels)), [np.quantile(s.replicated, marks.BAND) for s in shares]
+    rows, bands = np.arange(len(labels)), [marks.bands(s.replicated) for s in shares]
     marks.intervals(axes, rows, np.transpose(bands), across=True)
     caption = "Bars hold 50% and 90% of data sets simulated from the priors."
     if result.has_data:

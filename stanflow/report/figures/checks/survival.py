@@ -11,7 +11,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from stanflow.predictive.replicates.partitions import Partition
 from stanflow.predictive.survival.curves import Curve, Survival, is_logarithmic
 from stanflow.predictive.survival.events import Censored
-from stanflow.report.figures.drawing import style, ticks
+from stanflow.report.figures.drawing import marks, style, ticks
 from stanflow.report.figures.drawing.style import Picture
 from stanflow.report.text import distinct, shorten
 
@@ -50,9 +50,7 @@ def _line(axes: Axes, side: int, curve: Curve, colour: str, label: str = "") -> 
 
 def _overall(data: Censored, curve: Curve) -> Picture:
     figure, axes = _panel(data, "Kaplan-Meier curves of data and replicates")
-    x, bands = data.side * curve.grid, curve.bands
-    axes.fill_between(x, bands[0], bands[4], step="post", color=style.PALE, lw=0)
-    axes.fill_between(x, bands[1], bands[3], step="post", color=style.MID, lw=0)
+    marks.ribbons(axes, data.side * curve.grid, curve.bands, "post")
     _line(axes, data.side, curve, style.INK)
     caption = (
         "The line is the data; at each value the bands hold 50% and 90% of the replicates, which "

@@ -1,6 +1,7 @@
 """Marks and axes that several figures share."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -9,10 +10,10 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
 from stanflow.arrays import Array
+from stanflow.predictive.thresholds import BAND_QUANTILES
 from stanflow.quantities.circle import Circle
 from stanflow.report.figures.drawing import style, ticks
 
-BAND = (0.05, 0.25, 0.5, 0.75, 0.95)
 LEGEND = "Dots are the data, red where a check fails; bars hold 50% and 90% of the replicates."
 
 
@@ -24,6 +25,17 @@ def intervals(axes: Axes, at: Array, quantiles: Array, *, across: bool = False) 
     draw(at, quantiles[1], quantiles[3], style.MID, linewidth=width, capstyle="butt")
     middle = (quantiles[2], at, "|") if across else (at, quantiles[2], "_")
     axes.plot(*middle, color=style.BLUE, ms=width, mew=1)
+
+
+def bands(replicated: Array) -> Array:
+    """The five quantiles over the first axis that `intervals` and `ribbons` draw."""
+    return np.asarray(np.quantile(replicated, BAND_QUANTILES, axis=0))
+
+
+def ribbons(axes: Axes, x: Array, quantiles: Array, step: Literal["post"] | None = None) -> None:
+    """Draw a pale outer and a darker inner band from five quantiles."""
+    axes.fill_between(x, quantiles[0], quantiles[4], step=step, color=style.PALE, lw=0)
+    axes.fill_between(x, quantiles[1], quantiles[3], step=step, color=style.MID, lw=0)
 
 
 def dots(axes: Axes, x: Array, y: Array, alarming: Array | None = None) -> None:

@@ -1,8 +1,4 @@
-"""The programs that come with stanflow, their own data, and their default priors.
-
-A program states its defaults itself, in `// @default` comments on its data declarations, so a
-copy of it behaves as the original does.
-"""
+"""From a path or a library name to a program, and to the binding of its data and formula."""
 
 from __future__ import annotations
 
@@ -13,15 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stanflow.errors import DataError, ProgramError
-from stanflow.wording import closest
+from stanflow.library.catalogue import data_path, hint, names, path
 
 if TYPE_CHECKING:
     from stanflow.binding import Binding
     from stanflow.language import Source
     from stanflow.language.tree import Program
-
-_PACKAGE = Path(__file__).parent
-_ROOT = _PACKAGE if (_PACKAGE / "stan_models").is_dir() else _PACKAGE.parent  # wheel or checkout
 
 # Each program's example: its table, its entries of `bind`, and the prior settings for those data.
 _EXAMPLES: dict[str, tuple[str | None, dict[str, Any], dict[str, Any]]] = {
@@ -33,39 +26,6 @@ _EXAMPLES: dict[str, tuple[str | None, dict[str, Any], dict[str, Any]]] = {
     "hierarchical_normal": ("coagulation.csv", {"y": "time", "group": "diet"}, {}),
     "gaussian_mixture": ("faithful.csv", {"y": "waiting"}, {}),
 }
-
-
-def names() -> list[str]:
-    """The library's programs."""
-    return sorted(file.stem for file in (_ROOT / "stan_models").glob("*.stan"))
-
-
-def path(name: str) -> Path:
-    """The `.stan` file of a library program."""
-    if name not in names():
-        raise ProgramError(f"the library has no program {name!r}.{_hint(name)}")
-    return _ROOT / "stan_models" / f"{name}.stan"
-
-
-def name_of(source: Source) -> str | None:
-    """The library program that `source` is, if it is no copy that the user has."""
-    name = source.name.removesuffix(".stan")
-    if name not in names() or Path(source.name).is_file():
-        return None
-    return name if source.text == path(name).read_text(encoding="utf-8") else None
-
-
-def description(name: str) -> str:
-    """One line on what a library program models."""
-    return path(name).read_text(encoding="utf-8").splitlines()[0].removeprefix("// ")
-
-
-def data_path(file: str) -> Path:
-    """One of the tables that come with stanflow, such as `bikes.csv`."""
-    tables = sorted(table.name for table in (_ROOT / "data").glob("*.csv"))
-    if file not in tables:
-        raise DataError(f"stanflow has no table {file!r}. It has {', '.join(tables)}.")
-    return _ROOT / "data" / file
 
 
 def resolve(program: str | os.PathLike[str] | Source) -> tuple[Source, Callable[..., Binding]]:
@@ -85,17 +45,8 @@ def resolve(program: str | os.PathLike[str] | Source) -> tuple[Source, Callable[
         source = Source.from_code(path(name).read_text(encoding="utf-8"), name=f"{name}.stan")
         return source, partial(_bind, source, name)
     if not os.path.exists(file):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-        raise ProgramError(f"{name} is neither a file nor a program in the library.{_hint(name)}")
+        raise ProgramError(f"{name} is neither a file nor a program in the library.{hint(name)}")
     return resolve(Source.from_file(file if name.startswith("~") else program))
-
-
-def _hint(name: str) -> str:
-    for suffix in (".stan", ".txt"):  # Windows hides them
-        if os.path.isfile(name + suffix):  # noqa: PTH113
-            return f" Did you mean {name}{suffix}?"
-    close = closest(Path(name).stem, names(), 3)
-    guess = f" Did you mean {' or '.join(close)}?" if close else ""
-    return f"{guess} `stanflow models` lists the library."
 
 
 def _bind(
