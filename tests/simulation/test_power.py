@@ -80,6 +80,13 @@ def test_divergences_are_a_failed_check():
         cliff.power({"m": 0}, is_positive, simulations=2, **QUICK)
 
 
+def test_a_fit_that_could_not_be_checked_has_not_passed():
+    options = {"method": "abc", "draws": 20, "simulations": 3, "executor": Here()}
+    with pytest.warns(UserWarning, match="approximation in 3"):
+        result = mean("m ~ std_normal();").power({"m": 0.5}, is_positive, **options)
+    assert (result.ok, result.failed) == (False, 3)
+
+
 def test_a_decision_must_be_one_truth_value():
     for decide in (lambda p: p.m > 0, lambda p: (p.m > 0).mean(), 0.95):
         with pytest.raises(sf.StanflowError, match="decide must"):
