@@ -294,7 +294,8 @@ class Model:
             The method's settings. NUTS takes `chains`, `draws` (for each chain), `warmup`,
             `thin`, `inits`, `adapt_delta`, `max_treedepth`, `metric`, `threads`,
             `reparameterize` and `progress`. `inits="pathfinder"` starts each chain at a draw from
-            a Pathfinder path of its own.
+            a Pathfinder path of its own. `inits` may also be a `Fit`, even of another model: each
+            chain starts at a different draw of the parameters that it has.
 
         Returns
         -------
@@ -307,12 +308,18 @@ class Model:
         (2, 500)
         """
         from stanflow.fit import Fit
+        from stanflow.inference import registry
+        from stanflow.inference.earlier_fit import starts_from
         from stanflow.inference.keep import as_names, is_share
         from stanflow.workflow import fitting
 
         self.problem.binding.require_outcomes()
         if keep is not None:
             settings["keep"] = keep if is_share(method, keep) else as_names(keep)
+        if isinstance(earlier := settings.get("inits"), Fit):
+            given = registry.settings_of(method) | registry.checked(method, **settings)
+            wanted = given.get("paths", given["chains"])
+            settings["inits"] = starts_from(self.problem, earlier.posterior, wanted)
         return Fit(self.problem, fitting.fit(self.problem, method, seed=seed, **settings))
 
     def adopt(self, run: Any) -> Fit:

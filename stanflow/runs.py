@@ -97,6 +97,8 @@ class ImportanceRun(WeightedRun):
 
     effective_draws: float | None = None
     """The effective size of the weighted draws, which enters the Monte Carlo standard errors."""
+    unsearched: bool | None = None
+    """Whether no mode was sought, so that only the method's own draws could judge it."""
     uncovered: float | None = None
     """The posterior mass where the density of the user's proposal is zero."""
 

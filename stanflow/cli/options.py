@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import stanflow
 from stanflow.errors import StanflowError
 
 type Command = Callable[..., None]
@@ -103,7 +105,7 @@ SAMPLER = _panel(
     draws=(int, "Kept from each chain; the default suits the method."),
     warmup=(int, "Steps before the first draw that is kept."),
     thin=(int, "Keep one draw in so many."),
-    inits=(str, "A radius, a JSON file of starting values, or for nuts, pathfinder."),
+    inits=(str, "A radius, a JSON file of values, a saved fit, or for nuts, pathfinder."),
     keep=(
         str,
         "The transformed parameters and generated quantities to store, as a,b; --keep= stores "
@@ -192,17 +194,24 @@ def _read_keep(text: str) -> list[str] | float:
     return sorted({name.strip() for name in text.split(",")} - {""})
 
 
+def names_a_fit(text: str) -> bool:
+    """Whether `--inits` is a saved fit, an output folder, or a version such as `out@3`."""
+    return bool(re.search(r"(\.nc|@\d+)$", text)) or os.path.isdir(text)  # noqa: PTH112
+
+
 def _read_inits(text: str) -> Any:
     if text == "pathfinder":
         return text
     with suppress(ValueError):
         return json.loads(text)
+    if names_a_fit(text):
+        return stanflow.load(text)
     try:
         return json.loads(Path(text).read_bytes())
     except (OSError, ValueError) as error:
         raise StanflowError(
-            f'cannot read --inits {text}: {error}. Give a number, a file like {{"mu": 3}}, or '
-            "pathfinder."
+            f'cannot read --inits {text}: {error}. Give a number, a file like {{"mu": 3}}, '
+            "a saved fit, or pathfinder."
         ) from None
 
 

@@ -105,8 +105,16 @@ class Request:
         program = source.text, source.origins, self.in_library
         software = installation(), os.environ.get("CMDSTAN", "")
         parts = program, data, content, sorted(assignments), self.options, more, software
-        text = json.dumps(parts, sort_keys=True, default=lambda function: function.__name__)
+        text = json.dumps(parts, sort_keys=True, default=_content)
         return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _content(setting: Any) -> str:
+    """What stands in a key for a setting that JSON cannot hold: a function, or a fit."""
+    if callable(setting):
+        return str(setting.__name__)
+    draws = (variable.values.tobytes() for variable in setting.posterior.data_vars.values())
+    return hashlib.sha256(b"".join(draws)).hexdigest()
 
 
 def start_build(model: Model, *methods: str, settings: dict[str, Any] | None = None) -> None:

@@ -7,7 +7,7 @@ from stanflow.findings import Finding, Verdict
 from stanflow.inference import mode
 from stanflow.problem import Problem
 from stanflow.quantities.draws import parameters_of
-from stanflow.runs import ChainRun, NormalRun, NutsRun
+from stanflow.runs import ChainRun, ImportanceRun, NormalRun, NutsRun, run_of
 from stanflow.wording import share
 
 OTHER_MODES = 0.05
@@ -30,14 +30,18 @@ def check_one_mode(run: NormalRun) -> list[Finding]:
 
 
 def check_modes_were_sought(problem: Problem, tree: xr.DataTree) -> list[Finding]:
-    """A note if the model was too large for a search for other modes."""
+    """A note if there was no search for other modes, as there is none in a large model."""
     size = sum(value[0].size for value in parameters_of(problem, tree["posterior"]).values())
     # There are at least as many elements as free parameters, so small models need no evaluator.
-    if size <= mode.LARGEST or problem.evaluator().size <= mode.LARGEST:
+    if size > mode.LARGEST and problem.evaluator().size > mode.LARGEST:
+        why = f"With over {mode.LARGEST} parameters"
+    elif isinstance(run := run_of(tree), ImportanceRun) and run.unsearched:
+        why = f"With {setting('inits')}, or many parameters on a long table,"
+    else:
         return []
     message = (
-        f"With over {mode.LARGEST} parameters no other mode was sought, and the approximation was "
-        "judged by its own draws, which cannot show mass where they do not go."
+        f"{why} no other mode was sought, and the approximation was judged by its own draws, "
+        "which cannot show mass where they do not go."
     )
     return [Finding("modes", Verdict.NOTE, message, f"Compare with {method('nuts')}.")]
 

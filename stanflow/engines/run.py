@@ -94,7 +94,7 @@ def starts(inits: Any, chains: int) -> tuple[float, list[Mapping[str, Any]]]:
         raise StanflowError(
             "inits must be a radius of zero or more, a mapping from parameters to values, "
             f"or a list of {chains} such mappings, one for each chain. "
-            "NUTS also takes 'pathfinder'."
+            "`Model.fit` also takes an earlier fit. NUTS also takes 'pathfinder'."
         )
     return 2.0, list(by_chain)
 

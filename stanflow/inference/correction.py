@@ -68,7 +68,7 @@ def weighted_run[R: WeightedRun](
 
 def trusted_reference(target: Target) -> ImportanceSample | None:
     """The target's reference, if its own diagnostics are good."""
-    if target.size > mode.LARGEST or target.is_funnel:
+    if not target.searched or target.is_funnel:
         return None
     reference = target.reference
     return reference if reference.reliable and reference.effective_size >= ESS_TOTAL else None
@@ -95,7 +95,7 @@ def correction(
         return {}
     else:
         proposed, weighted = fallback
-        if target.size <= mode.LARGEST and target.is_funnel:
+        if target.searched and target.is_funnel:
             return {}
     before, after = _moments(target, values, weights), _moments(target, proposed, weighted.weights)
     for name in target.evaluator.transformed:

@@ -26,15 +26,19 @@ _REFERENCE_DRAWS = 10_000
 
 
 class Target:
-    """The posterior on Stan's unconstrained scale, Jacobian included."""
+    """The posterior on Stan's unconstrained scale, Jacobian included.
 
-    def __init__(self, problem: Problem, method: str, seed: int) -> None:
+    Unless it is `searched`, no mode is sought, and there is no reference to measure a method by.
+    """
+
+    def __init__(self, problem: Problem, method: str, seed: int, *, searched: bool = True) -> None:
         self.problem, self.method, self.seed = problem, method, seed
         self.began = time.perf_counter()
         self.versions: Mapping[str, str] | None = None  # of the engine, if the method runs one
         self.rng = np.random.default_rng(seed)
         self.evaluator = problem.evaluator()
         self.size = self.evaluator.size
+        self.searched = searched and self.size <= mode.LARGEST
         self.log_density = self.evaluator.log_density
         if not self.size:
             raise StanflowError(f"the program has no parameters, so {method!r} has nothing to do")
@@ -51,6 +55,8 @@ class Target:
     @cached_property
     def modes(self) -> list[mode.Mode]:
         """The peaks that random starts lead to, the most massive first."""
+        if not self.searched:
+            return []
         starts, iterations = (12, 100) if self.size <= 20 else (3, 25)
         return mode.find_modes(self.evaluator, seed=self.seed, starts=starts, iterations=iterations)
 

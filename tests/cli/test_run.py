@@ -79,6 +79,17 @@ def test_an_edit_that_keeps_the_time_and_size_is_not_up_to_date(shell):
     assert mean_is(3 / 21)
 
 
+def test_a_saved_fit_gives_starting_values_and_is_part_of_the_key(shell, monkeypatch):
+    model = sf.Model("coin.stan", {"Y": 9}, engine="stanli")
+    model.fit("grid").save("start.nc")
+    assert shell(RUN, "--inits", "start.nc").code == 0
+    other = model.fit("grid", seed=2)
+    monkeypatch.setattr(sf.Model, "fit", fail_with(sf.EngineError("would fit")))
+    assert shell(RUN, "--inits", "start.nc").code == 0
+    other.save("start.nc")
+    assert "would fit" in shell(RUN, "--inits", "start.nc").err
+
+
 def test_any_argument_is_part_of_the_key(shell, monkeypatch):
     Path("start.json").write_text('{"pi": 0.5}')
     shell(RUN, "--inits", "start.json")

@@ -52,3 +52,12 @@ def test_where_pathfinder_cannot_run_the_error_says_so(monkeypatch):
     monkeypatch.setattr(pathfinder_starts, "obstacle", lambda: "There is no compiler.")
     with pytest.raises(sf.EngineError, match="needs CmdStan"):
         model.fit(**SETTINGS)
+
+
+def test_the_method_runs_from_given_starts_and_says_that_it_sought_no_other_mode():
+    model = sf.Model.from_code(MIXTURE, {"near": 0, "far": 40, "weight": 0.5})
+    fit = model.fit("pathfinder", inits={"a": 39.0})
+    assert fit.posterior["a"].mean() == pytest.approx(40, abs=4 * 0.5 / np.sqrt(2000))
+    assert "no other mode was sought" in str(fit.diagnose())
+    with pytest.raises(sf.StanflowError, match="inits names 'b'"):
+        model.fit("pathfinder", inits={"b": 1})

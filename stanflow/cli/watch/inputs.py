@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stanflow.cli.job import Job
+from stanflow.cli.options import names_a_fit
 from stanflow.cli.request import split_inputs
 from stanflow.errors import StanflowError
 from stanflow.files import checksum, stamp
@@ -41,7 +42,9 @@ class Inputs:
 
     def __init__(self, job: Job) -> None:
         names = split_inputs(job.request.inputs)[0] or []
-        names += filter(None, [job.settings.get("inits")])  # it may be a number, and no file
+        # `inits` may be a number, and no file. A saved fit may be the very one that a run writes.
+        if (inits := job.settings.get("inits")) and not names_a_fit(inits):
+            names.append(inits)
         self.program = Path(job.request.program).expanduser()
         self._others = [Path(name).expanduser() for name in names]
         if job.request.in_library and not self._others:

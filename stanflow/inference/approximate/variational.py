@@ -14,7 +14,7 @@ from stanflow import engines
 from stanflow.arrays import Array
 from stanflow.errors import EngineError
 from stanflow.inference import coordinates
-from stanflow.inference.mode import LARGEST
+from stanflow.inference.keep import dropped
 from stanflow.inference.target import Target
 
 
@@ -22,9 +22,10 @@ def approximate(target: Target, algorithm: str, **options: Any) -> tuple[Array, 
     """Unconstrained draws, and log(posterior / approximation) at each."""
     problem = target.problem
     prefix = coordinates.fresh_prefix(problem.source.text)
-    code = coordinates.standardised(problem.program, prefix) if target.size <= LARGEST else None
+    code = coordinates.standardised(problem.program, prefix) if target.searched else None
     if code is None:
-        run = _run(target, problem.source.text, problem.data, algorithm, **options)
+        source = engines.without_outputs(problem.source, dropped(problem, []))
+        run = _run(target, source.text, problem.data, algorithm, **options)
         points = target.points({name: value[0] for name, value in run.draws.items()})
     else:
         centre, factor = target.rough_fit.centres[0], target.rough_fit.factors[0]
@@ -33,7 +34,7 @@ def approximate(target: Target, algorithm: str, **options: Any) -> tuple[Array, 
         frame = {"size": target.size, "centre": centre, "factor": factor}
         data = problem.data | {prefix + name: value for name, value in frame.items()}
         inits = 2.0 if algorithm == "pathfinder" else 0.0
-        run = _run(target, code, data, algorithm, inits=inits, **options)
+        run = _run(target, code, data, algorithm, **options | {"inits": inits})
         points = centre + run.draws[f"{prefix}z"][0] @ factor.T
     log_density = target.evaluator.log_densities(points)
     _require_same_posterior(log_density, run.stats["lp"][0])

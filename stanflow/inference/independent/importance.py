@@ -1,6 +1,7 @@
 """Pareto-smoothed importance sampling, then resampling to equal weights."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ def resampled_fit(
     weighted = weigh(np.arange(len(log_ratios)), log_ratios)
     size = weighted.effective_size
     run = weighted_run(ImportanceRun, target, weighted, effective_draws=size, uncovered=uncovered)
+    run = run if target.searched else replace(run, unsearched=True)
     kept = take(values, weighted.resample(chains * draws, target.rng))
     groups = correction(target, values, weighted.weights, fallback=(values, weighted))
     return target.tree(kept, chains, run, groups=groups)

@@ -22,6 +22,8 @@ from stanflow.problem import Problem
 
 _DRAWS = 25  # from each path
 _ATTEMPTS = 5  # for each chain
+_ITERATIONS = 100  # of a path. A start needs only the bulk, and an optimum may be far beyond it.
+_HISTORY = 50  # of L-BFGS, which lets so short a path get there
 
 
 def require_possible(program: Program) -> None:
@@ -64,6 +66,8 @@ def _draw(
                 inits=start,
                 draws=_DRAWS,
                 num_paths=1,
+                max_lbfgs_iters=_ITERATIONS,
+                history_size=_HISTORY,
                 psis_resample=False,
             )
         except EngineError as error:
