@@ -217,6 +217,7 @@ def _ranked(scored: _Scored, *, grouped: bool) -> Ranking:
             f"LOO cannot rank these models, since its scores of {listed(unreliable)} are "
             "unreliable. Refits or k-fold cross-validation can."
         )
+        sentence += _ruled_out(scores, unreliable)
     elif doubted:
         sentence += f" The scores of {listed(doubted)} did not pass all their checks."
     table = _withheld(table, unreliable)
@@ -225,6 +226,28 @@ def _ranked(scored: _Scored, *, grouped: bool) -> Ranking:
 
 def _unreliable(scores: Mapping[str, Any]) -> list[str]:
     return [name for name, score in scores.items() if isinstance(score, Loo) and not score.reliable]
+
+
+def _ruled_out(scores: Mapping[str, Any], unreliable: list[str]) -> str:
+    """Sentences on the unreliable models that lose to the best reliable one, whatever their LOO.
+
+    A left-out density is a harmonic mean over the posterior, so the arithmetic mean bounds it from
+    above. The draws give no bound from below, so an unreliable model is never said to win.
+    """
+    reliable = [name for name in scores if name not in unreliable]
+    if not reliable:
+        return ""
+    best, sentences = max(reliable, key=lambda name: scores[name].elpd), ""
+    for name in unreliable:
+        in_sample = scores[name].elpd_i.values + scores[name].p_loo_i.values
+        gaps = scores[best].elpd_i.values.ravel() - in_sample.ravel()
+        gap, error = gaps.sum(), standard_error(gaps)
+        if gap >= max(ELPD_NO_DIFFERENCE, _clear_ses(len(gaps)) * error):
+            sentences += (
+                f" Even on the observations that it was fitted to, {name} predicts worse than "
+                f"{best} does by LOO (elpd difference at least {gap:,.1f}, SE {error:,.1f})."
+            )
+    return sentences
 
 
 def _observations(
@@ -287,13 +310,15 @@ def _withheld(table: pd.DataFrame, unreliable: list[str]) -> pd.DataFrame:
     return table
 
 
-def conclude(table: pd.DataFrame, method: str, size: int, groups: int | None = None) -> str:
-    """The result in a sentence that can be quoted (Sivula et al. 2025 for its limits).
+def _clear_ses(units: int) -> float:
+    """The SEs that are as improbable under a t distribution as `CLEAR_SES` are under a normal."""
+    return float(stdtrit(units - 1, ndtr(CLEAR_SES)))
 
-    A clear difference is as improbable under a t distribution as `CLEAR_SES` are under a normal.
-    """
+
+def conclude(table: pd.DataFrame, method: str, size: int, groups: int | None = None) -> str:
+    """The result in a sentence that can be quoted (Sivula et al. 2025 for its limits)."""
     units, noun = (size, "observations") if groups is None else (groups, "groups")
-    clear = float(stdtrit(units - 1, ndtr(CLEAR_SES)))
+    clear = _clear_ses(units)
     best, clauses = table.index[0], []
     for name, row in table.iloc[1:].iterrows():
         gap = abs(row.elpd_diff)

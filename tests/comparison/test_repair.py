@@ -1,6 +1,7 @@
 """LOO repairs the observations with a high Pareto k, and shows no number that it cannot repair."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -242,6 +243,21 @@ def test_score_that_stays_unreliable_is_shown_nowhere():
         assert f"{result.elpd:.2f}" not in shown
         assert "unreliable" in shown
     json.dumps(comparison.to_dict(), allow_nan=False)
+
+
+def test_unreliable_model_can_lose_on_its_score_in_sample_but_never_win():
+    y = np.random.default_rng(6).normal(size=N)
+    plain = fitted(OUTLIER, {"y": y})
+    loose, tight = (
+        fitted(program("vector[N] a;", f"y ~ normal(a, {sd});"), {"y": y}) for sd in (100, 0.01)
+    )
+    sentence = sf.compare({"plain": plain, "loose": loose, "tight": tight}, warn=False).sentence
+    assert "cannot rank" in sentence
+    assert "tight predicts" not in sentence
+    found = re.search(r"loose predicts worse than plain .* at least ([\d.]+),", sentence)
+    # In sample, y has a normal density of variance 2 sd² about itself. Each row's error is 0.01.
+    exact = plain.loo().elpd - N * stats.norm.logpdf(0, 0, 100 * np.sqrt(2))
+    assert float(found[1]) == pytest.approx(exact, abs=4 * 0.01 * np.sqrt(N) + 0.05)
 
 
 def test_effect_with_a_flat_prior_has_no_score():
