@@ -418,3 +418,12 @@ def test_the_mode_beside_the_data_is_found_under_every_seed(name):
     for seed in range(1, 21):
         mu = sample.fit(problem, seed=seed, draws=100)["posterior"]["mu"]
         np.testing.assert_allclose(mu.median("draw"), np.mean(y), atol=0.5)
+
+
+def test_an_overflow_at_stans_starting_points_is_named_and_avoided():
+    code = """data { int N; vector[N] x; array[N] int y; }
+    parameters { real b; }
+    model { y ~ poisson_log(b * x); }"""
+    tree = fit(code, {"N": 2, "x": [1000, -1000], "y": [3, 3]}, draws=10)
+    assert "all but overflows" in tree.attrs["chosen"]
+    assert np.abs(tree["posterior"]["b"]).max() < 0.003

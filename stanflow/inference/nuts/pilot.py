@@ -28,6 +28,8 @@ from stanflow.problem import Problem
 
 FEWEST_CHAINS = 6  # in the first stage, which looks for the bulk of the posterior
 RADII = (2.0, 0.1)  # of the starting points, on the unconstrained scale; the first is Stan's
+OVERFLOWING = 1e100  # a gradient at a starting point, whose products in a metric would overflow
+NEAR_RADIUS = 1e-3  # of the starting points that replace those
 ESCAPES = 3  # the most approaches, when chains are caught in the neck of a funnel
 LOST = 100  # wide gaps below the best chain's log density, which is more than a neck adds to that
 APPROACH_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)  # the tree depth of each of its stretches
@@ -43,6 +45,10 @@ PRIOR_SHARE = 0.8  # of the precision along a ridge; from here on the data do no
 NEARLY_NORMAL = 0.05  # a limit on `metrics.misfit`
 REJECTION_POWER = 2.5  # on a normal, rejections grow about as this power of the step size
 LONGEST_STEP = 1.2  # in standard deviations; leapfrog steps are unstable from 2
+_OVERFLOWED = (
+    " The density all but overflows at Stan's starting points, as it does if a predictor is on a "
+    "large scale, so the pilot started nearer to 0."
+)
 
 
 class _UntrustedPilotError(Exception):
@@ -99,6 +105,9 @@ class _Pilot:
         self.rng = np.random.default_rng(sampler.seed)
         radius = min(radius, starts(sampler.inits, sampler.chains)[0])
         self.points = self._starts(max(sampler.chains, FEWEST_CHAINS), radius)
+        self.overflowed = np.abs(self.explorer.gradients(self.points)).max() > OVERFLOWING
+        if self.overflowed:
+            self.points = self._starts(len(self.points), min(radius, NEAR_RADIUS))
         self.iterations = 0
 
     def run(self) -> Tuned:
@@ -141,7 +150,8 @@ class _Pilot:
             f"A {kind} metric and a step size of {tuned.step_size:.2g}, from a pilot run of "
             f"{self.iterations} iterations whose chains started apart and agreed. "
             f"Each chain went on from one of those, with {WARMUP} more iterations of warm-up."
-            + remark,
+            + remark
+            + (_OVERFLOWED if self.overflowed else ""),
             unidentified=ridge,
         )
 
