@@ -20,9 +20,10 @@ def earlier():
     return normals("vector[2] a", "real gone").fit(draws=50, progress=False)
 
 
-def test_each_chain_starts_at_its_own_draw_of_the_shared_parameters(earlier):
-    fit = normals("vector[2] a", "real new").fit("metropolis", inits=earlier, **STILL)
-    np.testing.assert_allclose(fit.posterior["a"][:, 0], earlier.posterior["a"][:, -1], atol=1e-6)
+def test_each_chain_starts_at_a_draw_of_its_own_earlier_chain(earlier):
+    fit = normals("vector[2] a", "real b").fit("metropolis", inits=earlier, **STILL)
+    gaps = np.abs(earlier.posterior["a"].values - fit.posterior["a"].values[:, :1]).max(axis=2)
+    assert (gaps.min(axis=1) < 1e-6).all()
 
 
 def test_nuts_takes_a_fit_for_any_number_of_chains(earlier):

@@ -25,6 +25,8 @@ from stanflow.quantities.draws import to_tree
 from stanflow.runs import NutsRun
 from stanflow.samplers.settings import require_known
 
+_CLIMBING_COST = 4  # of a gradient in a climb to a mode, as a multiple of one in the sampler
+
 
 def fit(
     problem: Problem,
@@ -194,10 +196,10 @@ def _measure_scales(
 
 
 def _gradients(run: engines.Run) -> int:
-    """About how many gradients a run took. Its warm-up and thinned draws are taken to be alike."""
+    """The gradients of a climb that cost as much as a run, with its warm-up and thinned draws."""
     settings = run.info["settings"]
     iterations = settings["warmup"] + settings["draws"] * settings["thin"]
-    return int(run.stats["n_steps"].mean(axis=1).sum() * iterations)
+    return int(run.stats["n_steps"].mean(axis=1).sum() * iterations / _CLIMBING_COST)
 
 
 def _starting(
