@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from stanflow.arrays import Array
-from stanflow.binding.indexes.roles import row_use
+from stanflow.binding.data_block.expressions import evaluate
+from stanflow.binding.indexes.roles import IndexUse, row_use
 from stanflow.binding.indexes.traits import Role
 from stanflow.binding.record import Binding
 from stanflow.binding.table.columns import MissingValuesError
 from stanflow.binding.table.table import Table
 from stanflow.errors import DataError
 from stanflow.language import tree
+from stanflow.language.walk import names
 from stanflow.wording import listing, plural
 
 
@@ -54,13 +56,23 @@ def _refuse_moved_rows(program: tree.Program, binding: Binding, dropped: Array, 
     pointers = [name for name, size in binding.indexes.items() if size == binding.rows]
     if pointers:
         why = f"{listing(pointers)} points to rows by their numbers"
+    elif use.role == Role.EXCHANGEABLE:
+        last = _last_named(use, binding)
+        why, dropped = f"the program names row {last}", dropped[(dropped <= last) & (last > 1)]
     else:
         why = f"line {use.line} relies on the order of the rows"
-        if use.role != Role.NUMBER:  # A series may start later, but must not lose a middle row.
-            dropped = dropped[(dropped > first) & (use.role == Role.ORDERED)]
+        if use.role == Role.ORDERED:  # A series may start later, but must not lose a middle row.
+            dropped = dropped[dropped > first]
     if len(dropped):
         raise DataError(
             f"cannot drop row{'s' * (len(dropped) > 1)} {listing(dropped)}: {why}, and the later "
             "ones would move up. Give the program a time index, which keeps its gaps; or, if they "
             "may move, remove the rows yourself."
         )
+
+
+def _last_named(use: IndexUse, binding: Binding) -> int:
+    """The last row that the program names by its number, as `y[8]` does; 0 if it names none."""
+    from_start = (position for position in use.named if binding.rows not in names(position))
+    values = (evaluate(position, binding.data) for position in from_start)
+    return max((int(np.max(value, initial=0)) for value in values if value is not None), default=0)

@@ -265,6 +265,9 @@ def test_dropping_a_missing_row_closes_no_gap():
             """,
             0,
         ),
+        ("", "model { int n = 1; while (n <= N) { y[n] ~ normal(n, 1); n += 1; } }", 0),
+        ("", "model { for (n in 1:N) y[n] ~ normal(n == 2, 1); }", 0),
+        ("", "model { y ~ normal(y[2], 1); }", 1),
     ],
 )
 def test_no_row_is_dropped_where_rows_go_by_their_numbers(declared, rest, gap):
@@ -279,6 +282,12 @@ def test_no_row_is_dropped_where_rows_go_by_their_numbers(declared, rest, gap):
     table = pd.DataFrame({"y": np.where(np.arange(3) == gap, np.nan, 1), "before": [0, 1, 2]})
     with pytest.raises(sf.DataError, match=f"cannot drop row {gap + 1}"):
         bind(program, table, drop_missing=True)
+
+
+def test_a_row_after_those_that_the_program_names_may_be_dropped():
+    program = parse("data { int N; vector[N] y; } model { y ~ normal(y[2] + y[N], 1); }")
+    table = pd.DataFrame({"y": [1, 2, None, 4]})
+    assert bind(program, table, drop_missing=True).data["y"].tolist() == [1, 2, 4]
 
 
 def in_order(*labels):

@@ -191,9 +191,9 @@ class _RoleFinder:
         return Length.WHOLE if expr in self.axis else self.value(expr, scope).length
 
     def loop(self, loop: tree.For, scope: _Scope) -> None:
-        over_groups = self.length(loop.upper, scope) != Length.OTHER or (
-            loop.lower in (ONE, _TWO) and self.picks_groups(loop.variable, loop.body, scope)
-        )
+        over_groups = self.length(loop.upper, scope) != Length.OTHER
+        if self.indexes and loop.lower in (ONE, _TWO):
+            over_groups |= self.picks_groups(loop.variable, loop.body, scope)
         bounds_vary = any(self.value(end, scope).numeric_role for end in (loop.lower, loop.upper))
         if bounds_vary:
             bounds = names((loop.lower, loop.upper)) & scope.keys()
@@ -219,8 +219,8 @@ class _RoleFinder:
         return Role.ORDERED if self.indexes else Role.NUMBER
 
     def picks_groups(self, counter: str, body: Sequence[tree.Statement], scope: _Scope) -> bool:
-        """Whether a loop runs along an index's groups, though its end may be another size."""
-        return bool(self.indexes) and any(
+        """Whether a loop runs along the groups, though its end may be another size."""
+        return any(
             index == tree.Variable(counter) and axis == Length.WHOLE
             for picked in find(tree.Index, body)
             if isinstance(picked.base, tree.Variable) and picked.base.name in scope
