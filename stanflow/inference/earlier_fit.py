@@ -28,5 +28,5 @@ def starts_from(problem: Problem, posterior: xr.Dataset, wanted: int) -> list[Dr
             )
     flat = np.hstack([values.reshape(count(draws), -1) for values in draws.values()])
     distinct = np.sort(np.unique(flat, axis=0, return_index=True)[1])
-    rows = distinct[(np.arange(1, wanted + 1) * len(distinct) - 1) // wanted]
+    rows = distinct[np.arange(1, 2 * wanted, 2) * len(distinct) // (2 * wanted)]
     return [{name: values[row] for name, values in draws.items()} for row in rows]
