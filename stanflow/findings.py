@@ -1,4 +1,4 @@
-"""Findings, their verdicts, and the thresholds that the checks share with the report."""
+"""Findings, their verdicts, and the thresholds that the checks and the report share."""
 
 import math
 import os
@@ -28,6 +28,15 @@ SERIAL_TAIL = 0.005
 FAILED_REPLICATES = 0.05
 SENSITIVITY_LIMIT = 0.05
 AT_THE_LIMIT = 3.0
+SPREAD_BY_PART_TAIL = 2 * PREDICTIVE_TAIL
+"""The false-alarm rate of the test for a spread, or a hazard's slope, that differs by part."""
+FEW_PARAMETERS = 30
+"""With more parameters, predictions follow each row's noise, so rows are not binned by them."""
+FEWEST_PSIS_DRAWS = 100
+"""The fewest posterior draws that Pareto-smoothed importance sampling is tried on."""
+BAND_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+"""The median of the replicates, and the ends of their central 50% and 90% intervals."""
+
 CALIBRATION_FALSE_ALARMS = 0.01
 ELPD_NO_DIFFERENCE = 4.0
 ELPD_FEW_OBSERVATIONS = 100

@@ -70,10 +70,17 @@ def find_modes(
     for attempt in range(starts):
         start = random_start(evaluator, rng, radius=2.0 if attempt < 4 else 5.0)
         if start is not None:
-            mode = climb(evaluator, start, iterations=iterations)
-            if mode.found and not any(same_mode(mode, other) for other in modes):
-                modes.append(mode)
-    return sorted(modes, key=lambda mode: -mode.log_mass)
+            modes.append(climb(evaluator, start, iterations=iterations))
+    return distinct(modes)
+
+
+def distinct(peaks: list[Mode]) -> list[Mode]:
+    """One of each peak that was found, by decreasing mass."""
+    kept: list[Mode] = []
+    for peak in sorted(peaks, key=lambda peak: -peak.log_mass):
+        if peak.found and not any(same_mode(peak, other) for other in kept):
+            kept.append(peak)
+    return kept
 
 
 def relative_masses(modes: list[Mode]) -> Array:

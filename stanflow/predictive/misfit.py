@@ -8,13 +8,18 @@ import numpy as np
 
 from stanflow.advice.faults import Fault
 from stanflow.arrays import Array
-from stanflow.findings import AT_THE_LIMIT, BY_PART_TAIL, PREDICTIVE_TAIL, SERIAL_TAIL
+from stanflow.findings import (
+    AT_THE_LIMIT,
+    BY_PART_TAIL,
+    PREDICTIVE_TAIL,
+    SERIAL_TAIL,
+    SPREAD_BY_PART_TAIL,
+)
 from stanflow.predictive.replicates.partitions import Partition
 from stanflow.predictive.replicates.summaries import Parts, Replicated
 from stanflow.predictive.residuals import Residuals
 from stanflow.predictive.statistics import Comparison
 from stanflow.predictive.tails import UPPER, Tails, standardised, standing_out
-from stanflow.predictive.thresholds import SPREAD_BY_PART_TAIL
 from stanflow.wording import listed, number, share
 
 EXTREMES = {"min": -1, "max": 1, "farthest": 1}

@@ -10,7 +10,7 @@ from stanflow.advice.offers import advised
 from stanflow.arrays import Array, Draws, count, draw_size, spaced, take
 from stanflow.derive.result import Outcome
 from stanflow.errors import NotDerivableError
-from stanflow.findings import FAILED_REPLICATES, Finding, Verdict
+from stanflow.findings import FAILED_REPLICATES, FEW_PARAMETERS, Finding, Verdict
 from stanflow.predictive.causes import ranked
 from stanflow.predictive.misfit import Misfit, Scope, misfits
 from stanflow.predictive.observed import Observed, incomparable, observe
@@ -20,7 +20,6 @@ from stanflow.predictive.survival.curves import Survival, survival
 from stanflow.predictive.survival.events import Censored, Unchecked, read_censored
 from stanflow.predictive.survival.hazards import Hazards
 from stanflow.predictive.tails import Tails, is_clear
-from stanflow.predictive.thresholds import FEW_PARAMETERS
 from stanflow.problem import Problem
 from stanflow.quantities.draws import parameters_of
 from stanflow.quantities.replicates.expectation import expected

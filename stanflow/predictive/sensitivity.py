@@ -20,6 +20,7 @@ from stanflow.dialect import either
 from stanflow.errors import NotDerivableError, StanflowError
 from stanflow.findings import (
     ESS_TOTAL,
+    FEWEST_PSIS_DRAWS,
     SENSITIVITY_LIMIT,
     Finding,
     Verdict,
@@ -27,7 +28,6 @@ from stanflow.findings import (
     raise_warnings,
 )
 from stanflow.options import MEASURED
-from stanflow.predictive.thresholds import FEWEST_PSIS_DRAWS
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.draws import element_names, parameters_of

@@ -145,3 +145,5 @@ def test_the_shell_writes_tables_and_figures(tmp_path, monkeypatch, capsys):
     assert "at site = oak, over that at site = ash" in capsys.readouterr().out
     assert shell("contrast saved.nc site=ash") == 2
     assert shell("effect saved.nc x -o effect.docx") == 2
+    assert shell("effect saved.nc x --at x=1") == 2
+    assert "so `--at` cannot also set it" in capsys.readouterr().err

@@ -20,8 +20,7 @@ from stanflow.comparison.cross_validation.repair.integrated import Integrated, i
 from stanflow.comparison.cross_validation.repair.moment_matching import match_moments
 from stanflow.dialect import either
 from stanflow.errors import EngineError, NotDerivableError
-from stanflow.findings import Finding, Verdict, pareto_k_limit
-from stanflow.predictive.thresholds import FEWEST_PSIS_DRAWS
+from stanflow.findings import FEWEST_PSIS_DRAWS, Finding, Verdict, pareto_k_limit
 from stanflow.problem import Problem
 from stanflow.quantities.draws import parameters_of
 from stanflow.wording import plural

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws
+from stanflow.arrays import Array, Draws, spaced
 from stanflow.derive.emit.densities.tempered import with_weak_priors
 from stanflow.derive.syntax.scope import is_constrained
 from stanflow.engines import Evaluator, Explorer, Stretch
@@ -111,7 +111,7 @@ def distant_peaks(
         if thorough or conflict or nonlinear:
             draws = coordinates.nearby(_prior_proposals(coordinates.users, seed))
             peaks += _peaks_from(evaluator, evaluator.unconstrain(draws), centre)
-    return _distinct(peaks)
+    return mode.distinct(peaks)
 
 
 def _prior_proposals(problem: Problem, seed: int) -> Draws:
@@ -132,19 +132,10 @@ def _peaks_from(evaluator: Evaluator, starts: Array, known: Array) -> list[mode.
         paths = (evaluator.log_densities(start + shares * (end - start)) for end in ends)
         if all(np.any(np.maximum.accumulate(heights) - heights > _VALLEY) for heights in paths):
             peak = mode.climb(evaluator, start, iterations=CLIMB_ITERATIONS)
-            peaks, climbs = _distinct([*peaks, peak]), climbs + 1
+            peaks, climbs = mode.distinct([*peaks, peak]), climbs + 1
         if climbs == _MOST_CLIMBS:
             break
     return peaks
-
-
-def _distinct(peaks: list[mode.Mode]) -> list[mode.Mode]:
-    """One of each peak that was found, by decreasing mass."""
-    kept: list[mode.Mode] = []
-    for peak in sorted(peaks, key=lambda peak: -peak.log_mass):
-        if peak.found and not any(mode.same_mode(peak, other) for other in kept):
-            kept.append(peak)
-    return kept
 
 
 def _is_in_a_tail(full: Evaluator, weak: Evaluator, centre: Array, spread: Array) -> bool:
@@ -241,5 +232,5 @@ def starts_in_each_mode(before: Stretch, now: Stretch, modes: Modes, chains: int
     settled = np.median(drift) < np.median(along.std(axis=1))
     if not (settled and (modes.several_peaks or gaps.max() >= 3 * MET)):
         return None
-    picks = np.linspace(0, len(along) - 1, chains).round().astype(int)
+    picks = spaced(len(along), chains)
     return np.asarray(points[np.argsort(along[:, -1])[picks], -1])

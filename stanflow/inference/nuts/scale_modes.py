@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stanflow.arrays import Array, Draws, count, take
+from stanflow.arrays import Array, Draws, count, spaced, take
 from stanflow.errors import StanflowError
 from stanflow.inference import mode
 from stanflow.inference.nuts.coordinates import AsWritten, conditional
@@ -154,7 +154,7 @@ class _Landscape:
 
     def _centres(self, values: Draws, chains: int) -> list[Array]:
         """The centre of each group of chains that have much the same scales."""
-        rows = np.linspace(0, count(values) - 1, chains * _DRAWS_PER_CHAIN).round().astype(int)
+        rows = spaced(count(values), chains * _DRAWS_PER_CHAIN)
         points = self._points(take(values, rows)).reshape(chains, _DRAWS_PER_CHAIN, -1)
         scales = points[..., list(self.axes)]
         means, widths = scales.mean(axis=1), 1 + 2 * scales.std(axis=1).min(axis=0)

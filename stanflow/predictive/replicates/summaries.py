@@ -13,12 +13,12 @@ from scipy.sparse import csr_array
 
 from stanflow.arrays import Array, Draws, spaced
 from stanflow.binding.data_block.expressions import evaluate
+from stanflow.findings import BAND_QUANTILES
 from stanflow.predictive.measures import Measures
 from stanflow.predictive.observed import Observed
 from stanflow.predictive.replicates import partitions
 from stanflow.predictive.replicates.neighbours import Neighbours, neighbours
 from stanflow.predictive.statistics import Comparison, Statistic
-from stanflow.predictive.thresholds import BAND_QUANTILES
 from stanflow.problem import Problem
 
 _SAMPLE_ROWS = 1000

@@ -6,6 +6,7 @@ import numpy as np
 
 from stanflow.advice.faults import WrongFamily
 from stanflow.arrays import Array, spaced
+from stanflow.findings import BAND_QUANTILES
 from stanflow.predictive.measures import Measures
 from stanflow.predictive.misfit import Misfit, missed_effect
 from stanflow.predictive.replicates.partitions import Partition
@@ -13,7 +14,6 @@ from stanflow.predictive.statistics import Comparison
 from stanflow.predictive.survival import kaplan_meier
 from stanflow.predictive.survival.events import Censored
 from stanflow.predictive.survival.hazards import Departure, Hazards
-from stanflow.predictive.thresholds import BAND_QUANTILES
 from stanflow.wording import listed, number, plural, share
 
 _MOST_CURVES = 4

@@ -20,13 +20,13 @@ from stanflow.derive.syntax.flow import root
 from stanflow.derive.tails import log_chance
 from stanflow.derive.term import Term
 from stanflow.errors import NotDerivableError
+from stanflow.findings import FEW_PARAMETERS
 from stanflow.language.tree import Call, Variable
 from stanflow.language.walk import find
 from stanflow.predictive.observed import Observed, observe_law
 from stanflow.predictive.replicates import partitions as bins
 from stanflow.predictive.replicates.streaming import complete, stream
 from stanflow.predictive.survival.kaplan_meier import Censor
-from stanflow.predictive.thresholds import FEW_PARAMETERS
 from stanflow.problem import Problem
 from stanflow.quantities import terms
 from stanflow.quantities.kinds import Kind, laws

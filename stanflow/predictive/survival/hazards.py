@@ -12,11 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from stanflow.arrays import Array, Draws
-from stanflow.findings import BY_PART_TAIL
+from stanflow.findings import BY_PART_TAIL, SPREAD_BY_PART_TAIL
 from stanflow.predictive.replicates.partitions import Partition
 from stanflow.predictive.survival.events import Censored
 from stanflow.predictive.tails import Tails, standardised, standing_out
-from stanflow.predictive.thresholds import SPREAD_BY_PART_TAIL
 
 _EVENTS_PER_PERIOD = 5
 _MOST_PERIODS = 20

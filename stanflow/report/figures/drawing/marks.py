@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
 from stanflow.arrays import Array
-from stanflow.predictive.thresholds import BAND_QUANTILES
+from stanflow.findings import BAND_QUANTILES
 from stanflow.quantities.circle import Circle
 from stanflow.report.figures.drawing import style, ticks
 
