@@ -314,3 +314,11 @@ def test_a_missing_extra_is_named_with_its_command(saved, monkeypatch, name, mod
 @pytest.mark.parametrize("days", [("31/01/2024", "02/02/2024"), ("9 May 2024", "1 Jun 2024")])
 def test_groups_that_are_typed_dates_go_in_order_of_time(saved, days):
     assert bind(PROGRAM, saved(f"g,y,b\n{days[1]},1,1\n{days[0]},1,1\n")).labels["J"] == days
+
+
+def test_a_file_with_spaces_between_its_columns_gets_the_option_that_reads_it(tmp_path):
+    program, file = parse("data { int N; vector[N] x; vector[N] y; }"), tmp_path / "spaced.txt"
+    file.write_text("x y\n1 2\n3 4\n")
+    with pytest.raises(DataError, match='pass separator=" "'):
+        bind(program, file)
+    assert list(bind(program, file, separator=" ").data["y"]) == [2, 4]

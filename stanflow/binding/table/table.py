@@ -89,11 +89,14 @@ class Table:
         return replace(column, logical=key in self.logical)
 
     def header_hint(self, names: Collection[str]) -> str:
-        """Advice, if a column that is sought is named in one of the first rows."""
+        """Advice, if a column that is sought is named in the first rows, or in the only name."""
         own = (cells for cells in self.values.values() if not isinstance(cells, Unreadable))
         first_rows = (cells[:5] for cells in own) if self.lines is not None else ()
         if any(label(cell) in names for head in first_rows for cell in head):
             return " The header seems to be further down: pass skip_rows (--skip-rows)."
+        lone = list(self.values) if self.lines is not None and len(self.values) == 1 else []
+        if any(word in names for name in lone if " " in name for word in name.split()):
+            return ' Spaces seem to separate the columns: pass separator=" " (--separator " ").'
         return ""
 
     def wrap(self, title: str, value: Any) -> Column:
