@@ -149,6 +149,21 @@ def test_overflowing_counts_are_a_finding_about_the_prior():
     assert "overflow" in warnings(check.findings)[0].message
 
 
+def test_a_scale_without_its_bound_is_blamed_and_not_the_width_of_the_priors():
+    code = "data { real y; } parameters { real s; } model { s ~ normal(0, 1); y ~ normal(0, s); }"
+    check = check_prior(model(code, {"y": 1}).problem, seed=1, draws=1000)
+    assert check.failed == pytest.approx(0.5, abs=4 * np.sqrt(0.25 / 1000))
+    assert [f.advice for f in warnings(check.findings)] == ["Declare `s` with `<lower=0>`."]
+
+
+def test_counts_beyond_the_sum_of_a_hand_written_law_are_not_called_an_overflow():
+    code = """data { int<lower=0> y; }
+    parameters { real<lower=0, upper=1> p; }
+    model { p ~ beta(1, 1000); target += y * log1m(p) + log(p); }"""
+    problem = sf.Model.from_code(code, {"y": 3}, outcomes=["y"], engine="stanli").problem
+    assert "too far out" in check_prior(problem, seed=1, draws=200).findings[0].message
+
+
 def test_replicates_outside_declared_bounds_are_a_note():
     code = """data {
       int N;

@@ -30,6 +30,21 @@ def assert_withholds(fit, programs):
     assert "fault in stanflow" not in messages(fit)
 
 
+def test_a_table_whose_data_name_rows_is_certified_whole_and_without_cmdstan(monkeypatch):
+    code = """data { int N; vector[N] y; array[1] int special; }
+    parameters { real a; }
+    model {
+      vector[N] mu = zeros_vector(N);
+      mu[special] = rep_vector(a, 1);
+      a ~ normal(0, 1);
+      y ~ normal(mu, 1);
+    }"""
+    data = {"y": np.random.default_rng(0).normal(size=200), "special": [200], "N": 200}
+    fit = sf.Model.from_code(code, data, engine="stanli").fit(draws=50, progress=False)
+    monkeypatch.setattr("stanflow.engines.evaluator.Compiled", lambda *_: pytest.fail("it built"))
+    assert not withheld(fit), messages(fit)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_right_results_are_tested_and_stand(name):
     fit = CASES[name].fit()

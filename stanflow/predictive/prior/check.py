@@ -8,6 +8,7 @@ from stanflow.advice.faults import PoorPriors
 from stanflow.advice.offers import advised
 from stanflow.arrays import Array, Draws, count, spaced
 from stanflow.derive.recognize.propriety import is_bounded
+from stanflow.diagnostics.structure import unbounded_scales
 from stanflow.errors import NotDerivableError
 from stanflow.findings import (
     AT_THE_LIMIT,
@@ -29,7 +30,7 @@ from stanflow.predictive.tails import BOTH, UPPER, Tails, is_clear
 from stanflow.problem import Problem
 from stanflow.quantities.prior.design import for_simulation
 from stanflow.quantities.prior.draw import draw_prior
-from stanflow.wording import number, share
+from stanflow.wording import at, number, share
 
 _DRAWS = 1000
 
@@ -112,15 +113,30 @@ def _check(problem: Problem, prior: Draws, wanted: int, tails: Tails, seed: int)
 
 def _overflow(problem: Problem, parameters: Draws, lost: Array, wanted: int, why: str) -> Finding:
     failed = len(lost) / wanted
+    verdict = Verdict.WARNING if failed > FAILED_REPLICATES else Verdict.NOTE
+    numbers = {"failed": failed, "error": why}
+    for scale in unbounded_scales(problem.program):
+        if negative := sum(np.any(draw < 0) for draw in parameters[scale.name][lost]):
+            message = (
+                f"In {share(negative / wanted)} of prior draws `{scale.name}` is negative, so no "
+                "data can be simulated: a distribution needs it to be positive."
+            )
+            advice = f"Declare `{scale.name}` with `<lower=0>`."
+            return Finding(CHECK, verdict, message, advice, **at(scale.span), numbers=numbers)
+    # Stan rejected nothing, so it was the inversion of a hand-written law that did not reach.
+    is_unreached = not why and problem.derivation.by_hand
+    fault = (
+        "lie too far out to draw from a hand-written law" if is_unreached else "overflow or fail"
+    )
     rows = spaced(count(parameters), wanted)
     culprit = likeliest_culprit(problem, parameters, rows, np.isin(rows, lost), distance=True)
     finding = blaming(
         culprit,
-        Verdict.WARNING if failed > FAILED_REPLICATES else Verdict.NOTE,
-        f"In {share(failed)} of prior draws the simulated data overflow or fail, so the priors "
-        "are wider than the figures show.",
+        verdict,
+        f"In {share(failed)} of prior draws the simulated data {fault}, so the priors are wider "
+        "than the figures show.",
         "Tighten",
-        {"failed": failed, "error": why},
+        numbers,
     )
     if finding.verdict == Verdict.NOTE:
         return finding

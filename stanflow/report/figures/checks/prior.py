@@ -22,7 +22,7 @@ def plan(result: PriorReplicates, failed: float) -> dict[str, Callable[[], Pictu
 
 
 def _lost(failed: float) -> str:
-    return f" Not shown: the {share(failed)} of draws that overflowed." if failed else ""
+    return f" Not shown: the {share(failed)} of draws that gave no data." if failed else ""
 
 
 def _shares(result: PriorReplicates, failed: float) -> Picture:
