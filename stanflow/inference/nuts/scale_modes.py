@@ -87,7 +87,7 @@ class Survey:
 def survey(coordinates: AsWritten, values: Draws, chains: int, gradients: int = 0) -> Survey | None:
     """The modes of the scales, given the user's `values` in some chains. None if one is plain.
 
-    The climbs may take as many `gradients` as the chains did.
+    The climbs may take so many `gradients`, or else the fewest that any run allows them.
     """
     allowance = Allowance(max(gradients, _FEWEST_GRADIENTS))
     with suppress(StanflowError), np.errstate(all="ignore"):
