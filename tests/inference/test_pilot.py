@@ -316,6 +316,33 @@ def test_chains_that_are_still_climbing_get_time_to_reach_a_tiny_scale(seed):
     assert mu.std() == pytest.approx(exact, abs=4 * error) and error < exact / 10
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_starts_at_which_a_moving_average_explodes_do_not_cost_the_pilot(seed):
+    code = """
+    data {
+      vector[150] y;
+    }
+    parameters {
+      real weight;
+      real<lower=0> s;
+    }
+    model {
+      real shock = 0;
+      weight ~ normal(0, 2);
+      s ~ exponential(1);
+      for (t in 1:150) {
+        y[t] ~ normal(weight * shock, s);
+        shock = y[t] - weight * shock;
+      }
+    }
+    """
+    shocks = np.random.default_rng(0).normal(size=151)
+    model = sf.Model.from_code(code, {"y": shocks[1:] + 0.5 * shocks[:-1]}, engine="stanli")
+    fit = model.fit(seed=seed, progress=False)
+    assert "started apart and agreed" in fit.info["chosen"]
+    assert fit.posterior.weight.mean() == pytest.approx(0.5, abs=4 * np.sqrt(0.75 / 150))
+
+
 def test_given_inits_are_used_and_misspelled_ones_refused():
     tree = fit(REGRESSION, LINE, draws=1, warmup=0, inits={"a": 7.0, "b": 1.0})
     assert tree["posterior"]["a"].values == pytest.approx(7)

@@ -9,7 +9,6 @@ negligible. No decision depends on timing, so a seed always gives the same resul
 
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,19 +16,17 @@ import numpy as np
 from stanflow import engines
 from stanflow.arrays import Array, Draws, by_chain
 from stanflow.engines import Sampler, Stretch
-from stanflow.engines.run import starts
 from stanflow.errors import EngineError, StanflowError
 from stanflow.inference import mode
 from stanflow.inference.nuts import metric as metrics
 from stanflow.inference.nuts import mode_search, necks
 from stanflow.inference.nuts.coordinates import AsWritten
 from stanflow.inference.nuts.mode_search import MET, Modes
+from stanflow.inference.nuts.starting_points import scatter
 from stanflow.problem import Problem
 
 FEWEST_CHAINS = 6  # in the first stage, which looks for the bulk of the posterior
 RADII = (2.0, 0.1)  # of the starting points, on the unconstrained scale; the first is Stan's
-OVERFLOWING = 1e100  # a gradient at a starting point, whose products in a metric would overflow
-NEAR_RADIUS = 1e-3  # of the starting points that replace those
 ESCAPES = 3  # the most approaches, when chains are caught in the neck of a funnel
 LOST = 100  # wide gaps below the best chain's log density, which is more than a neck adds to that
 APPROACH_DEPTHS = (5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8)  # the tree depth of each of its stretches
@@ -46,8 +43,8 @@ NEARLY_NORMAL = 0.05  # a limit on `metrics.misfit`
 REJECTION_POWER = 2.5  # on a normal, rejections grow about as this power of the step size
 LONGEST_STEP = 1.2  # in standard deviations; leapfrog steps are unstable from 2
 _OVERFLOWED = (
-    " The density all but overflows at Stan's starting points, as it does if a predictor is on a "
-    "large scale, so the pilot started nearer to 0."
+    " The density all but overflows at some of Stan's starting points, as it does if a predictor "
+    "is on a large scale, so the pilot started nearer to 0."
 )
 
 
@@ -100,14 +97,13 @@ class _Pilot:
         self.explorer = engines.Explorer(problem.source.text, problem.data, seed=sampler.seed)
         if self.explorer.size == 0:
             raise EngineError("there is nothing to tune")
-        small = self.explorer.size <= metrics.DENSE_LIMIT
+        small = 1 < self.explorer.size <= metrics.DENSE_LIMIT  # Stan refuses a tiny 1 by 1 matrix
         self.may_be_dense = metric == "dense_e" or (metric is None and small)
         self.rng = np.random.default_rng(sampler.seed)
-        radius = min(radius, starts(sampler.inits, sampler.chains)[0])
-        self.points = self._starts(max(sampler.chains, FEWEST_CHAINS), radius)
-        self.overflowed = np.abs(self.explorer.gradients(self.points)).max() > OVERFLOWING
-        if self.overflowed:
-            self.points = self._starts(len(self.points), min(radius, NEAR_RADIUS))
+        chains = max(sampler.chains, FEWEST_CHAINS)
+        self.points, self.overflowed = scatter(
+            coordinates, self.explorer, sampler, chains, radius, self.rng
+        )
         self.iterations = 0
 
     def run(self) -> Tuned:
@@ -289,25 +285,6 @@ class _Pilot:
             step_size=float(step_size),
             inits=[{n: v[k] for n, v in values.items()} for k in range(self.sampler.chains)],
         )
-
-    def _starts(self, chains: int, radius: float) -> Array:
-        """Starting points in opposite pairs, which finds mirrored modes.
-
-        If the sampler has initial values, they are around those, and keep their group-level scales.
-        """
-        centre, radii = np.zeros(self.explorer.size), np.full(self.explorer.size, radius)
-        if given := starts(self.sampler.inits, self.sampler.chains)[1][0]:
-            values = {name: np.asarray(value)[None] for name, value in given.items()}
-            density, form = self.coordinates.density, self.coordinates.users.reparameterization
-            centre = density.unconstrain(values)[0]
-            for scale in {*self.coordinates.scales, *(form.scales if form else ())}:
-                radii[density.positions.get(scale, [])] = 0
-        halves = (self.rng.uniform(-radii, radii) for _ in range(50 * chains))
-        pairs = (point for half in halves for point in (centre + half, centre - half))
-        points = list(islice((p for p in pairs if mode.can_start(self.explorer, p)), chains))
-        if len(points) < chains:
-            raise EngineError("there is no valid starting point")
-        return np.array(points)
 
     def _advance(
         self,
