@@ -60,7 +60,7 @@ def _refuse_moved_rows(program: tree.Program, binding: Binding, dropped: Array, 
         last = _last_named(use, binding)
         why, dropped = f"the program names row {last}", dropped[(dropped <= last) & (last > 1)]
     else:
-        why = f"line {use.line} relies on the order of the rows"
+        why = f"line {use.line} may rely on the order of the rows"
         if use.role == Role.ORDERED:  # A series may start later, but must not lose a middle row.
             dropped = dropped[dropped > first]
     if len(dropped):

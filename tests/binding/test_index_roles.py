@@ -235,9 +235,52 @@ EXCHANGEABLE = {
         """
     },
     "a sum along rows": {"model": "y ~ normal(cumulative_sum(a[g]) + mean(a), 1);"},
+    "a reported difference": {"then": "real d = a[2] - a[1];"},
+    "a prior for each": {"model": "a[1] ~ normal(0, 1); a[2] ~ normal(5, 1);"},
+    "a list": {"parameters": "real c;", "then": "vector[J] a = [b, c]';"},
+    "correlated effects": {
+        "parameters": "matrix[2, J] z; vector[2] s; cholesky_factor_corr[2] L;",
+        "then": "matrix[J, 2] u = (diag_pre_multiply(s, L) * z)'; vector[J] a = col(u, 1);",
+        "model": "to_vector(z) ~ std_normal();",
+    },
+    "a Cholesky factor": {
+        "setup": "matrix[J, J] L = cholesky_decompose(add_diag(D, 1));",
+        "model": "target += -dot_self(mdivide_left_tri_low(b * L, a));",
+    },
+    "a flat table": {
+        "parameters": "vector[J] a; vector[J * 4] v;",
+        "model": """
+        matrix[4, J] m = to_matrix(v, 4, J);
+        for (n in 1:N) for (k in 1:4) y[n] ~ normal(v[(g[n] - 1) * 4 + k] + m[k, g[n]], 1);
+        """,
+    },
+    "a tuple": {
+        "functions": "tuple(vector, real) both(vector v) { return (exp(v), sum(v)); }",
+        "model": "tuple(vector[J], real) p = both(a); a ~ normal(p.1, p.2);",
+    },
 }
 
 ORDERED = {
+    "a reshaping": {"model": "to_matrix(a, 2, 3)[1] ~ normal(0, b);"},
+    "padded differences": {"model": "append_row(0, a) - append_row(a, 0) ~ normal(0, 1);"},
+    "a triangular solve": {"model": "mdivide_left_tri_low(D, a) ~ normal(0, 1);"},
+    "a walk written out": {"model": "a[2] ~ normal(a[1], b);"},
+    "a named step": {"then": "real d = a[2] - a[1];", "model": "d ~ normal(0, b);"},
+    "a function that is not known": {"model": "target += next_years_function(a);"},
+    "a lower triangle": {
+        "model": """
+        vector[J] m = rep_vector(0, J);
+        for (i in 1:J) for (j in 1:i) m[i] += D[i, j] * a[j];
+        """
+    },
+    "a walk of another size": {
+        "setup": "int M = 40;",
+        "parameters": "vector[J] a; vector[M] w;",
+        "model": "w[2:] ~ normal(w[:(M - 1)], 1); y ~ normal(w[g], 1);",
+    },
+    "a walk in a tuple": {
+        "model": "tuple(vector[J], real) p = (a, b); target += cumulative_sum(p.1);"
+    },
     "a walk up to another size": {"model": "for (s in 1:N) a[s + 1] ~ normal(a[s], 1);"},
     "a trend in a while loop": {
         "model": "int s = 1; while (s <= J) { a[s] ~ normal(b * s, 1); s += 1; }"
@@ -491,6 +534,63 @@ def test_the_role_follows_from_the_program(parts, expected):
     assert role(**parts) == expected
 
 
+def rows_role(model, functions=""):
+    program = parse(f"""
+    functions {{ {functions} }}
+    data {{ int N; int M; vector[N] y, x; array[N] int g; }}
+    parameters {{ real b; vector[M] u; }}
+    model {{ int k = 0; real m = 0; vector[M] q = u; {model} }}
+    """)
+    return row_use(program, "N").role
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k += 1; y[n] ~ normal(b * k, 1);",
+        "if (k > 0) y[n] ~ normal(y[k], 1); k = n;",
+        "if (x[n] > 0) m = x[n]; y[n] ~ normal(m, 1);",
+        "m = b * m + y[n];",
+        "m *= b; m += y[n];",
+        "y[n] ~ normal(q[g[n]], 1); q[g[n]] += b * y[n];",
+        "q[1] = y[n]; y[n] ~ normal(q[2], 1); q[2] = q[1];",
+        "if (x[n] > 0) break; y[n] ~ normal(b, 1);",
+        "k += 1; y[n] ~ normal(u[k], 1); u[2:] ~ normal(u[:(M - 1)], 1);",
+        "y[n] ~ normal(y[N - 1], 1);",
+    ],
+)
+def test_rows_are_in_order_if_a_loop_carries_a_value(body):
+    assert rows_role(f"for (n in 1:N) {{ {body} }}") != Role.EXCHANGEABLE
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k += y[n] == 0; m = m + x[n] - b;",
+        "m = log_sum_exp(m, b * x[n]);",
+        "if (x[n] > 0) m = x[n]; else m = b; y[n] ~ normal(m, 1);",
+        "for (i in 1:M) q[i] = u[i] * x[n]; target += log_sum_exp(q);",
+        "q[1] = b; q[2] = x[n]; q[1] += y[n]; target += log_sum_exp(q);",
+        "q[g[n]] += y[n];",
+        "if (x[n] > 0) { k += 1; q[k] = y[n]; u[k] ~ normal(q[k], 1); }",
+        "if (x[n] > 0) continue; y[n] ~ normal(b, 1);",
+    ],
+)
+def test_rows_may_add_to_totals_and_share_scratch_space(body):
+    assert rows_role(f"for (n in 1:N) {{ {body} }} target += k * b + m;") == Role.EXCHANGEABLE
+
+
+def test_rows_may_be_summed_in_slices():
+    partial = """
+    real part(array[] int s, int start, int end, vector x) {
+      real t = 0;
+      for (i in 1:(end - start + 1)) t += poisson_log_lpmf(s[i] | x[i + start - 1]);
+      return t + normal_lpdf(x[start:end] | 0, 1);
+    }
+    """
+    assert rows_role("target += reduce_sum(part, g, 1, x);", partial) == Role.EXCHANGEABLE
+
+
 def test_a_literal_size_is_followed_too():
     code = """
     data {
@@ -507,6 +607,18 @@ def test_a_literal_size_is_followed_too():
     walk = "for (m in 2:12) a[m] ~ normal(a[m - 1], 1);"
     assert index_use(parse(code % walk), "g").role == Role.ORDERED
     assert index_use(parse(code % "a ~ normal(12, 1);"), "g").role == Role.EXCHANGEABLE
+
+
+@pytest.mark.parametrize(
+    ("rest", "expected"), [("z", Role.EXCHANGEABLE), ("cumulative_sum(z)", Role.ORDERED)]
+)
+def test_a_literal_size_may_have_a_reference(rest, expected):
+    program = parse(f"""
+    data {{ array[9] int g; }}
+    parameters {{ vector[6] z; }}
+    model {{ vector[7] a = append_row(0, {rest}); target += a[g]; }}
+    """)
+    assert index_use(program, "g").role == expected
 
 
 def test_the_librarys_groups_are_exchangeable():

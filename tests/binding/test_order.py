@@ -125,7 +125,7 @@ def test_small_numbers_are_the_programs_own_positions():
 @pytest.mark.parametrize(
     ("code", "t", "reason"),
     [
-        (WALK, MONTHS, "line 16 relies on its order, but its labels"),
+        (WALK, MONTHS, "line 16 may rely on its order, but its labels"),
         (WALK, pd.Categorical(MONTHS), "do not say their order"),
         (WALK, ["01/02/2020", "02/02/2020"], "do not say their order"),
         (WALK, ["2009-10", "2010-11"], "do not say their order"),
@@ -233,7 +233,7 @@ def test_dropping_a_missing_row_closes_no_gap():
       y[2:] ~ normal(y[:(N - 1)], 1);
     }
     """)
-    with pytest.raises(sf.DataError, match="cannot drop row 3: line 7 relies on the order"):
+    with pytest.raises(sf.DataError, match="cannot drop row 3: line 7 may rely on the order"):
         bind(series, pd.DataFrame({"y": [1, 2, None, 4]}), drop_missing=True)
     assert bind(series, pd.DataFrame({"y": [None, 2, 3, None]}), drop_missing=True).data["N"] == 2
     indexed = bind(
@@ -268,6 +268,9 @@ def test_dropping_a_missing_row_closes_no_gap():
         ("", "model { int n = 1; while (n <= N) { y[n] ~ normal(n, 1); n += 1; } }", 0),
         ("", "model { for (n in 1:N) y[n] ~ normal(n == 2, 1); }", 0),
         ("", "model { y ~ normal(y[2], 1); }", 1),
+        ("", "model { int k = 0; for (v in y) { k += 1; v ~ normal(k, 1); } }", 0),
+        ("", "model { int p = 1; for (n in 2:N) { y[n] ~ normal(y[p], 1); p = n; } }", 1),
+        ("", "model { for (n in 1:2) y[n] ~ normal(0, 1); }", 1),
     ],
 )
 def test_no_row_is_dropped_where_rows_go_by_their_numbers(declared, rest, gap):
