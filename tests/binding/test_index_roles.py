@@ -453,6 +453,10 @@ ORDERED = {
         """
     },
     "differences afterwards": {"generated": "vector[J - 1] d = a[2:J] - a[1:(J - 1)];"},
+    "a lag that is used afterwards": {
+        "then": "vector[J - 1] before = a[:(J - 1)];",
+        "generated": "vector[J - 1] d = a[2:] - before;",
+    },
     "a first passage": {
         "generated": """
         real total = 0;

@@ -104,7 +104,10 @@ class _RoleFinder:
         program, scope, known = self.program, _Scope(), len(self.sizes)
         self.run((*program.data, *program.transformed_data, *program.parameters), scope)
         self.run((*program.transformed_parameters, *program.model), scope)
-        self.generating, self.odd_ends, self.calls = True, set(), {}
+        reported = [scope[name] for name in names(program.generated_quantities) & scope.keys()]
+        if not any({Length.SHORT, Length.LONG} & {*value.axes} for value in reported):
+            self.odd_ends = set()  # Generated quantities may then choose their own reference.
+        self.generating, self.calls = True, {}
         self.run(program.generated_quantities, scope)
         if len(self.sizes) == known:
             return self.use
@@ -482,7 +485,7 @@ class _RoleFinder:
         if name == "max" and len(values) == 1 and first.numeric_role:
             return Traits(length=first.along)
         categorical = name.startswith(("categorical", "ordered_")) and name.endswith(DENSITIES)
-        if categorical and first.along == Length.WHOLE:
+        if categorical and first.along == Length.WHOLE and len(values) > 1:
             if name.startswith("ordered_"):
                 self.raise_role(Role.ORDERED)
                 self.use = replace(self.use, ordinal=True, line=self.line)
@@ -503,7 +506,7 @@ class _RoleFinder:
 
     def appended(self, call: tree.Call, parts: Sequence[Traits]) -> Axes:
         """The axes of two containers that are joined end to end."""
-        rank = max(self.types.rank(call), *(len(part.axes) for part in parts))
+        rank = max(1, self.types.rank(call), *(len(part.axes) for part in parts))
         k = rank - 1 if call.name == "append_col" else 0
         lengths: list[Length] = []
         across: list[Traits] = []
