@@ -1,10 +1,13 @@
-"""Lowest bulk ESS per second on posteriordb's reference posteriors, against cmdstanpy's defaults.
+"""Lowest bulk ESS per second, against cmdstanpy's defaults or nutpie.
 
-    python benchmarks/ess.py POSTERIOR_DATABASE [--only REGEX] [--every K] [--seeds N]
+    python benchmarks/ess.py FOLDER [--only REGEX] [--every K] [--seeds N] [--nutpie]
 
-The peer is cmdstanpy on the same CmdStan, built as conda-forge ships it. Builds are cached and
-not timed; stanflow's time includes its pilot. Each side's `z` is the largest distance of a mean
-or a standard deviation from the reference draws', in Monte Carlo standard errors.
+FOLDER is posteriordb's `posterior_database`, or has NAME.stan and NAME.json for each posterior.
+The peer is cmdstanpy on the same CmdStan, built as conda-forge ships it. With --nutpie it is the
+better of nutpie's diagonal and low-rank adaptations, which need nutpie and BridgeStan's source.
+Builds are cached and not timed; stanflow's time includes its pilot. Each side's `z` is the largest
+distance of a mean or a standard deviation from the reference draws', in Monte Carlo standard
+errors.
 """
 
 import argparse
@@ -26,6 +29,7 @@ from arviz_stats.base import array_stats
 import stanflow as sf
 from stanflow.engines.toolchain import cache
 from stanflow.inference.nuts import sample
+from stanflow.language import parse
 from stanflow.runs import nuts_settings, run_of
 
 Z_LIMIT = 4.5
@@ -43,7 +47,9 @@ def unzip(path):
 
 
 def posteriors(database, only, every):
-    """The name, program, data and reference draws of each posterior that has some."""
+    """The name, program, data and any reference draws of each posterior."""
+    for path in [p for p in sorted(database.glob("*.stan")) if re.search(only, p.name)][::every]:
+        yield path.stem, path.read_text(), json.loads(path.with_suffix(".json").read_text()), None
     archives = sorted((database / "reference_posteriors/draws/draws").glob("*.json.zip"))
     for archive in [a for a in archives if re.search(only, a.name)][::every]:
         name = archive.name.removesuffix(".json.zip")
@@ -80,6 +86,26 @@ def run_peer(code, data, seed, clock, *, as_shipped=True):
         fit.method_variables()["n_leapfrog__"].sum(),
         f"{fit.divergences.sum()} divergences",
     )
+
+
+def run_nutpie(code, data, seed, clock, adaptation):
+    import nutpie
+
+    options = {"extra_stanc_args": ["--O1"], "cache": True, "prune_cache": False}
+    model = nutpie.compile_stan_model(code=code, **options).with_data(**data)
+    began = clock()
+    tree = nutpie.sample(
+        model, chains=4, seed=seed, save_warmup=False, progress_bar=False, adaptation=adaptation
+    )
+    seconds = clock() - began
+    draws = {name: value.values for name, value in tree.posterior.data_vars.items()}
+    return Sampled(draws, seconds, int(tree.sample_stats.n_steps.sum()))
+
+
+def run_peers(code, data, seed, options):
+    if options.nutpie:
+        return [run_nutpie(code, data, seed, options.clock, each) for each in ("diag", "low_rank")]
+    return [run_peer(code, data, seed, options.clock, as_shipped=options.as_shipped)]
 
 
 def run_stanflow(code, data, seed, clock, engine, fit=sample.fit):
@@ -130,8 +156,17 @@ def summarise(ratios):
     )
 
 
-def score(sampled, reference):
-    """The lowest bulk ESS per second, and the largest z."""
+def lowest_ess(sampled, names):
+    """The lowest bulk ESS among some variables. Constant elements are left out."""
+    draws = np.dstack([v.reshape(*v.shape[:2], -1) for k, v in sampled.draws.items() if k in names])
+    varying = draws[..., np.ptp(draws, axis=(0, 1)) > 1e-12]
+    return array_stats.ess(varying, method="bulk", chain_axis=0, draw_axis=1).min()
+
+
+def score(sampled, reference, parameters):
+    """The lowest bulk ESS per second, and the largest z if there is a reference."""
+    if reference is None:
+        return lowest_ess(sampled, parameters) / sampled.seconds, np.nan
     lowest, worst = np.inf, 0.0
     for label, truth in reference.items():
         name, *indices = re.findall(r"\w+", label)
@@ -149,19 +184,18 @@ def main():
     add_options(parser)
     parser.add_argument("--every", type=int, default=1, help="every K-th posterior")
     parser.add_argument("--alone", action="store_true", help="run no peer")
+    parser.add_argument("--nutpie", action="store_true", help="set stanflow against nutpie")
     options = parser.parse_args()
     cmdstanpy.disable_logging()
     ratios, wrong = {}, []
-    print(f"{'posterior':52}{'cmdstanpy':>10}{'z':>6}{'stanflow':>10}{'z':>6}{'ratio':>8}")
+    print(f"{'posterior':52}{'peer':>10}{'z':>6}{'stanflow':>10}{'z':>6}{'ratio':>8}")
     for name, code, data, reference in posteriors(options.database, options.only, options.every):
-        scores = []
+        scores, parameters = [], {declared.name for declared in parse(code).parameters}
         for seed in range(1, options.seeds + 1):
             sampled = run_stanflow(code, data, seed, options.clock, options.engine)
-            peer = (np.nan, 0)
-            if not options.alone:
-                run = run_peer(code, data, seed, options.clock, as_shipped=options.as_shipped)
-                peer = score(run, reference)
-            scores.append((*peer, *score(sampled, reference)))
+            peers = [] if options.alone else run_peers(code, data, seed, options)
+            peer = max((score(run, reference, parameters) for run in peers), default=(np.nan, 0))
+            scores.append((*peer, *score(sampled, reference, parameters)))
         theirs, their_z, ours, our_z = np.median(scores, axis=0)
         ratios[name] = ours / theirs
         wrong += [name] * any(s[3] > Z_LIMIT >= s[1] for s in scores)

@@ -21,7 +21,6 @@ import cmdstanpy
 import ess
 import numpy as np
 import timing
-from arviz_stats.base import array_stats
 
 import stanflow as sf
 from stanflow.workflow import mending
@@ -33,10 +32,8 @@ SIDES = ("centred", "non-centred", "stanflow")
 
 
 def rates(sampled, names):
-    """The lowest bulk ESS, per second and per 1,000 gradients. Constant elements are left out."""
-    draws = np.dstack([v.reshape(*v.shape[:2], -1) for k, v in sampled.draws.items() if k in names])
-    varying = draws[..., np.ptp(draws, axis=(0, 1)) > 1e-12]
-    lowest = array_stats.ess(varying, method="bulk", chain_axis=0, draw_axis=1).min()
+    """The lowest bulk ESS, per second and per 1,000 gradients."""
+    lowest = ess.lowest_ess(sampled, names)
     return lowest / sampled.seconds, 1000 * lowest / sampled.gradients
 
 
