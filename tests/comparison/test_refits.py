@@ -156,7 +156,7 @@ def test_intervals_of_counts_are_closed():
         ({"k": 2.5}, "whole number"),
         ({"joint": True}, "needs group_by"),
         ({"k": 41}, "cannot be made of 40"),
-        ({"group_by": "school"}, "pass its values"),
+        ({"group_by": "school"}, "Pass another column's values"),
         ({"group_by": [1, 2]}, "one value for each row"),
         ({"group_by": [1] * 40}, "one group"),
         ({"group_by": ["a", None] * 20}, "no value at position 2"),

@@ -18,6 +18,7 @@ from stanflow.comparison.cross_validation.refit import (
     refit_log_scores,
 )
 from stanflow.diagnostics.trust import distrust
+from stanflow.dialect import either, setting
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding, Verdict, raise_warnings
 from stanflow.problem import DEFAULT_SEED, Problem
@@ -92,7 +93,9 @@ def assign_folds(observed: Observations, k: int, group_by: Any, seed: int) -> li
     units = np.arange(observed.size) if group_by is None else _groups(observed, group_by)
     groups = pd.factorize(units)[0]
     if groups.max() == 0:
-        raise StanflowError("group_by gives one group: leaving it out would leave no data")
+        raise StanflowError(
+            f"{setting('group_by')} gives one group: leaving it out would leave no data"
+        )
     order = np.random.default_rng(seed).permutation(groups.max() + 1)
     return [np.flatnonzero(order[groups] % k == fold) for fold in range(min(k, len(order)))]
 
@@ -106,8 +109,9 @@ def group_values(problem: Problem, group_by: Any) -> Array:
     if name is None:
         known = [problem.binding.columns.get(n, n) for n, v in problem.data.items() if np.ndim(v)]
         raise StanflowError(
-            f"group_by={group_by!r} is not among the model's data ({', '.join(known)}). "
-            f"For another column, pass its values: group_by=table[{group_by!r}]"
+            f"{setting('group_by', group_by)} is not among the model's data ({', '.join(known)}). "
+            + either(python="Pass", shell="In Python, pass")
+            + f" another column's values: `group_by=table[{group_by!r}]`."
         )
     values = np.asarray(problem.data[name])
     labels = problem.binding.labels.get(problem.binding.indexes.get(name, ""))

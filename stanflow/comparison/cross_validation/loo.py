@@ -16,6 +16,7 @@ from stanflow.comparison.cross_validation.refit import (
 )
 from stanflow.comparison.cross_validation.scores import MOST_SINGLY, Posterior, Scores
 from stanflow.diagnostics.trust import distrust
+from stanflow.dialect import either
 from stanflow.errors import StanflowError
 from stanflow.findings import Finding, Verdict, raise_warnings
 from stanflow.problem import Problem
@@ -68,7 +69,8 @@ def _refit(
     if rows.size > MOST_SINGLY:
         raise StanflowError(
             f"{rows.size:,} observations have a high Pareto k, and each needs a fit of its "
-            f"own. Beyond {MOST_SINGLY}, use `kfold()`, which needs ten fits."
+            f"own. Beyond {MOST_SINGLY}, use {either(python='`kfold()`', shell='`--kfold 10`')}, "
+            "which needs ten fits."
         )
     held_out = list(rows[:, None])
     values, findings = refit_scores(observed, tree, held_out, executor, settings, log_scores)
