@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import stanflow as sf
 from stanflow.cli.commands.fit.predictions import tabulate
@@ -116,3 +117,15 @@ def test_the_shell_predicts_a_category_that_is_named_like_an_axis():
     lines = tabulate(fit, {"x": [0.0]}, {}, 0.9)
     assert list(lines["outcome"]) == ["draw"] * 3
     np.testing.assert_allclose(lines["probability"], 1 / 3)
+
+
+def test_names_that_cpp_reserves_are_kept():
+    code = """data { int N; vector[N] y; real class; }
+    parameters { real new; }
+    model { y ~ normal(new, class); }
+    generated quantities { real delete = new + 1; }"""
+    fit = sf.Model.from_code(code, {"y": [1.0, 2], "class": 2.0}, engine="stanli").fit()
+    new = fit.posterior["new"].values
+    np.testing.assert_allclose(fit.posterior["delete"], new + 1)
+    expected = stats.norm.logpdf([1, 2], new[..., None], 2)
+    np.testing.assert_allclose(fit.log_likelihood()["y"], expected)

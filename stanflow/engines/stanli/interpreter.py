@@ -1,5 +1,6 @@
 """A program evaluated by stanli, through the BridgeStan C interface. This runs in its worker."""
 
+import base64
 import ctypes
 import functools
 import itertools
@@ -32,9 +33,23 @@ def translate(code: str) -> str:
     import stanli
 
     try:
-        return str(stanli.stan_to_mir(code))
+        return _with_declared_names(str(stanli.stan_to_mir(code)))
     except RuntimeError as error:
         raise ProgramError(str(error).strip()) from None
+
+
+def _with_declared_names(translation: str) -> str:
+    """Undo stanc's renaming of what C++ reserves, such as `new`, which stanli then cannot find.
+
+    A translation is a tag and base64. In that, each string follows its length, in four bytes.
+    """
+    tag, _, encoded = translation.partition(":")
+    plain = re.sub(
+        rb"(?s)(.)\0\0\0_stan_",
+        lambda match: (match[1][0] - len("_stan_")).to_bytes(4, "little"),
+        base64.b64decode(encoded),
+    )
+    return f"{tag}:{base64.b64encode(plain).decode()}"
 
 
 def validate(code: str) -> None:
