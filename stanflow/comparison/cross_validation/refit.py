@@ -20,14 +20,16 @@ from stanflow.errors import EngineError
 from stanflow.executors import run_all
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import registry
+from stanflow.inference.earlier_fit import starts_from
 from stanflow.language import Source
 from stanflow.problem import DEFAULT_SEED, Problem
 from stanflow.quantities.draws import parameters_of
-from stanflow.runs import nuts_settings
+from stanflow.runs import NutsRun, run_of
 
 type Score = Callable[[Observations, Draws, Array], Array]
 
 _INHERITED = ("chains", "draws", "thin", "adapt_delta", "max_treedepth", "reparameterize")
+_INHERITED_IF_GIVEN = ("warmup", "metric", "inits")  # or the pilot run chooses them anew
 _CAREFUL_DELTA = 0.95
 FEWEST_EFFECTIVE = 10
 _ROUGH_SHARE = 0.05
@@ -122,9 +124,10 @@ def refit_scores(
     """
     problem = observed.problem
     first = _without(observed, held_out[0])
-    earlier = nuts_settings(tree)
-    chosen = {name: earlier[name] for name in _INHERITED if name in earlier}
-    chosen |= registry.checked("nuts", **settings)
+    chosen = _inherited(tree) | registry.checked("nuts", **settings)
+    if isinstance(chosen.get("inits"), xr.Dataset):
+        chains = chosen.get("chains", engines.Sampler.chains)
+        chosen["inits"] = starts_from(problem, chosen["inits"], chains)
     progress = chosen.pop("progress", None)
     rng = np.random.default_rng(chosen.pop("seed", DEFAULT_SEED))
     seeds = rng.integers(2**30, size=len(held_out))
@@ -139,6 +142,19 @@ def refit_scores(
         description="Refitting",
     )
     return np.concatenate([refit.values for refit in refits]), [_judge(observed, held_out, refits)]
+
+
+def _inherited(tree: xr.DataTree) -> dict[str, Any]:
+    """The fit's settings. If it needed initial values, its draws stand for those."""
+    run = run_of(tree)
+    if not isinstance(run, NutsRun):
+        return {}
+    given = run.given or {}
+    settings = {name: run.settings[name] for name in _INHERITED if name in run.settings}
+    settings |= {name: given[name] for name in _INHERITED_IF_GIVEN if name in given}
+    if settings.get("inits") == "values":
+        settings["inits"] = tree.children["posterior"].to_dataset()
+    return settings
 
 
 def _without(observed: Observations, held: Array) -> Problem:

@@ -1,7 +1,7 @@
 """The No-U-Turn sampler, in the program's own coordinates or in better ones for its effects."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal
@@ -141,12 +141,19 @@ def fit(
         improper=improper,
         missed_mode=survey.place(survey.missed[0]) if survey and survey.missed else None,
         unfinished_scan=True if survey and survey.unfinished else None,
-        given={name: value for name, value in asked.described().items() if name in given},
+        given=_as_recorded(asked, given),
         seconds=time.perf_counter() - began - building,
     )
     tree = to_tree(problem, run.draws, run.stats, method="nuts", seed=asked.seed, info=record)
     tree.attrs["chosen"] = tuned.chosen
     return tree
+
+
+def _as_recorded(asked: engines.Sampler, given: Container[str]) -> dict[str, Any]:
+    """The settings that the user gave. Of initial values, only that there were some is kept."""
+    inits = float(asked.inits) if isinstance(asked.inits, Real) else "values"
+    described = asked.described() | {"inits": inits}
+    return {name: value for name, value in described.items() if name in given}
 
 
 def _run(
