@@ -1,7 +1,7 @@
 BIN := .venv/bin
 UV := .uv/bin/uv
 
-.PHONY: help install setup demo test course docs lint bench validate windows wheel lowest clean
+.PHONY: help install setup demo test slow course docs lint bench validate windows wheel lowest clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' Makefile
@@ -29,8 +29,11 @@ demo: setup ## Fit three library models and write their reports to out/
 	@for name in beta_binomial bike_regression hierarchical_normal; do \
 		echo "  $(CURDIR)/out/$$name/report.html"; done
 
-test: setup ## Run the tests
-	$(BIN)/pytest -q -n auto
+test: setup ## Run the quick tests
+	$(BIN)/pytest -q -n auto -m 'not slow and not validate'
+
+slow: setup ## Run the tests that take over two seconds each
+	$(BIN)/pytest -q -n auto -m 'slow and not validate'
 
 course: setup ## Reproduce the course examples in out/course
 	$(BIN)/stanflow course -o out/course
@@ -52,7 +55,7 @@ bench: setup ## Time stanflow beside hand-written scripts
 	$(BIN)/python benchmarks/effects.py
 	$(BIN)/python benchmarks/power.py
 
-validate: setup windows ## Run the slow statistical studies, the differential tests and `make windows`
+validate: setup windows ## Run the long statistical studies, the differential tests and `make windows`
 	$(BIN)/pytest -q -n auto -m validate
 
 windows: install ## Run the README's example and the course with a Windows Python, under Wine

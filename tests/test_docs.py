@@ -16,6 +16,7 @@ SCRIPT = runpy.run_path(ROOT / "docs/figures.py")
 blocks, run_examples = SCRIPT["blocks"], SCRIPT["run_examples"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path):
     assert run_examples(page, tmp_path).keys() > {"__builtins__"}
@@ -25,7 +26,9 @@ def test_the_tutorials_program_is_the_readmes():
     assert blocks(ROOT / "docs/tutorial.md", "stan") == blocks(PAGES[0], "stan")
 
 
-@pytest.mark.parametrize("module", ["fit", "scores", "model", "conjugate"])
+@pytest.mark.parametrize(
+    "module", ["fit.fit", "fit.predictions", "fit.scores", "model", "conjugate"]
+)
 def test_the_examples_in_docstrings_give_what_they_show(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")

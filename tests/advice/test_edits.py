@@ -101,6 +101,7 @@ def test_nothing_passes_on_untrusted_draws(untrusted):
     assert "note" in verdicts and "pass" not in verdicts
 
 
+@pytest.mark.slow
 def test_cards_agree_with_their_sections(untrusted):
     for report in (untrusted, fitted(CENTRED_SCHOOLS, SCHOOLS).report()):
         sections = {b.title: b.verdict for b in report._blocks if isinstance(b, Section)}

@@ -139,6 +139,7 @@ def misfits(fit, seed=1):
     return warnings(check_posterior(fit.problem, fit.tree, seed=seed).findings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", PLANTED)
 def test_the_offered_edit_mends_the_misfit(fault):
     code, draw, expected = PLANTED[fault]

@@ -193,6 +193,7 @@ def test_an_improper_posterior_is_offered_a_proper_prior():
     assert fitted(applied(code, headline.edits), data).diagnose().ok
 
 
+@pytest.mark.slow
 def test_a_weak_prior_for_a_rate_counts_events_and_not_censored_times():
     times = np.random.default_rng(1).exponential(400, 2000)
     data = {"y": np.minimum(times, 1), "event": (times < 1).astype(int)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import formulaic
 import numpy as np
 import pandas as pd
+import pytest
 from binding.rows import new_rows
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -103,6 +104,7 @@ def design(formula, table=TABLE):
     return bind(PROGRAM, table, {"X": f"~{formula}"})
 
 
+@pytest.mark.slow
 @seeded
 @given(expressions)
 def test_arithmetic_equals_numpys_however_it_is_bracketed(written):
@@ -123,6 +125,7 @@ def formulas(draw):
     return " + ".join([draw(st.sampled_from(["1", "0 + f", "0 + body.mass"])), *terms])
 
 
+@pytest.mark.slow
 @seeded
 @given(formulas())
 def test_matrices_span_what_formulaics_do(formula):
@@ -132,6 +135,7 @@ def test_matrices_span_what_formulaics_do(formula):
     assert len(ranks) == 1
 
 
+@pytest.mark.slow
 @seeded
 @given(formulas(), st.permutations(range(ROWS)))
 def test_shuffled_rows_and_new_rows_are_coded_as_the_first_ones(formula, order):

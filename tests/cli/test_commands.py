@@ -105,6 +105,7 @@ def test_report_needs_only_the_saved_fit(shell):
     assert Path("r/fit.nc").read_bytes() == fit
 
 
+@pytest.mark.slow
 def test_calibrate_exits_3_for_a_sampler_that_hardly_moves(shell, monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # starting workers would cost more than the fits
     stuck = "--method metropolis --step-size 1e-6 --warmup 0 --draws 200"
@@ -164,6 +165,7 @@ def test_course_runs_one_example_and_refuses_an_unknown_one(shell):
     assert shell("course haemophilia").code == 2
 
 
+@pytest.mark.slow
 def test_report_adopts_a_cmdstan_run_of_the_same_data_only(shell):
     executable, _ = build(sf.Model("coin.stan", {"Y": 9}).code)
     Path("made").mkdir()

@@ -19,6 +19,7 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_fit_cut_short_is_refused_by_each_reader_and_made_again_by_run(shell):
     shell(RUN)
     whole = Path("out/fit.nc").read_bytes()

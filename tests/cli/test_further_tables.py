@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 RUN = "run normal_regression homes.csv counties.csv formula=y~uranium --engine stanli -o out"
 
 
+@pytest.mark.slow
 def test_a_change_to_any_table_makes_a_run_stale(shell):
     Path("homes.csv").write_text("county,y\n" + "Cook,1\nLake,4\nCook,2\nLake,5\n" * 5)
     slopes = []

@@ -64,6 +64,7 @@ def links(page):
     return {(Path(page).parent / unquote(link)).resolve() for link in found}
 
 
+@pytest.mark.slow
 def test_the_history_shows_each_change_and_what_it_did(shell):
     text = shell("history out -o pages").out
     first, failed, tight, changed = (" ".join(p.split()) for p in re.split(r"out@\d,", text)[1:])
@@ -92,6 +93,7 @@ def test_the_history_shows_each_change_and_what_it_did(shell):
     }
 
 
+@pytest.mark.slow
 def test_the_page_fits_a_phone_prints_whole_and_leads_to_the_reports(shell):
     shell("history out")
     with browsing.chromium() as browser:
@@ -124,6 +126,7 @@ def test_a_version_can_be_named_wherever_a_fit_can(shell):
     assert "out keeps no version 9. Its oldest is 1 and its newest is 4." in result.err
 
 
+@pytest.mark.slow
 def test_a_comparison_links_to_the_reports_of_its_fits_only(shell):
     shell("report out@3 -o tight")
     shutil.copy("out/.stanflow/history/1/fit.nc", "tight/other.nc")
@@ -217,6 +220,7 @@ for n in count():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs a fork for each kill")
 def test_a_kill_at_any_step_leaves_every_version_whole(tmp_path):
     subprocess.run([sys.executable, "-c", KILLS], cwd=tmp_path, check=True, capture_output=True)

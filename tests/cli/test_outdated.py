@@ -50,6 +50,7 @@ def interrupted(shell, monkeypatch):
         assert shell(f"run {model(2)} -o out").code == 130
 
 
+@pytest.mark.slow
 def test_a_new_fit_sets_aside_all_that_followed_from_the_old_one(shell):
     shell("predict out x=1 -o out/named.csv")
     shell("predict out x=1 -o elsewhere.csv")
@@ -71,6 +72,7 @@ def test_a_new_fit_sets_aside_all_that_followed_from_the_old_one(shell):
     assert [predicted(f"out/predictions.outdated-{n}.csv") for n in (1, 2)] == [1, 2]
 
 
+@pytest.mark.slow
 def test_predictions_stay_for_as_long_as_their_fit_does(shell):
     shutil.copy("out/fit.nc", "copy.nc")
     for line in (f"run {model(1)} -o out", "report out", "report copy.nc -o out"):
@@ -78,12 +80,14 @@ def test_predictions_stay_for_as_long_as_their_fit_does(shell):
         assert names() == {*FILES, "predictions.csv"}
 
 
+@pytest.mark.slow
 def test_a_report_on_another_fit_sets_them_aside(shell):
     shell(f"run {model(2)} -o other")
     shell("report other -o out")
     assert names() == {*FILES, "predictions.outdated-1.csv"}
 
 
+@pytest.mark.slow
 def test_a_ledger_that_lists_no_sources_does_not_keep_them_current(shell):
     ledger = Path("out/.stanflow/ledger.json")
     recorded = json.loads(ledger.read_text())
@@ -93,6 +97,7 @@ def test_a_ledger_that_lists_no_sources_does_not_keep_them_current(shell):
     assert names() == {*FILES, "predictions.outdated-1.csv"}
 
 
+@pytest.mark.slow
 def test_a_prior_check_stays_beside_fits_of_its_own_program_and_data_only(shell):
     shell(f"prior {model(2)} -o out")
     shell("predict out x=1")
@@ -107,6 +112,7 @@ def test_a_prior_check_stays_beside_fits_of_its_own_program_and_data_only(shell)
     }
 
 
+@pytest.mark.slow
 def test_a_fit_saved_from_python_outdates_the_report_at_the_next_command(shell):
     data = {"x": [1, 2, 3], "y": [5, 10, 15]}
     sf.Model("line.stan", data, engine="stanli").fit().save("out/fit.nc")
@@ -117,6 +123,7 @@ def test_a_fit_saved_from_python_outdates_the_report_at_the_next_command(shell):
     assert {*FILES, "predictions.csv", "report.outdated-1.html"} < names()
 
 
+@pytest.mark.slow
 def test_predictions_do_not_pass_for_those_of_another_fit(shell):
     shell(f"run {model(2)} -o other")
     result = shell("predict other x=1 -o out")
@@ -127,6 +134,7 @@ def test_predictions_do_not_pass_for_those_of_another_fit(shell):
     assert predicted("out/other.csv") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("interrupted")
 def test_a_folder_with_a_waiting_fit_is_refused_until_its_report_is_made(shell, monkeypatch):
     for line in ("predict out x=1", "compare out a=out/fit.nc", "compare a=out b=out"):
@@ -140,6 +148,7 @@ def test_a_folder_with_a_waiting_fit_is_refused_until_its_report_is_made(shell, 
     assert "up to date" in shell(f"run {model(2)} -o out").err
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("interrupted")
 def test_either_fit_may_be_named_by_its_file(shell):
     for line in ("predict out/fit.nc x=1 -o old.csv", "report out/fit.nc"):
@@ -150,6 +159,7 @@ def test_either_fit_may_be_named_by_its_file(shell):
     assert sf.load("out/fit.nc").problem.data["y"][0] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("interrupted")
 def test_going_back_to_the_first_request_sets_the_waiting_fit_aside(shell):
     assert shell(f"run {model(1)} -o out").code == 0

@@ -62,6 +62,7 @@ def test_a_failed_computation_exits_3_also_when_up_to_date(shell):
     assert "up to date" in again.err
 
 
+@pytest.mark.slow
 def test_an_edit_that_keeps_the_time_and_size_is_not_up_to_date(shell):
     def edit(name, text):
         times = Path(name).stat()

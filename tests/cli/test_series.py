@@ -28,6 +28,7 @@ def test_score_writes_what_the_call_gives(shell, saved):
     assert "no figure" in shell("score ar1.nc test.csv -o s.png").err
 
 
+@pytest.mark.slow
 def test_compare_takes_a_test_table_or_a_first_row(shell, saved):
     assert "By held-out scores on 4" in shell("compare ar1.nc ar2.nc --test test.csv").out
     assert (

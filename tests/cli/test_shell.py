@@ -63,6 +63,7 @@ def shell(line):
     return subprocess.run([*STANFLOW, *line.split()], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["nuts", "advi", "pathfinder"])
 def test_a_number_is_all_the_data(method):
     done = shell(f"run coin.stan Y=9 --method {method}")
@@ -72,6 +73,7 @@ def test_a_number_is_all_the_data(method):
     assert row["mean"] == pytest.approx(11 / 14, abs=allowed)
 
 
+@pytest.mark.slow
 def test_a_right_model_is_calibrated_with_exit_0():
     done = shell("calibrate coin.stan Y=9 --engine stanli --simulations 50")
     assert done.returncode == 0, done.stdout + done.stderr
@@ -98,6 +100,7 @@ def test_ctrl_c_ends_cmdstans_chains_and_leaves_no_file(tmp_path):
     assert not list(Path().glob("out/coin/[!.]*"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:LOO is unreliable")
 def test_cmdstanpys_own_rounded_output_is_adopted_whole(monkeypatch):
     Path("m.stan").write_text(CONSTRAINED)
@@ -122,6 +125,7 @@ def test_cmdstanpys_own_rounded_output_is_adopted_whole(monkeypatch):
     assert ours.loc["L[3,2]", "mean"] == pytest.approx(theirs.stan_variable("L")[:, 2, 1].mean())
 
 
+@pytest.mark.slow
 def test_a_disk_that_is_really_full_leaves_the_earlier_results():
     Path("disk").mkdir()
     mount = "mount -t tmpfs -o size=2m tmpfs disk"
@@ -138,6 +142,7 @@ def test_a_disk_that_is_really_full_leaves_the_earlier_results():
     assert "cannot save the fit" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["cmdstan", "stanli"])
 def test_a_notebook_sees_each_chain_advance(engine, tmp_path):
     cell = (
@@ -155,6 +160,7 @@ def test_a_notebook_sees_each_chain_advance(engine, tmp_path):
     assert not any(output.get("text") for output in notebook.cells[0].outputs)
 
 
+@pytest.mark.slow
 def test_odd_paths_labels_and_an_edited_include_in_the_c_locale(monkeypatch):
     home = Path("field notes/größe")
     (home / "parts").mkdir(parents=True)
@@ -177,6 +183,7 @@ def test_odd_paths_labels_and_an_edited_include_in_the_c_locale(monkeypatch):
     assert not any(path.read_bytes().startswith(b"\x80") for path in files)  # as a pickle does
 
 
+@pytest.mark.slow
 def test_fits_of_one_program_at_one_time_keep_their_own_draws():
     def summary(successes):
         return sf.Model("coin.stan", {"Y": successes}).fit().summary().loc["pi"]

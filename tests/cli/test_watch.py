@@ -109,6 +109,7 @@ def assert_whole():
         assert page.rstrip().endswith("</html>") and "data-live" not in page
 
 
+@pytest.mark.slow
 def test_each_save_is_run_and_a_mistake_keeps_the_last_report(shell):
     with watching() as watch:
         assert "Watching coin.stan, prior.stan and y.json" in watch.until("Written:")
@@ -180,6 +181,7 @@ def page():
         browser.close()
 
 
+@pytest.mark.slow
 def test_an_open_report_follows_the_watch_and_rests_after_it(page, shell):
     def shows(selector, words):
         expect(page.locator(selector)).to_contain_text(words, timeout=1000 * PATIENCE)

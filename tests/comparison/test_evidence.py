@@ -214,6 +214,7 @@ def test_two_point_hypotheses_have_an_exact_bayes_factor():
     )
 
 
+@pytest.mark.slow
 def test_two_diffuse_hypotheses_and_a_point_null():
     priors = {"low": (180, 120), "high": (210, 90)}
     fits = {
@@ -240,6 +241,7 @@ def test_two_diffuse_hypotheses_and_a_point_null():
         sf.model_probabilities(fits, prior={"low": 1})
 
 
+@pytest.mark.slow
 def test_the_same_model_on_the_log_scale_has_a_bayes_factor_of_one():
     fits = [
         model(program(REALS, "real m;", f"m ~ normal(0, 2); {statement}"), {"y": y}).fit()

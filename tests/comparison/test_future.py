@@ -19,6 +19,7 @@ def assert_exact(scores, exact):
     assert scores.elpd == pytest.approx(np.sum(exact), abs=TOLERANCE * np.sqrt(len(exact)))
 
 
+@pytest.mark.slow
 def test_scores_match_exact_refits_whatever_the_lags():
     result = sf.compare({str(lags): autoregression(Y, lags) for lags in (0, 3)}, future=3)
     assert "By leave-future-out cross-validation on 57 observations" in result.sentence

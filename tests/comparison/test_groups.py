@@ -105,6 +105,7 @@ def test_difference_and_score_have_the_same_kind_of_error(table, method):
     assert result.dse.max() == pytest.approx(result.se["once"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_order_of_the_rows_changes_no_conclusion(table, method):
     code = """data {{

@@ -94,12 +94,14 @@ def agreeing(fit):
     return check
 
 
+@pytest.mark.slow
 def test_point_of_high_leverage_among_ten_thousand_rows_is_named(fit_of):
     check = agreeing(fit_of(*leverage(np.random.default_rng(0), 10_000)))
     assert list(check.influential.position) == [8]
     assert any("LOO-PIT uses 1,000 of the 4,000 draws" in f.message for f in check.findings)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("short_is_long")
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("pattern", [leverage, outlier, singletons, many_influential])

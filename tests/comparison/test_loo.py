@@ -149,6 +149,7 @@ def test_own_log_lik_fills_a_gap_and_its_sum_is_checked(normal, fit_of, y):
     assert any("Check its indexes" in str(warning.message) for warning in warned)
 
 
+@pytest.mark.slow
 def test_outlier_is_named_by_its_label(fit_of):
     counts = [3, 4, 2, 5, 3, 4, 1, 3, 160, 4, 2, 3]
     table = pd.DataFrame({"y": counts, "town": [f"<b>$town{i}$" for i in range(12)]})

@@ -39,6 +39,7 @@ def test_kfold_matches_the_exact_scores_of_its_folds(normal, y):
     assert azs.compare({"a": result, "b": result}).elpd_diff.tolist() == [0, 0]
 
 
+@pytest.mark.slow
 def test_other_processes_give_the_same_numbers(normal, y, monkeypatch):
     here = normal.fit(y).kfold(2)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
@@ -54,6 +55,7 @@ def test_left_out_group_is_predicted_from_its_prior(y):
     np.testing.assert_allclose(result.elpd_i, exact, atol=4 * 1.3 / np.sqrt(2000))
 
 
+@pytest.mark.slow
 def test_joint_score_of_a_group_is_its_multivariate_density(y):
     fit = grouped("theta ~ normal(1, 1);", y)
     result = fit.kfold(group_by="school", joint=True)
@@ -120,6 +122,7 @@ def test_a_refit_that_never_comes_near_its_row_does_not_score_it(normal, y):
     assert any("Moment matching repaired" in finding.message for finding in result.findings)
 
 
+@pytest.mark.slow
 def test_the_folds_of_a_long_table_are_scored_alone_as_they_are_among_all(normal, y, monkeypatch):
     fit = normal.fit(y)
     among_all = fit.kfold(4)

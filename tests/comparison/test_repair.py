@@ -73,6 +73,7 @@ NORMAL_EFFECTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", NORMAL_EFFECTS)
 def test_normal_effect_of_each_row_is_integrated_out(form):
     y = np.random.default_rng(0).normal(1, 1.5, N)
@@ -81,6 +82,7 @@ def test_normal_effect_of_each_row_is_integrated_out(form):
     assert counted(result, "integrated") == N
 
 
+@pytest.mark.slow
 def test_effects_are_integrated_out_though_another_prior_is_improper():
     y = np.random.default_rng(0).normal(1, 1.5, N)
     code = program(*NORMAL_EFFECTS["non-centred"]).replace("mu ~ normal(0, 2);", "")
@@ -91,6 +93,7 @@ def test_effects_are_integrated_out_though_another_prior_is_improper():
     assert counted(result, "p_others") == pytest.approx(2, abs=1)  # mu and tau
 
 
+@pytest.mark.slow
 def test_poisson_effect_of_each_row_is_integrated_out():
     rng = np.random.default_rng(1)
     y = rng.poisson(np.exp(rng.normal(2, 1, N)))
@@ -101,6 +104,7 @@ def test_poisson_effect_of_each_row_is_integrated_out():
     assert_close(fit.loo(), exact_loo(np.log(terms + 1e-300)))
 
 
+@pytest.mark.slow
 def test_bounded_effects_with_other_priors_are_integrated_out():
     rng = np.random.default_rng(2)
     y = rng.poisson(rng.gamma(2, 10, N))
@@ -138,6 +142,7 @@ model {
 }"""
 
 
+@pytest.mark.slow
 def test_groups_of_one_are_integrated_out():
     rng, g = np.random.default_rng(3), np.r_[np.repeat([0, 1, 2], 20), 3:13]
     y = rng.normal(rng.normal(0, 2, 13)[g], 0.3)
@@ -166,6 +171,7 @@ def walk():
     return y, fitted(WALK, {"y": y})
 
 
+@pytest.mark.slow
 def test_states_of_a_random_walk_are_integrated_out_in_turn(walk):
     y, fit = walk
     times = np.arange(1, N + 1)
@@ -180,6 +186,7 @@ def test_effects_that_are_not_independent_are_not_moved_together(walk):
     assert list(own_effects.confirm(posterior.densities, neighbours, points, moved)) == [0, 0, 1]
 
 
+@pytest.mark.slow
 def test_report_gives_the_repaired_score_and_the_pit_of_a_new_row():
     y = np.random.default_rng(0).normal(1, 1.5, N)
     fit = fitted(program(*NORMAL_EFFECTS["centred"]), {"y": y})
@@ -226,6 +233,7 @@ def test_outlier_is_moment_matched():
     assert "cannot explain" in report["verdicts"]["prediction"]["message"]
 
 
+@pytest.mark.slow
 def test_score_that_stays_unreliable_is_shown_nowhere():
     fit, _ = with_outlier(1000)
     with pytest.warns(UserWarning, match="refit=True"):
@@ -245,6 +253,7 @@ def test_score_that_stays_unreliable_is_shown_nowhere():
     json.dumps(comparison.to_dict(), allow_nan=False)
 
 
+@pytest.mark.slow
 def test_unreliable_model_can_lose_on_its_score_in_sample_but_never_win():
     y = np.random.default_rng(6).normal(size=N)
     plain = fitted(OUTLIER, {"y": y})

@@ -25,6 +25,7 @@ model {
 }"""
 
 
+@pytest.mark.slow
 def test_sensitivity_of_a_large_model_uses_every_draw_and_its_pass_names_its_limit(fit_of):
     rng = np.random.default_rng(0)
     y = rng.normal(size=1001)

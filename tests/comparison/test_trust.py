@@ -51,6 +51,7 @@ def test_weights_must_agree(normal, y):
         sf.compare({"a": weighted(w), "b": weighted(np.ones(len(y)))})
 
 
+@pytest.mark.slow
 def test_a_row_of_weight_0_is_no_observation(normal, y):
     w = np.arange(len(y)) % 2
     statement = "for (n in 1:N) target += w[n] * normal_lpdf(y[n] | mu, 1);"

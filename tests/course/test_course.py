@@ -46,6 +46,7 @@ def site(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "file", "old", "new", "missed"),
     [
@@ -129,6 +130,7 @@ def test_a_table_is_handed_out_with_its_credit():
     assert "Grogan and Wirth" in syllabus.handout("midges")["data-sources.md"]
 
 
+@pytest.mark.slow
 def test_every_link_leads_to_a_file_that_was_announced(site):
     assert {path.name for path in site.iterdir() if path.is_file()} == {*course.file_names(QUICK)}
     for page in site.glob("*.html"):
@@ -136,6 +138,7 @@ def test_every_link_leads_to_a_file_that_was_announced(site):
         assert links and all((site / link).is_file() for link in links)
 
 
+@pytest.mark.slow
 def test_a_handout_runs_by_itself(site, tmp_path):
     for file in ("globe.py", "globe.stan"):
         shutil.copy(site / file, tmp_path)
@@ -174,6 +177,7 @@ def command(*arguments, one_core=False):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_an_example_that_shows_a_reports_figures_passes_alone(tmp_path):
     assert "The example agrees" in command("bikes", "--engine", "stanli", "-o", tmp_path)
 

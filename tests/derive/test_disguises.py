@@ -415,6 +415,7 @@ HAZARD = """
 """
 
 
+@pytest.mark.slow
 def test_a_few_censored_rows_are_found_inside_a_density_of_ones_own():
     y = np.random.default_rng(0).weibull(2, 60) + 0.02
     data = {"y": y, "x": y, "w": y, "f": [0] * 3 + [1] * 57, "k": [1] * 60}

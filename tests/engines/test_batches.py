@@ -54,6 +54,7 @@ def assert_right_densities():
         np.testing.assert_allclose(model.log_densities(points), exact, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_installed_cmdstan_gives_each_point_its_density():
     assert_right_densities()
 

@@ -227,6 +227,7 @@ def test_an_invalid_program_gets_stancs_message_and_not_a_refusal():
         engines.Evaluator(program(model="target += no_such_function(mu);"), DATA)
 
 
+@pytest.mark.slow
 def test_cmdstan_makes_those_outputs_for_any_method():
     functions, statements, right = zip(*OUTPUTS.values(), strict=True)
     each = (f"{{ {text} all[{k}] = t; }}" for k, text in enumerate(statements, 1))
@@ -241,6 +242,7 @@ def test_a_product_that_fits_is_cleared():
     require_cleared(program(model=MODELS["an integer that overflows"]), DATA | {"k": 46_340})
 
 
+@pytest.mark.slow
 def test_a_while_in_the_model_block_gets_its_log_likelihood():
     code = """
     data {
@@ -346,6 +348,7 @@ def test_an_empty_parameter_sized_in_the_transformed_data_loses_no_check():
     np.testing.assert_allclose(fit.log_likelihood()["y"], stats.norm.logpdf(DATA["x"], mu, s))
 
 
+@pytest.mark.slow
 def test_a_tuple_in_the_data_loses_no_check():
     code = """
     data {

@@ -58,6 +58,7 @@ def calls():
     worker.stop()
 
 
+@pytest.mark.slow
 def test_a_default_fit_is_compiled_and_sampled_by_cmdstanpy(calls, tmp_path, monkeypatch):
     monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path))
     monkeypatch.setenv("MAKEFLAGS", "-n -- O=out")  # as under a user's own make
@@ -75,6 +76,7 @@ def test_a_default_fit_is_compiled_and_sampled_by_cmdstanpy(calls, tmp_path, mon
     assert draws.mean() == pytest.approx(3, abs=4 * array_stats.mcse(draws))
 
 
+@pytest.mark.slow
 def test_so_are_its_other_algorithms(calls):
     cache.build(PROGRAM)
     calls()
@@ -109,6 +111,7 @@ def test_a_toolchain_with_other_settings_is_brought_up_to_date(tmp_path):
     assert "no_initializer" in (own.cmdstan / "make" / "typical.hpp").read_text()
 
 
+@pytest.mark.slow
 def test_boosts_functions_are_right_without_their_initializers():
     code = """
     parameters { real x; }

@@ -50,6 +50,7 @@ def no_memory_of_failures(monkeypatch):
     monkeypatch.setattr(hosted, "_over_budget", {})
 
 
+@pytest.mark.slow
 def test_this_process_never_loads_stanli_or_cmdstanpy():
     worker = Worker("stanflow")
     assert worker.call(
@@ -94,6 +95,7 @@ def test_a_forked_copy_leaves_our_worker_alone():
     assert pool.stanli_worker() is worker
 
 
+@pytest.mark.slow
 def test_cmdstan_answers_a_call_in_which_stanli_crashes(monkeypatch):
     # The two engines drop different constants from this density.
     code = """
@@ -133,6 +135,7 @@ def test_an_endless_program_is_given_up_once(monkeypatch):
     assert worker.alive
 
 
+@pytest.mark.slow
 def test_a_program_that_swells_goes_to_cmdstan():
     code, peak, done = SWELLING % "z[n] = y[n] > 0;", [0], threading.Event()
 

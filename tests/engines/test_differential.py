@@ -53,6 +53,7 @@ def test_the_normal_tails_match_scipy(name):
         assert gradient == pytest.approx([slope], rel=1e-4)  # Stan Math's is a fitted curve
 
 
+@pytest.mark.slow
 def test_a_few_generated_programs():
     cases = [*map(statements.case, range(6)), *map(functions.case, ("gamma_lpdf", "normal_rng"))]
     verdicts = comparison.compare_cases(cases)

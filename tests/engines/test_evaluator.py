@@ -245,6 +245,7 @@ def test_vanished_outputs_are_refused_without_the_fallback(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_cmdstan_stands_in_for_densities_and_transforms():
     model = engines.Evaluator(BEYOND_STANLI, {})
     assert (model.size, model.parameters) == (7, {"s": (), "m": (2, 3)})

@@ -70,6 +70,7 @@ def no_toolchain(tmp_path, monkeypatch):
     monkeypatch.setenv("STANFLOW_TOOLCHAIN", str(tmp_path / "toolchain"))
 
 
+@pytest.mark.slow
 def test_eight_processes_share_one_cold_cache_at_an_awkward_path(tmp_path):
     home = tmp_path / "größe, 2nd+try (b)"
     home.mkdir()
@@ -257,6 +258,7 @@ def test_a_users_own_cmdstan(version, tmp_path, monkeypatch):
     shutil.rmtree(tmp_path / "conda")
 
 
+@pytest.mark.slow
 def test_a_gradient_that_fails_at_the_start_is_not_blamed_on_the_data():
     # Stan's first look keeps the constant density, and the gradient's drops it.
     code = """

@@ -46,6 +46,7 @@ def real_functions_of_integer_arrays():
     return [name for name in names if not name.endswith("_rng")]
 
 
+@pytest.mark.slow
 def test_every_function_gives_an_array_of_integers_what_it_gives_each_element():
     names = real_functions_of_integer_arrays()
     assert integer_arrays.AFFECTED - {"pow"} < set(names)
@@ -80,6 +81,7 @@ def test_every_function_gives_an_array_of_integers_what_it_gives_each_element():
     np.testing.assert_allclose(*generated.values["results"].T, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["cmdstan", "stanli"])
 def test_a_fit_is_right_in_every_block_and_under_the_optimiser(engine):
     run = engines.sample(DECLARATIONS + MODEL, DATA, ONCE, engine=engine)

@@ -79,6 +79,7 @@ def kernel():
     assert eventually(lambda: all(map(gone, children)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 def test_an_interrupt_returns_and_ends_the_work(kernel, stage):
     busy = kernel.start(*STAGES[stage])

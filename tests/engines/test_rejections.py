@@ -59,6 +59,7 @@ def test_stanli_rejects_what_stan_rejects(name):
     np.testing.assert_allclose(densities, [-np.inf, -0.125])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("block", "engine"),
     [

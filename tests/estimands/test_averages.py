@@ -138,6 +138,7 @@ def test_a_mean_that_does_not_exist_is_refused(law):
         with_draws(program("vector[N] y;", law), rows, DRAWS).average()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sites", "weighted"), [(4, True), (500, False)])
 def test_subsets_of_the_rows_serve_only_where_they_are_accurate(sites, weighted, monkeypatch):
     monkeypatch.setattr(subsets, "_FEWEST_VALUES", 0)
@@ -288,6 +289,7 @@ BY_HAND = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", BY_HAND)
 def test_survival_of_a_law_written_by_hand(kind):
     outcome, term, tail = BY_HAND[kind]

@@ -79,6 +79,7 @@ def test_the_report_states_each_main_effect():
     assert "Average effects: chance of y by x" in report.figures
 
 
+@pytest.mark.slow
 def test_the_interval_from_a_sample_of_rows_allows_for_the_sampling(monkeypatch):
     monkeypatch.setattr(main_effects, "_ROWS_OF_A_SENTENCE", 200)
     rows = table(3000).assign(y=lambda t: t["count"], x=lambda t: 2 * t["x"])
@@ -122,6 +123,7 @@ def test_a_fit_of_the_first_format_answers_from_the_columns_that_it_holds():
         fit.average()
 
 
+@pytest.mark.slow
 def test_the_shell_writes_tables_and_figures(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     fit = REGRESSIONS["binomial"].fit()

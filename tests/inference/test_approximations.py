@@ -70,6 +70,7 @@ def test_mode_is_found_from_every_random_start():
         assert np.sqrt(np.diag(mode.covariance))[:2] == pytest.approx(SDS[:2], rel=0.01)
 
 
+@pytest.mark.slow
 def test_mode_of_many_parameters_on_unlike_scales():
     scales = 10 ** np.linspace(-3, 3, 30)
     wide = model(
@@ -153,6 +154,7 @@ def test_one_mode_of_two_fails(method):
     assert (found["modes"], found["approximation"]) == ("failure", "failure")
 
 
+@pytest.mark.slow
 def test_funnel_is_refused_or_not_passed():
     with pytest.raises(sf.StanflowError, match="no peak"):
         funnel().fit("laplace")

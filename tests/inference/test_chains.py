@@ -43,6 +43,7 @@ def independent(rng, current):
     return {"pi": rng.beta(4, 2)}
 
 
+@pytest.mark.slow
 def test_hastings_correction():
     def log_proposal(to, start):
         return 3 * np.log(to["pi"]) + np.log1p(-to["pi"])
@@ -106,6 +107,7 @@ def test_slip_in_a_conditional_fails():
     assert verdicts(midges().fit("gibbs", conditionals=slipped))["target"] == "failure"
 
 
+@pytest.mark.slow
 def test_gibbs_on_coagulation():
     table = pd.read_csv(library.data_path("coagulation.csv"))
     diets = model(

@@ -38,6 +38,7 @@ def model(code=LINE, engine="stanli"):
     return sf.Model.from_code(code, DATA, engine=engine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["cmdstan", "stanli"])
 def test_the_draws_that_are_kept_are_those_of_the_whole_fit(engine):
     line = model(engine=engine)

@@ -15,6 +15,7 @@ model { target += log_mix(weight, normal_lpdf(a | near, 0.5), normal_lpdf(a | fa
 SETTINGS = {"inits": "pathfinder", "progress": False}
 
 
+@pytest.mark.slow
 def test_the_chains_start_apart_and_in_the_bulk(monkeypatch):
     samplers, sample = [], engines.sample
     monkeypatch.setattr(
@@ -37,6 +38,7 @@ def test_a_mode_beyond_the_starting_points_still_fails_the_fit():
     assert not fit.diagnose().ok
 
 
+@pytest.mark.slow
 def test_a_centred_hierarchy_is_still_reparameterized():
     fit = hierarchies.model("eight_schools").fit(**SETTINGS)
     assert fit.info["reparameterized"] == ["theta"]

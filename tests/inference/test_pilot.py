@@ -438,6 +438,7 @@ FAR_FROM_THE_PRIOR = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAR_FROM_THE_PRIOR)
 def test_the_mode_beside_the_data_is_found_under_every_seed(name):
     code, y = FAR_FROM_THE_PRIOR[name]

@@ -241,6 +241,7 @@ def test_calibration_refits_in_conditional_coordinates(monkeypatch):
     assert set(effects) == {("theta",)}
 
 
+@pytest.mark.slow
 def test_the_evidence_and_refits_of_a_reparameterized_fit_are_those_of_the_users_program():
     y, s = (np.array(hierarchies.DATA["eight_schools"][name], float) for name in "ys")
     fit = hierarchies.model("eight_schools").fit(progress=False)
@@ -259,6 +260,7 @@ def test_an_effect_may_be_sized_in_transformed_data():
     assert conditional(problem).effects == ("theta",)
 
 
+@pytest.mark.slow
 def test_mirrored_modes_of_a_factor_model_are_not_merged_by_the_coordinates():
     code = """
     data {
@@ -309,6 +311,7 @@ def test_chains_that_are_caught_in_the_neck_are_no_sign_of_several_modes():
         assert pilot.typical_values(problem, Sampler(seed=seed)) is not None
 
 
+@pytest.mark.slow
 def test_a_pilot_chain_that_is_thrown_to_where_effects_round_away_is_run_again(monkeypatch):
     """There each effect equals its mean, which with many groups is a higher density than any."""
     problem = sf.Model(

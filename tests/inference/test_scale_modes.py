@@ -184,6 +184,7 @@ def test_two_scales_and_the_residual_one_all_move(effect):
     np.testing.assert_allclose(medians, [2e4, 2e4, 1e4], rtol=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", [slow("centred"), "non-centred"])
 def test_the_scale_of_counts_leaves_its_priors_peak(spelling):
     centred = spelling == "centred"

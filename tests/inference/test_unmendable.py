@@ -95,6 +95,7 @@ def test_the_verdict_does_not_depend_on_the_scale_of_the_data(
     assert improper_scale(model, typical) == ("tau" if endless else None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "count", "settings"),
     [
@@ -147,6 +148,7 @@ UNMENDABLE = {
 }
 
 
+@pytest.mark.slow
 def test_a_new_start_at_a_scales_mode_does_not_merge_mirrored_modes():
     model = edited("normal_groups", *UNMENDABLE["mirrored means"])
     assert not model.fit(seed=2, progress=False).diagnose().ok

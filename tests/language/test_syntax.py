@@ -156,6 +156,7 @@ def test_a_comment_cannot_become_code():
     assert parse_statements(to_stan(t.Comment("one\ntarget += 1;\rtarget += 2;"))) == ()
 
 
+@pytest.mark.slow
 def test_mutated_source_is_parsed_or_refused_with_its_place():
     rng = random.Random(2)
     tokens = re.findall(r"\w+|\s+|.", EVERYTHING)

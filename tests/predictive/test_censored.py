@@ -212,6 +212,7 @@ def test_a_rising_hazard_is_named_and_the_advice_mends_it(wrong):
     assert not misfits(fitted(mended, wrong.problem.data))
 
 
+@pytest.mark.slow
 def test_a_hazard_that_rises_and_falls_is_named_and_the_advice_mends_it():
     rng, x = np.random.default_rng(1), np.arange(600) % 2.0
     data = recorded(x, rng.lognormal(1, 1, 600), rng.uniform(0, 30, 600))
@@ -330,6 +331,7 @@ UNFIT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reason", UNFIT)
 def test_what_a_curve_cannot_show_is_not_checked(reason):
     """The program has replicates of its own, so the reason does not hang on what is derived."""
@@ -367,6 +369,7 @@ def test_named_statistics_allow_for_the_censoring(right):
         right.check("sd")
 
 
+@pytest.mark.slow
 def test_the_report_draws_the_curves_and_marks_only_a_misfit(right, wrong):
     for fit in (right, wrong):
         report = fit.report()
@@ -423,6 +426,7 @@ def by_hand(body, data, **point):
     return fit_from(fit, {k: np.array([[v] * 50, [v + 1e-9] * 50]) for k, v in point.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", BY_HAND)
 def test_censoring_written_as_arithmetic_is_drawn_checked_and_predicted(spelling):
     data = weibull(1, rows=60)[1]

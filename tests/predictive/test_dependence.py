@@ -122,6 +122,7 @@ def reds(report):
     }
 
 
+@pytest.mark.slow
 def test_a_line_through_a_gentle_curve_is_flagged_and_marked():
     report = fitted(*wells(0)).report()
     assert "misses a pattern along `arsenic`" in report.verdicts["fit"].message

@@ -201,6 +201,7 @@ def test_a_transform_in_a_branch_that_is_not_taken_is_not_checked():
     assert warnings(report.findings) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_true_model_of_each_kind_is_checked_in_full_and_raises_no_warning(kind):
     report = fitted(*of_kind(kind, 0)).report()
@@ -243,6 +244,7 @@ def test_an_outcome_is_not_binned_by_another_that_depends_on_it():
     assert misfits(fitted(code, {"x": x, "y": 1 + np.digitize(rng.logistic(3 * x), [-1, 1])})) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curve", [0, 2])
 def test_relabelling_categories_changes_no_verdict(curve):
     code, table = of_kind("nominal", 3, 300, extra=lambda x: curve * x * x)
@@ -271,6 +273,7 @@ def test_rotating_angles_changes_no_verdict(start, second_mode):
     assert found[0][0][0] == (Verdict.WARNING if second_mode else Verdict.PASS)
 
 
+@pytest.mark.slow
 def test_angles_across_the_wrap_point_are_calibrated_and_accurate():
     y = np.random.default_rng(1).vonmises(3.1, 4, 300)
     fit = fitted(WIND.replace("real mu", "real<lower=0, upper=2 * pi()> mu"), {"y": y})
@@ -495,6 +498,7 @@ def test_a_fit_does_not_pass_on_the_replicates_that_survive():
     assert finding.verdict == Verdict.WARNING and "gave no replicate" in finding.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("p", "flagged"), [(0.0002, True), (0.008, False)])
 def test_a_long_table_gets_more_replicates_when_the_answer_is_close(p, flagged):
     code = """data {

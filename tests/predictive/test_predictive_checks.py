@@ -43,6 +43,7 @@ def test_overdispersed_counts_are_sent_to_the_negative_binomial():
     assert first.advice.startswith("Use `neg_binomial_2_log`") and first.line == 15
 
 
+@pytest.mark.slow
 def test_counts_selected_above_a_floor_are_flagged_at_the_low_end():
     y = np.random.default_rng(1).negative_binomial(1, 0.04, 1000)
     fit = sf.Model(
@@ -125,6 +126,7 @@ def test_a_prior_in_the_wrong_units_is_a_conflict():
     assert "a ~ normal(30, 1)` on line 12" in check.findings[0].advice
 
 
+@pytest.mark.slow
 def test_neither_bike_model_has_a_prior_warning():
     own = model(BIKES, library.data_path("bikes.csv"), bind={"Y": "rides", "X": "temp_feel"})
     for bikes in (own, sf.Model("bike_regression", engine="stanli")):

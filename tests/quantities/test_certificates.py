@@ -14,7 +14,7 @@ from stanflow.quantities.certificates import register
 from stanflow.quantities.certificates.identities import frequencies
 from stanflow.quantities.certificates.results import Result
 
-SIMULATORS, TERMS = {"replicates", "expected", "forward"}, {"pointwise", "masked"}
+SIMULATORS, TERMS = {"replicates", "expected", "forward"}, {"pointwise", "selected", "masked"}
 
 
 def messages(fit):
@@ -240,6 +240,7 @@ def test_a_wrong_jacobian_withholds_only_what_compares(name, right, wrong):
     assert np.isfinite(fit.posterior_predictive()["posterior_predictive"]["y"]).all()
 
 
+@pytest.mark.slow
 def test_a_jacobian_that_is_counted_twice_is_withheld():
     fit = planted(CASES["own Jacobian"].fit(), ("layout", "+= log(y[n])", "+= 0"))
     assert "layout" in withheld(fit)

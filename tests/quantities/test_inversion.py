@@ -89,6 +89,7 @@ def test_a_rounded_outcome_is_checked_and_compared_with_counts():
     assert dict(elpd) == pytest.approx({name: each.loo().elpd for name, each in fits.items()})
 
 
+@pytest.mark.slow
 def test_survival_at_new_rows_keeps_the_support_that_the_fitted_rows_showed():
     code = """
     data { int N; array[N] int t, failed, g; }

@@ -139,6 +139,7 @@ def test_a_test_or_total_of_counts_is_not_compared_with_the_counts(statement):
         require_comparable(models)
 
 
+@pytest.mark.slow
 def test_categories_are_not_guessed_to_start_at_zero():
     statement = "for (n in 1:N) target += log_inv_logit(k[n] == 1 ? a : -a);"
     coded = problem(statement, outcomes=["k"])

@@ -54,6 +54,7 @@ def numbers(model, path, x):
     return np.array(values, float), [(finding.check, finding.verdict) for finding in findings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [
@@ -71,6 +72,7 @@ def test_the_names_of_variables_change_no_result(names, tmp_path):
     assert found[1] == expected[1]
 
 
+@pytest.mark.slow
 def test_a_variable_named_like_an_axis_keeps_its_name_where_it_can():
     model = model_with(b="draw", q="chain")
     fit = model.fit(draws=100)

@@ -782,6 +782,7 @@ model {{
 M = np.array([1.0, 3, 2, 6, 5, 7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mediator", "centre"), [("m", 0), ("centred", 4)])
 def test_a_mediator_is_conditioned_on_or_carried_through(mediator, centre):
     fit, p = fitted(MEDIATED.format(mediator), DATA | {"m": M}, draws=500)

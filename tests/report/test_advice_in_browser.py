@@ -47,6 +47,7 @@ def schools(visit):
         return visit(fitted(CENTRED_SCHOOLS, table, reparameterize=False).report().html), table
 
 
+@pytest.mark.slow
 def test_a_funnel_is_marked_and_mended_at_its_declaration(schools):
     page, table = schools
     assert page.locator("mark").all_inner_texts() == ["  vector[J] theta;"]
@@ -66,6 +67,7 @@ def test_nothing_is_green_that_rests_on_untrusted_draws(schools):
     assert page.locator("#fit-to-the-data .pass, #prediction .pass").count() == 0
 
 
+@pytest.mark.slow
 def test_a_page_from_the_shell_speaks_of_commands_and_of_copying_a_library_program(visit):
     with dialect.shell():
         page = visit(sf.Model("bike_regression", engine="stanli").fit(draws=500).report().html)
@@ -74,6 +76,7 @@ def test_a_page_from_the_shell_speaks_of_commands_and_of_copying_a_library_progr
     assert not re.search(r"\b(fit|sf)\.\w|\w=(True|False|None)", words)
 
 
+@pytest.mark.slow
 def test_steps_that_add_lines_can_be_followed_in_their_order(visit):
     rng = np.random.default_rng(1)
     data = {"x": X, "y": rng.poisson(np.exp(1.5 + 0.2 * X) * rng.gamma(2, 1 / 2, len(X)))}
@@ -87,12 +90,14 @@ def test_steps_that_add_lines_can_be_followed_in_their_order(visit):
     assert row["mean"] == pytest.approx(2, abs=4 * row["sd"])
 
 
+@pytest.mark.slow
 def test_a_truncation_keeps_the_log_link_and_has_its_limit(visit):
     y = np.random.default_rng(1).poisson(np.exp(1 + 0.1 * X))
     page = visit(fitted(POISSON, {"x": X[y >= 3], "y": y[y >= 3]}, draws=400).report().html)
     assert "y ~ poisson(exp(a + b * x)) T[3, ];" in followed(page, POISSON)
 
 
+@pytest.mark.slow
 def test_left_skew_with_negative_values_is_not_sent_to_a_positive_family(visit):
     model = f"{PRIORS} s ~ exponential(1); y ~ normal(a + b * x, s);"
     code = program("int N; vector[N] x; vector[N] y;", "real a; real b; real<lower=0> s;", model)
@@ -102,6 +107,7 @@ def test_left_skew_with_negative_values_is_not_sent_to_a_positive_family(visit):
     assert "lognormal" not in " ".join(page.locator(".advice").all_text_contents())
 
 
+@pytest.mark.slow
 def test_a_wrong_curve_in_putts_is_not_blamed_on_the_tails(visit):
     model = f"{PRIORS} y ~ binomial_logit(n, a + b * x);"
     code = program(f"{COUNTS} array[N] int n;", "real a; real b;", model)

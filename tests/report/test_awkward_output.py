@@ -54,6 +54,7 @@ def awkward(tmp_path_factory):
     return sf.load(path)
 
 
+@pytest.mark.slow
 def test_rounding_neither_breaks_a_simplex_nor_flattens_a_large_mean(awkward):
     np.testing.assert_allclose(awkward.posterior["w"].values.sum(-1), 1, atol=1e-13)
     row = awkward.summary().loc["mu"]
@@ -80,6 +81,7 @@ def test_awkward_output_gets_a_whole_report(awkward, tmp_path):
     assert not unchecked(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["cmdstan", "stanli"])
 def test_failed_generated_quantities_are_counted_aligned_and_spoil_nothing(engine, tmp_path):
     sf.Model.from_code(FAILING, {"y": Y}, engine=engine).fit().save(tmp_path / "fit.nc")

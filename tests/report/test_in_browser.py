@@ -75,6 +75,7 @@ def rows_of(table):
     return [row.locator("th, td").all_inner_texts() for row in table.locator("tr").all()]
 
 
+@pytest.mark.slow
 def test_paper_has_every_folded_section_every_cell_and_every_line_of_code(report, visit):
     page = visit(report.html)
     assert page.locator("details:not([open]) table").count() > 0
@@ -94,6 +95,7 @@ def test_paper_keeps_the_mark_on_the_blamed_line_and_is_white_in_a_dark_theme(vi
     assert colour != "rgb(255, 255, 255)"
 
 
+@pytest.mark.slow
 def test_a_phone_starts_with_the_verdicts_and_estimates(report, visit):
     page = visit(report.html, PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE
@@ -103,6 +105,7 @@ def test_a_phone_starts_with_the_verdicts_and_estimates(report, visit):
     assert page.locator("td").first.inner_text() == report.tables["Main estimates"].iloc[0, 0]
 
 
+@pytest.mark.slow
 def test_a_report_on_the_priors_fits_a_phone_and_paper(regressions, visit, drawn):
     report = reporting.prior_report(regressions["straight"].problem)
     page = visit(report.html, PHONE)
@@ -114,6 +117,7 @@ def test_a_report_on_the_priors_fits_a_phone_and_paper(regressions, visit, drawn
     )
 
 
+@pytest.mark.slow
 def test_a_wide_table_says_that_there_is_more_until_its_end_is_reached(large, visit):
     hint = "box => getComputedStyle(box, '::before').content"
     box = visit(large.html, PHONE).locator("#estimates > .scroll")
@@ -125,6 +129,7 @@ def test_a_wide_table_says_that_there_is_more_until_its_end_is_reached(large, vi
     assert box.locator("td").first.bounding_box()["x"] > 0
 
 
+@pytest.mark.slow
 def test_every_group_is_listed_and_can_be_found_by_name(small, visit):
     page = visit(small.html)
     page.get_by_text("All 85 elements of theta").click()
@@ -146,6 +151,7 @@ def test_a_whole_name_is_found_first_among_thousands_that_hold_it(visit):
     assert page.locator("tbody tr").first.locator("td").all_inner_texts() == ["a[<b>1]", "1.5"]
 
 
+@pytest.mark.slow
 def test_long_labels_stay_distinct_in_figures(small, large, drawn):
     def words(report, description):
         (texts,) = (texts for alt, texts in drawn(report).items() if alt.startswith(description))
@@ -175,6 +181,7 @@ def test_no_text_of_a_figure_is_cut_or_collides(report, drawn):
     assert {alt: found for alt, found in faults.items() if found} == {}
 
 
+@pytest.mark.slow
 def test_the_legend_of_an_ordinal_effect_lies_beside_its_curves(drawn):
     rng = np.random.default_rng(1)
     dose = rng.uniform(1, 3, 120)
@@ -241,6 +248,7 @@ def test_a_long_name_breaks_only_after_an_underscore(visit):
     assert tops[0] < tops[-1]
 
 
+@pytest.mark.slow
 def test_the_dark_theme_reaches_the_figures(large, visit):
     page = visit(large.html, color_scheme="dark")
     paper, figure = (
@@ -252,6 +260,7 @@ def test_the_dark_theme_reaches_the_figures(large, visit):
     assert figure.min(axis=-1).max() > 0.7
 
 
+@pytest.mark.slow
 def test_a_copied_table_keeps_its_headings_over_their_columns(large, visit):
     page = visit(large.html)
     table = page.locator("#estimates > .scroll table")
@@ -262,6 +271,7 @@ def test_a_copied_table_keeps_its_headings_over_their_columns(large, visit):
     assert [row["mean"], row["sd"]] == pytest.approx([exact["mean"], exact["sd"]], abs=1)
 
 
+@pytest.mark.slow
 def test_each_card_agrees_with_the_section_that_it_leads_to(report, visit):
     page = visit(report.html)
     for card in page.locator(".card").all():

@@ -58,6 +58,7 @@ def labelled():
     return sf.Model("hierarchical_normal", table, bind=bind, engine="stanli").fit().report()
 
 
+@pytest.mark.slow
 def test_labels_stay_text_and_keep_their_own_numbers(labelled):
     page, drawn = whole(labelled), figure_text(labelled.html)
     assert "<b>x" not in page
@@ -90,6 +91,7 @@ def test_the_page_opens_offline_without_errors_and_labels_stay_text(labelled, tm
     assert errors == []
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_the_report_inline(tmp_path):
     cell = "import stanflow as sf\nsf.Model('beta_binomial', engine='stanli').fit().report()"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)])
@@ -101,6 +103,7 @@ def test_a_notebook_shows_the_report_inline(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_beta_binomial_is_quiet_and_its_report_is_data_too(tmp_path):
     settings = dict(matplotlib.rcParams)
     fit = sf.Model("beta_binomial", engine="stanli").fit()
@@ -117,6 +120,7 @@ def test_the_beta_binomial_is_quiet_and_its_report_is_data_too(tmp_path):
         fit.report(tmp_path)
 
 
+@pytest.mark.slow
 def test_centred_eight_schools_exits_3_and_points_at_the_line(tmp_path):
     (tmp_path / "schools.stan").write_text(CENTRED_SCHOOLS)
     command = [
@@ -144,6 +148,7 @@ def test_centred_eight_schools_exits_3_and_points_at_the_line(tmp_path):
     assert '<section id="computation">' in page  # folded only when clean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "figure"),
     [
@@ -204,6 +209,7 @@ def test_programs_without_data_or_parameters_get_a_report(code, data):
     assert "No problem found" in whole(report)
 
 
+@pytest.mark.slow
 def test_thousands_of_parameters_make_a_small_page():
     code = """data { int J; vector[J] y; } parameters { vector[J] t; }
     model { t ~ normal(0, 1); y ~ normal(t, 1); }"""

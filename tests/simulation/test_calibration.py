@@ -37,6 +37,7 @@ def prior_sampler(code, data, seed):
     return {"m": np.random.default_rng(seed).normal(0, 2, 400)}
 
 
+@pytest.mark.slow
 def test_a_right_model_passes_with_the_same_ranks_on_any_executor():
     subject = model(MEAN, {"y": Y})
     result = subject.calibrate(simulations=20, **QUICK)
@@ -129,6 +130,7 @@ def test_an_interrupted_run_resumes_unless_its_content_changed(tmp_path, monkeyp
     assert resumed.ranks.equals(subject.calibrate(**options).ranks)
 
 
+@pytest.mark.slow
 def test_dask_workers_build_once_each_and_one_may_die(tmp_path, monkeypatch):
     from distributed import Client, Nanny, Scheduler, SpecCluster
 
@@ -171,6 +173,7 @@ def test_dask_workers_build_once_each_and_one_may_die(tmp_path, monkeypatch):
     assert remote.ranks.equals(local.ranks)
 
 
+@pytest.mark.slow
 def test_the_result_as_text_json_and_a_page(tmp_path):
     code = program(
         "int N; int J; vector[N] y; array[N] int<lower=1, upper=J> g;",

@@ -39,6 +39,7 @@ def test_the_rate_bias_and_coverage_of_a_normal_mean(simulations):
     assert row.width == pytest.approx(2 * 1.96 * sd, rel=0.05)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_under_another_decision(tmp_path, monkeypatch):
     monkeypatch.setenv("STANFLOW_CACHE", str(tmp_path))
     model, add, options = mean(), Journal.add, QUICK | {"simulations": 4}

@@ -104,6 +104,7 @@ def damaged_copies(content):
         yield content[:at] + content[at + 50 :]
 
 
+@pytest.mark.slow
 def test_a_damaged_file_never_reaches_hdf5(fit, saved, monkeypatch):
     content = saved.read_bytes()
     monkeypatch.setattr(xr.DataTree, "to_netcdf", lambda *_, **__: None)

@@ -63,6 +63,7 @@ def test_ctrl_c_during_a_fork_is_not_lost():
     assert subprocess.check_output([sys.executable, "-c", INTERRUPTED]) == b"interrupted\n"
 
 
+@pytest.mark.slow
 def test_the_shell_writes_the_report_that_python_makes_inline(tmp_path):
     command = ["run", "bike_regression", "--engine", "stanli", "-o", tmp_path]
     subprocess.run([sys.executable, "-m", "stanflow", *command], check=True)
