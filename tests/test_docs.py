@@ -26,9 +26,10 @@ def test_the_tutorials_program_is_the_readmes():
     assert blocks(ROOT / "docs/tutorial.md", "stan") == blocks(PAGES[0], "stan")
 
 
-@pytest.mark.parametrize(
-    "module", ["fit.fit", "fit.predictions", "fit.scores", "model", "conjugate"]
-)
+FIT = [f"fit.{name}" for name in ("fit", "predictions", "scores", "answers", "comparing")]
+
+
+@pytest.mark.parametrize("module", [*FIT, "model", "conjugate"])
 def test_the_examples_in_docstrings_give_what_they_show(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
