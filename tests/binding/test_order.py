@@ -337,3 +337,23 @@ def test_a_list_of_row_numbers_keeps_its_values():
     """
     data = bind(parse(code), pd.DataFrame({"y": np.arange(9.0)}), {"holidays": [7, 3]}).data
     assert data["N"] == 9 and data["holidays"].tolist() == [7, 3]
+
+
+def test_cutpoints_for_each_group_do_not_order_the_rows():
+    code = """
+    data {
+      int N, J;
+      array[N] int<lower=1, upper=J> g;
+      vector[N] x;
+      array[N] int<lower=1, upper=3> y;
+    }
+    parameters {
+      array[J] ordered[2] c;
+    }
+    model {
+      y ~ ordered_logistic(x, c[g]);
+    }
+    """
+    table = pd.DataFrame({"g": list("abab"), "x": [0, np.nan, 1, 2], "y": [1, 2, 2, 3]})
+    model = sf.Model.from_code(code, table, engine="stanli", drop_missing=True)
+    assert model.data["g"].tolist() == [1, 1, 2]

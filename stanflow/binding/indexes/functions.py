@@ -95,7 +95,7 @@ def _by_signature(signature: str, values: Sequence[Traits]) -> Axes | None:
 
 def _of_distribution(name: str, values: Sequence[Traits], *, drawn: bool) -> Axes | None:
     family = FAMILIES.get(name)
-    if name.startswith("ordered_") and values[-1].by_group:
+    if name.startswith("ordered_") and any(axis.of_groups for axis in values[-1].axes[-1:]):
         return None
     if family is None or family.rank == 2 or name.startswith(("categorical", "ordered_")):
         if not (family or name in GLMS or name in UNDRAWN):
