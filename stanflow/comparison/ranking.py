@@ -228,17 +228,23 @@ def _unreliable(scores: Mapping[str, Any]) -> list[str]:
     return [name for name, score in scores.items() if isinstance(score, Loo) and not score.reliable]
 
 
+def _is_well_computed(score: Loo) -> bool:
+    """Whether the fit and any refits passed their checks. A high Pareto k is only a warning."""
+    return all(finding.verdict is not Verdict.FAIL for finding in score.findings)
+
+
 def _ruled_out(scores: Mapping[str, Any], unreliable: list[str]) -> str:
     """Sentences on the unreliable models that lose to the best reliable one, whatever their LOO.
 
     A left-out density is a harmonic mean over the posterior, so the arithmetic mean bounds it from
     above. The draws give no bound from below, so an unreliable model is never said to win.
     """
+    scores = {name: score for name, score in scores.items() if _is_well_computed(score)}
     reliable = [name for name in scores if name not in unreliable]
     if not reliable:
         return ""
     best, sentences = max(reliable, key=lambda name: scores[name].elpd), ""
-    for name in unreliable:
+    for name in (name for name in unreliable if name in scores):
         in_sample = scores[name].elpd_i.values + scores[name].p_loo_i.values
         gaps = scores[best].elpd_i.values.ravel() - in_sample.ravel()
         gap, error = gaps.sum(), standard_error(gaps)

@@ -268,6 +268,12 @@ def test_unreliable_model_can_lose_on_its_score_in_sample_but_never_win():
     exact = plain.loo().elpd - N * stats.norm.logpdf(0, 0, 100 * np.sqrt(2))
     assert float(found[1]) == pytest.approx(exact, abs=4 * 0.01 * np.sqrt(N) + 0.05)
 
+    code = program("vector[N] a;", "y ~ normal(a, 100);")
+    model = sf.Model.from_code(code, {"y": y}, engine="stanli")
+    with pytest.warns(UserWarning, match="cannot be trusted"):
+        stuck = sf.compare({"plain": plain, "stuck": model.fit(warmup=0, max_treedepth=1)})
+    assert "cannot rank" in stuck.sentence and "predicts" not in stuck.sentence
+
 
 def test_effect_with_a_flat_prior_has_no_score():
     y = np.random.default_rng(6).normal(size=6)
