@@ -130,13 +130,13 @@ def test_the_folds_of_a_long_table_are_scored_alone_as_they_are_among_all(normal
     np.testing.assert_allclose(fit.kfold(4).elpd_i, among_all.elpd_i, rtol=1e-10)
 
 
-def test_refits_stay_in_the_mode_that_initial_values_chose(y):
+def test_refits_fall_back_on_the_mode_that_initial_values_chose_and_say_so(y):
     code = """data { int N; vector[N] y; }
     parameters { real root; }
     model { root ~ normal(0, 5); y ~ normal(square(root), 1); }"""
     model = sf.Model.from_code(code, {"y": y + 9}, engine="stanli")
-    result = model.fit(inits={"root": 3}, warmup=200, progress=False).kfold(2)
-    assert not result.warning
+    with pytest.warns(UserWarning, match="2 of 2 refits passed their checks only when started"):
+        result = model.fit(inits={"root": 3}, progress=False).kfold(2)
     # Each half's mean is known to 0.22, which moves the total by a few units.
     assert result.elpd == pytest.approx(stats.norm.logpdf(y, y.mean()).sum(), abs=5)
 

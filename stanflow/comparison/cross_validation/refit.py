@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -16,7 +17,7 @@ from stanflow.comparison.cross_validation.observations import Observations
 from stanflow.comparison.cross_validation.psis import log_mean_exp
 from stanflow.diagnostics.trust import fault_of
 from stanflow.dialect import setting
-from stanflow.errors import EngineError
+from stanflow.errors import EngineError, StanflowError
 from stanflow.executors import run_all
 from stanflow.findings import Finding, Verdict
 from stanflow.inference import registry
@@ -40,6 +41,7 @@ _RUN = 50  # draws that are scored at once
 class _Refit:
     values: Array
     fault: str
+    from_the_fit: bool = False
 
 
 def log_scores(observed: Observations, draws: Draws, held: Array) -> Array:
@@ -125,9 +127,12 @@ def refit_scores(
     problem = observed.problem
     first = _without(observed, held_out[0])
     chosen = _inherited(tree) | registry.checked("nuts", **settings)
-    if isinstance(chosen.get("inits"), xr.Dataset):
-        chains = chosen.get("chains", engines.Sampler.chains)
-        chosen["inits"] = starts_from(problem, chosen["inits"], chains)
+    last_resort = None
+    if chosen.get("inits") == "values":
+        del chosen["inits"]
+        with suppress(StanflowError):
+            chains = chosen.get("chains", engines.Sampler.chains)
+            last_resort = starts_from(problem, tree.children["posterior"].to_dataset(), chains)
     progress = chosen.pop("progress", None)
     rng = np.random.default_rng(chosen.pop("seed", DEFAULT_SEED))
     seeds = rng.integers(2**30, size=len(held_out))
@@ -135,7 +140,7 @@ def refit_scores(
         code = first.first_sampled(reparameterize=chosen.get("reparameterize", True))
         engines.prepare(code, problem.engine)
     refits = run_all(
-        partial(_refit, problem, chosen, score),
+        partial(_refit, problem, chosen, last_resort, score),
         zip(held_out, seeds.tolist(), strict=True),
         executor=executor,
         progress=progress,
@@ -145,16 +150,13 @@ def refit_scores(
 
 
 def _inherited(tree: xr.DataTree) -> dict[str, Any]:
-    """The fit's settings. If it needed initial values, its draws stand for those."""
+    """The fit's settings. `inits` is "values" if it was given any."""
     run = run_of(tree)
     if not isinstance(run, NutsRun):
         return {}
     given = run.given or {}
     settings = {name: run.settings[name] for name in _INHERITED if name in run.settings}
-    settings |= {name: given[name] for name in _INHERITED_IF_GIVEN if name in given}
-    if settings.get("inits") == "values":
-        settings["inits"] = tree.children["posterior"].to_dataset()
-    return settings
+    return settings | {name: given[name] for name in _INHERITED_IF_GIVEN if name in given}
 
 
 def _without(observed: Observations, held: Array) -> Problem:
@@ -165,9 +167,16 @@ def _without(observed: Observations, held: Array) -> Problem:
 
 
 def _refit(
-    problem: Problem, settings: dict[str, Any], score: Score, task: tuple[Array, int]
+    problem: Problem,
+    settings: dict[str, Any],
+    last_resort: list[Draws] | None,
+    score: Score,
+    task: tuple[Array, int],
 ) -> _Refit:
-    """One refit; if its computation fails, a second with smaller steps and twice the draws."""
+    """One refit; if its computation fails, a second with smaller steps and twice the draws.
+
+    A third starts at the `last_resort`. Those are the fit's draws, which have seen the held rows.
+    """
     held, seed = task[0], problem.refit_seed(task[1])
     observed = Observations(problem)
     if not problem.program.parameters:
@@ -177,15 +186,21 @@ def _refit(
         "draws": 2 * settings.get("draws", engines.Sampler.draws),
         "adapt_delta": max(settings.get("adapt_delta", 0), _CAREFUL_DELTA),
     }
-    for attempt in (settings, settings | careful):
+    attempts = [settings, settings | careful]
+    attempts += [settings | careful | {"inits": last_resort}] if last_resort else []
+    for attempt in attempts:
         try:
             tree = registry.run(masked, "nuts", seed=seed, progress=False, **attempt)
         except EngineError as error:
+            if last_resort and attempt is not attempts[-1]:  # no random start may be valid
+                continue
             raise EngineError(f"the fit without {named(observed, held)} failed: {error}") from None
         if not (fault := fault_of(problem, tree)):
             break
     values = score(observed, parameters_of(problem, tree.children["posterior"]), held)
-    return _Refit(values, fault.message if fault else "")
+    return _Refit(
+        values, fault.message if fault else "", bool(last_resort) and attempt is attempts[-1]
+    )
 
 
 def named(observed: Observations, held: Array) -> str:
@@ -196,6 +211,12 @@ def named(observed: Observations, held: Array) -> str:
 def _judge(observed: Observations, held_out: Sequence[Array], refits: Sequence[_Refit]) -> Finding:
     failed = [(held, refit) for held, refit in zip(held_out, refits, strict=True) if refit.fault]
     numbers = {"refits": len(refits), "failed": len(failed)}
+    if not failed and (guided := sum(refit.from_the_fit for refit in refits)):
+        message = (
+            f"{guided} of {len(refits)} refits passed their checks only when started at the fit's "
+            "draws. If they have other modes, these scores leave those out."
+        )
+        return Finding("refit", Verdict.WARNING, message, numbers=numbers)
     if not failed:
         message = f"The computation of each refit ({len(refits)} in all) passed its checks."
         return Finding("refit", Verdict.PASS, message, numbers=numbers)
