@@ -187,6 +187,7 @@ def main():
     parser.add_argument("--nutpie", action="store_true", help="set stanflow against nutpie")
     options = parser.parse_args()
     cmdstanpy.disable_logging()
+    sf.Model("beta_binomial", engine=options.engine).fit(progress=False)  # imports and workers
     ratios, wrong = {}, []
     print(f"{'posterior':52}{'peer':>10}{'z':>6}{'stanflow':>10}{'z':>6}{'ratio':>8}")
     for name, code, data, reference in posteriors(options.database, options.only, options.every):
