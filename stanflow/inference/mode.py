@@ -6,10 +6,11 @@ standard deviation do. Newton's method does not depend on scale, so it finishes 
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from stanflow.arrays import Array
 from stanflow.engines import Evaluator
@@ -208,6 +209,12 @@ def _is_peak(evaluator: Evaluator, point: Array, axes: Array, curvatures: Array)
     return bool((around < evaluator.log_density(point) - 0.01).all())
 
 
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Those of the libraries loaded so far. BLAS's threads can make L-BFGS many times slower."""
+    return ThreadpoolController()
+
+
 def quasi_newton(
     evaluator: Density, start: Array, *, units: Array | float = 1.0, slope: float = 1e-5
 ) -> Array:
@@ -224,6 +231,7 @@ def quasi_newton(
         return 1e300, np.zeros_like(step)
 
     options = {"maxfun": 500, "gtol": slope}
-    best = minimize(negated, 0 * start, jac=True, method="L-BFGS-B", options=options)
+    with _thread_pools().limit(limits=1):
+        best = minimize(negated, 0 * start, jac=True, method="L-BFGS-B", options=options)
     reached = start + units * best.x
     return np.asarray(reached) if math.isfinite(evaluator.log_density(reached)) else start
